@@ -1,0 +1,78 @@
+"""Users' arguments as checked values, with errors that name the argument."""
+
+from collections.abc import Collection
+from difflib import get_close_matches
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mobydic.errors import InputError
+
+FloatArray: TypeAlias = NDArray[np.float64]
+IntArray: TypeAlias = NDArray[np.int64]
+BoolArray: TypeAlias = NDArray[np.bool_]
+
+
+def real_array(value: Any, name: str) -> NDArray[Any]:
+    """Return an array of real numbers of any type, without a copy where `value` is one."""
+    if type(value) is np.ndarray and value.dtype.kind == "f":
+        return value
+    if value is None:
+        raise InputError(f"{name} must be an array of real numbers, not None")
+    try:
+        if isinstance(value, np.ma.MaskedArray):  # asarray would uncover the masked entries
+            value = np.where(np.ma.getmaskarray(value), np.nan, value.data)
+        array = np.asarray(value)
+        if array.dtype.kind == "O":
+            array = array.astype(np.float64)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"{name} must be an array of real numbers: {error}") from error
+    if array.dtype.kind not in "fiub":
+        kind = {"c": "complex numbers", "U": "text", "S": "text"}.get(array.dtype.kind, array.dtype)
+        raise InputError(f"{name} must hold real numbers, not {kind}")
+    return array
+
+
+def finite_array(value: Any, name: str) -> FloatArray:
+    """Return a read-only float64 copy of an array that must hold no NaN or infinity."""
+    array = np.array(real_array(value, name), dtype=np.float64, order="C")
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} must be finite, but holds {array[~np.isfinite(array)][0]}")
+    array.flags.writeable = False
+    return array
+
+
+def number(value: Any, name: str, *, least: float = -np.inf) -> float:
+    """Return one finite number, which may arrive in an array as it does from MATLAB."""
+    array = finite_array(value, name)
+    if array.size != 1:
+        raise InputError(f"{name} must be one number, not an array of shape {array.shape}")
+    if array.item() < least:
+        raise InputError(f"{name} must be at least {least:g}, not {array.item():g}")
+    return float(array.item())
+
+
+def whole_number(value: Any, name: str, *, least: int = 0, most: float = np.inf) -> int:
+    """Return one whole number, which may arrive as a float such as 8.0."""
+    found = number(value, name, least=least)
+    if not found.is_integer():
+        raise InputError(f"{name} must be a whole number, not {found:g}")
+    if found > most:
+        raise InputError(f"{name} must be at most {most:g}, not {found:g}")
+    return int(found)
+
+
+def one_of(value: Any, choices: Collection[str], name: str) -> str:
+    """Return `value` if it is among `choices`; otherwise suggest the nearest."""
+    if isinstance(value, str) and value in choices:
+        return value
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    nearest = get_close_matches(str(value).lower(), by_lower_case, n=1)
+    hint = f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+    raise InputError(f"Unknown {name} {value!r}.{hint} Choose from: {', '.join(choices)}")
+
+
+def is_sequence(value: Any) -> bool:
+    """Tell a list, tuple or array of entries from a single value."""
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0

@@ -1,0 +1,83 @@
+"""How the numba kernels are compiled: on first use, once, and cached where that is possible."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+Function = Callable[..., Any]
+
+UNROLLED = object()
+"""Stands in a kernel's types for a tuple whose length is a constant of the compiled code."""
+
+
+def compiled(function: Function, **options: Any) -> Any:
+    """Compile a function that releases the GIL."""
+    # Not full fastmath: the kernels rely on NaN comparing as IEEE 754 says.
+    options |= {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # no folder is writable
+        return numba.njit(**options)(function)
+
+
+def kernel(*signature: Any) -> Callable[[Function], Callable[..., Function]]:
+    """Make `function(length)` give the function compiled for these argument types alone.
+
+    `length` is that of the `UNROLLED` argument, if there is one. Arrays of another layout are
+    converted to the types given, where numba would otherwise compile again.
+    """
+
+    def decorate(function: Function) -> Callable[..., Function]:
+        @cache
+        def specialised(length: int = 1) -> Any:
+            dispatcher, counter = compiled(function), types.UniTuple(types.int64, length)
+            dispatcher.compile(tuple(counter if kind is UNROLLED else kind for kind in signature))
+            dispatcher.disable_compile()
+            return dispatcher
+
+        return specialised
+
+    return decorate
+
+
+def reads(dtype: types.Type, ndim: int, layout: str = "C") -> types.Array:
+    """The type of an array that a kernel only reads. Layout "A" takes any strides."""
+    return types.Array(dtype, ndim, layout, readonly=True, aligned=layout != "A")
+
+
+def writes(dtype: types.Type, ndim: int) -> types.Array:
+    """The type of a contiguous array that a kernel fills."""
+    return types.Array(dtype, ndim, "C")
+
+
+@intrinsic
+def registers(typing: Any, like: Any, dtype: Any) -> Any:
+    """Return stack room for one value for each entry of the tuple `like`.
+
+    Once loops over it are unrolled, LLVM holds it in registers, which a heap array never allows.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return cgutils.alloca_once(builder, context.get_data_type(dtype.dtype), size=len(like))
+
+    return types.CPointer(dtype.dtype)(like, dtype), build
+
+
+@intrinsic
+def prefetch(typing: Any, address: Any) -> Any:
+    """Ask the processor to start loading an address. It need not be valid."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        word, pointer = ir.IntType(32), cgutils.voidptr_t
+        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        read, keep_close, data = word(0), word(3), word(1)
+        builder.call(hint, [builder.inttoptr(arguments[0], pointer), read, keep_close, data])
+
+    return types.void(types.int64), build

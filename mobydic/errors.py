@@ -1,0 +1,21 @@
+"""The errors that mobydic raises."""
+
+
+class MobydicError(Exception):
+    """The base of every error raised here."""
+
+
+class InputError(MobydicError, ValueError):
+    """An argument cannot be used. The message names it, and the row or column at fault."""
+
+
+class OutsideDomainError(InputError):
+    """A point lies outside the domain where that is not allowed."""
+
+
+class TooLargeError(InputError):
+    """A request is past a stated limit of size."""
+
+
+class ConvergenceError(MobydicError, RuntimeError):
+    """A solver did not reach an answer that passes its check."""

@@ -1,0 +1,160 @@
+"""The hat functions of one grid, or of several whose functions are summed."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+from math import prod
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+
+from mobydic.arguments import BoolArray, FloatArray, one_of, whole_number
+from mobydic.errors import InputError, OutsideDomainError, TooLargeError
+from mobydic.simplicial import kernels
+from mobydic.simplicial.grid import MAX_VERTICES, Grid, rounding_margin
+from mobydic.simplicial.layout import Group, pack
+from mobydic.simplicial.points import as_rows
+from mobydic.threads import BLOCK_ROWS, map_blocks
+
+
+class Term(NamedTuple):
+    """A grid, and the input column that each of its axes reads."""
+
+    grid: Grid
+    columns: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Basis:
+    """One or more terms over `inputs` columns. Their vertices are numbered term after term."""
+
+    terms: tuple[Term, ...]
+    inputs: int
+    domain: FloatArray
+    """Minima, then maxima. They are infinite for an input that no term reads."""
+
+    def __init__(self, terms: Iterable[tuple[Grid, Iterable[int]]], inputs: int | None = None):
+        checked = tuple(_checked_term(grid, columns) for grid, columns in terms)
+        if not checked:
+            raise InputError("terms must hold at least one term")
+        needed = 1 + max(max(term.columns) for term in checked)
+        count = needed if inputs is None else whole_number(inputs, "inputs", least=needed)
+        object.__setattr__(self, "terms", checked)
+        object.__setattr__(self, "inputs", count)
+        object.__setattr__(self, "domain", _common_domain(checked, count))
+        if self.size > MAX_VERTICES:
+            raise TooLargeError(
+                f"The terms have {self.size:,} vertices, and the limit is {MAX_VERTICES:,}"
+            )
+
+    @classmethod
+    def of(cls, *grids: Grid) -> Self:
+        """Return the basis whose terms read consecutive columns, each column once."""
+        spans = _spans(grid.dims for grid in grids)
+        return cls(zip(grids, (range(span.start, span.stop) for span in spans), strict=True))
+
+    @cached_property
+    def slices(self) -> tuple[slice, ...]:
+        """Where each term's weights lie."""
+        return _spans(term.grid.size for term in self.terms)
+
+    @property
+    def size(self) -> int:
+        """The number of vertices."""
+        return int(self.slices[-1].stop)
+
+    @cached_property
+    def slots(self) -> tuple[slice, ...]:
+        """Where each term's entries lie among the non-zeros of one row of the basis matrix."""
+        return _spans(term.grid.dims + 1 for term in self.terms)
+
+    @cached_property
+    def groups(self) -> tuple[Group, ...]:
+        """The basis as the kernels read it."""
+        return pack(self.terms)
+
+    def constant(self) -> FloatArray:
+        """Return the weights of the function 1. The first term carries it."""
+        weights = np.zeros(self.size)
+        weights[self.slices[0]] = 1.0
+        return weights
+
+    def matrix(self, X: ArrayLike, *, outside: str = "clamp") -> sparse.csr_array:
+        """Return G, where G[k, v] is vertex v's hat function at the point X[k].
+
+        A point outside the domain is clamped to it, or with `outside` gets a "nan" in its row or
+        is an error ("raise"). A point with a NaN always gets one.
+        """
+        one_of(outside, ("clamp", "nan", "raise"), "outside rule")
+        points, _ = as_rows(X, self.inputs)
+        shape = (len(points), self.slots[-1].stop)
+        shares, vertices = (
+            np.empty(shape),
+            np.empty(shape, sparse.get_index_dtype(maxval=prod(shape))),
+        )
+
+        def fill(block: slice) -> int:
+            block_shares, block_vertices, strays = self.locate(points[block], outside == "nan")
+            shares[block], vertices[block] = block_shares.T, block_vertices.T
+            return strays
+
+        if sum(map_blocks(fill, len(points), BLOCK_ROWS // 8)) and outside == "raise":
+            self.require_inside(points)
+        starts = np.arange(0, shares.size + 1, shape[1], dtype=vertices.dtype)
+        return sparse.csr_array((shares.ravel(), vertices.ravel(), starts), (shape[0], self.size))
+
+    def locate(
+        self, points: NDArray[Any], strict: bool = False
+    ) -> tuple[FloatArray, kernels.Indices, int]:
+        """Return G's entries and their columns, as slots x rows, and a count of stray points."""
+        shape = (self.slots[-1].stop, len(points))
+        shares, vertices = np.empty(shape), np.empty(shape, np.uint32)
+        points = points.astype(np.float64, copy=False)
+        strays = sum(
+            kernels.locate(group.dims)(*group.arrays, points, strict, shares, vertices)
+            for group in self.groups
+        )
+        return shares, vertices, strays
+
+    def beyond(self, points: NDArray[Any]) -> BoolArray:
+        """Tell which entries of the points lie outside the domain by more than rounding."""
+        margin = rounding_margin(self.domain)
+        return (points < self.domain[0] - margin) | (points > self.domain[1] + margin)
+
+    def require_inside(self, points: NDArray[Any]) -> None:
+        """Raise an error that names the first point outside the domain, if there is one."""
+        for row, column in np.argwhere(self.beyond(points))[:1]:
+            low, high = self.domain[:, column]
+            raise OutsideDomainError(
+                f"X has {points[row, column]} in row {row}, column {column}, "
+                f"outside the domain {low} to {high}"
+            )
+
+    def __repr__(self) -> str:
+        terms = " + ".join(f"{term.columns}: {term.grid.intervals}" for term in self.terms)
+        return f"<Basis of {self.size} vertices, inputs and intervals {terms}>"
+
+
+def _spans(lengths: Iterable[int]) -> tuple[slice, ...]:
+    return tuple(slice(*ends) for ends in pairwise(accumulate(lengths, initial=0)))
+
+
+def _checked_term(grid: Grid, columns: Iterable[int]) -> Term:
+    numbers = tuple(whole_number(column, "A column of a term") for column in columns)
+    if len(set(numbers)) != len(numbers) or len(numbers) != grid.dims:
+        raise InputError(f"A term on {grid.dims} axes needs as many distinct columns: {numbers}")
+    return Term(grid, numbers)
+
+
+def _common_domain(terms: Iterable[Term], inputs: int) -> FloatArray:
+    domain = np.repeat([[-np.inf], [np.inf]], inputs, axis=1)
+    for grid, columns in terms:
+        for column, ends in zip(columns, grid.domain.T, strict=True):
+            if np.isfinite(domain[0, column]) and (domain[:, column] != ends).any():
+                raise InputError(f"The terms that read column {column} must span the same range")
+            domain[:, column] = ends
+    domain.flags.writeable = False
+    return domain

@@ -1,0 +1,190 @@
+"""A PWAS function: a basis and its weights."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from mobydic.arguments import FloatArray, finite_array, is_sequence, one_of
+from mobydic.errors import InputError
+from mobydic.simplicial import kernels
+from mobydic.simplicial.basis import Basis
+from mobydic.simplicial.extension import Overhang, overhangs
+from mobydic.simplicial.grid import Grid
+from mobydic.simplicial.points import as_rows
+from mobydic.threads import BLOCK_ROWS, for_blocks, map_blocks
+
+OUTSIDE_RULES = ("clamp", "extend", "nan", "raise")
+
+
+@dataclass(frozen=True, eq=False)
+class PWASFunction:
+    """f(X) = G(X) w: a lookup table that reads n + 1 entries a point, or a sum of such tables.
+
+    `weights` has a row a vertex and, for several outputs, a column an output. `outside` is the
+    rule for points outside the domain: "clamp" them to it, "extend" the edge cells' slopes, give
+    "nan", or "raise" an error. A point with a NaN gives NaN under every rule.
+    """
+
+    basis: Basis
+    weights: FloatArray
+    _: KW_ONLY
+    outside: str = "clamp"
+    input_names: tuple[str, ...] | None = None
+    output_names: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        weights = finite_array(self.weights, "weights")
+        if weights.ndim not in (1, 2) or len(weights) != self.basis.size or weights.size == 0:
+            raise InputError(
+                f"weights must have a row for each of the {self.basis.size} vertices, "
+                f"not the shape {weights.shape}"
+            )
+        object.__setattr__(self, "weights", weights)
+        one_of(self.outside, OUTSIDE_RULES, "outside rule")
+        for field, count in (("input_names", self.inputs), ("output_names", self.outputs)):
+            object.__setattr__(self, field, _checked_names(getattr(self, field), count, field))
+
+    @classmethod
+    def from_table(cls, knots: Iterable[ArrayLike], values: ArrayLike, **options: Any) -> Self:
+        """Interpolate `values[i, j, ...]`, as SciPy's RegularGridInterpolator takes them.
+
+        An axis may descend. One more axis at the end of `values` holds several outputs.
+        `options` are `outside`, `input_names` and `output_names`.
+        """
+        given: list[Any] = list(knots) if is_sequence(knots) else [knots]
+        given = given if any(map(is_sequence, given)) else [given]
+        axes = [finite_array(axis, f"knots[{i}]").squeeze() for i, axis in enumerate(given)]
+        descending = [i for i, axis in enumerate(axes) if axis.size > 1 and axis[0] > axis[-1]]
+        grid = Grid(np.flip(axis) if i in descending else axis for i, axis in enumerate(axes))
+        table = finite_array(values, "values")
+        if table.shape[: grid.dims] != grid.shape or table.ndim > grid.dims + 1:
+            raise InputError(f"values must have the knots' shape {grid.shape}, not {table.shape}")
+        shape = (grid.size, *table.shape[grid.dims :])
+        return cls(Basis.of(grid), np.flip(table, descending).reshape(shape, order="F"), **options)
+
+    @property
+    def inputs(self) -> int:
+        """The number of input columns."""
+        return self.basis.inputs
+
+    @property
+    def outputs(self) -> int:
+        """The number of outputs."""
+        return self.size // self.basis.size
+
+    @property
+    def size(self) -> int:
+        """The number of weights, over all outputs."""
+        return self.weights.size
+
+    @property
+    def domain(self) -> FloatArray:
+        """Minima, then maxima. They are infinite for an input that no term reads."""
+        return self.basis.domain
+
+    @cached_property
+    def terms(self) -> tuple[Self, ...]:
+        """The functions whose sum this is. Each takes all the input columns."""
+        return tuple(
+            replace(self, basis=Basis([term], self.inputs), weights=self.weights[span])
+            for term, span in zip(self.basis.terms, self.basis.slices, strict=True)
+        )
+
+    def to_table(self) -> tuple[tuple[FloatArray, ...], FloatArray]:
+        """Return the knots and values that `from_table` takes. For a sum, ask each of `terms`."""
+        if len(self.basis.terms) > 1:
+            raise InputError("A sum has a table for each term: call to_table() on each of .terms")
+        grid = self.basis.terms[0].grid
+        return grid.knots, self.weights.reshape(grid.shape + self.weights.shape[1:], order="F")
+
+    def __call__(self, X: ArrayLike) -> FloatArray:
+        """Return the values at X, which has a row a point, or is one point."""
+        points, shape = as_rows(X, self.basis.inputs, self.input_names)
+        rows = len(points)
+        values = np.empty((rows, len(self._tables)))
+        if rows <= BLOCK_ROWS:
+            strays = self._evaluate(points, values)
+        else:
+            strays = sum(map_blocks(lambda at: self._evaluate(points[at], values[at]), rows))
+        if strays and self.outside == "raise":
+            self.basis.require_inside(points)
+        if self.weights.ndim == 2:
+            return values.reshape(*shape, self.outputs)
+        return values.reshape(shape) if shape else values[0, 0]
+
+    def gradient(self, X: ArrayLike) -> FloatArray:
+        """Return the slopes at X: points x inputs, or points x outputs x inputs.
+
+        On a kink, they are those of one of the simplices that meet there.
+        """
+        points, shape = as_rows(X, self.basis.inputs, self.input_names)
+        if self.outside == "raise":
+            self.basis.require_inside(points)
+        slopes = np.zeros((len(points), self.outputs, self.inputs))
+        for_blocks(lambda at: self._differentiate(points[at], slopes[at]), len(points))
+        return slopes.reshape(*shape, *self.weights.shape[1:], self.inputs)
+
+    @cached_property
+    def _tables(self) -> FloatArray:
+        return np.array(self.weights.reshape(self.basis.size, -1).T, order="C")
+
+    @cached_property
+    def _clamped_terms(self) -> tuple[Self, ...]:
+        return replace(self, weights=self._tables.T, outside="clamp").terms
+
+    def _evaluate(self, points: NDArray[Any], values: FloatArray) -> int:
+        points = np.asarray(points, np.float64)
+        strict, strays, adding = self.outside == "nan", 0, False
+        for dims, _, arrays in self.basis.groups:
+            strays += kernels.evaluate(dims)(*arrays, points, self._tables, strict, adding, values)
+            adding = True
+        if strays and self.outside == "extend":
+            for term, past in self._overhangs(points):
+                with np.errstate(invalid="ignore"):  # opposite infinities
+                    values[past.rows] += past.times(term(points[past.rows]) - term(past.inward))
+        return strays
+
+    def _differentiate(self, points: NDArray[Any], slopes: FloatArray) -> None:
+        points = np.asarray(points, np.float64)
+        strays = sum(
+            kernels.differentiate(dims)(*arrays, points, self._tables, slopes)
+            for dims, _, arrays in self.basis.groups
+        )
+        if not strays:
+            return
+        beyond = self.basis.beyond(points)
+        slopes.transpose(0, 2, 1)[beyond] = 0.0
+        if self.outside == "extend":
+            for term, past in self._overhangs(points):
+                outer = points[past.rows]
+                change = past.times(term.gradient(outer) - term.gradient(past.inward))
+                change[:, :, past.column] = (term(outer) - term(past.inward)) / past.step
+                with np.errstate(invalid="ignore"):
+                    slopes[past.rows] += change
+        unknown = np.isnan(points) & np.isfinite(self.domain[0])
+        slopes[(unknown | beyond if self.outside == "nan" else unknown).any(axis=1)] = np.nan
+
+    def _overhangs(self, points: FloatArray) -> Iterator[tuple[Self, Overhang]]:
+        beyond = self.basis.beyond(points)
+        for term in self._clamped_terms:
+            for overhang in overhangs(term.basis.terms[0], points, beyond):
+                yield term, overhang
+
+    def __repr__(self) -> str:
+        return (
+            f"<PWASFunction: inputs {self.inputs}, outputs {self.outputs}, "
+            f"terms {len(self.basis.terms)}, weights {self.size}, outside {self.outside!r}>"
+        )
+
+
+def _checked_names(names: Sequence[str] | None, count: int, field: str) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    listed = tuple(names) if is_sequence(names) else (names,)
+    if len(listed) != count or not all(isinstance(name, str) for name in listed):
+        raise InputError(f"{field} must be {count} strings, not {names!r}")
+    return tuple(map(str, listed))

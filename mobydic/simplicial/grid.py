@@ -1,0 +1,166 @@
+"""A rectangular grid whose cells are split into Kuhn simplices."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import permutations
+from math import factorial, prod
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mobydic.arguments import FloatArray, IntArray, finite_array, is_sequence, whole_number
+from mobydic.errors import InputError, TooLargeError
+
+MAX_VERTICES = 2**26
+EPSILON = float(np.finfo(np.float64).eps)
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Grid:
+    """Increasing knots on each axis. Vertices are numbered with the first axis fastest."""
+
+    knots: tuple[FloatArray, ...]
+
+    def __init__(self, knots: Iterable[ArrayLike]) -> None:
+        axes = tuple(checked_knots(axis, f"knots[{i}]") for i, axis in enumerate(knots))
+        if not axes:
+            raise InputError("knots must hold at least one axis")
+        check_size([len(axis) for axis in axes])
+        object.__setattr__(self, "knots", axes)
+
+    @classmethod
+    def over(cls, domain: FloatArray, axes: Sequence[int | FloatArray]) -> Self:
+        """Build a grid from each axis's knots, or its count of even intervals over `domain`."""
+        check_size([axis + 1 if isinstance(axis, int) else len(axis) for axis in axes])
+        return cls(
+            np.linspace(low, high, axis + 1) if isinstance(axis, int) else axis
+            for low, high, axis in zip(domain[0], domain[1], axes, strict=True)
+        )
+
+    @property
+    def dims(self) -> int:
+        """The number of axes."""
+        return len(self.knots)
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        """The number of knots on each axis."""
+        return tuple(len(axis) for axis in self.knots)
+
+    @property
+    def intervals(self) -> tuple[int, ...]:
+        """The number of cells along each axis."""
+        return tuple(count - 1 for count in self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of vertices."""
+        return prod(self.shape)
+
+    @property
+    def simplex_count(self) -> int:
+        """The number of simplices: n! in each cell."""
+        return prod(self.intervals) * factorial(self.dims)
+
+    @cached_property
+    def strides(self) -> tuple[int, ...]:
+        """How far a vertex's number moves with one step along each axis."""
+        return tuple(prod(self.shape[:axis]) for axis in range(self.dims))
+
+    @property
+    def domain(self) -> FloatArray:
+        """Two rows: the minima, then the maxima."""
+        return np.array([[axis[0] for axis in self.knots], [axis[-1] for axis in self.knots]])
+
+    @cached_property
+    def even(self) -> tuple[bool, ...]:
+        """For each axis, whether arithmetic alone places a point to within rounding."""
+        return tuple(
+            bool(np.abs(unit - np.arange(len(unit)) / (len(unit) - 1)).max() <= 8 * EPSILON)
+            for unit in self.unit_knots
+        )
+
+    @cached_property
+    def unit_knots(self) -> tuple[FloatArray, ...]:
+        """The knots with each axis mapped onto 0 to 1."""
+        return tuple((axis - axis[0]) / (axis[-1] - axis[0]) for axis in self.knots)
+
+    def vertices(self) -> FloatArray:
+        """Return the coordinates of every vertex, one a row."""
+        mesh = np.meshgrid(*self.knots, indexing="ij", copy=False)
+        return np.column_stack([axis.ravel(order="F") for axis in mesh])
+
+    def simplices(self) -> IntArray:
+        """Return the n + 1 vertex numbers of every simplex, one simplex a row, cell by cell."""
+        if self.simplex_count * (self.dims + 1) > MAX_VERTICES:
+            raise TooLargeError(f"The grid has {self.simplex_count:,} simplices: too many to list")
+        numbers = np.arange(self.size).reshape(self.shape, order="F")
+        corners = numbers[(slice(-1),) * self.dims].ravel(order="F")
+        walks = np.cumsum([(0, *steps) for steps in permutations(self.strides)], axis=1)
+        return (corners[:, None, None] + walks).reshape(-1, self.dims + 1)
+
+    def __repr__(self) -> str:
+        return f"<Grid of {' x '.join(map(str, self.intervals))} intervals>"
+
+
+def checked_knots(value: Any, name: str) -> FloatArray:
+    """Return one axis's knots, given as a row or a column."""
+    knots = finite_array(value, name).squeeze()
+    if knots.ndim != 1 or len(knots) < 2:
+        raise InputError(f"{name} must be a vector of at least two knots")
+    with np.errstate(over="ignore", divide="ignore"):
+        steps = knots[1:] - knots[:-1]
+        if (steps <= 0).any():
+            before, after = knots[np.argmax(steps <= 0) :][:2]
+            raise InputError(f"{name} must increase, but the knot {after} follows {before}")
+        if not np.isfinite([knots[-1] - knots[0], 1 / steps.min()]).all():
+            raise InputError(f"{name} has knots too far apart, or too close, for double precision")
+    return knots
+
+
+def checked_domain(value: Any, dims: int | None, name: str) -> FloatArray:
+    """Return a box as two rows, the minima and the maxima."""
+    domain = finite_array(value, name)
+    if dims in (1, None) and domain.shape in ((2,), (1, 2)):
+        domain = domain.reshape(2, 1)
+    if (
+        domain.ndim != 2
+        or len(domain) != 2
+        or domain.size == 0
+        or dims not in (None, len(domain.T))
+    ):
+        raise InputError(
+            f"{name} must be 2 x {dims or 'n'}, a row of minima and a row of maxima, "
+            f"not of shape {domain.shape}"
+        )
+    for low, high in domain.T:
+        if low >= high:
+            raise InputError(
+                f"{name} must hold minima, then greater maxima, but runs from {low:g} to {high:g}"
+            )
+    return domain
+
+
+def checked_axis(value: Any, name: str) -> int | FloatArray:
+    """Return one axis of a partition: a count of intervals, or knots."""
+    if is_sequence(value) and finite_array(value, name).size != 1:
+        return checked_knots(value, name)
+    return whole_number(value, f"The count of intervals in {name}", least=1)
+
+
+def check_size(shape: Sequence[int]) -> None:
+    """Refuse a grid with this many knots on each axis if it is past the limit."""
+    if prod(shape) > MAX_VERTICES:
+        digits = sum(np.log10(float(count)) for count in shape)
+        raise TooLargeError(
+            f"A grid of {' x '.join(f'{count - 1:.6g}' for count in shape)} intervals has about "
+            f"10^{digits:.1f} vertices, and the limit is {MAX_VERTICES:,}. Use fewer intervals, "
+            "or split the function into a sum of terms with a few inputs each"
+        )
+
+
+def rounding_margin(domain: FloatArray) -> FloatArray:
+    """How far past each axis's ends a point still counts as on the edge."""
+    return 4 * EPSILON * np.abs(domain).max(axis=0)

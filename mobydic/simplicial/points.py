@@ -1,0 +1,45 @@
+"""Query points as rows, from arrays or data frames."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from mobydic.arguments import real_array
+from mobydic.errors import InputError
+
+
+def column_names(table: Any) -> tuple[str, ...] | None:
+    """Return a data frame's column names, or None if its columns are not named with text."""
+    columns = getattr(table, "columns", None)
+    if columns is None or not all(isinstance(name, str) for name in columns):
+        return None
+    return tuple(columns)
+
+
+def by_name(table: Any, names: Sequence[str] | None, argument: str) -> Any:
+    """Return these columns of a data frame, in this order. Without names, position decides."""
+    if names is None or (found := column_names(table)) is None:
+        return table
+    if missing := [name for name in names if name not in found]:
+        raise InputError(f"{argument} has no column {missing[0]!r}. It has: {', '.join(found)}")
+    return table[list(names)]
+
+
+def as_rows(
+    X: Any, inputs: int, names: Sequence[str] | None = None
+) -> tuple[NDArray[Any], tuple[int, ...]]:
+    """Return the points one a row, and the shape that their values should have.
+
+    The last axis of X holds the inputs. With one input, that axis may be left out.
+    """
+    array = real_array(X if names is None else by_name(X, names, "X"), "X")
+    shape = array.shape
+    if inputs == 1 and len(shape) < 2:
+        return array.reshape(-1, 1), shape
+    if not shape or shape[-1] != inputs:
+        raise InputError(
+            f"X must have a row a point and {inputs} column{'s' * (inputs > 1)}, "
+            f"not the shape {shape}"
+        )
+    return array.reshape(-1, inputs), shape[:-1]

@@ -1,0 +1,85 @@
+"""Work on blocks of rows in threads, in a way that the thread count cannot change a result."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from threading import Lock, current_thread
+from typing import TypeVar
+
+import numba
+from threadpoolctl import ThreadpoolController
+
+Result = TypeVar("Result")
+
+BLOCK_ROWS = 2**16
+THREAD_NAME = "mobydic"
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, THREAD_NAME)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # threads do not survive a fork
+
+
+def map_blocks(
+    work: Callable[[slice], Result], rows: int, block_rows: int = BLOCK_ROWS
+) -> Iterator[Result]:
+    """Yield `work(block)` for consecutive blocks of rows, in order, holding only a few at once."""
+    blocks = (slice(start, min(start + block_rows, rows)) for start in range(0, rows, block_rows))
+    threads = numba.config.NUMBA_NUM_THREADS
+    # A worker that waited for its own pool could wait for ever.
+    if rows <= block_rows or threads == 1 or current_thread().name.startswith(THREAD_NAME):
+        yield from map(work, blocks)
+        return
+    pending: deque[Future[Result]] = deque()
+    try:
+        for block in blocks:
+            pending.append(_pool().submit(work, block))
+            if len(pending) > threads + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+def for_blocks(work: Callable[[slice], object], rows: int, block_rows: int = BLOCK_ROWS) -> None:
+    """Run `work` on every block of rows, for what it writes."""
+    deque(map_blocks(work, rows, block_rows), maxlen=0)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (the controller sees only libraries that are loaded)
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+_limit_lock = Lock()
+_restore: list[Callable[[], None]] = []
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep BLAS on one thread, which is faster for small and banded matrices.
+
+    The setting belongs to the process, so of overlapping callers the last to leave restores it.
+    """
+    with _limit_lock:
+        _restore.append(
+            _restore[0] if _restore else _blas().limit(limits=1).restore_original_limits
+        )
+    try:
+        yield
+    finally:
+        with _limit_lock:
+            restore = _restore.pop()
+            if not _restore:
+                restore()
