@@ -7,11 +7,15 @@ from mobydic.errors import (
     OutsideDomainError,
     TooLargeError,
 )
+from mobydic.matlab import hierarchicalRidgeRegression, ridgeRegression
+from mobydic.regression.fit import fit
+from mobydic.regression.result import Fit
 from mobydic.simplicial import Basis, Grid, PWASFunction, Term
 
 __all__ = [
     "Basis",
     "ConvergenceError",
+    "Fit",
     "Grid",
     "InputError",
     "MobydicError",
@@ -19,4 +23,7 @@ __all__ = [
     "PWASFunction",
     "Term",
     "TooLargeError",
+    "fit",
+    "hierarchicalRidgeRegression",
+    "ridgeRegression",
 ]

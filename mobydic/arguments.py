@@ -76,3 +76,10 @@ def one_of(value: Any, choices: Collection[str], name: str) -> str:
 def is_sequence(value: Any) -> bool:
     """Tell a list, tuple or array of entries from a single value."""
     return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
+
+
+def entries(value: Any) -> list[Any]:
+    """List the entries of a sequence. A row or column of an array is one, as in MATLAB."""
+    if isinstance(value, np.ndarray) and value.ndim == 2 and 1 in value.shape:
+        value = value.ravel()
+    return list(value)

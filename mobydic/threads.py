@@ -16,6 +16,7 @@ Result = TypeVar("Result")
 
 BLOCK_ROWS = 2**16
 THREAD_NAME = "mobydic"
+WORTH_THREADS = 0.2  # seconds
 
 
 @cache
@@ -67,11 +68,14 @@ _restore: list[Callable[[], None]] = []
 
 
 @contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Keep BLAS on one thread, which is faster for small and banded matrices.
+def blas_threads_for(seconds: float) -> Iterator[None]:
+    """Keep BLAS on one thread unless a call is expected to take long enough to gain from more.
 
     The setting belongs to the process, so of overlapping callers the last to leave restores it.
     """
+    if seconds > WORTH_THREADS:
+        yield
+        return
     with _limit_lock:
         _restore.append(
             _restore[0] if _restore else _blas().limit(limits=1).restore_original_limits

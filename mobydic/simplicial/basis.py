@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
-from math import prod
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,7 +16,6 @@ from mobydic.simplicial import kernels
 from mobydic.simplicial.grid import MAX_VERTICES, Grid, rounding_margin
 from mobydic.simplicial.layout import Group, pack
 from mobydic.simplicial.points import as_rows
-from mobydic.threads import BLOCK_ROWS, map_blocks
 
 
 class Term(NamedTuple):
@@ -90,21 +88,17 @@ class Basis:
         """
         one_of(outside, ("clamp", "nan", "raise"), "outside rule")
         points, _ = as_rows(X, self.inputs)
-        shape = (len(points), self.slots[-1].stop)
-        shares, vertices = (
-            np.empty(shape),
-            np.empty(shape, sparse.get_index_dtype(maxval=prod(shape))),
-        )
-
-        def fill(block: slice) -> int:
-            block_shares, block_vertices, strays = self.locate(points[block], outside == "nan")
-            shares[block], vertices[block] = block_shares.T, block_vertices.T
-            return strays
-
-        if sum(map_blocks(fill, len(points), BLOCK_ROWS // 8)) and outside == "raise":
+        shares, vertices, strays = self.locate(points, outside == "nan")
+        if strays and outside == "raise":
             self.require_inside(points)
-        starts = np.arange(0, shares.size + 1, shape[1], dtype=vertices.dtype)
-        return sparse.csr_array((shares.ravel(), vertices.ravel(), starts), (shape[0], self.size))
+        return self.assemble(shares, vertices)
+
+    def assemble(self, shares: FloatArray, vertices: kernels.Indices) -> sparse.csr_array:
+        """Return the matrix whose entries `locate` gave."""
+        index = sparse.get_index_dtype(maxval=shares.size)
+        starts = np.arange(0, shares.size + 1, len(shares), dtype=index)
+        entries = shares.T.flatten(), vertices.T.astype(index, order="C").ravel(), starts
+        return sparse.csr_array(entries, (shares.shape[1], self.size))
 
     def locate(
         self, points: NDArray[Any], strict: bool = False

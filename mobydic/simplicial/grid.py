@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import permutations
 from math import factorial, prod
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mobydic.arguments import FloatArray, IntArray, finite_array, is_sequence, whole_number
+from mobydic.arguments import FloatArray, IntArray, finite_array
 from mobydic.errors import InputError, TooLargeError
 
 MAX_VERTICES = 2**26
@@ -29,15 +29,6 @@ class Grid:
             raise InputError("knots must hold at least one axis")
         check_size([len(axis) for axis in axes])
         object.__setattr__(self, "knots", axes)
-
-    @classmethod
-    def over(cls, domain: FloatArray, axes: Sequence[int | FloatArray]) -> Self:
-        """Build a grid from each axis's knots, or its count of even intervals over `domain`."""
-        check_size([axis + 1 if isinstance(axis, int) else len(axis) for axis in axes])
-        return cls(
-            np.linspace(low, high, axis + 1) if isinstance(axis, int) else axis
-            for low, high, axis in zip(domain[0], domain[1], axes, strict=True)
-        )
 
     @property
     def dims(self) -> int:
@@ -118,36 +109,6 @@ def checked_knots(value: Any, name: str) -> FloatArray:
         if not np.isfinite([knots[-1] - knots[0], 1 / steps.min()]).all():
             raise InputError(f"{name} has knots too far apart, or too close, for double precision")
     return knots
-
-
-def checked_domain(value: Any, dims: int | None, name: str) -> FloatArray:
-    """Return a box as two rows, the minima and the maxima."""
-    domain = finite_array(value, name)
-    if dims in (1, None) and domain.shape in ((2,), (1, 2)):
-        domain = domain.reshape(2, 1)
-    if (
-        domain.ndim != 2
-        or len(domain) != 2
-        or domain.size == 0
-        or dims not in (None, len(domain.T))
-    ):
-        raise InputError(
-            f"{name} must be 2 x {dims or 'n'}, a row of minima and a row of maxima, "
-            f"not of shape {domain.shape}"
-        )
-    for low, high in domain.T:
-        if low >= high:
-            raise InputError(
-                f"{name} must hold minima, then greater maxima, but runs from {low:g} to {high:g}"
-            )
-    return domain
-
-
-def checked_axis(value: Any, name: str) -> int | FloatArray:
-    """Return one axis of a partition: a count of intervals, or knots."""
-    if is_sequence(value) and finite_array(value, name).size != 1:
-        return checked_knots(value, name)
-    return whole_number(value, f"The count of intervals in {name}", least=1)
 
 
 def check_size(shape: Sequence[int]) -> None:

@@ -1,0 +1,5 @@
+"""`generateC` and `generateVHDL`."""
+
+
+class GeneratesCode:
+    """The toolbox's code generators, for a class that has a core `function`."""

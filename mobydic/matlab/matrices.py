@@ -1,0 +1,45 @@
+"""The toolbox's helpers that take and give matrices."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from mobydic.arguments import finite_array, number
+from mobydic.errors import InputError
+from mobydic.matlab.functions import toolbox_grid
+from mobydic.regression.penalties import edge_matrix
+from mobydic.regularisation.leverages import leverages
+from mobydic.solvers import Penalty, Pencil
+
+
+def QMatrix(D: ArrayLike, P: Any) -> sparse.csr_array:
+    """Return the order-1 matrix Q = L'L, where L has a row for the slope along each grid edge."""
+    return edge_matrix(toolbox_grid(D, P), order=1)
+
+
+def GCVcost(H: Any, Q: Any, G: Any, d: ArrayLike, w: ArrayLike, lambda_: float) -> float:
+    """Return the exact leave-one-out mean squared error, despite the name. H is G'G."""
+    basis, gram, penalty = _matrix(G, "G"), _matrix(H, "H"), _matrix(Q, "Q")
+    targets, weights = finite_array(d, "d").ravel(), finite_array(w, "w").ravel()
+    rows, size = basis.shape
+    shapes = {"H": (gram, (size, size)), "Q": (penalty, (size, size))}
+    for name, (value, shape) in (
+        shapes | {"d": (targets, (rows,)), "w": (weights, (size,))}
+    ).items():
+        if value.shape != shape:
+            raise InputError(f"G is {rows} x {size}, so {name} must be {shape}, not {value.shape}")
+    pencil = Pencil(gram, Penalty.of_differences(penalty))
+    own_shares = leverages(pencil, number(lambda_, "lambda", least=0), basis)
+    with np.errstate(divide="ignore", invalid="ignore"):  # a row that alone decides its own fit
+        return float(np.mean(((targets - basis @ weights) / (1 - own_shares)) ** 2))
+
+
+def _matrix(value: Any, name: str) -> sparse.csr_array:
+    dense = None if sparse.issparse(value) else np.atleast_2d(finite_array(value, name))
+    matrix = sparse.csr_array(value if dense is None else dense, dtype=np.float64, copy=True)
+    finite_array(matrix.data, name)
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    return matrix

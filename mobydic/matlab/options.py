@@ -1,0 +1,65 @@
+"""MATLAB's values as Python hands them over: structs, cell arrays and `[]`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from mobydic.arguments import entries, one_of
+from mobydic.errors import InputError
+
+
+def is_empty(value: Any) -> bool:
+    """Tell whether a value stands for `[]`."""
+    if isinstance(value, list | tuple):
+        return not value
+    return value is None or (isinstance(value, np.ndarray) and value.size == 0)
+
+
+def is_struct(value: Any) -> bool:
+    """Tell whether a value is a mapping, or a struct as `scipy.io.loadmat` returns it."""
+    if isinstance(value, np.ndarray | np.void):
+        return value.dtype.names is not None and value.size == 1
+    return isinstance(value, Mapping) or hasattr(value, "_fieldnames")
+
+
+def is_cell(value: Any) -> bool:
+    """Tell whether a value is a list, a tuple or an object array."""
+    return isinstance(value, list | tuple) or (
+        isinstance(value, np.ndarray) and value.dtype == object
+    )
+
+
+def cell(value: Any, name: str) -> list[Any]:
+    """Return the entries of a cell array."""
+    if not is_cell(value):
+        raise InputError(f"{name} must be a list, as for a cell array, not {type(value).__name__}")
+    return entries(value)
+
+
+def text(value: Any) -> Any:
+    """Unwrap a string from the array that `scipy.io.loadmat` puts it in."""
+    return value.item() if isinstance(value, np.ndarray) and value.size == 1 else value
+
+
+def fields(value: Any, name: str) -> dict[str, Any]:
+    """Return a struct's fields. `[]` has none."""
+    if is_empty(value):
+        return {}
+    if not is_struct(value):
+        raise InputError(f"{name} must be a mapping, as for a struct, not {type(value).__name__}")
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, np.ndarray | np.void):
+        return dict(zip(value.dtype.names or (), value.item(), strict=True))
+    return {field: getattr(value, field) for field in value._fieldnames}
+
+
+def read_options(value: Any, defaults: Mapping[str, Any], name: str = "options") -> dict[str, Any]:
+    """Return the struct's fields over the defaults. An empty field takes its default."""
+    options = dict(defaults)
+    for key, given in fields(value, name).items():
+        one_of(key, defaults, f"field of {name}")
+        if not is_empty(given):
+            options[key] = given
+    return options

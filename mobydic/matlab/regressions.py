@@ -1,0 +1,179 @@
+"""`ridgeRegression` and `hierarchicalRidgeRegression`. The first is the second with one term."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mobydic.arguments import FloatArray, entries, is_sequence, real_array
+from mobydic.errors import InputError
+from mobydic.matlab.call_forms import Call, parse_call
+from mobydic.matlab.functions import pwas, pwasFunction
+from mobydic.matlab.options import cell, is_cell, is_empty
+from mobydic.regression.assembly import residual_squares
+from mobydic.regression.penalties import edge_sum
+from mobydic.regression.regress import pose, regress
+from mobydic.regression.samples import Columns, Samples
+from mobydic.simplicial import Basis, Grid, PWASFunction
+from mobydic.simplicial.partition import (
+    checked_axes,
+    checked_domain,
+    flat_axes,
+    grid_over,
+    require_span,
+    spanned,
+)
+
+Info = dict[str, Any]
+
+
+def ridgeRegression(X: Any, Y: Any, *arguments: Any, **keywords: Any) -> tuple[Any, Info]:
+    """Minimise |G w - Y|^2 + lambda w'Qw over the weights of one PWAS function.
+
+        fpwas, info = ridgeRegression(X, Y, P, [Xt, Yt], [D], [options])   # gives a pwas
+        fpwas, info = ridgeRegression(X, Y, opts)                          # gives a pwasFunction
+
+    X has a row a sample. P is one count of intervals, or a count or knots for each axis. D is the
+    domain, minima over maxima. `opts` holds `np` (that is, P), `D` and the options: `order`,
+    `lambda`, `gamma`, `nsplits`, `solver`, `constraints` and `verbose`. Without `lambda`, the
+    error on Xt and Yt chooses it, or else GCV does.
+
+    `info` has `wnorm`, `residual`, `test_error` and `lambda`.
+    """
+    call = parse_call(arguments, keywords)
+    call = replace(call, P=[call.P], D=[call.D], Xt=None if call.Xt is None else [call.Xt])
+    functions, info = _regress([X], Y, call, [""])
+    return functions[0], info
+
+
+def hierarchicalRidgeRegression(
+    X: Any, Y: Any, *arguments: Any, **keywords: Any
+) -> tuple[list[Any], Info]:
+    """Fit a list of PWAS functions whose sum approximates Y, in the forms of `ridgeRegression`.
+
+    X, Xt and D are lists with an entry a function, and so is P unless it is one count. With
+    order 1 a constant could move freely between the functions: the first one takes it, and the
+    weights of each other function average to zero.
+    """
+    call, inputs = parse_call(arguments, keywords), cell(X, "X")
+    count = len(inputs)
+    if not count:
+        raise InputError("X must hold a matrix for each function, but is empty")
+    partitions = entries(call.P) if is_sequence(call.P) else [call.P]
+    if len(partitions) == 1 and _length(partitions[0]) == 1:
+        partitions *= count
+    call = replace(
+        call,
+        P=[call.P]
+        if count == 1 < len(partitions)
+        else _each(partitions, count, call.partition_name),
+        D=[None] * count if call.D is None else _each(call.D, count, "D"),
+        Xt=None if call.Xt is None else _each(call.Xt, count, "Xt"),
+    )
+    return _regress(inputs, Y, call, [f"{{{i + 1}}}" for i in range(count)])
+
+
+def _regress(X: list[Any], Y: Any, call: Call, cells: list[str]) -> tuple[list[Any], Info]:
+    """Fit the sum. `cells` holds what follows a name, in messages, for each function."""
+    report = print if call.verbose else lambda _: None
+    samples = _samples(X, Y, "", cells)
+    test = None if call.Xt is None else _samples(call.Xt, call.Yt, "t", cells)
+    if test is not None:
+        test.require_like(samples)
+    basis = Basis.of(*_grids(samples, test, call, cells))
+
+    report(f"Summing {samples.rows} rows over {basis.size} vertices")
+    problem = pose(basis, samples, edge_sum(basis, call.order), towards="zero")
+    rule = "gcv" if test is None else "test"
+    report(f"Choosing lambda by the {rule} rule" if call.lam is None else "Solving")
+    found = regress(
+        problem, basis, samples, rule if call.lam is None else np.array([call.lam]), test
+    )
+    info = {
+        "wnorm": float(np.sqrt(problem.roughness(found.weights)[0])),
+        "residual": float(np.sqrt(found.rss[0])),
+        "test_error": None if test is None else _error(basis, found.weights, test),
+        "lambda": float(found.lam[0]),
+    }
+    report(f"Solved by {found.solver}: lambda {info['lambda']:g}, residual {info['residual']:g}")
+
+    # A script that holds Y as a column subtracts it from columns, so the values follow its shape.
+    weights = (
+        found.weights if getattr(Y, "ndim", 1) == 2 and not is_cell(Y) else found.weights[:, 0]
+    )
+    kind = pwas if call.version == 1 else pwasFunction
+    parts = zip(basis.terms, basis.slices, strict=True)
+    return [kind.of(PWASFunction(Basis.of(term.grid), weights[span])) for term, span in parts], info
+
+
+def _each(value: Any, count: int, name: str) -> list[Any]:
+    listed = cell(value, name)
+    if len(listed) != count:
+        raise InputError(
+            f"{name} needs an entry for each of the {count} functions, not {len(listed)}"
+        )
+    return listed
+
+
+def _samples(X: list[Any], Y: Any, suffix: str, cells: list[str]) -> Samples:
+    parts = tuple(Columns.of(x, f"X{suffix}{at}", first=1) for x, at in zip(X, cells, strict=True))
+    return Samples(parts, _targets(Y, f"Y{suffix}"))
+
+
+def _targets(Y: Any, name: str) -> Columns:
+    """Return Y as one column. The toolbox's manual calls it a cell array, so take that too."""
+    vectors = [Y]
+    if is_cell(Y) and not is_empty(Y) and _length(entries(Y)[0]) > 1:
+        vectors = entries(Y)
+    first, *others = (real_array(vector, name) for vector in vectors)
+    if not all(np.array_equal(first.ravel(), other.ravel(), equal_nan=True) for other in others):
+        raise InputError(
+            f"{name} holds different vectors, but the sum of the functions fits one. To give each "
+            "function a target of its own, call ridgeRegression for each"
+        )
+    if first.size != max(first.shape, default=1):
+        raise InputError(
+            f"{name} must be one vector, not of shape {first.shape}. mobydic.fit takes several outputs"
+        )
+    return Columns.of(first.reshape(-1), name, first=1)
+
+
+def _length(value: Any) -> int:
+    return len(entries(value)) if is_sequence(value) else 1
+
+
+def _grids(samples: Samples, test: Samples | None, call: Call, cells: Sequence[str]) -> list[Grid]:
+    grids, first = [], 0
+    for part, P, D, at in zip(samples.parts, call.P, call.D, cells, strict=True):
+        dims, name = part.values.shape[1], call.partition_name + at
+        axes = checked_axes(P, dims, name)
+        if is_empty(D):
+            domain = spanned(
+                axes, _stretched_box(samples, test, call.gamma)[:, first : first + dims]
+            )
+            for axis in flat_axes(domain):
+                raise InputError(
+                    f"{part.name} is constant in {part.label(axis)}, so it gives no domain. "
+                    "Remove the column, or give D"
+                )
+        else:
+            domain = checked_domain(D, dims, f"D{at}")
+            require_span(axes, domain, name)
+        grids.append(grid_over(domain, axes))
+        first += dims
+    return grids
+
+
+def _stretched_box(samples: Samples, test: Samples | None, gamma: float) -> FloatArray:
+    boxes = np.vstack([rows.box for rows in (samples, test) if rows is not None])
+    low, high = boxes.min(axis=0), boxes.max(axis=0)
+    margin = (gamma - 1) / 2 * (high - low)
+    return np.array([low - margin, high + margin])
+
+
+def _error(basis: Basis, weights: FloatArray, test: Samples) -> float:
+    squares = residual_squares(PWASFunction(basis, weights, outside="nan"), test)[0]
+    if not np.isfinite(squares):
+        test.check(basis)
+    return float(np.sqrt(squares))

@@ -1,0 +1,54 @@
+"""Penalty matrices on a grid, as sums of Kronecker products of banded matrices on its axes."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import product
+from typing import TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from mobydic.arguments import FloatArray
+from mobydic.simplicial import Grid
+
+Bands: TypeAlias = dict[int, FloatArray]
+"""A square matrix by its diagonals: bands[d][j] is the entry in row j - d of column j."""
+
+
+def squares(taps: Sequence[FloatArray], weights: FloatArray) -> Bands:
+    """Return the matrix of sum over r of weights[r] (sum over t of taps[t][r] w[r + t])^2."""
+    rows = len(weights)
+    bands: Bands = defaultdict(lambda: np.zeros(rows + len(taps) - 1))
+    for (s, left), (t, right) in product(enumerate(taps), repeat=2):
+        bands[t - s][t : t + rows] += weights * (left * right)
+    return bands
+
+
+def slope_squares(knots: FloatArray, weights: FloatArray) -> Bands:
+    """Return the matrix of the weighted sum of each interval's squared slope."""
+    inverse = 1 / np.diff(knots)
+    return squares([-inverse, inverse], weights)
+
+
+def kink_squares(knots: FloatArray, weights: FloatArray) -> Bands:
+    """Return the matrix of the weighted sum of each inner knot's squared change of slope."""
+    inverse = 1 / np.diff(knots)
+    return squares([inverse[:-1], -inverse[:-1] - inverse[1:], inverse[1:]], weights)
+
+
+def kronecker_sum(grid: Grid, products: Iterable[Sequence[Bands]]) -> sparse.csr_array:
+    """Add up Kronecker products, each given by its factor on every axis."""
+    total: Bands = defaultdict(lambda: np.zeros(grid.size))
+    for factors in products:
+        partial = [(0, np.ones(1))]
+        for stride, factor in zip(grid.strides, factors, strict=True):
+            partial = [
+                (offset + step * stride, np.multiply.outer(band, values).ravel())
+                for offset, values in partial
+                for step, band in factor.items()
+            ]
+        for offset, values in partial:
+            total[offset] += values
+    offsets = sorted(total)
+    diagonals = np.array([total.pop(offset) for offset in offsets])
+    return sparse.dia_array((diagonals, offsets), (grid.size, grid.size)).tocsr()

@@ -1,0 +1,48 @@
+"""The sums that stand in for the rows."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from mobydic.arguments import FloatArray
+from mobydic.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class NormalEquations:
+    """The sums that a least-squares fit needs, over any number of rows.
+
+    They are taken of the residual r = y - G origin. The nearer `origin` is to the solution, the
+    fewer digits cancel in `rss`.
+    """
+
+    gram: sparse.csr_array  # G'WG
+    moment: FloatArray  # G'Wr, a column an output
+    energy: FloatArray  # r'Wr, one an output
+    origin: FloatArray
+    rows: int  # of non-zero weight
+    total_weight: float
+
+    def __add__(self, other: Self) -> Self:
+        if self.moment.shape != other.moment.shape:
+            raise InputError("Only sums over the same basis and outputs can be added")
+        return type(self)(
+            self.gram + other.gram,
+            self.moment + other.moment_about(self.origin),
+            self.energy + other.rss(self.origin),
+            self.origin,
+            self.rows + other.rows,
+            self.total_weight + other.total_weight,
+        )
+
+    def moment_about(self, weights: FloatArray) -> FloatArray:
+        """Return G'W(y - G weights)."""
+        return np.asarray(self.moment - self.gram @ (weights - self.origin))
+
+    def rss(self, weights: FloatArray) -> FloatArray:
+        """Return each output's weighted sum of squared residuals."""
+        step = weights - self.origin
+        gain = np.einsum("ij,ij->j", step, 2 * self.moment - self.gram @ step)
+        return np.asarray(np.maximum(self.energy - gain, 0.0))

@@ -1,0 +1,161 @@
+"""Ways to follow the solution and its degrees of freedom as lam varies."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from scipy import linalg
+from scipy.linalg import lapack
+
+from mobydic.arguments import FloatArray
+from mobydic.errors import ConvergenceError
+from mobydic.regularisation.problem import Problem
+from mobydic.solvers import Pencil, solve
+from mobydic.solvers.automatic import RIGID, factorise
+from mobydic.solvers.cholesky import FLOPS
+from mobydic.solvers.direct import INVERTIBLE, Factorisation, cheapest
+from mobydic.threads import blas_threads_for
+
+TRIALS = 30  # in a typical search
+EXACT_SECONDS = 12.0  # past this estimated cost of a search, the trace is estimated
+
+
+class Trial(NamedTuple):
+    """The solution at one lam, and the trace of its hat matrix."""
+
+    weights: FloatArray
+    dof: float
+
+
+class Path(Protocol):
+    """A problem prepared for many trials."""
+
+    problem: Problem
+    costly: bool
+
+    def at(self, lam: float) -> Trial | None:
+        """Return the trial, or None where this lam cannot be resolved."""
+
+
+def choose_path(problem: Problem) -> Path:
+    """Return the cheapest way to search for lam."""
+    if problem.probes is not None:
+        return ProbedPath(problem, problem.probes)
+    pencil, rows = problem.pencil, problem.equations.rows
+    if SpectralPath.cost(pencil, rows) < TRIALS * FactoredPath.cost(pencil):
+        return SpectralPath(problem)
+    return FactoredPath(problem)
+
+
+def needs_probes(pencil: Pencil, rows: int, trials: int = TRIALS) -> bool:
+    """Tell whether exact traces would take too long."""
+    return min(SpectralPath.cost(pencil, rows), trials * FactoredPath.cost(pencil)) > EXACT_SECONDS
+
+
+def dof_at(problem: Problem, lam: float) -> float:
+    """Return the degrees of freedom at one lam."""
+    pencil = problem.pencil
+    if problem.probes is not None:
+        return _mean_product(problem.probes, solve(pencil, lam, problem.probes, tolerance=1e-8)[0])
+    if lam >= RIGID * pencil.balance:
+        return float(pencil.free.shape[1])
+    method = cheapest(pencil, INVERTIBLE)
+    with blas_threads_for(method.cost(pencil)):
+        return factorise(pencil, lam, method).dof()
+
+
+class FactoredPath:
+    """A factorisation for every trial, with the trace from the inverse's entries."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.costly = problem, self.cost(problem.pencil) > 0.05
+        self._method = cheapest(problem.pencil, INVERTIBLE)
+
+    @staticmethod
+    def cost(pencil: Pencil) -> float:
+        """Estimate the seconds that one trial takes."""
+        return 4 * cheapest(pencil, INVERTIBLE).cost(pencil) + 3e-4
+
+    def at(self, lam: float) -> Trial | None:
+        problem = self.problem
+        try:
+            with blas_threads_for(self._method.cost(problem.pencil)):
+                factors = Factorisation(problem.pencil, lam, self._method)
+                trial = Trial(problem.prior + factors.solve(problem.rhs), factors.dof())
+        except np.linalg.LinAlgError:
+            return None
+        return trial if factors.sound or lam >= 1e-6 * problem.pencil.balance else None
+
+
+class SpectralPath:
+    """One eigendecomposition, no larger than the rank of H, that makes every trial cheap.
+
+    With H = R R' and B = H + balance Q, the eigenvalues of R' B^-1 R are the shares of each mode
+    that the fit keeps at the balance. Its share at any other lam follows from that.
+    """
+
+    costly = False
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, pencil = problem, problem.pencil
+        with blas_threads_for(self.cost(pencil, problem.equations.rows)):
+            factors = factorise(pencil, pencil.balance, cheapest(pencil))
+            root, targets = _square_root(pencil, problem.rhs)
+            self._spread = factors.solve(root)
+            kept, self._modes = linalg.eigh(root.T @ self._spread, driver="evd", check_finite=False)
+        self._kept = kept.clip(1e-15, 1.0)
+        self._kept[len(kept) - pencil.free.shape[1] :] = 1.0
+        self._targets = self._modes.T @ targets
+
+    @staticmethod
+    def cost(pencil: Pencil, rows: int) -> float:
+        """Estimate the seconds that the whole search takes."""
+        size, support = pencil.size, np.count_nonzero(pencil.diagonals[0])
+        rank, reach = min(rows, support), min(8 * pencil.band[1], size)
+        flops = (
+            2 * size * rank * (reach + rank)
+            + support**2 * (rank + 100)
+            + 5 * rank**2 * (rank + 500)
+        )
+        return float(cheapest(pencil).cost(pencil) + flops / FLOPS)
+
+    def at(self, lam: float) -> Trial | None:
+        gains = 1 / (self._kept + lam / self.problem.pencil.balance * (1 - self._kept))
+        steps = self._spread @ (self._modes @ (gains[:, None] * self._targets))
+        return Trial(self.problem.prior + steps, float(gains @ self._kept))
+
+
+class ProbedPath:
+    """A solve for every trial, with the trace estimated from seeded random probes."""
+
+    costly = True
+
+    def __init__(self, problem: Problem, probes: FloatArray) -> None:
+        self.problem, self._probes = problem, probes
+
+    def at(self, lam: float) -> Trial | None:
+        problem = self.problem
+        rhs = np.hstack([problem.rhs, self._probes])
+        try:
+            solved, _ = solve(problem.pencil, lam, rhs, tolerance=1e-6, most_steps=1000)
+        except ConvergenceError:
+            return None
+        steps, echoes = np.hsplit(solved, [problem.rhs.shape[1]])
+        return Trial(problem.prior + steps, _mean_product(self._probes, echoes))
+
+
+def _mean_product(probes: FloatArray, echoes: FloatArray) -> float:
+    return float(np.sum(probes * echoes) / probes.shape[1])
+
+
+def _square_root(pencil: Pencil, rhs: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return R of full column rank with R R' = H, and c with R c = rhs."""
+    support = np.flatnonzero(pencil.diagonals[0])
+    scale = np.sqrt(pencil.diagonals[0][support])
+    scaled = pencil.gram[support][:, support].toarray(order="F")
+    scaled /= scale
+    scaled /= scale[:, None]
+    factor, pivots, rank, _ = lapack.dpstrf(scaled, tol=1e-12, lower=True, overwrite_a=True)
+    order = support[pivots - 1]
+    root = np.zeros((pencil.size, rank))
+    root[order] = np.tril(factor[:, :rank]) * scale[pivots - 1, None]
+    return root, linalg.solve_triangular(root[order[:rank]], rhs[order[:rank]], lower=True)

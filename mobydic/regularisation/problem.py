@@ -1,0 +1,40 @@
+"""A penalised least-squares problem."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mobydic.arguments import FloatArray
+from mobydic.regularisation.normal_equations import NormalEquations
+from mobydic.solvers import Pencil, Solution, solve
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Minimise |G w - y|_W^2 + lam (w - prior)' Q (w - prior), for each output."""
+
+    equations: NormalEquations
+    pencil: Pencil
+    prior: FloatArray
+    probes: FloatArray | None = None
+    """Columns G' W^1/2 z for random signs z, where the hat matrix's trace must be estimated."""
+
+    @cached_property
+    def rhs(self) -> FloatArray:
+        """The right-hand side of the system for w - prior."""
+        return self.equations.moment_about(self.prior)
+
+    def solve(self, lams: FloatArray) -> Solution:
+        """Return the weights, given each output's lam. Outputs with equal lams share the work."""
+        weights, solver = self.prior.copy(), ""
+        for lam in np.unique(lams):
+            steps, solver = solve(self.pencil, float(lam), self.rhs[:, lams == lam])
+            weights[:, lams == lam] += steps
+        return Solution(weights, solver)
+
+    def roughness(self, weights: FloatArray) -> FloatArray:
+        """Return each output's penalty, without lam."""
+        step = weights - self.prior
+        step = step - self.pencil.free @ (self.pencil.gram_free.T @ step)  # Q would only round it
+        return np.maximum(np.einsum("ij,ij->j", step, self.pencil.penalty.matrix @ step), 0.0)

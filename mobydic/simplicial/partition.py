@@ -1,0 +1,91 @@
+"""The ways in which users describe a grid: a domain, and counts of intervals or knots."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mobydic.arguments import FloatArray, entries, finite_array, is_sequence, whole_number
+from mobydic.errors import InputError
+from mobydic.simplicial.grid import Grid, check_size, checked_knots, rounding_margin
+
+Axis: TypeAlias = int | FloatArray
+"""A count of even intervals, or knots."""
+
+
+def checked_domain(value: Any, dims: int | None, name: str) -> FloatArray:
+    """Return a box as two rows, the minima and the maxima."""
+    domain = finite_array(value, name)
+    if dims in (1, None) and domain.shape in ((2,), (1, 2)):
+        domain = domain.reshape(2, 1)
+    if (
+        domain.ndim != 2
+        or len(domain) != 2
+        or domain.size == 0
+        or dims not in (None, len(domain.T))
+    ):
+        raise InputError(
+            f"{name} must be 2 x {dims or 'n'}, a row of minima and a row of maxima, "
+            f"not of shape {domain.shape}"
+        )
+    for low, high in domain.T:
+        if low >= high:
+            raise InputError(
+                f"{name} must hold minima, then greater maxima, but runs from {low:g} to {high:g}"
+            )
+    return domain
+
+
+def checked_axes(value: Any, dims: int, name: str) -> list[Axis]:
+    """Return each axis of a partition: one count for all, or a count or knots for each."""
+    if isinstance(value, Grid):
+        value = value.knots
+    axes = entries(value) if is_sequence(value) else [value]
+    if len(axes) == 1 and (dims == 1 or not is_sequence(axes[0])):
+        axes *= dims
+    elif dims == 1 and not any(map(is_sequence, axes)):
+        axes = [axes]
+    if len(axes) != dims:
+        raise InputError(
+            f"{name} must be one count of intervals, or a count or knots for each of the "
+            f"{dims} inputs, but has {len(axes)} entries"
+        )
+    return [
+        checked_knots(axis, name)
+        if finite_array(axis, name).size != 1
+        else whole_number(axis, f"The count of intervals in {name}", least=1)
+        for axis in axes
+    ]
+
+
+def spanned(axes: Sequence[Axis | None], box: FloatArray) -> FloatArray:
+    """Return the box, with the range of each axis that has knots taken from them."""
+    domain = box.copy()
+    for i, axis in enumerate(axes):
+        if isinstance(axis, np.ndarray):
+            domain[:, i] = axis[0], axis[-1]
+    return domain
+
+
+def require_span(axes: Sequence[Axis | None], domain: FloatArray, name: str) -> None:
+    """Raise an error unless all knots start and end on the bounds of the domain."""
+    ends = spanned(axes, domain)
+    for i in np.flatnonzero((np.abs(ends - domain) > rounding_margin(domain)).any(axis=0)):
+        raise InputError(
+            f"The knots in {name} must start and end on the domain's bounds, but run from "
+            f"{ends[0, i]} to {ends[1, i]} where those are {domain[0, i]} and {domain[1, i]}"
+        )
+
+
+def flat_axes(box: FloatArray) -> list[int]:
+    """Return the axes on which the box has no width beyond rounding."""
+    return [int(i) for i in np.flatnonzero(box[1] - box[0] <= rounding_margin(box))]
+
+
+def grid_over(domain: FloatArray, axes: Sequence[Axis]) -> Grid:
+    """Build the grid, spreading each count of intervals evenly over the domain."""
+    check_size([axis + 1 if isinstance(axis, int) else len(axis) for axis in axes])
+    return Grid(
+        np.linspace(low, high, axis + 1) if isinstance(axis, int) else axis
+        for low, high, axis in zip(domain[0], domain[1], axes, strict=True)
+    )

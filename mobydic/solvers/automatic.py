@@ -1,0 +1,117 @@
+"""Choose a solver from the problem's size and structure, run it, and check its answer."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from mobydic.arguments import FloatArray
+from mobydic.errors import ConvergenceError
+from mobydic.solvers.cholesky import Cholesky
+from mobydic.solvers.conjugate_gradients import conjugate_gradients, step_cost
+from mobydic.solvers.direct import Factorisation, cheapest
+from mobydic.solvers.pencil import Pencil
+from mobydic.threads import blas_threads_for
+
+FAINT = 1e-10
+"""Below this share of the balance, lam may be lost in the rounding of H."""
+
+RIGID = 1e30
+"""From this multiple of the balance on, the free part is all that remains."""
+
+FULL_ACCURACY = 1e-15  # iterating this far matches a direct solver, in holes of the data too
+BACKWARD_ERROR = 1e-9
+FEWEST_STEPS, MOST_STEPS = 80, 50_000
+REFINEMENTS = 2
+
+Solver = Callable[[FloatArray], FloatArray | None]
+
+
+class Solution(NamedTuple):
+    """The weights, a column for each right-hand side, and the method that found them."""
+
+    weights: FloatArray
+    solver: str
+
+
+def solve(
+    pencil: Pencil,
+    lam: float,
+    rhs: FloatArray,
+    *,
+    tolerance: float = FULL_ACCURACY,
+    most_steps: int = MOST_STEPS,
+) -> Solution:
+    """Solve (H + lam Q) w = rhs. With lam = 0, the least penalty decides what the data do not.
+
+    `tolerance` and `most_steps` apply if the method is iterative.
+    """
+    free_part = pencil.free.T @ rhs
+    rest, rest_rhs = Solution(np.zeros_like(rhs), "free part"), rhs - pencil.gram_free @ free_part
+    if lam < RIGID * pencil.balance and pencil.penalty.free.shape[1] < pencil.size:
+        rest = _solve_rest(pencil, lam, rest_rhs, tolerance, most_steps)
+        data, stiffness = pencil.diagonals
+        scale = (data + lam * stiffness).max() * np.abs(rest.weights).max(0) + np.abs(rhs).max(0)
+        error = np.abs(rest_rhs - pencil.apply(lam, rest.weights)).max(axis=0)
+        if not (error <= max(BACKWARD_ERROR, 100 * tolerance) * scale).all():
+            raise _failure(rest.solver, pencil)
+    return Solution(pencil.settle(pencil.free @ free_part + rest.weights), rest.solver)
+
+
+def factorise(pencil: Pencil, lam: float, method: type[Cholesky]) -> Factorisation:
+    """Factor at `lam` or, if rounding hides that, at the least lam that it does not."""
+    with suppress(np.linalg.LinAlgError):
+        factorisation = Factorisation(pencil, lam, method)
+        if lam >= FAINT * pencil.balance or factorisation.sound:
+            return factorisation
+    while lam < pencil.balance:
+        lam = max(10 * lam, FAINT * pencil.balance)
+        with suppress(np.linalg.LinAlgError):
+            return Factorisation(pencil, lam, method)
+    raise _failure(method.name, pencil)
+
+
+def _solve_rest(
+    pencil: Pencil, lam: float, rhs: FloatArray, tolerance: float, most_steps: int
+) -> Solution:
+    """Iterate for up to half the time that factoring would take, and then factor.
+
+    Where the data cover the grid, a few dozen steps beat any factorisation. Holes take thousands.
+    """
+    method = cheapest(pencil)
+    cost, visible = method.cost(pencil), max(lam, FAINT * pencil.balance)
+    steps = int(min(cost / 2 / step_cost(pencil, rhs.shape[1]), most_steps))
+    if cost == np.inf or (steps >= FEWEST_STEPS and lam == visible):
+
+        def iterate(rhs: FloatArray) -> FloatArray | None:
+            return conjugate_gradients(pencil, visible, rhs, tolerance, steps)
+
+        with blas_threads_for(0.0):
+            if (weights := _refine(pencil, lam, visible, iterate, rhs)) is not None:
+                return Solution(weights, "conjugate gradients")
+    if cost < np.inf:
+        with blas_threads_for(cost):
+            factors = factorise(pencil, lam, method)
+            if (weights := _refine(pencil, lam, factors.lam, factors.solve, rhs)) is not None:
+                return Solution(weights, method.name)
+    raise _failure("conjugate gradients", pencil)
+
+
+def _refine(
+    pencil: Pencil, lam: float, solver_lam: float, solver: Solver, rhs: FloatArray
+) -> FloatArray | None:
+    """Solve with a solver made for a larger lam, and remove the bias of that by refinement."""
+    weights = solver(rhs)
+    for _ in range(REFINEMENTS * (solver_lam != lam)):
+        if weights is None or (change := solver(rhs - pencil.apply(lam, weights))) is None:
+            return None
+        weights = weights + change
+    return weights
+
+
+def _failure(solver: str, pencil: Pencil) -> ConvergenceError:
+    return ConvergenceError(
+        f"The solver ({solver}) found no accurate solution for {pencil.size:,} weights. Try a "
+        f"coarser grid, or a lambda nearer {pencil.balance:.1g}, where data and penalty balance"
+    )

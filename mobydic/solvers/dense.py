@@ -1,0 +1,42 @@
+"""Dense Cholesky, for sums of functions and grids of many axes."""
+
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+
+from mobydic.arguments import FloatArray, IntArray
+from mobydic.solvers.cholesky import FLOPS, MAX_FACTOR_ENTRIES
+from mobydic.solvers.pencil import Pencil
+
+
+class DenseCholesky:
+    """LAPACK's dense factorisation."""
+
+    name: ClassVar[str] = "dense Cholesky"
+
+    def __init__(self, pencil: Pencil, parts: list[sparse.coo_array]) -> None:
+        matrix = parts[0].toarray(order="F")
+        for part in parts[1:]:
+            matrix[part.coords] += part.data
+        self._factor, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True, clean=False)
+        if failed:
+            raise np.linalg.LinAlgError
+        self.pivots: FloatArray = self._factor.diagonal() ** 2
+
+    @staticmethod
+    def cost(pencil: Pencil) -> float:
+        size = pencil.size
+        return size**2 * (size / 3 + 50) / FLOPS if size**2 <= MAX_FACTOR_ENTRIES else np.inf
+
+    def solve(self, rhs: FloatArray) -> FloatArray:
+        return np.asarray(lapack.dpotrs(self._factor, rhs, lower=True)[0])
+
+    def inverse_at(self, rows: IntArray, columns: IntArray) -> FloatArray:
+        return self._inverse[np.maximum(rows, columns), np.minimum(rows, columns)]
+
+    @cached_property
+    def _inverse(self) -> FloatArray:
+        return np.asarray(lapack.dpotri(self._factor, lower=True)[0])

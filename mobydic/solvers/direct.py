@@ -1,0 +1,86 @@
+"""H + lam Q factored with its free part kept apart, on top of any Cholesky factorisation."""
+
+from collections.abc import Iterable
+from typing import cast
+
+import numpy as np
+from scipy import sparse
+
+from mobydic.arguments import FloatArray
+from mobydic.solvers.banded import BandedCholesky
+from mobydic.solvers.cholesky import Cholesky, InvertibleCholesky
+from mobydic.solvers.dense import DenseCholesky
+from mobydic.solvers.pencil import Pencil
+from mobydic.solvers.superlu import SuperLU
+
+INVERTIBLE: tuple[type[Cholesky], ...] = (BandedCholesky, DenseCholesky)
+METHODS: tuple[type[Cholesky], ...] = (*INVERTIBLE, SuperLU)
+SOUND_PIVOT = 1e-11  # against its diagonal entry: five digits survive the cancellation
+
+
+def cheapest(pencil: Pencil, methods: Iterable[type[Cholesky]] = METHODS) -> type[Cholesky]:
+    """Return the method with the least estimated cost, which may still be infinite."""
+    return min(methods, key=lambda method: method.cost(pencil))
+
+
+class Factorisation:
+    """The inverse of H + lam Q as A^-1 + R R'. It raises LinAlgError if rounding prevents that.
+
+    A is the matrix with the anchors pinned, so it has no free direction to lose to rounding.
+    R, the `border`, holds the free directions, each relaxed against A.
+    """
+
+    def __init__(self, pencil: Pencil, lam: float, method: type[Cholesky]) -> None:
+        self.pencil, self.lam = pencil, lam
+        gram, penalty = pencil.pinned
+        anchors = pencil.anchors
+        pins = sparse.coo_array((np.ones(len(anchors)), (anchors, anchors)), gram.shape)
+        self.cholesky = method(pencil, [gram, lam * penalty, pins])
+
+        bend = self._solve_pinned(pencil.gram_free)
+        relaxed = pencil.free - bend
+        # The Schur complement as a sum of squares: the usual difference cancels at a small lam.
+        data = relaxed.T @ (pencil.gram @ relaxed)
+        root = np.linalg.cholesky(data + lam * (bend.T @ (pencil.penalty.matrix @ bend)))
+        self.border: FloatArray = relaxed @ np.linalg.inv(root).T
+
+    @property
+    def sound(self) -> bool:
+        """Whether the penalty stands clear of rounding wherever the data need it."""
+        data, stiffness = self.pencil.diagonals
+        enough = self.cholesky.pivots >= SOUND_PIVOT * (data + self.lam * stiffness)
+        enough[self.pencil.anchors] = True
+        return bool(enough.all())
+
+    def solve(self, rhs: FloatArray) -> FloatArray:
+        """Solve for each column of `rhs`."""
+        return self._solve_pinned(rhs) + self.border @ (self.border.T @ rhs)
+
+    def dof(self) -> float:
+        """Return the trace of (H + lam Q)^-1 H. The method must be one of `INVERTIBLE`."""
+        gram = self.pencil.pinned[0]
+        rows, columns = gram.coords
+        products = gram.data * cast(InvertibleCholesky, self.cholesky).inverse_at(rows, columns)
+        pinned = 2 * products.sum() - products[rows == columns].sum()
+        return float(pinned + np.sum(self.border * (self.pencil.gram @ self.border)))
+
+    def quadratic_forms(self, rows: sparse.csr_array) -> FloatArray:
+        """Return g' (H + lam Q)^-1 g for each row g, whose pairs must be in the pencil's band."""
+        counts = np.diff(rows.indptr)
+        within = np.arange(counts.max(initial=0))
+        present = within < counts[:, None]
+        entries = np.minimum(rows.indptr[:-1, None] + within * present, rows.nnz - 1)
+        columns = rows.indices[entries]
+        values = rows.data[entries] * (present & ~np.isin(columns, self.pencil.anchors))
+        inverse_at = cast(InvertibleCholesky, self.cholesky).inverse_at
+        forms = np.square(rows @ self.border).sum(axis=1)
+        for i in within:
+            forms += values[:, i] * np.sum(values * inverse_at(columns[:, [i]], columns), axis=1)
+        return np.asarray(forms)
+
+    def _solve_pinned(self, rhs: FloatArray) -> FloatArray:
+        if not rhs.size:
+            return rhs
+        solution = self.cholesky.solve(rhs)
+        solution[self.pencil.anchors] = 0.0
+        return solution
