@@ -14,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 
 Result = TypeVar("Result")
 
-BLOCK_ROWS = 2**16
+BLOCK_ROWS = 2**17
 THREAD_NAME = "mobydic"
 WORTH_THREADS = 0.2  # seconds
 

@@ -53,7 +53,7 @@ class TabledProducts:
         self.size = int(self.starts[-1])
         # A block must bring enough work to pay for clearing and adding its table.
         rows = 32 * self.size // basis.slots[-1].stop ** 2
-        self.block_rows = min(max(rows, 2 * BLOCK_ROWS), 8 * BLOCK_ROWS)
+        self.block_rows = min(max(rows, BLOCK_ROWS), 4 * BLOCK_ROWS)
 
     def of(
         self, X: FloatArray, targets: FloatArray, scales: FloatArray

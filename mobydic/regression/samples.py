@@ -113,7 +113,7 @@ class Samples:
             kernels.measure_box()(self.read(rows).X, box)
             return box
 
-        boxes = np.array(list(map_blocks(measure, self.rows, 2 * BLOCK_ROWS)))
+        boxes = np.array(list(map_blocks(measure, self.rows)))
         box = np.array([boxes[:, 0].min(axis=0), boxes[:, 1].max(axis=0)])
         if not np.isfinite(box).all():
             self.check()

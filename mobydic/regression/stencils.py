@@ -37,7 +37,7 @@ def kink_squares(knots: FloatArray, weights: FloatArray) -> Bands:
 
 
 def kronecker_sum(grid: Grid, products: Iterable[Sequence[Bands]]) -> sparse.csr_array:
-    """Add up Kronecker products, each given by its factor on every axis."""
+    """Add up Kronecker products, each given by its symmetric factor on every axis."""
     total: Bands = defaultdict(lambda: np.zeros(grid.size))
     for factors in products:
         partial = [(0, np.ones(1))]
@@ -50,5 +50,10 @@ def kronecker_sum(grid: Grid, products: Iterable[Sequence[Bands]]) -> sparse.csr
         for offset, values in partial:
             total[offset] += values
     offsets = sorted(total)
-    diagonals = np.array([total.pop(offset) for offset in offsets])
-    return sparse.dia_array((diagonals, offsets), (grid.size, grid.size)).tocsr()
+    # The sum is symmetric, so the entry of column j above the diagonal is that of row j below it.
+    table = np.array([total.pop(offset) for offset in reversed(offsets)]).T
+    present = table != 0
+    index = sparse.get_index_dtype(maxval=table.size)
+    columns = np.arange(grid.size, dtype=index)[:, None] - np.array(offsets[::-1], index)
+    starts = np.concatenate([[0], np.count_nonzero(present, axis=1).cumsum()]).astype(index)
+    return sparse.csr_array((table[present], columns[present], starts), (grid.size, grid.size))

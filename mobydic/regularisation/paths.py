@@ -109,7 +109,7 @@ class SpectralPath:
     @staticmethod
     def cost(pencil: Pencil, rows: int) -> float:
         """Estimate the seconds that the whole search takes."""
-        size, support = pencil.size, np.count_nonzero(pencil.diagonals[0])
+        size, support = pencil.size, pencil.support
         rank, reach = min(rows, support), min(8 * pencil.band[1], size)
         flops = (
             2 * size * rank * (reach + rank)

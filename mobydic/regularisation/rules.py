@@ -1,7 +1,7 @@
 """The criteria that choose lam. Each scores a trial for every output, and the lowest wins."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,9 +9,14 @@ from mobydic.arguments import FloatArray
 from mobydic.regularisation.normal_equations import NormalEquations
 from mobydic.regularisation.paths import Trial
 
-Rule: TypeAlias = Callable[[Trial], FloatArray]
-
 RESOLUTION = 1e-13  # of an RSS that is computed from the sums, against their energy
+
+
+class Rule(NamedTuple):
+    """A score, and a lower bound on the scores of all larger lams than the trial's."""
+
+    score: Callable[[Trial], FloatArray]
+    bound_above: Callable[[Trial], FloatArray | float] = lambda trial: -np.inf
 
 
 def gcv(equations: NormalEquations) -> Rule:
@@ -24,12 +29,12 @@ def gcv(equations: NormalEquations) -> Rule:
             return np.full_like(equations.energy, np.inf)
         return _mean_square(equations, trial.weights) / spare**2
 
-    return score
+    return Rule(score, bound_above=lambda trial: _mean_square(equations, trial.weights))
 
 
 def test_error(test: NormalEquations) -> Rule:
     """The mean squared error on held-out rows."""
-    return lambda trial: _mean_square(test, trial.weights)
+    return Rule(lambda trial: _mean_square(test, trial.weights))
 
 
 def _mean_square(equations: NormalEquations, weights: FloatArray) -> FloatArray:

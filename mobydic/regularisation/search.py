@@ -5,13 +5,12 @@ neither rounding nor a change of units moves the choice.
 """
 
 from dataclasses import dataclass
-from itertools import count
 
 import numpy as np
 
 from mobydic.arguments import FloatArray
 from mobydic.errors import ConvergenceError
-from mobydic.regularisation.paths import Path
+from mobydic.regularisation.paths import Path, Trial
 from mobydic.regularisation.rules import Rule
 
 DECADE = 64  # lattice steps
@@ -40,8 +39,8 @@ class Curve:
 def search(path: Path, rule: Rule) -> Curve:
     """Return the curve, whose lowest score for each output is within about 0.01% of the best."""
     trials = _Trials(path, rule)
-    trials.scan(+1)
-    trials.scan(-1)
+    trials.climb()
+    trials.descend()
     if not np.isfinite(trials.lowest).all():
         raise ConvergenceError("No lambda could be tried. Give one, or use a coarser grid")
     scanned = sorted(trials.scores)
@@ -71,27 +70,36 @@ class _Trials:
 
     def score(self, place: int) -> FloatArray:
         if place not in self.scores:
-            trial = self.path.at(self.lam(place))
-            self.scores[place] = self.rule(trial) if trial else np.full_like(self.lowest, np.inf)
-            self.dofs[place] = trial.dof if trial else np.nan
-            self.lowest = np.minimum(self.lowest, self.scores[place])
+            self._try(place)
         return self.scores[place]
 
-    def scan(self, direction: int) -> None:
-        """Walk away from the balance until nothing better can be expected."""
-        free, idle = self.path.problem.pencil.free.shape[1], 0
-        for decades in count():
-            place, before = direction * decades * DECADE, self.lowest
-            scores = self.score(place)
-            if direction > 0:
-                # Flat stretches do not count: axes of very different stiffness cause them.
-                idle = idle + 1 if (scores > before * (1 + 10 * FLAT)).all() else 0
-                step = self.dofs.get(place - DECADE, np.inf) - self.dofs[place]
-                ended = self.dofs[place] < free + 1e-4 or (self.path.costly and step < 1e-3)
-            else:
-                idle = 0 if (scores < before * (1 - FLAT)).any() else idle + (decades > 0)
-                ended = np.isinf(scores).all() or (decades >= DEPTH and idle > 0)
-            if ended or decades == FARTHEST or (self.path.costly and idle >= PATIENCE):
+    def climb(self) -> None:
+        """Walk up from the balance until only the free part is left, or nothing can be better."""
+        free, worse = self.path.problem.pencil.free.shape[1], 0
+        for place in range(0, FARTHEST * DECADE, DECADE):
+            trial = self._try(place)
+            if trial is None and place:
+                return
+            if trial is None:
+                continue
+            if trial.dof < free + 1e-4 or (self.rule.bound_above(trial) > self.lowest).all():
+                return
+            # Flat stretches do not count: axes of very different stiffness cause them.
+            worse = worse + 1 if (self.scores[place] > self.lowest * (1 + 10 * FLAT)).all() else 0
+            if self.path.costly and worse >= PATIENCE:
+                return
+
+    def descend(self) -> None:
+        """Walk down from the balance until the score stops falling and no more dof can come."""
+        problem, idle = self.path.problem, 0
+        most = min(problem.equations.rows, problem.pencil.support)
+        for decades in range(1, FARTHEST):
+            before, trial = self.lowest, self._try(-decades * DECADE)
+            idle = 0 if (self.lowest < before * (1 - FLAT)).any() else idle + 1
+            if trial is None or np.isinf(self.scores[-decades * DECADE]).all():
+                return
+            exhausted = decades >= DEPTH or (trial.dof > most - 0.1 and idle > 1)
+            if idle and (exhausted or (self.path.costly and idle >= PATIENCE)):
                 return
 
     def refine(self, place: int, output: int) -> None:
@@ -108,6 +116,13 @@ class _Trials:
             if flat and step <= DECADE // 4:
                 return
             step //= 2
+
+    def _try(self, place: int) -> Trial | None:
+        trial = self.path.at(self.lam(place))
+        self.scores[place] = self.rule.score(trial) if trial else np.full_like(self.lowest, np.inf)
+        self.dofs[place] = trial.dof if trial else np.nan
+        self.lowest = np.minimum(self.lowest, self.scores[place])
+        return trial
 
     def curve(self) -> Curve:
         places = [place for place in sorted(self.scores) if np.isfinite(self.scores[place]).all()]

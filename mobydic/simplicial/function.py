@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -64,7 +64,7 @@ class PWASFunction:
         if table.shape[: grid.dims] != grid.shape or table.ndim > grid.dims + 1:
             raise InputError(f"values must have the knots' shape {grid.shape}, not {table.shape}")
         shape = (grid.size, *table.shape[grid.dims :])
-        return cls(Basis.of(grid), np.flip(table, descending).reshape(shape, order="F"), **options)
+        return cls(Basis.of(grid), np.flip(table, tuple(descending)).reshape(shape, order="F"), **options)
 
     @property
     def inputs(self) -> int:
@@ -109,7 +109,7 @@ class PWASFunction:
         if rows <= BLOCK_ROWS:
             strays = self._evaluate(points, values)
         else:
-            strays = sum(map_blocks(lambda at: self._evaluate(points[at], values[at]), rows))
+            strays = sum(map_blocks(partial(self._evaluate_block, points, values), rows))
         if strays and self.outside == "raise":
             self.basis.require_inside(points)
         if self.weights.ndim == 2:
@@ -135,6 +135,9 @@ class PWASFunction:
     @cached_property
     def _clamped_terms(self) -> tuple[Self, ...]:
         return replace(self, weights=self._tables.T, outside="clamp").terms
+
+    def _evaluate_block(self, points: NDArray[Any], values: FloatArray, rows: slice) -> int:
+        return self._evaluate(points[rows], values[rows])
 
     def _evaluate(self, points: NDArray[Any], values: FloatArray) -> int:
         points = np.asarray(points, np.float64)

@@ -16,15 +16,39 @@ from mobydic.compiling import UNROLLED, compiled, kernel, prefetch, reads, regis
 
 # The fields of `axes`, which is terms x n x fields. See layout.py.
 COLUMN, STRIDE, CELLS, LOW, SCALE, LEAST, MOST = range(7)
-KNOTS, BUCKETS, BUCKET_SCALE, LAST_BUCKET, REACH, FIRST_VERTEX, FIRST_SLOT = range(7, 14)
+KNOTS, BUCKETS, BUCKET_SCALE, BUCKET_COUNT, FIRST_VERTEX, FIRST_SLOT = range(7, 13)
 
 RUN = 264  # not a power of two, which would put every slot on the same cache sets
 
 Unrolled = tuple[int, ...]
 Indices = NDArray[np.uint32]
-GROUP = (UNROLLED, reads(float64, 3), reads(float64, 1), reads(uint32, 1))
+GROUP = (UNROLLED, reads(float64, 3), reads(float64, 1))
 ROWS = reads(float64, 2, "A")
+YES, NO = np.True_, np.False_  # numba would compile again for each literal True or False
 index = np.uint64  # numba checks a signed index for wrapping around
+
+
+@compiled
+def _count_in_cells(axis: FloatArray, knots: FloatArray, xs: FloatArray, scratch: Indices) -> None:
+    """Turn each x on an uneven axis into its position, counted in cells from the first knot."""
+    first, buckets = index(axis[KNOTS]), knots[int(axis[BUCKETS]) :]
+    origin, scale, last = knots[first], axis[BUCKET_SCALE], axis[BUCKET_COUNT] - 1
+    for k in range(len(xs)):
+        bucket = (xs[k] - origin) * scale
+        bucket = bucket if bucket > 0.0 else 0.0
+        scratch[k] = 4 * np.int32(bucket if bucket < last else last)
+    for k in range(len(xs)):
+        x, at = xs[k], index(scratch[k])
+        past = x - buckets[at]
+        position = buckets[at + index(1)] + past * buckets[at + index(2) + index(past > 0.0)]
+        if position != position:  # the bucket holds several knots, so bisect
+            left, cells = first, index(axis[CELLS])
+            while cells > index(1):
+                half = cells >> index(1)
+                left, cells = left + half * index(x >= knots[left + half]), cells - half
+            along = (x - knots[left]) / (knots[left + index(1)] - knots[left])
+            position = np.int32(left - first) + along
+        xs[k] = position
 
 
 @compiled
@@ -32,7 +56,6 @@ def _place(
     unrolled: Unrolled,
     axes: FloatArray,
     knots: FloatArray,
-    buckets: Indices,
     X: FloatArray,
     strict: bool,
     tagged: bool,
@@ -61,30 +84,9 @@ def _place(
         for i in range(n):
             shares[i * RUN + k] = X[k, column[i]]
 
-    # On uneven knots, x becomes its position counted in cells: by bucket, then by bisection.
     for i in range(n):
-        reach, first = index(axes[i, REACH]), index(axes[i, KNOTS])
-        if reach == 0:
-            continue
-        origin, top = knots[first], first + index(last[i])
-        first_bucket, last_bucket = index(axes[i, BUCKETS]), axes[i, LAST_BUCKET]
-        bucket_scale = axes[i, BUCKET_SCALE]
-        for k in range(len(X)):
-            x = shares[i * RUN + k]
-            bucket = (x - origin) * bucket_scale
-            bucket = bucket if bucket > 0.0 else 0.0
-            bucket = bucket if bucket < last_bucket else last_bucket
-            vertices[k] = first + buckets[first_bucket + index(np.int32(bucket))]
-        while reach:
-            for k in range(len(X)):
-                left = index(vertices[k])
-                probe = min(left + reach, top)
-                vertices[k] = left + (probe - left) * index(shares[i * RUN + k] >= knots[probe])
-            reach >>= index(1)
-        for k in range(len(X)):
-            left = index(vertices[k])
-            along = (shares[i * RUN + k] - knots[left]) / (knots[left + index(1)] - knots[left])
-            shares[i * RUN + k] = np.int32(left - first) + along
+        if axes[i, BUCKET_COUNT]:
+            _count_in_cells(axes[i], knots, shares[i * RUN : i * RUN + len(X)], vertices)
 
     strays = 0
     for k in range(len(X)):
@@ -124,8 +126,9 @@ def _slots(n: int) -> tuple[FloatArray, Indices]:
 
 @compiled
 def _read_ahead(X: FloatArray, row: int) -> None:
-    """Start loading the next run while this one is worked on. Other layouts just gain less."""
-    prefetch(np.int64(X.ctypes.data) + (row + RUN) * X.strides[0])
+    """Start loading the next run. Eight rows of a column share a cache line, so take turns."""
+    column = min(row & 7, X.shape[1] - 1)
+    prefetch(np.int64(X.ctypes.data) + (row + RUN) * X.strides[0] + column * X.strides[1])
 
 
 @kernel(*GROUP, ROWS, boolean, writes(float64, 2), writes(uint32, 2))
@@ -133,7 +136,6 @@ def locate(
     unrolled: Unrolled,
     axes: FloatArray,
     knots: FloatArray,
-    buckets: Indices,
     X: FloatArray,
     strict: bool,
     all_shares: FloatArray,
@@ -145,9 +147,7 @@ def locate(
     for start in range(0, len(X), RUN):
         run = X[start : start + RUN]
         for term in axes:
-            strays += _place(
-                unrolled, term, knots, buckets, run, strict, np.bool_(0), shares, vertices
-            )
+            strays += _place(unrolled, term, knots, run, strict, NO, shares, vertices)
             slot, offset = int(term[0, FIRST_SLOT]), np.uint32(term[0, FIRST_VERTEX])
             for i in range(n + 1):
                 for k in range(len(run)):
@@ -156,12 +156,11 @@ def locate(
     return strays
 
 
-@kernel(*GROUP, ROWS, reads(float64, 2), boolean, boolean, writes(float64, 2))
+@kernel(*GROUP, ROWS, reads(float64, 2), boolean, boolean, writes(float64, 2), checked=False)
 def evaluate(
     unrolled: Unrolled,
     axes: FloatArray,
     knots: FloatArray,
-    buckets: Indices,
     X: FloatArray,
     tables: FloatArray,
     strict: bool,
@@ -177,9 +176,7 @@ def evaluate(
     for start in range(0, len(X), RUN):
         run = X[start : start + RUN]
         for t, term in enumerate(axes):
-            strays += _place(
-                unrolled, term, knots, buckets, run, strict, np.bool_(0), shares, vertices
-            )
+            strays += _place(unrolled, term, knots, run, strict, NO, shares, vertices)
             for output in range(len(tables)):
                 table = tables[output, int(term[0, FIRST_VERTEX]) :]
                 for k in range(len(run)):
@@ -198,18 +195,17 @@ def differentiate(
     unrolled: Unrolled,
     axes: FloatArray,
     knots: FloatArray,
-    buckets: Indices,
     X: FloatArray,
     tables: FloatArray,
     slopes: FloatArray,
 ) -> int:
     """Add the simplices' slopes to rows x outputs x inputs; return the count of stray points."""
-    n, strays, no = len(unrolled), 0, np.bool_(0)
+    n, strays = len(unrolled), 0
     shares, vertices = _slots(n)
     for start in range(0, len(X), RUN):
         run = X[start : start + RUN]
         for term in axes:
-            strays += _place(unrolled, term, knots, buckets, run, no, no, shares, vertices)
+            strays += _place(unrolled, term, knots, run, NO, NO, shares, vertices)
             offset = int(term[0, FIRST_VERTEX])
             for k in range(len(run)):
                 for i in range(n):
@@ -238,7 +234,6 @@ def accumulate(
     unrolled: Unrolled,
     axes: FloatArray,
     knots: FloatArray,
-    buckets: Indices,
     X: FloatArray,
     targets: FloatArray,
     scales: FloatArray,
@@ -252,13 +247,13 @@ def accumulate(
     an output. Two vertices of a simplex differ by a 0/1 step on each axis, so a term's products
     are a table of vertices x 2^n, indexed by those bits. It lies in `products` from `starts[t]`.
     """
-    n, strays, no, yes = len(unrolled), 0, np.bool_(0), np.bool_(1)
+    n, strays = len(unrolled), 0
     shares, vertices = _slots(n)
     bits = index(2**n - 1)
     for start in range(0, len(X), RUN):
         run = X[start : start + RUN]
         for t, term in enumerate(axes):
-            strays += _place(unrolled, term, knots, buckets, run, no, yes, shares, vertices)
+            strays += _place(unrolled, term, knots, run, NO, YES, shares, vertices)
             if len(scales):
                 for i in range(n + 1):
                     for k in range(len(run)):

@@ -42,4 +42,6 @@ def as_rows(
             f"X must have a row a point and {inputs} column{'s' * (inputs > 1)}, "
             f"not the shape {shape}"
         )
+    if len(shape) == 1:  # a single point, where even `reshape` shows in the time
+        return array[None], ()
     return array.reshape(-1, inputs), shape[:-1]

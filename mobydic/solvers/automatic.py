@@ -81,7 +81,7 @@ def _solve_rest(
     """
     method = cheapest(pencil)
     cost, visible = method.cost(pencil), max(lam, FAINT * pencil.balance)
-    steps = int(min(cost / 2 / step_cost(pencil, rhs.shape[1]), most_steps))
+    steps = int(min(cost / 2 / (step_cost(pencil) * (1 + rhs.shape[1]) / 2), most_steps))
     if cost == np.inf or (steps >= FEWEST_STEPS and lam == visible):
 
         def iterate(rhs: FloatArray) -> FloatArray | None:

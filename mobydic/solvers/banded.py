@@ -5,12 +5,11 @@ from typing import ClassVar
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
-from scipy import sparse
 from scipy.linalg import blas, lapack
 
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.solvers.cholesky import FLOPS, MAX_FACTOR_ENTRIES
-from mobydic.solvers.pencil import Pencil
+from mobydic.solvers.pencil import Entries, Pencil
 
 LEAST_WIDTH = 24  # the inverse takes a Python step for each block of this many unknowns
 
@@ -20,15 +19,15 @@ class BandedCholesky:
 
     name: ClassVar[str] = "banded Cholesky"
 
-    def __init__(self, pencil: Pencil, parts: list[sparse.coo_array]) -> None:
+    def __init__(self, pencil: Pencil, parts: list[Entries]) -> None:
         order, width = pencil.band
         self._width = width = max(width, LEAST_WIDTH)
         self._place = np.arange(pencil.size) if order is None else np.argsort(order)
         blocks = -(-pencil.size // width)
         band = np.zeros((width + 1, blocks * width), order="F")
         band[0, pencil.size :] = 1.0  # padding to whole blocks
-        for part in parts:
-            np.add.at(band.ravel(order="F"), self._index(*part.coords), part.data)
+        for rows, columns, values in parts:
+            np.add.at(band.ravel(order="F"), self._index(rows, columns), values)
         self._factor, failed = lapack.dpbtrf(band, lower=True, overwrite_ab=True)
         if failed:
             raise np.linalg.LinAlgError

@@ -2,10 +2,8 @@
 
 from typing import ClassVar, Protocol
 
-from scipy import sparse
-
 from mobydic.arguments import FloatArray, IntArray
-from mobydic.solvers.pencil import Pencil
+from mobydic.solvers.pencil import Entries, Pencil
 
 FLOPS = 3e10
 """A nominal rate. Cost estimates only rank methods, and never depend on the machine."""
@@ -20,7 +18,7 @@ class Cholesky(Protocol):
     pivots: FloatArray
     """What is left of each diagonal entry once the unknowns before it are eliminated."""
 
-    def __init__(self, pencil: Pencil, parts: list[sparse.coo_array]) -> None:
+    def __init__(self, pencil: Pencil, parts: list[Entries]) -> None:
         """Factor the sum of `parts`, which are lower triangles within the pencil's pattern."""
 
     @staticmethod

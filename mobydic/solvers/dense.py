@@ -4,12 +4,11 @@ from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import lapack
 
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.solvers.cholesky import FLOPS, MAX_FACTOR_ENTRIES
-from mobydic.solvers.pencil import Pencil
+from mobydic.solvers.pencil import Entries, Pencil
 
 
 class DenseCholesky:
@@ -17,10 +16,10 @@ class DenseCholesky:
 
     name: ClassVar[str] = "dense Cholesky"
 
-    def __init__(self, pencil: Pencil, parts: list[sparse.coo_array]) -> None:
-        matrix = parts[0].toarray(order="F")
-        for part in parts[1:]:
-            matrix[part.coords] += part.data
+    def __init__(self, pencil: Pencil, parts: list[Entries]) -> None:
+        matrix = np.zeros((pencil.size, pencil.size), order="F")
+        for rows, columns, values in parts:
+            np.add.at(matrix.ravel(order="F"), rows + columns * pencil.size, values)
         self._factor, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True, clean=False)
         if failed:
             raise np.linalg.LinAlgError

@@ -10,7 +10,7 @@ from mobydic.arguments import FloatArray
 from mobydic.solvers.banded import BandedCholesky
 from mobydic.solvers.cholesky import Cholesky, InvertibleCholesky
 from mobydic.solvers.dense import DenseCholesky
-from mobydic.solvers.pencil import Pencil
+from mobydic.solvers.pencil import Entries, Pencil
 from mobydic.solvers.superlu import SuperLU
 
 INVERTIBLE: tuple[type[Cholesky], ...] = (BandedCholesky, DenseCholesky)
@@ -34,8 +34,10 @@ class Factorisation:
         self.pencil, self.lam = pencil, lam
         gram, penalty = pencil.pinned
         anchors = pencil.anchors
-        pins = sparse.coo_array((np.ones(len(anchors)), (anchors, anchors)), gram.shape)
-        self.cholesky = method(pencil, [gram, lam * penalty, pins])
+        scaled = penalty._replace(values=lam * penalty.values)
+        self.cholesky = method(
+            pencil, [gram, scaled, Entries(anchors, anchors, np.ones(len(anchors)))]
+        )
 
         bend = self._solve_pinned(pencil.gram_free)
         relaxed = pencil.free - bend
@@ -58,9 +60,8 @@ class Factorisation:
 
     def dof(self) -> float:
         """Return the trace of (H + lam Q)^-1 H. The method must be one of `INVERTIBLE`."""
-        gram = self.pencil.pinned[0]
-        rows, columns = gram.coords
-        products = gram.data * cast(InvertibleCholesky, self.cholesky).inverse_at(rows, columns)
+        rows, columns, values = self.pencil.pinned[0]
+        products = values * cast(InvertibleCholesky, self.cholesky).inverse_at(rows, columns)
         pinned = 2 * products.sum() - products[rows == columns].sum()
         return float(pinned + np.sum(self.border * (self.pencil.gram @ self.border)))
 

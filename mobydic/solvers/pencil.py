@@ -2,16 +2,37 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
-from mobydic.arguments import FloatArray, IntArray
+from mobydic.arguments import BoolArray, FloatArray, IntArray
 
 OPEN_BELOW = 1e-11  # data that weigh this little on a free direction are rounding noise
 NARROW_BAND = 80  # not worth the search for a better order
+
+
+class Entries(NamedTuple):
+    """Entries of a sparse matrix. SciPy's classes cost more to build than a small solve."""
+
+    rows: IntArray
+    columns: IntArray
+    values: FloatArray
+
+    @classmethod
+    def below(cls, matrix: sparse.csr_array) -> "Entries":
+        """Return the lower triangle."""
+        rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+        return cls(rows, matrix.indices, matrix.data).where(rows >= matrix.indices)
+
+    def where(self, kept: BoolArray) -> "Entries":
+        """Return some of the entries."""
+        at = np.flatnonzero(kept)
+        return Entries(
+            self.rows[at], self.columns[at].astype(np.int64, copy=False), self.values[at]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +74,11 @@ class Pencil:
     def diagonals(self) -> tuple[FloatArray, FloatArray]:
         """The diagonals of H and Q."""
         return self.gram.diagonal(), self.penalty.matrix.diagonal()
+
+    @property
+    def support(self) -> int:
+        """The number of unknowns that the data touch."""
+        return int(np.count_nonzero(self.diagonals[0]))
 
     @cached_property
     def balance(self) -> float:
@@ -100,27 +126,28 @@ class Pencil:
     @cached_property
     def band(self) -> tuple[IntArray | None, int]:
         """The order of the unknowns that gives a narrow band (None: as they are), and its width."""
-        width = max(_bandwidth(self.gram), _bandwidth(self.penalty.matrix))
+        width = self._width(np.arange(self.size))
         if width <= NARROW_BAND:
             return None, width
         pattern = abs(self.penalty.matrix) + self.gram
         order = reverse_cuthill_mckee(pattern, symmetric_mode=True).astype(np.int64)
-        narrowed = _bandwidth(pattern, np.argsort(order))
+        narrowed = self._width(np.argsort(order))
         return (order, narrowed) if narrowed < 0.9 * width else (None, width)
 
     @cached_property
-    def pinned(self) -> tuple[sparse.coo_array, sparse.coo_array]:
+    def pinned(self) -> tuple[Entries, ...]:
         """The lower triangles of H and Q, without the anchors' rows and columns."""
         loose = np.ones(self.size, bool)
         loose[self.anchors] = False
+        return tuple(part.where(loose[part.rows] & loose[part.columns]) for part in self._lower)
 
-        def pin(matrix: sparse.csr_array) -> sparse.coo_array:
-            entries = matrix.tocoo(copy=False)
-            row, col = entries.coords
-            kept = np.flatnonzero((row >= col) & loose[row] & loose[col])
-            return sparse.coo_array((entries.data[kept], (row[kept], col[kept])), matrix.shape)
+    @cached_property
+    def _lower(self) -> tuple[Entries, Entries]:
+        return Entries.below(self.gram), Entries.below(self.penalty.matrix)
 
-        return pin(self.gram), pin(self.penalty.matrix)
+    def _width(self, place: IntArray) -> int:
+        spans = (np.abs(place[part.rows] - place[part.columns]) for part in self._lower)
+        return max(int(span.max(initial=0)) for span in spans)
 
     @cached_property
     def _free_and_open(self) -> tuple[FloatArray, FloatArray]:
@@ -128,8 +155,3 @@ class Pencil:
         strengths, directions = np.linalg.eigh(free.T @ (self.gram @ free))
         seen = strengths > OPEN_BELOW * strengths.max(initial=0.0)
         return free @ (directions[:, seen] / np.sqrt(strengths[seen])), free @ directions[:, ~seen]
-
-
-def _bandwidth(matrix: sparse.csr_array, place: IntArray | None = None) -> int:
-    rows, columns = matrix.tocoo(copy=False).coords
-    return int((rows - columns if place is None else place[rows] - place[columns]).max(initial=0))

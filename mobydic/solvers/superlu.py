@@ -8,7 +8,7 @@ from scipy.sparse.linalg import splu
 
 from mobydic.arguments import FloatArray
 from mobydic.solvers.cholesky import FLOPS, MAX_FACTOR_ENTRIES
-from mobydic.solvers.pencil import Pencil
+from mobydic.solvers.pencil import Entries, Pencil
 
 
 class SuperLU:
@@ -16,8 +16,9 @@ class SuperLU:
 
     name: ClassVar[str] = "SuperLU"
 
-    def __init__(self, pencil: Pencil, parts: list[sparse.coo_array]) -> None:
-        lower = sum(parts[1:], parts[0])
+    def __init__(self, pencil: Pencil, parts: list[Entries]) -> None:
+        rows, columns, values = map(np.concatenate, zip(*parts, strict=True))
+        lower = sparse.coo_array((values, (rows, columns)), pencil.gram.shape)
         matrix = sparse.csc_array(lower + sparse.tril(lower, -1).T)
         try:
             self._factor = splu(

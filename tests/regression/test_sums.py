@@ -1,0 +1,80 @@
+import multiprocessing
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import mobydic
+from benchmarks import baseline
+from mobydic import Basis, Grid
+from mobydic.regression import assembly
+from mobydic.regression.products import SparseProducts, TabledProducts
+from mobydic.regression.samples import Columns, Samples
+from tests.oracles import smooth_data
+
+KNOTS = [np.linspace(0, 1, 4), np.array([0, 0.2, 1]), np.linspace(0, 1, 3)]
+GROUPS = [(1, 0), (2,), (0, 1, 2), (2, 1)]
+BASIS = Basis((Grid(KNOTS[i] for i in group), group) for group in GROUPS)
+
+
+def samples(X, y, weights):
+    return Samples((Columns.of(X, "X"),), Columns.of(y, "y"), Columns.of(weights, "weights"))
+
+
+@pytest.mark.parametrize("layout", [SparseProducts, TabledProducts])
+def test_both_layouts_give_the_dense_sums(rng, monkeypatch, layout):
+    monkeypatch.setattr(assembly, "choose_products", lambda basis, rows: layout(basis))
+    X, y, weights = rng.random((200_000, 3)), rng.normal(size=(200_000, 2)), rng.random(200_000)
+    G = np.hstack([baseline.basis(g.knots, X[:, c]).toarray() for g, c in BASIS.terms])
+    sums, trial = (
+        assembly.normal_equations(BASIS, samples(X, y, weights)),
+        rng.random((BASIS.size, 2)),
+    )
+    assert_allclose(sums.gram.toarray(), (G.T * weights) @ G, atol=1e-8)
+    assert_allclose(sums.moment_about(0 * trial), (G.T * weights) @ y, atol=1e-7)
+    assert_allclose(sums.rss(trial), weights @ (G @ trial - y) ** 2)
+
+
+def test_sums_over_parts_add_up(rng):
+    rows = rng.random((500, 3)), np.sort(rng.normal(size=500)), rng.random(500)
+    whole, first, second = (
+        assembly.normal_equations(BASIS, samples(*(array[part] for array in rows)))
+        for part in (slice(None), slice(100), slice(100, None))
+    )
+    trial = rng.random((BASIS.size, 1))
+    assert_allclose((first + second).rss(trial), whole.rss(trial))
+    assert (first + second).rows == 500
+
+
+def large_fit(_=None):
+    X, y = smooth_data(np.random.default_rng(1), 600_000, 2)
+    return mobydic.fit(X, y, grid=9).function.weights
+
+
+def test_the_thread_count_changes_nothing():
+    script = "from tests.regression.test_sums import *; print(large_fit().tobytes().hex())"
+    for threads in ("1", "3"):
+        environment = os.environ | {
+            "NUMBA_NUM_THREADS": threads,
+            "PYTHONPATH": os.pathsep.join(sys.path),
+        }
+        output = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+        assert_array_equal(np.frombuffer(bytes.fromhex(output)), large_fit())
+
+
+def test_calls_from_several_threads():
+    with ThreadPoolExecutor(3) as pool:
+        for weights in pool.map(large_fit, range(3)):
+            assert_array_equal(weights, large_fit())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+def test_a_forked_child_can_fit():
+    expected = large_fit()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert_array_equal(pool.apply_async(large_fit).get(60), expected)
