@@ -17,5 +17,13 @@ class TooLargeError(InputError):
     """A request is past a stated limit of size."""
 
 
+class InfeasibleError(InputError):
+    """Constraints contradict each other. `conflict` holds some that do, with none to spare."""
+
+    def __init__(self, message: str, conflict: tuple[object, ...] = ()) -> None:
+        super().__init__(message)
+        self.conflict = conflict
+
+
 class ConvergenceError(MobydicError, RuntimeError):
     """A solver did not reach an answer that passes its check."""

@@ -5,7 +5,9 @@ from typing import Any
 
 from mobydic.arguments import number, one_of, whole_number
 from mobydic.errors import InputError
-from mobydic.matlab.options import is_empty, is_struct, read_options, text
+from mobydic.matlab.constraint_structs import read_solver
+from mobydic.matlab.options import is_empty, is_struct, read_options
+from mobydic.solvers.qp import Backend
 
 DEFAULTS = {
     "order": 0,
@@ -16,7 +18,6 @@ DEFAULTS = {
     "constraints": None,
     "verbose": 0,
 }
-SOLVERS = ("quadprog", "cvx", "cplex", "yalmip", "clp")
 KEYWORDS = ("P", "Xt", "Yt", "D", "options", "opts")
 
 # What the arguments after P are, by their number, once a struct of options is taken off the end.
@@ -36,6 +37,8 @@ class Call:
     lam: float | None
     gamma: float
     verbose: bool
+    constraints: Any
+    backend: Backend | None
 
     @property
     def partition_name(self) -> str:
@@ -62,9 +65,6 @@ def parse_call(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Call:
         raise InputError("D is given twice")
     if ("Xt" in given) != ("Yt" in given):
         raise InputError("Xt and Yt must be given together")
-    if options["constraints"] is not None:
-        raise InputError("The option 'constraints' is not supported yet")
-    one_of(text(options["solver"]), SOLVERS, "solver")
     # Rows are always read in blocks, so there is no memory left for more splits to save.
     whole_number(options["nsplits"], "nsplits", least=1)
     return Call(
@@ -77,6 +77,8 @@ def parse_call(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Call:
         None if options["lambda"] is None else _positive(options["lambda"], "lambda"),
         number(options["gamma"], "gamma", least=1),
         bool(whole_number(options["verbose"], "verbose")),
+        options["constraints"],
+        read_solver(options["solver"]),
     )
 
 

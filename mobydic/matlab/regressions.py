@@ -9,6 +9,7 @@ import numpy as np
 from mobydic.arguments import FloatArray, entries, is_sequence, real_array
 from mobydic.errors import InputError
 from mobydic.matlab.call_forms import Call, parse_call
+from mobydic.matlab.constraint_structs import read_constraints
 from mobydic.matlab.functions import pwas, pwasFunction
 from mobydic.matlab.options import cell, is_cell, is_empty
 from mobydic.regression.assembly import residual_squares
@@ -39,7 +40,7 @@ def ridgeRegression(X: Any, Y: Any, *arguments: Any, **keywords: Any) -> tuple[A
     `lambda`, `gamma`, `nsplits`, `solver`, `constraints` and `verbose`. Without `lambda`, the
     error on Xt and Yt chooses it, or else GCV does.
 
-    `info` has `wnorm`, `residual`, `test_error` and `lambda`.
+    `info` has `wnorm`, `residual`, `test_error`, `lambda` and the `solver` that ran.
     """
     call = parse_call(arguments, keywords)
     call = replace(call, P=[call.P], D=[call.D], Xt=None if call.Xt is None else [call.Xt])
@@ -87,14 +88,15 @@ def _regress(X: list[Any], Y: Any, call: Call, cells: list[str]) -> tuple[list[A
     problem = pose(basis, samples, edge_sum(basis, call.order), towards="zero")
     rule = "gcv" if test is None else "test"
     report(f"Choosing lambda by the {rule} rule" if call.lam is None else "Solving")
-    found = regress(
-        problem, basis, samples, rule if call.lam is None else np.array([call.lam]), test
-    )
+    lam = rule if call.lam is None else np.array([call.lam])
+    constraints = read_constraints(call.constraints, samples, test)
+    found = regress(problem, basis, samples, lam, test, constraints, call.backend)
     info = {
         "wnorm": float(np.sqrt(problem.roughness(found.weights)[0])),
         "residual": float(np.sqrt(found.rss[0])),
         "test_error": None if test is None else _error(basis, found.weights, test),
         "lambda": float(found.lam[0]),
+        "solver": found.solver,
     }
     report(f"Solved by {found.solver}: lambda {info['lambda']:g}, residual {info['residual']:g}")
 
@@ -134,7 +136,8 @@ def _targets(Y: Any, name: str) -> Columns:
         )
     if first.size != max(first.shape, default=1):
         raise InputError(
-            f"{name} must be one vector, not of shape {first.shape}. mobydic.fit takes several outputs"
+            f"{name} must be one vector, not of shape {first.shape}. "
+            "mobydic.fit takes several outputs"
         )
     return Columns.of(first.reshape(-1), name, first=1)
 

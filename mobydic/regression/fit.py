@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from mobydic.arguments import FloatArray, finite_array, is_sequence, one_of, whole_number
 from mobydic.errors import InputError
 from mobydic.regression.assembly import residual_squares
+from mobydic.regression.constraints import Constraint, resolve, widened
 from mobydic.regression.penalties import unit_free
 from mobydic.regression.regress import RULES, pose, regress, with_probes
 from mobydic.regression.result import Fit, per_output
@@ -24,6 +25,8 @@ from mobydic.simplicial.partition import (
     require_span,
     spanned,
 )
+from mobydic.simplicial.points import column_names
+from mobydic.solvers.qp import backend
 
 
 def fit(
@@ -37,6 +40,8 @@ def fit(
     lam: ArrayLike | str = "gcv",
     test: tuple[ArrayLike, ArrayLike] | None = None,
     weights: ArrayLike | None = None,
+    constraints: Constraint | Sequence[Constraint] | None = None,
+    solver: Any = None,
     outside: str = "clamp",
 ) -> Fit:
     """Minimise the weighted mean squared residual plus `lam` times the function's roughness."""
@@ -46,13 +51,15 @@ def fit(
     samples = Samples((Columns.of(X, "X"),), Columns.of(y, "y"), row_weights)
     held_out = None if test is None else _test_samples(test, samples)
     choice = _checked_lam(lam, samples.outputs, held_out)
-    basis, left_out = _basis(samples, grid, terms, domain)
+    kept = resolve(constraints, samples.inputs, column_names(X), samples.outputs, column_names(y))
+    qp_solver = backend(solver)
+    basis, left_out = _basis(samples, grid, terms, domain, kept)
 
     problem = pose(basis, samples, unit_free(basis, order), towards="mean")
     total = problem.equations.total_weight
     if not isinstance(choice, str):
         problem, choice = with_probes(problem, basis, samples, trials=1), choice * total
-    found = regress(problem, basis, samples, choice, held_out)
+    found = regress(problem, basis, samples, choice, held_out, kept, qp_solver)
 
     table = found.weights if np.ndim(y) == 2 else found.weights[:, 0]
     function = PWASFunction(basis, table, outside=outside)
@@ -91,10 +98,12 @@ def _checked_lam(lam: Any, outputs: int, test: Samples | None) -> FloatArray | s
     return np.broadcast_to(values, outputs)
 
 
-def _basis(samples: Samples, grid: Any, terms: Any, domain: Any) -> tuple[Basis, tuple[int, ...]]:
+def _basis(
+    samples: Samples, grid: Any, terms: Any, domain: Any, constraints: Sequence[Constraint]
+) -> tuple[Basis, tuple[int, ...]]:
     axes = checked_axes(grid, samples.inputs, "grid")
     if domain is None:
-        box = spanned(axes, samples.box)
+        box = spanned(axes, widened(samples.box, constraints))
     else:
         box = checked_domain(domain, samples.inputs, "domain")
         require_span(axes, box, "grid")

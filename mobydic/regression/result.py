@@ -1,14 +1,13 @@
 """What `fit` returns."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from mobydic.arguments import FloatArray
+from mobydic.regression.constraints import Constraint
 from mobydic.regression.regress import Regression
-from mobydic.regularisation.paths import dof_at
 from mobydic.regularisation.search import Curve
 from mobydic.simplicial import PWASFunction
 
@@ -35,23 +34,29 @@ class Fit:
 
     @property
     def solver(self) -> str:
-        """The method that found the weights."""
+        """The method that found the weights: a QP back end only if a constraint was active."""
         return self._regression.solver
 
-    @cached_property
+    @property
+    def active(self) -> tuple[Constraint, ...]:
+        """The constraints that changed the fit. The others held anyway."""
+        return self._regression.active
+
+    @property
     def dof(self) -> Any:
-        """The effective number of parameters: the trace of the hat matrix. One for each lam."""
-        problem, curve = self._regression.problem, self._regression.curve
-        known = dict(zip(curve.lam, curve.dof, strict=True)) if curve else {}
-        for lam in set(self._regression.lam) - set(known):
-            known[lam] = dof_at(problem, lam)
-        dofs = np.array([known[lam] for lam in self._regression.lam])
-        return dofs if np.ndim(self.lam) else float(dofs[0])
+        """The effective number of parameters: the trace of the hat matrix.
+
+        It is one number if `lam` is, unless constraints have made the outputs differ.
+        """
+        dofs = np.array([freedom.dof for freedom in self._regression.freedom])
+        return dofs if np.ndim(self.lam) or (self.active and len(dofs) > 1) else float(dofs[0])
 
     @property
     def dof_is_estimated(self) -> bool:
         """Whether the problem was so large that `dof` comes from seeded random probes."""
-        return self._regression.problem.probes is not None
+        if not self.active:
+            return self._regression.problem.probes is not None
+        return any(freedom.is_estimated for freedom in self._regression.freedom)
 
 
 def per_output(values: FloatArray, function: PWASFunction) -> Any:

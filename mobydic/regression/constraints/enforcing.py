@@ -1,0 +1,166 @@
+"""Move one output's unconstrained fit to the best one that keeps its constraints."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from mobydic.arguments import BoolArray, FloatArray
+from mobydic.errors import ConvergenceError, InfeasibleError
+from mobydic.regression.constraints.freedom import Face
+from mobydic.regression.constraints.kinds import Constraint
+from mobydic.regression.constraints.objective import Objective, padded
+from mobydic.regression.constraints.rows import Rows
+from mobydic.regularisation.problem import Problem
+from mobydic.simplicial import Basis
+from mobydic.solvers.qp import Backend, Polyhedron, QuadraticProgram, solve_qp
+
+TOLERANCE = 1e-12  # of a row, against the spread of the targets. Errors add up along an axis
+LEAST_UNIT = 1e-4  # of a step, against that spread
+
+
+class Block(NamedTuple):
+    """Some rows, and the constraint that asks for them."""
+
+    constraint: Constraint
+    rows: Rows
+
+
+class Enforced(NamedTuple):
+    """One output's weights under its constraints."""
+
+    weights: FloatArray
+    solver: str | None = None
+    """None if the constraints held as it was."""
+    face: Face | None = None
+    active: tuple[Constraint, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Enforcer:
+    """The constraints of a problem with one output. `spread` is that of its targets."""
+
+    problem: Problem
+    basis: Basis
+    blocks: Sequence[Block]
+    spread: float
+    backend: Backend | None
+
+    def enforce(self, weights: FloatArray, lam: float) -> Enforced:
+        """Return the constrained solution, given the unconstrained one at this lam."""
+        holding = [self._holds(block.rows, weights) for block in self.blocks]
+        if all(holding):
+            return Enforced(self._clipped(weights))
+        # Auxiliaries make a program dearer, so rows that have them wait until they are broken.
+        waits = [
+            ok and block.rows.auxiliaries for block, ok in zip(self.blocks, holding, strict=True)
+        ]
+        waiting = [block for block, wait in zip(self.blocks, waits, strict=True) if wait]
+        pressing = [block for block, wait in zip(self.blocks, waits, strict=True) if not wait]
+        objective = Objective(self.problem.pencil, lam)
+        found = self._solve(objective, pressing, weights)
+        if not all(self._holds(block.rows, found.weights) for block in waiting):
+            found = self._solve(objective, self.blocks, weights)
+        return found._replace(weights=self._clipped(self._settled(found.weights)))
+
+    def _holds(self, rows: Rows, weights: FloatArray) -> bool:
+        region, point = _region(rows), rows.completed(weights)
+        tolerance = TOLERANCE * self.spread
+        if (holds := region.contains(point, tolerance)) or not rows.auxiliaries:
+            return holds
+        unit = self._unit(region, point)
+        around = region.around(point, unit)
+        for_auxiliaries = Polyhedron(around.rows[:, rows.size :], around.lower, around.upper)
+        if (step := for_auxiliaries.any_point()) is None:
+            return False
+        point[rows.size :] += unit * step
+        return region.contains(point, tolerance)
+
+    def _unit(self, region: Polyhedron, point: FloatArray) -> float:
+        """Return about the size of the step that it takes to reach the region."""
+        return max(float(region.excess(point).max()), LEAST_UNIT * self.spread)
+
+    def _solve(
+        self, objective: Objective, blocks: Sequence[Block], weights: FloatArray
+    ) -> Enforced:
+        rows = Rows.joined([block.rows for block in blocks])
+        region, start = _region(rows), rows.completed(weights)
+        unit = self._unit(region, start)
+        around = region.around(start, unit)
+        gradient = objective.gradient(weights - self.problem.prior[:, 0]) / unit
+        program = QuadraticProgram(
+            padded(objective.data + objective.penalty, len(start)),
+            np.pad(gradient, (0, rows.auxiliaries)),
+            objective.on_unknowns(around.rows),
+            around.lower,
+            around.upper,
+        )
+        try:
+            optimum = solve_qp(program, self.backend)
+            point = start + unit * objective.step(optimum.x)
+            tolerance = TOLERANCE * (self.spread or unit)
+            point = region.nearest(point, tolerance)
+        except ConvergenceError:
+            self._require_consistent(blocks, weights, unit)
+            raise
+        face = Face(objective.pencil, objective.lam, rows.matrix[optimum.tight])
+        return Enforced(point[: rows.size], optimum.solver, face, _owners(blocks, optimum.tight))
+
+    def _require_consistent(
+        self, blocks: Sequence[Block], weights: FloatArray, unit: float
+    ) -> None:
+        """If nothing keeps all the rows, name constraints that conflict, with none to spare."""
+
+        def conflict(some: Sequence[Block]) -> bool:
+            rows = Rows.joined([block.rows for block in some])
+            return _region(rows).around(rows.completed(weights), unit).any_point() is None
+
+        if not conflict(blocks):
+            return
+        for constraint in [block.constraint for block in blocks]:
+            others = [block for block in blocks if block.constraint is not constraint]
+            if 0 < len(others) < len(blocks) and conflict(others):
+                blocks = others
+        culprits = _owners(blocks)
+        *first, last = map(str, culprits)
+        message = (
+            f"{', '.join(first)} and {last} contradict each other"
+            if first
+            else f"{last} cannot hold"
+        )
+        shape = "grid" if len(self.basis.terms) == 1 else "sum of terms"
+        raise InfeasibleError(f"{message} on this {shape}", culprits) from None
+
+    def _settled(self, weights: FloatArray) -> FloatArray:
+        """Share out what the terms of a sum can trade by the usual rule, if nothing objects."""
+        settled = self.problem.pencil.settle(weights)
+        if settled is weights:
+            return weights
+        low, high = np.nan_to_num(self.basis.domain, posinf=0.0, neginf=0.0)
+        points = np.random.default_rng(0).uniform(low, high, (4 * len(low), len(low)))
+        change = np.abs(self.basis.matrix(points) @ (settled - weights)).max()
+        particular = (block.rows for block in self.blocks if block.constraint.needs_grid)
+        same = change <= 10 * TOLERANCE * self.spread + 1e-15 * np.abs(weights).max()
+        return (
+            settled if same and all(self._holds(rows, settled) for rows in particular) else weights
+        )
+
+    def _clipped(self, weights: FloatArray) -> FloatArray:
+        """Make bounds and locks on single weights hold to the last bit."""
+        for block in self.blocks:
+            if not block.rows.auxiliaries:
+                weights = _region(block.rows).clipped(weights)
+        return weights
+
+
+def _region(rows: Rows) -> Polyhedron:
+    return Polyhedron(rows.matrix, rows.lower, rows.upper)
+
+
+def _owners(blocks: Sequence[Block], among: BoolArray | None = None) -> tuple[Constraint, ...]:
+    """Return the constraints that own any of these rows, or any row at all, each once."""
+    if among is not None:
+        parts = np.split(among, np.cumsum([len(block.rows.lower) for block in blocks[:-1]]))
+        blocks = [block for block, part in zip(blocks, parts, strict=True) if part.any()]
+    return tuple({id(block.constraint): block.constraint for block in blocks}.values())

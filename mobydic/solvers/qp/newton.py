@@ -1,0 +1,116 @@
+"""The linear systems of the native method, P + B' D B, for a diagonal D that changes each step."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import blas, lapack
+
+from mobydic.arguments import FloatArray
+from mobydic.solvers.cholesky import FLOPS, MAX_FACTOR_ENTRIES
+from mobydic.solvers.dense import DenseCholesky
+from mobydic.solvers.direct import cheapest
+from mobydic.solvers.pencil import Entries, Penalty, Pencil
+from mobydic.solvers.qp.program import QuadraticProgram
+
+Solve = Callable[[FloatArray], FloatArray]
+
+FILLED = 0.02  # of a Hessian's entries: with this many, any sparse factor is all but dense
+SMALL = 150  # unknowns; below this, sparse matrices cost more to handle than they save
+
+
+class Systems(Protocol):
+    """The Hessian P, ready to be factored with any addition from the rows."""
+
+    cost: float
+
+    def factor(self, addition: Entries) -> Solve:
+        """Factor P plus a lower triangle. Raise LinAlgError if that is not positive definite."""
+
+
+def suits_lapack(program: QuadraticProgram) -> bool:
+    """Tell whether a dense or banded factorisation is about as quick as any sparse one."""
+    size, lengths = len(program.linear), np.diff(program.rows.indptr).astype(float)
+    if _is_dense(program.hessian):
+        return True
+    # A long row fills B' B in, and an unknown that is tied to most others leaves no band.
+    longest = max(lengths.max(initial=0), np.diff(program.hessian.indptr).max())
+    return bool(longest < size / 4 and lengths @ lengths < 100 * (size + len(lengths)))
+
+
+def systems_for(hessian: sparse.csr_array, rows: sparse.csr_array) -> Systems:
+    """Return the quicker way to factor."""
+    if _is_dense(hessian):
+        return Condensed(hessian, rows)
+    patterned = Patterned(hessian, rows)
+    dense = patterned.method is DenseCholesky and patterned.cost < np.inf
+    return Condensed(hessian, rows) if dense else patterned
+
+
+def _is_dense(hessian: sparse.csr_array) -> bool:
+    size = hessian.shape[0]
+    crowded = hessian.nnz > max(FILLED * size**2, 40 * size)
+    return bool(size <= SMALL or (crowded and size**2 <= MAX_FACTOR_ENTRIES))
+
+
+class Patterned:
+    """The same banded or sparse factorisations as an unconstrained fit uses."""
+
+    def __init__(self, hessian: sparse.csr_array, rows: sparse.csr_array) -> None:
+        none, pattern = np.empty((hessian.shape[0], 0)), abs(rows)
+        self._pencil = Pencil(hessian, Penalty(sparse.csr_array(pattern.T @ pattern), none, none.T))
+        self._lower = Entries.below(hessian)
+        self.method = cheapest(self._pencil)
+        self.cost = self.method.cost(self._pencil)
+
+    def factor(self, addition: Entries) -> Solve:
+        cholesky = self.method(self._pencil, [self._lower, addition])
+        return lambda rhs: cholesky.solve(rhs[:, None])[:, 0]
+
+
+class Condensed:
+    """Dense Cholesky. The unknowns that no row reads are eliminated once, not at every step."""
+
+    def __init__(self, hessian: sparse.csr_array, rows: sparse.csr_array) -> None:
+        read = np.bincount(rows.indices, minlength=rows.shape[1]) > 0
+        read |= not read.any()
+        self._read, self._idle = np.flatnonzero(read), np.flatnonzero(~read)
+        self._place = np.cumsum(read) - 1
+        self.cost = len(self._read) ** 3 / 3 / FLOPS
+        # Symmetric blocks, transposed, are in the order that LAPACK wants.
+        ordered = hessian[:, self._read] if self._idle.size else hessian
+        self._schur = (ordered[self._read] if self._idle.size else ordered).toarray().T
+        if self._idle.size:
+            block = hessian[self._idle][:, self._idle].toarray().T
+            block[np.diag_indices_from(block)] *= 1 + 1e-13
+            self._root = _cholesky(block)
+            coupling = ordered[self._idle].toarray().T
+            self._coupling = blas.dtrsm(1.0, self._root, coupling, side=1, lower=1, trans_a=1)
+            self._schur = blas.dsyrk(-1.0, self._coupling, 1.0, self._schur, lower=1, overwrite_c=1)
+        self._work = np.empty_like(self._schur)
+
+    def factor(self, addition: Entries) -> Solve:
+        rows, columns, values = addition.where(np.isin(addition.rows, self._read, kind="table"))
+        self._work[:] = self._schur
+        np.add.at(self._work, (self._place[rows], self._place[columns]), values)
+        self._work = _cholesky(self._work)
+        return self._solve
+
+    def _solve(self, rhs: FloatArray) -> FloatArray:
+        x, rest = np.empty_like(rhs), rhs[self._read]
+        if self._idle.size:
+            half = blas.dtrsv(self._root, rhs[self._idle], lower=1)
+            rest = rest - self._coupling @ half
+        rest = blas.dtrsv(self._work, blas.dtrsv(self._work, rest, lower=1), lower=1, trans=1)
+        x[self._read] = rest
+        if self._idle.size:
+            x[self._idle] = blas.dtrsv(self._root, half - rest @ self._coupling, lower=1, trans=1)
+        return x
+
+
+def _cholesky(matrix: FloatArray) -> FloatArray:
+    factor, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True, clean=False)
+    if failed:
+        raise np.linalg.LinAlgError
+    return np.asarray(factor)

@@ -1,0 +1,29 @@
+"""PIQP: a proximal interior-point method with a sparse factorisation."""
+
+import numpy as np
+import piqp
+from scipy import sparse
+
+from mobydic.solvers.qp.program import Answer, QuadraticProgram
+
+
+def solve(program: QuadraticProgram) -> Answer:
+    solver = piqp.SparseSolver()
+    settings = solver.settings
+    settings.eps_abs = settings.eps_rel = 1e-11
+    settings.eps_duality_gap_abs, settings.eps_duality_gap_rel = 1e-13, 1e-11
+    settings.max_iter = 100
+    equal, limited = program.equal, np.logical_or(*program.sides)
+    solver.setup(
+        sparse.csc_matrix(program.hessian),
+        program.linear,
+        sparse.csc_matrix(program.rows[equal]),
+        program.lower[equal],
+        sparse.csc_matrix(program.rows[limited]),
+        program.lower[limited],
+        program.upper[limited],
+    )
+    solver.solve()
+    result, (lower, upper) = solver.result, (side[limited] for side in program.sides)
+    multipliers = program.multipliers(result.y, result.z_l[lower], result.z_u[upper])
+    return Answer(np.array(result.x), multipliers)

@@ -1,0 +1,58 @@
+"""Hand a program to a back end, and accept its answer only if it is feasible and optimal."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from mobydic.arguments import BoolArray, FloatArray
+from mobydic.errors import ConvergenceError
+from mobydic.solvers.qp.backends import Backend, bundled
+from mobydic.solvers.qp.newton import suits_lapack
+from mobydic.solvers.qp.program import Answer, QuadraticProgram, Residuals
+
+ACCEPTED = Residuals(feasibility=1e-7, stationarity=1e-5, gap=3e-7)
+
+
+class Optimum(NamedTuple):
+    """A checked solution, the rows that hold it in place, and the back end that found it."""
+
+    x: FloatArray
+    tight: BoolArray
+    solver: str
+
+
+def solve_qp(program: QuadraticProgram, backend: Backend | None = None) -> Optimum:
+    """Solve the program, or raise `ConvergenceError`: also if it has no solution.
+
+    The default is the native method wherever a banded or dense factorisation suits the program.
+    PIQP takes the other programs, and any that the native method fails on.
+    """
+    if backend is None and suits_lapack(program):
+        with suppress(ConvergenceError):
+            return _checked(program, bundled("native"))
+    return _checked(program, backend or bundled("piqp"))
+
+
+def _checked(program: QuadraticProgram, backend: Backend) -> Optimum:
+    answer = _well_formed(backend.solve(program), program, backend.name)
+    with np.errstate(over="ignore", invalid="ignore"):
+        residuals = program.residuals(answer)
+    for name, found, most in zip(Residuals._fields, residuals, ACCEPTED, strict=True):
+        if not found <= most:
+            raise ConvergenceError(
+                f"The answer of the solver {backend.name!r} fails the check of {name}: its error "
+                f"is {found:.1e}, and {most:.0e} is allowed. Try another solver, or a coarser grid"
+            )
+    return Optimum(answer.x, program.tight(answer), backend.name)
+
+
+def _well_formed(returned: object, program: QuadraticProgram, name: str) -> Answer:
+    count, size = program.rows.shape
+    if isinstance(returned, tuple | list) and len(returned) == 2:
+        x, multipliers = (np.asarray(part, np.float64).ravel() for part in returned)
+        if (len(x), len(multipliers)) == (size, count):
+            return Answer(x, multipliers)
+    raise ConvergenceError(
+        f"The solver {name!r} must return x and the multipliers, of {size} and {count} entries"
+    )
