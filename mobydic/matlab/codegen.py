@@ -1,5 +1,132 @@
-"""`generateC` and `generateVHDL`."""
+"""`generateC` and `generateVHDL`, with the toolbox's files, entry points, ports and options."""
+
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from mobydic.arguments import number, one_of, real_array, whole_number
+from mobydic.errors import InputError
+from mobydic.export import Report, c_code, c_types, vhdl_code
+from mobydic.export.fixed_point import FixedPoint, guard_bits_for
+from mobydic.export.layout import Layout
+from mobydic.export.scaling import Word
+from mobydic.matlab.options import is_empty, is_struct, read_options, text
+from mobydic.simplicial import PWASFunction
+
+C_OPTIONS = {"folder": None, "generateMain": 0, "dtype": "float", "tolerance": None}
+VHDL_OPTIONS = {
+    "architecture": "fast",
+    "inputResolution": vhdl_code.DEFAULT_BITS,
+    "coeffResolution": None,
+    "outputResolution": None,
+    "inputRepresentation": "signed",
+    "outputRepresentation": "signed",
+    "inputRange": None,
+    "outputRange": None,
+    "frequency": 50e6,
+    "folder": None,
+}
 
 
 class GeneratesCode:
     """The toolbox's code generators, for a class that has a core `function`."""
+
+    @property
+    def function(self) -> PWASFunction:
+        """The core object."""
+        raise NotImplementedError
+
+    def generateC(self, opts: Any = None) -> dict[str, Any]:
+        """Write `void calculatePWAS(float *x, float *u)` to pwas_fun.h and pwas_fun.c.
+
+        With `generateMain`, main.c runs test vectors. The result has `memory_size` in bytes,
+        `range`, the `folder`, and the core `report`.
+        """
+        options, function = read_options(opts, C_OPTIONS, "opts"), self.function
+        with_main = whole_number(options["generateMain"], "generateMain", most=1)
+        interface = c_code.Interface(
+            stem="pwas_fun",
+            entry="calculatePWAS",
+            test_file="main.c" if with_main else None,
+            test_has_main=True,
+            output="u",
+            const_input=False,
+            macros={
+                "nDim": function.inputs,
+                "nY": function.outputs,
+                "nWeight": function.basis.size,
+            },
+        )
+        layout = Layout.of(function)
+        numbers = c_types.numbers_for(layout, text(options["dtype"]), options["tolerance"])
+        return _result(c_code.write_c(numbers, _folder(options, "C_code"), interface))
+
+    def generateVHDL(self, idx: Any = None, opts: Any = None) -> dict[str, Any]:
+        """Write the entity `pwasFunction` and its test bench, for the outputs `idx` or for all.
+
+        The result adds to that of `generateC`: `latency` in seconds and its `cycles`, the count
+        `multiplier`, `scale_x` (code = A * x + b) and `scale_u` (value = A * code + b).
+        """
+        if opts is None and is_struct(idx):
+            idx, opts = None, idx
+        options = read_options(opts, VHDL_OPTIONS, "opts")
+        architecture = one_of(
+            text(options["architecture"]), vhdl_code.ARCHITECTURES, "architecture"
+        )
+        frequency = number(options["frequency"], "frequency")
+        if frequency <= 0:
+            raise InputError(f"frequency must be positive, not {frequency:g}")
+        model = _fixed_point(_picked(self.function, idx), options)
+        circuit = vhdl_code.Circuit("pwasFunction", architecture, model)
+        report = vhdl_code.write_vhdl(circuit, _folder(options, "FPGA_circuit"))
+        return _result(report) | {
+            "latency": report.latency / frequency,
+            "cycles": report.latency,
+            "multiplier": report.multipliers,
+            "scale_x": {"A": 1 / model.x.step, "b": -model.x.offset / model.x.step},
+            "scale_u": {"A": model.y.step.copy(), "b": model.y.offset.copy()},
+        }
+
+
+def _picked(function: PWASFunction, idx: Any) -> PWASFunction:
+    if is_empty(idx):
+        return function
+    given, names = real_array(idx, "idx").ravel(), function.output_names
+    picks = [whole_number(k, "idx", least=1, most=function.outputs) - 1 for k in given]
+    weights = function.weights.reshape(function.basis.size, -1)[:, picks]
+    return replace(function, weights=weights, output_names=names and tuple(names[k] for k in picks))
+
+
+def _fixed_point(function: PWASFunction, options: dict[str, Any]) -> FixedPoint:
+    widths: list[int] = []
+    for key in ("inputResolution", "coeffResolution", "outputResolution"):
+        given = options[key]
+        widths.append(widths[-1] if given is None else vhdl_code.checked_bits(given, key))
+    x = _word(options, "input", widths[0], function.inputs)
+    y = _word(options, "output", widths[2], function.outputs)
+    weight_bits = widths[1] + guard_bits_for(len(function.basis.terms))
+    return FixedPoint.of(Layout.of(function), x, y, weight_bits)
+
+
+def _word(options: dict[str, Any], side: str, bits: int, signals: int) -> Word:
+    kind, span = f"{side}Representation", f"{side}Range"
+    word = Word(bits, one_of(text(options[kind]), ("signed", "unsigned"), kind) == "signed")
+    ends = read_options(options[span], dict(zip(("min", "max"), word.limits, strict=True)), span)
+    return word._replace(codes=word._replace(codes=ends.values()).code_range(signals, span))
+
+
+def _folder(options: dict[str, Any], stem: str) -> Any:
+    """Return the folder asked for, or the first unused one of stem_1, stem_2 and so on."""
+    unused = (path for k in count(1) if not (path := Path(f"{stem}_{k}")).exists())
+    return text(options["folder"]) or next(unused)
+
+
+def _result(report: Report) -> dict[str, Any]:
+    (xmin, xmax), (umin, umax) = report.numbers.layout.function.domain.copy(), report.output_range
+    return {
+        "memory_size": report.bytes,
+        "range": {"xmin": xmin, "xmax": xmax, "umin": umin, "umax": umax},
+        "folder": str(report.files[0].parent),
+        "report": report,
+    }

@@ -1,0 +1,24 @@
+"""PWAS functions as C and VHDL, with a bit-exact model and a check against it."""
+
+from mobydic.export.c_code import CReport, export_c
+from mobydic.export.fixed_point import FixedPoint
+from mobydic.export.names import identifier
+from mobydic.export.report import Report, Verification
+from mobydic.export.scaling import Scaling
+from mobydic.export.tolerance import word_length
+from mobydic.export.tools import VerificationError
+from mobydic.export.vhdl_code import VHDLReport, export_vhdl
+
+__all__ = [
+    "CReport",
+    "FixedPoint",
+    "Report",
+    "Scaling",
+    "VHDLReport",
+    "Verification",
+    "VerificationError",
+    "export_c",
+    "export_vhdl",
+    "identifier",
+    "word_length",
+]

@@ -1,0 +1,187 @@
+"""Export to C99."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from mobydic.export import c_types, vectors
+from mobydic.export.description import Description
+from mobydic.export.fixed_point import FixedPoint
+from mobydic.export.floating_point import FloatingPoint
+from mobydic.export.layout import Layout
+from mobydic.export.names import checked_name
+from mobydic.export.rendering import Folder, render, write_files
+from mobydic.export.report import Report, Verification, measure_codes
+from mobydic.export.tools import SANITIZERS, STRICT_C, VerificationError, run_tool
+from mobydic.simplicial.points import as_rows
+
+TRIALS = 20_000
+
+
+@dataclass(frozen=True)
+class Interface:
+    """How C code is called: `void entry(const T *x, T *output)`, in `stem`.h and `stem`.c."""
+
+    stem: str
+    entry: str
+    test_file: str | None
+    test_has_main: bool = False
+    """Otherwise a macro must ask for `main`, so that the test can join any program."""
+    output: str = "y"
+    const_input: bool = True
+    macros: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class CReport(Report):
+    """An export to C. `operations` counts the steps of one call."""
+
+    dtype: str
+    operations: dict[str, int]
+    interface: Interface = field(repr=False)
+
+    def run(self, inputs: ArrayLike, *, sanitize: bool = False) -> NDArray[Any]:
+        """Compile the files as they now are with gcc, and return the outputs for rows of inputs.
+
+        In fixed point, both are codes.
+        """
+        function, kind = self.numbers.layout.function, c_types.signal_type(self.numbers)
+        rows, shape = as_rows(inputs, function.inputs, function.input_names)
+        with np.errstate(over="ignore"):
+            rows = (self.model.x.checked(rows) if self.model else rows).astype(kind)
+        header, source = self.files[:2]
+        with TemporaryDirectory() as scratch:
+            write_files(
+                scratch, {"run.c": render("c/run.c", **_facts(self.numbers, self.interface))}
+            )
+            flags = (*STRICT_C, "-O2", *(SANITIZERS if sanitize else ()), "-iquote", header.parent)
+            run_tool("gcc", *flags, "run.c", source, "-o", "run.exe", folder=scratch)
+            rows.tofile(Path(scratch, "inputs"))
+            run_tool(Path(scratch, "run.exe"), folder=scratch)
+            results = np.fromfile(Path(scratch, "outputs"), kind)
+        return results.reshape(shape + function.weights.shape[1:])
+
+    def verify(self, X: ArrayLike | None = None, *, sanitize: bool = False) -> Verification:
+        """Compile and run the files with gcc, and raise a VerificationError if any result is off.
+
+        Fixed point must equal the model, and floating point be within `worst_error` of Python.
+        X holds physical points; the default covers the domain, its edges and the outside.
+        """
+        numbers, function = self.numbers, self.numbers.layout.function
+        if isinstance(numbers, FixedPoint):
+            codes = vectors.trial_codes(numbers, TRIALS, X)
+            results = self.run(codes, sanitize=sanitize).reshape(len(codes), -1)
+            _require_close(codes, results, numbers(codes).reshape(results.shape), 0)
+            return measure_codes(numbers, codes, results)
+        points = vectors.trial_points(numbers, TRIALS, X)
+        results = self.run(points, sanitize=sanitize).reshape(len(points), -1)
+        expected, allowed = vectors.expected_values(numbers, points)
+        _require_close(points, results, expected, allowed)
+        inside = ~function.basis.beyond(points).any(axis=1)
+        errors = np.fmax.reduce(np.abs(results[inside] - expected[inside]), initial=0)
+        return Verification(len(points), errors)
+
+    def __str__(self) -> str:
+        counts = ", ".join(f"{step} {count}" for step, count in self.operations.items() if count)
+        return self._summary(f"C99 in {self.dtype}", f"in a call: {counts}")
+
+
+def export_c(
+    f: Any,
+    folder: Folder,
+    name: str = "table",
+    dtype: Any = "float",
+    *,
+    tolerance: ArrayLike | None = None,
+    input_units: Sequence[str] | None = None,
+    output_units: Sequence[str] | None = None,
+    input_codes: Any = None,
+    output_codes: Any = None,
+    weight_bits: int | None = None,
+) -> CReport:
+    """Write `void name(const T *x, T *y)` to name.h and name.c, and its test to name_test.c.
+
+    `dtype` is "float", "double", "int16", "int32", "uint16", "uint32", or "fixed" for the shorter
+    signed word that meets `tolerance`. An export that cannot meet `tolerance`, in the outputs' own
+    units, is refused; for float it defaults to 1e-5 of each output's range. In fixed point,
+    `input_codes` and `output_codes` are the lowest and highest codes that the ranges map onto.
+    """
+    interface = Interface(checked_name(name, "C"), name, f"{name}_test.c")
+    layout = Layout.of(f)
+    numbers = c_types.numbers_for(layout, dtype, tolerance, input_codes, output_codes, weight_bits)
+    return write_c(numbers, folder, interface, (input_units, output_units))
+
+
+def write_c(
+    numbers: FixedPoint | FloatingPoint,
+    folder: Folder,
+    interface: Interface,
+    units: tuple[Any, Any] = (None, None),
+) -> CReport:
+    """Write a function's numbers as C with any interface."""
+    function, size = numbers.layout.function, c_types.constant_bytes(numbers)
+    inputs = [f"x[{k}]" for k in range(function.inputs)]
+    outputs = [f"{interface.output}[{k}]" for k in range(function.outputs)]
+    description = Description.of(numbers, (inputs, outputs), units)
+    facts: dict[str, Any] = _facts(numbers, interface) | {"description": description, "bytes": size}
+    source = "c/fixed_point.c" if facts["fixed"] else "c/floating_point.c"
+    texts = {
+        f"{interface.stem}.h": render("c/header.h", **facts),
+        f"{interface.stem}.c": render(source, **facts),
+    }
+    if interface.test_file:
+        texts[interface.test_file] = render("c/test.c", **facts, **_test_vectors(numbers))
+    files, counts = write_files(folder, texts), c_types.operations(numbers)
+    return CReport(
+        interface.entry, files, size, numbers, description, facts["T"], counts, interface
+    )
+
+
+def _facts(numbers: FixedPoint | FloatingPoint, interface: Interface) -> dict[str, Any]:
+    """Return what every C template may use."""
+    layout = numbers.layout
+    largest = max(table.weights.size for table in layout.tables)
+    return {
+        "numbers": numbers,
+        "layout": layout,
+        "function": layout.function,
+        "interface": interface,
+        "name": interface.entry,
+        "NAME": interface.stem.upper(),
+        "y": interface.output,
+        "T": c_types.type_name(numbers),
+        "input_type": "const " * interface.const_input + c_types.type_name(numbers),
+        "index": "int" if largest < 2**15 else "int32_t",  # an int may have only 16 bits
+        "fixed": isinstance(numbers, FixedPoint),
+        "widths": c_types.Integers.of(numbers) if isinstance(numbers, FixedPoint) else None,
+    }
+
+
+def _test_vectors(numbers: FixedPoint | FloatingPoint) -> dict[str, Any]:
+    if isinstance(numbers, FixedPoint):
+        codes = vectors.trial_codes(numbers, vectors.SHIPPED)
+        return {"inputs": codes, "results": numbers(codes).reshape(len(codes), -1)}
+    points = vectors.trial_points(numbers, vectors.SHIPPED)
+    expected, allowed = vectors.expected_values(numbers, points)
+    results = expected.astype(numbers.real)
+    allowed = np.fmax.reduce(allowed + np.abs(results - expected)).astype(numbers.real)
+    return {"inputs": points, "results": results, "allowed": np.nextafter(allowed, np.inf)}
+
+
+def _require_close(
+    inputs: NDArray[Any], results: NDArray[Any], expected: NDArray[Any], allowed: Any
+) -> None:
+    with np.errstate(invalid="ignore"):
+        close = (results == expected) | (np.abs(results - expected) <= allowed)
+    wrong = ~(close | (np.isnan(results) & np.isnan(expected))).all(axis=1)
+    for row in np.flatnonzero(wrong)[:1]:
+        raise VerificationError(
+            f"The C is wrong at {wrong.sum():,} of {len(wrong):,} points. "
+            f"At {inputs[row].tolist()} it gives {results[row].tolist()}, "
+            f"not {expected[row].tolist()}"
+        )

@@ -1,0 +1,146 @@
+"""The C types that hold a function's numbers and the steps of its arithmetic."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mobydic.arguments import one_of
+from mobydic.errors import InputError
+from mobydic.export.fixed_point import FixedPoint
+from mobydic.export.floating_point import FloatingPoint, Real
+from mobydic.export.layout import Layout
+from mobydic.export.scaling import Word
+from mobydic.export.tolerance import first_within
+
+REALS: dict[str, Real] = {"float": np.float32, "double": np.float64}
+WORDS = {
+    "int16": [Word(16)],
+    "int32": [Word(32)],
+    "uint16": [Word(16, signed=False)],
+    "uint32": [Word(32, signed=False)],
+    "fixed": [Word(16), Word(32)],
+}
+SYNONYMS = {
+    "float32": "float",
+    "single": "float",
+    "float64": "double",
+    "fixed16": "int16",
+    "fixed32": "int32",
+    "q15": "int16",
+    "q31": "int32",
+}
+
+
+def numbers_for(
+    layout: Layout,
+    dtype: Any,
+    tolerance: ArrayLike | None = None,
+    input_codes: Any = None,
+    output_codes: Any = None,
+    weight_bits: int | None = None,
+) -> FixedPoint | FloatingPoint:
+    """Return a function's numbers in the type that `dtype` names."""
+    given = np.dtype(dtype).name if isinstance(dtype, type | np.dtype) else str(dtype)
+    given = given.removesuffix("_t")
+    kind = one_of(SYNONYMS.get(given, given), [*REALS, *WORDS], "dtype")
+    if kind in REALS:
+        if any(option is not None for option in (input_codes, output_codes, weight_bits)):
+            raise InputError(
+                f"input_codes, output_codes and weight_bits are for fixed point, not for {kind}"
+            )
+        return FloatingPoint.of(layout, REALS[kind], tolerance)
+    models = (
+        _compact(
+            layout, word._replace(codes=input_codes), word._replace(codes=output_codes), weight_bits
+        )
+        for word in WORDS[kind]
+    )
+    return first_within(models, tolerance)
+
+
+def _compact(layout: Layout, x: Word, y: Word, weight_bits: int | None) -> FixedPoint:
+    """Guard bits would double the table, so go without them if the bound is still 1 code."""
+    if (
+        weight_bits is None
+        and (model := FixedPoint.of(layout, x, y, y.bits)).error_codes.max() <= 1
+    ):
+        return model
+    return FixedPoint.of(layout, x, y, weight_bits)
+
+
+@dataclass(frozen=True)
+class Integers:
+    """The widths that fixed-point C computes in."""
+
+    weight: int
+    position: int
+    fraction: int
+    split: int
+    """The low places of a fraction that are summed apart; 0 where the sum fits 64 bits."""
+
+    @classmethod
+    def of(cls, model: FixedPoint) -> Self:
+        """Choose the narrowest types that cannot overflow."""
+        places, weight_bits = model.fraction_bits, model.weight_bits
+        carries = (max(len(table.axes) for table in model.layout.tables) + 1).bit_length()
+        room = 63 - weight_bits - carries
+        split = 0 if places <= room else min(places // 2, model.shift - 1)
+        if places - split > room:
+            raise InputError(
+                f"Weights of {weight_bits} bits overflow the sums of fixed-point C. "
+                f"Give a weight_bits of at most {63 - carries - (places + 1) // 2}, or use double"
+            )
+        weight = next(bits for bits in (8, 16, 32, 64) if weight_bits <= bits)
+        position = 32 if model.position_bits <= 32 else 64
+        return cls(weight, position, 32 if places <= 30 and weight_bits <= 31 else 64, split)
+
+
+def signal_type(numbers: FixedPoint | FloatingPoint) -> np.dtype[Any]:
+    """Return the type of the inputs and outputs."""
+    if isinstance(numbers, FloatingPoint):
+        return np.dtype(numbers.real)
+    return np.dtype(f"{'' if numbers.x.word.signed else 'u'}int{numbers.x.word.bits}")
+
+
+def type_name(numbers: FixedPoint | FloatingPoint) -> str:
+    """Return the type of the inputs and outputs as C names it."""
+    if isinstance(numbers, FloatingPoint):
+        return numbers.type_name
+    return f"{signal_type(numbers)}_t"
+
+
+def constant_bytes(numbers: FixedPoint | FloatingPoint) -> int:
+    """Return the size of the weights and of the tables that describe the axes."""
+    size, weights = signal_type(numbers).itemsize, numbers.layout.function.size
+    if isinstance(numbers, FixedPoint):
+        widths = Integers.of(numbers)
+        position = widths.position // 8
+        segment = 2 * position + max(2 * size, position)  # with its padding
+        return weights * widths.weight // 8 + segment * sum(map(len, numbers.segments))
+    axes = sum(
+        {"even": 3, "search": len(axis.knots), "exact": 2 * len(axis.knots)}[axis.method]
+        for axis in numbers.locators
+    )
+    return size * (weights + axes)
+
+
+def operations(numbers: FixedPoint | FloatingPoint) -> dict[str, int]:
+    """Count the costly steps of one call at a point inside the domain."""
+    layout = numbers.layout
+    dims, outputs = [len(table.axes) for table in layout.tables], layout.function.outputs
+    if isinstance(numbers, FixedPoint):
+        searched = [len(segments) for segments in numbers.segments]
+        products = outputs * sum(dims) * (2 if Integers.of(numbers).split else 1)
+        multiplications, divisions = products + 2 * len(searched), 0
+    else:
+        searched = [len(axis.knots) - 1 for axis in numbers.locators if axis.method != "even"]
+        divisions = len(searched)
+        multiplications = outputs * sum(dims) + len(layout.axes) - divisions
+    return {
+        "weights read": outputs * sum(n + 1 for n in dims),
+        "multiplications": multiplications,
+        "divisions": divisions,
+        "search steps": sum((count - 1).bit_length() for count in searched),
+    }

@@ -1,0 +1,217 @@
+"""The integer arithmetic that the C and the VHDL follow bit for bit, and its error bound.
+
+An input code becomes a *position*: cells along an axis, with `fraction_bits` binary places.
+Weights count up from their term's least, in output codes with `guard_bits` binary places. The
+products of the two are added exactly, over all terms, and rounded once. So, in output codes,
+
+    error <= 1/2 + the weights' rounding + the largest rises across a cell * the positions' error
+
+and the two kinds of binary places are chosen to keep the last two parts within 1/2.
+"""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from itertools import pairwise
+from math import ceil, floor, log2
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from mobydic.arguments import FloatArray, IntArray, whole_number
+from mobydic.errors import InputError
+from mobydic.export.layout import Axis, Layout, Table
+from mobydic.export.scaling import MIN_BITS, Scaling, Word
+from mobydic.simplicial.points import as_rows
+
+POSITION_ERROR = 2  # in a position's last place: see `_segments`
+MAX_WEIGHT_BITS = 48
+FUZZ = 2.0**-49  # the relative rounding of the double-precision arithmetic that scales the weights
+
+
+class Segment(NamedTuple):
+    """From the code `first` on, position = start + ((code - first) * slope >> input bits).
+
+    Codes count up from the input's lowest. An even axis is one segment; any other has one a cell.
+    """
+
+    first: int
+    start: int
+    slope: int
+
+
+@dataclass(frozen=True, eq=False)
+class FixedPoint:
+    """A function from input codes to output codes. `x` and `y` say what the codes stand for."""
+
+    layout: Layout
+    x: Scaling
+    y: Scaling
+    weights: tuple[IntArray, ...]
+    guard_bits: int
+    fraction_bits: int
+    error_codes: FloatArray
+    """For each output, a bound on the distance from the exact function at the same input codes."""
+
+    @classmethod
+    def of(cls, layout: Layout, x: Word, y: Word, weight_bits: int | None = None) -> Self:
+        """Quantise a function. By default the weights are wide enough for a bound of 1 code."""
+        inputs = _input_scaling(layout, x)
+        outputs = Scaling.onto(y, layout.output_range, layout.constant, "output_codes")
+        if weight_bits is None:
+            weight_bits = y.bits + guard_bits_for(len(layout.tables))
+        width = whole_number(weight_bits, "weight_bits", least=MIN_BITS, most=MAX_WEIGHT_BITS)
+        guard_bits = width - y.bits
+        unit = outputs.step * 2.0**-guard_bits
+        weights, errors = zip(*(_quantised(table, unit) for table in layout.tables), strict=True)
+        rounding = sum(errors) * 2.0**-guard_bits + FUZZ * 2.0**y.bits
+        rises = POSITION_ERROR * layout.sensitivity.sum(axis=0) / outputs.step
+        allowed = np.where(rounding < 0.5, 0.5 - rounding, rounding / 4)
+        needed = ceil(log2(max((rises / allowed).max(), 4)))
+        # A fraction of up to 30 places fits int32_t, and a position with up to 41 fits uint64_t.
+        fraction_bits = max(min(needed, 30 if y.bits <= 16 else 41), 2 - guard_bits)
+        bound = 0.5 + rounding + rises * 2.0**-fraction_bits
+        return cls(layout, inputs, outputs, weights, guard_bits, fraction_bits, bound)
+
+    @property
+    def weight_bits(self) -> int:
+        """The width of a stored weight, and of the sum of one from each term."""
+        return self.y.word.bits + self.guard_bits
+
+    @property
+    def shift(self) -> int:
+        """The binary places of the sum, which the one rounding drops."""
+        return self.fraction_bits + self.guard_bits
+
+    @property
+    def position_bits(self) -> int:
+        """The width of the greatest position."""
+        return self.fraction_bits + max(axis.cells for axis in self.layout.axes).bit_length()
+
+    @property
+    def worst_error(self) -> FloatArray:
+        """`error_codes` in the outputs' own units."""
+        return self.error_codes * self.y.step
+
+    @cached_property
+    def input_error(self) -> FloatArray:
+        """The most that rounding the inputs to their nearest codes adds to each output's error."""
+        return self.layout.input_error(self.x.step / 2)
+
+    @cached_property
+    def base(self) -> IntArray:
+        """The output codes that a sum of zero stands for."""
+        return self.y.encode(self.layout.output_range[0])
+
+    @cached_property
+    def segments(self) -> tuple[tuple[Segment, ...], ...]:
+        """For each axis, the map from codes to positions."""
+        spans = (self.x.highest - self.x.lowest).tolist()
+        return tuple(
+            _segments(axis, spans[axis.column], self.fraction_bits, self.x.word.bits)
+            for axis in self.layout.axes
+        )
+
+    def __call__(self, codes: ArrayLike) -> IntArray:
+        """Return the output codes for rows of input codes, shaped as the function's values are."""
+        function = self.layout.function
+        rows, shape = as_rows(codes, function.inputs)
+        offsets = np.clip(self.x.checked(rows), self.x.lowest, self.x.highest) - self.x.lowest
+        places = [self._place(number, offsets) for number in range(len(self.layout.axes))]
+        total = sum(
+            self._interpolate(table, weights, places)
+            for table, weights in zip(self.layout.tables, self.weights, strict=True)
+        )
+        rounded = np.asarray((total + (1 << self.shift - 1)) >> self.shift, np.int64)
+        return (self.base + rounded).reshape(shape + function.weights.shape[1:])
+
+    def predict(self, X: ArrayLike) -> FloatArray:
+        """Return what the target computes at X, in physical units: encode, evaluate and decode."""
+        function = self.layout.function
+        points, shape = as_rows(X, function.inputs, function.input_names)
+        values = self.y.decode(self(self.x.encode(points)))
+        return values.reshape(shape + function.weights.shape[1:])
+
+    @cached_property
+    def _integer(self) -> type:
+        """int64 where every product fits it, and otherwise Python's unbounded integers."""
+        widest = max(self.position_bits + self.x.word.bits, self.fraction_bits + self.weight_bits)
+        return np.int64 if widest < 63 else object
+
+    def _place(self, number: int, offsets: IntArray) -> tuple[IntArray, IntArray]:
+        """Return the cell and the fraction of each row on one axis."""
+        axis = self.layout.axes[number]
+        first, start, slope = np.array(self.segments[number], self._integer).T
+        offset = offsets[:, axis.column]
+        at = np.searchsorted(first.astype(np.int64), offset, side="right") - 1
+        position = start[at] + ((offset - first[at]) * slope[at] >> self.x.word.bits)
+        cell = np.minimum(position >> self.fraction_bits, axis.cells - 1)
+        return cell.astype(np.int64), (position - (cell << self.fraction_bits)).astype(np.int64)
+
+    def _interpolate(
+        self, table: Table, weights: IntArray, places: list[tuple[IntArray, IntArray]]
+    ) -> NDArray[Any]:
+        """Return one term's exact value, as rows x outputs."""
+        cells, fractions = np.transpose([places[number] for number in table.axes], (1, 2, 0))
+        order, strides = np.argsort(-fractions, axis=1), np.array(table.strides)
+        vertices = np.column_stack([cells @ strides, strides[order]]).cumsum(axis=1)
+        falling = np.take_along_axis(fractions, order, axis=1)
+        shares = -np.diff(falling, prepend=1 << self.fraction_bits, append=0)
+        return (shares.astype(self._integer)[:, :, None] * weights[vertices]).sum(axis=1)
+
+    def __repr__(self) -> str:
+        return (
+            f"<FixedPoint: inputs {self.x.word}; outputs {self.y.word}; weights "
+            f"{self.weight_bits} bits; error at most {self.error_codes.max():.3g} codes>"
+        )
+
+
+def guard_bits_for(terms: int) -> int:
+    """Return the bits that keep the rounding of all the terms' weights within 1/4 of a code."""
+    return 1 if terms == 1 else 2 + (terms - 1).bit_length()
+
+
+def _input_scaling(layout: Layout, word: Word) -> Scaling:
+    """Under "extend" the domain takes every code, so that no code stands for an outside point."""
+    function = layout.function
+    extends, unused = function.outside == "extend", np.isinf(function.domain[0])
+    if extends and word.codes is None:
+        word = word._replace(codes=word.limits)
+    scaling = Scaling.onto(word, np.where(unused, 0.0, function.domain), unused, "input_codes")
+    if extends and (scaling.highest - scaling.lowest < 2**word.bits - 1).any():
+        raise InputError(
+            "input_codes leaves codes outside the domain, where fixed point cannot extend: the "
+            "outputs would overflow. Use every code, or a function with outside='clamp'"
+        )
+    return scaling
+
+
+def _quantised(table: Table, unit: FloatArray) -> tuple[IntArray, FloatArray]:
+    """Return a term's weights in units, and the largest rounding of each output.
+
+    No weight is rounded up past the term's greatest, so no sum can pass the highest code.
+    """
+    exact = (table.weights - table.weights.min(axis=0)) / unit
+    weights = np.minimum(np.rint(exact), np.floor(exact.max(axis=0) * (1 + FUZZ)))
+    return weights.astype(np.int64), np.abs(weights - exact).max(axis=0)
+
+
+def _segments(axis: Axis, span: int, fraction_bits: int, code_bits: int) -> tuple[Segment, ...]:
+    """Map the codes 0 to `span` onto an axis, in exact arithmetic.
+
+    A slope is rounded up, by less than one last place over the whole span, and the product is
+    rounded down. The second place of error is the rounding of `start`, or an even axis's drift.
+    """
+    one = 1 << fraction_bits
+    if axis.drift <= 0.5 / one:
+        return (Segment(0, 0, ceil(Fraction(axis.cells * one << code_bits, span))),)
+    knots = [Fraction(knot) for knot in axis.knots]
+    codes = [(knot - knots[0]) / (knots[-1] - knots[0]) * span for knot in knots]
+    segments = {}
+    for cell, (left, right) in enumerate(pairwise(codes)):
+        first, width = ceil(left), right - left
+        start = floor((cell + (first - left) / width) * one)
+        slope = ceil((one << code_bits) / width) if first + 1 <= right else 0
+        segments[first] = Segment(first, start, slope)  # replaces a cell that holds no code
+    return tuple(segments.values())

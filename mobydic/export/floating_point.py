@@ -1,0 +1,207 @@
+"""A function's constants in `float` or `double`, with a bound on the error of computing with them.
+
+The cheapest arithmetic is tried first. Where it would miss the tolerance, the tables are centred
+on zero, and then the axes that matter most keep what rounding took from their knots.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from mobydic.arguments import FloatArray
+from mobydic.errors import InputError
+from mobydic.export.layout import Axis, Layout
+from mobydic.export.tolerance import checked_tolerance
+from mobydic.simplicial.grid import rounding_margin
+
+FLOAT_TOLERANCE = 1e-5  # of each output's range
+AXIS_STEPS, CELL_STEPS = 4096, 4  # the fewest floats that resolve an axis, and one of its cells
+
+Real = type[np.floating[Any]]
+
+
+class Locator(NamedTuple):
+    """How a value finds its place on one axis, and that place's error in cells."""
+
+    method: Literal["even", "search", "exact"]
+    knots: NDArray[Any]
+    error: float
+    scale: Any = None
+    excess: Any = None
+    """For "exact": how far each knot, rounded up, lies above the true one."""
+
+
+@dataclass(frozen=True, eq=False)
+class FloatingPoint:
+    """Rounded tables, whose sum plus `base` is the function."""
+
+    layout: Layout
+    real: Real
+    locators: tuple[Locator, ...]
+    centred: bool = False
+
+    @classmethod
+    def of(cls, layout: Layout, real: Real, tolerance: ArrayLike | None = None) -> Self:
+        """Round a function's constants, or refuse with the reason why the type cannot hold it."""
+        _require_room(layout, real)
+        plan = cls(layout, real, tuple(_cheapest(axis, real) for axis in layout.axes))
+        allowed = _allowed_error(layout, real, tolerance)
+        extends = real is np.float32 and layout.function.outside == "extend"
+        if extends or (plan._arithmetic_error > allowed / 3).any():
+            plan = plan._centred_if_better()
+        for number in np.argsort(-(plan._place_errors / allowed).max(axis=1)):
+            if (plan.worst_error > allowed).any():
+                plan = plan._with_exact_axis(number)
+        for output in np.flatnonzero(plan.worst_error > allowed)[:1]:
+            low, high = layout.output_range[:, output]
+            asked = (
+                "the tolerance" if tolerance is not None else f"{FLOAT_TOLERANCE:g} of its range"
+            )
+            raise InputError(
+                f"Output {output} runs from {low:.12g} to {high:.12g} and can be off by "
+                f"{plan.worst_error[output]:.3g} in {plan.type_name}, which is more than {asked}. "
+                f"Give a larger tolerance{', or use double' * (real is np.float32)}"
+            )
+        return plan
+
+    @property
+    def type_name(self) -> str:
+        """The type as C names it."""
+        return "float" if self.real is np.float32 else "double"
+
+    @cached_property
+    def base(self) -> NDArray[Any]:
+        """What centring took from each output."""
+        return (self.layout.output_range.mean(axis=0) * self.centred).astype(self.real)
+
+    @cached_property
+    def weights(self) -> tuple[NDArray[Any], ...]:
+        """Each term's table."""
+        return tuple(table.astype(self.real) for table in self._unrounded)
+
+    @cached_property
+    def bounds(self) -> NDArray[Any]:
+        """The least and the greatest value of each input that count as inside the domain."""
+        domain, outward = self.layout.function.domain, np.array([[-1], [1]], self.real)
+        if self.real is np.float64:
+            return domain + outward * rounding_margin(domain)
+        return np.nextafter(domain.astype(self.real), outward * np.inf)
+
+    @property
+    def worst_error(self) -> FloatArray:
+        """For each output, a bound on the distance from the Python function inside the domain."""
+        return self._arithmetic_error + self._place_errors.sum(axis=0) + self.layout.python_error
+
+    @property
+    def input_error(self) -> FloatArray:
+        """The most that rounding the inputs to this type adds to each output's error."""
+        sizes = np.nan_to_num(np.abs(self.layout.function.domain).max(axis=0), posinf=0)
+        return self.layout.input_error(_rounding(sizes, self.real))
+
+    @cached_property
+    def _unrounded(self) -> list[FloatArray]:
+        tables = [table.weights for table in self.layout.tables]
+        if not self.centred:
+            return tables
+        middles = [(table.min(axis=0) + table.max(axis=0)) / 2 for table in tables]
+        middles[0] = self.base - sum(middles[1:], np.zeros(1))
+        return [table - middle for table, middle in zip(tables, middles, strict=True)]
+
+    @property
+    def _place_errors(self) -> FloatArray:
+        return self.layout.sensitivity * [[locator.error] for locator in self.locators]
+
+    @cached_property
+    def _arithmetic_error(self) -> FloatArray:
+        """Add up the rounding of the weights and of every operation, in the order of the C."""
+        error, reach = np.zeros((2, self.layout.function.outputs))
+        for table, exact, held in zip(
+            self.layout.tables, self._unrounded, self.weights, strict=True
+        ):
+            size = np.abs(exact).max(axis=0)
+            partial_sums = table.steepest.cumsum(axis=0)[1:]
+            error += np.abs(held - exact).max(axis=0) + _rounding(size, self.real)
+            error += np.finfo(self.real).eps * table.steepest.sum(axis=0)
+            error += _rounding(partial_sums, self.real).sum(axis=0)
+            error += _rounding(reach + size, self.real) * (reach > 0)
+            reach += size
+        error += _rounding(reach + np.abs(self.base), self.real) * self.centred
+        return error * 1.001  # for the products of two errors
+
+    def _centred_if_better(self) -> Self:
+        """Centred weights are harder to read, so the gain must be clear."""
+        centred = replace(self, centred=True)
+        return centred if (centred._arithmetic_error < 0.8 * self._arithmetic_error).any() else self
+
+    def _with_exact_axis(self, number: int) -> Self:
+        locators = list(self.locators)
+        exact = _exact(self.layout.axes[number], self.real)
+        locators[number] = min(locators[number], exact, key=lambda locator: locator.error)
+        return replace(self, locators=tuple(locators))
+
+
+def _allowed_error(layout: Layout, real: Real, tolerance: ArrayLike | None) -> FloatArray:
+    if tolerance is not None:
+        return checked_tolerance(tolerance, layout)
+    if real is np.float64:  # as precise as the Python function, which is all that can be asked
+        return np.full(layout.function.outputs, np.inf)
+    return np.where(layout.constant, np.inf, FLOAT_TOLERANCE * np.ptp(layout.output_range, axis=0))
+
+
+def _rounding(size: ArrayLike, real: Real) -> FloatArray:
+    """Return the most that rounding changes a result of up to this size."""
+    return np.spacing(np.nextafter(np.asarray(size, real), real(0))).astype(np.float64) / 2
+
+
+def _require_room(layout: Layout, real: Real) -> None:
+    """Refuse a function that overflows `float`, or whose axes it cannot resolve."""
+    if real is np.float64:
+        return
+    largest = float(np.finfo(real).max) / 1.001
+    reach = sum(np.abs(t.weights).max(axis=0) + t.steepest.sum(axis=0) for t in layout.tables)
+    if np.max(reach) > largest:
+        raise InputError(
+            f"Weights of size {np.abs(layout.function.weights).max():g} overflow float, which "
+            f"ends at {largest:.2g}. Use double, or rescale the outputs"
+        )
+    for axis in layout.axes:
+        knots, subject = axis.knots, f"input {axis.column}"
+        if max(-knots[0], knots[-1], knots[-1] - knots[0]) > largest:
+            raise InputError(
+                f"The range {knots[0]:g} to {knots[-1]:g} of {subject} overflows float, which "
+                f"ends at {largest:.2g}. Use double, or rescale that input"
+            )
+        for ends, steps in ((knots[[0, -1]], AXIS_STEPS), (knots, CELL_STEPS)):
+            spacing = 2 * _rounding(np.maximum(-ends[:-1], ends[1:]), real)
+            for at in np.flatnonzero(np.diff(ends) < steps * spacing)[:1]:
+                raise InputError(
+                    f"float cannot resolve {subject} from {ends[at]} to {ends[at + 1]}: its values "
+                    f"there are {spacing[at]:g} apart. Use double, or shift that input towards 0"
+                )
+
+
+def _cheapest(axis: Axis, real: Real) -> Locator:
+    knots, numbers, limits = axis.knots.astype(real), np.arange(axis.cells + 1), np.finfo(real)
+    span = axis.knots[-1] - axis.knots[0]
+    if axis.drift <= 8 * limits.eps * axis.cells and axis.cells / span < float(limits.max):
+        scale = real(axis.cells / span)
+        misplaced = np.abs((axis.knots.astype(np.longdouble) - knots[0]) * scale - numbers).max()
+        subtracting = _rounding(span, real) * float(scale) * (knots[0] != 0)
+        error = misplaced + subtracting + _rounding(axis.cells, real)
+        return Locator("even", knots, float(error), scale)
+    misplaced = max(
+        np.abs(np.interp(points, among, numbers) - numbers).max()
+        for points, among in ((knots, axis.knots), (axis.knots, knots))
+    )
+    return Locator("search", knots, float(misplaced) + 1.5 * float(limits.eps))
+
+
+def _exact(axis: Axis, real: Real) -> Locator:
+    """Knots are rounded up, so that comparing a value with them always picks the true cell."""
+    knots = axis.knots.astype(real)
+    knots = np.where(knots < axis.knots, np.nextafter(knots, real(np.inf)), knots)
+    error = 3.5 * float(np.finfo(real).eps)
+    return Locator("exact", knots, error, excess=(knots - axis.knots).astype(real))

@@ -1,0 +1,104 @@
+"""Users' text in generated code: names that are safe as identifiers, and words safe in comments."""
+
+import re
+import unicodedata
+from typing import Any
+
+from mobydic.errors import InputError
+
+MAX_LENGTH = 64
+
+_C_AND_CPP = """
+    alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await
+    co_return co_yield compl concept const const_cast consteval constexpr constinit continue
+    decltype default delete do double dynamic_cast else enum explicit export extern false float for
+    friend goto if inline int linux long main mutable namespace new noexcept not not_eq nullptr
+    operator or or_eq private protected public register reinterpret_cast requires restrict return
+    short signed sizeof static static_assert static_cast std struct switch template this
+    thread_local throw true try typedef typeid typename typeof typeof_unqual union unix unsigned
+    using virtual void volatile while xor xor_eq
+"""
+# A function of one of these names would replace the library's, and a header would hide its own.
+_C_LIBRARY = """
+    abort abs alloca assert atexit atof atoi atol atoll bcmp bcopy bsearch bzero calloc clearerr
+    clock complex ctype div errno exit fclose features fenv feof ferror fflush ffs fgetc fgetpos
+    fgets fopen fork fprintf fputc fputs fread free freopen fscanf fseek fsetpos ftell fwrite getc
+    getchar getenv gets imaxabs index inttypes isalnum isalpha isascii isblank iscntrl isdigit
+    isfinite isgraph isinf islower isnan isprint ispunct isspace isupper isxdigit labs ldiv limits
+    llabs lldiv locale longjmp malloc math memchr memcmp memcpy memmove memset offsetof perror
+    printf putc putchar puts qsort raise rand realloc remove rename rewind rindex scanf setbuf
+    setjmp setvbuf signal signbit snprintf sprintf srand sscanf stdarg stdbool stddef stderr stdin
+    stdint stdio stdlib stdout strcat strchr strcmp strcpy strcspn strftime string strlen strncat
+    strncmp strncpy strpbrk strrchr strspn strstr strtod strtol system time tmpfile tmpnam tolower
+    toupper ungetc va_list vfprintf vfscanf vprintf vscanf vsnprintf vsprintf vsscanf wchar wctype
+    BUFSIZ EOF FILE INFINITY NAN NULL
+"""
+_C_MATH = """
+    acos acosh asin asinh atan atan2 atanh cabs cacos carg casin catan cbrt ccos ceil cexp cimag
+    clog conj copysign cos cosh cpow cproj creal csin csqrt ctan erf erfc exp exp10 exp2 expm1 fabs
+    fdim finite floor fma fmax fmin fmod frexp gamma hypot ilogb j0 j1 jn ldexp lgamma llrint
+    llround log log10 log1p log2 logb lrint lround modf nan nearbyint nextafter nexttoward pow
+    remainder remquo rint round scalbln scalbn sin sincos sinh sqrt tan tanh tgamma trunc y0 y1 yn
+"""
+_VHDL = """
+    abs access after alias all and architecture array assert assume assume_guarantee attribute begin
+    block body buffer bus case component configuration constant context cover default disconnect
+    downto else elsif end entity exit fairness file for force function generate generic group
+    guarded if impure in inertial inherit inout is label library linkage literal loop map mod nand
+    new next nor not null of on open or others out package parameter port postponed procedure
+    process property protected pure range record register reject release rem report restrict
+    restrict_guarantee return rol ror select sequence severity shared signal sla sll sra srl strong
+    subtype then to transport type unaffected units until use variable vmode vprop vunit wait when
+    while with xnor xor
+"""
+# An entity of one of these names would hide a library, or something that the circuit takes from it.
+_VHDL_LIBRARY = """
+    boolean failure false ieee integer maximum minimum natural ns positive resize rising_edge
+    shift_left shift_right signed std std_logic std_logic_vector string to_integer to_signed
+    to_string to_unsigned true unsigned work
+"""
+RESERVED = {
+    "C": re.compile(
+        "|".join((_C_AND_CPP + _C_LIBRARY).split())
+        + f"|({'|'.join(_C_MATH.split())})[fl]?"
+        + r"|(u?int\w*|size|ssize|ptrdiff|wchar|wint|fpos|char\d+)_t"
+        + r"|(U?INT|SIZE|FLT|L?DBL|SEEK)[A-Z0-9]*_[A-Z0-9_]+"
+    ),
+    "VHDL": re.compile("|".join((_VHDL + _VHDL_LIBRARY).split()), re.IGNORECASE),
+}
+_SPELLED = str.maketrans({"°": "deg", "μ": "u", "Ω": "Ohm", "ß": "ss", "·": "."})
+
+
+def checked_name(name: Any, language: str) -> str:
+    """Return a name for files and an entry point, or refuse it and propose one.
+
+    It is never changed silently: that would write to files that the user did not name.
+    """
+    if not isinstance(name, str):
+        raise InputError(f"name must be a string, not {type(name).__name__}")
+    if name != (usable := identifier(name, language)):
+        raise InputError(
+            f"name {name!r} cannot be used in {language}. A name starts with a letter, has up to "
+            f"{MAX_LENGTH} ASCII letters, digits and single underscores, and is no keyword or "
+            f"library name. Try name={usable!r}"
+        )
+    return name
+
+
+def identifier(text: str, language: str) -> str:
+    """Return the nearest name to any text that "C" or "VHDL" accepts."""
+    name = "_".join(re.findall("[A-Za-z0-9]+", _unaccented(text)))
+    if not name[:1].isalpha() or RESERVED[language].fullmatch(name):
+        name = f"table_{name}"
+    return name[:MAX_LENGTH].rstrip("_")
+
+
+def quoted(text: str) -> str:
+    """Return text in quotes, as printable ASCII that cannot end, nest or continue a comment."""
+    plain = _unaccented(text).encode("unicode_escape").decode().replace('"', "'")
+    return '"' + re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", plain) + '"'
+
+
+def _unaccented(text: str) -> str:
+    parts = unicodedata.normalize("NFKD", text).translate(_SPELLED)
+    return "".join(part for part in parts if not unicodedata.combining(part))

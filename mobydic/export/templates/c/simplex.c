@@ -1,0 +1,92 @@
+{# What floating and fixed point share: the tables, and the walk through a term's simplex. #}
+
+{% macro weights_name(t) %}{{ name }}_weights{{ t if layout.tables | length > 1 else "" }}{% endmacro %}
+
+{% macro input(number) %}
+{% set column = layout.axes[number].column %}
+x[{{ column }}]{{ " " ~ function.input_names[column] | quoted if function.input_names else "" }}
+{%- endmacro %}
+
+{% macro tables(type) %}
+{% for table in layout.tables %}
+/* {{ table.shape | join(" x ") }} knots on {% for number in table.axes %}{{ input(number) }}{{ "" if loop.last else ", " }}{% endfor %}.
+{%- if table.axes | length > 1 %} A row runs along the first.{% endif %}
+{%- if function.outputs > 1 %}
+
+ * The {{ function.outputs }} outputs of a vertex lie side by side.{% endif %} */
+static const {{ type }} {{ weights_name(loop.index0) }}[{{ table.weights.size }}] = {
+    {{ numbers.weights[loop.index0].flat | c_each | rows(table.shape[0] * function.outputs) | indent }}
+};
+
+{% endfor %}
+{% endmacro %}
+
+{% macro explanation() %}
+/* From its cell's lowest corner w, a point's simplex steps once along each axis, in the order of
+ * falling fractions f. The value is w plus, for each axis, f times the rise along that step.
+{% if layout.tables | map(attribute="axes") | map("length") | max > 1 %}
+ * Masks in place of branches: fi_then_fj is all ones if axis i comes first, and otherwise zero.
+{% endif %}
+ */
+{%- endmacro %}
+
+{# Declares w, the corner, and for each axis i the vertex w<i> where the step along it starts. #}
+{% macro walk(t, type) %}
+{% set table = layout.tables[t] %}
+{% set m = function.outputs %}
+const {{ type }} *w = &{{ weights_name(t) }}[
+{%- for i, stride in zip(table.axes, table.strides) %}
+{{ "" if loop.first else " + " }}{{ stride * m ~ " * " if stride * m > 1 else "" }}cell[{{ i }}]
+{%- endfor %}];
+{% for i in table.axes %}
+{% for j in table.axes[loop.index:] %}
+const {{ index }} f{{ i }}_then_f{{ j }} = -(f[{{ i }}] >= f[{{ j }}]);
+{% endfor %}
+{% endfor %}
+{% for i in table.axes if table.axes | length > 1 %}
+{% set own = loop.index0 %}
+const {{ type }} *w{{ i }} = w
+{%- for j, stride in zip(table.axes, table.strides) %}
+{% if loop.index0 < own %} + ({{ stride * m }} & f{{ j }}_then_f{{ i }}){% endif %}
+{% if loop.index0 > own %} + ({{ stride * m }} & ~f{{ i }}_then_f{{ j }}){% endif %}
+{% endfor %};
+{% endfor %}
+{% endmacro %}
+
+{# The weights of output k at the two ends of the step along a table's n-th axis. #}
+{% macro tail(table, n) %}w{{ table.axes[n] if table.axes | length > 1 else "" }}[{{ k() }}]{% endmacro %}
+{% macro head(table, n) %}
+w{{ table.axes[n] if table.axes | length > 1 else "" }}[{{ "k + " if function.outputs > 1 else "" }}{{ table.strides[n] * function.outputs }}]
+{%- endmacro %}
+
+{% macro k() %}{{ "k" if function.outputs > 1 else "0" }}{% endmacro %}
+
+{% macro each_output(depth) %}
+{% set body = caller() | trim %}
+{% if function.outputs > 1 %}
+{{ " " * depth }}for ({{ index }} k = 0; k < {{ NAME }}_OUTPUTS; k++) {
+{{ body | indent(depth + 4, first=true) }}
+{{ " " * depth }}}
+{% else %}
+{{ body | indent(depth, first=true) }}
+{% endif %}
+{% endmacro %}
+
+{# The body of a function that visits every term; the caller writes what is done for one output. #}
+{% macro each_table(type) %}
+{% set visit = caller %}
+{% for table in layout.tables %}
+{% set t = loop.index0 %}
+{% set body %}
+{{ walk(t, type) }}
+{% call each_output(0) %}{{ visit(table, t) }}{% endcall %}
+{% endset %}
+{% if loop.length > 1 %}
+    {
+        {{ body | trim | indent(8) }}
+    }
+{% else %}
+    {{ body | trim | indent }}
+{% endif %}
+{% endfor %}
+{% endmacro %}

@@ -1,0 +1,100 @@
+"""The inputs that an export is tested on: vertices, edges, ties, points inside and outside."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from mobydic.arguments import FloatArray, IntArray
+from mobydic.errors import InputError
+from mobydic.export.fixed_point import FixedPoint
+from mobydic.export.floating_point import FloatingPoint
+from mobydic.export.layout import Layout
+from mobydic.simplicial.points import as_rows
+
+SHIPPED = 64  # about as many vectors are written beside an export
+
+
+def trial_codes(model: FixedPoint, count: int, X: ArrayLike | None = None) -> IntArray:
+    """Return the codes of X, or about `count` rows with some at and past the ends of the range."""
+    if X is not None:
+        return model.x.encode(_given(model.layout, X))
+    random, x = np.random.default_rng(0), model.x
+    codes = x.encode(_inside(model.layout, count, random))
+    far = 1 << x.word.bits
+    edges = [x.lowest, x.highest, x.lowest - 1, x.highest + 1, x.lowest - far, x.highest + far]
+    ends = np.clip(edges, *x.word.limits)
+    return np.vstack([ends, codes, _mixed(codes[-count // 8 :], ends, random)])
+
+
+def trial_points(plan: FloatingPoint, count: int, X: ArrayLike | None = None) -> NDArray[Any]:
+    """Return X, or about `count` rows with some outside the domain, huge, infinite or NaN."""
+    if X is not None:
+        with np.errstate(over="ignore"):
+            return _given(plan.layout, X).astype(plan.real)
+    random, layout = np.random.default_rng(0), plan.layout
+    points, (low, high) = _inside(layout, count, random), _box(layout)
+    narrowest = high - low
+    for axis in layout.axes:
+        narrowest[axis.column] = min(narrowest[axis.column], np.diff(axis.knots).min())
+    wild: list[Any] = [np.nan]
+    if layout.function.outside != "extend":  # far out, its error grows without bound
+        wild += [np.inf, -np.inf, np.finfo(plan.real).max, np.finfo(plan.real).min]
+    ends = np.array(np.broadcast_arrays(low, high, low - narrowest, high + narrowest, *wild))
+    return np.vstack([ends, points, _mixed(points[-count // 8 :], ends, random)]).astype(plan.real)
+
+
+def expected_values(plan: FloatingPoint, points: NDArray[Any]) -> tuple[FloatArray, FloatArray]:
+    """Return the Python function's values, and how far from them the C may be, by row."""
+    layout, function = plan.layout, plan.layout.function
+    points = points.astype(np.float64)
+    strict = function.outside in ("nan", "raise")
+    values = replace(function, outside="clamp" if strict else function.outside)(points)
+    values = values.reshape(len(points), function.outputs)
+    growth = np.ones(len(points))
+    for axis in layout.axes:
+        x, knots, (least, most) = points[:, axis.column], axis.knots, plan.bounds[:, axis.column]
+        if strict:
+            values[(x < least) | (x > most)] = np.nan
+        elif function.outside == "extend":  # each cell outward adds a difference of two values
+            with np.errstate(over="ignore"):
+                below, above = (knots[[0, -1], None] - x) / np.diff(knots)[[0, -1], None]
+                growth += 4 * np.fmax(np.fmax(below, -above), 0)
+    return values, np.outer(growth, plan.worst_error)
+
+
+def _given(layout: Layout, X: ArrayLike) -> NDArray[Any]:
+    points, _ = as_rows(X, layout.function.inputs, layout.function.input_names)
+    if not len(points):
+        raise InputError("X must hold at least one point")
+    return points
+
+
+def _box(layout: Layout) -> FloatArray:
+    domain = layout.function.domain
+    return np.where(np.isfinite(domain), domain, [[0.0], [1.0]])
+
+
+def _inside(layout: Layout, count: int, random: np.random.Generator) -> FloatArray:
+    """About a quarter are vertices, an eighth lie on the diagonal, and the rest anywhere."""
+    low, high = _box(layout)
+    units = random.random((count * 3 // 4, len(low)))
+    units[: count // 8] = units[: count // 8, :1]
+    groups = []
+    for table in layout.tables:
+        share = 1 + count // 4 * len(table.weights) // layout.function.basis.size
+        vertices = random.permutation(len(table.weights))[:share]
+        points = low + (high - low) * random.random((len(vertices), len(low)))
+        for number, knot in zip(
+            table.axes, np.unravel_index(vertices, table.shape, "F"), strict=True
+        ):
+            points[:, layout.axes[number].column] = layout.axes[number].knots[knot]
+        groups.append(points)
+    return np.vstack([*groups, low + (high - low) * units])
+
+
+def _mixed(points: NDArray[Any], ends: NDArray[Any], random: np.random.Generator) -> NDArray[Any]:
+    """Return the points with about one entry of each replaced from the same column of `ends`."""
+    picks = np.take_along_axis(ends, random.integers(len(ends), size=points.shape), axis=0)
+    return np.where(random.random(points.shape) * points.shape[1] < 1, picks, points)

@@ -1,0 +1,197 @@
+"""Export to VHDL-2008."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from shutil import copyfile
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from mobydic.arguments import IntArray, one_of, whole_number
+from mobydic.errors import InputError
+from mobydic.export import vectors
+from mobydic.export.description import Description
+from mobydic.export.fixed_point import FixedPoint
+from mobydic.export.layout import Layout
+from mobydic.export.names import checked_name
+from mobydic.export.rendering import Folder, render, write_files
+from mobydic.export.report import Report, Verification, measure_codes
+from mobydic.export.scaling import MAX_BITS, MIN_BITS, Word
+from mobydic.export.tolerance import first_within
+from mobydic.export.tools import run_tool
+
+ARCHITECTURES = ("fast", "small")
+DEFAULT_BITS = 12
+TRIALS = 1_000
+
+
+@dataclass(frozen=True, eq=False)
+class Circuit:
+    """A model as an entity of one architecture, and what that costs."""
+
+    name: str
+    architecture: str
+    model: FixedPoint
+
+    @property
+    def searches(self) -> bool:
+        """Whether any axis has uneven knots."""
+        return any(len(segments) > 1 for segments in self.model.segments)
+
+    @property
+    def products(self) -> int:
+        """The multiplications of one evaluation: one an axis, and one a weight that is read."""
+        layout = self.model.layout
+        vertices = sum(len(table.axes) + 1 for table in layout.tables)
+        return len(layout.axes) + vertices * layout.function.outputs
+
+    @property
+    def latency(self) -> int:
+        """Clock cycles from the one in which `start` is high to the one in which `done` is."""
+        terms = len(self.model.layout.tables)
+        if self.architecture == "fast":
+            return 6 + self.searches + (terms > 1)
+        return 2 + 2 * self.products + terms
+
+    @property
+    def interval(self) -> int:
+        """The fewest clock cycles from one `start` to the next."""
+        return 1 if self.architecture == "fast" else self.latency
+
+    @property
+    def slope_bits(self) -> int:
+        """The width of a slope, with a spare bit: GHDL's netlists lose a product's top bit."""
+        slopes = (segment.slope for segments in self.model.segments for segment in segments)
+        return max(slopes).bit_length() + 1
+
+    @property
+    def bytes(self) -> int:
+        """The size of one copy of the weights and the segments."""
+        model = self.model
+        segment = model.x.word.bits + model.position_bits + self.slope_bits
+        bits = model.layout.function.size * model.weight_bits
+        return (bits + segment * sum(map(len, model.segments)) + 7) // 8
+
+    def render(self, template: str, **facts: Any) -> str:
+        """Fill in one of the VHDL templates."""
+        layout = self.model.layout
+        known = {"model": self.model, "layout": layout, "function": layout.function}
+        return render(f"vhdl/{template}.vhd", circuit=self, name=self.name, **known, **facts)
+
+    def test_bench(self, codes: IntArray) -> str:
+        """Return a bench that checks the results and their timing for rows of input codes."""
+        results = self.model(codes).reshape(len(codes), -1)
+        return self.render("test_bench", inputs=codes, results=results)
+
+
+@dataclass(frozen=True, eq=False)
+class VHDLReport(Report):
+    """An export to VHDL. `latency`, and the `interval` between two inputs, are in clock cycles."""
+
+    latency: int
+    interval: int
+    multipliers: int
+    circuit: Circuit = field(repr=False)
+
+    @property
+    def model(self) -> FixedPoint:
+        """The bit-exact model, whose `x` and `y` hold the scaling."""
+        return self.circuit.model
+
+    def verify(self, X: ArrayLike | None = None) -> Verification:
+        """Simulate the circuit's file with GHDL, and raise a VerificationError if it is off.
+
+        Every bit and the timing must equal the model's. X holds physical points; the default
+        covers the domain, its edges and the codes outside.
+        """
+        codes, bench = vectors.trial_codes(self.model, TRIALS, X), f"{self.name}_tb"
+        with TemporaryDirectory() as scratch:
+            copyfile(self.files[0], Path(scratch, "circuit.vhd"))  # GHDL trips on quotes in a path
+            write_files(scratch, {"bench.vhd": self.circuit.test_bench(codes)})
+            run_tool("ghdl", "-a", "--std=08", "circuit.vhd", "bench.vhd", folder=scratch)
+            run_tool("ghdl", "--elab-run", "--std=08", bench, folder=scratch)
+        return measure_codes(self.model, codes, self.model(codes).reshape(len(codes), -1))
+
+    def __str__(self) -> str:
+        return self._summary(
+            f"VHDL-2008, {self.circuit.architecture}",
+            f"multipliers {self.multipliers}, latency {self.latency} cycles, "
+            f"a new input every {self.interval}",
+        )
+
+
+def export_vhdl(
+    f: Any,
+    folder: Folder,
+    name: str = "table",
+    bits: int | None = None,
+    *,
+    architecture: str = "fast",
+    tolerance: ArrayLike | None = None,
+    signed: bool = True,
+    output_bits: int | None = None,
+    output_signed: bool | None = None,
+    input_units: Sequence[str] | None = None,
+    output_units: Sequence[str] | None = None,
+    input_codes: Any = None,
+    output_codes: Any = None,
+    weight_bits: int | None = None,
+) -> VHDLReport:
+    """Write the entity `name` to name.vhd, and a self-checking bench to name_tb.vhd.
+
+    `bits` is the width of the inputs: 12, or the fewest that meet `tolerance` if that is given.
+    The outputs are like the inputs unless `output_bits` or `output_signed` say otherwise. The
+    "fast" architecture takes an input every clock cycle, and the "small" one has one multiplier.
+    `input_codes` and `output_codes` are the lowest and highest codes that the ranges map onto.
+    """
+    checked_name(name, "VHDL")
+    one_of(architecture, ARCHITECTURES, "architecture")
+    layout = Layout.of(f)
+    x = Word(MAX_BITS, _flag(signed, "signed"), input_codes)
+    y = Word(
+        MAX_BITS,
+        x.signed if output_signed is None else _flag(output_signed, "output_signed"),
+        output_codes,
+    )
+    if bits is None and tolerance is not None:
+        if input_codes is not None or output_codes is not None:
+            raise InputError("input_codes and output_codes belong to one word length: give bits")
+        widths: Sequence[int] = range(MIN_BITS, MAX_BITS + 1)
+    else:
+        widths = [checked_bits(DEFAULT_BITS if bits is None else bits, "bits")]
+    wide = None if output_bits is None else checked_bits(output_bits, "output_bits")
+    models = (
+        FixedPoint.of(layout, x._replace(bits=width), y._replace(bits=wide or width), weight_bits)
+        for width in widths
+    )
+    circuit = Circuit(name, architecture, first_within(models, tolerance))
+    return write_vhdl(circuit, folder, (input_units, output_units))
+
+
+def write_vhdl(
+    circuit: Circuit, folder: Folder, units: tuple[Any, Any] = (None, None)
+) -> VHDLReport:
+    """Write a circuit and its test bench."""
+    name, model, function = circuit.name, circuit.model, circuit.model.layout.function
+    inputs = [f"x{k + 1}" for k in range(function.inputs)]
+    outputs = [f"y{k + 1}" for k in range(function.outputs)]
+    description = Description.of(model, (inputs, outputs), units)
+    texts = {
+        f"{name}.vhd": circuit.render(circuit.architecture, description=description),
+        f"{name}_tb.vhd": circuit.test_bench(vectors.trial_codes(model, vectors.SHIPPED)),
+    }
+    multipliers = circuit.products if circuit.architecture == "fast" else 1
+    costs = circuit.latency, circuit.interval, multipliers
+    files = write_files(folder, texts)
+    return VHDLReport(name, files, circuit.bytes, model, description, *costs, circuit)
+
+
+def checked_bits(value: Any, name: str) -> int:
+    """Return the width of a word."""
+    return whole_number(value, name, least=MIN_BITS, most=MAX_BITS)
+
+
+def _flag(value: Any, name: str) -> bool:
+    return bool(whole_number(value, name, most=1))
