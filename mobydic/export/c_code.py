@@ -157,6 +157,7 @@ def _facts(numbers: FixedPoint | FloatingPoint, interface: Interface) -> dict[st
         "T": c_types.type_name(numbers),
         "input_type": "const " * interface.const_input + c_types.type_name(numbers),
         "index": "int" if largest < 2**15 else "int32_t",  # an int may have only 16 bits
+        "orders": c_types.order_tables(numbers),
         "fixed": isinstance(numbers, FixedPoint),
         "widths": c_types.Integers.of(numbers) if isinstance(numbers, FixedPoint) else None,
     }

@@ -1,10 +1,11 @@
 """The C types that hold a function's numbers and the steps of its arithmetic."""
 
 from dataclasses import dataclass
+from itertools import combinations, product
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from mobydic.arguments import one_of
 from mobydic.errors import InputError
@@ -97,6 +98,24 @@ class Integers:
         return cls(weight, position, 32 if places <= 30 and weight_bits <= 31 else 64, split)
 
 
+def order_tables(numbers: FixedPoint | FloatingPoint) -> dict[int, NDArray[Any]]:
+    """Return, by term, the vertex where each axis's step starts for each order of the fractions.
+
+    Looking these up is faster than computing them at four axes. With more, the table is too long.
+    """
+    layout, found = numbers.layout, {}
+    for number, table in enumerate(layout.tables):
+        if isinstance(numbers, FixedPoint) or len(table.axes) != 4 or table.weights.size < 512:
+            continue
+        later_first = np.array(list(product((0, 1), repeat=6))).T
+        starts = np.zeros((64, 4), np.int64)
+        for (i, j), swapped in zip(combinations(range(4), 2), later_first, strict=True):
+            starts[:, i] += swapped * table.strides[j] * layout.function.outputs
+            starts[:, j] += (1 - swapped) * table.strides[i] * layout.function.outputs
+        found[number] = starts.astype(np.min_scalar_type(starts.max()))
+    return found
+
+
 def signal_type(numbers: FixedPoint | FloatingPoint) -> np.dtype[Any]:
     """Return the type of the inputs and outputs."""
     if isinstance(numbers, FloatingPoint):
@@ -123,7 +142,7 @@ def constant_bytes(numbers: FixedPoint | FloatingPoint) -> int:
         {"even": 3, "search": len(axis.knots), "exact": 2 * len(axis.knots)}[axis.method]
         for axis in numbers.locators
     )
-    return size * (weights + axes)
+    return size * (weights + axes) + sum(table.nbytes for table in order_tables(numbers).values())
 
 
 def operations(numbers: FixedPoint | FloatingPoint) -> dict[str, int]:

@@ -18,7 +18,7 @@ from mobydic.export.tolerance import checked_tolerance
 from mobydic.simplicial.grid import rounding_margin
 
 FLOAT_TOLERANCE = 1e-5  # of each output's range
-AXIS_STEPS, CELL_STEPS = 4096, 4  # the fewest floats that resolve an axis, and one of its cells
+RANGE_STEPS, CELL_STEPS = 4096, 4  # the fewest floats that resolve a signal's range, and a cell
 
 Real = type[np.floating[Any]]
 
@@ -148,7 +148,12 @@ def _allowed_error(layout: Layout, real: Real, tolerance: ArrayLike | None) -> F
         return checked_tolerance(tolerance, layout)
     if real is np.float64:  # as precise as the Python function, which is all that can be asked
         return np.full(layout.function.outputs, np.inf)
-    return np.where(layout.constant, np.inf, FLOAT_TOLERANCE * np.ptp(layout.output_range, axis=0))
+    span = np.ptp(layout.output_range, axis=0)
+    # No float result escapes its own rounding, so that is allowed while floats resolve the range.
+    last = _rounding(np.abs(layout.output_range).max(axis=0), real)
+    allowed = FLOAT_TOLERANCE * span
+    unavoidable = (last > allowed * 0.9) & (2 * last * RANGE_STEPS <= span)
+    return np.where(layout.constant, np.inf, allowed + last * unavoidable)
 
 
 def _rounding(size: ArrayLike, real: Real) -> FloatArray:
@@ -174,7 +179,7 @@ def _require_room(layout: Layout, real: Real) -> None:
                 f"The range {knots[0]:g} to {knots[-1]:g} of {subject} overflows float, which "
                 f"ends at {largest:.2g}. Use double, or rescale that input"
             )
-        for ends, steps in ((knots[[0, -1]], AXIS_STEPS), (knots, CELL_STEPS)):
+        for ends, steps in ((knots[[0, -1]], RANGE_STEPS), (knots, CELL_STEPS)):
             spacing = 2 * _rounding(np.maximum(-ends[:-1], ends[1:]), real)
             for at in np.flatnonzero(np.diff(ends) < steps * spacing)[:1]:
                 raise InputError(

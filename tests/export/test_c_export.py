@@ -146,7 +146,7 @@ def test_constants_round_trip(real, tmp_path, rng):
         ([0, 1], [-3e38, 3e38], "overflow float"),
         ([0, 1e39], [0, 1], "overflows float"),
         ([0, 1], [0, 1e-50], "more than 1e-05 of its range"),
-        ([0, 1], [1024, 1025], "more than 1e-05 of its range"),
+        ([0, 1], [4000, 4000.5], "more than 1e-05 of its range"),
     ],
 )
 def test_what_float_cannot_hold_is_refused_and_right_in_double(knots, values, reason, tmp_path):
@@ -157,8 +157,13 @@ def test_what_float_cannot_hold_is_refused_and_right_in_double(knots, values, re
     assert_matches_python(f, export_c(f, tmp_path, dtype="double"), random_points(f, 500))
 
 
+def test_a_narrow_output_far_from_zero_is_as_right_as_a_float_can_be(tmp_path):
+    report = export_c(table([[0, 0.3, 1]], [300.1, 300.9, 300.4]), tmp_path)
+    assert report.verify().error <= 0.51 * np.spacing(np.float32(300))
+
+
 def test_a_tolerance_admits_or_refuses_float(tmp_path):
-    f = table([[0, 1]], [1024, 1025])
+    f = table([[0, 1]], [4000, 4000.5])
     assert export_c(f, tmp_path, tolerance=1e-3).verify().error <= 1e-3
     with pytest.raises(InputError, match="more than the tolerance"):
         export_c(f, tmp_path, tolerance=1e-6)
@@ -188,6 +193,16 @@ def test_codes_of_a_converter_map_onto_the_domain(tmp_path):
     report = export_c(f, tmp_path, dtype="uint16", **codes)
     np.testing.assert_allclose(report.model.x.decode(codes["input_codes"]), f.domain)
     assert_matches_model(f, report)
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_four_axes_look_up_their_order_ties_included(outputs, tmp_path, rng):
+    f = table([range(5)] * 4, rng.normal(size=(5, 5, 5, 5, outputs)))
+    report = export_c(f, tmp_path)
+    assert "table_starts0" in report.files[1].read_text()
+    every_order = np.array(list(itertools.product([0, 1.25, 2.5, 3.75, 4], repeat=4)))
+    assert_matches_python(f, report, every_order, sanitize=True)
+    assert report.verify(sanitize=True).error.max() < 1e-5
 
 
 def test_a_large_table_is_indexed_with_32_bits(tmp_path, rng):

@@ -61,7 +61,9 @@ def test_the_synthesised_netlist_passes_the_bench_too(architecture, tmp_path):
 def test_the_report_counts_the_multipliers_in_the_netlist(architecture, tmp_path):
     f = PWASFunction.from_table([[0, 0.1, 1], [0, 0.7, 1]], np.arange(9).reshape(3, 3))
     report = export_vhdl(f, tmp_path, architecture=architecture)
-    assert synthesise(tmp_path).count(" * ") == report.multipliers + 1  # and a cell times its stride
+    assert (
+        synthesise(tmp_path).count(" * ") == report.multipliers + 1
+    )  # and a cell times its stride
     costs = (report.multipliers, report.latency, report.interval)
     assert costs == {"fast": (5, 7, 1), "small": (1, 13, 13)}[architecture]
 

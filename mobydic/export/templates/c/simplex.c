@@ -24,7 +24,7 @@ static const {{ type }} {{ weights_name(loop.index0) }}[{{ table.weights.size }}
 {% macro explanation() %}
 /* From its cell's lowest corner w, a point's simplex steps once along each axis, in the order of
  * falling fractions f. The value is w plus, for each axis, f times the rise along that step.
-{% if layout.tables | map(attribute="axes") | map("length") | max > 1 %}
+{% if layout.tables | selectattr("axes.1", "defined") | list | length > orders | length %}
  * Masks in place of branches: fi_then_fj is all ones if axis i comes first, and otherwise zero.
 {% endif %}
  */
@@ -38,6 +38,14 @@ const {{ type }} *w = &{{ weights_name(t) }}[
 {%- for i, stride in zip(table.axes, table.strides) %}
 {{ "" if loop.first else " + " }}{{ stride * m ~ " * " if stride * m > 1 else "" }}cell[{{ i }}]
 {%- endfor %}];
+{% if t in orders %}
+{% set a, b, c, d = table.axes %}
+const int order = 32 * (f[{{ b }}] > f[{{ a }}]) + 16 * (f[{{ c }}] > f[{{ a }}]) + 8 * (f[{{ d }}] > f[{{ a }}]) +
+                  4 * (f[{{ c }}] > f[{{ b }}]) + 2 * (f[{{ d }}] > f[{{ b }}]) + (f[{{ d }}] > f[{{ c }}]);
+{% for i in table.axes %}
+const {{ type }} *w{{ i }} = w + {{ name }}_starts{{ t }}[order][{{ loop.index0 }}];
+{% endfor %}
+{% else %}
 {% for i in table.axes %}
 {% for j in table.axes[loop.index:] %}
 const {{ index }} f{{ i }}_then_f{{ j }} = -(f[{{ i }}] >= f[{{ j }}]);
@@ -51,6 +59,7 @@ const {{ type }} *w{{ i }} = w
 {% if loop.index0 > own %} + ({{ stride * m }} & ~f{{ i }}_then_f{{ j }}){% endif %}
 {% endfor %};
 {% endfor %}
+{% endif %}
 {% endmacro %}
 
 {# The weights of output k at the two ends of the step along a table's n-th axis. #}

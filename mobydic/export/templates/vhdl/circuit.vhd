@@ -169,9 +169,10 @@ architecture {{ circuit.architecture }} of {{ name }} is
   -- Rounds a sum to whole codes, and adds the code that a sum of zero stands for.
   function output_of(sum : sum_t; base : output_t) return std_logic_vector is
     constant SHIFT : natural := {{ model.shift }};
-    constant HALF  : sum_t   := (SHIFT - 1 => '1', others => '0');
+    variable whole : unsigned(base'range);
   begin
-    return std_logic_vector(resize(shift_right(sum + HALF, SHIFT), base'length) + unsigned(base));
+    whole := resize(shift_right(sum, SHIFT), base'length) + sum(SHIFT - 1 downto SHIFT - 1);
+    return std_logic_vector(whole + unsigned(base));
   end function;
 
 {% block body %}{% endblock %}
