@@ -1,23 +1,25 @@
 """Move one output's unconstrained fit to the best one that keeps its constraints."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from mobydic.arguments import BoolArray, FloatArray
 from mobydic.errors import ConvergenceError, InfeasibleError
 from mobydic.regression.constraints.freedom import Face
 from mobydic.regression.constraints.kinds import Constraint
-from mobydic.regression.constraints.objective import Objective, padded
+from mobydic.regression.constraints.objective import Objective, is_stiff, padded
 from mobydic.regression.constraints.rows import Rows
 from mobydic.regularisation.problem import Problem
 from mobydic.simplicial import Basis
 from mobydic.solvers.qp import Backend, Polyhedron, QuadraticProgram, solve_qp
 
 TOLERANCE = 1e-12  # of a row, against the spread of the targets. Errors add up along an axis
-LEAST_UNIT = 1e-4  # of a step, against that spread
+LEAST_UNIT = 1e-3  # of a step, against that spread
 
 
 class Block(NamedTuple):
@@ -58,11 +60,10 @@ class Enforcer:
         ]
         waiting = [block for block, wait in zip(self.blocks, waits, strict=True) if wait]
         pressing = [block for block, wait in zip(self.blocks, waits, strict=True) if not wait]
-        objective = Objective(self.problem.pencil, lam)
-        found = self._solve(objective, pressing, weights)
+        found = self._solve(lam, pressing, weights)
         if not all(self._holds(block.rows, found.weights) for block in waiting):
-            found = self._solve(objective, self.blocks, weights)
-        return found._replace(weights=self._clipped(self._settled(found.weights)))
+            found = self._solve(lam, self.blocks, weights)
+        return found._replace(weights=self._clipped(found.weights))
 
     def _holds(self, rows: Rows, weights: FloatArray) -> bool:
         region, point = _region(rows), rows.completed(weights)
@@ -81,13 +82,14 @@ class Enforcer:
         """Return about the size of the step that it takes to reach the region."""
         return max(float(region.excess(point).max()), LEAST_UNIT * self.spread)
 
-    def _solve(
-        self, objective: Objective, blocks: Sequence[Block], weights: FloatArray
-    ) -> Enforced:
+    def _solve(self, lam: float, blocks: Sequence[Block], weights: FloatArray) -> Enforced:
         rows = Rows.joined([block.rows for block in blocks])
         region, start = _region(rows), rows.completed(weights)
         unit = self._unit(region, start)
         around = region.around(start, unit)
+        pencil = self.problem.pencil
+        must_bend = is_stiff(pencil, lam) and self._must_bend(rows, unit)
+        objective = Objective(pencil, lam, must_bend, self._idle_open)
         gradient = objective.gradient(weights - self.problem.prior[:, 0]) / unit
         program = QuadraticProgram(
             padded(objective.data + objective.penalty, len(start)),
@@ -104,8 +106,18 @@ class Enforcer:
         except ConvergenceError:
             self._require_consistent(blocks, weights, unit)
             raise
-        face = Face(objective.pencil, objective.lam, rows.matrix[optimum.tight])
-        return Enforced(point[: rows.size], optimum.solver, face, _owners(blocks, optimum.tight))
+        face = Face(replace(objective), rows.matrix[optimum.tight])
+        weights = pencil.settle(point[: rows.size]) if self._idle_open else point[: rows.size]
+        return Enforced(weights, optimum.solver, face, _owners(blocks, optimum.tight))
+
+    def _must_bend(self, rows: Rows, unit: float) -> bool:
+        """Tell whether every function that is free of charge breaks the rows."""
+        around = _region(rows).around(rows.completed(self.problem.prior[:, 0]), unit)
+        free = sparse.csr_array(self.problem.pencil.penalty.free)
+        directions = sparse.block_diag([free, sparse.eye_array(rows.auxiliaries)], format="csr")
+        if not directions.shape[1]:
+            return not around.contains(np.zeros(rows.size), TOLERANCE)
+        return around._replace(rows=around.rows @ directions).any_point() is None
 
     def _require_consistent(
         self, blocks: Sequence[Block], weights: FloatArray, unit: float
@@ -132,19 +144,15 @@ class Enforcer:
         shape = "grid" if len(self.basis.terms) == 1 else "sum of terms"
         raise InfeasibleError(f"{message} on this {shape}", culprits) from None
 
-    def _settled(self, weights: FloatArray) -> FloatArray:
-        """Share out what the terms of a sum can trade by the usual rule, if nothing objects."""
-        settled = self.problem.pencil.settle(weights)
-        if settled is weights:
-            return weights
+    @cached_property
+    def _idle_open(self) -> bool:
+        """Whether the open directions only trade between terms, unseen by any constraint."""
+        directions = self.problem.pencil.open
+        if not directions.size or any(block.constraint.needs_grid for block in self.blocks):
+            return False
         low, high = np.nan_to_num(self.basis.domain, posinf=0.0, neginf=0.0)
         points = np.random.default_rng(0).uniform(low, high, (4 * len(low), len(low)))
-        change = np.abs(self.basis.matrix(points) @ (settled - weights)).max()
-        particular = (block.rows for block in self.blocks if block.constraint.needs_grid)
-        same = change <= 10 * TOLERANCE * self.spread + 1e-15 * np.abs(weights).max()
-        return (
-            settled if same and all(self._holds(rows, settled) for rows in particular) else weights
-        )
+        return bool(np.abs(self.basis.matrix(points) @ directions).max() < 1e-9)
 
     def _clipped(self, weights: FloatArray) -> FloatArray:
         """Make bounds and locks on single weights hold to the last bit."""

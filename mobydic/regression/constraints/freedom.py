@@ -1,12 +1,14 @@
 """The degrees of freedom of a fit that some rows hold in place."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
 
+from mobydic.errors import ConvergenceError
 from mobydic.regression.constraints.objective import Objective, padded
 from mobydic.solvers import Penalty, Pencil
 from mobydic.solvers.direct import INVERTIBLE, Factorisation, cheapest
@@ -17,6 +19,7 @@ GRIP = 1e10  # the stiffness that stands in for an equality, against the data on
 LONG_ROW = 200  # entries; such a row would fill the matrix in
 EXACT_SECONDS = 6.0
 PROBES = 64
+SHIFTS = (1e-15, 1e-13, 1e-11)  # of the diagonal
 
 
 class Freedom(NamedTuple):
@@ -30,34 +33,38 @@ class Freedom(NamedTuple):
 class Face:
     """The rows that are tight at a solution. Small changes of the data leave them so."""
 
-    pencil: Pencil
-    lam: float
+    objective: Objective
     rows: sparse.csr_array
 
     @cached_property
     def freedom(self) -> Freedom:
         """The degrees of freedom of the fit that has these rows as equalities."""
-        objective = Objective(self.pencil, self.lam)
+        objective = replace(self.objective)  # a copy, so that its matrices are not kept
         rows = objective.on_unknowns(self.rows)
         long = np.diff(rows.indptr) > LONG_ROW
-        held = _held(objective, rows[~long])
-        exact = cheapest(held, INVERTIBLE).cost(held) <= EXACT_SECONDS
-        method = cheapest(held, INVERTIBLE) if exact else cheapest(held)
-        with blas_threads_for(cost := method.cost(held)):
-            factors = Factorisation(held, 1.0, method if cost < np.inf else SuperLU)
-            dof = factors.dof() if exact else _probed_trace(factors)
-            return Freedom(max(dof - _taken_by(rows[long], factors), 0.0), not exact)
+        data, short = padded(objective.data, rows.shape[1]), rows[~long]
+        grips = np.where(np.diff(short.indptr) > 2, GRIP, GRIP / 100)  # kinks give way more easily
+        springs = padded(objective.penalty, rows.shape[1]) + short.T @ (short * grips[:, None])
+        for shift in SHIFTS:
+            with suppress(np.linalg.LinAlgError):
+                return _trace(_shifted(data, springs, shift), rows[long])
+        raise ConvergenceError("The degrees of freedom under these constraints cannot be resolved")
 
 
-def _held(objective: Objective, rows: sparse.csr_array) -> Pencil:
-    size = rows.shape[1]
-    data = padded(objective.data, size)
-    springs = padded(objective.penalty, size) + GRIP * (rows.T @ rows)
-    # Auxiliaries may be loose, and the grip rounds away the faintest parts of the penalty.
-    diagonal = springs.diagonal() + data.diagonal()
-    springs = springs + sparse.diags_array(np.where(diagonal > 0, 2e-15 * diagonal, 1.0))
-    none = np.empty((size, 0))
+def _shifted(data: sparse.csr_array, springs: sparse.csr_array, shift: float) -> Pencil:
+    """Auxiliaries may be loose, and the grip rounds away the faintest parts of the penalty."""
+    diagonal, none = springs.diagonal() + data.diagonal(), np.empty((data.shape[0], 0))
+    springs = springs + sparse.diags_array(np.where(diagonal > 0, shift * diagonal, 1.0))
     return Pencil(data, Penalty(sparse.csr_array(springs), none, none.T))
+
+
+def _trace(held: Pencil, long_rows: sparse.csr_array) -> Freedom:
+    exact = cheapest(held, INVERTIBLE).cost(held) <= EXACT_SECONDS
+    method = cheapest(held, INVERTIBLE) if exact else cheapest(held)
+    with blas_threads_for(cost := method.cost(held)):
+        factors = Factorisation(held, 1.0, method if cost < np.inf else SuperLU)
+        dof = factors.dof() if exact else _probed_trace(factors)
+        return Freedom(max(dof - _taken_by(long_rows, factors), 0.0), not exact)
 
 
 def _probed_trace(factors: Factorisation) -> float:

@@ -11,8 +11,8 @@ from mobydic.solvers import Pencil, solve
 from mobydic.solvers.automatic import FAINT
 
 STIFF = 1e7  # times the balance: from here on, H + lam Q holds too few digits of H
-PAST_KNEE = 1e8  # a larger lam than this many knees moves the fit by less than its inverse
-TIE = 1e-9  # the weight of the tie break, against the data on one weight
+PAST_KNEE = 1e7  # a larger lam than this many knees moves the fit by less than its inverse
+FIRM_TIE, FAINT_TIE = 1.0, 1e-9  # the weight of the tie break, against the data on one weight
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +24,10 @@ class Objective:
 
     pencil: Pencil
     lam: float
+    must_bend: bool = False
+    """Whether lam is stiff, and yet no function that is free of charge keeps the constraints."""
+    idle_open: bool = False
+    """Whether no constraint feels the open directions either, so that a tie break cannot bias."""
 
     @cached_property
     def data(self) -> sparse.csr_array:
@@ -43,7 +47,7 @@ class Objective:
     def change(self) -> sparse.csr_array | None:
         """None if the unknowns are the weights. Else the anchors' stand for the free part."""
         pencil = self.pencil
-        if self.lam <= STIFF * pencil.balance:
+        if not is_stiff(pencil, self.lam):
             return None
         free = sparse.csr_array(pencil.penalty.free)
         return free @ sparse.eye_array(pencil.size, format="csr")[pencil.anchors] + self._bending
@@ -73,7 +77,8 @@ class Objective:
 
     @cached_property
     def _unit(self) -> float:
-        return float(self.pencil.diagonals[0].sum() / self.pencil.support)
+        data = float(self.pencil.diagonals[0].sum() / self.pencil.support)
+        return data * max(1.0, self._resolvable_lam / self._knee) if self.must_bend else data
 
     @cached_property
     def _knee(self) -> float:
@@ -81,14 +86,15 @@ class Objective:
 
     @cached_property
     def _resolvable_lam(self) -> float:
-        if self.lam > STIFF * self.pencil.balance:
+        if self.must_bend:
             return min(self.lam, PAST_KNEE * self._knee)
         return max(self.lam, FAINT * self.pencil.balance)
 
     @cached_property
     def _bending(self) -> sparse.csr_array:
         """The step for the unknowns outside the free part: the stiffer, the smaller."""
-        scales = np.full(self.pencil.size, min(1.0, np.sqrt(self._knee / self._resolvable_lam)))
+        scale = 1.0 if self.must_bend else min(1.0, np.sqrt(self._knee / self.lam))
+        scales = np.full(self.pencil.size, scale)
         scales[self.pencil.anchors] = 0.0
         return sparse.diags_array(scales, format="csr")
 
@@ -100,23 +106,33 @@ class Objective:
         )
 
     def _tie_break(self) -> sparse.csr_array:
-        """A faint charge on the open directions. It reads only the anchors, to stay sparse."""
+        """A charge on the open directions. It reads only the anchors, to stay sparse."""
         pencil = self.pencil
         free, rule, anchors = pencil.penalty.free, pencil.penalty.tie_break, pencil.anchors
-        amounts = linalg.lstsq(rule @ pencil.open, rule @ free @ linalg.inv(free[anchors]))[0]
+        amounts = linalg.orth(rule @ pencil.open).T @ rule @ free @ linalg.inv(free[anchors])
         rows, columns = np.meshgrid(anchors, anchors)
-        entries = TIE * (amounts.T @ amounts).ravel(), (rows.ravel(), columns.ravel())
+        weight = FIRM_TIE if self.idle_open else FAINT_TIE
+        entries = weight * (amounts.T @ amounts).ravel(), (rows.ravel(), columns.ravel())
         return sparse.csr_array(entries, pencil.gram.shape)
+
+
+def is_stiff(pencil: Pencil, lam: float) -> bool:
+    """Tell whether lam is so large that the free part needs unknowns of its own."""
+    return lam > STIFF * pencil.balance
 
 
 def knee(pencil: Pencil) -> float:
     """Estimate the lam that halves the smoothest shape that is charged. Above it, little bends."""
-    forces = pencil.gram @ np.random.default_rng(0).normal(size=(pencil.size, 4))
-    forces -= pencil.gram_free @ (pencil.free.T @ forces)
-    shapes = solve(pencil, 1e10 * pencil.balance, forces).weights
-    shapes -= pencil.free @ (pencil.gram_free.T @ shapes)
-    seen, charged = (np.sum(shapes * (m @ shapes)) for m in (pencil.gram, pencil.penalty.matrix))
-    return max(float(seen / charged), pencil.balance) if charged > 0 else pencil.balance
+    if pencil.penalty.free.shape[1] == pencil.size:
+        return pencil.balance
+    density = pencil.diagonals[0].mean()
+    even = Pencil(density * sparse.eye_array(pencil.size, format="csr"), pencil.penalty)
+    shapes = np.random.default_rng(0).normal(size=(pencil.size, 2))
+    shapes -= even.gram_free @ (even.free.T @ shapes)
+    shapes = solve(even, 1e12 * even.balance, shapes).weights  # one step of inverse iteration
+    shapes -= even.free @ (even.gram_free.T @ shapes)
+    charge = np.sum(shapes * (pencil.penalty.matrix @ shapes))
+    return max(float(density * np.sum(shapes**2) / charge), pencil.balance)
 
 
 def padded(matrix: sparse.csr_array, size: int) -> sparse.csr_array:

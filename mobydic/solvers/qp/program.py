@@ -28,6 +28,10 @@ class Residuals(NamedTuple):
     gap: float
 
 
+ACCEPTED = Residuals(feasibility=1e-7, stationarity=1e-5, gap=3e-7)
+FAINT = 1e-3  # an objective or a force below this is judged by its absolute error
+
+
 @dataclass(frozen=True, eq=False)
 class QuadraticProgram:
     """Minimise x' hessian x / 2 + linear' x, subject to lower <= rows @ x <= upper.
@@ -82,7 +86,3 @@ class QuadraticProgram:
         values, forces = self.rows @ answer.x, np.abs(answer.multipliers)
         room = np.maximum(np.minimum(values - self.lower, self.upper - values), 1e-9)
         return np.asarray(self.equal | (forces > room * min(1.0, max(forces.max(), 1e-3))))
-
-
-FAINT = 1e-3
-"""An objective or a force below this is judged by its absolute error."""

@@ -8,10 +8,8 @@ import numpy as np
 from mobydic.arguments import BoolArray, FloatArray
 from mobydic.errors import ConvergenceError
 from mobydic.solvers.qp.backends import Backend, bundled
-from mobydic.solvers.qp.newton import suits_lapack
-from mobydic.solvers.qp.program import Answer, QuadraticProgram, Residuals
-
-ACCEPTED = Residuals(feasibility=1e-7, stationarity=1e-5, gap=3e-7)
+from mobydic.solvers.qp.native.newton import suits_lapack
+from mobydic.solvers.qp.program import ACCEPTED, Answer, QuadraticProgram, Residuals
 
 
 class Optimum(NamedTuple):
@@ -25,13 +23,15 @@ class Optimum(NamedTuple):
 def solve_qp(program: QuadraticProgram, backend: Backend | None = None) -> Optimum:
     """Solve the program, or raise `ConvergenceError`: also if it has no solution.
 
-    The default is the native method wherever a banded or dense factorisation suits the program.
-    PIQP takes the other programs, and any that the native method fails on.
+    The default is the native method wherever a banded or dense factorisation suits the program,
+    and else PIQP. If one of the two fails, the other has a try.
     """
-    if backend is None and suits_lapack(program):
-        with suppress(ConvergenceError):
-            return _checked(program, bundled("native"))
-    return _checked(program, backend or bundled("piqp"))
+    if backend is not None:
+        return _checked(program, backend)
+    first, second = ("native", "piqp") if suits_lapack(program) else ("piqp", "native")
+    with suppress(ConvergenceError):
+        return _checked(program, bundled(first))
+    return _checked(program, bundled(second))
 
 
 def _checked(program: QuadraticProgram, backend: Backend) -> Optimum:

@@ -1,13 +1,14 @@
 """The linear systems of the native method, P + B' D B, for a diagonal D that changes each step."""
 
 from collections.abc import Callable
-from typing import Protocol
+from contextlib import suppress
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import blas, lapack
 
-from mobydic.arguments import FloatArray
+from mobydic.arguments import FloatArray, IntArray
+from mobydic.errors import ConvergenceError
 from mobydic.solvers.cholesky import FLOPS, MAX_FACTOR_ENTRIES
 from mobydic.solvers.dense import DenseCholesky
 from mobydic.solvers.direct import cheapest
@@ -17,30 +18,62 @@ from mobydic.solvers.qp.program import QuadraticProgram
 Solve = Callable[[FloatArray], FloatArray]
 
 FILLED = 0.02  # of a Hessian's entries: with this many, any sparse factor is all but dense
+MOST_PAIRS = 10**8  # of entries within rows
+QUICK = 1500  # unknowns that even a dense factorisation takes in its stride
 SMALL = 150  # unknowns; below this, sparse matrices cost more to handle than they save
-
-
-class Systems(Protocol):
-    """The Hessian P, ready to be factored with any addition from the rows."""
-
-    cost: float
-
-    def factor(self, addition: Entries) -> Solve:
-        """Factor P plus a lower triangle. Raise LinAlgError if that is not positive definite."""
 
 
 def suits_lapack(program: QuadraticProgram) -> bool:
     """Tell whether a dense or banded factorisation is about as quick as any sparse one."""
     size, lengths = len(program.linear), np.diff(program.rows.indptr).astype(float)
-    if _is_dense(program.hessian):
+    if lengths @ lengths > MOST_PAIRS:
+        return False
+    if size <= QUICK or _is_dense(program.hessian):
         return True
     # A long row fills B' B in, and an unknown that is tied to most others leaves no band.
     longest = max(lengths.max(initial=0), np.diff(program.hessian.indptr).max())
     return bool(longest < size / 4 and lengths @ lengths < 100 * (size + len(lengths)))
 
 
-def systems_for(hessian: sparse.csr_array, rows: sparse.csr_array) -> Systems:
-    """Return the quicker way to factor."""
+class NewtonSystems:
+    """The Hessian P and the rows B, ready to be factored with any D."""
+
+    def __init__(self, hessian: sparse.csr_array, rows: sparse.csr_array) -> None:
+        lengths = np.diff(rows.indptr).astype(float)
+        if lengths @ lengths > MOST_PAIRS or (method := _method_for(hessian, rows)).cost == np.inf:
+            raise ConvergenceError("The program is too large for the native solver to factor")
+        self._method = method
+        self.cost, self.diagonal = self._method.cost, hessian.diagonal()
+        pairs, self._owners = _pairs(rows)
+        each = np.arange(len(self.diagonal))
+        self._places = np.append(pairs.rows, each), np.append(pairs.columns, each)
+        self._products, self._squares = pairs.values, rows.power(2).T
+        self._shift = 1e-15  # of the diagonal
+
+    def factor(self, stiffness: FloatArray) -> Solve:
+        """Factor with D = diag(stiffness), shifted by as little as rounding allows."""
+        diagonal = self.diagonal + self._squares @ stiffness
+        values = self._products * stiffness[self._owners]
+        while self._shift < 1e-8:
+            shifts = np.where(diagonal > 0, self._shift * diagonal, 1.0)
+            with suppress(np.linalg.LinAlgError):
+                return self._method.factor(Entries(*self._places, np.append(values, shifts)))
+            self._shift *= 30
+        raise np.linalg.LinAlgError
+
+
+def _pairs(rows: sparse.csr_array) -> tuple[Entries, IntArray]:
+    """Return the lower triangle of each row's outer product, and the row of each entry."""
+    owners = np.repeat(np.arange(rows.shape[0]), np.diff(rows.indptr))
+    partners = np.arange(rows.nnz) - rows.indptr[owners] + 1  # an entry, and those before it
+    first = np.repeat(np.arange(rows.nnz), partners)
+    second = first - (np.arange(len(first)) - np.repeat(np.cumsum(partners) - partners, partners))
+    one, other = rows.indices[first].astype(np.int64), rows.indices[second].astype(np.int64)
+    values = rows.data[first] * rows.data[second]
+    return Entries(np.maximum(one, other), np.minimum(one, other), values), owners[first]
+
+
+def _method_for(hessian: sparse.csr_array, rows: sparse.csr_array) -> "Patterned | Condensed":
     if _is_dense(hessian):
         return Condensed(hessian, rows)
     patterned = Patterned(hessian, rows)
@@ -76,7 +109,7 @@ class Condensed:
         read = np.bincount(rows.indices, minlength=rows.shape[1]) > 0
         read |= not read.any()
         self._read, self._idle = np.flatnonzero(read), np.flatnonzero(~read)
-        self._place = np.cumsum(read) - 1
+        self._place = np.where(read, np.cumsum(read) - 1, -1)
         self.cost = len(self._read) ** 3 / 3 / FLOPS
         # Symmetric blocks, transposed, are in the order that LAPACK wants.
         ordered = hessian[:, self._read] if self._idle.size else hessian
@@ -91,7 +124,7 @@ class Condensed:
         self._work = np.empty_like(self._schur)
 
     def factor(self, addition: Entries) -> Solve:
-        rows, columns, values = addition.where(np.isin(addition.rows, self._read, kind="table"))
+        rows, columns, values = addition.where(self._place[addition.rows] >= 0)
         self._work[:] = self._schur
         np.add.at(self._work, (self._place[rows], self._place[columns]), values)
         self._work = _cholesky(self._work)
