@@ -4,14 +4,15 @@ import os
 from collections.abc import Iterable, Mapping
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from uuid import uuid4
-
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mobydic.errors import InputError
 from mobydic.export import literals
 from mobydic.export.names import quoted
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
 Folder = str | os.PathLike[str]
 ROW_WIDTH = 92
@@ -55,7 +56,9 @@ def rows(entries: Iterable[str], length: int | None = None) -> str:
 
 
 @cache
-def _environment() -> Environment:
+def _environment() -> "Environment":
+    from jinja2 import Environment, PackageLoader, StrictUndefined  # keeps `import mobydic` quick
+
     environment = Environment(
         loader=PackageLoader("mobydic.export"),
         undefined=StrictUndefined,
