@@ -32,6 +32,12 @@ def saturating(dims, rows=ROWS):
     return X, y + 0.1 * rng.normal(size=rows)
 
 
+def opposed(dims):
+    """A wave that falls over most of input 0, so that most rows of the constraint are tight."""
+    X, y = saturating(dims)
+    return X, y + 2 * np.sin(5 * X[:, 0])
+
+
 def monotone(X, y, intervals, solver=None):
     return mobydic.fit(
         X, y, grid=intervals, lam=LAM, constraints=[mobydic.Monotone(0)], solver=solver
@@ -49,24 +55,32 @@ def on_g(G, y, Q, intervals):
 
 
 def peer():
-    def row(dims, intervals):
-        X, y = saturating(dims)
+    def row(simulate, dims, intervals):
+        X, y = simulate(dims)
         f = monotone(X, y, intervals).function
         G, Q = f.basis.matrix(X), unit_free(f.basis, 2).matrix
         theirs = partial(on_g, G, y, Q, intervals)
         own, other = (np.mean((G @ w - y) ** 2) + LAM * w @ Q @ w for w in (f.weights, theirs()))
-        ours, cvxpy = race(partial(monotone, X, y, intervals), theirs)
+        ours, cvxpy = race(partial(monotone, X, y, intervals), theirs, rounds=3)
         ratio, gap = f"{cvxpy / ours:.1f}", f"{own / other - 1:+.0e}"
-        return f"{dims} x {intervals}", duration(ours), duration(cvxpy), ratio, gap
+        return (
+            simulate.__name__,
+            f"{dims} x {intervals}",
+            duration(ours),
+            duration(cvxpy),
+            ratio,
+            gap,
+        )
 
     header = [
+        "Data",
         "Inputs x intervals",
         "mobydic",
         "cvxpy on G, Clarabel",
         "Ratio",
         "Our objective, relative",
     ]
-    print_table(header, (row(*size) for size in SIZES))
+    print_table(header, (row(kind, *size) for kind in (saturating, opposed) for size in SIZES))
 
 
 def backends():

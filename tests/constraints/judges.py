@@ -54,7 +54,7 @@ def common_knots(f, column):
 
 
 def dense_objective(f, X, y, order, lam):
-    """Return G and the function of the weights that `fit` says it minimises."""
+    """Return A and b such that `fit` says it minimises |A w - b|^2."""
     G = f.basis.matrix(X).toarray()
     L = linalg.block_diag(*(roughness_rows(grid.knots, order) for grid, _ in f.basis.terms))
     prior = f.basis.constant() * y.mean()
@@ -62,11 +62,15 @@ def dense_objective(f, X, y, order, lam):
     return A, np.append(y / np.sqrt(len(y)), np.sqrt(lam) * L @ prior)
 
 
+def slice_rows(f, fixed, rng):
+    """Orthonormal rows that span the values at very many points of the slice."""
+    return linalg.orth(f.basis.matrix(points_on(f, rng, 4000, fixed.fixes)).toarray().T, 1e-10).T
+
+
 def dense_conditions(f, constraint, w, rng):
-    """The exact conditions. Only a slice is stated for sums too."""
+    """The exact conditions on a single table."""
     if isinstance(constraint, Fixed):
-        on_slice = f.basis.matrix(points_on(f, rng, 4000, constraint.fixes)).toarray()
-        return [linalg.orth(on_slice.T, 1e-10).T @ (w - constraint.value * f.basis.constant()) == 0]
+        return [slice_rows(f, constraint, rng) @ (w - constraint.value) == 0]
     if isinstance(constraint, Bounds):
         return [w >= constraint.lower, w <= constraint.upper]
     grid = f.basis.terms[0].grid

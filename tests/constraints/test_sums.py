@@ -4,6 +4,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from hypothesis import given
+from scipy import linalg
 
 import mobydic
 from mobydic import Basis, Bounds, Concave, Convex, Fixed, Grid, Monotone, PWASFunction
@@ -12,9 +13,9 @@ from mobydic.regression.penalties import unit_free
 from mobydic.regression.regress import pose, regress
 from mobydic.regression.samples import Columns, Samples
 from tests.constraints.judges import (
-    dense_conditions,
     dense_objective,
     least_squares_under,
+    slice_rows,
     violation,
 )
 from tests.oracles import seeds, smooth_data
@@ -63,7 +64,9 @@ def test_a_slice_takes_no_more_than_it_must(at, rng):
     options = {"grid": 4, "domain": [[0] * 3, [1] * 3], "lam": 1e-5, "constraints": fixed}
     f = mobydic.fit(X, y, terms=terms, **options).function
     A, b = dense_objective(f, X, y, 2, 1e-5)
-    least, _ = least_squares_under(A, b, lambda w: dense_conditions(f, fixed, w, rng))
+    along = linalg.null_space(slice_rows(f, fixed, rng), 1e-10)
+    rest = b - A @ f.basis.constant()
+    least = np.sum((A @ along @ np.linalg.lstsq(A @ along, rest, rcond=1e-10)[0] - rest) ** 2)
     assert np.sum((A @ f.weights - b) ** 2) == pytest.approx(least, rel=1e-7)
 
 

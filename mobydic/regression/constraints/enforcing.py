@@ -8,25 +8,20 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from mobydic.arguments import BoolArray, FloatArray
-from mobydic.errors import ConvergenceError, InfeasibleError
+from mobydic.arguments import FloatArray
+from mobydic.errors import ConvergenceError, TooLargeError
+from mobydic.regression.constraints.blocks import Block, owners, require_consistent
 from mobydic.regression.constraints.freedom import Face
 from mobydic.regression.constraints.kinds import Constraint
 from mobydic.regression.constraints.objective import Objective, is_stiff, padded
 from mobydic.regression.constraints.rows import Rows
 from mobydic.regularisation.problem import Problem
 from mobydic.simplicial import Basis
+from mobydic.solvers.direct import cheapest
 from mobydic.solvers.qp import Backend, Polyhedron, QuadraticProgram, solve_qp
 
 TOLERANCE = 1e-12  # of a row, against the spread of the targets. Errors add up along an axis
 LEAST_UNIT = 1e-3  # of a step, against that spread
-
-
-class Block(NamedTuple):
-    """Some rows, and the constraint that asks for them."""
-
-    constraint: Constraint
-    rows: Rows
 
 
 class Enforced(NamedTuple):
@@ -34,7 +29,7 @@ class Enforced(NamedTuple):
 
     weights: FloatArray
     solver: str | None = None
-    """None if the constraints held as it was."""
+    """None if the constraints held anyway."""
     face: Face | None = None
     active: tuple[Constraint, ...] = ()
 
@@ -54,6 +49,11 @@ class Enforcer:
         holding = [self._holds(block.rows, weights) for block in self.blocks]
         if all(holding):
             return Enforced(self._clipped(weights))
+        if cheapest(pencil := self.problem.pencil).cost(pencil) == np.inf:
+            raise TooLargeError(
+                f"{pencil.size:,} weights on this grid are too many to factor, which an active "
+                "constraint needs. Use fewer intervals, or a sum of terms with a few inputs each"
+            )
         # Auxiliaries make a program dearer, so rows that have them wait until they are broken.
         waits = [
             ok and block.rows.auxiliaries for block, ok in zip(self.blocks, holding, strict=True)
@@ -66,7 +66,7 @@ class Enforcer:
         return found._replace(weights=self._clipped(found.weights))
 
     def _holds(self, rows: Rows, weights: FloatArray) -> bool:
-        region, point = _region(rows), rows.completed(weights)
+        region, point = rows.region, rows.completed(weights)
         tolerance = TOLERANCE * self.spread
         if (holds := region.contains(point, tolerance)) or not rows.auxiliaries:
             return holds
@@ -84,7 +84,7 @@ class Enforcer:
 
     def _solve(self, lam: float, blocks: Sequence[Block], weights: FloatArray) -> Enforced:
         rows = Rows.joined([block.rows for block in blocks])
-        region, start = _region(rows), rows.completed(weights)
+        region, start = rows.region, rows.completed(weights)
         unit = self._unit(region, start)
         around = region.around(start, unit)
         pencil = self.problem.pencil
@@ -104,45 +104,20 @@ class Enforcer:
             tolerance = TOLERANCE * (self.spread or unit)
             point = region.nearest(point, tolerance)
         except ConvergenceError:
-            self._require_consistent(blocks, weights, unit)
+            require_consistent(blocks, weights, unit, self.basis)
             raise
         face = Face(replace(objective), rows.matrix[optimum.tight])
         weights = pencil.settle(point[: rows.size]) if self._idle_open else point[: rows.size]
-        return Enforced(weights, optimum.solver, face, _owners(blocks, optimum.tight))
+        return Enforced(weights, optimum.solver, face, owners(blocks, optimum.tight))
 
     def _must_bend(self, rows: Rows, unit: float) -> bool:
         """Tell whether every function that is free of charge breaks the rows."""
-        around = _region(rows).around(rows.completed(self.problem.prior[:, 0]), unit)
+        around = rows.region.around(rows.completed(self.problem.prior[:, 0]), unit)
         free = sparse.csr_array(self.problem.pencil.penalty.free)
         directions = sparse.block_diag([free, sparse.eye_array(rows.auxiliaries)], format="csr")
         if not directions.shape[1]:
             return not around.contains(np.zeros(rows.size), TOLERANCE)
         return around._replace(rows=around.rows @ directions).any_point() is None
-
-    def _require_consistent(
-        self, blocks: Sequence[Block], weights: FloatArray, unit: float
-    ) -> None:
-        """If nothing keeps all the rows, name constraints that conflict, with none to spare."""
-
-        def conflict(some: Sequence[Block]) -> bool:
-            rows = Rows.joined([block.rows for block in some])
-            return _region(rows).around(rows.completed(weights), unit).any_point() is None
-
-        if not conflict(blocks):
-            return
-        for constraint in [block.constraint for block in blocks]:
-            others = [block for block in blocks if block.constraint is not constraint]
-            if 0 < len(others) < len(blocks) and conflict(others):
-                blocks = others
-        culprits = _owners(blocks)
-        *first, last = map(str, culprits)
-        message = (
-            f"{', '.join(first)} and {last} contradict each other"
-            if first
-            else f"{last} cannot hold"
-        )
-        shape = "grid" if len(self.basis.terms) == 1 else "sum of terms"
-        raise InfeasibleError(f"{message} on this {shape}", culprits) from None
 
     @cached_property
     def _idle_open(self) -> bool:
@@ -158,17 +133,5 @@ class Enforcer:
         """Make bounds and locks on single weights hold to the last bit."""
         for block in self.blocks:
             if not block.rows.auxiliaries:
-                weights = _region(block.rows).clipped(weights)
+                weights = block.rows.region.clipped(weights)
         return weights
-
-
-def _region(rows: Rows) -> Polyhedron:
-    return Polyhedron(rows.matrix, rows.lower, rows.upper)
-
-
-def _owners(blocks: Sequence[Block], among: BoolArray | None = None) -> tuple[Constraint, ...]:
-    """Return the constraints that own any of these rows, or any row at all, each once."""
-    if among is not None:
-        parts = np.split(among, np.cumsum([len(block.rows.lower) for block in blocks[:-1]]))
-        blocks = [block for block, part in zip(blocks, parts, strict=True) if part.any()]
-    return tuple({id(block.constraint): block.constraint for block in blocks}.values())

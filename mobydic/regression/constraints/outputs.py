@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from mobydic.arguments import FloatArray
-from mobydic.regression.constraints.enforcing import Block, Enforcer
+from mobydic.regression.constraints.blocks import Block
+from mobydic.regression.constraints.enforcing import Enforcer
 from mobydic.regression.constraints.kinds import Constraint
 from mobydic.regularisation.normal_equations import NormalEquations
 from mobydic.regularisation.problem import Problem

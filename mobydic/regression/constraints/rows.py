@@ -11,6 +11,7 @@ from scipy import sparse
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.simplicial import Basis, Term
 from mobydic.simplicial.grid import rounding_margin
+from mobydic.solvers.qp import Polyhedron
 
 NO_CAP = -1
 
@@ -68,6 +69,11 @@ class Rows:
     def auxiliaries(self) -> int:
         """The number of unknowns besides the weights."""
         return int(self.matrix.shape[1] - self.size)
+
+    @property
+    def region(self) -> Polyhedron:
+        """The weights and auxiliaries that keep the rows."""
+        return Polyhedron(self.matrix, self.lower, self.upper)
 
     def completed(self, weights: FloatArray) -> FloatArray:
         """Append a guess at the auxiliaries: each as high as the rows that cap it allow."""

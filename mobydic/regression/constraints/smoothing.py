@@ -6,6 +6,7 @@ bend that the data alone did not ask for, and then the unconstrained lam is too 
 
 import numpy as np
 
+from mobydic.arguments import FloatArray
 from mobydic.regression.constraints.enforcing import Enforced, Enforcer
 from mobydic.regression.constraints.objective import knee
 from mobydic.regularisation.normal_equations import NormalEquations
@@ -17,13 +18,13 @@ STEP = 10.0
 
 
 def relaxed(
-    enforcer: Enforcer, free_fit: np.ndarray, lam: float, test: NormalEquations | None
+    enforcer: Enforcer, free_fit: FloatArray, lam: float, test: NormalEquations | None
 ) -> tuple[Enforced, float]:
     """Return the constrained fit and its lam. The error on `test` judges, or else GCV does."""
     problem, found = enforcer.problem, enforcer.enforce(free_fit, lam)
     judge = test or problem.equations
 
-    def error(weights: np.ndarray) -> float:
+    def error(weights: FloatArray) -> float:
         return float(judge.rss(weights[:, None])[0])
 
     def score(fit: Enforced, lam: float) -> float:

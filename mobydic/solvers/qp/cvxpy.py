@@ -1,6 +1,7 @@
 """cvxpy, and through it any solver that it has. Clarabel, which it always has, is the default."""
 
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import cvxpy as cp
@@ -26,6 +27,13 @@ def has(solver: str) -> bool:
 
 
 def solve(program: QuadraticProgram, solver: str = "clarabel") -> Answer:
+    if solver in SETTINGS:
+        with suppress(ConvergenceError):  # they may be more than rounding allows
+            return _solve(program, solver, SETTINGS[solver])
+    return _solve(program, solver, {})
+
+
+def _solve(program: QuadraticProgram, solver: str, settings: dict[str, Any]) -> Answer:
     x, rows = cp.Variable(len(program.linear)), program.rows
     equal, (low, high) = program.equal, program.sides
     conditions = [
@@ -38,7 +46,7 @@ def solve(program: QuadraticProgram, solver: str = "clarabel") -> Answer:
     try:
         with warnings.catch_warnings():  # the caller judges the accuracy
             warnings.filterwarnings("ignore", "Solution may be inaccurate")
-            problem.solve(solver=solver.upper(), **SETTINGS.get(solver, {}))
+            problem.solve(solver=solver.upper(), **settings)
     except cp.SolverError as error:
         raise ConvergenceError(f"cvxpy could not solve the program: {error}") from error
     if x.value is None:

@@ -1,5 +1,7 @@
 """HiGHS: an active-set method for quadratic programs, and the simplex method for linear ones."""
 
+from collections.abc import Iterator
+
 import highspy
 import numpy as np
 from scipy import sparse
@@ -7,25 +9,46 @@ from scipy import sparse
 from mobydic.arguments import FloatArray
 from mobydic.solvers.qp.program import Answer, QuadraticProgram
 
+# HiGHS has fixed, absolute tolerances and wants a definite Hessian. So each attempt has a factor
+# on x, and a charge on moving away from the last answer that was feasible.
+ATTEMPTS = ((1e3, 1e-12), (1.0, 1e-7), (1e3, 1e-7), (1e5, 1e-5), (1e5, 1e-5))
+LEAST_PIVOT = 3e-8  # its active-set method breaks down on smaller entries, so they are dropped
+
 
 def solve(program: QuadraticProgram) -> Answer:
-    highs = _model(program.linear, program.rows, program.lower, program.upper)
-    lower = sparse.csc_array(sparse.tril(program.hessian))
-    size, triangular = lower.shape[0], int(highspy.HessianFormat.kTriangular)
-    highs.passHessian(size, lower.nnz, triangular, lower.indptr, lower.indices, lower.data)
-    highs.setOptionValue("qp_regularization_value", 1e-12)
-    highs.setOptionValue("qp_nullspace_limit", size)
-    highs.setOptionValue("qp_iteration_limit", 1000 + 20 * sum(program.rows.shape))
-    highs.run()
-    solution = highs.getSolution()
-    return Answer(np.array(solution.col_value), -np.array(solution.row_dual))
+    return program.first_accepted(_attempts(program))
+
+
+def _attempts(program: QuadraticProgram) -> Iterator[Answer]:
+    size, triangular = len(program.linear), int(highspy.HessianFormat.kTriangular)
+    lower, centre = sparse.csc_array(sparse.tril(program.hessian)), np.zeros(size)
+    for factor, charge in ATTEMPTS:
+        costs = factor * (program.linear - charge * centre)
+        highs = _model(
+            costs, program.rows, factor * program.lower, factor * program.upper, LEAST_PIVOT
+        )
+        highs.passHessian(size, lower.nnz, triangular, lower.indptr, lower.indices, lower.data)
+        highs.setOptionValue("qp_regularization_value", charge)
+        highs.setOptionValue("qp_nullspace_limit", size)
+        highs.setOptionValue("qp_iteration_limit", 1000 + 20 * sum(program.rows.shape))
+        highs.run()
+        solution = highs.getSolution()
+        answer = Answer(
+            np.array(solution.col_value) / factor, -np.array(solution.row_dual) / factor
+        )
+        yield answer
+        if (
+            highs.getModelStatus() == highspy.HighsModelStatus.kOptimal
+            and np.isfinite(answer.x).all()
+        ):
+            centre = answer.x
 
 
 def feasible_point(
     rows: sparse.csr_array, lower: FloatArray, upper: FloatArray
 ) -> FloatArray | None:
-    """Return an x with lower <= rows @ x <= upper, or None if there is proven to be none."""
-    highs = _model(np.zeros(rows.shape[1]), rows, lower, upper)
+    """Solve a linear program with no objective. None means that it is infeasible."""
+    highs = _model(np.zeros(rows.shape[1]), rows, lower, upper, 1e-12)
     highs.setOptionValue("primal_feasibility_tolerance", 1e-10)
     highs.run()
     if highs.getModelStatus() == highspy.HighsModelStatus.kInfeasible:
@@ -34,11 +57,15 @@ def feasible_point(
 
 
 def _model(
-    costs: FloatArray, rows: sparse.csr_array, lower: FloatArray, upper: FloatArray
+    costs: FloatArray,
+    rows: sparse.csr_array,
+    lower: FloatArray,
+    upper: FloatArray,
+    least_entry: float,
 ) -> highspy.Highs:
     highs, (count, size) = highspy.Highs(), rows.shape
     highs.setOptionValue("output_flag", False)
-    highs.setOptionValue("small_matrix_value", 1e-12)
+    highs.setOptionValue("small_matrix_value", least_entry)
     highs.addVars(size, np.full(size, -np.inf), np.full(size, np.inf))
     highs.changeColsCost(size, np.arange(size), costs)
     highs.addRows(count, lower, upper, rows.nnz, rows.indptr[:-1], rows.indices, rows.data)

@@ -6,13 +6,20 @@ from scipy import sparse
 
 from mobydic.solvers.qp.program import Answer, QuadraticProgram
 
+# Aiming at more digits than rounding allows spoils the last iterate.
+TOLERANCES = (1e-11, 1e-9, 1e-7)
+
 
 def solve(program: QuadraticProgram) -> Answer:
+    return program.first_accepted(_solve(program, tolerance) for tolerance in TOLERANCES)
+
+
+def _solve(program: QuadraticProgram, tolerance: float) -> Answer:
     solver = piqp.SparseSolver()
     settings = solver.settings
-    settings.eps_abs = settings.eps_rel = 1e-11
-    settings.eps_duality_gap_abs, settings.eps_duality_gap_rel = 1e-13, 1e-11
-    settings.max_iter = 100
+    settings.eps_abs = settings.eps_rel = tolerance
+    settings.eps_duality_gap_abs, settings.eps_duality_gap_rel = tolerance / 100, tolerance
+    settings.max_iter = 200
     equal, limited = program.equal, np.logical_or(*program.sides)
     solver.setup(
         sparse.csc_matrix(program.hessian),

@@ -8,7 +8,7 @@ from scipy import sparse
 from mobydic.arguments import FloatArray
 from mobydic.errors import ConvergenceError
 from mobydic.solvers.qp.program import QuadraticProgram
-from mobydic.solvers.qp.solving import solve_qp
+from mobydic.solvers.qp.solving import feasible_point, solve_qp
 
 EPSILON = float(np.finfo(np.float64).eps)
 PROJECTIONS = 3
@@ -52,8 +52,6 @@ class Polyhedron(NamedTuple):
 
     def any_point(self) -> FloatArray | None:
         """Return some point inside, by linear programming, or None if there is none."""
-        from mobydic.solvers.qp.highs import feasible_point
-
         return feasible_point(*self)
 
     def nearest(self, x: FloatArray, tolerance: float) -> FloatArray:

@@ -1,5 +1,6 @@
 """The statement of a quadratic program, and how far an answer is from solving it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -64,6 +65,7 @@ class QuadraticProgram:
         joined[self.sides[1]] += upper
         return joined
 
+    @np.errstate(over="ignore", invalid="ignore")  # a failed solver may return anything
     def residuals(self, answer: Answer) -> Residuals:
         """Measure the answer against the Karush-Kuhn-Tucker conditions."""
         x, multipliers = answer
@@ -80,6 +82,13 @@ class QuadraticProgram:
             float(np.abs(forces.sum(axis=0)).max() / (np.abs(forces).max() + rounding + FAINT)),
             float(gap / (abs(x @ curved) + abs(x @ self.linear) + FAINT)),
         )
+
+    def first_accepted(self, attempts: Iterable[Answer]) -> Answer:
+        """Return the first answer that passes the check, or else the last."""
+        for answer in attempts:
+            if np.less_equal(self.residuals(answer), ACCEPTED).all():
+                break
+        return answer
 
     def tight(self, answer: Answer) -> BoolArray:
         """Tell which rows hold the answer in place: those with more force than room."""

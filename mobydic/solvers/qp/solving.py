@@ -1,15 +1,17 @@
 """Hand a program to a back end, and accept its answer only if it is feasible and optimal."""
 
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from mobydic.arguments import BoolArray, FloatArray
 from mobydic.errors import ConvergenceError
 from mobydic.solvers.qp.backends import Backend, bundled
 from mobydic.solvers.qp.native.newton import suits_lapack
 from mobydic.solvers.qp.program import ACCEPTED, Answer, QuadraticProgram, Residuals
+
+PIQP_ENTRIES = 4_000_000  # of a Hessian. A second try with more would take many minutes
 
 
 class Optimum(NamedTuple):
@@ -29,15 +31,27 @@ def solve_qp(program: QuadraticProgram, backend: Backend | None = None) -> Optim
     if backend is not None:
         return _checked(program, backend)
     first, second = ("native", "piqp") if suits_lapack(program) else ("piqp", "native")
-    with suppress(ConvergenceError):
+    try:
         return _checked(program, bundled(first))
+    except ConvergenceError:
+        hopeless = second == "piqp" and program.hessian.nnz > PIQP_ENTRIES
+        if hopeless or feasible_point(program.rows, program.lower, program.upper) is None:
+            raise
     return _checked(program, bundled(second))
+
+
+def feasible_point(
+    rows: sparse.csr_array, lower: FloatArray, upper: FloatArray
+) -> FloatArray | None:
+    """Return an x with lower <= rows @ x <= upper, or None if there is proven to be none."""
+    from mobydic.solvers.qp import highs  # loaded on use
+
+    return highs.feasible_point(rows, lower, upper)
 
 
 def _checked(program: QuadraticProgram, backend: Backend) -> Optimum:
     answer = _well_formed(backend.solve(program), program, backend.name)
-    with np.errstate(over="ignore", invalid="ignore"):
-        residuals = program.residuals(answer)
+    residuals = program.residuals(answer)
     for name, found, most in zip(Residuals._fields, residuals, ACCEPTED, strict=True):
         if not found <= most:
             raise ConvergenceError(

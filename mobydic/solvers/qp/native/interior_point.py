@@ -24,7 +24,7 @@ def interior_point(form: OneSided) -> Point:
     give = 1e-9  # how far an equality may yield to a unit of force within one step
     for _ in range(MOST_STEPS):
         imbalance, misfit, errors = form.residuals(point)
-        if progress.ends_with(point, errors):
+        if progress.ends_with(point, errors) or _is_out_of_reach(form, point):
             break
         worst = np.abs(misfit).max(initial=0.0)
         give = _adapted(give, errors, yielded=worst > expected)
@@ -61,6 +61,13 @@ class _Progress:
         self._x, self._change, self._lowest = point.x, change, np.minimum(self._lowest, errors)
         stalled = self._idle > (PATIENCE if self._least > 0.1 else 2)
         return stalled or not np.isfinite(error) or (not unmet.any() and change < SETTLED)
+
+
+def _is_out_of_reach(form: OneSided, point: Point) -> bool:
+    """Tell whether the multipliers prove, by Farkas's lemma, that no x of sane size is feasible."""
+    return bool(
+        form.limits @ point.multipliers > 1e8 * np.abs(form.columns @ point.multipliers).sum()
+    )
 
 
 def _adapted(give: float, errors: FloatArray, yielded: bool) -> float:
