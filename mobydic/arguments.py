@@ -1,6 +1,6 @@
 """Users' arguments as checked values, with errors that name the argument."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 from typing import Any, TypeAlias
 
@@ -83,3 +83,12 @@ def entries(value: Any) -> list[Any]:
     if isinstance(value, np.ndarray) and value.ndim == 2 and 1 in value.shape:
         value = value.ravel()
     return list(value)
+
+
+def column_index(column: Any, count: int, names: Sequence[str] | None, what: str) -> int:
+    """Return the index of a column that is given by index or by name."""
+    if not isinstance(column, str):
+        return whole_number(column, f"The {what}", most=count - 1)
+    if names is None:
+        raise InputError(f"The {what} is the name {column!r}, but the columns have no names")
+    return list(names).index(one_of(column, names, what))

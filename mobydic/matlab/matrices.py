@@ -10,7 +10,7 @@ from mobydic.arguments import finite_array, number
 from mobydic.errors import InputError
 from mobydic.matlab.functions import toolbox_grid
 from mobydic.regression.penalties import edge_matrix
-from mobydic.regularisation.leverages import leverages
+from mobydic.regularisation.leverages import Leverages
 from mobydic.solvers import Penalty, Pencil
 
 
@@ -31,7 +31,7 @@ def GCVcost(H: Any, Q: Any, G: Any, d: ArrayLike, w: ArrayLike, lambda_: float) 
         if value.shape != shape:
             raise InputError(f"G is {rows} x {size}, so {name} must be {shape}, not {value.shape}")
     pencil = Pencil(gram, Penalty.of_differences(penalty))
-    own_shares = leverages(pencil, number(lambda_, "lambda", least=0), basis)
+    own_shares = Leverages(pencil, number(lambda_, "lambda", least=0))(basis)
     with np.errstate(divide="ignore", invalid="ignore"):  # a row that alone decides its own fit
         return float(np.mean(((targets - basis @ weights) / (1 - own_shares)) ** 2))
 

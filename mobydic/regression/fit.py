@@ -7,25 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mobydic.arguments import FloatArray, finite_array, is_sequence, one_of, whole_number
+from mobydic.arguments import FloatArray, finite_array, one_of
 from mobydic.errors import InputError
 from mobydic.regression.assembly import residual_squares
-from mobydic.regression.constraints import Constraint, resolve, widened
-from mobydic.regression.penalties import unit_free
+from mobydic.regression.constraints import Constraint, resolve
+from mobydic.regression.planning import Plan
 from mobydic.regression.regress import RULES, pose, regress, with_probes
-from mobydic.regression.result import Fit, per_output
-from mobydic.regression.samples import Columns, Samples
-from mobydic.simplicial import Basis, PWASFunction
+from mobydic.regression.result import Fit
+from mobydic.regression.samples import Samples
+from mobydic.regression.tables import held_out_samples, training_samples
+from mobydic.regression.uncertainty import Uncertainty
+from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.function import OUTSIDE_RULES
-from mobydic.simplicial.partition import (
-    checked_axes,
-    checked_domain,
-    flat_axes,
-    grid_over,
-    require_span,
-    spanned,
-)
-from mobydic.simplicial.points import column_names
+from mobydic.simplicial.points import by_name
 from mobydic.solvers.qp import backend
 
 
@@ -33,61 +27,89 @@ def fit(
     X: ArrayLike,
     y: ArrayLike,
     *,
-    grid: Any,
-    terms: Sequence[Sequence[int]] | None = None,
+    grid: Any = None,
+    terms: Sequence[Sequence[int | str] | int | str] | None = None,
     domain: ArrayLike | None = None,
-    order: int = 2,
-    lam: ArrayLike | str = "gcv",
+    order: int | None = None,
+    lam: ArrayLike | str | None = None,
+    max_weights: int | None = None,
     test: tuple[ArrayLike, ArrayLike] | None = None,
     weights: ArrayLike | None = None,
     constraints: Constraint | Sequence[Constraint] | None = None,
     solver: Any = None,
     outside: str = "clamp",
 ) -> Fit:
-    """Minimise the weighted mean squared residual plus `lam` times the function's roughness."""
-    one_of(outside, OUTSIDE_RULES, "outside rule")
-    order = whole_number(order, "order", most=2)
-    row_weights = None if weights is None else Columns.of(weights, "weights")
-    samples = Samples((Columns.of(X, "X"),), Columns.of(y, "y"), row_weights)
-    held_out = None if test is None else _test_samples(test, samples)
-    choice = _checked_lam(lam, samples.outputs, held_out)
-    kept = resolve(constraints, samples.inputs, column_names(X), samples.outputs, column_names(y))
-    qp_solver = backend(solver)
-    basis, left_out = _basis(samples, grid, terms, domain, kept)
+    """Minimise the weighted mean squared residual plus `lam` times the function's roughness.
 
-    problem = pose(basis, samples, unit_free(basis, order), towards="mean")
+    Whatever is left as None is chosen from the training rows.
+
+    Args:
+        X: A row a sample: an array, or a data frame, whose columns may then be given by name.
+        y: A value a sample, or a column for each output.
+        grid: One count of intervals; or for each input a count, knots or None, as a list or by
+            column; or an earlier result's `structure`, to fit again with no search.
+        terms: The input columns of each summed function, such as `[(0, 1), (2,)]`. With a whole
+            grid given, None means one function of all the inputs.
+        domain: Two rows, the minima and the maxima. None takes the data's own box.
+        order: What counts as roughness: the distance from the mean (0), the slope (1) or, by
+            default, the curvature (2). It is integrated over the unit box, so units do not matter.
+        lam: A number, one for each output, "gcv" or "test". None is "gcv" on a given grid, and
+            otherwise what the search found.
+        max_weights: A cap on the function's size. The search keeps to 6,000 unless told otherwise.
+        test: Held-out rows `(X, y)`, for `lam="test"` and for the result's `test_rmse`.
+        weights: A weight for each row. Rows of weight 0 are not read.
+        constraints: Such as `Bounds(0, 1)` or `Monotone(0)`. They hold on the whole domain.
+        solver: The QP back end for constraints, by name or as an object.
+        outside: The function's rule for points outside its domain: "clamp", "extend", "nan" or
+            "raise".
+    """
+    one_of(outside, OUTSIDE_RULES, "outside rule")
+    grid = grid.structure if isinstance(grid, Fit) else grid
+    samples = training_samples(by_name(X, getattr(grid, "input_names", None), "X"), y, weights)
+    names, output_names = samples.parts[0].labels, samples.targets.labels
+    held_out = None if test is None else held_out_samples(test, samples)
+    choice = _checked_lam(lam, samples.outputs, held_out)
+    kept = resolve(constraints, samples.inputs, names, samples.outputs, output_names)
+    qp_solver = backend(solver)
+    plan = Plan(samples, kept, grid, terms, domain, order, max_weights)
+    structure = plan.structure()
+    if choice is None:
+        known = structure.lam
+        choice = known if known is not None and len(known) == samples.outputs else "gcv"
+
+    basis = structure.basis
+    problem = pose(basis, samples, structure.penalty(), towards="mean")
     total = problem.equations.total_weight
     if not isinstance(choice, str):
         problem, choice = with_probes(problem, basis, samples, trials=1), choice * total
     found = regress(problem, basis, samples, choice, held_out, kept, qp_solver)
 
-    table = found.weights if np.ndim(y) == 2 else found.weights[:, 0]
-    function = PWASFunction(basis, table, outside=outside)
-    test_rmse = None
+    function = PWASFunction(
+        basis,
+        found.weights if np.ndim(y) == 2 else found.weights[:, 0],
+        outside=outside,
+        input_names=names,
+        output_names=output_names,
+    )
+    test_squares = None
     if held_out is not None:
-        squares = residual_squares(replace(function, outside="clamp"), held_out)
-        test_rmse = per_output(np.sqrt(squares / held_out.rows), function)
+        test_squares = (
+            residual_squares(replace(function, outside="clamp"), held_out) / held_out.rows
+        )
     return Fit(
         function,
-        per_output(found.lam / total, function) if isinstance(lam, str) else lam,
-        per_output(np.sqrt(found.rss / total), function),
-        test_rmse,
-        found.curve and replace(found.curve, lam=found.curve.lam / total),
-        left_out,
+        replace(structure, lam=found.lam / total, input_names=names),
+        plan.constant,
         found,
+        Uncertainty(found, basis, samples),
+        test_squares,
+        _given_lam=None if lam is None or isinstance(lam, str) else lam,
     )
 
 
-def _test_samples(test: Any, training: Samples) -> Samples:
-    if not isinstance(test, tuple | list) or len(test) != 2:
-        raise InputError("test must be a pair: the test rows' X and y")
-    samples = Samples((Columns.of(test[0], "The test X"),), Columns.of(test[1], "The test y"))
-    samples.require_like(training)
-    samples.check()
-    return samples
-
-
-def _checked_lam(lam: Any, outputs: int, test: Samples | None) -> FloatArray | str:
+def _checked_lam(lam: Any, outputs: int, test: Samples | None) -> FloatArray | str | None:
+    if lam is None:
+        return None
     if isinstance(lam, str):
         if one_of(lam, RULES, "rule for lam") == "test" and test is None:
             raise InputError('lam="test" needs test=(X, y)')
@@ -96,33 +118,3 @@ def _checked_lam(lam: Any, outputs: int, test: Samples | None) -> FloatArray | s
     if len(values) not in (1, outputs) or (values < 0).any():
         raise InputError(f"lam must be at least 0, as one number or one an output, not {lam}")
     return np.broadcast_to(values, outputs)
-
-
-def _basis(
-    samples: Samples, grid: Any, terms: Any, domain: Any, constraints: Sequence[Constraint]
-) -> tuple[Basis, tuple[int, ...]]:
-    axes = checked_axes(grid, samples.inputs, "grid")
-    if domain is None:
-        box = spanned(axes, widened(samples.box, constraints))
-    else:
-        box = checked_domain(domain, samples.inputs, "domain")
-        require_span(axes, box, "grid")
-    constant = flat_axes(box)
-    groups = [range(samples.inputs)] if terms is None else _checked_terms(terms, samples.inputs)
-    kept = [[column for column in group if column not in constant] for group in groups]
-    if not any(kept):  # the fit is a constant, which still needs one cell to live on
-        first = groups[0][0]
-        box[:, first] += np.array([-1, 1]) * max(abs(box[0, first]), 1.0)
-        kept, axes[first] = [[first]], 1
-    grids = [(grid_over(box[:, group], [axes[i] for i in group]), group) for group in kept if group]
-    return Basis(grids, samples.inputs), tuple(constant)
-
-
-def _checked_terms(terms: Any, inputs: int) -> list[Any]:
-    groups = [
-        [whole_number(column, "A column in terms", most=inputs - 1) for column in group]
-        for group in (term if is_sequence(term) else [term] for term in terms)
-    ]
-    if not groups or not all(groups):
-        raise InputError("terms must list at least one term, each with at least one column")
-    return groups

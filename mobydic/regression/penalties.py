@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import combinations
+from typing import TypeAlias
 
 import numpy as np
 from scipy import linalg, sparse
@@ -11,15 +12,22 @@ from mobydic.regression.stencils import Bands, kink_squares, kronecker_sum, slop
 from mobydic.simplicial import Basis, Grid
 from mobydic.solvers import Penalty
 
+Derivative: TypeAlias = tuple[int, ...]
+"""The axes to differentiate along: (0,) is a slope, (0, 0) a curvature and (0, 1) a twist."""
+
 
 def unit_free(basis: Basis, order: int) -> Penalty:
     """The integral over the unit box of the squared value, slope or curvature of each term."""
-    return _of_terms(basis, [_integral(term.grid, order) for term in basis.terms], order)
+    matrices = [
+        kronecker_sum(grid, squared_derivatives(grid, order, grid.unit_knots).values())
+        for grid, _ in basis.terms
+    ]
+    return joined(basis, matrices, order)
 
 
 def edge_sum(basis: Basis, order: int) -> Penalty:
     """The sum of the squared weights (order 0), or of every grid edge's squared slope (order 1)."""
-    return _of_terms(basis, [edge_matrix(term.grid, order) for term in basis.terms], order)
+    return joined(basis, [edge_matrix(term.grid, order) for term in basis.terms], order)
 
 
 def edge_matrix(grid: Grid, order: int) -> sparse.csr_array:
@@ -30,40 +38,61 @@ def edge_matrix(grid: Grid, order: int) -> sparse.csr_array:
     return kronecker_sum(grid, products)
 
 
-def _integral(grid: Grid, order: int) -> sparse.csr_array:
-    """Finite differences, each weighted by the volume that it stands for."""
-    axes, units = range(grid.dims), grid.unit_knots
-    reaches = [np.convolve(np.diff(knots), [0.5, 0.5]) for knots in units]
-    volumes = [{0: reach} for reach in reaches]
+def squared_derivatives(
+    grid: Grid, order: int, positions: Sequence[FloatArray]
+) -> dict[Derivative, list[Bands]]:
+    """Return the Kronecker factors of the integral of each squared derivative of this order.
+
+    They are finite differences, each weighted by the volume that it stands for. Distance is
+    measured by the knots' `positions` from 0 to 1, which need not follow the knots' own spacing.
+    """
+    axes = range(grid.dims)
+    volumes = [{0: _reaches(places)} for places in positions]
     if order == 0:
-        return kronecker_sum(grid, [volumes])
-    slopes = [slope_squares(knots, np.diff(knots)) for knots in units]
+        return {(): volumes}
+    # The Hessian holds each twist twice, so each of its two factors gets the root of 2.
+    slopes = [slope_squares(places, np.sqrt(order) * np.diff(places)) for places in positions]
     if order == 1:
-        return kronecker_sum(grid, [_swapped(volumes, slopes, [i]) for i in axes])
-    kinks = [
-        kink_squares(knots, 1 / reach[1:-1]) for knots, reach in zip(units, reaches, strict=True)
-    ]
-    pure = [_swapped(volumes, kinks, [i]) for i in axes]
-    # The Hessian holds each mixed derivative twice: that is, each of its two factors gets root 2.
-    twists = [slope_squares(knots, np.sqrt(2) * np.diff(knots)) for knots in units]
-    return kronecker_sum(
-        grid, pure + [_swapped(volumes, twists, pair) for pair in combinations(axes, 2)]
-    )
+        return {(i,): _swapped(volumes, slopes, [i]) for i in axes}
+    kinks = list(map(_curvature_squares, grid.unit_knots, positions))
+    curvatures: dict[Derivative, list[Bands]] = {
+        (i, i): _swapped(volumes, kinks, [i]) for i in axes if grid.shape[i] > 2
+    }
+    return {**curvatures, **{ij: _swapped(volumes, slopes, ij) for ij in combinations(axes, 2)}}
+
+
+def _reaches(positions: FloatArray) -> FloatArray:
+    return np.convolve(np.diff(positions), [0.5, 0.5])
+
+
+def _curvature_squares(knots: FloatArray, positions: FloatArray) -> Bands:
+    """Kinks are taken on the knots, so planes stay free, and only then scaled to the positions."""
+    reaches = _reaches(positions)[1:-1]
+    # A harmonic mean of the stretch on both sides: a very short cell cannot make it stiff.
+    squeezed = np.diff(positions) ** 2 / np.diff(knots)
+    stretch = 2 * reaches / (squeezed[:-1] + squeezed[1:])
+    return kink_squares(knots, stretch**2 / reaches)
 
 
 def _swapped(usual: Sequence[Bands], special: Sequence[Bands], axes: Sequence[int]) -> list[Bands]:
     return [(special if i in axes else usual)[i] for i in range(len(usual))]
 
 
-def _of_terms(basis: Basis, matrices: list[sparse.csr_array], order: int) -> Penalty:
-    """Join the terms' penalties. Ties go to the least mean slopes, and later terms average 0."""
-    blocks = [_free_functions(term.grid, order) for term in basis.terms]
-    if len(blocks) == 1:
-        matrix, free = matrices[0], blocks[0]
-    else:
-        matrix, free = sparse.block_diag(matrices, format="csr"), linalg.block_diag(*blocks)
+def joined(basis: Basis, matrices: list[sparse.csr_array], orders: int | Sequence[int]) -> Penalty:
+    """Join the terms' penalty matrices, given the lowest order of derivative in each.
+
+    Ties go to the least slopes. A slope that several terms could carry goes to a term of that
+    input alone, and the constant goes to the first term.
+    """
+    each = np.broadcast_to(orders, len(basis.terms))
+    blocks = list(map(_free_functions, (term.grid for term in basis.terms), each))
+    matrix = sparse.block_diag(matrices, format="csr") if matrices[1:] else matrices[0]
+    free = linalg.block_diag(*blocks) if blocks[1:] else blocks[0]
     coefficients = (free / np.einsum("ij,ij->j", free, free)).T  # the columns are orthogonal
-    return Penalty(matrix, free, coefficients[1:])
+    reluctance = np.concatenate(
+        [[30.0 if block.shape[1] > 2 else 1.0] * block.shape[1] for block in blocks]
+    )
+    return Penalty(matrix, free, (reluctance[:, None] * coefficients)[1:])
 
 
 def _free_functions(grid: Grid, order: int) -> FloatArray:

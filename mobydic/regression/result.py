@@ -1,36 +1,59 @@
 """What `fit` returns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from mobydic.arguments import FloatArray
+from mobydic.arguments import BoolArray, FloatArray
 from mobydic.regression.constraints import Constraint
 from mobydic.regression.regress import Regression
-from mobydic.regularisation.search import Curve
+from mobydic.regression.structure import Structure
+from mobydic.regression.summary import summarise
+from mobydic.regression.uncertainty import Uncertainty
+from mobydic.regularisation.normal_equations import NormalEquations
+from mobydic.regularisation.paths import choose_path
+from mobydic.regularisation.rules import gcv
+from mobydic.regularisation.search import Curve, search
 from mobydic.simplicial import PWASFunction
+from mobydic.simplicial.points import as_rows
+
+SUPPORTED = 1e-6  # rows' worth of data, below which a vertex is touched by rounding alone
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Fit:
-    """A fitted function, and how it came about.
+    """A fitted function, and how it came about. Print it for a summary.
 
     A figure is a number if y was a vector, and otherwise an array with an entry an output.
     """
 
     function: PWASFunction
-    lam: Any
-    """As given, or as chosen for each output."""
-    rmse: Any
-    """The weighted root-mean-square error on the training rows."""
-    test_rmse: Any
-    """The same on the test rows, or None without them."""
-    curve: Curve | None
-    """The trials of the search for lam, or None if there was none."""
+    structure: Structure
+    """The terms, knots and smoothness. Pass it to `fit` as `grid` to fit again with no search."""
     left_out: tuple[int, ...]
     """The input columns that were left out because they are constant."""
-    _regression: Regression = field(repr=False)
+    _regression: Regression
+    _uncertainty: Uncertainty
+    _test_squares: FloatArray | None
+    _given_lam: Any
+
+    @property
+    def terms(self) -> list[tuple[int, ...]]:
+        """The input columns of each summed function."""
+        return [term.columns for term in self.function.basis.terms]
+
+    @property
+    def rows(self) -> int:
+        """The number of training rows of non-zero weight."""
+        return self._equations.rows
+
+    @property
+    def lam(self) -> Any:
+        """As given, or as chosen for each output."""
+        return self._figure(self.structure.lam) if self._given_lam is None else self._given_lam
 
     @property
     def solver(self) -> str:
@@ -58,7 +81,105 @@ class Fit:
             return self._regression.problem.probes is not None
         return any(freedom.is_estimated for freedom in self._regression.freedom)
 
+    @property
+    def rmse(self) -> Any:
+        """The weighted root-mean-square error on the training rows."""
+        return self._figure(np.sqrt(self._regression.rss / self._equations.total_weight))
 
-def per_output(values: FloatArray, function: PWASFunction) -> Any:
-    """Return a figure as a number if the function's values are numbers."""
-    return values if function.weights.ndim == 2 else float(values[0])
+    @property
+    def test_rmse(self) -> Any:
+        """The same on the test rows, or None without them."""
+        return None if self._test_squares is None else self._figure(np.sqrt(self._test_squares))
+
+    @cached_property
+    def cv_rmse(self) -> Any:
+        """The leave-one-out error, with the structure and lam held as they are.
+
+        With active constraints or an estimated `dof`, it is GCV's estimate of that.
+        """
+        return self._figure(np.sqrt(self._uncertainty.cross_validated()))
+
+    @cached_property
+    def curve(self) -> Curve:
+        """The trials of the search for lam. If there was none, a scan of GCV made on request."""
+        found = self._regression
+        curve = found.curve or search(choose_path(found.problem), gcv(self._equations))
+        return replace(curve, lam=curve.lam / self._equations.total_weight)
+
+    @cached_property
+    def shares(self) -> FloatArray:
+        """Each term's share of the function's variance over the training rows: a row a term.
+
+        It is the term's covariance with the whole, so the shares add up to 1. A term that
+        offsets another can have a negative one.
+        """
+        basis, weights = self.function.basis, self._regression.weights
+        means = [
+            np.average(weights[span], axis=0, weights=self.support[span]) for span in basis.slices
+        ]
+        centred = weights - np.repeat(means, [term.grid.size for term in basis.terms], axis=0)
+        products = centred * (self._equations.gram @ centred)
+        covariances = np.array([products[span].sum(axis=0) for span in basis.slices])
+        total = covariances.sum(axis=0)
+        shares = np.divide(
+            covariances, total, np.full_like(covariances, 1 / len(means)), where=total > 0
+        )
+        return np.asarray(shares.reshape(len(means), *self.function.weights.shape[1:]))
+
+    @cached_property
+    def support(self) -> FloatArray:
+        """How many rows' worth of data each vertex has. Each row spreads 1 over each term."""
+        equations = self._equations
+        per_row = equations.rows / equations.total_weight
+        return np.asarray(equations.gram @ self.function.basis.constant() * per_row)
+
+    @property
+    def supported(self) -> BoolArray:
+        """Which vertices any data touch. The penalty alone decides the others."""
+        return self.support > SUPPORTED
+
+    def coverage(self, X: ArrayLike) -> FloatArray:
+        """Return how much of each point's value comes from supported vertices, from 0 to 1.
+
+        In a sum, the term with the least decides. Outside the domain it is 0.
+        """
+        marks = replace(
+            self.function, weights=1.0 * self.supported, outside="nan", output_names=None
+        )
+        return np.asarray(
+            np.nan_to_num(np.min([term(X) for term in marks.terms], axis=0)).round(12)
+        )
+
+    def standard_errors(self, X: ArrayLike) -> FloatArray:
+        """Return the standard error of each value of `function(X)`, smoothing bias included.
+
+        The value plus or minus 1.96 of them is a 95% band for the true function, not for new
+        noisy rows. It takes no credit for constraints. Outside the domain it is NaN.
+        """
+        function = self.function
+        points, shape = as_rows(X, function.inputs, function.input_names)
+        rows = function.basis.matrix(points, outside="nan")
+        known = ~np.isnan(rows.sum(axis=1))
+        errors = np.full((len(points), function.outputs), np.nan)
+        errors[known] = self._uncertainty.standard_errors(rows[known])
+        return errors.reshape(shape + function.weights.shape[1:])[()]
+
+    def summary(self) -> str:
+        """Return a few lines on the terms, size, lam, dof and errors."""
+        return summarise(self)
+
+    def __str__(self) -> str:
+        return self.summary()
+
+    def __repr__(self) -> str:
+        return f"<Fit of {self.rows} rows: terms {self.terms}, weights {self.function.size}>"
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(self.summary())
+
+    @property
+    def _equations(self) -> NormalEquations:
+        return self._regression.problem.equations
+
+    def _figure(self, values: Any) -> Any:
+        return values if self.function.weights.ndim == 2 else float(values[0])

@@ -1,6 +1,5 @@
 """Rows of data, read in blocks so that no whole copy is ever made."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -19,12 +18,12 @@ class Columns(NamedTuple):
 
     values: NDArray[Any]
     name: str
-    labels: Sequence[str] | None = None
+    labels: tuple[str, ...] | None = None
     first: int = 0  # the number of the first row and column
 
     @classmethod
     def of(
-        cls, value: Any, name: str, labels: Sequence[str] | None = None, first: int = 0
+        cls, value: Any, name: str, labels: tuple[str, ...] | None = None, first: int = 0
     ) -> "Columns":
         """Check an array of rows. A vector is one column."""
         array = real_array(value, name)
@@ -118,14 +117,6 @@ class Samples:
         if not np.isfinite(box).all():
             self.check()
         return box
-
-    def describe_input(self, column: int) -> str:
-        """Name an input column, counted over all the parts."""
-        for part in self.parts:
-            if column < part.values.shape[1]:
-                break
-            column -= part.values.shape[1]
-        return f"{part.label(column)} of {part.name}"
 
     def require_like(self, other: "Samples") -> None:
         """Raise an error unless these rows have the same columns as `other`."""

@@ -49,9 +49,9 @@ def kronecker_sum(grid: Grid, products: Iterable[Sequence[Bands]]) -> sparse.csr
             ]
         for offset, values in partial:
             total[offset] += values
-    offsets = sorted(total)
+    offsets = sorted({0, *total})
     # The sum is symmetric, so the entry of column j above the diagonal is that of row j below it.
-    table = np.array([total.pop(offset) for offset in reversed(offsets)]).T
+    table = np.array([total[offset] for offset in reversed(offsets)]).T
     present = table != 0
     index = sparse.get_index_dtype(maxval=table.size)
     columns = np.arange(grid.size, dtype=index)[:, None] - np.array(offsets[::-1], index)

@@ -8,15 +8,27 @@ from mobydic.errors import TooLargeError
 from mobydic.solvers import Pencil
 from mobydic.solvers.automatic import factorise
 from mobydic.solvers.direct import INVERTIBLE, cheapest
-from mobydic.threads import BLOCK_ROWS, blas_threads_for
+from mobydic.threads import blas_threads_for
+
+ROWS_AT_ONCE = 2**13
 
 
-def leverages(pencil: Pencil, lam: float, rows: sparse.csr_array) -> FloatArray:
-    """Return g' (H + lam Q)^-1 g for each row g of the matrix that H was summed from."""
-    method = cheapest(pencil, INVERTIBLE)
-    if method.cost(pencil) == np.inf:
-        raise TooLargeError(f"{pencil.size:,} weights on this grid are too many for leverages")
-    with blas_threads_for(method.cost(pencil)):
-        factors = factorise(pencil, lam, method)
-        starts = range(0, rows.shape[0], BLOCK_ROWS)
-        return np.concatenate([factors.quadratic_forms(rows[k : k + BLOCK_ROWS]) for k in starts])
+class Leverages:
+    """One factorisation, for any number of rows."""
+
+    def __init__(self, pencil: Pencil, lam: float) -> None:
+        method = cheapest(pencil, INVERTIBLE)
+        self._cost = method.cost(pencil)
+        if self._cost == np.inf:
+            raise TooLargeError(f"{pencil.size:,} weights on this grid are too many to invert")
+        with blas_threads_for(self._cost):
+            self._factors = factorise(pencil, lam, method)
+
+    def __call__(self, rows: sparse.csr_array) -> FloatArray:
+        """Return g' (H + lam Q)^-1 g for each row g."""
+        forms = np.empty(rows.shape[0])
+        with blas_threads_for(self._cost):
+            for start in range(0, len(forms), ROWS_AT_ONCE):
+                block = slice(start, start + ROWS_AT_ONCE)
+                forms[block] = self._factors.quadratic_forms(rows[block])
+        return forms

@@ -4,12 +4,14 @@ Trials lie on a fixed lattice of ratios to the pencil's balance. So outputs shar
 neither rounding nor a change of units moves the choice.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from mobydic.arguments import FloatArray
 from mobydic.errors import ConvergenceError
+from mobydic.progress import progress
 from mobydic.regularisation.paths import Path, Trial
 from mobydic.regularisation.rules import Rule
 
@@ -38,7 +40,11 @@ class Curve:
 
 def search(path: Path, rule: Rule) -> Curve:
     """Return the curve, whose lowest score for each output is within about 0.01% of the best."""
-    trials = _Trials(path, rule)
+    with progress("Choosing lambda") as report:
+        return _search(_Trials(path, rule, report))
+
+
+def _search(trials: "_Trials") -> Curve:
     trials.climb()
     trials.descend()
     if not np.isfinite(trials.lowest).all():
@@ -59,8 +65,8 @@ def search(path: Path, rule: Rule) -> Curve:
 class _Trials:
     """The scores found so far, by place on the lattice."""
 
-    def __init__(self, path: Path, rule: Rule) -> None:
-        self.path, self.rule = path, rule
+    def __init__(self, path: Path, rule: Rule, report: Callable[[float], object]) -> None:
+        self.path, self.rule, self.report = path, rule, report
         self.scores: dict[int, FloatArray] = {}
         self.dofs: dict[int, float] = {}
         self.lowest = np.full_like(path.problem.equations.energy, np.inf)
@@ -119,6 +125,7 @@ class _Trials:
 
     def _try(self, place: int) -> Trial | None:
         trial = self.path.at(self.lam(place))
+        self.report(1)
         self.scores[place] = self.rule.score(trial) if trial else np.full_like(self.lowest, np.inf)
         self.dofs[place] = trial.dof if trial else np.nan
         self.lowest = np.minimum(self.lowest, self.scores[place])

@@ -64,7 +64,9 @@ class PWASFunction:
         if table.shape[: grid.dims] != grid.shape or table.ndim > grid.dims + 1:
             raise InputError(f"values must have the knots' shape {grid.shape}, not {table.shape}")
         shape = (grid.size, *table.shape[grid.dims :])
-        return cls(Basis.of(grid), np.flip(table, tuple(descending)).reshape(shape, order="F"), **options)
+        return cls(
+            Basis.of(grid), np.flip(table, tuple(descending)).reshape(shape, order="F"), **options
+        )
 
     @property
     def inputs(self) -> int:
@@ -85,6 +87,18 @@ class PWASFunction:
     def domain(self) -> FloatArray:
         """Minima, then maxima. They are infinite for an input that no term reads."""
         return self.basis.domain
+
+    @property
+    def input_labels(self) -> tuple[str, ...]:
+        """The inputs' names, or else x0, x1 and so on."""
+        return self.input_names or tuple(f"x{i}" for i in range(self.inputs))
+
+    @property
+    def output_labels(self) -> tuple[str, ...]:
+        """The outputs' names, or else y, or y0, y1 and so on."""
+        return self.output_names or tuple(
+            f"y{i}" if self.outputs > 1 else "y" for i in range(self.outputs)
+        )
 
     @cached_property
     def terms(self) -> tuple[Self, ...]:

@@ -38,6 +38,11 @@ def checked_domain(value: Any, dims: int | None, name: str) -> FloatArray:
 
 def checked_axes(value: Any, dims: int, name: str) -> list[Axis]:
     """Return each axis of a partition: one count for all, or a count or knots for each."""
+    return [checked_axis(axis, name) for axis in listed_axes(value, dims, name)]
+
+
+def listed_axes(value: Any, dims: int, name: str) -> list[Any]:
+    """Split a partition into an entry an axis."""
     if isinstance(value, Grid):
         value = value.knots
     axes = entries(value) if is_sequence(value) else [value]
@@ -50,12 +55,14 @@ def checked_axes(value: Any, dims: int, name: str) -> list[Axis]:
             f"{name} must be one count of intervals, or a count or knots for each of the "
             f"{dims} inputs, but has {len(axes)} entries"
         )
-    return [
-        checked_knots(axis, name)
-        if finite_array(axis, name).size != 1
-        else whole_number(axis, f"The count of intervals in {name}", least=1)
-        for axis in axes
-    ]
+    return axes
+
+
+def checked_axis(value: Any, name: str) -> Axis:
+    """Return one axis of a partition."""
+    if finite_array(value, name).size != 1:
+        return checked_knots(value, name)
+    return whole_number(value, f"The count of intervals in {name}", least=1)
 
 
 def spanned(axes: Sequence[Axis | None], box: FloatArray) -> FloatArray:

@@ -48,7 +48,8 @@ class BandedCholesky:
     def inverse_at(self, rows: IntArray, columns: IntArray) -> FloatArray:
         rows, columns = self._place[rows], self._place[columns]
         block, within = np.divmod(np.minimum(rows, columns), self._width)
-        return self._inverse[block, within, np.maximum(rows, columns) - block * self._width]
+        below = np.minimum(np.maximum(rows, columns) - block * self._width, 2 * self._width)
+        return self._inverse[block, within, below]
 
     def _index(self, rows: IntArray, columns: IntArray) -> IntArray:
         rows, columns = self._place[rows], self._place[columns]
@@ -66,13 +67,14 @@ class BandedCholesky:
         diagonal = as_strided(flat, (blocks, width, width), strides)
         below = as_strided(flat[width:], (blocks - 1, width, width), strides)
         in_band = np.triu(np.ones((width, width)))
-        inverse = np.zeros((blocks, width, 2 * width))
+        inverse = np.zeros((blocks, width, 2 * width + 1))
+        inverse[:, :, -1] = np.nan  # stands for every entry further from the diagonal
         for k in reversed(range(blocks)):
             block = lapack.dpotri(diagonal[k], lower=True)[0]
             if k < blocks - 1:
                 coupling = blas.dtrsm(1.0, diagonal[k], below[k] * in_band, side=1, lower=True)
                 under = blas.dsymm(-1.0, inverse[k + 1, :, :width].T, coupling, lower=True)
                 block = blas.dgemm(-1.0, coupling, under, 1.0, block, trans_a=True)
-                inverse[k, :, width:] = under.T
+                inverse[k, :, width:-1] = under.T
             inverse[k, :, :width] = block.T
         return inverse

@@ -33,4 +33,4 @@ class InvertibleCholesky(Cholesky, Protocol):
     """A factorisation that also gives entries of the inverse."""
 
     def inverse_at(self, rows: IntArray, columns: IntArray) -> FloatArray:
-        """Return the inverse's entries at places within the pencil's pattern."""
+        """Return the inverse's entries. Outside the pencil's pattern they may be NaN."""

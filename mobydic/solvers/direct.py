@@ -6,11 +6,11 @@ from typing import cast
 import numpy as np
 from scipy import sparse
 
-from mobydic.arguments import FloatArray
+from mobydic.arguments import FloatArray, IntArray
 from mobydic.solvers.banded import BandedCholesky
 from mobydic.solvers.cholesky import Cholesky, InvertibleCholesky
 from mobydic.solvers.dense import DenseCholesky
-from mobydic.solvers.pencil import Entries, Pencil
+from mobydic.solvers.pencil import Pencil
 from mobydic.solvers.superlu import SuperLU
 
 INVERTIBLE: tuple[type[Cholesky], ...] = (BandedCholesky, DenseCholesky)
@@ -32,19 +32,20 @@ class Factorisation:
 
     def __init__(self, pencil: Pencil, lam: float, method: type[Cholesky]) -> None:
         self.pencil, self.lam = pencil, lam
-        gram, penalty = pencil.pinned
-        anchors = pencil.anchors
-        scaled = penalty._replace(values=lam * penalty.values)
-        self.cholesky = method(
-            pencil, [gram, scaled, Entries(anchors, anchors, np.ones(len(anchors)))]
-        )
+        penalty = pencil.pinned_penalty._replace(values=lam * pencil.pinned_penalty.values)
+        self.cholesky = method(pencil, [pencil.pinned_gram, penalty, pencil.pins])
 
         bend = self._solve_pinned(pencil.gram_free)
         relaxed = pencil.free - bend
         # The Schur complement as a sum of squares: the usual difference cancels at a small lam.
         data = relaxed.T @ (pencil.gram @ relaxed)
         root = np.linalg.cholesky(data + lam * (bend.T @ (pencil.penalty.matrix @ bend)))
-        self.border: FloatArray = relaxed @ np.linalg.inv(root).T
+        scaling = np.linalg.inv(root).T
+        self.border: FloatArray = relaxed @ scaling
+        self.bend: FloatArray = -bend @ scaling
+        """The border without its free part."""
+        pivots = np.append(self.cholesky.pivots, root.diagonal() ** 2)
+        self.log_determinant = float(np.log(pivots).sum())
 
     @property
     def sound(self) -> bool:
@@ -58,25 +59,37 @@ class Factorisation:
         """Solve for each column of `rhs`."""
         return self._solve_pinned(rhs) + self.border @ (self.border.T @ rhs)
 
+    def solve_penalised(self, rhs: FloatArray) -> FloatArray:
+        """Return the solution less the free function that equals it at the anchors."""
+        return self._solve_pinned(rhs) + self.bend @ (self.border.T @ rhs)
+
+    def pinned_inverse_at(self, rows: IntArray, columns: IntArray) -> FloatArray:
+        """Return entries of A^-1, or NaN for those that the factor's band does not reach."""
+        return cast(InvertibleCholesky, self.cholesky).inverse_at(rows, columns)
+
     def dof(self) -> float:
         """Return the trace of (H + lam Q)^-1 H. The method must be one of `INVERTIBLE`."""
-        rows, columns, values = self.pencil.pinned[0]
-        products = values * cast(InvertibleCholesky, self.cholesky).inverse_at(rows, columns)
+        rows, columns, values = self.pencil.pinned_gram
+        products = values * self.pinned_inverse_at(rows, columns)
         pinned = 2 * products.sum() - products[rows == columns].sum()
         return float(pinned + np.sum(self.border * (self.pencil.gram @ self.border)))
 
     def quadratic_forms(self, rows: sparse.csr_array) -> FloatArray:
-        """Return g' (H + lam Q)^-1 g for each row g, whose pairs must be in the pencil's band."""
+        """Return g' (H + lam Q)^-1 g for each row g. The method must be one of `INVERTIBLE`."""
         counts = np.diff(rows.indptr)
         within = np.arange(counts.max(initial=0))
         present = within < counts[:, None]
         entries = np.minimum(rows.indptr[:-1, None] + within * present, rows.nnz - 1)
         columns = rows.indices[entries]
         values = rows.data[entries] * (present & ~np.isin(columns, self.pencil.anchors))
-        inverse_at = cast(InvertibleCholesky, self.cholesky).inverse_at
         forms = np.square(rows @ self.border).sum(axis=1)
         for i in within:
-            forms += values[:, i] * np.sum(values * inverse_at(columns[:, [i]], columns), axis=1)
+            forms += values[:, i] * np.sum(
+                values * self.pinned_inverse_at(columns[:, [i]], columns), axis=1
+            )
+        for row in np.flatnonzero(np.isnan(forms)):
+            vector = rows[[row]].toarray().T
+            forms[row] = np.sum(vector * self.solve(vector))
         return np.asarray(forms)
 
     def _solve_pinned(self, rhs: FloatArray) -> FloatArray:

@@ -1,6 +1,7 @@
 """The family of matrices H + lam Q, and what all of its members share."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -26,6 +27,19 @@ class Entries(NamedTuple):
         """Return the lower triangle."""
         rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
         return cls(rows, matrix.indices, matrix.data).where(rows >= matrix.indices)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Entries"]) -> "Entries":
+        """Return the entries of all the parts."""
+        none = np.empty(0, np.int64)
+        return cls(*map(np.concatenate, zip((none, none, np.empty(0)), *parts, strict=True)))
+
+    def mirrored(self, size: int) -> sparse.csr_array:
+        """Return the symmetric matrix of which these entries, added up, are one triangle."""
+        flipped = Entries(self.columns, self.rows, self.values).where(self.rows != self.columns)
+        rows, columns, values = Entries.joined([self, flipped])
+        places = rows.astype(np.int32), columns.astype(np.int32)
+        return sparse.csr_array((values, places), (size, size))
 
     def where(self, kept: BoolArray) -> "Entries":
         """Return some of the entries."""
@@ -101,6 +115,13 @@ class Pencil:
         """H @ free."""
         return np.asarray(self.gram @ self.free)
 
+    def reweighted(self, matrix: sparse.csr_array) -> "Pencil":
+        """Return the pencil with another Q of the same pattern and null space, sharing the work."""
+        other = Pencil(self.gram, replace(self.penalty, matrix=matrix))
+        shared = ("_free_and_open", "gram_free", "anchors", "band", "_lower_gram", "pinned_gram")
+        vars(other).update({name: vars(self)[name] for name in shared if name in vars(self)})
+        return other
+
     def apply(self, lam: float, weights: FloatArray) -> FloatArray:
         """Return (H + lam Q) @ weights."""
         return np.asarray(self.gram @ weights + lam * (self.penalty.matrix @ weights))
@@ -135,18 +156,37 @@ class Pencil:
         return (order, narrowed) if narrowed < 0.9 * width else (None, width)
 
     @cached_property
-    def pinned(self) -> tuple[Entries, ...]:
-        """The lower triangles of H and Q, without the anchors' rows and columns."""
-        loose = np.ones(self.size, bool)
-        loose[self.anchors] = False
-        return tuple(part.where(loose[part.rows] & loose[part.columns]) for part in self._lower)
+    def pinned_gram(self) -> Entries:
+        """The lower triangle of H, without the anchors' rows and columns."""
+        return self._lower_gram.where(self.is_loose(self._lower_gram))
 
     @cached_property
-    def _lower(self) -> tuple[Entries, Entries]:
-        return Entries.below(self.gram), Entries.below(self.penalty.matrix)
+    def pinned_penalty(self) -> Entries:
+        """The same of Q."""
+        return self._lower_penalty.where(self.is_loose(self._lower_penalty))
+
+    @property
+    def pins(self) -> Entries:
+        """The ones on the diagonal that stand in for the anchors' rows and columns."""
+        return Entries(self.anchors, self.anchors, np.ones(len(self.anchors)))
+
+    def is_loose(self, entries: Entries) -> BoolArray:
+        """Tell which entries are in no anchor's row or column."""
+        loose = np.ones(self.size, bool)
+        loose[self.anchors] = False
+        return np.asarray(loose[entries.rows] & loose[entries.columns])
+
+    @cached_property
+    def _lower_gram(self) -> Entries:
+        return Entries.below(self.gram)
+
+    @cached_property
+    def _lower_penalty(self) -> Entries:
+        return Entries.below(self.penalty.matrix)
 
     def _width(self, place: IntArray) -> int:
-        spans = (np.abs(place[part.rows] - place[part.columns]) for part in self._lower)
+        parts = self._lower_gram, self._lower_penalty
+        spans = (np.abs(place[part.rows] - place[part.columns]) for part in parts)
         return max(int(span.max(initial=0)) for span in spans)
 
     @cached_property

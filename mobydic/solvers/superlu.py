@@ -3,7 +3,6 @@
 from typing import ClassVar
 
 import numpy as np
-from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from mobydic.arguments import FloatArray
@@ -17,9 +16,7 @@ class SuperLU:
     name: ClassVar[str] = "SuperLU"
 
     def __init__(self, pencil: Pencil, parts: list[Entries]) -> None:
-        rows, columns, values = map(np.concatenate, zip(*parts, strict=True))
-        lower = sparse.coo_array((values, (rows, columns)), pencil.gram.shape)
-        matrix = sparse.csc_array(lower + sparse.tril(lower, -1).T)
+        matrix = Entries.joined(parts).mirrored(pencil.size).tocsc()
         try:
             self._factor = splu(
                 matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options={"SymmetricMode": True}

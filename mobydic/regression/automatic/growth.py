@@ -1,0 +1,162 @@
+"""One round's proposals: finer axes and new terms, as many as the room allows."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import combinations
+from math import comb
+from typing import NamedTuple
+
+import numpy as np
+
+from mobydic.arguments import FloatArray
+from mobydic.regression.automatic.evidence import AKAIKE, Evidence
+from mobydic.regression.automatic.pieces import Piece, Shape, total_size
+from mobydic.regression.automatic.screening import SURE
+from mobydic.regression.automatic.workshop import SCREENED_ROWS, Workshop
+
+# Other pieces hide part of a weak effect from the screen, so a small model also tries hunches.
+HUNCH_ROOM = 2500  # weights
+ROWS_A_HUNCH = 20
+HINT = 1.0  # the screening score that a hunch about three or more inputs needs
+MOST_GROUPS = 1500  # screened in one round, for each size of group
+BUSY = 0.005  # dof for each vertex, below which a finer grid is not even tried
+
+
+class Move(NamedTuple):
+    """A proposal, and the fall in deviance that it promises."""
+
+    gain: float
+    piece: Piece
+    axis: int | None = None
+    """The axis to refine, of a piece that is in the model; None to add the piece."""
+    hunch: bool = False
+
+
+def refinements(
+    shop: Workshop, evidence: Evidence, residuals: FloatArray, room: int, filling: bool
+) -> list[Move]:
+    """Try each axis of each busy piece at twice the intervals, with the other pieces held still."""
+    moves = []
+    terms = zip(evidence.pieces, evidence.function.terms, evidence.piece_dofs, strict=True)
+    for piece, function, dofs in terms:
+        finer = {
+            axis: shape
+            for axis in range(len(piece.shape.columns))
+            if (shape := _finer(piece.shape, axis, room, filling))
+        }
+        if not finer or dofs.sum() < BUSY * piece.shape.size:
+            continue
+        own = shop.samples_of(residuals + function(shop.X))
+        with suppress(np.linalg.LinAlgError):
+            before = shop.weigh([piece], own).deviance(evidence.noise)
+            for axis, shape in finer.items():
+                after = shop.weigh([piece.on(shape)], own).deviance(evidence.noise)
+                moves.append(Move(before - after, piece, axis))
+    return [move for move in moves if move.gain > AKAIKE]
+
+
+def new_lines(shop: Workshop, evidence: Evidence, residuals: FloatArray) -> Iterator[Move]:
+    """Offer back inputs that were dropped while the noise still hid their slopes."""
+    for column in shop.rulers:
+        if np.isinf(evidence.basis.domain[0, column]) and evidence.dof < shop.rows / 2:
+            gain = shop.slope_gain(column, residuals / np.sqrt(evidence.noise))
+            if gain > 1 + shop.negligible:
+                yield Move(gain, shop.line(column))
+
+
+def new_curves(
+    shop: Workshop, evidence: Evidence, residuals: FloatArray, most_inputs: int
+) -> Iterator[Move]:
+    """Screen the groups of inputs that have no curved piece yet."""
+    present = {piece.shape.columns for piece in evidence.pieces if not piece.line}
+    groups = [group for group in _groups(shop, evidence, most_inputs) if group not in present]
+    hunches_left = 1 + max(shop.rows - evidence.dof, 0) // ROWS_A_HUNCH
+    for lead in shop.screen.leads(groups, residuals[:SCREENED_ROWS]):
+        dims, hunch = len(lead.columns), lead.score < SURE
+        idle = lead.columns in shop.tried or (dims > 2 and lead.score < HINT)
+        if hunch and (idle or hunches_left <= 0):
+            continue
+        intervals = max(shop.starting_intervals(dims), 0 if hunch else lead.bins)
+        shape = shop.shape(lead.columns, intervals, damped=dims > 1)
+        piece = Piece.fresh(shape, shop.rows, max(lead.noise_to_signal, 0.1))
+        if not piece.line:
+            hunches_left -= hunch
+            # Leads with no gain still rank by their scores.
+            yield Move(lead.gain + 1e-3 * np.exp(min(lead.score, 0)), piece, hunch=hunch)
+
+
+def grown(
+    shop: Workshop, pieces: Sequence[Piece], moves: Sequence[Move], limit: int, filling: bool
+) -> list[Piece]:
+    """Make the moves that gain most for each new weight, up to `limit` weights in all."""
+    # Given terms may repeat their columns, so pieces are keyed by themselves.
+    current = {piece: piece for piece in pieces}
+    for move in sorted(moves, key=_worth, reverse=True):
+        room = (min(limit, HUNCH_ROOM) if move.hunch else limit) - total_size([*current.values()])
+        columns = move.piece.shape.columns
+        if move.axis is not None:
+            piece = current[move.piece]
+            if shape := _finer(piece.shape, move.axis, room, filling):
+                current[move.piece] = piece.on(shape)
+            continue
+        # Each input in use has one piece of its own, a line or a curve, that carries its slope.
+        own = {piece.shape.columns: piece for piece in current}
+        lines = [
+            shop.line(column) for column in columns if move.piece.joint and (column,) not in own
+        ]
+        replaced = [own[columns]] if columns in own else []
+        if replaced and move.piece.line:
+            continue
+        room += total_size(replaced) - total_size(lines)
+        if shape := within(move.piece.shape, room, shrink=filling and not move.hunch):
+            current = {key: piece for key, piece in current.items() if key not in replaced}
+            current |= {piece: piece for piece in (*lines, move.piece.on(shape))}
+    return list(current.values())
+
+
+def within(shape: Shape, room: int, shrink: bool = True) -> Shape | None:
+    """Halve the finest axis until the shape has at most `room` vertices."""
+    while shape.size > room:
+        counts = [
+            0 if ruler.given else count
+            for ruler, count in zip(shape.rulers, shape.intervals, strict=True)
+        ]
+        if max(counts) <= 1 or not shrink:
+            return None
+        shape = shape.regridded(int(np.argmax(counts)), max(counts) // 2)
+    return shape
+
+
+def _worth(move: Move) -> tuple[bool, float]:
+    return not move.hunch, round(float(np.log(move.gain / move.piece.shape.size + 1e-300)), 4)
+
+
+def _finer(shape: Shape, axis: int, room: int, filling: bool) -> Shape | None:
+    """Double an axis or, if there is less room and `filling` is set, use what there is."""
+    knots, intervals = len(shape.knots[axis]), shape.intervals[axis]
+    most = shape.rulers[axis].most_intervals
+    fitting = intervals + room // (shape.size // knots)
+    for count in (min(2 * intervals, most), min(fitting, most))[: 1 + filling]:
+        if count == most or 1.15 * intervals <= count <= 2 * intervals:
+            finer = shape.regridded(axis, count)
+            if 0 < finer.size - shape.size <= room:
+                return finer
+    return None
+
+
+def _groups(shop: Workshop, evidence: Evidence, most_inputs: int) -> Iterator[tuple[int, ...]]:
+    """Yield every group of each size or, if they are too many, extensions of the busiest pieces."""
+    inputs = sorted(shop.rulers)
+    busiest = np.argsort([-round(dofs.sum(), 3) for dofs in evidence.piece_dofs], kind="stable")
+    for size in range(1, most_inputs + 1):
+        if size == 1 or (size <= 3 and comb(len(inputs), size) <= MOST_GROUPS):
+            yield from combinations(inputs, size)
+            continue
+        parents = [evidence.pieces[i].shape.columns for i in busiest]
+        extended = (
+            tuple(sorted((*parent, column)))
+            for parent in parents
+            for column in inputs
+            if len(parent) == size - 1 and column not in parent
+        )
+        yield from list(dict.fromkeys(extended))[:MOST_GROUPS]

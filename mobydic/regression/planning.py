@@ -1,0 +1,168 @@
+"""From the options of `fit` to a structure: the one that they state, or one searched for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mobydic.arguments import FloatArray, column_index, is_sequence, whole_number
+from mobydic.errors import InputError
+from mobydic.regression.automatic.choose import Wishes, choose_structure
+from mobydic.regression.constraints import Constraint, Fixed, widened
+from mobydic.regression.samples import Samples
+from mobydic.regression.structure import Structure
+from mobydic.simplicial import Basis, Grid
+from mobydic.simplicial.partition import (
+    Axis,
+    checked_axis,
+    checked_domain,
+    flat_axes,
+    grid_over,
+    listed_axes,
+    require_span,
+    spanned,
+)
+
+USUAL_WEIGHTS = 6000
+FEWEST_WEIGHTS_AN_OUTPUT = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """The options that shape the model, as the user gave them."""
+
+    samples: Samples
+    constraints: Sequence[Constraint]
+    grid: Any
+    terms: Any
+    domain: Any
+    order: Any
+    max_weights: Any
+
+    def structure(self) -> Structure:
+        """Return the structure, searching for whatever is left open."""
+        limit = (
+            None
+            if self.max_weights is None
+            else whole_number(self.max_weights, "max_weights", least=2 * self.samples.outputs)
+        )
+        if isinstance(self.grid, Structure):
+            structure = self._repeated(self.grid)
+        elif len(self.constant) == self.samples.inputs or not any(self._terms or [True]):
+            structure = Structure(self._one_cell(), self._order)
+        elif any(axis is None for axis in self._axes):
+            structure = self._searched(limit)
+        else:
+            groups = [group for group in self._terms or [self._varying] if group]
+            basis = Basis(((self._grid_of(group), group) for group in groups), self.samples.inputs)
+            structure = Structure(basis, self._order)
+        size = structure.basis.size * self.samples.outputs
+        if limit is not None and size > limit:
+            raise InputError(f"max_weights is {limit}, but this model needs {size} weights")
+        return structure
+
+    @cached_property
+    def constant(self) -> tuple[int, ...]:
+        """The inputs that have no range, from the data or from the user."""
+        return () if isinstance(self.grid, Structure) else tuple(flat_axes(self._box))
+
+    @property
+    def _order(self) -> int:
+        return 2 if self.order is None else whole_number(self.order, "order", most=2)
+
+    @cached_property
+    def _axes(self) -> list[Axis | None]:
+        axes: list[Any] = [None] * self.samples.inputs
+        if isinstance(self.grid, Mapping):
+            for column, axis in self.grid.items():
+                axes[self._index(column, "grid")] = axis
+        else:
+            axes = listed_axes(self.grid, self.samples.inputs, "grid")
+        return [None if axis is None else checked_axis(axis, "grid") for axis in axes]
+
+    @cached_property
+    def _box(self) -> FloatArray:
+        if self.domain is None:
+            return spanned(self._axes, widened(self.samples.box, self.constraints))
+        box = checked_domain(self.domain, self.samples.inputs, "domain")
+        require_span(self._axes, box, "grid")
+        return spanned(self._axes, box)
+
+    @property
+    def _varying(self) -> list[int]:
+        return [column for column in range(self.samples.inputs) if column not in self.constant]
+
+    @cached_property
+    def _terms(self) -> list[list[int]] | None:
+        """The given terms, less the constant inputs."""
+        if self.terms is None:
+            return None
+        terms = self.terms if is_sequence(self.terms) else []
+        groups = [
+            [self._index(column, "terms") for column in (term if is_sequence(term) else [term])]
+            for term in terms
+        ]
+        if not groups or not all(group and len(set(group)) == len(group) for group in groups):
+            raise InputError(
+                "terms must list one or more terms, each of one or more distinct columns"
+            )
+        return [[column for column in group if column not in self.constant] for group in groups]
+
+    def _index(self, column: Any, argument: str) -> int:
+        return column_index(
+            column, self.samples.inputs, self.samples.parts[0].labels, f"column in {argument}"
+        )
+
+    def _grid_of(self, columns: Sequence[int]) -> Grid:
+        """Return the grid on columns whose axes are all given."""
+        axes = [axis for column in columns if (axis := self._axes[column]) is not None]
+        return grid_over(self._box[:, columns], axes)
+
+    def _one_cell(self) -> Basis:
+        """With no input that varies the fit is a constant, which still needs a cell to live on."""
+        column = self.constant[0]
+        centre = self._box[0, column]
+        ends = centre + np.array([[-1.0], [1.0]]) * max(abs(centre), 1.0)
+        return Basis([(grid_over(ends, [1]), [column])], self.samples.inputs)
+
+    def _repeated(self, structure: Structure) -> Structure:
+        basis = structure.basis
+        if basis.inputs != self.samples.inputs:
+            raise InputError(
+                f"grid is a structure for {basis.inputs} inputs, but X has {self.samples.inputs}"
+            )
+        used = np.isfinite(basis.domain[0])
+        agreed = {
+            "terms": self._terms in (None, [list(term.columns) for term in basis.terms]),
+            "order": self.order is None or self._order == structure.order,
+            "domain": self.domain is None
+            or (checked_domain(self.domain, basis.inputs, "domain") == basis.domain)[:, used].all(),
+        }
+        for option in (name for name, agrees in agreed.items() if not agrees):
+            raise InputError(f"grid is a structure, which has its own {option}. Leave {option} out")
+        return structure
+
+    def _searched(self, limit: int | None) -> Structure:
+        for constraint in self.constraints:
+            if constraint.needs_grid:
+                raise InputError(f"{constraint} refers to particular weights, so it needs a grid")
+        knots = {
+            column: self._grid_of([column]).knots[0]
+            for column, axis in enumerate(self._axes)
+            if axis is not None and column not in self.constant
+        }
+        needed = {column for constraint in self.constraints for column in constraint.needs}
+        outputs = self.samples.outputs
+        wishes = Wishes(
+            self._box,
+            self._varying,
+            self._order,
+            limit // outputs if limit else max(USUAL_WEIGHTS // outputs, FEWEST_WEIGHTS_AN_OUTPUT),
+            self._terms and [term for term in self._terms if term],
+            knots,
+            frozenset(needed.union(knots).difference(self.constant)),
+            [constraint for constraint in self.constraints if isinstance(constraint, Fixed)],
+        )
+        return choose_structure(self.samples, wishes)

@@ -1,0 +1,65 @@
+"""A fit in a few lines of text."""
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from mobydic.regression.result import Fit
+
+MOST_TERMS = 15
+
+
+def summarise(fit: "Fit") -> str:
+    """Return the figures, then a table of the terms with the largest share first."""
+    function = fit.function
+    names = function.input_labels
+    unused = [i for i in np.flatnonzero(np.isinf(function.domain[0])) if i not in fit.left_out]
+    facts = {
+        "lambda": _figures(fit.lam),
+        "degrees of freedom": _figures(fit.dof) + " (estimated)" * fit.dof_is_estimated,
+        "training RMSE": _figures(fit.rmse),
+        "cross-validated RMSE": _figures(fit.cv_rmse),
+        "test RMSE": "" if fit.test_rmse is None else _figures(fit.test_rmse),
+        "vertices with data": f"{fit.supported.mean():.0%}",
+        "constant, left out": ", ".join(names[i] for i in fit.left_out),
+        "not used": ", ".join(names[i] for i in unused),
+        "active constraints": ", ".join(map(str, fit.active)),
+        "solver": fit.solver,
+    }
+    terms = len(fit.terms)
+    title = (
+        f"PWAS fit of {', '.join(function.output_labels)} to {fit.rows:,} rows: "
+        f"{function.size:,} weights in {terms} term{'s' * (terms > 1)}"
+    )
+    lines = _aligned((name, value) for name, value in facts.items() if value)
+    return "\n".join([title, *lines, "", *_aligned(_term_rows(fit))])
+
+
+def _term_rows(fit: "Fit") -> Iterator[tuple[str, ...]]:
+    function = fit.function
+    shares = fit.shares.reshape(len(fit.terms), -1)
+    ranked = np.argsort(-shares.mean(axis=1), kind="stable")
+    yield "term", "intervals", "weights", "share"
+    for i in ranked[:MOST_TERMS]:
+        grid, columns = function.basis.terms[i]
+        yield (
+            ", ".join(function.input_labels[column] for column in columns),
+            " x ".join(map(str, grid.intervals)),
+            f"{grid.size * function.outputs:,}",
+            _figures(shares[i], ".1%"),
+        )
+    if len(rest := ranked[MOST_TERMS:]):
+        size = sum(function.terms[i].size for i in rest)
+        yield f"{len(rest)} more", "", f"{size:,}", _figures(shares[rest].sum(axis=0), ".1%")
+
+
+def _figures(values: Any, layout: str = ".4g") -> str:
+    return ", ".join(format(value, layout) for value in np.ravel(values))
+
+
+def _aligned(rows: Iterable[tuple[str, ...]]) -> list[str]:
+    table = list(rows)
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
