@@ -1,5 +1,8 @@
 """Piecewise-affine simplicial (PWAS) regression: lookup tables fitted to data."""
 
+from importlib import import_module
+from types import ModuleType
+
 from mobydic.errors import (
     ConvergenceError,
     InfeasibleError,
@@ -8,6 +11,7 @@ from mobydic.errors import (
     OutsideDomainError,
     TooLargeError,
 )
+from mobydic.export import export_c, export_vhdl
 from mobydic.matlab import hierarchicalRidgeRegression, ridgeRegression
 from mobydic.regression.constraints import (
     Bounds,
@@ -20,6 +24,7 @@ from mobydic.regression.constraints import (
 )
 from mobydic.regression.fit import fit
 from mobydic.regression.result import Fit
+from mobydic.regression.structure import Structure
 from mobydic.simplicial import Basis, Grid, PWASFunction, Term
 
 __all__ = [
@@ -39,9 +44,19 @@ __all__ = [
     "Monotone",
     "OutsideDomainError",
     "PWASFunction",
+    "Structure",
     "Term",
     "TooLargeError",
+    "export_c",
+    "export_vhdl",
     "fit",
     "hierarchicalRidgeRegression",
     "ridgeRegression",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Load `mobydic.plot` and `mobydic.sklearn` on first use: each brings a large library."""
+    if name in ("plot", "sklearn"):
+        return import_module(f"mobydic.{name}")
+    raise AttributeError(f"module 'mobydic' has no attribute {name!r}")

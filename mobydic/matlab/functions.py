@@ -60,6 +60,19 @@ class _Table:
             weights=weights, output_names=self.function.output_names if same_outputs else None
         )
 
+    def plot(self, idx: int = 1, *, ax: Any = None) -> Any:
+        """Draw output `idx` as a curve, a surface or slices, and return the axes."""
+        from mobydic import plot
+
+        output = whole_number(idx, "idx", least=1, most=self.function.outputs) - 1
+        return plot.function(self._named, output=output, ax=ax)
+
+    def plotPartition(self, *, ax: Any = None) -> Any:
+        """Draw the simplices, and return the axes."""
+        from mobydic import plot
+
+        return plot.partition(self._named, ax=ax)
+
     def disp(self) -> None:
         """Print a description."""
         print(self)
@@ -71,7 +84,7 @@ class _Table:
             f"{type(self).__name__} from R^{self._grid.dims} to R^{self.function.outputs}, with "
             f"{self._grid.size} vertices and {self._grid.simplex_count} simplices"
         ]
-        for name, knots in zip(self._input_names, self._grid.knots, strict=True):
+        for name, knots in zip(self._named.input_labels, self._grid.knots, strict=True):
             lines.append(f"  {name}: {knots[0]:g} to {knots[-1]:g} in {len(knots) - 1} intervals")
         return "\n".join(lines)
 
@@ -80,8 +93,15 @@ class _Table:
         return self.function.basis.terms[0].grid
 
     @property
-    def _input_names(self) -> list[str]:
-        return list(self.function.input_names or (f"x{i + 1}" for i in range(self._grid.dims)))
+    def _named(self) -> PWASFunction:
+        """The function, with the toolbox's default names where it has none."""
+        function = self.function
+        return replace(
+            function,
+            input_names=function.input_names or tuple(f"x{i + 1}" for i in range(function.inputs)),
+            output_names=function.output_names
+            or tuple(f"y{i + 1}" for i in range(function.outputs)),
+        )
 
     def _build(self, grid: Grid, weights: Any) -> None:
         self._function = PWASFunction(Basis.of(grid), numpy.zeros(grid.size), outside="nan")
@@ -227,12 +247,11 @@ class pwasFunction(_Table, GeneratesCode):
 
     def getInputNames(self) -> list[str]:
         """Return the inputs' names: x1, x2 and so on unless they were set."""
-        return self._input_names
+        return list(self._named.input_labels)
 
     def getOutputNames(self) -> list[str]:
         """Return the outputs' names: y1, y2 and so on unless they were set."""
-        function = self.function
-        return list(function.output_names or (f"y{i + 1}" for i in range(function.outputs)))
+        return list(self._named.output_labels)
 
     def setInputNames(self, names: Any) -> Self:
         """Return a copy with these names for the inputs."""

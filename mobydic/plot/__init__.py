@@ -1,0 +1,22 @@
+"""Pictures of functions and fits. Each takes matplotlib axes, labels them and returns them.
+
+`model` is a `PWASFunction`, a `Fit` or one of the MATLAB classes. `output` and inputs go by index
+or by name. Nothing is shown or saved: call `plt.show()` or `ax.figure.savefig(...)`.
+"""
+
+from mobydic.plot.diagnostics import coverage, lambda_curve, residuals
+from mobydic.plot.grids import partition
+from mobydic.plot.values import contour, curve, function, slices, surface, terms
+
+__all__ = [
+    "contour",
+    "coverage",
+    "curve",
+    "function",
+    "lambda_curve",
+    "partition",
+    "residuals",
+    "slices",
+    "surface",
+    "terms",
+]

@@ -1,0 +1,88 @@
+"""Pictures that show whether a fit can be trusted."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import LogNorm
+
+from mobydic.arguments import whole_number
+from mobydic.errors import InputError
+from mobydic.plot.canvas import single
+from mobydic.plot.view import View
+from mobydic.regression.result import Fit
+
+
+def residuals(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    input: int | str | None = None,
+    output: int | str = 0,
+    ax: Any = None,
+) -> Any:
+    """Draw y less the function, against the function's values or against one input."""
+    view = View.of(model, X, y, output=output)
+    if view.X is None or view.y is None:
+        raise InputError("Residuals need X and y")
+    ax, values = single(ax), view(view.X)
+    along = values if input is None else view.X[:, view.index(input)]
+    ax.scatter(along, view.y - values, s=8, linewidths=0, alpha=0.6)
+    ax.axhline(0, color="0.3", linewidth=1)
+    label = f"fitted {view.output_label}" if input is None else view.label(view.index(input))
+    ax.set(xlabel=label, ylabel=f"residual of {view.output_label}")
+    return ax
+
+
+def coverage(result: Fit, *, term: int = 0, ax: Any = None) -> Any:
+    """Draw how much data each vertex of a term has, and mark those that have none.
+
+    A term of more than two inputs is added up onto its first two.
+    """
+    view, basis = _view(result), result.function.basis
+    term = whole_number(term, "term", most=len(basis.terms) - 1)
+    (grid, columns), span = basis.terms[term], basis.slices[term]
+    support = (result.support * result.supported)[span].reshape(grid.shape, order="F")
+    support = support.sum(axis=tuple(range(2, grid.dims)))
+    mesh, empty = np.meshgrid(*grid.knots[:2], indexing="ij"), support == 0
+    ax, amount = single(ax), "rows of data on the vertex"
+    size = float(np.clip(30_000 / support.size, 3, 40))
+    if grid.dims == 1:
+        ax.vlines(mesh[0], 0, support)
+        ax.set_ylabel(amount)
+        mesh = (mesh[0], support)
+    else:
+        norm = LogNorm(min(0.1, support.max() / 10), support.max(), clip=True)
+        dots = ax.scatter(
+            *(axis[~empty] for axis in mesh), c=support[~empty], s=size, norm=norm, linewidths=0
+        )
+        ax.figure.colorbar(dots, ax=ax, label=amount)
+        ax.set_ylabel(view.label(columns[1]))
+    ax.scatter(*(axis[empty] for axis in mesh), s=size, marker="x", color="crimson", linewidths=0.8)
+    ax.set_xlabel(view.label(columns[0]))
+    ax.set_title(
+        f"{empty.sum()} of {empty.size} vertices have no data (red crosses)", fontsize="medium"
+    )
+    return ax
+
+
+def lambda_curve(result: Fit, *, output: int | str = 0, ax: Any = None) -> Any:
+    """Draw the estimated error against lambda, and mark the lambda that the fit has."""
+    view, trials = _view(result, output), result.curve
+    ax = single(ax)
+    ax.loglog(trials.lam, np.sqrt(trials.score[:, view.output]), marker=".", label="trials")
+    used = np.broadcast_to(np.ravel(result.lam), result.function.outputs)[view.output]
+    ax.axvline(
+        np.clip(used, trials.lam[0], trials.lam[-1]), color="crimson", label=f"lambda = {used:.3g}"
+    )
+    ax.set(xlabel="lambda", ylabel=f"estimated RMSE of {view.output_label}")
+    ax.legend()
+    return ax
+
+
+def _view(result: Fit, output: int | str = 0) -> View:
+    if not isinstance(result, Fit):
+        raise InputError(
+            f"This plot needs the result of mobydic.fit, not a {type(result).__name__}"
+        )
+    return View.of(result, output=output)

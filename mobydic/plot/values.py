@@ -1,0 +1,161 @@
+"""Pictures of a function's values, with the data if X and y are given.
+
+Inputs that a picture does not show are held at `at`, a mapping from input to value, or else at
+their medians. Each sample is then drawn as the function there plus the sample's residual.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from textwrap import fill
+from typing import Any
+
+import numpy as np
+
+from mobydic.plot.canvas import panels, single
+from mobydic.plot.view import View
+from mobydic.regression.result import Fit
+
+Column = int | str
+DATA = {"s": 8, "color": "0.35", "linewidths": 0, "label": "data"}
+
+
+def function(
+    model: Any, X: Any = None, y: Any = None, *, output: Column = 0, ax: Any = None
+) -> Any:
+    """Draw whichever suits the number of inputs: a curve, a surface or slices."""
+    drawers: dict[int, Callable[..., Any]] = {1: curve, 2: surface}
+    draw = drawers.get(len(View.of(model, output=output).used), slices)
+    return draw(model, X, y, output=output, ax=ax)
+
+
+def curve(
+    model: Any,
+    X: Any = None,
+    y: Any = None,
+    *,
+    input: Column | None = None,
+    at: Any = None,
+    output: Column = 0,
+    ax: Any = None,
+) -> Any:
+    """Draw the function along one input and, for a `Fit`, its 95% band."""
+    view = View.of(model, X, y, at, output)
+    columns = view.shown(input, 1)
+    ax = _draw_curve(single(ax), view, columns[0], model)
+    ax.set_title(fill(view.held(columns), 70), fontsize="medium")
+    ax.legend()
+    return ax
+
+
+def slices(
+    model: Any, X: Any = None, y: Any = None, *, at: Any = None, output: Column = 0, ax: Any = None
+) -> Any:
+    """Draw a `curve` for each input, all through one point, which a dotted line marks."""
+    view = View.of(model, X, y, at, output)
+    axes = panels(ax, len(view.used))
+    for panel, column in zip(axes, view.used, strict=True):
+        _draw_curve(panel, view, column, model).axvline(view.centre[column], color="0.5", ls=":")
+    limits = np.array([panel.get_ylim() for panel in axes])
+    for panel in axes:
+        panel.set_ylim(limits.min(), limits.max())
+    return axes
+
+
+def contour(
+    model: Any,
+    X: Any = None,
+    y: Any = None,
+    *,
+    inputs: Sequence[Column] | None = None,
+    at: Any = None,
+    output: Column = 0,
+    ax: Any = None,
+) -> Any:
+    """Draw filled contours over two inputs. Samples take the same colours, so misfits stand out."""
+    view = View.of(model, X, y, at, output)
+    columns = view.shown(inputs, 2)
+    ax = _draw_contour(single(ax), view, columns)
+    ax.set_title(fill(view.held(columns), 70), fontsize="medium")
+    return ax
+
+
+def surface(
+    model: Any,
+    X: Any = None,
+    y: Any = None,
+    *,
+    inputs: Sequence[Column] | None = None,
+    at: Any = None,
+    output: Column = 0,
+    ax: Any = None,
+) -> Any:
+    """Draw the surface over two inputs, on 3-D axes."""
+    view = View.of(model, X, y, at, output)
+    columns = view.shown(inputs, 2)
+    ax, points = single(ax, "3d"), view.points(columns, 60)
+    mesh = (points[..., column] for column in columns)
+    ax.plot_surface(
+        *mesh, view(points), cmap="viridis", rcount=130, ccount=130, linewidth=0, alpha=0.85
+    )
+    if samples := view.samples(columns):
+        ax.scatter(*samples[0].T, samples[1], **DATA | {"s": 3})
+    ax.set(xlabel=view.label(columns[0]), ylabel=view.label(columns[1]), zlabel=view.output_label)
+    ax.set_title(fill(view.held(columns), 70), fontsize="medium")
+    ax.set_box_aspect(None, zoom=0.9)  # or the labels fall off the figure
+    return ax
+
+
+def terms(
+    model: Any, X: Any = None, y: Any = None, *, at: Any = None, output: Column = 0, ax: Any = None
+) -> Any:
+    """Draw each term of a sum: a curve, or contours over its first two inputs."""
+    whole = View.of(model, X, y, at, output)
+    axes = panels(ax, len(whole.function.terms))
+    for i, (panel, term) in enumerate(zip(axes, whole.function.terms, strict=True)):
+        view, columns = replace(whole, function=term), term.basis.terms[0].columns
+        if whole.X is not None and whole.y is not None:
+            view = replace(view, y=whole.y - whole(whole.X) + view(whole.X))
+        if len(columns) == 1:
+            _draw_curve(panel, view, columns[0], term)
+        else:
+            _draw_contour(panel, view, columns[:2])
+        share = (
+            f": {whole.pick(model.shares)[i]:.0%} of the variance" if isinstance(model, Fit) else ""
+        )
+        panel.set_title(f"term {i}{share}\n{view.held(columns[:2])}".strip(), fontsize="medium")
+    return axes
+
+
+def _draw_curve(ax: Any, view: View, column: int, model: Any) -> Any:
+    points = view.points([column], 400)
+    along, values = points[:, column], view(points)
+    if samples := view.samples([column]):
+        ax.scatter(*samples, alpha=min(0.6, 12 / np.sqrt(len(samples[1]))), **DATA)
+    if isinstance(model, Fit) and not model.dof_is_estimated:
+        reach = 1.96 * view.pick(model.standard_errors(points))
+        ax.fill_between(
+            along, values - reach, values + reach, alpha=0.25, linewidth=0, label="95% band"
+        )
+    ax.plot(along, values, label="function")
+    ax.set(xlabel=view.label(column), ylabel=view.output_label)
+    return ax
+
+
+def _draw_contour(ax: Any, view: View, columns: Sequence[int]) -> Any:
+    points = view.points(columns, 150)
+    filled = ax.contourf(*(points[..., column] for column in columns), view(points), levels=20)
+    if samples := view.samples(columns):
+        size = float(np.clip(3000 / len(samples[1]), 1, 20))
+        ax.scatter(
+            *samples[0].T,
+            c=samples[1],
+            norm=filled.norm,
+            s=size,
+            edgecolors="k",
+            linewidths=size / 50,
+        )
+    elif view.X is not None:
+        ax.scatter(*view.X[:, list(columns)].T, **DATA | {"s": 3})
+    ax.figure.colorbar(filled, ax=ax, label=view.output_label)
+    ax.set(xlabel=view.label(columns[0]), ylabel=view.label(columns[1]))
+    return ax

@@ -1,0 +1,139 @@
+"""One output of a function, seen along one or two of its inputs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from mobydic.arguments import FloatArray, column_index, is_sequence, number, real_array
+from mobydic.errors import InputError
+from mobydic.plot.canvas import plain
+from mobydic.simplicial import PWASFunction
+from mobydic.simplicial.points import as_rows, by_name
+
+MOST_POINTS = 5000  # more would hide the function, and take long to draw
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """The inputs that are not shown are held at `centre`."""
+
+    function: PWASFunction
+    """Clamped, so that a sample off the domain cannot spoil a picture."""
+    output: int
+    centre: FloatArray
+    X: FloatArray | None
+    y: FloatArray | None
+
+    @classmethod
+    def of(
+        cls, model: Any, X: Any = None, y: Any = None, at: Any = None, output: int | str = 0
+    ) -> Self:
+        """Hold the inputs at `at`, or else at the data's medians, or else on their middle knots."""
+        function = getattr(model, "function", model)
+        if not isinstance(function, PWASFunction):
+            raise InputError(f"model must be a PWASFunction or a Fit, not {type(model).__name__}")
+        output = column_index(output, function.outputs, function.output_labels, "output")
+        view = cls(
+            replace(function, outside="clamp"), output, np.zeros(function.inputs), None, None
+        )
+        if X is not None:
+            view = view._with_rows(X, y)
+        elif y is not None:
+            raise InputError("y needs X")
+        for column in view.used:
+            view.centre[column] = np.nanmedian(
+                view.knots(column) if view.X is None else view.X[:, column]
+            )
+        if at is not None and not isinstance(at, Mapping):
+            raise InputError("at must map inputs to values, such as {2: 0.5}")
+        for column, value in (at or {}).items():
+            view.centre[view.index(column)] = number(value, "A value of at")
+        return view
+
+    @property
+    def used(self) -> list[int]:
+        """The inputs that the function reads."""
+        return [int(column) for column in np.flatnonzero(np.isfinite(self.function.domain[0]))]
+
+    @property
+    def output_label(self) -> str:
+        """The output's name."""
+        return plain(self.function.output_labels[self.output])
+
+    def label(self, column: int) -> str:
+        """Return an input's name."""
+        return plain(self.function.input_labels[column])
+
+    def index(self, column: int | str) -> int:
+        """Return the index of an input."""
+        return column_index(column, self.function.inputs, self.function.input_labels, "input")
+
+    def shown(self, inputs: Any, count: int) -> list[int]:
+        """Return `count` inputs to show: those asked for, or the first that the function reads."""
+        asked = self.used[:count] if inputs is None else inputs if is_sequence(inputs) else [inputs]
+        columns = list(map(self.index, asked))
+        if len(columns) != count or len(set(columns) & set(self.used)) != count:
+            names = ", ".join(map(self.label, self.used))
+            raise InputError(
+                f"This plot needs {count} of the inputs that the function reads: {names}"
+            )
+        return columns
+
+    def knots(self, column: int) -> FloatArray:
+        """Return the knots that any term has on an input."""
+        terms = self.function.basis.terms
+        return np.unique(
+            np.concatenate([grid.knots[at.index(column)] for grid, at in terms if column in at])
+        )
+
+    def ticks(self, column: int, count: int) -> FloatArray:
+        """Return about `count` places along an input, with its knots among them."""
+        knots = self.knots(column)
+        steps = max(count // len(knots), 1) * (len(knots) - 1)
+        return np.interp(np.linspace(0, len(knots) - 1, steps + 1), np.arange(len(knots)), knots)
+
+    def points(self, columns: Sequence[int], count: int) -> FloatArray:
+        """Return a mesh over some inputs, with a last axis that holds every input."""
+        mesh = np.meshgrid(*(self.ticks(column, count) for column in columns), indexing="ij")
+        points = np.tile(self.centre, (*mesh[0].shape, 1))
+        points[..., list(columns)] = np.stack(mesh, axis=-1)
+        return points
+
+    def pick(self, values: FloatArray) -> FloatArray:
+        """Return the shown output of values that the function gave."""
+        return values[..., self.output] if self.function.weights.ndim == 2 else values
+
+    def __call__(self, points: FloatArray) -> FloatArray:
+        """Return the shown output's values."""
+        return self.pick(self.function(points))
+
+    def samples(self, columns: Sequence[int]) -> tuple[FloatArray, FloatArray] | None:
+        """Return the data on these inputs, moved along the function to where others are held."""
+        if self.X is None or self.y is None:
+            return None
+        moved = np.tile(self.centre, (len(self.X), 1))
+        moved[:, list(columns)] = self.X[:, list(columns)]
+        return moved[:, list(columns)], self.y - self(self.X) + self(moved)
+
+    def held(self, columns: Sequence[int]) -> str:
+        """Say where the other inputs are held."""
+        others = [f"{self.label(i)} = {self.centre[i]:.4g}" for i in self.used if i not in columns]
+        return f"at {', '.join(others)}" if others else ""
+
+    def _with_rows(self, X: Any, y: Any) -> Self:
+        function = self.function
+        rows, _ = as_rows(X, function.inputs, function.input_names)
+        some = np.random.default_rng(0).choice(
+            len(rows), min(len(rows), MOST_POINTS), replace=False
+        )
+        if y is None:
+            return replace(self, X=rows[some].astype(np.float64))
+        targets = real_array(by_name(y, function.output_names, "y"), "y")
+        if len(targets) != len(rows) or targets.size != len(rows) * function.outputs:
+            raise InputError(
+                f"y must have a row for each of the {len(rows)} of X, and a column an output"
+            )
+        targets = targets.reshape(len(rows), -1)[some, self.output]
+        return replace(self, X=rows[some].astype(np.float64), y=targets.astype(np.float64))

@@ -1,0 +1,96 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import mobydic
+from mobydic import InputError, plot
+from mobydic.matlab import pwas, pwasFunction
+from tests.oracles import smooth_data
+
+NAMES = ["speed", "cost in $^$", "heat"]
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    X, y = smooth_data(np.random.default_rng(0), 200, 3)
+    X, Y = pd.DataFrame(X, columns=NAMES), pd.DataFrame({"torque": y, "loss": -y})
+    return mobydic.fit(X, Y, grid=4, terms=[(0,), (1, 2), (0, 1, 2)]), X, Y
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        plot.curve,
+        plot.slices,
+        plot.contour,
+        plot.surface,
+        plot.terms,
+        plot.residuals,
+        plot.function,
+    ],
+)
+def test_each_plot_draws_with_labels(fitted, draw):
+    for ax in np.ravel(draw(*fitted, output="loss")):
+        assert ax.get_xlabel()
+        assert ax.get_ylabel()
+        assert ax.has_data()
+    ax.figure.canvas.draw()
+
+
+@pytest.mark.parametrize("term", [0, 1, 2])
+def test_plots_of_a_term(fitted, term):
+    for ax in (plot.partition(*fitted[:2], term=term), plot.coverage(fitted[0], term=term)):
+        assert ax.get_xlabel().startswith(["speed", "cost", "speed"][term])
+        ax.figure.canvas.draw()
+
+
+def test_a_curve_shows_the_function_and_the_residuals(fitted):
+    result, X, Y = fitted
+    _, ax = plt.subplots()
+    assert plot.curve(result, X, Y, input="heat", at={0: 0.2, 1: 0.7}, output=1, ax=ax) is ax
+
+    def along(heat):
+        return result.function(np.c_[0.2 + 0 * heat, 0.7 + 0 * heat, heat])[:, 1]
+
+    line, dots = ax.lines[0].get_xydata(), np.asarray(ax.collections[0].get_offsets())
+    assert_allclose(line[:, 1], along(line[:, 0]))
+    residuals = Y["loss"] - result.function(X)[:, 1]
+    assert_allclose(np.sort(dots[:, 1] - along(dots[:, 0])), np.sort(residuals), atol=1e-12)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("heat", "loss")
+
+
+def test_the_partition_has_the_edges_of_the_simplices():
+    f = pwasFunction({"xmin": [0, 0], "xmax": [2, 1]}, [2, 1])
+    strokes = f.plotPartition().lines[0].get_xydata().reshape(-1, 3, 2)[:, :2]
+    edges = {(*s[i], *s[j]) for s in f.getSimplices() for i, j in ((0, 1), (1, 2), (0, 2))}
+    assert {tuple(stroke.ravel()) for stroke in strokes} == edges
+
+
+@pytest.mark.parametrize("options", [{"grid": 8}, {}])
+def test_the_lambda_curve_marks_the_choice(rng, options):
+    result = mobydic.fit(*smooth_data(rng, 200, 1), **options)
+    trials, mark = plot.lambda_curve(result).lines
+    assert_allclose(mark.get_xdata(), result.lam)
+    assert_allclose(trials.get_ydata().min(), result.cv_rmse, rtol=0.05)
+
+
+@pytest.mark.parametrize("dims", [1, 2, 3])
+def test_the_matlab_classes_plot_with_their_own_names(dims):
+    assert np.ravel(pwas([[0] * dims, [1] * dims], 2).plot())[0].get_xlabel() == "x1"
+
+
+def test_bad_requests(fitted):
+    with pytest.raises(InputError, match="'speed'"):
+        plot.curve(fitted[0], input="sped")
+    with pytest.raises(InputError, match="3d"):
+        plot.surface(fitted[0], ax=plt.subplot())
+    with pytest.raises(InputError, match="result of"):
+        plot.coverage(fitted[0].function)

@@ -1,0 +1,34 @@
+import pickle
+
+import pandas as pd
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import mobydic
+from mobydic.sklearn import PWASRegressor
+from tests.oracles import smooth_data
+
+
+@parametrize_with_checks([PWASRegressor()])
+def test_the_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def test_it_is_fit_with_names_and_constraints(rng):
+    X, y = smooth_data(rng, 200, 2)
+    X, options = pd.DataFrame(X, columns=["a", "b"]), {"constraints": [mobydic.Monotone("a")]}
+    estimator, direct = PWASRegressor(**options).fit(X, y), mobydic.fit(X, y, **options)
+    values, errors = pickle.loads(pickle.dumps(estimator)).predict(X, return_std=True)
+    assert_array_equal(values, direct.function(X))
+    assert_allclose(errors, direct.standard_errors(X))
+
+
+def test_a_parallel_grid_search_over_a_pipeline(rng):
+    pipeline = make_pipeline(StandardScaler(), PWASRegressor())
+    search = GridSearchCV(
+        pipeline, {"pwasregressor__grid": [1, 8]}, n_jobs=2, cv=3, error_score="raise"
+    )
+    assert search.fit(*smooth_data(rng, 300, 2)).best_params_ == {"pwasregressor__grid": 8}
