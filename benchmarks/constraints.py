@@ -88,7 +88,7 @@ def backends():
 
     def row(dims, intervals):
         X, y = saturating(dims)
-        tried = names if (intervals + 1) ** dims < 1000 else names[:-1]  # HiGHS would take minutes
+        tried = names if (intervals + 1) ** dims < 1000 else names[:-1]  # HiGHS suits small ones
         times = race(*(partial(monotone, X, y, intervals, name) for name in tried), rounds=3)
         return f"{dims} x {intervals}", *map(duration, times), *[""] * (len(names) - len(tried))
 

@@ -177,3 +177,11 @@ def test_a_grid_too_large_to_factor_is_refused_only_if_a_constraint_is_active(rn
     assert not mobydic.fit(X, y, constraints=Bounds(-99, 99), **options).active
     with pytest.raises(mobydic.TooLargeError, match="65,536 weights"):
         mobydic.fit(X, y, constraints=Bounds(upper=y.mean()), **options)
+
+
+def test_rounding_does_not_add_up_along_a_long_axis(rng):
+    x = rng.random(5000)
+    f = mobydic.fit(
+        1e5 + x, 900 + np.sin(5 * x), grid=1000, lam=1e-8, constraints=Convex(0)
+    ).function
+    assert violation(f, Convex(0), rng) <= 1e-9

@@ -17,6 +17,7 @@ from mobydic.regression.constraints.objective import Objective, is_stiff, padded
 from mobydic.regression.constraints.rows import Rows
 from mobydic.regularisation.problem import Problem
 from mobydic.simplicial import Basis
+from mobydic.solvers import solve
 from mobydic.solvers.direct import cheapest
 from mobydic.solvers.qp import Backend, Polyhedron, QuadraticProgram, solve_qp
 
@@ -86,11 +87,17 @@ class Enforcer:
         rows = Rows.joined([block.rows for block in blocks])
         region, start = rows.region, rows.completed(weights)
         unit = self._unit(region, start)
-        around = region.around(start, unit)
-        pencil = self.problem.pencil
+        pencil, prior = self.problem.pencil, self.problem.prior[:, 0]
+        offset = weights - prior
+        if is_stiff(
+            pencil, lam
+        ):  # adding the prior rounded the weights, which would count as bends
+            offset = solve(pencil, lam, self.problem.rhs).weights[:, 0]
+        around = region.around(np.append(prior, start[rows.size :]), 1.0)
+        around = around.around(np.pad(offset, (0, rows.auxiliaries)), unit)
         must_bend = is_stiff(pencil, lam) and self._must_bend(rows, unit)
         objective = Objective(pencil, lam, must_bend, self._idle_open)
-        gradient = objective.gradient(weights - self.problem.prior[:, 0]) / unit
+        gradient = objective.gradient(offset) / unit
         program = QuadraticProgram(
             padded(objective.data + objective.penalty, len(start)),
             np.pad(gradient, (0, rows.auxiliaries)),

@@ -34,9 +34,9 @@ class Polyhedron(NamedTuple):
 
     def around(self, x: FloatArray, unit: float) -> "Polyhedron":
         """Return the steps from x that end inside, in multiples of `unit`."""
-        values = self.rows @ x
+        values, rounding = self._centred_values(x)
         # Rounding must not part inequalities that only just meet.
-        give = np.where(self.lower < self.upper, self._rounding(x), 0.0)
+        give = np.where(self.lower < self.upper, rounding, 0.0)
         lower, upper = self.lower - values - give, self.upper - values + give
         return Polyhedron(self.rows, lower / unit, upper / unit)
 
@@ -71,6 +71,22 @@ class Polyhedron(NamedTuple):
             identity = sparse.eye_array(len(x), format="csr")
             x = x + unit * solve_qp(QuadraticProgram(identity, 0 * x, rows, lower, upper)).x
         raise ConvergenceError(f"The constraints are still broken by {self.excess(x).max():.1e}")
+
+    def _centred_values(self, x: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return rows @ x and its rounding, where an offset in x does not round its differences.
+
+        An error in a second difference adds up with the square of the number of knots.
+        """
+        count, factors, entries = len(self.lower), self.rows.data, x[self.rows.indices]
+        owners = np.repeat(np.arange(count), np.diff(self.rows.indptr))
+        first = entries[self.rows.indptr[owners]]
+        offsets = np.where(np.abs(entries - first) < np.abs(first) / 2, first, 0.0)
+        terms, carried = factors * (entries - offsets), factors * offsets
+        common, gross, rest, size = (
+            np.bincount(owners, part, count) for part in (carried, abs(carried), terms, abs(terms))
+        )
+        common[np.abs(common) <= 4 * EPSILON * gross] = 0
+        return common + rest, EPSILON * (np.abs(common) + size)
 
     def _rounding(self, x: FloatArray) -> FloatArray:
         return np.asarray(EPSILON * (abs(self.rows) @ np.abs(x)))
