@@ -86,7 +86,7 @@ class Polyhedron(NamedTuple):
             np.bincount(owners, part, count) for part in (carried, abs(carried), terms, abs(terms))
         )
         common[np.abs(common) <= 4 * EPSILON * gross] = 0
-        return common + rest, EPSILON * (np.abs(common) + size)
+        return np.asarray(common + rest, np.float64), EPSILON * (np.abs(common) + size)
 
     def _rounding(self, x: FloatArray) -> FloatArray:
         return np.asarray(EPSILON * (abs(self.rows) @ np.abs(x)))
