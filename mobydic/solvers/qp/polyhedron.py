@@ -83,10 +83,11 @@ class Polyhedron(NamedTuple):
         offsets = np.where(np.abs(entries - first) < np.abs(first) / 2, first, 0.0)
         terms, carried = factors * (entries - offsets), factors * offsets
         common, gross, rest, size = (
-            np.bincount(owners, part, count) for part in (carried, abs(carried), terms, abs(terms))
+            np.bincount(owners, part, count).astype(np.float64)
+            for part in (carried, abs(carried), terms, abs(terms))
         )
         common[np.abs(common) <= 4 * EPSILON * gross] = 0
-        return np.asarray(common + rest, np.float64), EPSILON * (np.abs(common) + size)
+        return common + rest, EPSILON * (np.abs(common) + size)
 
     def _rounding(self, x: FloatArray) -> FloatArray:
         return np.asarray(EPSILON * (abs(self.rows) @ np.abs(x)))
