@@ -70,7 +70,7 @@ def lambda_curve(result: Fit, *, output: int | str = 0, ax: Any = None) -> Any:
     """Draw the estimated error against lambda, and mark the lambda that the fit has."""
     view, trials = _view(result, output), result.curve
     ax = single(ax)
-    ax.loglog(trials.lam, np.sqrt(trials.score[:, view.output]), marker=".", label="trials")
+    ax.semilogx(trials.lam, np.sqrt(trials.score[:, view.output]), marker=".", label="trials")
     used = np.broadcast_to(np.ravel(result.lam), result.function.outputs)[view.output]
     ax.axvline(
         np.clip(used, trials.lam[0], trials.lam[-1]), color="crimson", label=f"lambda = {used:.3g}"

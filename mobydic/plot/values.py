@@ -101,6 +101,7 @@ def surface(
         ax.scatter(*samples[0].T, samples[1], **DATA | {"s": 3})
     ax.set(xlabel=view.label(columns[0]), ylabel=view.label(columns[1]), zlabel=view.output_label)
     ax.set_title(fill(view.held(columns), 70), fontsize="medium")
+    ax.locator_params(nbins=4)
     ax.set_box_aspect(None, zoom=0.9)  # or the labels fall off the figure
     return ax
 

@@ -12,7 +12,7 @@ from mobydic.errors import InputError
 from mobydic.regression.assembly import residual_squares
 from mobydic.regression.constraints import Constraint, resolve
 from mobydic.regression.planning import Plan
-from mobydic.regression.regress import RULES, pose, regress, with_probes
+from mobydic.regression.regress import RULES, constrain, pose, regress, with_probes
 from mobydic.regression.result import Fit
 from mobydic.regression.samples import Samples
 from mobydic.regression.tables import held_out_samples, training_samples
@@ -76,13 +76,17 @@ def fit(
     if choice is None:
         known = structure.lam
         choice = known if known is not None and len(known) == samples.outputs else "gcv"
+    chosen = lam is None and (structure is not grid or isinstance(choice, str))
 
     basis = structure.basis
     problem = pose(basis, samples, structure.penalty(), towards="mean")
     total = problem.equations.total_weight
     if not isinstance(choice, str):
         problem, choice = with_probes(problem, basis, samples, trials=1), choice * total
-    found = regress(problem, basis, samples, choice, held_out, kept, qp_solver)
+    # A lam that the search chose knows nothing of the constraints, so GCV may lower it for them.
+    rule = lam if isinstance(lam, str) else "gcv" if chosen else None
+    found = regress(problem, basis, samples, choice, held_out)
+    found = constrain(found, basis, samples, kept, qp_solver, rule, held_out)
 
     function = PWASFunction(
         basis,

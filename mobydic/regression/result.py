@@ -144,7 +144,7 @@ class Fit:
         In a sum, the term with the least decides. Outside the domain it is 0.
         """
         marks = replace(
-            self.function, weights=1.0 * self.supported, outside="nan", output_names=None
+            self.function, weights=self.supported.astype(float), outside="nan", output_names=None
         )
         return np.asarray(
             np.nan_to_num(np.min([term(X) for term in marks.terms], axis=0)).round(12)

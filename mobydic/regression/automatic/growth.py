@@ -70,18 +70,26 @@ def new_curves(
     """Screen the groups of inputs that have no curved piece yet."""
     present = {piece.shape.columns for piece in evidence.pieces if not piece.line}
     groups = [group for group in _groups(shop, evidence, most_inputs) if group not in present]
-    hunches_left = 1 + max(shop.rows - evidence.dof, 0) // ROWS_A_HUNCH
-    for lead in shop.screen.leads(groups, residuals[:SCREENED_ROWS]):
+    leads = shop.screen.leads(groups, residuals[:SCREENED_ROWS])
+    hunches = [
+        lead.columns
+        for lead in leads
+        if lead.score < SURE
+        and lead.columns not in shop.tried
+        and (len(lead.columns) <= 2 or lead.score >= HINT)
+    ]
+    chosen = {lead.columns for lead in leads if lead.score >= SURE}
+    chosen.update(hunches[: 1 + int(max(shop.rows - evidence.dof, 0)) // ROWS_A_HUNCH])
+    # Alone, a group would take on what some of its inputs do without the others, and keep them all.
+    chosen.update([part for group in chosen for part in combinations(group, len(group) - 1)])
+    for lead in (lead for lead in leads if lead.columns in chosen):
         dims, hunch = len(lead.columns), lead.score < SURE
-        idle = lead.columns in shop.tried or (dims > 2 and lead.score < HINT)
-        if hunch and (idle or hunches_left <= 0):
-            continue
-        intervals = max(shop.starting_intervals(dims), 0 if hunch else lead.bins)
+        # Start coarse, which leaves room for more groups. Go finer if that has already failed.
+        again = not hunch and (dims == 1 or lead.columns in shop.tried)
+        intervals = max(shop.starting_intervals(dims), lead.bins * again)
         shape = shop.shape(lead.columns, intervals, damped=dims > 1)
         piece = Piece.fresh(shape, shop.rows, max(lead.noise_to_signal, 0.1))
-        if not piece.line:
-            hunches_left -= hunch
-            # Leads with no gain still rank by their scores.
+        if not piece.line:  # leads with no gain still rank by their scores
             yield Move(lead.gain + 1e-3 * np.exp(min(lead.score, 0)), piece, hunch=hunch)
 
 
@@ -127,8 +135,13 @@ def within(shape: Shape, room: int, shrink: bool = True) -> Shape | None:
     return shape
 
 
-def _worth(move: Move) -> tuple[bool, float]:
-    return not move.hunch, round(float(np.log(move.gain / move.piece.shape.size + 1e-300)), 4)
+def _worth(move: Move) -> tuple[bool, int, float]:
+    simplicity = -len(move.piece.shape.columns) * move.hunch
+    return (
+        not move.hunch,
+        simplicity,
+        round(float(np.log(move.gain / move.piece.shape.size + 1e-300)), 4),
+    )
 
 
 def _finer(shape: Shape, axis: int, room: int, filling: bool) -> Shape | None:

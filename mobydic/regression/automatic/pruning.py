@@ -89,7 +89,7 @@ def _weak_curves(evidence: Evidence, candidates: list[int], bar: Bar) -> list[in
     covariance = factors.pinned_inverse_at(at[:, None], at) + factors.bend[at] @ factors.bend[at].T
     estimate = evidence.penalised[at] / np.sqrt(evidence.noise)
     owners = np.repeat(candidates, list(map(len, loose)))
-    return _eliminate(estimate, covariance, owners, evidence.log_priors, bar)
+    return _eliminate(estimate, covariance, owners, evidence, bar)
 
 
 def _weak_lines(evidence: Evidence, candidates: list[int], bar: Bar) -> list[int]:
@@ -100,40 +100,45 @@ def _weak_lines(evidence: Evidence, candidates: list[int], bar: Bar) -> list[int
     covariance = spread @ spread.T
     covariance += np.diag(1e-9 * covariance.diagonal() + 1e-30)  # collinear inputs
     slopes = (evidence.weights[first + 1] - evidence.weights[first]) / np.sqrt(evidence.noise)
-    return _eliminate(slopes, covariance, np.array(candidates), None, bar)
+    return _eliminate(slopes, covariance, np.array(candidates), evidence, bar)
 
 
 def _eliminate(
     estimate: FloatArray,
     covariance: FloatArray,
     owners: np.ndarray,
-    log_priors: FloatArray | None,
+    evidence: Evidence,
     bar: Bar,
 ) -> list[int]:
     """Drop the weakest owner and condition on its being zero, until all that remain clear the bar.
 
-    One at a time, because of two pieces that say the same thing each looks weak. An owner's
-    gain is the Savage-Dickey ratio of its prior to its posterior at zero, or without a prior
-    its squared t statistic.
+    One at a time, because of two pieces that say the same thing each looks weak; the one of more
+    inputs goes first. An owner's gain is the Savage-Dickey ratio of its prior to its posterior at
+    zero or, for a line, which has no prior, its squared t statistic.
     """
+    pieces = evidence.pieces
 
     def gain(owner: int) -> float:
         own = owners == owner
         root = np.linalg.cholesky(covariance[np.ix_(own, own)])
         distance = np.sum(linalg.solve_triangular(root, estimate[own], lower=True) ** 2)
-        if log_priors is None:
+        if not pieces[owner].lams.size:
             return float(distance)
-        narrowing = 2 * np.log(root.diagonal()).sum() + log_priors[owner]
+        narrowing = 2 * np.log(root.diagonal()).sum() + evidence.log_priors[owner]
         return float(distance + estimate.shape[1] * narrowing)
 
     dropped: list[int] = []
     while len(owners):
         # Rounded, so that a change of units cannot flip a tie.
-        margin, weakest = min(
-            (round(gain(i) - bar(i, dropped), 4), i) for i in np.unique(owners).tolist()
-        )
-        if margin >= 0:
+        margins = {i: round(gain(i) - bar(i, dropped), 4) for i in np.unique(owners).tolist()}
+        weak = [
+            (-len(pieces[i].shape.columns), margin, i)
+            for i, margin in margins.items()
+            if margin < 0
+        ]
+        if not weak:
             break
+        weakest = min(weak)[-1]
         own, rest = owners == weakest, owners != weakest
         coupling = covariance[np.ix_(own, rest)]
         carried = np.linalg.solve(covariance[np.ix_(own, own)], coupling).T
