@@ -18,8 +18,10 @@ from mobydic.regression.automatic.workshop import SCREENED_ROWS, Workshop
 HUNCH_ROOM = 2500  # weights
 ROWS_A_HUNCH = 20
 HINT = 1.0  # the screening score that a hunch about three or more inputs needs
+MOST_PIECES = 200
 MOST_GROUPS = 1500  # screened in one round, for each size of group
 BUSY = 0.005  # dof for each vertex, below which a finer grid is not even tried
+VERY_BUSY = 0.1  # and above which it is worth a hunch
 
 
 class Move(NamedTuple):
@@ -46,13 +48,18 @@ def refinements(
         }
         if not finer or dofs.sum() < BUSY * piece.shape.size:
             continue
+        # Where joint pieces overlap, the others have already taken up part of the finer detail.
+        crowded = piece.joint and sum(other.joint for other in evidence.pieces) > 2
         own = shop.samples_of(residuals + function(shop.X))
         with suppress(np.linalg.LinAlgError):
             before = shop.weigh([piece], own).deviance(evidence.noise)
             for axis, shape in finer.items():
                 after = shop.weigh([piece.on(shape)], own).deviance(evidence.noise)
-                moves.append(Move(before - after, piece, axis))
-    return [move for move in moves if move.gain > AKAIKE]
+                if before - after > AKAIKE:
+                    moves.append(Move(before - after, piece, axis))
+                elif before > after and crowded and dofs.sum() > VERY_BUSY * piece.shape.size:
+                    moves.append(Move(before - after, piece, axis, hunch=True))
+    return moves
 
 
 def new_lines(shop: Workshop, evidence: Evidence, residuals: FloatArray) -> Iterator[Move]:
@@ -84,8 +91,8 @@ def new_curves(
     chosen.update([part for group in chosen for part in combinations(group, len(group) - 1)])
     for lead in (lead for lead in leads if lead.columns in chosen):
         dims, hunch = len(lead.columns), lead.score < SURE
-        # Start coarse, which leaves room for more groups. Go finer if that has already failed.
-        again = not hunch and (dims == 1 or lead.columns in shop.tried)
+        # Pairs start coarse, which leaves room to try them all, and finer only if that has failed.
+        again = not hunch and (dims != 2 or lead.columns in shop.tried)
         intervals = max(shop.starting_intervals(dims), lead.bins * again)
         shape = shop.shape(lead.columns, intervals, damped=dims > 1)
         piece = Piece.fresh(shape, shop.rows, max(lead.noise_to_signal, 0.1))
@@ -97,29 +104,30 @@ def grown(
     shop: Workshop, pieces: Sequence[Piece], moves: Sequence[Move], limit: int, filling: bool
 ) -> list[Piece]:
     """Make the moves that gain most for each new weight, up to `limit` weights in all."""
-    # Given terms may repeat their columns, so pieces are keyed by themselves.
-    current = {piece: piece for piece in pieces}
+    current = {piece: piece for piece in pieces}  # what each piece has become
     for move in sorted(moves, key=_worth, reverse=True):
         room = (min(limit, HUNCH_ROOM) if move.hunch else limit) - total_size([*current.values()])
-        columns = move.piece.shape.columns
-        if move.axis is not None:
-            piece = current[move.piece]
-            if shape := _finer(piece.shape, move.axis, room, filling):
-                current[move.piece] = piece.on(shape)
-            continue
-        # Each input in use has one piece of its own, a line or a curve, that carries its slope.
-        own = {piece.shape.columns: piece for piece in current}
-        lines = [
-            shop.line(column) for column in columns if move.piece.joint and (column,) not in own
-        ]
-        replaced = [own[columns]] if columns in own else []
-        if replaced and move.piece.line:
-            continue
-        room += total_size(replaced) - total_size(lines)
-        if shape := within(move.piece.shape, room, shrink=filling and not move.hunch):
-            current = {key: piece for key, piece in current.items() if key not in replaced}
-            current |= {piece: piece for piece in (*lines, move.piece.on(shape))}
+        if move.axis is None:
+            _add(shop, current, move.piece, room, shrink=filling and not move.hunch)
+        elif (piece := current.get(move.piece)) and (
+            shape := _finer(piece.shape, move.axis, room, filling)
+        ):
+            current[move.piece] = piece.on(shape)
     return list(current.values())
+
+
+def _add(shop: Workshop, current: dict[Piece, Piece], new: Piece, room: int, shrink: bool) -> None:
+    """Add a piece if it fits. Each input in use has one line or curve, which carries its slope."""
+    columns, keys = new.shape.columns, {key.shape.columns: key for key in current}
+    lines = [shop.line(column) for column in columns if new.joint and (column,) not in keys]
+    replaced = keys.get(columns)
+    if (replaced and new.line) or len(current) >= MOST_PIECES:
+        return
+    room += (current[replaced].shape.size if replaced else 0) - total_size(lines)
+    if shape := within(new.shape, room, shrink):
+        if replaced:
+            del current[replaced]
+        current |= {piece: piece for piece in (*lines, new.on(shape))}
 
 
 def within(shape: Shape, room: int, shrink: bool = True) -> Shape | None:

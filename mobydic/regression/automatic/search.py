@@ -8,9 +8,11 @@ from itertools import count
 import numpy as np
 
 from mobydic.arguments import FloatArray
+from mobydic.errors import InputError
 from mobydic.regression.automatic.evidence import Evidence
 from mobydic.regression.automatic.growth import (
     HUNCH_ROOM,
+    MOST_PIECES,
     grown,
     new_curves,
     new_lines,
@@ -84,6 +86,11 @@ class Search:
     ) -> Model:
         """Refine the pieces, and if `regroup` add and drop them, up to the effort `until`."""
         shop = self.shop
+        if total_size(pieces) > self.max_weights:
+            raise InputError(
+                f"max_weights allows {self.max_weights:,} weights an output, but the given terms, "
+                f"knots and constraints need at least {total_size(pieces):,}"
+            )
         evidence, best = self._settle(pieces, regroup, until)
         with suppress(np.linalg.LinAlgError):  # a model past what doubles resolve ends the search
             for number in rounds:
@@ -145,7 +152,7 @@ class Search:
         """Start with a line in each input or, of too many, in those that correlate best."""
         shop, columns = self.shop, sorted(self.shop.rulers)
         ranked = sorted(columns, key=lambda i: -round(shop.slope_gain(i, shop.y) / shop.rows, 8))
-        most = max(min(shop.rows - 4, self.max_weights // 2), len(self.needed), 1)
+        most = max(min(shop.rows - 4, self.max_weights // 2, MOST_PIECES - 50), len(self.needed), 1)
         chosen = list(dict.fromkeys([*self.needed, *ranked]))[:most]
         return [shop.line(column) for column in sorted(chosen)]
 

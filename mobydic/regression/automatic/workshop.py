@@ -86,7 +86,8 @@ class Workshop:
     def weigh(self, pieces: Sequence[Piece], samples: Samples | None = None) -> Evidence:
         """Fit the pieces to the rows, or to other targets."""
         slots = sum(len(piece.shape.columns) + 1 for piece in pieces)
-        self.spend(self.cost(pieces) / 2 + 3e-3 + self.rows * slots * (slots + 4) * 4e-10)
+        summing = self.rows * slots * (slots + 4) * 4e-10 + len(pieces) ** 2 * 2e-5
+        self.spend(self.cost(pieces) / 2 + 3e-3 + summing)
         with blas_threads_for(self.cost(pieces)):
             return Evidence.of(pieces, samples or self.samples)
 
