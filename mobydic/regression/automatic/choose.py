@@ -76,6 +76,7 @@ def choose_structure(samples: Samples, wishes: Wishes) -> Structure:
             search.shop = Workshop(block, rulers, wishes.order, report)
             regroup = wishes.terms is None and len(model.pieces) > 1
             model = search.grow(model.pieces, wishes.max_weights, 2 * EFFORT, regroup)
+        model = search.smoothed(model)
     if wishes.terms is None:
         model = model.in_order()
     structure = _structure(model, samples.inputs, wishes.order, rows)

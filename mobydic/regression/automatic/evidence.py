@@ -89,15 +89,20 @@ class Evidence:
         return self.problem.pencil.free.shape[1] + sum(map(np.sum, self.piece_dofs))
 
     @property
+    def gcv(self) -> FloatArray:
+        """Each output's mean squared error by GCV."""
+        return self._mean_square_over(self.dof)
+
+    @property
     def error(self) -> FloatArray:
-        """Each output's mean squared error by GCV, charging one more dof for each lam in use."""
-        rows, tuned = (
-            self.problem.equations.rows,
-            np.minimum(np.concatenate(self.piece_dofs), 1).sum(),
-        )
-        spare = max(1 - (self.dof + tuned) / rows, 0.5 / rows)
+        """The same, but fit to compare structures: each lam in use costs one more dof."""
+        tuned = np.minimum(np.concatenate(self.piece_dofs), 1).sum()
         # Near interpolation GCV is too hopeful, and no model predicts better than the noise.
-        return np.maximum(self.rss / rows / spare**2, self.noise)
+        return np.maximum(self._mean_square_over(self.dof + tuned), self.noise)
+
+    def _mean_square_over(self, dof: float) -> FloatArray:
+        rows = self.problem.equations.rows
+        return np.maximum(self.rss / rows, LEAST_NOISE) / max(1 - dof / rows, 0.5 / rows) ** 2
 
     def tuned(self) -> list[Piece]:
         """Return the pieces after one step of Fellner and Schall's update towards the best lams."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
 import numpy as np
@@ -27,6 +27,7 @@ from mobydic.threads import blas_threads_for
 EXACT = 4e-8  # a mean squared error, of outputs scaled to 1, that no finer grid needs to beat
 PROGRESS = 1e-3  # the relative fall in the error that makes a round worth another
 SMALL = 1000  # weights
+MOST_DOUBLINGS = 3
 TABLE_INPUTS = 3
 TABLE_ALLOWANCE = 1.05, 2.5e-5  # one table may have this times the sum's squared error, plus this
 
@@ -114,6 +115,23 @@ class Search:
                 if fall < min(PROGRESS, 2 / shop.rows) and number > 3:
                     break
         return best
+
+    def smoothed(self, model: Model) -> Model:
+        """Double all lams for as long as GCV gains by it.
+
+        The likelihood smooths too little where the truth is smoother than its prior. GCV does not,
+        but is too erratic to be trusted downward.
+        """
+        with suppress(np.linalg.LinAlgError), blas_threads_for(self.shop.cost(model.pieces)):
+            evidence = self.shop.weigh(model.pieces)
+            for _ in range(MOST_DOUBLINGS):
+                trial = evidence.with_lams(
+                    [replace(piece, lams=2 * piece.lams) for piece in evidence.pieces]
+                )
+                if not np.log(trial.gcv / evidence.gcv).sum() < -1e-6:
+                    break
+                evidence, model = trial, replace(model, pieces=trial.pieces)
+        return model
 
     def _affordable(self, pieces: Sequence[Piece], limit: int, until: float) -> int:
         """Return the next round's size: at most double, with effort left to tune it."""

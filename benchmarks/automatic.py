@@ -1,0 +1,157 @@
+"""`mobydic.fit(X, y)` with all defaults, against boosted trees and pyGAM.
+
+python benchmarks/automatic.py [public FOLDER] [simulated] [million]
+
+FOLDER holds Folds5x2_pp.csv, airfoil_self_noise.dat and Concrete_Data.csv, each with a header row
+and the target last. docs/automatic.md credits them.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+import pandas as pd
+from matplotlib.cbook import get_sample_data
+from pygam import LinearGAM
+from scipy.interpolate import RegularGridInterpolator
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import KFold
+from timing import duration, print_table, race
+
+import mobydic
+
+Row = tuple[object, ...]
+Predictor = Callable[[np.ndarray], np.ndarray]
+FILES = {
+    "Power plant": ("Folds5x2_pp.csv", ","),
+    "Airfoil": ("airfoil_self_noise.dat", "\t"),
+    "Concrete": ("Concrete_Data.csv", ";"),
+}
+
+
+def pwas(X: np.ndarray, y: np.ndarray) -> tuple[Predictor, int]:
+    function = mobydic.fit(X, y).function
+    return function, function.size
+
+
+def trees(X: np.ndarray, y: np.ndarray) -> tuple[Predictor, int]:
+    model = HistGradientBoostingRegressor(random_state=0).fit(X, y)
+    return model.predict, sum(len(tree.nodes) for (tree,) in model._predictors)
+
+
+def gam(X: np.ndarray, y: np.ndarray) -> tuple[Predictor, int]:
+    """A spline for each input, with lambda from pyGAM's own grid search."""
+    model = LinearGAM().gridsearch(X, y, progress=False)
+    return model.predict, len(model.coef_)
+
+
+def rms(errors: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(np.square(errors))))
+
+
+def public(folder: Path) -> Iterator[Row]:
+    for name, (file, separator) in FILES.items():
+        table = pd.read_csv(folder / file, sep=separator).to_numpy(float)
+        X, y = table[:, :-1], table[:, -1]
+        for label, method in {"mobydic": pwas, "Boosted trees": trees, "pyGAM": gam}.items():
+            method(X[:200], y[:200])  # warm
+            errors, sizes, fitting, predicting = np.empty(len(y)), [], [], []
+            for train, test in KFold(5, shuffle=True, random_state=0).split(X):
+                start = perf_counter()
+                predict, size = method(X[train], y[train])
+                fitting.append(perf_counter() - start)
+                errors[test] = predict(X[test]) - y[test]
+                predicting += race(lambda predict=predict: predict(X), rounds=1, least=0.02)
+                sizes.append(size)
+            each = duration(float(np.median(predicting)) / len(X))
+            yield name, label, f"{rms(errors):.3f}", f"{max(sizes):,}", duration(max(fitting)), each
+
+
+def terrain(X: np.ndarray) -> np.ndarray:
+    with get_sample_data("jacksboro_fault_dem.npz") as model:
+        heights = model["elevation"].astype(float)
+    return RegularGridInterpolator([np.linspace(0, 1, n) for n in heights.shape], heights)(X)
+
+
+def friedman(X: np.ndarray) -> np.ndarray:
+    a, b, c, d, e = X.T[:5]
+    return 10 * np.sin(np.pi * a * b) + 20 * (c - 0.5) ** 2 + 10 * d + 5 * e
+
+
+def waves(X: np.ndarray) -> np.ndarray:
+    return np.sin(5 * X[:, 0]) * np.cos(4 * X[:, 1])
+
+
+# The truth, inputs, rows, and the noise as a share of the truth's spread.
+PROBLEMS: dict[str, tuple[Predictor, int, int, float]] = {
+    "Smooth, 1 input": (lambda X: np.sin(8 * X[:, 0]), 1, 300, 0.2),
+    "Smooth, 2 inputs": (waves, 2, 2000, 0.1),
+    "Smooth, 3 inputs": (
+        lambda X: np.sin(4 * X[:, 0] * X[:, 1]) * np.cos(3 * X[:, 2]),
+        3,
+        2000,
+        0.1,
+    ),
+    "Friedman's, 5 of 10 inputs idle": (friedman, 10, 2000, 0.2),
+    "Kinked, 3 inputs": (lambda X: abs(X[:, 0] - 0.3) + X[:, 1:].max(axis=1), 3, 2000, 0.1),
+    "Terrain": (terrain, 2, 20_000, 0.0),
+    "Linear, 3 inputs": (lambda X: X @ [1, 0.5, 0.2], 3, 20, 0.3),
+    "Pure noise, 6 inputs": (lambda X: 0 * X[:, 0], 6, 500, 1.0),
+}
+
+
+def simulated() -> Iterator[Row]:
+    """Errors against the truth, inside the data's box, pooled over several draws."""
+    for name, (truth, inputs, rows, noise) in PROBLEMS.items():
+        ours, boosted, linear, covered, sizes = [], [], [], [], []
+        for seed in range(100, 103 if rows > 500 else 110):
+            random = np.random.default_rng(seed)
+            X = random.random((rows, inputs))
+            fresh = random.uniform(X.min(axis=0), X.max(axis=0), (2000, inputs))
+            target = truth(fresh)
+            y = truth(X) + noise * (target.std() or 1) * random.normal(size=rows)
+            result = mobydic.fit(X, y)
+            ours.append(result.function(fresh) - target)
+            boosted.append(trees(X, y)[0](fresh) - target)
+            linear.append(LinearRegression().fit(X, y).predict(fresh) - target)
+            covered.append(np.abs(ours[-1]) < 1.96 * result.standard_errors(fresh))
+            sizes.append(result.function.size)
+        ratios = (f"{rms(ours) / rms(other):.2f}" for other in (boosted, linear))
+        yield name, f"{rows:,}", *ratios, f"{np.mean(covered):.0%}", f"{max(sizes):,}"
+
+
+def million() -> Iterator[Row]:
+    random = np.random.default_rng(0)
+    for name, truth, inputs in (
+        ("Smooth, 2 inputs", waves, 2),
+        ("Friedman's, 10 inputs", friedman, 10),
+    ):
+        X = random.random((10**6, inputs))
+        y, weights = truth(X) + 0.1 * random.normal(size=len(X)), random.uniform(0.5, 2, len(X))
+        start = perf_counter()
+        result = mobydic.fit(
+            X, y, weights=weights, constraints=mobydic.Bounds(*np.quantile(y, [0.01, 0.99]))
+        )
+        yield name, duration(perf_counter() - start), f"{result.function.size:,}"
+
+
+if __name__ == "__main__":
+    asked = sys.argv[1:] or ["simulated", "million"]
+    if "public" in asked:
+        header = ["Data", "Method", "RMSE", "Size", "Slowest fit", "Predicting, a row"]
+        print_table(header, public(Path(asked[asked.index("public") + 1])))
+    if "simulated" in asked:
+        header = [
+            "Truth",
+            "Rows",
+            "Error / trees'",
+            "Error / linear fit's",
+            "In the 95% band",
+            "Weights",
+        ]
+        print_table(header, simulated())
+    if "million" in asked:
+        print_table(["1,000,000 weighted rows, with bounds", "Time", "Weights"], million())
