@@ -15,7 +15,13 @@ from scipy.io import loadmat
 from scipy.io.matlab import MatReadError
 
 from mobydic import MobydicError
-from mobydic.matlab import QMatrix, hierarchicalRidgeRegression, pwasFunction, ridgeRegression
+from mobydic.matlab import (
+    QMatrix,
+    hierarchicalRidgeRegression,
+    nonlinFunction,
+    pwasFunction,
+    ridgeRegression,
+)
 
 CASES = Path(__file__).parent / "cases"
 TOLERANCE = 1e-9
@@ -56,7 +62,25 @@ def replay_hierarchical(case: Case) -> Comparisons:
         yield "w", np.vstack([f.getWeights() for f in functions]), np.vstack(case["w"].ravel())
 
 
+# The recording script's functions. A case's own text is only looked up here, never evaluated.
+SOURCES: dict[str, Callable[[np.ndarray], Any]] = {
+    "@(x) exp(-x).*sin(3*x)": lambda x: np.exp(-x) * np.sin(3 * x),
+    "@(x) [sin(x(1,:)).*cos(2*x(2,:)); x(1,:).^2 - x(2,:)]": lambda x: [
+        np.sin(x[0]) * np.cos(2 * x[1]),
+        x[0] ** 2 - x[1],
+    ],
+    "@(x) tanh(x(1,:) + x(2,:).*x(3,:))": lambda x: np.tanh(x[0] + x[1] * x[2]),
+}
+
+
+def replay_approximate(case: Case) -> Comparisons:
+    (low, high), handle = case["D"], SOURCES[case["source"].item()]
+    exact = nonlinFunction(len(low), case["W"].shape[1], handle, {"xmin": low, "xmax": high})
+    yield "W", exact.approximate(case["opts"]).getWeights(), case["W"]
+
+
 REPLAYS: dict[str, Callable[[Case], Comparisons]] = {
+    "approximate": replay_approximate,
     "basis": replay_basis,
     "ridge": replay_ridge,
     "hierarchical": replay_hierarchical,

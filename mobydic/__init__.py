@@ -3,6 +3,7 @@
 from importlib import import_module
 from types import ModuleType
 
+from mobydic.approximation import Approximation, approximate
 from mobydic.errors import (
     ConvergenceError,
     InfeasibleError,
@@ -28,6 +29,7 @@ from mobydic.regression.structure import Structure
 from mobydic.simplicial import Basis, Grid, PWASFunction, Term
 
 __all__ = [
+    "Approximation",
     "Basis",
     "Bounds",
     "Concave",
@@ -47,6 +49,7 @@ __all__ = [
     "Structure",
     "Term",
     "TooLargeError",
+    "approximate",
     "export_c",
     "export_vhdl",
     "fit",

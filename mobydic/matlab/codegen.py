@@ -32,6 +32,8 @@ VHDL_OPTIONS = {
 class GeneratesCode:
     """The toolbox's code generators, for a class that has a core `function`."""
 
+    _c_names = ("pwas_fun", "calculatePWAS")  # of the files, and of the entry point
+
     @property
     def function(self) -> PWASFunction:
         """The core object."""
@@ -46,8 +48,7 @@ class GeneratesCode:
         options, function = read_options(opts, C_OPTIONS, "opts"), self.function
         with_main = whole_number(options["generateMain"], "generateMain", most=1)
         interface = c_code.Interface(
-            stem="pwas_fun",
-            entry="calculatePWAS",
+            *self._c_names,
             test_file="main.c" if with_main else None,
             test_has_main=True,
             output="u",

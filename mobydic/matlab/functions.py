@@ -11,7 +11,7 @@ from scipy import sparse
 from mobydic.arguments import FloatArray, IntArray, finite_array, real_array, whole_number
 from mobydic.errors import InputError
 from mobydic.matlab.codegen import GeneratesCode
-from mobydic.matlab.options import cell, is_empty, read_options, text
+from mobydic.matlab.options import as_columns, cell, is_empty, read_options, text
 from mobydic.simplicial import Basis, Grid, PWASFunction
 from mobydic.simplicial.partition import checked_axes, checked_domain, grid_over, require_span
 
@@ -177,14 +177,8 @@ class pwasFunction(_Table, GeneratesCode):
 
     def eval(self, X: ArrayLike, idx: ArrayLike | None = None) -> FloatArray:
         """Return outputs x N values for n x N points. `idx` picks outputs, counting from 1."""
-        points, function = real_array(X, "X"), self.function
-        if points.ndim < 2:
-            points = points.reshape((1, -1) if function.inputs == 1 else (-1, 1))
-        if points.ndim > 2 or len(points) != function.inputs:
-            raise InputError(
-                f"X must have a column a point and {function.inputs} rows, "
-                f"not the shape {points.shape}"
-            )
+        function = self.function
+        points = as_columns(X, function.inputs, "X")
         values = function(points.T).reshape(-1, function.outputs).T
         if is_empty(idx):
             return values

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from mobydic.arguments import entries, one_of
+from mobydic.arguments import entries, one_of, real_array
 from mobydic.errors import InputError
 
 
@@ -40,6 +41,18 @@ def cell(value: Any, name: str) -> list[Any]:
 def text(value: Any) -> Any:
     """Unwrap a string from the array that `scipy.io.loadmat` puts it in."""
     return value.item() if isinstance(value, np.ndarray) and value.size == 1 else value
+
+
+def as_columns(value: Any, rows: int, name: str) -> NDArray[Any]:
+    """Return points as columns. A vector is one point, unless a point is one number."""
+    points = real_array(value, name)
+    if points.ndim < 2:
+        points = points.reshape((1, -1) if rows == 1 else (-1, 1))
+    if points.ndim > 2 or len(points) != rows:
+        raise InputError(
+            f"{name} must have a column a point and {rows} rows, not the shape {points.shape}"
+        )
+    return points
 
 
 def fields(value: Any, name: str) -> dict[str, Any]:

@@ -1,0 +1,124 @@
+"""`mobydic.approximate`: from a function to a table."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mobydic.approximation.fitting import Fitter
+from mobydic.approximation.result import Approximation
+from mobydic.approximation.sampling import (
+    Sampled,
+    affordable_steps,
+    required,
+    sample_cells,
+    spread_over,
+)
+from mobydic.approximation.search import SCOUT_VOLUME, Search
+from mobydic.approximation.target import Target
+from mobydic.arguments import FloatArray, finite_array, one_of, whole_number
+from mobydic.errors import InputError
+from mobydic.regression.constraints import Constraint, resolve
+from mobydic.simplicial import Grid
+from mobydic.simplicial.function import OUTSIDE_RULES
+from mobydic.simplicial.partition import checked_axes, checked_domain, grid_over, require_span
+from mobydic.solvers.qp import backend
+
+LOSSES = ("squared", "minimax")
+SCOUTS = 2**15
+USUAL_ERROR = 0.01  # of each output's range
+
+
+def approximate(
+    func: Callable[[FloatArray], ArrayLike],
+    domain: ArrayLike,
+    grid: Any = None,
+    max_error: ArrayLike | None = None,
+    *,
+    loss: str | None = None,
+    constraints: Constraint | Sequence[Constraint] | None = None,
+    samples: int | None = None,
+    vectorized: bool = True,
+    solver: Any = None,
+    outside: str = "clamp",
+) -> Approximation:
+    """Minimise the mean squared or the largest difference between a table and `func`.
+
+    Args:
+        func: Maps rows of points to a value, or a row of values, each. NaN means undefined, and
+            such points are skipped.
+        domain: Two rows, the minima and the maxima.
+        grid: One count of intervals, or a count or knots for each input.
+        max_error: In place of a grid: the absolute error to meet, as one number or one an output.
+            With neither, it is 1% of each output's range.
+        loss: "squared" or "minimax". None is "squared" on a given grid, and else "minimax".
+        constraints: Such as `Bounds(0, 1)` or `Monotone(0)`. They hold on the whole domain.
+        samples: On a given grid, the points along each axis of a cell, both ends included.
+        vectorized: False if `func` takes one point at a time.
+        solver: The QP back end for constraints and for minimax.
+        outside: The table's rule for points outside its domain, as in `fit`.
+    """
+    one_of(outside, OUTSIDE_RULES, "outside rule")
+    minimax = grid is None if loss is None else one_of(loss, LOSSES, "loss") == "minimax"
+    target, box = Target(func, vectorized), checked_domain(domain, None, "domain")
+
+    def fitter(sampled: Sampled) -> Fitter:
+        kept = resolve(constraints, box.shape[1], outputs=sampled.values.shape[1])
+        return Fitter(target, minimax, kept, backend(solver))
+
+    if grid is None:
+        if samples is not None:
+            raise InputError("samples needs a grid: the search for max_error chooses its own")
+        points = spread_over(box, SCOUTS, np.random.default_rng(SCOUTS))
+        scouts = required(Sampled.of(points, target(points), SCOUT_VOLUME))
+        found = _searched(fitter(scouts), box, _tolerance(max_error, scouts.values), scouts)
+    elif max_error is None:
+        cells = checked_grid(grid, box)
+        sampled = sample_cells(target, cells, checked_steps(samples, cells))
+        found = _on_grid(fitter(sampled), cells, sampled)
+    else:
+        raise InputError("Give a grid or max_error, not both. On a grid, read result.max_error")
+    return replace(found, function=replace(found.function, outside=outside))
+
+
+def checked_grid(grid: Any, domain: FloatArray, name: str = "grid") -> Grid:
+    """Return the grid of counts or knots over a domain."""
+    axes = checked_axes(grid, domain.shape[1], name)
+    require_span(axes, domain, name)
+    return grid_over(domain, axes)
+
+
+def checked_steps(samples: Any, grid: Grid, name: str = "samples") -> int:
+    """Return the steps between the samples along one axis of a cell."""
+    return affordable_steps(grid) if samples is None else whole_number(samples, name, least=2) - 1
+
+
+def _on_grid(fitter: Fitter, grid: Grid, sampled: Sampled) -> Approximation:
+    fit = fitter.fit(grid, sampled)
+    return Approximation.of(fit, fitter.check(fit.function))
+
+
+def _searched(
+    fitter: Fitter, domain: FloatArray, tolerance: FloatArray, scouts: Sampled
+) -> Approximation:
+    for constraint in fitter.constraints:
+        if constraint.needs_grid:
+            raise InputError(f"{constraint} refers to particular weights, so it needs a grid")
+    return Search(fitter, domain, tolerance, scouts).run()
+
+
+def _tolerance(max_error: Any, values: FloatArray) -> FloatArray:
+    sizes = np.abs(values).max(axis=0)
+    if max_error is None:
+        return np.maximum(USUAL_ERROR * np.ptp(values, axis=0), np.where(sizes, 1e-12 * sizes, 1))
+    given = finite_array(max_error, "max_error").ravel()
+    if len(given) not in (1, len(sizes)) or (given <= 0).any():
+        raise InputError(
+            f"max_error must be above 0, as one number or one for each of the {len(sizes)} "
+            f"outputs, not {max_error}"
+        )
+    if (given < 1e-14 * sizes).any():
+        raise InputError(f"max_error is below the rounding of values as large as {sizes.max():g}")
+    return np.broadcast_to(given, len(sizes))

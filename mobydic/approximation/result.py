@@ -1,0 +1,56 @@
+"""What `approximate` returns."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+
+from mobydic.approximation.checking import Check
+from mobydic.arguments import FloatArray
+from mobydic.regression.result import Fit
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Approximation(Fit):
+    """A fit to samples of a function. `max_error` and `test_rmse` come from fresh points."""
+
+    _check: Check
+
+    @classmethod
+    def of(cls, fit: Fit, check: Check) -> Self:
+        """Add the errors at fresh points to a fit."""
+        own = {field.name: getattr(fit, field.name) for field in fields(Fit)}
+        return cls(**own | {"_test_squares": check.rms**2, "_check": check})
+
+    @property
+    def max_error(self) -> Any:
+        """The largest absolute error that a search of fresh points found. It is not a proof."""
+        return self._figure(self._check.worst)
+
+    @property
+    def worst_point(self) -> FloatArray:
+        """Where that error is: a point, or a row for each output."""
+        return self._check.where if self.function.weights.ndim == 2 else self._check.where[0]
+
+    def summary(self) -> str:
+        """Return a few lines on the size and the errors."""
+        function, found = self.function, self._check
+        intervals = " x ".join(map(str, function.basis.terms[0].grid.intervals))
+        lines = [
+            f"PWAS approximation from {self.rows:,} samples: {function.size:,} weights on "
+            f"{intervals} intervals. At fresh points:"
+        ]
+        for name, worst, where, rms in zip(function.output_labels, *found[:3], strict=True):
+            place = ", ".join(f"{x:.4g}" for x in where)
+            lines.append(f"  {name}: RMS error {rms:.3g}, largest error {worst:.3g} at ({place})")
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return f"<Approximation: weights {self.function.size}, max_error {self.max_error}>"
+
+
+def with_weights(fit: Fit, weights: FloatArray, rss: FloatArray) -> Fit:
+    """Return the fit with the weights of another loss, and their weighted squared residuals."""
+    function = replace(fit.function, weights=np.reshape(weights, fit.function.weights.shape))
+    regression = replace(fit._regression, weights=weights, rss=rss)
+    return replace(fit, function=function, _regression=regression)

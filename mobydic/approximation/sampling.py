@@ -1,0 +1,136 @@
+"""Where a function is sampled: on a lattice in every cell, and at scattered points."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from math import prod
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from mobydic.arguments import FloatArray, IntArray
+from mobydic.errors import InputError, TooLargeError
+from mobydic.regression.constraints.rows import cells_of
+from mobydic.regression.samples import Columns, Samples
+from mobydic.simplicial import Grid
+
+MAX_SAMPLES = 2**24
+USUAL_SAMPLES = 2**16
+MOST_STEPS = 32
+ON_A_KNOT = 0.25  # the chance for each coordinate of a point in `in_cells`
+
+Function = Callable[[FloatArray], FloatArray]
+
+
+class Sampled(NamedTuple):
+    """Points where a function is defined, its values, and the volume that each stands for."""
+
+    points: FloatArray
+    values: FloatArray
+    volumes: FloatArray
+
+    @classmethod
+    def of(cls, points: FloatArray, values: FloatArray, volumes: FloatArray | float) -> Self:
+        """Keep the points that have values."""
+        kept = ~np.isnan(values[:, 0])
+        return cls(points[kept], values[kept], np.broadcast_to(volumes, len(points))[kept])
+
+    @classmethod
+    def joined(cls, *parts: "Sampled") -> Self:
+        """Return the samples of all the parts."""
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def for_regression(self) -> Samples:
+        """Return them as the rows of a fit."""
+        points, values, volumes = map(Columns.of, self, self._fields)
+        return Samples((points,), values, volumes)
+
+
+def sample_cells(function: Function, grid: Grid, steps: int, upper_faces: bool = True) -> Sampled:
+    """Sample each cell in `steps` even steps an axis. The toolbox leaves out the upper faces."""
+    lattice = subdivided(grid, steps)
+    points, shares = lattice.vertices(), volumes(lattice, upper_faces)
+    points, shares = points[shares > 0], shares[shares > 0]
+    return required(Sampled.of(points, function(points), shares))
+
+
+def required(sampled: Sampled) -> Sampled:
+    """Return the samples, of which there must be some."""
+    if not len(sampled.points):
+        raise InputError(
+            "The function is undefined (NaN) at every sample. Check the domain, or sample it "
+            "more finely"
+        )
+    return sampled
+
+
+def subdivided(grid: Grid, steps: int) -> Grid:
+    """Return the grid with every interval cut into even steps."""
+    count = prod(steps * cells + 1 for cells in grid.intervals)
+    if count > MAX_SAMPLES:
+        raise TooLargeError(
+            f"A grid of {' x '.join(map(str, grid.intervals))} intervals, with {steps + 1} samples "
+            f"a cell and axis, takes {count:,} samples, and the limit is {MAX_SAMPLES:,}"
+        )
+    return Grid(
+        np.unique(at_places(knots, np.arange(steps * cells + 1) / steps))
+        for knots, cells in zip(grid.knots, grid.intervals, strict=True)
+    )
+
+
+def volumes(lattice: Grid, upper_faces: bool = True) -> FloatArray:
+    """Return each vertex's share of the domain, by the trapezoid rule or else by left sums."""
+    rule = [0.5, 0.5] if upper_faces else [1.0, 0.0]
+    shares = [np.convolve(np.diff(knots), rule) for knots in lattice.unit_knots]
+    return np.asarray(reduce(np.kron, shares[::-1]))
+
+
+def affordable_steps(grid: Grid, budget: int = USUAL_SAMPLES) -> int:
+    """Return the most steps a cell that fit the budget: an even count, to meet the midpoints."""
+    fitting = (
+        steps
+        for steps in range(MOST_STEPS, 2, -2)
+        if prod(steps * cells + 1 for cells in grid.intervals) <= budget
+    )
+    return next(fitting, 2)
+
+
+def at_places(knots: FloatArray, places: FloatArray) -> FloatArray:
+    """Return the coordinates of places that are counted in cells, held within the axis."""
+    return np.asarray(np.interp(places, np.arange(len(knots)), knots))
+
+
+def points_at(grid: Grid, places: FloatArray) -> FloatArray:
+    """Return the points whose coordinates, counted in cells, are the rows of `places`."""
+    return np.column_stack(list(map(at_places, grid.knots, places.T)))
+
+
+def places_of(grid: Grid, points: FloatArray) -> FloatArray:
+    """The inverse of `points_at`."""
+    pairs = zip(points.T, grid.knots, strict=True)
+    return np.column_stack([np.interp(x, knots, np.arange(len(knots))) for x, knots in pairs])
+
+
+def cells_at(grid: Grid, points: FloatArray) -> Sequence[IntArray]:
+    """Return, for each axis, the interval that holds each point."""
+    return list(map(cells_of, grid.knots, points.T))
+
+
+def in_cells(grid: Grid, count: int, rng: np.random.Generator) -> FloatArray:
+    """Return random points, equally likely in every cell. Some lie on faces, where errors peak."""
+    places = rng.uniform(0, grid.intervals, (count, grid.dims))
+    on_knot = rng.random(places.shape) < ON_A_KNOT
+    on_knot[on_knot.all(axis=1)] = False
+    return points_at(grid, np.where(on_knot, places.round(), places))
+
+
+def spread_over(domain: FloatArray, count: int, rng: np.random.Generator) -> FloatArray:
+    """Return uniform points of a Latin hypercube, which leaves no gap along any one axis."""
+    strata = rng.permuted(np.tile(np.arange(count), (domain.shape[1], 1)), axis=1).T
+    unit = (strata + rng.random(strata.shape)) / count
+    return np.asarray(np.minimum(domain[0] + unit * (domain[1] - domain[0]), domain[1]))
+
+
+def worst_of_each(groups: IntArray, scores: FloatArray) -> IntArray:
+    """Return the index of the highest score in each group."""
+    order = np.lexsort((-scores, groups))
+    return order[np.diff(groups[order], prepend=-1) != 0]

@@ -1,0 +1,1 @@
+"""Control: virtual sensors, and MPC laws as tables."""

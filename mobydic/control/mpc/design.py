@@ -1,0 +1,155 @@
+"""The weights of a table for an MPC law: near the law, within its limits, and exact at rest."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from mobydic.approximation.minimax import faint_slopes
+from mobydic.approximation.sampling import Sampled
+from mobydic.arguments import FloatArray
+from mobydic.control.mpc.equilibria import around, resting_points, settling_error
+from mobydic.control.mpc.first_move import MoveLimits, first_move_limits
+from mobydic.control.mpc.parametric import with_one
+from mobydic.control.mpc.problem import MPC
+from mobydic.control.mpc.softening import Softened
+from mobydic.regression.assembly import normal_equations
+from mobydic.simplicial import Basis, Grid, PWASFunction
+from mobydic.solvers.qp import Backend, Polyhedron
+
+CHARGE = 1e4  # on the mean squared violation, against the mean squared error
+PULLS = (3.0, 30.0, 300.0, 1e4, 1e6)  # the same for the error at the equilibria
+NO_WORSE = 1.2
+NEARBY_POINTS = 2**13
+MARGIN = 1e-6  # of an input's size: this far inside its limits, rounding in float stays inside
+TOLERANCE = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The inputs are scaled here, so that the law's values run from -1 to 1."""
+
+    mpc: MPC
+    grid: Grid
+    sampled: Sampled
+    backend: Backend | None
+
+    def table(self) -> PWASFunction:
+        """Return the table whose loop settles best.
+
+        A grid that cuts across a whole line of equilibria may match the law there only by losing
+        its gain. So the pull towards them grows only while simulation shows that it does no harm.
+        """
+        gram, moment = self._sums(self.sampled)
+        gram += faint_slopes(self._basis, gram)
+        if not len(self.resting.points):
+            return self._function(self._softened.solve(gram, moment))
+        # The loop spends its time near the equilibria, so the law there counts as much again.
+        nearby = around(self.mpc, self.grid, self.resting.points, NEARBY_POINTS)
+        if len(nearby.points):
+            near_gram, near_moment = self._sums(nearby)
+            gram, moment = gram + near_gram, moment + near_moment
+        if self._is_regulator:
+            return self._function(self._softened.solve(gram, moment))
+
+        rest_gram, rest_moment = self._sums(self.resting)
+        W, tables, errors = None, [], []
+        for pull in PULLS:
+            W = self._softened.solve(gram + pull * rest_gram, moment + pull * rest_moment, W)
+            table = self._function(W)
+            error = settling_error(self.mpc, table, self.resting.points)
+            if tables and error > NO_WORSE * min(errors) + TOLERANCE:
+                break
+            tables.append(table)
+            errors.append(error)
+        return tables[-1]
+
+    @cached_property
+    def resting(self) -> Sampled:
+        """The exact loop's equilibria in the domain."""
+        return self._at(resting_points(self.mpc, self.grid.domain))
+
+    @property
+    def _is_regulator(self) -> bool:
+        return self.grid.dims == self.mpc.sizes["x"]
+
+    def _at(self, points: FloatArray) -> Sampled:
+        inside = points[~self._basis.beyond(points).any(axis=1)]
+        return Sampled.of(inside, self.mpc(inside), 1.0)
+
+    def _function(self, W: FloatArray) -> PWASFunction:
+        x = self._hard.clipped(self._hard.nearest(W.ravel(order="F"), TOLERANCE))
+        return PWASFunction(self._basis, self._centre + self._unit * x.reshape(W.shape, order="F"))
+
+    def _sums(self, sampled: Sampled) -> tuple[sparse.csr_array, FloatArray]:
+        """Return the Gram matrix and the moments of the mean squared error."""
+        scaled = sampled._replace(values=(sampled.values - self._centre) / self._unit)
+        sums = normal_equations(self._basis, scaled.for_regression())
+        moment = sums.moment_about(np.zeros_like(sums.moment))
+        return sums.gram / sums.total_weight, moment / sums.total_weight
+
+    @cached_property
+    def _softened(self) -> Softened:
+        """Each violation is measured against how far its quantity can swing over the domain."""
+        (on_input, on_point), (points, _, volumes) = self._limits[1], self.sampled
+        swings = 1 + np.abs(on_point[:, :-1]) @ np.ptp(self.grid.domain, axis=0) / 2
+        roots = np.sqrt(CHARGE * volumes / volumes.sum())[:, None]
+        matrix = sparse.csr_array(self._basis.matrix(points) * roots)
+        room = -roots * (with_one(points) @ on_point.T) / swings
+        return Softened(matrix, on_input / swings[:, None], room, self._hard, self.backend)
+
+    @cached_property
+    def _hard(self) -> Polyhedron:
+        """A regulator is pinned at its equilibrium and, if the limits allow, at its reference."""
+        if not self._is_regulator:
+            return self._pinned(np.empty((0, self.grid.dims)))
+        rest, reference = self.resting.points, self._at(self.mpc.reference[None]).points
+        same = np.abs(rest - reference[:, None]) <= MARGIN * np.ptp(self.grid.domain, axis=0)
+        if not same.all(axis=2).any():
+            both = self._pinned(np.vstack([rest, reference]))
+            if not len(both.lower) or both.any_point() is not None:
+                return both
+        return self._pinned(rest)
+
+    def _pinned(self, points: FloatArray) -> Polyhedron:
+        """Inputs within limits at every vertex are within them everywhere."""
+        allowed, size = self._allowed_inputs, self.grid.size
+        scaled = (self.mpc(points) - self._centre) / self._unit
+        values = np.ravel([allowed.nearest(inputs, TOLERANCE / 10) for inputs in scaled], order="F")
+        rows = [
+            sparse.kron(allowed.rows, sparse.eye_array(size), format="csr"),
+            sparse.kron(np.eye(len(self._unit)), self._basis.matrix(points), format="csr"),
+        ]
+        lower, upper = (np.append(np.repeat(side, size), values) for side in allowed[1:])
+        return Polyhedron(sparse.csr_array(sparse.vstack(rows)), lower, upper)
+
+    @cached_property
+    def _allowed_inputs(self) -> Polyhedron:
+        """The limits on the inputs, with a margin unless that leaves nothing."""
+        on_input, on_point = self._limits[0]
+        margins = MARGIN * np.abs(on_input) @ (1 + np.abs(self._centre) / self._unit)
+        whole = Polyhedron(
+            sparse.csr_array(on_input), np.full(len(margins), -np.inf), -on_point[:, -1]
+        )
+        inner = whole._replace(upper=whole.upper - margins)
+        return (
+            inner if inner.contains(0 * self._unit, 0.0) or inner.any_point() is not None else whole
+        )
+
+    @cached_property
+    def _limits(self) -> list[MoveLimits]:
+        return [each.rescaled(self._centre, self._unit) for each in first_move_limits(self.mpc)]
+
+    @cached_property
+    def _basis(self) -> Basis:
+        return Basis.of(self.grid)
+
+    @cached_property
+    def _centre(self) -> FloatArray:
+        return np.asarray(self.sampled.values.min(axis=0) + self.sampled.values.max(axis=0)) / 2
+
+    @cached_property
+    def _unit(self) -> FloatArray:
+        spread, size = np.ptp(self.sampled.values, axis=0) / 2, np.abs(self._centre)
+        return np.where(spread > MARGIN * size, spread, np.where(size, size, 1.0))

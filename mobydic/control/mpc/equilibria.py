@@ -1,0 +1,125 @@
+"""Where a closed loop rests, and its poles there."""
+
+from itertools import permutations, product
+
+import numpy as np
+
+from mobydic.approximation.sampling import Function, Sampled, places_of, points_at, spread_over
+from mobydic.arguments import FloatArray
+from mobydic.control.mpc.parametric import with_one
+from mobydic.control.mpc.problem import MPC
+from mobydic.errors import TooLargeError
+from mobydic.simplicial import Grid, PWASFunction
+
+NEWTON_STEPS = 8
+NUDGE = 1e-6  # of an axis, or of a cell
+AT_REST = 1e-11  # of an axis, in one step
+MOST_STATES = 7
+RESTING_POINTS, TRIAL_RUNS = 1024, 256
+NEARBY = 0.3  # cells
+TIME_CONSTANTS, FEWEST_STEPS, MOST_STEPS = 30, 100, 1000
+
+
+def free_equilibria(mpc: MPC, held: FloatArray) -> FloatArray:
+    """Return the points [x, p, d, r] where the loop rests if no limit binds, for rows [p, d, r]."""
+    states, inputs = mpc.system.B.shape
+    law = mpc.program.free_law[:inputs]
+    points = np.column_stack([np.zeros((len(held), states)), held])
+    drift = _drift(mpc, points, with_one(points) @ law.T)
+    points[:, :states] = drift @ np.linalg.pinv(np.eye(states) - _free_loop(mpc)).T
+    return points
+
+
+def equilibria(mpc: MPC, law: Function, points: FloatArray, spans: FloatArray) -> FloatArray:
+    """Move the states of these points to where the loop under `law` rests, by Newton's method.
+
+    A row for which that fails is NaN. `spans` holds the size of each state.
+    """
+    states, points = len(spans), points.copy()
+    nudges = NUDGE * spans[:, None] * np.eye(states, points.shape[1])
+
+    def drift(points: FloatArray) -> FloatArray:
+        return _drift(mpc, points, law(points)) / spans
+
+    for _ in range(NEWTON_STEPS):
+        now = drift(points)
+        moving = np.flatnonzero(np.abs(now).max(axis=1) > AT_REST)
+        if not len(moving):
+            break
+        slopes = np.stack([drift(points[moving] + nudge) - now[moving] for nudge in nudges], 2)
+        inverses = np.linalg.pinv(np.nan_to_num(slopes) / NUDGE, rtol=1e-8)
+        points[moving, :states] -= spans * np.einsum("kij,kj->ki", inverses, now[moving])
+    points[~(np.abs(drift(points)).max(axis=1) <= AT_REST)] = np.nan
+    return points
+
+
+def resting_points(mpc: MPC, domain: FloatArray) -> FloatArray:
+    """Return a regulator's equilibrium, or equilibria over the range of p, d and r.
+
+    Of the latter, those that a limit holds in place are left out: the law has kinks among them.
+    """
+    states = mpc.sizes["x"]
+    spans = np.ptp(domain, axis=0)[:states]
+    if domain.shape[1] == states:
+        return equilibria(mpc, mpc, free_equilibria(mpc, np.empty((1, 0))), spans)
+    held = spread_over(domain[:, states:], RESTING_POINTS, np.random.default_rng(0))
+    points = free_equilibria(mpc, held)
+    return points[(np.abs(_drift(mpc, points, mpc(points))) <= AT_REST * spans).all(axis=1)]
+
+
+def around(mpc: MPC, grid: Grid, resting: FloatArray, count: int) -> Sampled:
+    """Sample the law at states a fraction of a cell away from the equilibria."""
+    points = _displaced(mpc, grid, np.resize(resting, (count, grid.dims)))
+    return Sampled.of(points, mpc(points), 1.0)
+
+
+def settling_error(mpc: MPC, table: PWASFunction, resting: FloatArray) -> float:
+    """Run the table's loop from near the equilibria, and return how far from them it ends.
+
+    That is a mean over the runs, as a share of the domain.
+    """
+    grid, states = table.basis.terms[0].grid, mpc.sizes["x"]
+    goals = np.resize(resting, (TRIAL_RUNS, grid.dims))
+    points = _displaced(mpc, grid, goals)
+    decay = 1 - np.abs(np.linalg.eigvals(_free_loop(mpc))).max()
+    steps = max(FEWEST_STEPS, int(TIME_CONSTANTS / max(decay, TIME_CONSTANTS / MOST_STEPS)))
+    with np.errstate(over="ignore", invalid="ignore"):
+        for _ in range(steps):
+            points[:, :states] += _drift(mpc, points, table(points))
+        distances = (np.abs(points - goals) / np.ptp(grid.domain, axis=0)).max(axis=1)
+    return float(np.fmin(distances, 1.0).mean())
+
+
+def local_poles(mpc: MPC, table: PWASFunction, point: FloatArray) -> np.ndarray:
+    """Return the loop's poles under each affine piece of the table that meets at the point."""
+    states, grid = mpc.sizes["x"], table.basis.terms[0].grid
+    if states > MOST_STATES:
+        raise TooLargeError(f"Poles are listed for up to {MOST_STATES} states, not {states}")
+    # Pieces meet where fractions of cells tie, and these steps break the ties in every way.
+    orders = np.array(list(permutations(range(1, states + 1))))
+    steps = (orders[:, None] * list(product((-1, 1), repeat=states))).reshape(-1, states)
+    places = places_of(grid, point[None]) + NUDGE * steps @ np.eye(states, grid.dims)
+    beside = np.where(table.basis.beyond(point), point, points_at(grid, places))
+    gains = table.gradient(beside).reshape(len(beside), -1, grid.dims)[:, :, :states]
+    _, distinct = np.unique((gains / (np.abs(gains).max() or 1)).round(9), True, axis=0)
+    poles = np.linalg.eigvals(mpc.system.A + mpc.system.B @ gains[distinct])
+    return np.sort_complex(poles)[np.argsort(-np.abs(poles).max(axis=1))]
+
+
+def _displaced(mpc: MPC, grid: Grid, points: FloatArray) -> FloatArray:
+    states = mpc.sizes["x"]
+    steps = np.random.default_rng(0).normal(0, NEARBY, (len(points), states))
+    moved = points_at(grid, places_of(grid, points) + steps @ np.eye(states, grid.dims))
+    return np.hstack([moved[:, :states], points[:, states:]])
+
+
+def _free_loop(mpc: MPC) -> FloatArray:
+    """Return the closed loop's matrix where no limit binds."""
+    states, inputs = mpc.system.B.shape
+    return np.asarray(mpc.system.A + mpc.system.B @ mpc.program.free_law[:inputs, :states])
+
+
+def _drift(mpc: MPC, points: FloatArray, inputs: FloatArray) -> FloatArray:
+    """Return x+ - x."""
+    x, measured = points[:, : mpc.sizes["x"]], points[:, mpc.sizes["x"] : -mpc.sizes["r"] or None]
+    return with_one(np.hstack([x, inputs, measured])) @ mpc.system.state_map.T - x

@@ -1,0 +1,145 @@
+"""A linear MPC problem, and its exact law."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mobydic.approximation.polytopes import Polytope
+from mobydic.arguments import FloatArray, finite_array, is_sequence, whole_number
+from mobydic.control.mpc.condensing import condense
+from mobydic.control.mpc.limits import Limit, indices
+from mobydic.control.mpc.system import LinearSystem, matrix
+from mobydic.errors import InfeasibleError, InputError, TooLargeError
+from mobydic.simplicial.points import as_rows
+
+MAX_HORIZON, MAX_MOVES, MAX_ROWS = 1000, 1000, 20_000
+
+
+class MPC:
+    """The first move u_0(x, p, d, r) of the sequence that keeps the limits and minimises
+
+        sum over i < N of (x_i - ref)' Q (x_i - ref) + (u_i - uref)' R (u_i - uref),
+        plus (x_N - ref)' P (x_N - ref) + 1e4 s^2.
+
+    Call it on rows [x, p, d, r] for a row of inputs each, NaN where no sequence keeps the limits.
+
+    Args:
+        system: A `LinearSystem`, or a state-space model of python-control or SciPy.
+        horizon: N.
+        Q, R, P: Each a matrix, its diagonal or one number. P defaults to Q.
+        dt: The sampling time, which a continuous system needs.
+        limits: `Limit`s.
+        track: The states whose entries of ref come from the run-time reference r.
+        reference, input_reference: The other entries of ref, and uref. Both default to 0.
+        control_horizon: The number of free moves, N by default.
+        K, offset: After the free moves, u = K x + offset. Both default to 0.
+        hold_input: Repeat the last free move instead.
+    """
+
+    def __init__(
+        self,
+        system: Any,
+        horizon: int,
+        Q: ArrayLike,
+        R: ArrayLike,
+        *,
+        P: ArrayLike | None = None,
+        dt: float | None = None,
+        limits: Limit | Sequence[Limit] = (),
+        track: int | Sequence[int] = (),
+        reference: ArrayLike = 0.0,
+        input_reference: ArrayLike = 0.0,
+        control_horizon: int | None = None,
+        K: ArrayLike = 0.0,
+        offset: ArrayLike = 0.0,
+        hold_input: bool = False,
+    ) -> None:
+        self.system = LinearSystem.of(system, dt).discretize(dt)
+        states, inputs = self.system.B.shape
+        self.horizon = whole_number(horizon, "The horizon N", least=1, most=MAX_HORIZON)
+        moves = self.horizon if control_horizon is None else control_horizon
+        self.control_horizon = whole_number(
+            moves, "The control horizon", least=1, most=self.horizon
+        )
+        self.Q, self.R = _weight(Q, states, "Q"), _weight(R, inputs, "R")
+        self.P = self.Q if P is None else _weight(P, states, "P")
+        self.track = indices(track, states, "A tracked state")
+        self.sizes = self.system.sizes | {"r": len(self.track)}
+        self.reference = vector(reference, states, "The reference")
+        self.input_reference = vector(input_reference, inputs, "The input reference")
+        self.K = matrix(
+            np.zeros((inputs, states)) if np.array_equal(K, 0) else K, inputs, states, "K"
+        )
+        self.offset, self.hold_input = vector(offset, inputs, "The offset"), bool(hold_input)
+        if self.hold_input and (self.K.any() or self.offset.any()):
+            raise InputError("The input after the free moves is held, or K x + offset: not both")
+        self.limits = tuple(limit.rows(self.sizes, self.horizon) for limit in _listed(limits))
+        self._require_small()
+        self.program, self.row_steps = condense(self)
+
+    @property
+    def dt(self) -> float:
+        """The sampling time."""
+        return float(self.system.dt or 0.0)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The names of the law's arguments: x0, x1, ..., p0, ..., d0, ..., r0, ..."""
+        return tuple(f"{name}{i}" for name in "xpdr" for i in range(self.sizes[name]))
+
+    @cached_property
+    def domain(self) -> FloatArray:
+        """The box around the feasible set: minima, then maxima. It may be infinite."""
+        qp = self.program
+        rows = np.hstack([qp.on_point[:, :-1], qp.on_z])
+        upper = np.append(qp.upper - qp.on_point[:, -1], qp.on_point[:, -1] - qp.lower)
+        finite = np.isfinite(upper)
+        box = Polytope(np.vstack([rows, -rows])[finite], upper[finite]).ranges(len(self.labels))
+        if (box[0] == np.inf).any():
+            raise InfeasibleError("The limits contradict each other at every state")
+        box.flags.writeable = False
+        return box
+
+    def __call__(self, X: ArrayLike) -> FloatArray:
+        points, shape = as_rows(X, len(self.labels))
+        inputs = self.sizes["u"]
+        return self.program.solve(points.astype(np.float64), inputs).reshape(*shape, inputs)
+
+    def __repr__(self) -> str:
+        return f"<MPC law of {', '.join(self.labels)}: horizon {self.horizon}, dt {self.dt:g}>"
+
+    def _require_small(self) -> None:
+        moves = self.control_horizon * self.sizes["u"]
+        rows = sum(len(limit.matrix) * len(limit.steps) for limit in self.limits)
+        if moves > MAX_MOVES or rows > MAX_ROWS:
+            raise TooLargeError(
+                f"The problem has {moves:,} unknowns and {rows:,} limits over its horizon, and "
+                f"may have {MAX_MOVES:,} and {MAX_ROWS:,}"
+            )
+
+
+def vector(value: Any, size: int, name: str) -> FloatArray:
+    """Return a vector, given as a row, a column or one number for all entries."""
+    array = finite_array(value, name)
+    return np.full(size, array.item()) if array.size == 1 else matrix(array, size, 1, name)[:, 0]
+
+
+def _weight(value: Any, size: int, name: str) -> FloatArray:
+    array = finite_array(value, name)
+    is_diagonal = array.ndim < 2 or array.size == 1
+    weight = np.diag(vector(array, size, name)) if is_diagonal else matrix(array, size, size, name)
+    weight = (weight + weight.T) / 2
+    if np.linalg.eigvalsh(weight)[0] < -1e-10 * np.abs(weight).max():
+        raise InputError(f"{name} must be positive semidefinite")
+    return weight
+
+
+def _listed(limits: Any) -> list[Limit]:
+    listed = list(limits) if is_sequence(limits) else [limits]
+    for limit in listed:
+        if not isinstance(limit, Limit):
+            raise InputError(f'limits must hold such as Limit("u", -1, 1), not {limit!r}')
+    return listed

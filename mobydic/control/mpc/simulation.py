@@ -1,0 +1,130 @@
+"""The closed loop, step by step."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mobydic.arguments import FloatArray, finite_array, number, real_array, whole_number
+from mobydic.control.mpc.parametric import with_one
+from mobydic.control.mpc.problem import MPC, vector
+from mobydic.control.mpc.system import LinearSystem
+from mobydic.errors import InputError, TooLargeError
+
+MAX_STEPS = 10**7
+
+
+@dataclass(frozen=True, eq=False)
+class Trajectory:
+    """A row an instant. From a state at which the law is infeasible on, the rows hold NaN."""
+
+    time: FloatArray
+    state: FloatArray
+    input: FloatArray
+    output: FloatArray
+    reference: FloatArray
+    """The state's reference, with the run-time entries filled in."""
+    tracked: tuple[int, ...]
+    cost: float
+    """The problem's stage cost, summed over every instant but the last."""
+
+    @property
+    def feasible(self) -> bool:
+        """Whether the law gave an input at every instant."""
+        return not np.isnan(self.input).any()
+
+
+def simulate(
+    controller: Any,
+    x0: ArrayLike,
+    duration: float | None = None,
+    *,
+    steps: int | None = None,
+    p: ArrayLike | None = None,
+    d: ArrayLike | None = None,
+    reference: ArrayLike | None = None,
+    plant: Any = None,
+    law: Callable[[FloatArray], ArrayLike] | None = None,
+) -> Trajectory:
+    """Run an `MPC` or a `TableController` in closed loop, for a duration or a count of steps.
+
+    `p`, `d` and `reference` are each constant, or have a row for each instant from 0 on.
+    `plant` replaces the problem's own model. `law`, from a point [x, p, d, r] to the inputs,
+    replaces the controller's: compiled code, for one.
+    """
+    mpc = getattr(controller, "mpc", controller)
+    if not isinstance(mpc, MPC):
+        kind = type(controller).__name__
+        raise InputError(f"controller must be an MPC or a TableController, not {kind}")
+    system = mpc.system if plant is None else _checked_plant(plant, mpc)
+    law, count = controller if law is None else law, _instants(duration, steps, mpc.dt)
+    held = held_signals(mpc, count, p, d, reference)
+    measured, references = np.hsplit(held, [held.shape[1] - mpc.sizes["r"]])
+    states, inputs = system.B.shape
+    rows = with_one(np.hstack([np.full((count, states + inputs), np.nan), measured]))
+    x, state_map = vector(x0, states, "x0"), system.state_map
+    with np.errstate(over="ignore", invalid="ignore"):  # an unstable loop is a result
+        for row, now in zip(rows, held, strict=True):
+            row[:states] = x
+            row[states : states + inputs] = _move(law, np.append(x, now), inputs)
+            if not np.isfinite(x := state_map @ row).all():
+                break
+        state, moves, _ = np.hsplit(rows, [states, states + inputs])
+        target = np.tile(mpc.reference, (count, 1))
+        target[:, list(mpc.track)] = references
+        error, effort = (state - target)[:-1], (moves - mpc.input_reference)[:-1]
+        cost = float(np.sum(error @ mpc.Q * error) + np.sum(effort @ mpc.R * effort))
+        output = rows @ system.output_map.T
+    return Trajectory(mpc.dt * np.arange(count), state, moves, output, target, mpc.track, cost)
+
+
+def held_signals(mpc: MPC, count: int, p: Any, d: Any, reference: Any) -> FloatArray:
+    """Return [p, d, r] at each of `count` instants."""
+    given = {"p": p, "d": d, "reference": reference}
+    return np.hstack([_signal(value, count, mpc.sizes[k[0]], k) for k, value in given.items()])
+
+
+def _signal(value: Any, count: int, size: int, name: str) -> FloatArray:
+    if value is None and size:
+        raise InputError(f"{name} is missing: this problem's has {size} entries")
+    array = finite_array(() if value is None else value, name)
+    if array.size == size:
+        return np.tile(array.ravel(), (count, 1))
+    if array.shape == (count, size) or (size == 1 and array.shape in ((count,), (1, count))):
+        return array.reshape(count, size)
+    raise InputError(
+        f"{name} must have {size} entries, or a row of them for each of the {count} instants, "
+        f"not the shape {array.shape}"
+    )
+
+
+def _instants(duration: Any, steps: Any, dt: float) -> int:
+    if (duration is None) == (steps is None):
+        raise InputError("Give a duration or a count of steps: one of the two")
+    if steps is None:
+        count = np.floor(number(duration, "The duration", least=0) / dt * (1 + 1e-12))
+    else:
+        count = whole_number(steps, "steps")
+    if count > MAX_STEPS:
+        raise TooLargeError(f"The run has {count:.3g} steps, and the limit is {MAX_STEPS:,}")
+    return int(count) + 1
+
+
+def _checked_plant(plant: Any, mpc: MPC) -> LinearSystem:
+    system = LinearSystem.of(plant, mpc.dt).discretize(mpc.dt)
+    for name in "xupd":
+        if system.sizes[name] != mpc.sizes[name]:
+            raise InputError(
+                f"The plant's {name} has {system.sizes[name]} entries, but the controller's has "
+                f"{mpc.sizes[name]}"
+            )
+    return system
+
+
+def _move(law: Callable[[FloatArray], ArrayLike], point: FloatArray, inputs: int) -> FloatArray:
+    move = real_array(law(point), "The result of law").ravel()
+    if len(move) != inputs:
+        raise InputError(f"law must return {inputs} inputs, not {len(move)}")
+    return move

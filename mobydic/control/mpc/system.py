@@ -1,0 +1,135 @@
+"""An affine plant with measured parameters and disturbances, in continuous or discrete time."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.linalg import expm
+
+from mobydic.arguments import FloatArray, finite_array, number
+from mobydic.errors import InputError
+
+SHAPES = {
+    "A": "xx",
+    "B": "xu",
+    "C": "yx",
+    "D": "yu",
+    "Ex": "xp",
+    "Ey": "yp",
+    "Fx": "xd",
+    "Fy": "yd",
+    "Gx": "x1",
+    "Gy": "y1",
+}
+"""The signals that each matrix's rows and columns stand for."""
+OF_STATE, OF_OUTPUT = ("A", "B", "Ex", "Fx", "Gx"), ("C", "D", "Ey", "Fy", "Gy")
+
+
+@dataclass(frozen=True, eq=False)
+class LinearSystem:
+    """x+ = A x + B u + Ex p + Fx d + Gx, and y = C x + D u + Ey p + Fy d + Gy.
+
+    With `dt` None, x+ is dx/dt. Missing matrices are zero, but a missing C is the identity.
+    """
+
+    A: Any
+    B: Any
+    C: Any = None
+    D: Any = None
+    _: KW_ONLY
+    Ex: Any = None
+    Ey: Any = None
+    Fx: Any = None
+    Fy: Any = None
+    Gx: Any = None
+    Gy: Any = None
+    dt: float | None = None
+
+    def __post_init__(self) -> None:
+        given = {name: getattr(self, name) for name in SHAPES}
+        states = len(np.atleast_2d(finite_array(self.A, "A")))
+        given["C"] = np.eye(states) if self.C is None else self.C
+        sizes = {"x": states, "1": 1}
+        for name, (rows, columns) in SHAPES.items():
+            if given[name] is not None:
+                given[name] = matrix(given[name], sizes.get(rows), sizes.get(columns), name)
+                sizes[rows], sizes[columns] = given[name].shape
+        if not sizes["x"] or not sizes.get("u"):
+            raise InputError("A system needs at least one state in A and one input in B")
+        for name, signals in SHAPES.items():
+            zero = np.zeros([sizes.get(signal, 0) for signal in signals])
+            object.__setattr__(self, name, zero if given[name] is None else given[name])
+        if self.dt is not None:
+            object.__setattr__(self, "dt", sampling_time(self.dt))
+
+    @classmethod
+    def of(cls, model: Any, dt: float | None = None) -> Self:
+        """Take a python-control or SciPy state-space model, or a tuple (A, B, [C, D]).
+
+        `dt` is the sampling time of a discrete model that does not state its own.
+        """
+        if isinstance(model, cls):
+            return model
+        if isinstance(model, tuple) and 2 <= len(model) <= 4:
+            return cls(*model)
+        if not all(hasattr(model, name) for name in "ABCD"):
+            raise InputError(
+                "The system must be a LinearSystem, a state-space model of python-control or "
+                f"SciPy, or a tuple (A, B, C, D), not {type(model).__name__}"
+            )
+        own = getattr(model, "dt", None)  # True: discrete, at any rate. None or 0: continuous
+        step = (1.0 if dt is None else dt) if own is True else own or None
+        return cls(model.A, model.B, model.C, model.D, dt=step)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The length of each of x, u, p, d and y."""
+        shapes = (*self.B.shape, self.Ex.shape[1], self.Fx.shape[1], len(self.C))
+        return dict(zip("xupdy", shapes, strict=True))
+
+    @property
+    def state_map(self) -> FloatArray:
+        """The matrix that takes [x; u; p; d; 1] to x+."""
+        return np.hstack([getattr(self, name) for name in OF_STATE])
+
+    @property
+    def output_map(self) -> FloatArray:
+        """The matrix that takes [x; u; p; d; 1] to y."""
+        return np.hstack([getattr(self, name) for name in OF_OUTPUT])
+
+    def discretize(self, dt: float | None) -> Self:
+        """Return the system in discrete time, with u, p and d held over each step."""
+        if self.dt is not None:
+            if dt is not None and not np.isclose(sampling_time(dt), self.dt, rtol=1e-9, atol=0):
+                raise InputError(f"The system is discrete with a step of {self.dt:g}, not {dt}")
+            return self
+        if dt is None:
+            raise InputError("A continuous system needs a sampling time dt")
+        step, rates = sampling_time(dt), self.state_map
+        with np.errstate(over="ignore", invalid="ignore"):
+            held = expm(step * np.pad(rates, ((0, rates.shape[1] - len(rates)), (0, 0))))
+        if not np.isfinite(held).all():
+            raise InputError(f"The state overflows within one sampling time of {step:g}")
+        ends = np.cumsum([getattr(self, name).shape[1] for name in OF_STATE[:-1]])
+        parts = np.hsplit(held[: len(rates)], ends)
+        return replace(self, dt=step, **dict(zip(OF_STATE, parts, strict=True)))
+
+
+def matrix(value: Any, rows: int | None, columns: int | None, name: str) -> FloatArray:
+    """Return a matrix of this shape, where None is any length. A vector may be a row or column."""
+    array = finite_array(value, name)
+    flat = array.ndim < 2 or (array.ndim == 2 and 1 in array.shape and None not in (rows, columns))
+    shapes = [(array.size, 1), (1, array.size)] if flat else [array.shape]
+    for shape in shapes:
+        if len(shape) == 2 and rows in (None, shape[0]) and columns in (None, shape[1]):
+            return array.reshape(shape)
+    wanted = " x ".join("n" if length is None else str(length) for length in (rows, columns))
+    raise InputError(f"{name} must be {wanted}, not of shape {array.shape}")
+
+
+def sampling_time(value: Any) -> float:
+    """Return a checked sampling time."""
+    step = number(value, "The sampling time")
+    if step <= 0:
+        raise InputError(f"The sampling time must be above 0, not {step:g}")
+    return step

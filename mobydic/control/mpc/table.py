@@ -1,0 +1,151 @@
+"""A table that stands in for an MPC law, and what is known about it."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mobydic.approximation.approximate import checked_grid, checked_steps
+from mobydic.approximation.checking import check
+from mobydic.approximation.sampling import sample_cells
+from mobydic.arguments import FloatArray
+from mobydic.control.mpc.design import Design
+from mobydic.control.mpc.equilibria import equilibria, free_equilibria, local_poles
+from mobydic.control.mpc.first_move import first_move_limits
+from mobydic.control.mpc.problem import MPC
+from mobydic.control.mpc.simulation import held_signals
+from mobydic.errors import ConvergenceError, InputError
+from mobydic.simplicial import PWASFunction
+from mobydic.simplicial.partition import checked_axes, checked_domain, flat_axes, spanned
+from mobydic.solvers.qp import backend
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TableController:
+    """Call it like the law, on rows [x, p, d, r]. Outside its domain, it reads the nearest edge.
+
+    The errors have an entry an input. They and `violation` come from a search of fresh feasible
+    points, so they are measurements and not bounds. Print it for a summary.
+    """
+
+    mpc: MPC
+    function: PWASFunction
+    rmse: FloatArray
+    max_error: FloatArray
+    violation: float
+    """The most by which one move breaks a hard limit on the next state, in that limit's units."""
+    equilibrium_error: FloatArray
+    """The largest error at the exact loop's equilibria. NaN if none was found in the domain."""
+
+    @property
+    def size(self) -> int:
+        """The number of weights."""
+        return self.function.size
+
+    def __call__(self, X: ArrayLike) -> FloatArray:
+        return self.function(X)
+
+    def equilibrium(self, *, p: Any = None, d: Any = None, reference: Any = None) -> FloatArray:
+        """Return a state at which the loop under this table rests, near that of the exact law."""
+        mpc = self.mpc
+        states, start = mpc.sizes["x"], free_equilibria(mpc, held_signals(mpc, 1, p, d, reference))
+        spans = np.ptp(self.function.domain, axis=0)[:states]
+        state = equilibria(mpc, self, start, spans)[0, :states]
+        if np.isnan(state).any():
+            raise ConvergenceError(
+                f"The loop under this table has no equilibrium that could be found near "
+                f"{start[0, :states].tolist()}. Simulate it to see where it goes"
+            )
+        return state
+
+    def poles(self, *, p: Any = None, d: Any = None, reference: Any = None) -> np.ndarray:
+        """Return the discrete poles at the equilibrium: a row for each affine piece that meets there.
+
+        With one row, poles inside the unit circle prove local stability. With several, the loop
+        switches between pieces, and they prove nothing. The slowest piece comes first.
+        """
+        state = self.equilibrium(p=p, d=d, reference=reference)
+        point = np.append(state, held_signals(self.mpc, 1, p, d, reference))
+        return local_poles(self.mpc, self.function, point)
+
+    def __str__(self) -> str:
+        intervals = " x ".join(map(str, self.function.basis.terms[0].grid.intervals))
+        figures: dict[str, Any] = {
+            "RMS error": self.rmse,
+            "largest error": self.max_error,
+            "error at equilibria": self.equilibrium_error,
+            "worst next-state violation": [self.violation],
+        }
+        lines = [
+            f"  {name:<28}{', '.join(f'{value:.3g}' for value in values)}"
+            for name, values in figures.items()
+        ]
+        return "\n".join(
+            [f"PWAS controller: {self.size:,} weights on {intervals} intervals", *lines]
+        )
+
+    def __repr__(self) -> str:
+        return f"<TableController of {', '.join(self.mpc.labels)}: weights {self.size}>"
+
+
+def approximate_mpc(
+    mpc: MPC,
+    grid: Any,
+    *,
+    domain: ArrayLike | None = None,
+    samples: int | None = None,
+    solver: Any = None,
+) -> TableController:
+    """Minimise the mean squared difference from the law, where that is feasible.
+
+    Limits on the inputs hold everywhere, and those on the next state are softened. The table
+    equals the law at its equilibrium, and along all of them as far as the grid allows.
+
+    Args:
+        mpc: The problem.
+        grid: One count of intervals, or a count or knots for each entry of [x, p, d, r].
+        domain: Two rows, the minima and the maxima. None takes the box around the feasible set.
+        samples: The points along each axis of a cell, both ends included.
+        solver: The QP back end for the fit.
+    """
+    if not isinstance(mpc, MPC):
+        raise InputError(f"mpc must be an MPC problem, not {type(mpc).__name__}")
+    cells = checked_grid(grid, _domain(mpc, grid, domain))
+    sampled = sample_cells(mpc, cells, checked_steps(samples, cells))
+    design = Design(mpc, cells, sampled, backend(solver))
+    names = tuple(f"u{i}" for i in range(mpc.sizes["u"]))
+    function = replace(design.table(), input_names=mpc.labels, output_names=names)
+    _, softened = first_move_limits(mpc)
+
+    def errors(points: FloatArray) -> FloatArray:
+        exact, table = mpc(points), function(points)
+        worst = softened.excess(points, table).max(axis=1, initial=0.0)
+        violation = np.where(np.isnan(exact[:, 0]), np.nan, worst)
+        return np.column_stack([np.abs(table - exact), violation])
+
+    found, resting = check(errors, cells), design.resting
+    at_rest = np.fmax.reduce(np.abs(function(resting.points) - resting.values), initial=np.nan)
+    violation = float(found.worst[-1])
+    return TableController(mpc, function, found.rms[:-1], found.worst[:-1], violation, at_rest)
+
+
+def _domain(mpc: MPC, grid: Any, domain: Any) -> FloatArray:
+    """Knots fix the range of their axis, as in `fit`."""
+    if domain is not None:
+        return checked_domain(domain, len(mpc.labels), "domain")
+    box = spanned(checked_axes(grid, len(mpc.labels), "grid"), mpc.domain)
+    for axis in np.flatnonzero(np.isinf(box).any(axis=0)):
+        raise InputError(
+            f"The feasible set is unbounded along {_name(mpc, axis)}. Limit it, or give a domain"
+        )
+    for flat in flat_axes(box):
+        raise InputError(f"The feasible set has no width along {_name(mpc, flat)}. Give a domain")
+    return box
+
+
+def _name(mpc: MPC, axis: Any) -> str:
+    """Name an axis in a way that holds whether indices start at 0 or at 1."""
+    kinds = {"x": "state", "p": "parameter", "d": "disturbance", "r": "reference"}
+    kind, count = kinds[mpc.labels[axis][0]], int(mpc.labels[axis][1:]) + 1
+    return f"the {count}{ {1: 'st', 2: 'nd', 3: 'rd'}.get(count, 'th') } {kind}"

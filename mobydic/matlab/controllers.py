@@ -1,0 +1,157 @@
+"""The toolbox's MPC controllers: the exact law, and its PWAS approximation."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mobydic.arguments import FloatArray, whole_number
+from mobydic.control.mpc import MPC, TableController, approximate_mpc
+from mobydic.control.mpc.limits import indices
+from mobydic.errors import InputError
+from mobydic.matlab.codegen import GeneratesCode
+from mobydic.matlab.exact_functions import Wishes
+from mobydic.matlab.functions import pwasFunction
+from mobydic.matlab.mpc_constraints import constraints
+from mobydic.matlab.options import as_columns, is_empty, read_options
+from mobydic.matlab.systems import ltiSys, sorted_signals
+from mobydic.simplicial import PWASFunction
+
+REQUIRED = ("N", "Q", "R")
+OPTIONS = dict.fromkeys([*REQUIRED, "Nu", "P", "ref", "xref", "trackvariable"]) | dict.fromkeys(
+    ["K", "O", "uref", "tracking", "constantInputAfterNu"], 0
+)
+
+
+class _Controller:
+    controller: Any
+    """The core object."""
+    _mpc: MPC
+
+    def eval(self, x: Any, *signals: Any, **named: Any) -> FloatArray:
+        """`eval(x, [p, d], [ref])` takes columns, of which one may serve all, and gives nu x N."""
+        sizes = self._mpc.sizes
+        given = {"x": x} | sorted_signals(sizes, signals, named)
+        names = [name for name in ("x", "p", "d", "ref") if name in given]
+        parts = [as_columns(given[name], sizes[name[0]], name) for name in names]
+        counts = {part.shape[1] for part in parts} - {1} or {1}
+        if len(counts) > 1:
+            raise InputError(f"{', '.join(names)} must each have one column, or equally many")
+        points = np.vstack([np.broadcast_to(part, (len(part), *counts)) for part in parts])
+        return np.asarray(self.controller(points.T).T)
+
+    def getSamplingTime(self) -> float:
+        """Return Ts."""
+        return self._mpc.dt
+
+    def disp(self) -> None:
+        """Print a description."""
+        print(self)
+
+
+class explicitMPCctrl(_Controller):
+    """`explicitMPCctrl(sys, Ts, constr, opts)`: the exact law, NaN where it is infeasible.
+
+    It solves the problem at each point, and lists no regions. `opts`: N, Q and R; Nu, P, K, O,
+    constantInputAfterNu, ref (or xref), uref, tracking and trackvariable.
+    """
+
+    controller: MPC
+
+    def __init__(self, sys: Any, Ts: Any, constr: Any, opts: Any) -> None:
+        dt = None if is_empty(Ts) else Ts
+        self._sys, options = ltiSys.of(sys, dt), read_options(opts, OPTIONS, "opts")
+        for name in REQUIRED:
+            if options[name] is None:
+                raise InputError(f"opts needs {name}")
+        references = [options[name] for name in ("ref", "xref") if options[name] is not None]
+        if len(references) > 1:
+            raise InputError("opts has both ref and xref, which are the same option")
+        sizes = self._sys.system.sizes
+        track = _tracked(options, sizes["x"])
+        self.controller = self._mpc = MPC(
+            self._sys.system,
+            *(options[name] for name in REQUIRED),
+            P=options["P"],
+            dt=dt,
+            limits=() if is_empty(constr) else _limits(constr, sizes | {"r": len(track)}),
+            track=track,
+            reference=references[0] if references else 0.0,
+            input_reference=options["uref"],
+            control_horizon=options["Nu"],
+            K=options["K"],
+            offset=options["O"],
+            hold_input=_flag(options, "constantInputAfterNu"),
+        )
+
+    def __repr__(self) -> str:
+        return f"explicitMPCctrl with N = {self._mpc.horizon}, Ts = {self._mpc.dt:g}"
+
+
+class ApproxMPCctrl(_Controller, GeneratesCode):
+    """`ApproxMPCctrl(ctrl, opts)`: a table over [x; p; d; ref], with the options of `approximate`.
+
+    Outside its domain it reads the nearest edge, in generated code too. `generateC` writes
+    `void control(float *x, float *u)` to controller.h and controller.c.
+    """
+
+    controller: TableController
+    _c_names = ("controller", "control")
+
+    def __init__(self, ctrl: Any, opts: Any) -> None:
+        if not isinstance(ctrl, explicitMPCctrl):
+            raise InputError(f"ctrl must be an explicitMPCctrl, not {type(ctrl).__name__}")
+        self._mpc, sys = ctrl.controller, ctrl._sys
+        axes, samples, box = Wishes.of(opts, len(self._mpc.labels))
+        table = approximate_mpc(self._mpc, axes, domain=box, samples=samples)
+        states, disturbances = sys.getStateNames(), range(self._mpc.sizes["d"])
+        inputs = (
+            *states,
+            *sys.getParameterNames(),
+            *(f"d{i + 1}" for i in disturbances),
+            *(f"{states[i]} reference" for i in self._mpc.track),
+        )
+        named = replace(table.function, input_names=inputs, output_names=tuple(sys.getInputNames()))
+        self.controller = replace(table, function=named)
+
+    @property
+    def function(self) -> PWASFunction:
+        """The core function."""
+        return self.controller.function
+
+    def getFunction(self) -> pwasFunction:
+        """Return the table."""
+        return pwasFunction.of(self.function)
+
+    def plot(self, idx: int = 1, *, ax: Any = None) -> Any:
+        """Draw input `idx` of the plant against the table's axes, and return the axes."""
+        return self.getFunction().plot(idx, ax=ax)
+
+    def __repr__(self) -> str:
+        return str(self.controller)
+
+
+def _flag(options: dict[str, Any], name: str) -> bool:
+    return bool(whole_number(options[name], name, most=1))
+
+
+def _tracked(options: dict[str, Any], states: int) -> tuple[int, ...]:
+    tracking, given = _flag(options, "tracking"), options["trackvariable"]
+    if given is None:
+        return tuple(range(states * tracking))
+    if not tracking:
+        raise InputError("opts has trackvariable, which means nothing unless tracking is true")
+    return indices(given, states, "trackvariable", first=1)
+
+
+def _limits(constr: Any, sizes: dict[str, int]) -> Any:
+    if not isinstance(constr, constraints):
+        raise InputError(f"constr must come from constraints(...), not {type(constr).__name__}")
+    limited = {signal for limit in constr.limits for signal in limit.signal}
+    for signal in sorted(limited | {"x", "u"}):
+        if constr.sizes[signal] != sizes[signal]:
+            raise InputError(
+                f"constr was made for {constr.sizes[signal]} entries of {signal}, but the system "
+                f"and opts have {sizes[signal]}"
+            )
+    return constr.limits

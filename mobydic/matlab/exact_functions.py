@@ -1,0 +1,179 @@
+"""The toolbox's functions that can be evaluated anywhere, and their PWAS approximation."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mobydic.approximation.approximate import checked_grid, checked_steps
+from mobydic.approximation.polytopes import Polytope
+from mobydic.approximation.sampling import sample_cells
+from mobydic.approximation.target import Target
+from mobydic.arguments import FloatArray, entries, finite_array, real_array, whole_number
+from mobydic.control.mpc.system import matrix
+from mobydic.errors import InputError
+from mobydic.matlab.functions import pwasFunction
+from mobydic.matlab.options import as_columns, fields, is_empty, is_struct, read_options
+from mobydic.regression.penalties import edge_sum
+from mobydic.regression.regress import pose
+from mobydic.simplicial import Basis, PWASFunction
+from mobydic.simplicial.partition import checked_axes, checked_domain, spanned
+
+OPTIONS = {"np": None, "P": None, "nsamples": 5, "domain": None}
+
+
+class Wishes(NamedTuple):
+    """The options of `approximate`. `box` is None if they give no domain."""
+
+    partition: Any
+    samples: int
+    box: FloatArray | None
+
+    @classmethod
+    def of(cls, opts: Any, dims: int) -> "Wishes":
+        """Check the options for a function of this many inputs."""
+        options = read_options(opts, OPTIONS, "opts")
+        given = [name for name in ("np", "P") if options[name] is not None]
+        if len(given) != 1:
+            raise InputError("opts needs np, the counts of intervals, or P, the knots: one of them")
+        axes = checked_axes(options[given[0]], dims, given[0])
+        domain = _polytope(options["domain"], dims)
+        box = None if domain is None else _bounded(domain.box)
+        return cls(axes, whole_number(options["nsamples"], "nsamples", least=2), box)
+
+
+class _Exact(ABC):
+    """A function of points as columns, which is NaN outside its domain."""
+
+    _inputs: int
+    _outputs: int
+    _domain: Polytope | None
+
+    def eval(self, X: ArrayLike) -> FloatArray:
+        """Return ny x N values for nx x N points."""
+        return self._on_rows(as_columns(X, self._inputs, "X").T.astype(np.float64)).T
+
+    def approximate(self, opts: Any = None) -> pwasFunction:
+        """Fit a table by least squares. `opts`: `np` or `P`; `nsamples` (5); `domain`.
+
+        The least slopes decide any weights that the samples leave open.
+        """
+        axes, count, box = Wishes.of(opts, self._inputs)
+        grid = checked_grid(axes, _bounded(spanned(axes, self._box())) if box is None else box, "P")
+        target, basis = Target(self._on_rows, name="The function"), Basis.of(grid)
+        sampled = sample_cells(target, grid, checked_steps(count, grid), upper_faces=False)
+        problem = pose(basis, sampled.for_regression(), edge_sum(basis, 1), towards="mean")
+        return pwasFunction.of(PWASFunction(basis, problem.solve(np.zeros(self._outputs)).weights))
+
+    def getDomainDimensions(self) -> int:
+        """Return the number of inputs."""
+        return self._inputs
+
+    def getCodomainDimensions(self) -> int:
+        """Return the number of outputs."""
+        return self._outputs
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__} from R^{self._inputs} to R^{self._outputs}"
+
+    def _box(self) -> FloatArray:
+        return (self._domain or Polytope(np.empty((0, self._inputs)), np.empty(0))).box
+
+    def _on_rows(self, points: FloatArray) -> FloatArray:
+        values = np.full((len(points), self._outputs), np.nan)
+        inside = ~np.isnan(points).any(axis=1)
+        if self._domain is not None:
+            inside &= self._domain.contains(points)
+        if inside.any():
+            values[inside] = self._inside(points[inside])
+        return values
+
+    @abstractmethod
+    def _inside(self, points: FloatArray) -> FloatArray:
+        """Return a row of values for each row of points, all of which are in the domain."""
+
+
+class nonlinFunction(_Exact):
+    """`nonlinFunction(nx, ny, handle, domain)`, where `handle` maps nx x N to ny x N."""
+
+    def __init__(self, nx: Any, ny: Any, handle: Any, domain: Any = None) -> None:
+        self._inputs, self._outputs = (
+            whole_number(nx, "nx", least=1),
+            whole_number(ny, "ny", least=1),
+        )
+        if not callable(handle):
+            raise InputError(f"handle must be a Python function, not {type(handle).__name__}")
+        self._handle, self._domain = handle, _polytope(domain, self._inputs)
+
+    def _inside(self, points: FloatArray) -> FloatArray:
+        values = real_array(self._handle(points.T), "The result of handle")
+        shape = (self._outputs, len(points))
+        if values.squeeze().shape != tuple(length for length in shape if length > 1):
+            raise InputError(
+                f"handle must return {shape[0]} x {shape[1]} values for {shape[1]} points as "
+                f"columns, not the shape {values.shape}"
+            )
+        return values.reshape(shape).T
+
+
+class pwagFunction(_Exact):
+    """`pwagFunction(regions, [domain])` is F x + G in the first region with H x <= K."""
+
+    def __init__(self, regions: Any, domain: Any = None) -> None:
+        self._regions: list[tuple[Polytope, FloatArray, FloatArray]] = []
+        listed = (
+            [regions] if is_struct(regions) else entries(regions) if np.iterable(regions) else []
+        )
+        if not listed:
+            raise InputError("regions must be a list of mappings with the fields H, K, F and G")
+        for number, region in enumerate(listed, 1):
+            names = {key: f"{key} of region {number}" for key in "HKFG"}
+            given = read_options(region, dict.fromkeys(names), f"region {number}")
+            K, G = (finite_array(given[key], names[key]).ravel() for key in "KG")
+            if number == 1:
+                self._inputs = matrix(given["H"], len(K), None, names["H"]).shape[1]
+                self._outputs = len(G)
+            H = matrix(given["H"], len(K), self._inputs, names["H"])
+            F = matrix(given["F"], self._outputs, self._inputs, names["F"])
+            self._regions.append((Polytope(H, K), F, matrix(G, 1, self._outputs, names["G"])))
+        self._domain = _polytope(domain, self._inputs)
+
+    def getNumberOfRegions(self) -> int:
+        """Return the number of regions."""
+        return len(self._regions)
+
+    def _box(self) -> FloatArray:
+        if self._domain is not None:
+            return self._domain.box
+        boxes = np.array([region.box for region, _, _ in self._regions])
+        return np.array([boxes[:, 0].min(axis=0), boxes[:, 1].max(axis=0)])
+
+    def _inside(self, points: FloatArray) -> FloatArray:
+        values, rest = np.full((len(points), self._outputs), np.nan), np.arange(len(points))
+        for region, F, G in self._regions:
+            inside = region.contains(points[rest])
+            values[rest[inside]] = points[rest[inside]] @ F.T + G
+            rest = rest[~inside]
+        return values
+
+
+def _polytope(domain: Any, dims: int) -> Polytope | None:
+    """Read `xmin` and `xmax`; or `Hd` and `Kd`; or two rows, as D is."""
+    if is_empty(domain):
+        return None
+    if not is_struct(domain):
+        return Polytope.of_box(checked_domain(domain, dims, "domain"))
+    if "Hd" in fields(domain, "domain"):
+        given = read_options(domain, {"Hd": None, "Kd": None}, "domain")
+        upper = finite_array(given["Kd"], "Kd").ravel()
+        return Polytope(matrix(given["Hd"], len(upper), dims, "Hd"), upper)
+    given = read_options(domain, {"xmin": None, "xmax": None}, "domain")
+    ends = [matrix(value, 1, dims, f"domain['{key}']")[0] for key, value in given.items()]
+    return Polytope.of_box(checked_domain(ends, dims, "domain"))
+
+
+def _bounded(box: FloatArray) -> FloatArray:
+    if not np.isfinite(box).all():
+        raise InputError("The domain is unbounded or empty. Give opts a domain with xmin and xmax")
+    return checked_domain(box, None, "The domain")

@@ -1,0 +1,86 @@
+"""The toolbox's limits for an MPC problem."""
+
+import re
+from copy import copy
+from typing import Any, Self
+
+import numpy
+
+from mobydic.arguments import real_array, whole_number
+from mobydic.control.mpc import Limit
+from mobydic.control.mpc.limits import SIGNALS
+from mobydic.control.mpc.problem import MAX_HORIZON
+from mobydic.control.mpc.system import matrix
+from mobydic.errors import InputError
+from mobydic.matlab.options import is_empty, text
+from mobydic.matlab.systems import signal_sizes
+
+LABEL = re.compile(r"([xuypdr]|ref)(\d*)")
+
+
+class constraints:
+    """`constraints(nx, nu, ny, [np, nd], [nref], N)`: rows H [x; u; p; d; y; ref] <= K."""
+
+    limits: tuple[Limit, ...] = ()
+    """The core objects."""
+
+    def __init__(self, nx: Any, nu: Any, ny: Any, *rest: Any) -> None:
+        if not 1 <= len(rest) <= 4:
+            raise InputError("Call constraints(nx, nu, ny, [np, nd], [nref], N)")
+        np, nd = rest[:2] if len(rest) > 2 else (0, 0)
+        nref = rest[-2] if len(rest) % 2 == 0 else 0
+        self.sizes = signal_sizes(x=nx, u=nu, p=np, d=nd, y=ny, r=nref)
+        self.horizon = whole_number(rest[-1], "N", least=1, most=MAX_HORIZON)
+
+    def setConstraints(self, *arguments: Any, steps: Any = None) -> Self:
+        """Return a copy with more hard rows: `(label, lb, ub, [steps])` or `(H, K, [steps])`.
+
+        A label is x, u, y, p, d or r, alone or indexed as in 'x2'. Steps count from 0.
+        """
+        return self._adding(arguments, steps, soft=False)
+
+    def setSoftConstraints(self, *arguments: Any, steps: Any = None) -> Self:
+        """The same for soft rows, which share one slack."""
+        return self._adding(arguments, steps, soft=True)
+
+    def __repr__(self) -> str:
+        soft = sum(limit.soft for limit in self.limits)
+        return f"constraints over {self.horizon} steps: {len(self.limits) - soft} hard, {soft} soft"
+
+    def _adding(self, arguments: tuple[Any, ...], steps: Any, soft: bool) -> Self:
+        labelled = bool(arguments) and isinstance(text(arguments[0]), str)
+        required, extra = arguments[: 2 + labelled], arguments[2 + labelled :]
+        if len(required) < 2 + labelled or len(extra) > (steps is None):
+            raise InputError("Give (label, lb, ub, [steps]) or (H, K, [steps])")
+        steps = extra[0] if extra else steps
+        options = {"steps": None if is_empty(steps) else steps, "soft": soft}
+        limit = (self._on_label if labelled else self._on_rows)(*required, **options)
+        rows = limit.rows(self.sizes, self.horizon)
+        # Checked copies, which later changes to the caller's arrays cannot reach.
+        fixed = Limit(self._terms(rows.matrix), rows.lower, rows.upper, steps=rows.steps, soft=soft)
+        changed = copy(self)
+        changed.limits = (*self.limits, fixed)
+        return changed
+
+    def _on_label(self, *arguments: Any, **options: Any) -> Limit:
+        label, lower, upper = arguments
+        if not (match := LABEL.fullmatch(text(label))):
+            raise InputError(
+                f"The label must be x, u, y, p, d or r, alone or as in 'x2', not {label!r}"
+            )
+        signal, index = match[1][0], None
+        if match[2]:
+            name = f"The index in {match[0]!r}"
+            index = whole_number(int(match[2]), name, least=1, most=self.sizes[signal]) - 1
+        lower, upper = (None if is_empty(side) else side for side in (lower, upper))
+        return Limit(signal, lower, upper, index=index, **options)
+
+    def _on_rows(self, *arguments: Any, **options: Any) -> Limit:
+        H, K = arguments[0], real_array(arguments[1], "K").ravel()
+        rows = matrix(H, len(K), sum(self.sizes.values()), "H, on [x; u; p; d; y; ref],")
+        return Limit(self._terms(rows), upper=K, **options)
+
+    def _terms(self, rows: Any) -> dict[str, Any]:
+        parts = numpy.hsplit(rows, numpy.cumsum([self.sizes[name] for name in SIGNALS[:-1]]))
+        used = {name: part for name, part in zip(SIGNALS, parts, strict=True) if part.any()}
+        return used or {"x": parts[0]}
