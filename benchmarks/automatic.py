@@ -8,6 +8,7 @@ and the target last. docs/automatic.md credits them.
 
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 
@@ -64,7 +65,7 @@ def public(folder: Path) -> Iterator[Row]:
                 predict, size = method(X[train], y[train])
                 fitting.append(perf_counter() - start)
                 errors[test] = predict(X[test]) - y[test]
-                predicting += race(lambda predict=predict: predict(X), rounds=1, least=0.02)
+                predicting += race(partial(predict, X), rounds=1, least=0.02)
                 sizes.append(size)
             each = duration(float(np.median(predicting)) / len(X))
             yield name, label, f"{rms(errors):.3f}", f"{max(sizes):,}", duration(max(fitting)), each
