@@ -4,6 +4,7 @@ from importlib import import_module
 from types import ModuleType
 
 from mobydic.approximation import Approximation, approximate
+from mobydic.control.sensors import StraySampleWarning, VirtualSensor, identify
 from mobydic.errors import (
     ConvergenceError,
     InfeasibleError,
@@ -29,6 +30,9 @@ from mobydic.regression.structure import Structure
 from mobydic.simplicial import Basis, Grid, PWASFunction, Term
 
 __all__ = [
+    "StraySampleWarning",
+    "VirtualSensor",
+    "identify",
     "Approximation",
     "Basis",
     "Bounds",

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mobydic.export import c_types, vectors
+from mobydic.export.deferring import defers
 from mobydic.export.description import Description
 from mobydic.export.fixed_point import FixedPoint
 from mobydic.export.floating_point import FloatingPoint
@@ -91,6 +92,7 @@ class CReport(Report):
         return self._summary(f"C99 in {self.dtype}", f"in a call: {counts}")
 
 
+@defers
 def export_c(
     f: Any,
     folder: Folder,

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from mobydic.arguments import IntArray, one_of, whole_number
 from mobydic.errors import InputError
 from mobydic.export import vectors
+from mobydic.export.deferring import defers
 from mobydic.export.description import Description
 from mobydic.export.fixed_point import FixedPoint
 from mobydic.export.layout import Layout
@@ -122,6 +123,7 @@ class VHDLReport(Report):
         )
 
 
+@defers
 def export_vhdl(
     f: Any,
     folder: Folder,

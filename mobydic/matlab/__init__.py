@@ -9,9 +9,12 @@ from mobydic.matlab.functions import pwas, pwasFunction
 from mobydic.matlab.matrices import GCVcost, QMatrix
 from mobydic.matlab.mpc_constraints import constraints
 from mobydic.matlab.regressions import hierarchicalRidgeRegression, ridgeRegression
+from mobydic.matlab.sensors import virtualSensor, virtualsensor
 from mobydic.matlab.systems import ltiSys
 
 __all__ = [
+    "virtualSensor",
+    "virtualsensor",
     "ApproxMPCctrl",
     "GCVcost",
     "QMatrix",

@@ -61,7 +61,7 @@ class GeneratesCode:
         )
         layout = Layout.of(function)
         numbers = c_types.numbers_for(layout, text(options["dtype"]), options["tolerance"])
-        return _result(c_code.write_c(numbers, _folder(options, "C_code"), interface))
+        return result_of(c_code.write_c(numbers, folder_for(options, "C_code"), interface))
 
     def generateVHDL(self, idx: Any = None, opts: Any = None) -> dict[str, Any]:
         """Write the entity `pwasFunction` and its test bench, for the outputs `idx` or for all.
@@ -75,13 +75,11 @@ class GeneratesCode:
         architecture = one_of(
             text(options["architecture"]), vhdl_code.ARCHITECTURES, "architecture"
         )
-        frequency = number(options["frequency"], "frequency")
-        if frequency <= 0:
-            raise InputError(f"frequency must be positive, not {frequency:g}")
+        frequency = frequency_of(options)
         model = _fixed_point(_picked(self.function, idx), options)
         circuit = vhdl_code.Circuit("pwasFunction", architecture, model)
-        report = vhdl_code.write_vhdl(circuit, _folder(options, "FPGA_circuit"))
-        return _result(report) | {
+        report = vhdl_code.write_vhdl(circuit, folder_for(options, "FPGA_circuit"))
+        return result_of(report) | {
             "latency": report.latency / frequency,
             "cycles": report.latency,
             "multiplier": report.multipliers,
@@ -104,26 +102,36 @@ def _fixed_point(function: PWASFunction, options: dict[str, Any]) -> FixedPoint:
     for key in ("inputResolution", "coeffResolution", "outputResolution"):
         given = options[key]
         widths.append(widths[-1] if given is None else vhdl_code.checked_bits(given, key))
-    x = _word(options, "input", widths[0], function.inputs)
-    y = _word(options, "output", widths[2], function.outputs)
+    x = word_of(options, "input", widths[0], function.inputs)
+    y = word_of(options, "output", widths[2], function.outputs)
     weight_bits = widths[1] + guard_bits_for(len(function.basis.terms))
     return FixedPoint.of(Layout.of(function), x, y, weight_bits)
 
 
-def _word(options: dict[str, Any], side: str, bits: int, signals: int) -> Word:
+def frequency_of(options: dict[str, Any]) -> float:
+    """Return the clock's frequency."""
+    frequency = number(options["frequency"], "frequency")
+    if frequency <= 0:
+        raise InputError(f"frequency must be positive, not {frequency:g}")
+    return frequency
+
+
+def word_of(options: dict[str, Any], side: str, bits: int, signals: int) -> Word:
+    """Return the word of the "input" or the "output" side, with each signal's codes."""
     kind, span = f"{side}Representation", f"{side}Range"
     word = Word(bits, one_of(text(options[kind]), ("signed", "unsigned"), kind) == "signed")
     ends = read_options(options[span], dict(zip(("min", "max"), word.limits, strict=True)), span)
     return word._replace(codes=word._replace(codes=ends.values()).code_range(signals, span))
 
 
-def _folder(options: dict[str, Any], stem: str) -> Any:
+def folder_for(options: dict[str, Any], stem: str) -> Any:
     """Return the folder asked for, or the first unused one of stem_1, stem_2 and so on."""
     unused = (path for k in count(1) if not (path := Path(f"{stem}_{k}")).exists())
     return text(options["folder"]) or next(unused)
 
 
-def _result(report: Report) -> dict[str, Any]:
+def result_of(report: Report) -> dict[str, Any]:
+    """Return the fields that every generator gives."""
     (xmin, xmax), (umin, umax) = report.numbers.layout.function.domain.copy(), report.output_range
     return {
         "memory_size": report.bytes,

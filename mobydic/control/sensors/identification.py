@@ -1,0 +1,184 @@
+"""`mobydic.identify`: from recordings to a virtual sensor."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mobydic.arguments import FloatArray, number, whole_number
+from mobydic.control.sensors.course import Course, unbroken
+from mobydic.control.sensors.recordings import is_vector, read_recordings
+from mobydic.control.sensors.recurrence import Recurrence
+from mobydic.control.sensors.results import Identification
+from mobydic.control.sensors.search import EFFORT, WINDOWS, Search
+from mobydic.control.sensors.sensor import VirtualSensor
+from mobydic.control.sensors.signals import Signals, depth_of
+from mobydic.control.sensors.training import MOST_REFINED, STEPS, Trainer, Trial
+from mobydic.control.sensors.wishes import Wishes
+from mobydic.errors import InputError
+from mobydic.progress import progress
+from mobydic.regression.constraints import Constraint
+from mobydic.threads import blas_threads_for
+
+SEARCH_ROWS, FINAL_ROWS = 2**14, 2**18
+FINAL_EFFORT = 8.0  # estimated seconds
+LOST, FOUND = 0.25, 0.25  # errors after a cold start, against the standard deviation of z
+
+Trainers = Callable[[int, int, bool], Trainer]
+
+
+def identify(
+    u: Any,
+    y: Any,
+    z: Any,
+    *,
+    windows: Any = None,
+    structure: str | Sequence[Sequence[str | int] | str | int] | None = None,
+    grid: Any = None,
+    lam: float | None = None,
+    domain: Any = None,
+    constraints: Constraint | Sequence[Constraint] | None = None,
+    current: bool = True,
+    refine: bool | None = None,
+    cold_start: bool | None = None,
+    max_weights: int = 2000,
+) -> VirtualSensor:
+    """Fit a sensor that estimates z from recent u and y, and from its own past estimates.
+
+    Whatever is left as None is chosen by the free-run error on held-out blocks of the data.
+
+    Args:
+        u: The inputs, with a row a sample: an array or a data frame, or a list of recordings.
+            NaN marks a gap. No lag reaches across a gap or from one recording into another.
+        y: The measured outputs, likewise. Either u or y may be None.
+        z: The signals to estimate, likewise.
+        windows: How many samples of u, y and z are read, as `(mu, my, mz)` or by those keys.
+            Each is a length, one a signal, or None.
+        structure: "linear", "additive" (a curve a regressor), "per-lag" (a table a lag), "full"
+            (one table), or groups of regressors such as `[("u[t]", "z[t-1]"), "u[t-1]"]`.
+        grid: One count of even intervals, or a count or knots for each signal.
+        lam: The smoothness of the one-step fit, as in `fit`.
+        domain: Minima over maxima with a column a signal, or `{name: (low, high)}`.
+        constraints: As in `fit`, on regressors such as "u[t]". `Bounds` saturate the estimate.
+        current: Whether the estimate of z[t] may read u[t] and y[t].
+        refine: Whether the weights are refined on the free-run error.
+        cold_start: Whether the sensor must find z with no start value. By default it must,
+            unless the data do not allow that.
+        max_weights: A cap on the sensor's size.
+    """
+    signals, recordings = read_recordings(u, y, z)
+    if not signals.measured:
+        raise InputError("u and y are both missing, so there is nothing to estimate z from")
+    box, level = _extent(signals, recordings)
+    wishes = Wishes(
+        signals, box, windows, structure, grid, domain, constraints, _flag(current, "current")
+    )
+    refine = None if refine is None else _flag(refine, "refine")
+    lam = None if lam is None else number(lam, "lam", least=0)
+    room = whole_number(max_weights, "max_weights", least=2 * len(signals.z))
+    pieces = unbroken(recordings, signals.measured)
+
+    def trainer(depth: int, rows: int, cold: bool) -> Trainer:
+        start = level[signals.measured :] if cold else None
+        course = Course.of(pieces, signals.measured, max(depth, 1), rows, start)
+        return Trainer(wishes, course, level, room, lam, refine)
+
+    with blas_threads_for(0), progress("Identifying the sensor", 2 * EFFORT) as report:
+        cold = None if cold_start is None else _flag(cold_start, "cold_start")
+        search, cold = _started(trainer, wishes, _longest_window(pieces), cold, report)
+        search.complete()
+        if (best := search.best) is None:
+            raise InputError(
+                f"No such sensor fits in max_weights={room} and has complete rows to train on. "
+                "Give shorter windows, a coarser grid, smaller groups or more data"
+            )
+        model, refined = _final(trainer, search, best, cold)
+    if refine and model.size > MOST_REFINED:
+        raise InputError(f"refine takes at most {MOST_REFINED} weights, not {model.size}")
+    weights = model.function.weights
+    function = replace(
+        model.function,
+        weights=weights[:, 0] if is_vector(z) else weights,
+        input_names=model.regressors,
+        output_names=signals.z,
+    )
+    family = wishes.family or best.design.family
+    found = Identification(family, best.rmse, best.one_step, refined, cold, len(search.trials))
+    return VirtualSensor(function, signals, model.taps, level, model.limits, found)
+
+
+def _started(
+    trainer: Trainers, wishes: Wishes, longest: int, cold: bool | None, report: Any
+) -> tuple[Search, bool]:
+    """Try linear sensors. If the best never finds z from a cold start, see whether others do."""
+    depth = depth_of(wishes.taps((0, 0, 0) if wishes.groups else (longest,) * 3))
+
+    def lines(cold: bool) -> Search:
+        search = Search(trainer(depth, SEARCH_ROWS, cold), longest, report)
+        search.try_lines()
+        return search
+
+    search = lines(bool(cold))
+    if cold is not None or (best := search.best) is None:
+        return search, bool(cold)
+    warm, chilled = search.trainer, trainer(depth, SEARCH_ROWS, True).course
+    model = warm.one_step(best.design, best.shape, warm.course.scored)
+    if best.refined:
+        model = warm.refined(best.design, best.shape, model, warm.course.scored, STEPS)
+    ends = [span.stop - 1 for span in chilled.steps]
+    apart = (chilled.run(model) - warm.course.run(model))[ends, chilled.measured :]
+    spread = np.nanstd(chilled.targets, axis=0)
+    if len(chilled.values) < 100 * len(ends) or (np.abs(apart).mean(axis=0) <= LOST * spread).all():
+        return search, False
+    other = lines(True)
+    if other.best and (other.best.rmse < FOUND * spread).all():
+        return other, True
+    return search, False
+
+
+def _final(trainer: Trainers, search: Search, best: Trial, cold: bool) -> tuple[Recurrence, bool]:
+    """Train the chosen design on all the rows, or refine it on as many as the effort allows."""
+    design, shape, searched = best.design, best.shape, search.trainer
+    constraints, depth = searched.wishes.constraints(shape.taps), depth_of(shape.taps)
+    whole = trainer(depth, FINAL_ROWS, cold)
+    if whole.lam is None:  # more rows need less smoothing
+        design = replace(
+            design,
+            stiffness=design.stiffness
+            * min(len(searched.course.values) / len(whole.course.values), 1),
+        )
+    start = whole.one_step(design, shape, whole.course.scored, constraints)
+    if not best.refined and not (constraints and whole.refine is None):
+        return start, False
+    share = FINAL_EFFORT / (STEPS * whole.step_seconds(shape))
+    some = trainer(depth, max(int(share * len(whole.course.values)), SEARCH_ROWS), cold)
+    steps = 2 * STEPS if share > 2 else STEPS
+    model = some.refined(design, shape, start, some.course.scored, steps, constraints)
+    before, after = (
+        np.log(
+            whole.course.squares(whole.course.run(each), whole.course.scored) + whole.exact
+        ).sum()
+        for each in (start, model)
+    )
+    return (model, True) if after < before else (start, False)
+
+
+def _extent(signals: Signals, recordings: list[FloatArray]) -> tuple[FloatArray, FloatArray]:
+    """Return the box around the signals, and their means."""
+    values = np.vstack(recordings)
+    for signal in np.flatnonzero(np.isnan(values).all(axis=0)):
+        raise InputError(f"The signal {signals.names[signal]} has no finite value")
+    box = np.array([np.nanmin(values, axis=0), np.nanmax(values, axis=0)])
+    return box, np.clip(np.nanmean(values, axis=0), *box)
+
+
+def _longest_window(pieces: list[FloatArray]) -> int:
+    """Keep windows short beside a typical piece, and beside the number of rows."""
+    lengths = np.array([len(piece) for piece in pieces] or [1])
+    most = min(np.average(lengths, weights=lengths) / 4, lengths.sum() / 30)
+    return max(window for window in WINDOWS if window <= max(most, 1))
+
+
+def _flag(value: Any, name: str) -> bool:
+    return bool(whole_number(value, name, most=1))

@@ -1,0 +1,147 @@
+"""The compiled loops over time.
+
+A step needs the one before it, so the runs of rows that simplicial/kernels.py vectorises do not
+exist here. `run_free` places one point at a time, in terms of any mix of dimensions.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+from numba import float64, int64, uint32, uint64
+from numpy.typing import NDArray
+
+from mobydic.arguments import FloatArray, IntArray
+from mobydic.compiling import kernel, reads, writes
+from mobydic.control.sensors.signals import Tap
+from mobydic.simplicial import Basis
+
+# The fields of an axis: how far back its sample lies in the flat history, its first knot, its
+# cells and stride, and its term's first vertex and number of axes.
+BACK, KNOTS, CELLS, STRIDE, VERTEX, DIMS = range(6)
+index = np.uint64  # numba checks a signed index for wrapping around
+
+
+class Wiring(NamedTuple):
+    """A basis whose inputs are taps, as `run_free` reads it."""
+
+    axes: NDArray[np.uint64]
+    knots: FloatArray
+    """A row a knot: where it lies, and 1 over the width of the cell that it starts."""
+
+    @classmethod
+    def of(cls, basis: Basis, taps: Sequence[Tap], signals: int) -> Self:
+        """Lay out the terms, for a history with this many columns."""
+        axes, knots, stored = [], [], 0
+        for (grid, columns), span in zip(basis.terms, basis.slices, strict=True):
+            for own, stride, column in zip(grid.knots, grid.strides, columns, strict=True):
+                back = (taps[column].lag + 1) * signals - taps[column].signal
+                axes.append((back, stored, len(own) - 1, stride, span.start, grid.dims))
+                knots.append(np.column_stack([own, np.append(1 / np.diff(own), 0.0)]))
+                stored += len(own)
+        return cls(np.array(axes, np.uint64), np.vstack(knots))
+
+
+@kernel(
+    reads(uint64, 2),
+    reads(float64, 2),
+    reads(float64, 2),
+    reads(float64, 2),
+    writes(float64, 2),
+    int64,
+    int64,
+    checked=False,
+)
+def run_free(
+    axes: NDArray[np.uint64],
+    knots: FloatArray,
+    tables: FloatArray,
+    limits: FloatArray,
+    history: FloatArray,
+    first: int,
+    stop: int,
+) -> None:
+    """Fill in the rows `first` to `stop` of a history, whose last columns are the estimates.
+
+    A measured value that is not finite repeats the one before, and an estimate that is NaN is
+    computed. `tables` has a row of weights an estimate. Inputs are clamped to the domain.
+    """
+    width, outputs, one = history.shape[1], len(tables), index(1)
+    flat = history.reshape(-1)
+    fractions, strides = np.empty(len(axes)), np.empty(len(axes), np.uint64)
+    for t in range(first, stop):
+        end = index((t + 1) * width)
+        for at in range(t * width, (t + 1) * width - outputs):
+            if not np.isfinite(flat[index(at)]):
+                flat[index(at)] = flat[index(at - width)]
+        for output in range(outputs):
+            target = end - index(outputs - output)
+            if not np.isnan(flat[target]):
+                continue
+            total, corner, placed = 0.0, index(0), index(0)
+            for a in range(len(axes)):
+                x, low, cells = flat[end - axes[a, BACK]], axes[a, KNOTS], axes[a, CELLS]
+                knot = low
+                while cells > one:
+                    half = cells >> one
+                    knot, cells = knot + half * index(x >= knots[knot + half, 0]), cells - half
+                fraction = min(max((x - knots[knot, 0]) * knots[knot, 1], 0.0), 1.0)
+                if axes[a, DIMS] == one:
+                    vertex = axes[a, VERTEX] + knot - low
+                    left = tables[output, vertex]
+                    total += left + fraction * (tables[output, vertex + one] - left)
+                    continue
+                corner += (knot - low) * axes[a, STRIDE]
+                slot = placed
+                while slot and fractions[slot - one] < fraction:
+                    fractions[slot], strides[slot] = fractions[slot - one], strides[slot - one]
+                    slot -= one
+                fractions[slot], strides[slot] = fraction, axes[a, STRIDE]
+                placed += one
+                if placed == axes[a, DIMS]:
+                    vertex = axes[a, VERTEX] + corner
+                    value = tables[output, vertex]
+                    for slot in range(placed):
+                        head = vertex + strides[slot]
+                        value += fractions[slot] * (tables[output, head] - tables[output, vertex])
+                        vertex = head
+                    total, corner, placed = total + value, index(0), index(0)
+            flat[target] = min(max(total, limits[0, output]), limits[1, output])
+
+
+@kernel(
+    reads(float64, 2),
+    reads(uint32, 2),
+    reads(float64, 3),
+    reads(int64, 2),
+    reads(float64, 2),
+    writes(float64, 3),
+)
+def propagate(
+    shares: FloatArray,
+    vertices: NDArray[np.uint32],
+    slopes: FloatArray,
+    loops: IntArray,
+    moving: FloatArray,
+    jacobian: FloatArray,
+) -> None:
+    """Add to zeros the derivative of each estimate, as outputs x steps x all the weights.
+
+    A weight acts directly through its share, and through each earlier estimate that is fed
+    back. `loops` has a row for each of those: its column in `slopes`, its output and its lag.
+    `moving` is 0 where an estimate rests on a limit.
+    """
+    outputs, steps, count = jacobian.shape
+    for t in range(steps):
+        for output in range(outputs):
+            if not moving[t, output]:
+                continue
+            row = jacobian[output, t]
+            for slot in range(len(shares)):
+                row[output * (count // outputs) + vertices[slot, t]] += shares[slot, t]
+            for loop in range(len(loops)):
+                if loops[loop, 2] <= t:
+                    slope = slopes[t, output, loops[loop, 0]]
+                    earlier = jacobian[loops[loop, 1], t - loops[loop, 2]]
+                    for i in range(count):
+                        row[i] += slope * earlier[i]

@@ -1,0 +1,192 @@
+"""A function that reads its own past values: its free run and its live step."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mobydic.arguments import FloatArray, IntArray, whole_number
+from mobydic.control.sensors import kernels
+from mobydic.control.sensors.recordings import is_absent, side_by_side, signal_columns
+from mobydic.control.sensors.results import Run, Validation
+from mobydic.control.sensors.signals import Signals, Tap, depth_of
+from mobydic.errors import InputError
+from mobydic.simplicial import PWASFunction
+from mobydic.simplicial.grid import rounding_margin
+
+LIVE_ROWS = 1024  # a live history moves back to the start of its buffer this seldom
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Recurrence:
+    """z[t] = f(recent u and y, earlier estimates of z), held within limits."""
+
+    function: PWASFunction
+    signals: Signals
+    taps: tuple[Tap, ...]
+    """The signal and the lag that each input of the function reads."""
+    level: FloatArray
+    """A typical value of each signal, which stands in where no earlier one is known."""
+    limits: FloatArray
+    """Two rows: the least and the greatest estimate."""
+
+    def __post_init__(self) -> None:
+        # The compiled run checks no index, so whatever sizes it reads are checked here.
+        signals, function = self.signals, self.function
+        for name, shape in (("level", (len(signals.names),)), ("limits", (2, len(signals.z)))):
+            values = np.array(getattr(self, name), np.float64, order="C")
+            if values.shape != shape or np.isnan(values).any():
+                raise InputError(f"{name} must hold numbers in the shape {shape}")
+            object.__setattr__(self, name, values)
+        if (function.inputs, function.outputs) != (len(self.taps), len(signals.z)):
+            raise InputError("function must have an input a tap and an output an estimated signal")
+        for signal, lag in self.taps:
+            whole_number(signal, "The signal of a tap", most=len(signals.names) - 1)
+            whole_number(lag, "The lag of a tap", least=int(signal >= signals.measured))
+
+    @property
+    def regressors(self) -> tuple[str, ...]:
+        """The names of the function's inputs, such as "u[t-1]"."""
+        return tuple(map(self.signals.label, self.taps))
+
+    @property
+    def size(self) -> int:
+        """The number of weights."""
+        return self.function.size
+
+    @cached_property
+    def depth(self) -> int:
+        """The number of earlier samples that a step looks back on, and at least 1."""
+        return max(depth_of(self.taps), 1)
+
+    @cached_property
+    def domain(self) -> FloatArray:
+        """Each signal's minimum, then its maximum. They are infinite for one that is not read."""
+        domain = np.full((2, len(self.level)), np.nan)
+        for tap, (low, high) in zip(self.taps, self.function.domain.T, strict=True):
+            if np.isfinite(low):
+                known = domain[:, tap.signal]
+                known[:] = np.fmin(known[0], low), np.fmax(known[1], high)
+        return np.where(np.isnan(domain), [[-np.inf], [np.inf]], domain)
+
+    @cached_property
+    def inside(self) -> FloatArray:
+        """The least and the greatest value of each measured signal that is not reported."""
+        domain = self.domain[:, : self.signals.measured]
+        return domain + [[-1], [1]] * rounding_margin(domain)
+
+    @cached_property
+    def arrays(self) -> tuple[Any, ...]:
+        """The leading arguments of `kernels.run_free`."""
+        wiring = kernels.Wiring.of(self.function.basis, self.taps, len(self.level))
+        tables = np.array(self.function.weights.reshape(self.function.basis.size, -1).T, order="C")
+        return *wiring, tables, self.limits
+
+    def first_values(self, z0: ArrayLike | None) -> FloatArray:
+        """Return z0 with a row a sample, and NaN where it leaves a value to the sensor."""
+        if is_absent(z0):
+            return np.empty((0, len(self.signals.z)))
+        values = signal_columns(z0, self.signals.z, "z0").astype(np.float64)
+        return np.where(np.isfinite(values), values, np.nan)
+
+    def steady_past(self, first: FloatArray) -> FloatArray:
+        """Return what each signal is taken to have been before the first row of a history."""
+        return np.where(np.isfinite(first), first, self.level)
+
+    def run(self, u: Any, y: Any = None, z0: ArrayLike | None = None) -> Run:
+        """Run as `simulate` does, and return the stray rows too, with no warning."""
+        return self._run(side_by_side(self.signals, [u, y]), self.first_values(z0))
+
+    def simulate(self, u: Any, y: Any = None, z0: ArrayLike | None = None) -> FloatArray:
+        """Return an estimate for every row, each made from the sensor's own earlier ones.
+
+        `z0`, of any length, is taken as the first values. Without it the run starts from the
+        level of the training data. A sample that is missing or outside the domain is held or
+        clamped, and a `StraySampleWarning` names its row.
+        """
+        run = self.run(u, y, z0)
+        run.warn()
+        return run.estimate
+
+    def validate(
+        self, u: Any, y: Any, z: Any, z0: ArrayLike | None = None, *, skip: int | None = None
+    ) -> Validation:
+        """Compare a free run with the true z, but for the first `skip` rows: by default, z0's."""
+        values, given = side_by_side(self.signals, [u, y, z]), self.first_values(z0)
+        measured, actual = np.hsplit(values, [self.signals.measured])
+        scored = np.arange(len(values)) >= whole_number(
+            len(given) if skip is None else skip, "skip"
+        )
+        if np.isnan(actual[scored]).all(axis=0).any():
+            raise InputError("z has no values to compare with after the rows that are skipped")
+        run = self._run(measured, given)
+        actual = actual.reshape(run.estimate.shape)
+        return Validation(run.estimate, run.missing, run.outside, actual, scored, self.signals.z)
+
+    def start(self, z0: ArrayLike | None = None) -> "Live":
+        """Return a running sensor, whose `step` takes a sample at a time."""
+        return Live(self, self.first_values(z0))
+
+    def _run(self, measured: FloatArray, given: FloatArray) -> Run:
+        (rows, width), depth = measured.shape, self.depth
+        history = np.full((depth + rows, len(self.level)), np.nan)
+        history[depth:, :width] = measured
+        history[depth : depth + len(given), width:] = given[:rows]
+        if rows:
+            history[:depth] = self.steady_past(history[depth])
+        kernels.run_free()(*self.arrays, history, depth, len(history))
+        estimate = history[depth:, width:].reshape(rows, *self.function.weights.shape[1:]).copy()
+        outside = (measured < self.inside[0]) | (measured > self.inside[1])
+        return Run(estimate, _rows_with(np.isnan(measured)), _rows_with(outside))
+
+
+class Live:
+    """A sensor in use. Its steps give what `simulate` gives for the same samples.
+
+    After each step, `missing` and `outside` tell whether that sample strayed.
+    """
+
+    def __init__(self, sensor: Recurrence, given: FloatArray) -> None:
+        self.steps, self.missing, self.outside = 0, False, False
+        self._sensor, self._given, self._row = sensor, given, sensor.depth
+        self._history = np.empty((sensor.depth + LIVE_ROWS, len(sensor.level)))
+        self._inside, self._run = sensor.inside.T.tolist(), kernels.run_free()
+
+    def step(self, u: Any, y: Any = None) -> Any:
+        """Take one sample of u and of y, and return the estimate."""
+        sensor, history, signals = self._sensor, self._history, self._sensor.signals
+        sample = _sample(u, signals.u, "u") + _sample(y, signals.y, "y")
+        if self._row == len(history):
+            history[: sensor.depth], self._row = history[-sensor.depth :], sensor.depth
+        row, width = history[self._row], len(sample)
+        row[:] = sample + [np.nan] * len(signals.z)
+        if self.steps < len(self._given):
+            row[width:] = self._given[self.steps]
+        if not self.steps:
+            history[: self._row] = sensor.steady_past(row)
+        self._run(*sensor.arrays, history, self._row, self._row + 1)
+        self.steps, self._row = self.steps + 1, self._row + 1
+        self.missing = self.outside = False
+        for value, (least, most) in zip(sample, self._inside, strict=True):
+            if not -np.inf < value < np.inf:
+                self.missing = True
+            elif not least <= value <= most:
+                self.outside = True
+        return row[width:].copy() if sensor.function.weights.ndim == 2 else float(row[width])
+
+
+def _rows_with(marks: Any) -> IntArray:
+    return np.flatnonzero(marks.any(axis=1)) if marks.any() else np.empty(0, np.int64)
+
+
+def _sample(value: Any, names: tuple[str, ...], argument: str) -> list[float]:
+    if isinstance(value, float) and len(names) == 1:
+        return [value]
+    if not names and is_absent(value):
+        return []
+    values = signal_columns(value, names, argument) if names else ()
+    if len(values) != 1:
+        raise InputError(f"{argument} must hold one sample of {len(names)} signals")
+    return list(values[0].tolist())

@@ -1,0 +1,97 @@
+"""What a sensor's runs and its identification report."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mobydic.arguments import BoolArray, FloatArray, IntArray
+
+
+class StraySampleWarning(UserWarning):
+    """A run met samples that were missing or outside the sensor's domain, and went on."""
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """The estimates of a free run, and the rows in which u or y strayed."""
+
+    estimate: FloatArray
+    missing: IntArray
+    """The rows with a value that is not finite. The value before it was used."""
+    outside: IntArray
+    """The rows with a value outside the domain. The nearest value inside was used."""
+
+    def warn(self, first: int = 0) -> None:
+        """Report the stray rows, numbered from `first`, to whoever called our caller."""
+        kinds = {"missing, and held": self.missing, "outside the domain, and clamped": self.outside}
+        notes = [
+            f"{len(rows)} sample{'s' * (len(rows) > 1)} {what} "
+            f"(row {', '.join(map(str, rows[:5] + first))}{', ...' * (len(rows) > 5)})"
+            for what, rows in kinds.items()
+            if len(rows)
+        ]
+        if notes:
+            warnings.warn("The run met " + "; ".join(notes), StraySampleWarning, stacklevel=3)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Validation(Run):
+    """A free run beside the true z. A figure is a number, or has an entry an estimated signal."""
+
+    actual: FloatArray
+    scored: BoolArray
+    """The rows that the figures cover. Gaps in z are left out too."""
+    names: tuple[str, ...]
+
+    @property
+    def error(self) -> FloatArray:
+        """The estimate less the true value, in every row."""
+        return self.estimate - self.actual
+
+    @property
+    def rmse(self) -> Any:
+        """The root-mean-square error."""
+        return np.sqrt(np.nanmean(self.error[self.scored] ** 2, axis=0))
+
+    @property
+    def max_error(self) -> Any:
+        """The largest absolute error."""
+        return np.nanmax(np.abs(self.error[self.scored]), axis=0)
+
+    @property
+    def bias(self) -> Any:
+        """The mean error."""
+        return np.nanmean(self.error[self.scored], axis=0)
+
+    @property
+    def fit_percent(self) -> Any:
+        """100 (1 - RMSE / the standard deviation of z): 0 is no better than z's mean."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return 100 * (1 - self.rmse / np.nanstd(self.actual[self.scored], axis=0))
+
+    def __repr__(self) -> str:
+        figures = np.column_stack([self.rmse, self.max_error, self.bias, self.fit_percent])
+        lines = [
+            f"Free run scored on {self.scored.sum()} of {len(self.scored)} samples; "
+            f"{len(self.missing)} missing, {len(self.outside)} outside the domain"
+        ]
+        for name, (rmse, most, bias, fit) in zip(self.names, figures, strict=True):
+            lines.append(
+                f"{name}: RMSE {rmse:.4g}, max {most:.4g}, bias {bias:.3g}, fit {fit:.1f}%"
+            )
+        return "\n  ".join(lines)
+
+
+class Identification(NamedTuple):
+    """How a sensor came about. The errors are those of free runs on held-out blocks."""
+
+    structure: str
+    held_out_rmse: FloatArray
+    one_step_held_out_rmse: FloatArray
+    """That of the same structure before refinement."""
+    refined: bool
+    cold_start: bool
+    """Whether the runs started from the data's level, and not from true values."""
+    trials: int

@@ -1,0 +1,81 @@
+"""A sensor's signals, and the delayed samples of them that its function reads."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from mobydic.arguments import FloatArray, one_of
+from mobydic.errors import InputError, TooLargeError
+
+KINDS = ("u", "y", "z")
+MAX_LAG = 1000
+
+
+class Tap(NamedTuple):
+    """One regressor: a signal, `lag` samples before the one that is estimated."""
+
+    signal: int
+    lag: int
+
+
+@dataclass(frozen=True)
+class Signals:
+    """The names of the inputs, measured outputs and estimated signals, numbered in that order."""
+
+    u: tuple[str, ...]
+    y: tuple[str, ...]
+    z: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        for name, count in Counter(self.names).items():
+            if count > 1:
+                raise InputError(f"{count} signals are named {name!r}. Each needs its own name")
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """All the names."""
+        return self.u + self.y + self.z
+
+    @cached_property
+    def measured(self) -> int:
+        """The number of signals that the product has: those of u and y."""
+        return len(self.u) + len(self.y)
+
+    @cached_property
+    def kinds(self) -> tuple[int, ...]:
+        """For each signal, its kind's place in `KINDS`."""
+        return (0,) * len(self.u) + (1,) * len(self.y) + (2,) * len(self.z)
+
+    def label(self, tap: Tap) -> str:
+        """Name a tap, as in "speed[t-2]"."""
+        return f"{self.names[tap.signal]}[t{f'-{tap.lag}' if tap.lag else ''}]"
+
+    def parse(self, label: str, newest: Sequence[int]) -> Tap:
+        """Read a label. A signal's bare name means its `newest` lag."""
+        match = None if label in self.names else re.fullmatch(r"(.*)\[t *(?:- *(\d+))?\]", label)
+        signal = self.names.index(one_of(match[1] if match else label, self.names, "signal"))
+        lag = int(match[2] or 0) if match else newest[signal]
+        if lag < newest[signal]:
+            first = self.label(Tap(signal, newest[signal]))
+            raise InputError(f"The sensor cannot read {label}: its newest sample is {first}")
+        if lag > MAX_LAG:
+            raise TooLargeError(f"{label} is past the limit of {MAX_LAG} on a lag")
+        return Tap(signal, lag)
+
+
+def depth_of(taps: Iterable[Tap]) -> int:
+    """Return the longest lag."""
+    return max((tap.lag for tap in taps), default=0)
+
+
+def delayed(values: FloatArray, taps: Sequence[Tap]) -> FloatArray:
+    """Return a column a tap, given one a signal. What lies before the first row is NaN."""
+    columns = np.full((len(taps), len(values)), np.nan)
+    for column, (signal, lag) in zip(columns, taps, strict=True):
+        column[lag:] = values[: max(len(values) - lag, 0), signal]
+    return columns.T

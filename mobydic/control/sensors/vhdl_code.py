@@ -1,0 +1,130 @@
+"""A sensor as VHDL-2008: registers for the past around the exported table."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from shutil import copyfile
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from mobydic.arguments import IntArray, one_of, whole_number
+from mobydic.control.sensors import exporting
+from mobydic.control.sensors.exporting import FixedSensor, SensorReport
+from mobydic.control.sensors.recurrence import Recurrence
+from mobydic.export import Verification
+from mobydic.export.names import checked_name
+from mobydic.export.rendering import Folder, render, write_files
+from mobydic.export.scaling import MAX_BITS, Word
+from mobydic.export.tools import run_tool
+from mobydic.export.vectors import SHIPPED
+from mobydic.export.vhdl_code import ARCHITECTURES, Circuit, checked_bits, write_vhdl
+
+DEFAULT_BITS = 16  # feedback adds up the rounding of many steps
+SUM_BITS = 8  # more than a signal has, in the table's output
+TRIAL_STEPS = 500
+
+
+@dataclass(frozen=True, eq=False)
+class SensorCircuit:
+    """A model as an entity, around the circuit of its table."""
+
+    name: str
+    model: FixedSensor
+    table: Circuit
+
+    @classmethod
+    def of(
+        cls, name: str, architecture: str, sensor: Recurrence, word: Word, sum_bits: int
+    ) -> "SensorCircuit":
+        """Quantise a sensor whose signals are in `word`."""
+        table_name = checked_name(f"{checked_name(name, 'VHDL')}_table", "VHDL")
+        one_of(architecture, ARCHITECTURES, "architecture")
+        model = FixedSensor.of(sensor, word, word, Word(min(sum_bits, MAX_BITS)))
+        return cls(name, model, Circuit(table_name, architecture, model.table))
+
+    @property
+    def latency(self) -> int:
+        """Clock cycles from `start` to `done`, which is also the fewest between two samples."""
+        return self.table.latency + 1
+
+    def render(self, template: str, **facts: Any) -> str:
+        """Fill in one of the templates."""
+        sensor = self.model.sensor
+        return render(
+            f"sensor/{template}.vhd",
+            circuit=self,
+            name=self.name,
+            model=self.model,
+            sensor=sensor,
+            word=self.model.signals.word,
+            measured=sensor.signals.measured,
+            memory=exporting.memory(sensor),
+            ports=exporting.ports(sensor, "{}{}", 1),
+            lines=exporting.signal_lines(sensor, self.model, "{}{}", 1),
+            **facts,
+        )
+
+    def test_bench(self, codes: IntArray) -> str:
+        """Return a bench that checks a run, and its timing, for rows of codes of u and y."""
+        return self.render("test_bench", rows=np.hstack([codes, self.model(codes)]))
+
+
+@dataclass(frozen=True, eq=False)
+class VHDLSensorReport(SensorReport):
+    """A sensor's export to VHDL. `latency` is in clock cycles."""
+
+    latency: int
+    multipliers: int
+    circuit: SensorCircuit = field(repr=False)
+
+    def verify(self, u: Any = None, y: Any = None) -> Verification:
+        """Simulate the files with GHDL, over a recording or made-up steps.
+
+        Every bit and the timing must equal the model's. The result has the largest distance from
+        the Python run.
+        """
+        model, bench = self.circuit.model, f"{self.name}_tb"
+        if u is None and y is None:
+            u, y = exporting.trial_signals(self.sensor, TRIAL_STEPS)
+        with TemporaryDirectory() as scratch:
+            copyfile(self.table.files[0], Path(scratch, "table.vhd"))
+            copyfile(self.files[0], Path(scratch, "sensor.vhd"))
+            write_files(scratch, {"bench.vhd": self.circuit.test_bench(model.encode(u, y))})
+            run_tool(
+                "ghdl", "-a", "--std=08", "table.vhd", "sensor.vhd", "bench.vhd", folder=scratch
+            )
+            run_tool("ghdl", "--elab-run", "--std=08", bench, folder=scratch)
+        errors = np.abs(model.simulate(u, y) - self.sensor.run(u, y).estimate)
+        return Verification(len(errors), errors.reshape(len(errors), -1).max(axis=0))
+
+
+def export_vhdl(
+    sensor: Recurrence,
+    folder: Folder,
+    name: str = "sensor",
+    bits: int | None = None,
+    *,
+    architecture: str = "fast",
+    signed: bool = True,
+) -> VHDLSensorReport:
+    """Write the entity `name` to name.vhd, beside name_table.vhd and a bench for each.
+
+    `bits` is the width of u, y and z, and defaults to 16.
+    """
+    width = checked_bits(DEFAULT_BITS if bits is None else bits, "bits")
+    word = Word(width, bool(whole_number(signed, "signed", most=1)))
+    return write_circuit(
+        SensorCircuit.of(name, architecture, sensor, word, width + SUM_BITS), folder
+    )
+
+
+def write_circuit(circuit: SensorCircuit, folder: Folder) -> VHDLSensorReport:
+    """Write a sensor's circuit, its table and their test benches."""
+    name, model = circuit.name, circuit.model
+    codes = model.encode(*exporting.trial_signals(model.sensor, SHIPPED))
+    texts = {f"{name}.vhd": circuit.render("sensor"), f"{name}_tb.vhd": circuit.test_bench(codes)}
+    table = write_vhdl(circuit.table, folder)
+    files = write_files(folder, texts) + table.files
+    costs = circuit.latency, table.multipliers + len(model.rescales)
+    return VHDLSensorReport(name, files, table, model.sensor, model, *costs, circuit)

@@ -1,0 +1,211 @@
+"""The options of `identify`, checked. None leaves a choice to the search."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mobydic.arguments import (
+    FloatArray,
+    column_index,
+    entries,
+    is_sequence,
+    one_of,
+    whole_number,
+)
+from mobydic.control.sensors.signals import KINDS, MAX_LAG, Signals, Tap
+from mobydic.errors import InputError, OutsideDomainError
+from mobydic.regression.constraints import Bounds, Constraint, resolve
+from mobydic.simplicial.partition import (
+    Axis,
+    checked_axes,
+    checked_domain,
+    flat_axes,
+    require_span,
+    spanned,
+)
+
+STRUCTURES = ("linear", "additive", "per-lag", "full")
+MARGIN, MARGIN_OF_GRID = 0.5, 0.05  # of a signal's range, on each side
+
+
+@dataclass(frozen=True, eq=False)
+class Wishes:
+    """The options that shape the sensor as the user gave them, and the box around the data."""
+
+    signals: Signals
+    box: FloatArray
+    windows: Any
+    structure: Any
+    grid: Any
+    given_domain: Any
+    given_constraints: Any
+    current: bool
+
+    @cached_property
+    def newest(self) -> list[int]:
+        """Each signal's shortest lag."""
+        return [int(kind == 2 or not self.current) for kind in self.signals.kinds]
+
+    @cached_property
+    def lengths(self) -> list[int | None]:
+        """Each signal's window."""
+        given = self.windows
+        if isinstance(given, Mapping):
+            by_kind = {one_of(key, KINDS, "key of windows"): value for key, value in given.items()}
+            given = [by_kind.get(kind) for kind in KINDS]
+        given = entries(given) if is_sequence(given) else [given] * len(KINDS)
+        if len(given) != len(KINDS):
+            raise InputError("windows must be one length, or three: those of u, y and z")
+        return [
+            length
+            for kind, value in zip(KINDS, given, strict=True)
+            for length in window_lengths(
+                value, len(getattr(self.signals, kind)), f"The window of {kind}"
+            )
+        ]
+
+    def taps(self, windows: Sequence[int]) -> tuple[Tap, ...]:
+        """Return the regressors, given a window for each kind of signal where the user has none."""
+        taps = {
+            Tap(signal, self.newest[signal] + k)
+            for signal, (length, kind) in enumerate(
+                zip(self.lengths, self.signals.kinds, strict=True)
+            )
+            for k in range(windows[kind] if length is None else length)
+        }
+        return tuple(sorted(taps.union(self.needed, *self.groups or ())))
+
+    @cached_property
+    def family(self) -> str | None:
+        """One of `STRUCTURES`, or "grouped"."""
+        if isinstance(self.structure, str):
+            return one_of(self.structure, STRUCTURES, "structure")
+        return None if self.structure is None else "grouped"
+
+    @cached_property
+    def groups(self) -> list[tuple[Tap, ...]] | None:
+        """The user's own terms."""
+        if self.family != "grouped":
+            return None
+        groups = [
+            tuple(map(self._tap, group if is_sequence(group) else [group]))
+            for group in (self.structure if is_sequence(self.structure) else [])
+        ]
+        if not groups or not all(group and len(set(group)) == len(group) for group in groups):
+            raise InputError("structure must be a name, or list groups of distinct regressors")
+        return groups
+
+    @cached_property
+    def axes(self) -> list[Axis] | None:
+        """Each signal's count of intervals or its knots."""
+        if self.grid is not None and self.family == "linear":
+            raise InputError('structure="linear" has no grid to choose. Leave grid out')
+        return None if self.grid is None else checked_axes(self.grid, len(self.box.T), "grid")
+
+    @cached_property
+    def domain(self) -> FloatArray:
+        """Each signal's minimum, then its maximum."""
+        spread = np.ptp(self.box, axis=0)
+        spread[self.constant] = np.maximum(np.abs(self.box[0, self.constant]), 1.0)
+        domain = self.box + [[-1], [1]] * spread * (MARGIN_OF_GRID if self.axes else MARGIN)
+        domain = spanned(self.axes or [], domain)
+        if isinstance(self.given_domain, Mapping):
+            for key, ends in self.given_domain.items():
+                signal = column_index(key, len(spread), self.signals.names, "signal in domain")
+                domain[:, signal] = checked_domain(ends, 1, f"domain[{key!r}]")[:, 0]
+        elif self.given_domain is not None:
+            domain = checked_domain(self.given_domain, len(spread), "domain")
+        require_span(self.axes or [], domain, "grid")
+        for k in np.flatnonzero((self.box[0] < domain[0]) | (self.box[1] > domain[1])):
+            raise OutsideDomainError(
+                f"{self.signals.names[k]} runs from {self.box[0, k]} to {self.box[1, k]}, "
+                f"outside the domain {domain[0, k]} to {domain[1, k]}"
+            )
+        return domain
+
+    @cached_property
+    def constant(self) -> list[int]:
+        """The signals that never change."""
+        return flat_axes(self.box)
+
+    @cached_property
+    def limits(self) -> FloatArray:
+        """The least and the greatest estimate: the user's bounds, or else the domain of z."""
+        names = self.signals.z
+        limits = np.repeat([[-np.inf], [np.inf]], len(names), axis=1)
+        given = [each for each in self._constraints if isinstance(each, Bounds)]
+        for bounds in resolve(given, 0, None, len(names), names):
+            assert isinstance(bounds, Bounds)
+            low, high = limits[
+                :, slice(None) if bounds.output is None else slice(bounds.output, bounds.output + 1)
+            ]
+            low[:] = np.maximum(low, -np.inf if bounds.lower is None else bounds.lower)
+            high[:] = np.minimum(high, np.inf if bounds.upper is None else bounds.upper)
+        if (limits[0] > limits[1]).any():
+            raise InputError("The Bounds in constraints contradict each other")
+        return np.clip(self.domain[:, self.signals.measured :], *limits)
+
+    @cached_property
+    def needed(self) -> set[Tap]:
+        """The regressors that constraints name."""
+        taps: set[Tap] = set()
+        for each in self._shapes:
+            each.indexed(lambda column: taps.add(self._tap(column)) or column, len(self._numbered))
+        return taps
+
+    def constraints(self, taps: Sequence[Tap]) -> tuple[Constraint, ...]:
+        """Return the constraints on the function of these regressors, resolved."""
+        placed = [
+            replace(
+                each.indexed(lambda column: taps.index(self._tap(column)), len(self._numbered)),
+                label=str(each),
+            )
+            for each in self._shapes
+        ]
+        return resolve(placed, len(taps), None, len(self.signals.z), self.signals.z)
+
+    @cached_property
+    def _constraints(self) -> list[Constraint]:
+        given = self.given_constraints
+        listed = [] if given is None else list(given) if is_sequence(given) else [given]
+        for each in listed:
+            if not isinstance(each, Constraint):
+                resolve([each], 0)  # raises the usual error
+            if each.needs_grid and (None in self.lengths or not self.family or not self.axes):
+                raise InputError(
+                    f"{each} refers to particular weights, so it needs windows, structure and grid"
+                )
+        return listed
+
+    @property
+    def _shapes(self) -> list[Constraint]:
+        return [each for each in self._constraints if not isinstance(each, Bounds)]
+
+    @cached_property
+    def _numbered(self) -> list[Tap]:
+        """What a number means: a regressor. A window that is still open counts as one."""
+        return [
+            Tap(signal, self.newest[signal] + k)
+            for signal, length in enumerate(self.lengths)
+            for k in range(1 if length is None else length)
+        ]
+
+    def _tap(self, column: Any) -> Tap:
+        if not isinstance(column, str):
+            return self._numbered[whole_number(column, "A regressor", most=len(self._numbered) - 1)]
+        tap = self.signals.parse(column, self.newest)
+        if self.lengths[tap.signal] is not None and tap not in self._numbered:
+            raise InputError(f"{column} lies outside the windows that were given")
+        return tap
+
+
+def window_lengths(value: Any, count: int, name: str) -> list[Any]:
+    """Return a window for each of `count` signals, given one for all or one for each."""
+    given = entries(value) if is_sequence(value) else [value]
+    if len(given) not in (1, count):
+        raise InputError(f"{name} must be one length, or one for each of the {count} signals")
+    lengths = [None if each is None else whole_number(each, name, most=MAX_LAG) for each in given]
+    return lengths if len(lengths) == count else lengths * count

@@ -1,0 +1,28 @@
+/* Runs {{ name }} over the file "samples", from the values in "given", and writes "estimates". */
+#include "{{ name }}.h"
+
+#include <stdio.h>
+
+int main(void)
+{
+    FILE *samples = fopen("samples", "rb"), *given = fopen("given", "rb");
+    FILE *estimates = fopen("estimates", "wb");
+    {{ T }} x[{{ NAME }}_NU + {{ NAME }}_NY], z[{{ NAME }}_NZ];
+    {{ name }}_state state;
+
+    if (!samples || !given || !estimates) {
+        return 1;
+    }
+    {{ name }}_init(&state);
+    while (fread(x, sizeof x, 1, samples) == 1) {
+        if (fread(z, sizeof z, 1, given) == 1) {
+            {{ name }}_seed(&state, x, x + {{ NAME }}_NU, z);
+        } else {
+            {{ name }}_step(&state, x, x + {{ NAME }}_NU, z);
+        }
+{% for k in range(signals.z | length) %}
+        fwrite(state.z{{ k }}, sizeof z[0], 1, estimates);
+{% endfor %}
+    }
+    return fclose(samples) | fclose(given) | fclose(estimates);
+}

@@ -1,0 +1,79 @@
+"""`generateC` and `generateVHDL` of a virtual sensor."""
+
+from typing import Any
+
+import numpy as np
+
+from mobydic.arguments import one_of
+from mobydic.control.sensors import VirtualSensor, exporting, vhdl_code
+from mobydic.control.sensors.signals import KINDS
+from mobydic.errors import InputError
+from mobydic.export import c_code, c_types
+from mobydic.export.layout import Layout
+from mobydic.export.rendering import render, write_files
+from mobydic.export.vhdl_code import checked_bits
+from mobydic.matlab import codegen
+from mobydic.matlab.options import read_options, text
+from mobydic.matlab.sensor_fitting import Windows
+
+NAME = "virtualSensor"
+C_OPTIONS = {"folder": None, "dtype": "float", "tolerance": None}
+VHDL_OPTIONS = codegen.VHDL_OPTIONS | {"outputRepresentation": None}
+
+
+def generate_c(sensor: VirtualSensor, windows: Windows, opts: Any) -> dict[str, Any]:
+    """Write `estimate`, which reads the caller's buffers."""
+    options, signals = read_options(opts, C_OPTIONS, "opts"), sensor.signals
+    dtype = one_of(text(options["dtype"]), c_types.REALS, "dtype")
+    numbers = c_types.numbers_for(Layout.of(sensor.function), dtype, options["tolerance"])
+    ports, lengths = exporting.ports(sensor, "buf_{}[{}]", 0), np.array(windows.lengths)
+    sizes = {kind: lengths[np.equal(signals.kinds, k)] for k, kind in enumerate(KINDS)}
+    facts = {
+        "T": dtype,
+        "buffers": ", ".join(  # C has no arrays of length 0
+            f"{dtype} buf_{kind}[{max(len(own), 1)}][{own.max(initial=1)}]"
+            for kind, own in sizes.items()
+        ),
+        "reads": [f"{ports[k]}[{lag - (k >= signals.measured)}]" for k, lag in sensor.taps],
+        "unused": [kind for kind, own in sizes.items() if not own.any()],
+    }
+    folder, table = codegen.folder_for(options, "C_code"), f"{NAME}_table"
+    report = c_code.write_c(numbers, folder, c_code.Interface(table, table, None))
+    write_files(folder, {f"{NAME}.{end}": render(f"sensor/toolbox.{end}", **facts) for end in "hc"})
+    return codegen.result_of(report)
+
+
+def generate_vhdl(sensor: VirtualSensor, opts: Any) -> dict[str, Any]:
+    """Write the entity `virtualSensor`, which keeps its own past."""
+    options, measured = read_options(opts, VHDL_OPTIONS, "opts"), sensor.signals.measured
+    frequency = codegen.frequency_of(options)
+    bits = checked_bits(options["inputResolution"], "inputResolution")
+    inputs = codegen.word_of(options, "input", bits, measured)
+    width = bits if options["outputResolution"] is None else options["outputResolution"]
+    options["outputRepresentation"] = (
+        options["outputRepresentation"] or options["inputRepresentation"]
+    )
+    output = codegen.word_of(options, "output", checked_bits(width, "outputResolution"), 1)
+    if output[:2] != inputs[:2]:
+        raise InputError(
+            "A sensor's output is fed back as an input, so outputResolution and "
+            "outputRepresentation must be those of the inputs"
+        )
+    word = inputs._replace(codes=np.hstack([inputs.codes, output.codes]))
+    given = options["coeffResolution"]
+    sum_bits = (
+        bits + vhdl_code.SUM_BITS if given is None else checked_bits(given, "coeffResolution")
+    )
+    circuit = vhdl_code.SensorCircuit.of(
+        NAME, text(options["architecture"]), sensor, word, sum_bits
+    )
+    report = vhdl_code.write_circuit(circuit, codegen.folder_for(options, "FPGA_circuit"))
+    step, offset = circuit.model.signals.step, circuit.model.signals.offset
+    return codegen.result_of(report.table) | {
+        "report": report,
+        "latency": report.latency / frequency,
+        "cycles": report.latency,
+        "multiplier": report.multipliers,
+        "scale_x": {"A": 1 / step[:measured], "b": -offset[:measured] / step[:measured]},
+        "scale_u": {"A": step[measured:].copy(), "b": offset[measured:].copy()},
+    }

@@ -1,0 +1,201 @@
+"""A `virtualSensor`'s windows as regressors, and its identification as a hierarchical regression."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mobydic.arguments import FloatArray, entries, finite_array, is_sequence, number
+from mobydic.control.sensors import VirtualSensor
+from mobydic.control.sensors.recordings import read_recordings
+from mobydic.control.sensors.signals import KINDS, Signals, Tap, delayed, depth_of
+from mobydic.errors import InputError, OutsideDomainError
+from mobydic.matlab import call_forms
+from mobydic.matlab.options import fields, is_empty, is_struct, read_options
+from mobydic.matlab.regressions import Info, hierarchicalRidgeRegression
+from mobydic.simplicial import Basis, PWASFunction
+from mobydic.simplicial.partition import checked_axes, checked_domain, flat_axes
+
+OPTIONS = call_forms.DEFAULTS | {"np": None, "Ts": None, "domain": None, "lambda": 1e-6}
+BOUNDS = [kind + end for kind in KINDS for end in ("min", "max")]
+KEYWORDS = ("P", "ut", "yt", "zt", "D")
+
+
+@dataclass(frozen=True)
+class Windows:
+    """A sensor's shape. With `current` off, its z in row t is the data's z[t + 1]."""
+
+    signals: Signals
+    lengths: tuple[int, ...]
+    reduced: bool
+    current: bool
+
+    @cached_property
+    def taps(self) -> tuple[Tap, ...]:
+        """The regressors, in the toolbox's order."""
+        return tuple(
+            Tap(signal, k + (signal >= self.signals.measured))
+            for signal, length in enumerate(self.lengths)
+            for k in range(length)
+        )
+
+    @cached_property
+    def groups(self) -> list[list[int]]:
+        """The regressors of each summed function: all of them, or those of one instant."""
+        ahead, measured = not self.current, self.signals.measured
+        ages = [(lag - (ahead and signal >= measured)) * self.reduced for signal, lag in self.taps]
+        return [[k for k, own in enumerate(ages) if own == age] for age in sorted(set(ages))]
+
+    def rows(self, u: Any, y: Any, z: Any) -> tuple[FloatArray, FloatArray]:
+        """Return the regressors and the targets of every complete row of the recordings."""
+        tables, measured = [], self.signals.measured
+        for values in read_recordings(u, y, z, self.signals)[1]:
+            if not self.current:
+                values = np.hstack([values[:-1, :measured], values[1:, measured:]])
+            tables.append(np.hstack([delayed(values, self.taps), values[:, measured:]]))
+        table = np.vstack(tables)
+        table = table[~np.isnan(table).any(axis=1)]
+        if not len(table):
+            needed = depth_of(self.taps) + 1 + (not self.current)
+            raise InputError(f"The windows need {needed} samples in a row, but the data have none")
+        return table[:, : len(self.taps)], table[:, len(self.taps) :]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What follows u, y and z in either release's `identify`."""
+
+    P: Any
+    test: tuple[Any, Any, Any] | None
+    D: Any
+    Ts: float | None
+    options: dict[str, Any]
+    version: int
+
+    @classmethod
+    def of(cls, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> "Request":
+        """Sort out `opts`, or `P, [ut, yt, zt], [D], [options]`."""
+        given = read_options(keywords, dict.fromkeys((*KEYWORDS, "options", "opts")), "identify")
+        rest, options = list(arguments), given["options"] or given["opts"]
+        if rest and is_struct(rest[-1]) and not set(BOUNDS) & set(fields(rest[-1], "options")):
+            options = rest.pop()
+        elif len(rest) in (3, 6) and is_empty(rest[-1]):
+            rest.pop()
+        if len(rest) not in (0, 1, 2, 4, 5):
+            raise InputError("After u, y and z come P, [ut, yt, zt], [D], [options]; or opts alone")
+        given |= zip(("P", "D") if len(rest) == 2 else KEYWORDS, rest, strict=False)
+        version = 2 if is_empty(given["P"]) else 1
+        known = read_options(options, OPTIONS | ({"lambda": None} if version == 1 else {}), "opts")
+        P, D, Ts = known.pop("np"), known.pop("domain"), known.pop("Ts")
+        if version == 2 and (P is None or Ts is None):
+            raise InputError(f"opts needs the field {'np' if P is None else 'Ts'!r}")
+        if (version == 1 and P is not None) or (D is not None and not is_empty(given["D"])):
+            raise InputError("The partition or the domain is given twice")
+        if Ts is not None and (Ts := number(Ts, "Ts")) <= 0:
+            raise InputError(f"Ts must be above 0, not {Ts:g}")
+        test = given["ut"], given["yt"], given["zt"]
+        return cls(
+            given["P"] if P is None else P,
+            None if all(map(is_empty, test)) else test,
+            given["D"] if D is None else D,
+            Ts,
+            known,
+            version,
+        )
+
+
+def identified(
+    windows: Windows, data: tuple[Any, Any, Any], request: Request
+) -> tuple[VirtualSensor, Info]:
+    """Fit the sensor's functions to the true past."""
+    X, z = windows.rows(*data)
+    Xt, zt = windows.rows(*request.test) if request.test else (None, None)
+    domain = _domain(windows, X if Xt is None else np.vstack([X, Xt]), request)
+    axes, groups = _axes(windows, request.P), windows.groups
+    for k, axis in enumerate(axes):
+        if is_sequence(axis) and is_empty(request.D):
+            domain[:, k] = axis[0], axis[-1]
+    for k in flat_axes(domain):
+        name = windows.signals.names[windows.taps[k].signal]
+        raise InputError(
+            f"{name} is constant, so it has no range. Give it a window of 0, or a domain"
+        )
+    functions, info = hierarchicalRidgeRegression(
+        [X[:, group] for group in groups],
+        z[:, 0],
+        P=[[axes[k] for k in group] for group in groups],
+        Xt=None if Xt is None else [Xt[:, group] for group in groups],
+        Yt=zt,
+        D=[domain[:, group] for group in groups],
+        options=request.options,
+    )
+    grids = [each.function.basis.terms[0].grid for each in functions]
+    weights = np.concatenate([each.function.weights for each in functions])
+    function = PWASFunction(Basis(zip(grids, groups, strict=True)), weights)
+    level = np.zeros(len(windows.lengths))
+    level[[tap.signal for tap in windows.taps]] = X.mean(axis=0)
+    level[windows.signals.measured :] = 0.0
+    sensor = VirtualSensor(
+        function, windows.signals, windows.taps, level, np.array([[-np.inf], [np.inf]])
+    )
+    return named(sensor, windows.signals), info
+
+
+def named(sensor: VirtualSensor, signals: Signals) -> VirtualSensor:
+    """Return the sensor with other names for its signals."""
+    labels = tuple(map(signals.label, sensor.taps))
+    function = replace(sensor.function, input_names=labels, output_names=signals.z)
+    return replace(sensor, function=function, signals=signals)
+
+
+def _axes(windows: Windows, P: Any) -> list[Any]:
+    """Return each regressor's count or knots, given one for all, for each, or for each function."""
+    columns = [k for group in windows.groups for k in group]
+    given = entries(P) if is_sequence(P) else [P]
+    if len(given) == len(windows.groups) != len(columns) and windows.reduced:
+        axes = [
+            axis
+            for own, group in zip(given, windows.groups, strict=True)
+            for axis in checked_axes(own, len(group), "P")
+        ]
+        return [axes[columns.index(k)] for k in range(len(columns))]
+    return checked_axes(P, len(columns), "np")
+
+
+def _domain(windows: Windows, X: FloatArray, request: Request) -> FloatArray:
+    """Return each regressor's range: its signal's, if that is given, or else its own stretched."""
+    box, D = np.array([X.min(axis=0), X.max(axis=0)]), request.D
+    gamma = number(request.options["gamma"], "gamma", least=1)
+    domain = box + [[-1], [1]] * np.ptp(box, axis=0) * ((gamma - 1) / 2)
+    own, count = [tap.signal for tap in windows.taps], len(windows.lengths)
+    if is_struct(D):
+        ends = _bounds(windows.signals, read_options(D, dict.fromkeys(BOUNDS), "domain"))[:, own]
+        domain = np.where(np.isnan(ends), domain, ends)
+    elif not is_empty(D):
+        ends = checked_domain(D, None, "D")
+        if ends.shape[1] not in (len(own), count):
+            raise InputError(
+                f"D needs a column for each of {len(own)} regressors or {count} signals"
+            )
+        domain = ends.copy() if ends.shape[1] == len(own) else ends[:, own]
+    for k in np.flatnonzero((box[0] < domain[0]) | (box[1] > domain[1])):
+        raise OutsideDomainError(
+            f"{windows.signals.names[own[k]]} runs from {box[0, k]} to {box[1, k]}, "
+            f"outside the domain {domain[0, k]} to {domain[1, k]}"
+        )
+    return np.asarray(domain)
+
+
+def _bounds(signals: Signals, given: dict[str, Any]) -> FloatArray:
+    """Return a column a signal, with NaN for a bound that is not given."""
+    ends = np.full((2, len(signals.names)), np.nan)
+    for place, key in enumerate(BOUNDS):
+        if given[key] is not None:
+            values, own = finite_array(given[key], key).ravel(), np.equal(signals.kinds, place // 2)
+            if len(values) not in (1, own.sum()):
+                raise InputError(
+                    f"{key} must be one number, or one for each of {own.sum()} signals"
+                )
+            ends[place % 2, own] = values
+    return ends

@@ -1,0 +1,275 @@
+"""The toolbox's virtual sensor, in the call forms of both releases."""
+
+from copy import copy
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from mobydic.arguments import FloatArray, IntArray, number, whole_number
+from mobydic.control.sensors import VirtualSensor
+from mobydic.control.sensors.recordings import signal_columns
+from mobydic.control.sensors.signals import KINDS, Signals
+from mobydic.control.sensors.wishes import window_lengths
+from mobydic.errors import InputError
+from mobydic.matlab import sensor_codegen
+from mobydic.matlab.functions import pwas, pwasFunction
+from mobydic.matlab.options import cell, is_empty, is_struct, read_options, text
+from mobydic.matlab.regressions import Info
+from mobydic.matlab.sensor_fitting import Request, Windows, identified, named
+from mobydic.simplicial import Basis, PWASFunction
+
+MOST_SIGNALS = 1000
+
+
+class virtualSensor:
+    """Estimates z from windows of the inputs u, the measured outputs y and its own past estimates.
+
+    `mu` and `my` are window lengths, one or one a signal, and `mz` counts past estimates. `opts`
+    has `reducedComplexity` (0), for a sum with a function a lag, and `current` (1). Sensors are
+    values: `identify` and the setters return new ones.
+    """
+
+    def __init__(
+        self, nu: Any, ny: Any, nz: Any, mu: Any, my: Any, mz: Any, opts: Any = None
+    ) -> None:
+        options = read_options(opts, {"reducedComplexity": 0, "current": 1}, "opts")
+        flags = [bool(whole_number(value, key, most=1)) for key, value in options.items()]
+        counts = [
+            whole_number(n, f"n{kind}", most=MOST_SIGNALS)
+            for kind, n in zip(KINDS, (nu, ny, nz), strict=True)
+        ]
+        if counts[2] != 1:
+            raise InputError(
+                f"nz must be 1, not {counts[2]}. mobydic.identify estimates several signals"
+            )
+        names, lengths = [], []
+        for kind, count, window in zip(KINDS, counts, (mu, my, mz), strict=True):
+            names.append(tuple(f"{kind}{k + 1}" for k in range(count)))
+            lengths += window_lengths(0 if is_empty(window) else window, count, f"m{kind}")
+        if not any(lengths[:-1]):
+            raise InputError(
+                "The sensor reads nothing: give some signal of u or y a window above 0"
+            )
+        self._windows = Windows(Signals(*names), tuple(lengths), *flags)
+        self._sensor: VirtualSensor | None = None
+        self._info: Info = {}
+        self._Ts: float | None = None
+        self._version = 2
+
+    @property
+    def sensor(self) -> VirtualSensor:
+        """The core object. With `current` = 0, its row t estimates z[t + 1]."""
+        if self._sensor is None:
+            raise InputError("The sensor is not identified yet: sensor = sensor.identify(...)")
+        return self._sensor
+
+    def identify(self, u: Any, y: Any, z: Any, *arguments: Any, **keywords: Any) -> Self:
+        """Return the sensor fitted to data. Samples are rows, and lists are separate recordings.
+
+            sensor = sensor.identify(u, y, z, opts)                              # version 2
+            sensor = sensor.identify(u, y, z, P, [ut, yt, zt], [D], [options])   # version 1
+
+        `opts` needs `np` and `Ts`, and takes `lambda` (1e-6), `order`, `gamma` and `domain`.
+        `options` are those of `ridgeRegression`, so lambda is chosen if it is absent.
+        """
+        request, found = Request.of(arguments, keywords), copy(self)
+        found._sensor, found._info = identified(self._windows, (u, y, z), request)
+        found._Ts, found._version = request.Ts, request.version
+        return found
+
+    def eval(self, *arguments: Any, z0: Any = None) -> FloatArray:
+        """`eval([u,] y, [z0])`: a free run, which gives z0 until the windows of u and y are full.
+
+        The result is a column if the samples are, and otherwise a vector.
+        """
+        u, y, rest = self._signals(list(arguments), "eval takes [u,] y, [z0]", 0)
+        if len(rest) > (z0 is None):
+            raise InputError("eval takes [u,] y, [z0]")
+        sensor, first = self._started(rest[0] if rest else z0, "z0")
+        run = sensor.run(u, y, first)
+        run.warn()
+        return _like(run.estimate, u if is_empty(y) else y)
+
+    def validate(self, *arguments: Any, opts: Any = None) -> tuple[FloatArray, dict[str, float]]:
+        """`validate([u,] y, z, [opts])`: a free run, and its `RMSE` and `MAX` after the first third.
+
+        `opts` has `plot` (1) and `initialCondition` (0).
+        """
+        given, usage = list(arguments), "validate takes [u,] y, z, [opts]"
+        if given and (is_struct(given[-1]) or is_empty(given[-1])):
+            opts = given.pop()
+        options = read_options(opts, {"plot": 1, "initialCondition": 0}, "opts")
+        u, y, rest = self._signals(given, usage, 1)
+        if len(rest) != 1:
+            raise InputError(usage)
+        sensor, first = self._started(options["initialCondition"], "initialCondition")
+        z = signal_columns(rest[0], sensor.signals.z, "z")
+        skip = max(int(len(z) / 3 + 0.5) - 1, 0)
+        if not self.isCurrent():
+            u, y, z = *(None if is_empty(x) else x[:-1] for x in (u, y)), z[1:]
+        result = sensor.validate(u, y, z, first, skip=skip)
+        result.warn()
+        if whole_number(options["plot"], "plot", most=1):
+            from mobydic import plot
+
+            plot.validation(result, period=self._Ts)
+        errors = {"RMSE": float(result.rmse), "MAX": float(result.max_error)}
+        return _like(result.estimate, rest[0]), errors
+
+    def generateC(self, opts: Any = None) -> dict[str, Any]:
+        """Write `estimate(buf_u, buf_y, buf_z, z)` to virtualSensor.h and virtualSensor.c."""
+        return sensor_codegen.generate_c(self.sensor, self._windows, opts)
+
+    def generateVHDL(self, opts: Any = None) -> dict[str, Any]:
+        """Write the entity `virtualSensor`, with the options and results of a `pwasFunction`'s."""
+        return sensor_codegen.generate_vhdl(self.sensor, opts)
+
+    def getFunction(self) -> Any:
+        """Return the function or, for a reduced sensor, the list of those that are summed."""
+        function, kind = self.sensor.function, pwas if self._version == 1 else pwasFunction
+        parts = zip(function.basis.terms, function.basis.slices, strict=True)
+        found = [
+            kind.of(PWASFunction(Basis.of(term.grid), function.weights[span]))
+            for term, span in parts
+        ]
+        return found if self.isReducedComplexity() else found[0]
+
+    def getDomain(self) -> dict[str, FloatArray]:
+        """Return `umin`, `umax`, `ymin`, `ymax`, `zmin` and `zmax`, with an entry a signal."""
+        domain, kinds = self.sensor.domain, self._windows.signals.kinds
+        return {
+            kind + end: domain[row, np.equal(kinds, k)]
+            for k, kind in enumerate(KINDS)
+            for row, end in enumerate(("min", "max"))
+        }
+
+    def getIdentificationInformation(self) -> Info:
+        """Return the `info` of the regression, which is empty before `identify`."""
+        return dict(self._info)
+
+    def getSamplingTime(self) -> float | None:
+        """Return `Ts`, if one was given."""
+        return self._Ts
+
+    def getInputTimeWindow(self) -> IntArray:
+        """Return each input's window."""
+        return np.array(self._windows.lengths[: self.getNumberOfInputs()], np.int64)
+
+    def getOutputTimeWindow(self) -> IntArray:
+        """Return each measured output's window."""
+        return np.array(self._windows.lengths[self.getNumberOfInputs() : -1], np.int64)
+
+    def getAutoregressiveTimeWindow(self) -> int:
+        """Return the number of past estimates."""
+        return self._windows.lengths[-1]
+
+    def getNumberOfInputs(self) -> int:
+        """Return nu."""
+        return len(self._windows.signals.u)
+
+    def getNumberOfMeasurableOutputs(self) -> int:
+        """Return ny."""
+        return len(self._windows.signals.y)
+
+    def getNumberOfUnmeasurableOutputs(self) -> int:
+        """Return nz."""
+        return len(self._windows.signals.z)
+
+    def getNumberOfDimensions(self) -> int:
+        """Return the number of regressors."""
+        return len(self._windows.taps)
+
+    def getNumberOfPartitions(self) -> IntArray:
+        """Return the number of intervals along each regressor."""
+        counts = np.zeros(self.getNumberOfDimensions(), np.int64)
+        for grid, columns in self.sensor.function.basis.terms:
+            counts[list(columns)] = grid.intervals
+        return counts
+
+    def isIdentified(self) -> bool:
+        """Tell whether the sensor has weights."""
+        return self._sensor is not None
+
+    def isCurrent(self) -> bool:
+        """Tell whether the samples at t give z[t], and not z[t + 1]."""
+        return self._windows.current
+
+    def isReducedComplexity(self) -> bool:
+        """Tell whether the sensor is a sum with a function a lag."""
+        return self._windows.reduced
+
+    def getInputNames(self) -> list[str]:
+        """Return the names of u."""
+        return list(self._windows.signals.u)
+
+    def getMeasurableOutputNames(self) -> list[str]:
+        """Return the names of y."""
+        return list(self._windows.signals.y)
+
+    def getUnmeasurableOutputNames(self) -> list[str]:
+        """Return the names of z."""
+        return list(self._windows.signals.z)
+
+    def setInputNames(self, names: Any) -> Self:
+        """Return a copy with these names for u."""
+        return self._renamed("u", names)
+
+    def setMeasurableOutputNames(self, names: Any) -> Self:
+        """Return a copy with these names for y."""
+        return self._renamed("y", names)
+
+    def setUnmeasurableOutputNames(self, names: Any) -> Self:
+        """Return a copy with these names for z."""
+        return self._renamed("z", names)
+
+    def disp(self) -> None:
+        """Print a description."""
+        print(self)
+
+    def __repr__(self) -> str:
+        windows = self._windows
+        pairs = zip(windows.signals.names, windows.lengths, strict=True)
+        return (
+            f"{'Reduced' if windows.reduced else 'Full'} {type(self).__name__} with the windows "
+            f"{', '.join(f'{name}: {length}' for name, length in pairs)}; "
+            + (f"{self._sensor.size} weights" if self._sensor else "not identified")
+        )
+
+    def _signals(self, given: list[Any], usage: str, required: int) -> tuple[Any, Any, list[Any]]:
+        """Take u and y off the arguments. One that has no signals may be left out, or be `[]`."""
+        signals, found = self._windows.signals, []
+        for kind in (signals.u, signals.y):
+            found.append(given.pop(0) if given and (kind or is_empty(given[0])) else None)
+        if len(given) < required or any(
+            kind and x is None for kind, x in zip((signals.u, signals.y), found, strict=True)
+        ):
+            raise InputError(usage)
+        return found[0], found[1], given
+
+    def _started(self, z0: Any, name: str) -> tuple[VirtualSensor, FloatArray]:
+        """Return the sensor with past estimates of z0, and its values until the windows are full."""
+        start, sensor = 0.0 if is_empty(z0) else number(z0, name), self.sensor
+        first = np.full(max(self._windows.lengths[:-1]) - 1, start)
+        if start and not len(first):
+            sensor = replace(sensor, level=np.append(sensor.level[:-1], start))
+        return sensor, first
+
+    def _renamed(self, kind: str, names: Any) -> Self:
+        listed = (names,) if isinstance(names, str) else tuple(map(text, cell(names, "names")))
+        count = len(getattr(self._windows.signals, kind))
+        if len(listed) != count or not all(isinstance(name, str) for name in listed):
+            raise InputError(f"names must be {count} strings, not {names!r}")
+        signals, changed = replace(self._windows.signals, **{kind: listed}), copy(self)
+        changed._windows = replace(self._windows, signals=signals)
+        changed._sensor = self._sensor and named(self._sensor, signals)
+        return changed
+
+
+class virtualsensor(virtualSensor):
+    """The class as version 1 spells it."""
+
+
+def _like(values: FloatArray, samples: Any) -> FloatArray:
+    """A script that holds its signals as columns subtracts the result from a column."""
+    return values[:, None] if np.ndim(samples) == 2 else values
