@@ -27,6 +27,7 @@ from mobydic.solvers.pencil import Entries
 AKAIKE = 2.0  # the fall in deviance that one more parameter must bring
 LEAST_NOISE = 1e-10  # as a variance, of outputs that have been scaled to 1
 LONGEST_STEP = np.log(30)
+WIDEST_SWING = 10.0  # the prior variance of a damped piece across the box, against the output's
 WIDEST_SPREAD = 1e12  # between the stiffest part of a term and the gentlest mode of the softest
 
 
@@ -108,7 +109,7 @@ class Evidence:
         """Return the pieces after one step of Fellner and Schall's update towards the best lams."""
         rows = self.problem.equations.rows
         return [
-            _stepped(piece, *moments, rows)
+            _stepped(piece, *moments, rows, self.noise.min())
             for piece, moments in zip(self.pieces, self._moments, strict=True)
         ]
 
@@ -133,7 +134,9 @@ class Evidence:
         return list(zip(dofs, penalties, strict=True))
 
 
-def _stepped(piece: Piece, dofs: FloatArray, penalties: FloatArray, rows: int) -> Piece:
+def _stepped(
+    piece: Piece, dofs: FloatArray, penalties: FloatArray, rows: int, noise: float
+) -> Piece:
     if not len(piece.lams):
         return replace(piece, age=piece.age + 1)
     steps = np.log(dofs / penalties)
@@ -142,6 +145,9 @@ def _stepped(piece: Piece, dofs: FloatArray, penalties: FloatArray, rows: int) -
     steps = steps.clip(-LONGEST_STEP, LONGEST_STEP)
     stiffness = piece.shape.stiffness
     lams = np.maximum(piece.lams * np.exp(steps), 1e-7 * rows / stiffness)
+    if len(piece.shape.orders) > 1:  # or two pieces could swing far, in opposite directions
+        slopes = np.array([len(derivative) == 1 for derivative in piece.shape.derivatives])
+        lams = np.maximum(lams, slopes * noise / WIDEST_SWING)
     lams = np.minimum(
         lams, np.minimum(10.0 * rows, WIDEST_SPREAD * min(lams.min(), rows) / stiffness)
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import combinations
 from math import comb
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from mobydic.regression.automatic.evidence import AKAIKE, Evidence
 from mobydic.regression.automatic.pieces import Piece, Shape, total_size
 from mobydic.regression.automatic.screening import SURE
 from mobydic.regression.automatic.workshop import SCREENED_ROWS, Workshop
+from mobydic.regression.samples import Samples
 
 # Other pieces hide part of a weak effect from the screen, so a small model also tries hunches.
 HUNCH_ROOM = 2500  # weights
@@ -38,28 +40,44 @@ def refinements(
     shop: Workshop, evidence: Evidence, residuals: FloatArray, room: int, filling: bool
 ) -> list[Move]:
     """Try each axis of each busy piece at twice the intervals, with the other pieces held still."""
-    moves = []
+    moves: list[Move] = []
+    # Where joint pieces overlap, the others have already taken up part of the finer detail.
+    crowded = sum(piece.joint for piece in evidence.pieces) > 2
     terms = zip(evidence.pieces, evidence.function.terms, evidence.piece_dofs, strict=True)
     for piece, function, dofs in terms:
-        finer = {
-            axis: shape
-            for axis in range(len(piece.shape.columns))
-            if (shape := _finer(piece.shape, axis, room, filling))
-        }
-        if not finer or dofs.sum() < BUSY * piece.shape.size:
-            continue
-        # Where joint pieces overlap, the others have already taken up part of the finer detail.
-        crowded = piece.joint and sum(other.joint for other in evidence.pieces) > 2
-        own = shop.samples_of(residuals + function(shop.X))
-        with suppress(np.linalg.LinAlgError):
-            before = shop.weigh([piece], own).deviance(evidence.noise)
-            for axis, shape in finer.items():
-                after = shop.weigh([piece.on(shape)], own).deviance(evidence.noise)
-                if before - after > AKAIKE:
-                    moves.append(Move(before - after, piece, axis))
-                elif before > after and crowded and dofs.sum() > VERY_BUSY * piece.shape.size:
-                    moves.append(Move(before - after, piece, axis, hunch=True))
+        load = dofs.sum() / piece.shape.size
+        if load >= BUSY:
+            own = shop.samples_of(residuals + function(shop.X))
+            least = 0.0 if crowded and piece.joint and load > VERY_BUSY else AKAIKE
+            with suppress(np.linalg.LinAlgError):
+                moves += _doublings(shop, piece, own, evidence.noise, least, room, filling)
     return moves
+
+
+def _doublings(
+    shop: Workshop,
+    piece: Piece,
+    own: Samples,
+    noise: FloatArray,
+    least: float,
+    room: int,
+    filling: bool,
+) -> Iterator[Move]:
+    """Yield the doublings that gain more than `least`. A curve is cheap, so it may get several."""
+
+    @cache
+    def deviance(shape: Shape) -> float:
+        return shop.weigh([piece.on(shape)], own).deviance(noise)
+
+    for axis in range(len(piece.shape.columns)):
+        shape = piece.shape
+        while (finer := _finer(shape, axis, room, filling)) and (
+            gain := deviance(shape) - deviance(finer)
+        ) > least:
+            yield Move(gain, piece, axis, hunch=gain <= AKAIKE)
+            if piece.joint:
+                break
+            shape = finer
 
 
 def new_lines(shop: Workshop, evidence: Evidence, residuals: FloatArray) -> Iterator[Move]:
