@@ -21,6 +21,7 @@ from mobydic.matlab import (
     nonlinFunction,
     pwasFunction,
     ridgeRegression,
+    virtualSensor,
 )
 
 CASES = Path(__file__).parent / "cases"
@@ -53,9 +54,7 @@ def replay_hierarchical(case: Case) -> Comparisons:
     fitted = sum(f.eval(X.T) for f, X in zip(functions, case["X"].ravel(), strict=True))
     yield "fitted", fitted.T, case["fitted"]
     yield from _compare_info(info, case)
-    knots = [axis.ravel() for partition in case["partition"].ravel() for axis in partition.ravel()]
-    ours = [axis for f in functions for axis in f.getPartition()]
-    yield "partition", np.concatenate(ours), np.concatenate(knots)
+    yield from _compare_knots(functions, case)
     if (
         case["opts"]["order"].item() == 0
     ):  # order 1 is singular, and the toolbox's weights arbitrary
@@ -79,11 +78,26 @@ def replay_approximate(case: Case) -> Comparisons:
     yield "W", exact.approximate(case["opts"]).getWeights(), case["W"]
 
 
+def replay_sensor(case: Case) -> Comparisons:
+    sensor = virtualSensor(1, 1, 1, case["mu"], case["my"], case["mz"], case["structure"])
+    sensor = sensor.identify(case["u"], case["y"], case["z"], case["opts"])
+    functions = sensor.getFunction() if sensor.isReducedComplexity() else [sensor.getFunction()]
+    yield from _compare_knots(functions, case)
+    yield "w", np.vstack([f.getWeights() for f in functions]), np.vstack(case["w"].ravel())
+    yield from _compare_info(sensor.getIdentificationInformation(), case)
+    if "estimate" in case:  # the toolbox cannot run its full sensors
+        yield "estimate", sensor.eval(case["uval"], case["yval"], 0), case["estimate"]
+        _, errors = sensor.validate(case["uval"], case["yval"], case["zval"], {"plot": 0})
+        for field in ("RMSE", "MAX"):
+            yield field, errors[field], case["err"][field].item()
+
+
 REPLAYS: dict[str, Callable[[Case], Comparisons]] = {
     "approximate": replay_approximate,
     "basis": replay_basis,
     "ridge": replay_ridge,
     "hierarchical": replay_hierarchical,
+    "sensor": replay_sensor,
 }
 
 
@@ -111,6 +125,12 @@ def difference(ours: Any, recorded: Any) -> float:
 def _compare_info(info: dict[str, Any], case: Case) -> Comparisons:
     for field in ("wnorm", "residual"):
         yield field, info[field], case["info"][field].item()
+
+
+def _compare_knots(functions: list[Any], case: Case) -> Comparisons:
+    knots = [axis.ravel() for partition in case["partition"].ravel() for axis in partition.ravel()]
+    ours = [axis for f in functions for axis in f.getPartition()]
+    yield "partition", np.concatenate(ours), np.concatenate(knots)
 
 
 def _as_set(simplices: Any) -> np.ndarray:
