@@ -19,6 +19,7 @@ from mobydic.simplicial import Grid
 FRESH_POINTS = 2**13  # over the domain, and at least as many again over the cells
 POINTS_A_VERTEX, MOST_POINTS = 16, 2**20
 CLIMBERS, TRIES = 256, 4
+FINALISTS = (32, 4)  # the highest climbers, which start again in many copies
 STRIDES = np.geomspace(0.3, 0.002, 12)  # in cells
 
 
@@ -52,9 +53,14 @@ def check(errors: Function, grid: Grid, seed: int = 0) -> Check:
         starts = np.resize(starts, max(CLIMBERS, len(starts)))
         tops, heights = _climb(errors, kind, grid, points[starts], scores[starts], rng)
         peaks.append(tops[heights > -np.inf])
+        for finalists in FINALISTS:
+            best = np.resize(np.argsort(-heights)[:finalists], CLIMBERS)
+            tops, heights = _climb(errors, kind, grid, tops[best], heights[best], rng)
         worst.append(heights.max() if len(peaks[-1]) else np.nan)
         where.append(tops[heights.argmax()])
-    return Check(np.array(worst), np.array(where), rms, np.unique(np.vstack(peaks), axis=0))
+    return Check(
+        np.array(worst), np.array(where), rms, np.unique(np.vstack([*peaks, *where]), axis=0)
+    )
 
 
 def _scores(errors: FloatArray) -> FloatArray:

@@ -20,7 +20,7 @@ class Approximation(Fit):
     def of(cls, fit: Fit, check: Check) -> Self:
         """Add the errors at fresh points to a fit."""
         own = {field.name: getattr(fit, field.name) for field in fields(Fit)}
-        return cls(**own | {"_test_squares": check.rms**2, "_check": check})
+        return replace(cls(**own, _check=check), _test_squares=check.rms**2)
 
     @property
     def max_error(self) -> Any:

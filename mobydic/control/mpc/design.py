@@ -19,8 +19,8 @@ from mobydic.simplicial import Basis, Grid, PWASFunction
 from mobydic.solvers.qp import Backend, Polyhedron
 
 CHARGE = 1e4  # on the mean squared violation, against the mean squared error
-PULLS = (3.0, 30.0, 300.0, 1e4, 1e6)  # the same for the error at the equilibria
-NO_WORSE = 1.2
+PULLS = (3.0, 10.0, 30.0, 300.0, 1e4, 1e6)  # the same for the error at the equilibria
+NO_WORSE = 1.02
 NEARBY_POINTS = 2**13
 MARGIN = 1e-6  # of an input's size: this far inside its limits, rounding in float stays inside
 TOLERANCE = 1e-12
@@ -54,16 +54,15 @@ class Design:
             return self._function(self._softened.solve(gram, moment))
 
         rest_gram, rest_moment = self._sums(self.resting)
-        W, tables, errors = None, [], []
+        W, least = None, np.inf
         for pull in PULLS:
             W = self._softened.solve(gram + pull * rest_gram, moment + pull * rest_moment, W)
             table = self._function(W)
             error = settling_error(self.mpc, table, self.resting.points)
-            if tables and error > NO_WORSE * min(errors) + TOLERANCE:
+            if error > NO_WORSE * least + TOLERANCE:
                 break
-            tables.append(table)
-            errors.append(error)
-        return tables[-1]
+            best, least = table, min(least, error)
+        return best
 
     @cached_property
     def resting(self) -> Sampled:

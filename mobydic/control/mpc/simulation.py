@@ -77,7 +77,8 @@ def simulate(
         error, effort = (state - target)[:-1], (moves - mpc.input_reference)[:-1]
         cost = float(np.sum(error @ mpc.Q * error) + np.sum(effort @ mpc.R * effort))
         output = rows @ system.output_map.T
-    return Trajectory(mpc.dt * np.arange(count), state, moves, output, target, mpc.track, cost)
+    time = np.linspace(0.0, (count - 1) * mpc.dt, count)
+    return Trajectory(time, state, moves, output, target, mpc.track, cost)
 
 
 def held_signals(mpc: MPC, count: int, p: Any, d: Any, reference: Any) -> FloatArray:

@@ -33,6 +33,8 @@ class TableController:
     function: PWASFunction
     rmse: FloatArray
     max_error: FloatArray
+    worst_point: FloatArray
+    """Where each largest error is, a row an input."""
     violation: float
     """The most by which one move breaks a hard limit on the next state, in that limit's units."""
     equilibrium_error: FloatArray
@@ -60,7 +62,7 @@ class TableController:
         return state
 
     def poles(self, *, p: Any = None, d: Any = None, reference: Any = None) -> np.ndarray:
-        """Return the discrete poles at the equilibrium: a row for each affine piece that meets there.
+        """Return the discrete poles at the equilibrium: a row for each affine piece there.
 
         With one row, poles inside the unit circle prove local stability. With several, the loop
         switches between pieces, and they prove nothing. The slowest piece comes first.
@@ -126,8 +128,8 @@ def approximate_mpc(
 
     found, resting = check(errors, cells), design.resting
     at_rest = np.fmax.reduce(np.abs(function(resting.points) - resting.values), initial=np.nan)
-    violation = float(found.worst[-1])
-    return TableController(mpc, function, found.rms[:-1], found.worst[:-1], violation, at_rest)
+    worst, where, rms = (figures[:-1] for figures in found[:3])
+    return TableController(mpc, function, rms, worst, where, float(found.worst[-1]), at_rest)
 
 
 def _domain(mpc: MPC, grid: Any, domain: Any) -> FloatArray:
