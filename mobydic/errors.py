@@ -27,3 +27,15 @@ class InfeasibleError(InputError):
 
 class ConvergenceError(MobydicError, RuntimeError):
     """A solver did not reach an answer that passes its check."""
+
+
+class NoRootError(InputError):
+    """A rule for lam has no solution. `end` says where it runs out: "small" or "large" lam."""
+
+    def __init__(self, message: str, end: str = "") -> None:
+        super().__init__(message)
+        self.end = end
+
+
+class NoRootWarning(UserWarning):
+    """A rule for lam has no solution, but comes as near as chance explains."""
