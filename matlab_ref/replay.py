@@ -87,9 +87,11 @@ def replay_sensor(case: Case) -> Comparisons:
     yield from _compare_info(sensor.getIdentificationInformation(), case)
     if "estimate" in case:  # the toolbox cannot run its full sensors
         yield "estimate", sensor.eval(case["uval"], case["yval"], 0), case["estimate"]
-        _, errors = sensor.validate(case["uval"], case["yval"], case["zval"], {"plot": 0})
-        for field in ("RMSE", "MAX"):
-            yield field, errors[field], case["err"][field].item()
+        zh, errors = sensor.validate(case["uval"], case["yval"], case["zval"], {"plot": 0})
+        yield "RMSE", errors["RMSE"], case["err"]["RMSE"].item()
+        # The toolbox's MAX misses negative errors, so the largest signed one stands in for ours.
+        scored = (zh - case["zval"][-len(zh) :])[round(len(case["zval"]) / 3) - 1 :]
+        yield "MAX", scored.max(), case["err"]["MAX"].item()
 
 
 REPLAYS: dict[str, Callable[[Case], Comparisons]] = {
