@@ -10,7 +10,7 @@ import numpy as np
 from mobydic.arguments import FloatArray, column_index, is_sequence, whole_number
 from mobydic.errors import InputError
 from mobydic.regression.automatic.choose import Wishes, choose_structure
-from mobydic.regression.constraints import Constraint, Fixed, widened
+from mobydic.regression.constraints import Constraint, widened
 from mobydic.regression.samples import Samples
 from mobydic.regression.structure import Structure
 from mobydic.simplicial import Basis, Grid
@@ -24,6 +24,7 @@ from mobydic.simplicial.partition import (
     require_span,
     spanned,
 )
+from mobydic.simplicial.points import by_name
 
 USUAL_WEIGHTS = 6000
 FEWEST_WEIGHTS_AN_OUTPUT = 1000
@@ -86,9 +87,13 @@ class Plan:
     def _box(self) -> FloatArray:
         if self.domain is None:
             return spanned(self._axes, widened(self.samples.box, self.constraints))
-        box = checked_domain(self.domain, self.samples.inputs, "domain")
-        require_span(self._axes, box, "grid")
-        return spanned(self._axes, box)
+        require_span(self._axes, self._given_domain, "grid")
+        return spanned(self._axes, self._given_domain)
+
+    @property
+    def _given_domain(self) -> FloatArray:
+        named = by_name(self.domain, self.samples.parts[0].labels, "domain")
+        return checked_domain(named, self.samples.inputs, "domain")
 
     @property
     def _varying(self) -> list[int]:
@@ -137,8 +142,7 @@ class Plan:
         agreed = {
             "terms": self._terms in (None, [list(term.columns) for term in basis.terms]),
             "order": self.order is None or self._order == structure.order,
-            "domain": self.domain is None
-            or (checked_domain(self.domain, basis.inputs, "domain") == basis.domain)[:, used].all(),
+            "domain": self.domain is None or (self._given_domain == basis.domain)[:, used].all(),
         }
         for option in (name for name, agrees in agreed.items() if not agrees):
             raise InputError(f"grid is a structure, which has its own {option}. Leave {option} out")
@@ -163,6 +167,6 @@ class Plan:
             self._terms and [term for term in self._terms if term],
             knots,
             frozenset(needed.union(knots).difference(self.constant)),
-            [constraint for constraint in self.constraints if isinstance(constraint, Fixed)],
+            self.constraints,
         )
         return choose_structure(self.samples, wishes)

@@ -198,3 +198,29 @@ def test_many_rows_refine_what_a_few_have_found(rng):
     result = fit(X, y)
     assert result.terms == [(0,)]
     assert rms(result.function(fresh) - np.sin(20 * fresh[:, 0])) < 0.008
+
+
+@pytest.mark.parametrize(
+    ("inputs", "options"),
+    [
+        (2, {"constraints": Bounds(0, 1)}),
+        (1, {"constraints": Bounds(0, 1.1), "domain": [[0], [3]]}),
+        (1, {"constraints": Fixed({0: -0.5}, 1.0)}),
+        (2, {"constraints": Bounds(0, 1), "terms": [(0, 1)]}),
+    ],
+)
+def test_a_constraint_away_from_the_data_does_not_tilt_the_fit(rng, inputs, options):
+    X = rng.random((600, inputs))
+    X = X[X.sum(axis=1) < 1]
+    result = fit(X, X.sum(axis=1) + 0.01 * rng.normal(size=len(X)), **options)
+    assert rms(result.function(X) - X.sum(axis=1)) < 0.01
+
+
+@pytest.mark.parametrize("inputs", [2, 6])
+def test_corners_can_be_fixed_where_the_data_ask_for_a_plane(rng, inputs):
+    X, y, _ = simulate(rng, lambda X: X.sum(axis=1), 400, inputs, noise=0.02)
+    corners = np.zeros((4, inputs))
+    corners[:, :2], values = [[0, 0], [1, 0], [0, 1], [1, 1]], [0, 1, 1, 2.02]
+    result = fit(X, y, constraints=list(map(Fixed, corners, values)))
+    assert_allclose(result.function(corners), values, atol=1e-9)
+    assert result.rmse < 0.025

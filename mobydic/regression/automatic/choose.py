@@ -7,12 +7,13 @@ import numpy as np
 
 from mobydic.arguments import FloatArray
 from mobydic.progress import progress
+from mobydic.regression.automatic.constrained import better, pliant
 from mobydic.regression.automatic.growth import within
 from mobydic.regression.automatic.pieces import Piece
 from mobydic.regression.automatic.rulers import Ruler
 from mobydic.regression.automatic.search import SMALL, Model, Search
 from mobydic.regression.automatic.workshop import Workshop
-from mobydic.regression.constraints import Fixed
+from mobydic.regression.constraints import Constraint, Fixed
 from mobydic.regression.samples import Block, Samples
 from mobydic.regression.structure import Smoothness, Structure
 from mobydic.simplicial import Basis, Grid
@@ -37,7 +38,7 @@ class Wishes:
     knots: Mapping[int, FloatArray] = field(default_factory=dict)
     needed: frozenset[int] = frozenset()
     """The columns that must be used."""
-    fixed: Sequence[Fixed] = ()
+    constraints: Sequence[Constraint] = ()
 
 
 def choose_structure(samples: Samples, wishes: Wishes) -> Structure:
@@ -54,7 +55,7 @@ def choose_structure(samples: Samples, wishes: Wishes) -> Structure:
             block.X[:, column],
             weights,
             wishes.domain[:, column],
-            [fixed.fixes[column] for fixed in wishes.fixed if column in fixed.fixes],
+            [each.fixes[column] for each in wishes.constraints if column in each.fixes],
         )
         for column in wishes.inputs
     }
@@ -77,11 +78,18 @@ def choose_structure(samples: Samples, wishes: Wishes) -> Structure:
             regroup = wishes.terms is None and len(model.pieces) > 1
             model = search.grow(model.pieces, wishes.max_weights, 2 * EFFORT, regroup)
         model = search.smoothed(model)
-    if wishes.terms is None:
-        model = model.in_order()
-    structure = _structure(model, samples.inputs, wishes.order, rows)
-    # Outputs differ in noise, so the lam that they shared in the search suits none of them.
-    return structure if samples.outputs == 1 else replace(structure, lam=None)
+
+    def finished(model: Model) -> Structure:
+        structure = _structure(
+            model if wishes.terms else model.in_order(), samples.inputs, wishes.order, rows
+        )
+        # Outputs differ in noise, so the lam that they shared in the search suits none of them.
+        return structure if samples.outputs == 1 else replace(structure, lam=None)
+
+    other = pliant(search.shop, model, wishes.constraints, wishes.max_weights, not wishes.terms)
+    if other is None:
+        return finished(model)
+    return better(finished(model), finished(other), samples, wishes.constraints)
 
 
 def _working_rows(samples: Samples, wishes: Wishes) -> tuple[Block, float]:
@@ -93,9 +101,9 @@ def _working_rows(samples: Samples, wishes: Wishes) -> tuple[Block, float]:
     order = random.permutation(len(y))
     X, y, weights = X[order], y[order], weights[order] / weights.mean()
     real_rows = len(y)
-    for fixed in wishes.fixed:
-        # The search knows no constraints, so show it rows on each slice. A point needs no terms.
-        if len(fixed.fixes) < len(wishes.inputs):
+    for fixed in wishes.constraints:
+        # The search knows no constraints, so show it rows on each fixed slice.
+        if isinstance(fixed, Fixed) and len(fixed.fixes) < len(wishes.inputs):
             rows = random.choice(len(y), int(SLICE_SHARE * real_rows) + 1)
             moved, values = X[rows], y[rows]
             moved[:, list(fixed.fixes)] = list(fixed.fixes.values())
@@ -139,10 +147,7 @@ def _given_pieces(shop: Workshop, terms: Sequence[Sequence[int]], max_weights: i
 
 def _structure(model: Model, inputs: int, order: int, rows: float) -> Structure:
     """Split the pieces' lams into one overall lam, and factors whose typical value is 1."""
-    lams = np.concatenate([piece.lams for piece in model.pieces])
-    typical = (
-        np.exp(np.average(np.log(lams), weights=np.concatenate(model.dofs))) if lams.size else rows
-    )
+    typical = model.lam
     smoothness = tuple(
         Smoothness(
             piece.shape.positions,

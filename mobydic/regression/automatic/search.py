@@ -45,6 +45,16 @@ class Model:
         """The columns that some piece reads."""
         return sorted({column for piece in self.pieces for column in piece.shape.columns})
 
+    @property
+    def lam(self) -> float:
+        """The typical lam: the geometric mean, weighted by degrees of freedom."""
+        lams = np.concatenate([piece.lams for piece in self.pieces])
+        return (
+            float(np.exp(np.average(np.log(lams), weights=np.concatenate(self.dofs))))
+            if lams.size
+            else 1.0
+        )
+
     def in_order(self) -> "Model":
         """Return the model with its pieces sorted by their columns."""
         keys = [(len(piece.shape.columns), piece.shape.columns) for piece in self.pieces]
