@@ -43,7 +43,7 @@ class Report:
 
     @property
     def output_range(self) -> FloatArray:
-        """Two rows: the least and the greatest value that each output can take in the domain."""
+        """Two rows: limits on each output in the domain. For a sum they may not be reached."""
         return self.numbers.layout.output_range.copy()
 
     @property

@@ -19,6 +19,7 @@ def is_empty(value: Any) -> bool:
 
 def is_struct(value: Any) -> bool:
     """Tell whether a value is a mapping, or a struct as `scipy.io.loadmat` returns it."""
+    value = _unboxed(value)
     if isinstance(value, np.ndarray | np.void):
         return value.dtype.names is not None and value.size == 1
     return isinstance(value, Mapping) or hasattr(value, "_fieldnames")
@@ -61,6 +62,7 @@ def fields(value: Any, name: str) -> dict[str, Any]:
         return {}
     if not is_struct(value):
         raise InputError(f"{name} must be a mapping, as for a struct, not {type(value).__name__}")
+    value = _unboxed(value)
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, np.ndarray | np.void):
@@ -76,3 +78,9 @@ def read_options(value: Any, defaults: Mapping[str, Any], name: str = "options")
         if not is_empty(given):
             options[key] = given
     return options
+
+
+def _unboxed(value: Any) -> Any:
+    """Take a struct out of the 1 x 1 object array that `struct_as_record=False` puts it in."""
+    boxed = isinstance(value, np.ndarray) and value.dtype == object and value.size == 1
+    return value.item() if boxed and hasattr(value.item(), "_fieldnames") else value

@@ -33,6 +33,8 @@ def as_rows(
 
     The last axis of X holds the inputs. With one input, that axis may be left out.
     """
+    if names is not None and len(names) > 1 and hasattr(X, "to_frame"):
+        X = _entries_by_name(X, names)
     array = real_array(X if names is None else by_name(X, names, "X"), "X")
     shape = array.shape
     if inputs == 1 and len(shape) < 2:
@@ -45,3 +47,8 @@ def as_rows(
     if len(shape) == 1:  # a single point, where even `reshape` shows in the time
         return array[None], ()
     return array.reshape(-1, inputs), shape[:-1]
+
+
+def _entries_by_name(row: Any, names: Sequence[str]) -> Any:
+    """Read one row of a data frame, which carries the columns' names as its index."""
+    return by_name(row.to_frame().T, names, "X").to_numpy()[0] if hasattr(row, "index") else row

@@ -22,6 +22,7 @@ RIGID = 1e30
 
 FULL_ACCURACY = 1e-15  # iterating this far matches a direct solver, in holes of the data too
 BACKWARD_ERROR = 1e-9
+FORWARD_ERROR = 1e-3
 FEWEST_STEPS, MOST_STEPS = 80, 50_000
 REFINEMENTS = 2
 
@@ -94,6 +95,8 @@ def _solve_rest(
         with blas_threads_for(cost):
             factors = factorise(pencil, lam, method)
             if (weights := _refine(pencil, lam, factors.lam, factors.solve, rhs)) is not None:
+                if not factors.sound:
+                    _check_by_refinement(factors, lam, rhs, weights)
                 return Solution(weights, method.name)
     raise _failure("conjugate gradients", pencil)
 
@@ -108,6 +111,21 @@ def _refine(
             return None
         weights = weights + change
     return weights
+
+
+def _check_by_refinement(
+    factors: Factorisation, lam: float, rhs: FloatArray, weights: FloatArray
+) -> None:
+    """Raise if rounding moves the fitted values, which a small residual does not rule out."""
+    pencil = factors.pencil
+    change = factors.solve(rhs - pencil.apply(lam, weights))
+    moved = np.einsum("ij,ij->j", change, pencil.gram @ change)
+    size = np.sum(rhs**2, axis=0) / pencil.diagonals[0].max()
+    if lam > pencil.balance and (moved > FORWARD_ERROR**2 * size).any():
+        raise ConvergenceError(
+            "At this lambda the penalty is so much stiffer along one axis than along another that "
+            "rounding spoils the fit. Bring the inputs to similar scales, or lower lambda"
+        )
 
 
 def _failure(solver: str, pencil: Pencil) -> ConvergenceError:

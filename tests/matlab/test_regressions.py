@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.io import loadmat, savemat
 from scipy.linalg import block_diag
 
 from benchmarks import baseline
@@ -167,3 +168,10 @@ def test_gcvcost_on_a_published_example():
 
 def test_qmatrix_is_the_slopes_squared():
     assert abs(QMatrix(D, 3) - baseline.slopes(KNOTS).T @ baseline.slopes(KNOTS)).max() < 1e-12
+
+
+@pytest.mark.parametrize("how", [{}, {"struct_as_record": False}, {"simplify_cells": True}])
+def test_options_as_loadmat_returns_them(tmp_path, how):
+    savemat(tmp_path / "saved.mat", {"opts": OPTIONS | {"np": 3, "D": D}})
+    _, info = ridgeRegression(X, Y, loadmat(tmp_path / "saved.mat", **how)["opts"])
+    assert_allclose(info["residual"], baseline.fit([(KNOTS, X)], Y, 0.01, 1)[1])

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.linalg import block_diag
 
 from benchmarks import baseline
-from mobydic import InputError, OutsideDomainError, fit
+from mobydic import InputError, OutsideDomainError, TooLargeError, fit
 from tests import oracles
 from tests.oracles import points_in, random_knots, seeds, smooth_data
 
@@ -136,3 +136,9 @@ def test_bad_options(rng, options, message):
 def test_rows_outside_a_given_domain_are_named():
     with pytest.raises(OutsideDomainError, match="row 2, column 0"):
         fit([0, 1, 3], [0, 1, 2], grid=2, domain=[[0], [2]])
+
+
+@pytest.mark.parametrize(("inputs", "grid"), [(3, 300), (1, 10**7), (20, 10)])
+def test_a_fit_too_large_for_memory_is_refused(rng, inputs, grid):
+    with pytest.raises(TooLargeError, match="sum of terms"):
+        fit(*smooth_data(rng, 50, inputs), grid=grid)

@@ -126,3 +126,11 @@ def test_progress_shows_only_on_a_terminal(rng, monkeypatch, terminal, grid):
     fit(*smooth_data(rng, 100, 2), grid=grid)
     assert ("Choosing" in stream.getvalue()) == terminal
     assert terminal or not stream.getvalue()
+
+
+def test_a_row_and_a_domain_are_read_by_name(frame):
+    domain = pd.DataFrame({"load": [0, 9], "speed": [0, 1]})
+    function = fit(frame[["speed", "load"]], frame["torque"], grid=2, domain=domain).function
+    assert_array_equal(function.domain, [[0, 0], [1, 9]])
+    assert function(frame.iloc[3, ::-1]) == function(frame)[3]
+    assert function(pd.Series([0.1, 0.7])) == function([0.1, 0.7])
