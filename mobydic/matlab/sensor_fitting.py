@@ -1,4 +1,4 @@
-"""A `virtualSensor`'s windows as regressors, and its identification as a hierarchical regression."""
+"""A `virtualSensor`'s windows as regressors, fitted by a hierarchical regression."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,7 +9,7 @@ import numpy as np
 from mobydic.arguments import FloatArray, entries, finite_array, is_sequence, number
 from mobydic.control.sensors import VirtualSensor
 from mobydic.control.sensors.recordings import read_recordings
-from mobydic.control.sensors.signals import KINDS, Signals, Tap, delayed, depth_of
+from mobydic.control.sensors.signals import KINDS, OUTWARD, Signals, Tap, delayed, depth_of
 from mobydic.errors import InputError, OutsideDomainError
 from mobydic.matlab import call_forms
 from mobydic.matlab.options import fields, is_empty, is_struct, read_options
@@ -167,7 +167,7 @@ def _domain(windows: Windows, X: FloatArray, request: Request) -> FloatArray:
     """Return each regressor's range: its signal's, if that is given, or else its own stretched."""
     box, D = np.array([X.min(axis=0), X.max(axis=0)]), request.D
     gamma = number(request.options["gamma"], "gamma", least=1)
-    domain = box + [[-1], [1]] * np.ptp(box, axis=0) * ((gamma - 1) / 2)
+    domain = box + OUTWARD * np.ptp(box, axis=0) * ((gamma - 1) / 2)
     own, count = [tap.signal for tap in windows.taps], len(windows.lengths)
     if is_struct(D):
         ends = _bounds(windows.signals, read_options(D, dict.fromkeys(BOUNDS), "domain"))[:, own]

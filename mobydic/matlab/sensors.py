@@ -92,7 +92,7 @@ class virtualSensor:
         return _like(run.estimate, u if is_empty(y) else y)
 
     def validate(self, *arguments: Any, opts: Any = None) -> tuple[FloatArray, dict[str, float]]:
-        """`validate([u,] y, z, [opts])`: a free run, and its `RMSE` and `MAX` after the first third.
+        """`validate([u,] y, z, [opts])`: a free run, with `RMSE` and `MAX` past a third.
 
         `opts` has `plot` (1) and `initialCondition` (0).
         """
@@ -248,7 +248,7 @@ class virtualSensor:
         return found[0], found[1], given
 
     def _started(self, z0: Any, name: str) -> tuple[VirtualSensor, FloatArray]:
-        """Return the sensor with past estimates of z0, and its values until the windows are full."""
+        """Return the sensor with a past of z0, and its values until the windows are full."""
         start, sensor = 0.0 if is_empty(z0) else number(z0, name), self.sensor
         first = np.full(max(self._windows.lengths[:-1]) - 1, start)
         if start and not len(first):

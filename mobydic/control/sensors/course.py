@@ -108,7 +108,7 @@ def _cut(piece: FloatArray, measured: int, depth: int, length: int) -> Iterator[
         return
     for start, stop in pairwise(np.linspace(0, steps, max(round(steps / length), 1) + 1)):
         stretch = piece[round(start) : round(stop) + depth]
-        known = ~np.isnan(stretch[:, measured:]).any(axis=1)
+        known = np.isfinite(stretch[:, measured:].sum(axis=1))
         if known[depth:].any():
             # Start from a full set of true values, unless waiting for one would waste the rest.
             whole = sliding_window_view(known[:-1], depth).all(axis=1).argmax()

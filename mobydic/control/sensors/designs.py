@@ -16,7 +16,8 @@ from mobydic.simplicial.partition import Axis, grid_over
 
 EVERY_LAG = MAX_LAG + 1
 CURVE_MARGIN = (0.2, 0.5, 1.0)  # a curve's knots past the data, as shares of the way to the edge
-BEND_LENGTH, KINK_SHARE = 0.1, 0.03
+BEND_LENGTH = 0.1  # of an axis: the unit of length in which derivatives are compared
+LOWER_SHARE = 0.02  # what a derivative costs beside the next higher one
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Design:
     intervals: int = 8
     stiffness: float = 1.0
     """A factor on the usual lam, or on the one that the user or `fit` chose."""
+    degree: int = 2
+    """That of the polynomials which a refined curve follows almost free of charge."""
     saturates: bool = False
     """Whether the estimate is held to the extremes at which the training values pile up."""
 
@@ -75,26 +78,30 @@ def structure_of(
     return Structure(Basis(built, len(taps)), order=2)
 
 
-def roughness(structure: Structure) -> FloatArray:
+def roughness(structure: Structure, degree: int) -> FloatArray:
     """Return the penalty for refinement: the structure's own, but a plain curve may keep bending.
 
-    Such a curve pays mostly for changes of curvature, so past the data it carries on its trend.
+    Such a curve pays mostly for leaving a polynomial of this degree, so past the data it carries
+    on its trend.
     """
     matrix = structure.penalty().matrix.toarray()
     if structure.smoothness is None:
         for (grid, _), span in zip(structure.basis.terms, structure.basis.slices, strict=True):
-            if grid.dims == 1 and grid.size > 3:
-                bends = BEND_LENGTH**2 * _third_derivative_squares(grid.unit_knots[0])
-                matrix[span, span] = KINK_SHARE * matrix[span, span] + bends
+            if grid.dims == 1 and grid.size > degree + 1:
+                matrix[span, span] = _curve_roughness(grid.unit_knots[0], degree)
     return np.asarray(matrix)
 
 
-def _third_derivative_squares(knots: FloatArray) -> FloatArray:
-    rows = np.eye(len(knots))
-    for order in (1, 2, 3):
+def _curve_roughness(knots: FloatArray, degree: int) -> FloatArray:
+    """Add up the integrals of the squared derivatives, from the second to the degree's next."""
+    rows, total = np.eye(len(knots)), np.zeros((len(knots), len(knots)))
+    for order in range(1, degree + 2):
         widths = (knots[order:] - knots[:-order]) / order
         rows = np.diff(rows, axis=0) / widths[:, None]
-    return np.asarray(rows.T @ np.diag(widths) @ rows)
+        if order > 1:
+            share = LOWER_SHARE ** (degree + 1 - order) * BEND_LENGTH ** (2 * order - 4)
+            total += share * (rows.T * widths) @ rows
+    return total
 
 
 def _axis(design: Design, wishes: Wishes, tap: Tap, dims: int) -> Axis:
@@ -111,8 +118,9 @@ def _axis(design: Design, wishes: Wishes, tap: Tap, dims: int) -> Axis:
     knots = np.linspace(low, high, design.intervals + 1)
     shares = np.array(CURVE_MARGIN if dims == 1 else [1.0] if dims == 2 else [])
     below, above = (
-        shares * room if room > (high - low) / 4 else [] for room in (low - least, most - high)
+        shares * room if room > (high - low) / 4 else shares[:0]
+        for room in (low - least, most - high)
     )
-    knots = np.concatenate([low - np.flip(below), knots, high + np.asarray(above)])
+    knots = np.concatenate([low - np.flip(below), knots, high + above])
     knots[[0, -1]] = least, most
     return knots

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
+from math import frexp
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.control.sensors.recordings import side_by_side
 from mobydic.control.sensors.recurrence import Recurrence
+from mobydic.control.sensors.signals import OUTWARD
 from mobydic.errors import InputError
 from mobydic.export import FixedPoint, Report, Scaling
 from mobydic.export.layout import Layout
@@ -19,6 +21,7 @@ from mobydic.export.names import quoted
 from mobydic.export.scaling import Word
 
 PRODUCT_BITS = 62
+GAIN_BITS = 29  # GHDL cannot synthesise a product with a constant of over 32 bits
 
 
 class Rescale(NamedTuple):
@@ -57,7 +60,7 @@ class FixedSensor:
         fed_back, limited = np.isfinite(z[0]), np.isfinite(sensor.limits).all(axis=0)
         z[:] = np.where(fed_back, z, reach)
         z[:, limited] = np.sort(np.vstack([z, sensor.limits]), axis=0)[[0, -1]][:, limited]
-        ranges = np.where(np.isfinite(ranges), ranges, sensor.level + np.array([[-1.0], [1.0]]))
+        ranges = np.where(np.isfinite(ranges), ranges, sensor.level + OUTWARD)
         signals = Scaling.onto(word, ranges, ranges[0] == ranges[1], "the codes")
         # Every lag of a signal then reads the same codes, so the past is stored as it arrived.
         own = [tap.signal for tap in sensor.taps]
@@ -86,6 +89,7 @@ class FixedSensor:
                 1, 2
             )
             shift = PRODUCT_BITS - int(gain * 2**sums.word.bits + abs(bias) + 1).bit_length()
+            shift = min(shift, GAIN_BITS - frexp(gain)[1])
             if shift < 0:
                 raise InputError("The weights lie too far from the range of z for fixed point")
             scaled = round(gain * 2**shift), round(bias * 2**shift)

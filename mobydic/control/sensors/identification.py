@@ -103,7 +103,7 @@ def identify(
         input_names=model.regressors,
         output_names=signals.z,
     )
-    family = wishes.family or best.design.family
+    family = wishes.family or (best.design.family if any(best.design.curved) else "linear")
     found = Identification(family, best.rmse, best.one_step, refined, cold, len(search.trials))
     return VirtualSensor(function, signals, model.taps, level, model.limits, found)
 
@@ -112,7 +112,10 @@ def _started(
     trainer: Trainers, wishes: Wishes, longest: int, cold: bool | None, report: Any
 ) -> tuple[Search, bool]:
     """Try linear sensors. If the best never finds z from a cold start, see whether others do."""
-    depth = depth_of(wishes.taps((0, 0, 0) if wishes.groups else (longest,) * 3))
+    taps = wishes.taps((0, 0, 0) if wishes.groups else (longest,) * 3)
+    if not taps:
+        raise InputError("The windows are all 0, so the sensor would read nothing")
+    depth = max(depth_of(taps), longest * (None in wishes.lengths and not wishes.groups))
 
     def lines(cold: bool) -> Search:
         search = Search(trainer(depth, SEARCH_ROWS, cold), longest, report)

@@ -101,9 +101,9 @@ def run_free(
                 if placed == axes[a, DIMS]:
                     vertex = axes[a, VERTEX] + corner
                     value = tables[output, vertex]
-                    for slot in range(placed):
-                        head = vertex + strides[slot]
-                        value += fractions[slot] * (tables[output, head] - tables[output, vertex])
+                    for k in range(placed):
+                        head = vertex + strides[k]
+                        value += fractions[k] * (tables[output, head] - tables[output, vertex])
                         vertex = head
                     total, corner, placed = total + value, index(0), index(0)
             flat[target] = min(max(total, limits[0, output]), limits[1, output])

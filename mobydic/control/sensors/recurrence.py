@@ -11,7 +11,7 @@ from mobydic.arguments import FloatArray, IntArray, whole_number
 from mobydic.control.sensors import kernels
 from mobydic.control.sensors.recordings import is_absent, side_by_side, signal_columns
 from mobydic.control.sensors.results import Run, Validation
-from mobydic.control.sensors.signals import Signals, Tap, depth_of
+from mobydic.control.sensors.signals import OUTWARD, Signals, Tap, depth_of
 from mobydic.errors import InputError
 from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.grid import rounding_margin
@@ -75,7 +75,7 @@ class Recurrence:
     def inside(self) -> FloatArray:
         """The least and the greatest value of each measured signal that is not reported."""
         domain = self.domain[:, : self.signals.measured]
-        return domain + [[-1], [1]] * rounding_margin(domain)
+        return domain + OUTWARD * rounding_margin(domain)
 
     @cached_property
     def arrays(self) -> tuple[Any, ...]:
@@ -186,7 +186,7 @@ def _sample(value: Any, names: tuple[str, ...], argument: str) -> list[float]:
         return [value]
     if not names and is_absent(value):
         return []
-    values = signal_columns(value, names, argument) if names else ()
+    values = signal_columns(value, names, argument) if names else np.empty(0)
     if len(values) != 1:
         raise InputError(f"{argument} must hold one sample of {len(names)} signals")
     return list(values[0].tolist())

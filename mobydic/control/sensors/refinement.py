@@ -74,7 +74,7 @@ class Refinement:
 
     def _linearised(self, state: State) -> tuple[FloatArray, FloatArray]:
         """Return half of the cost's Gauss-Newton Hessian, and half of its gradient."""
-        hessian = np.kron(np.diag(self.stiffness), self.penalty)
+        hessian = linalg.block_diag(*(each * self.penalty for each in self.stiffness))
         gradient = hessian @ _centred(state.model).ravel()
         points = delayed(state.history, state.model.taps)
         estimates = state.history[:, self.course.measured :]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +17,9 @@ STIFFNESS = (1e-6, 1e-4, 1e-3, 0.01, 0.1, 1.0, 10.0, 100.0, 1e3, 1e4, 1e5)
 SEED_STIFFNESS = (1e3, 1.0, 1e-3)
 SHORT_WINDOWS = (4, 4, 3)
 SIZE_PRICE = 0.01  # ten times the weights must lower the error by about 2%
+CUBIC_CREDIT = 0.01  # in a tie the smoother curves win, since they reach further past the data
 LEAST_GAIN = 0.005
-EFFORT = 24.0  # estimated seconds, after which no new change is tried
+EFFORT = 18.0  # estimated seconds, after which no new change is tried
 
 Change = Callable[[Design, int], Design | None]
 
@@ -44,17 +46,19 @@ class Search:
             known = [self.best.design.saturates] if self.best and window > 3 else self._saturations
             scores.append(min(self._judge(replace(line, saturates=each)) for each in known))
             stalled = len(scores) > 4 and min(scores[-2:]) > min(scores[:-2]) - LEAST_GAIN
-            if self._is_exact or (stalled and self._explains(0.3)):
+            dear = self.trainer.spent > EFFORT / 8
+            if self._is_exact or ((stalled or dear) and self._explains(0.3)):
                 break
 
     def complete(self) -> None:
         """Try what else the wishes allow."""
         wishes, line = self.trainer.wishes, self.best
-        if wishes.family not in (None, "linear"):
-            self.trials.clear()
+        if wishes.family not in (None, "linear") or wishes.axes:
+            self.trials.clear()  # the lines only pointed to the windows
         if wishes.family != "linear" and not self._is_exact:
             self._descend(self._best_seed(line.design if line else None), EFFORT)
         self._descend(self.best, EFFORT)
+        self._try_cubics()
         if wishes.family is None and not wishes.axes and (best := self.best):
             # `fit` drops what it has no use for, and may find a use that sums of curves cannot.
             longer = np.maximum(best.design.windows, (2, 2, 0)).tolist()
@@ -94,12 +98,19 @@ class Search:
             return Design(family, own, curved=(0, 0, 0))
         return Design(family, own, intervals=intervals)
 
+    def _try_cubics(self) -> None:
+        best = self.best
+        if best and best.refined and best.design.family == "additive" and any(best.design.curved):
+            for factor in (1, 10) if self.trainer.lam is None else (1,):
+                stiffness = factor * best.design.stiffness
+                self._judge(replace(best.design, degree=3, stiffness=stiffness))
+
     def _best_seed(self, line: Design | None) -> Trial | None:
         """Try each curved seed from smooth to rough, since lam can hide what a seed is worth."""
         stiffnesses = SEED_STIFFNESS if self.trainer.lam is None else (1.0,)
-        best = None
+        best, until = None, self.trainer.spent + EFFORT / 3
         for seed in self._seeds(line.windows if line else (1, 1, 1)):
-            if best is None or self.trainer.spent < EFFORT / 2:
+            if best is None or self.trainer.spent < until:
                 for stiffness in stiffnesses:
                     design = replace(
                         seed, stiffness=stiffness, saturates=bool(line and line.saturates)
@@ -112,7 +123,7 @@ class Search:
         if family in (None, "additive"):
             for windows in ((1, 1, 0), (2, 2, 2), (3, 3, 3)):
                 yield self._design("additive", windows, 8)
-            curved = (EVERY_LAG,) * 3 if family else (1, 1, 1)
+            curved = (EVERY_LAG,) * 3 if family or self.trainer.wishes.axes else (1, 1, 1)
             yield replace(self._design("additive", found, 8), curved=curved)
         if family != "additive":
             for windows in ((1, 1, 0), (1, 1, 1), (2, 2, 1), (2, 2, 2)):
@@ -145,7 +156,7 @@ class Search:
             return
         if wishes.family != "linear" and not wishes.axes:
             yield _along("intervals", INTERVALS)
-        if design.family == "additive" and wishes.family is None:
+        if design.family == "additive" and wishes.family is None and not wishes.axes:
             for kind in sorted(set(wishes.signals.kinds)):
                 yield _along("curved", CURVED, kind)
         for kind in self._open_kinds:
@@ -162,7 +173,8 @@ class Search:
 def _score(trial: Trial | None) -> float:
     if trial is None:
         return np.inf
-    return float(np.log(trial.rmse).mean() + SIZE_PRICE * np.log(trial.shape.structure.basis.size))
+    price = SIZE_PRICE * np.log(trial.shape.structure.basis.size)
+    return float(np.log(trial.rmse).mean() + price - CUBIC_CREDIT * (trial.design.degree == 3))
 
 
 def _along(name: str, ladder: Sequence[float], kind: int | None = None) -> Change:
@@ -180,7 +192,7 @@ def _along(name: str, ladder: Sequence[float], kind: int | None = None) -> Chang
         rungs = [rung for rung in ladder[::direction] if (rung - now) * direction > 0]
         if not rungs:
             return None
-        moved = rungs[0] if kind is None else (*value[:kind], rungs[0], *value[kind + 1 :])
+        moved: Any = rungs[0] if kind is None else (*value[:kind], rungs[0], *value[kind + 1 :])
         return replace(design, **{name: moved})
 
     return change

@@ -14,6 +14,7 @@ from mobydic.errors import InputError, TooLargeError
 
 KINDS = ("u", "y", "z")
 MAX_LAG = 1000
+OUTWARD = np.array([[-1.0], [1.0]])  # times a margin, it widens a box
 
 
 class Tap(NamedTuple):

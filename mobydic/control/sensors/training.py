@@ -69,7 +69,9 @@ class Trainer:
         """The limits, drawn in to any extreme of z at which its values pile up."""
         z, limits = self.course.targets[self.course.scored], self.wishes.limits
         extremes = self.wishes.box[:, self.course.measured :]
-        piled = (z == extremes[:, None]).sum(axis=1) >= max(PILE * len(z), 5)
+        there = z == extremes[:, None]
+        visits = (np.diff(there, axis=1, prepend=False) & there).sum(axis=1)  # one is only a rest
+        piled = (there.sum(axis=1) >= max(PILE * len(z), 5)) & (visits > 1)
         return np.where(piled, np.clip(extremes, *limits), limits)
 
     def has_room(self, design: Design) -> bool:
@@ -86,7 +88,7 @@ class Trainer:
             return None
 
     def _judge(self, design: Design) -> Trial | None:
-        key = replace(design, stiffness=1.0, saturates=False)
+        key = replace(design, stiffness=1.0, degree=2, saturates=False)
         if key not in self._shapes:
             self._shapes[key] = self._shape(key)
         if (shape := self._shapes[key]) is None:
@@ -131,7 +133,7 @@ class Trainer:
         """Refine a one-step fit. With no feedback, it has the least free-run error already."""
         if self.refine is False or not self._feeds_back(shape.taps) or model.size > MOST_REFINED:
             return model
-        penalty = roughness(shape.structure)
+        penalty = roughness(shape.structure, design.degree)
         stiffness = np.asarray(shape.structure.lam) * design.stiffness / shape.noise
         refinement = Refinement(self.course, rows, penalty, stiffness, self.exact, constraints)
         model, taken = refinement.improve(model, steps)

@@ -67,7 +67,7 @@ class SensorCircuit:
 
     def test_bench(self, codes: IntArray) -> str:
         """Return a bench that checks a run, and its timing, for rows of codes of u and y."""
-        return self.render("test_bench", rows=np.hstack([codes, self.model(codes)]))
+        return self.render("test_bench", rows=np.hstack([codes, self.model(codes)]).tolist())
 
 
 @dataclass(frozen=True, eq=False)

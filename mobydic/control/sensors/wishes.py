@@ -15,7 +15,7 @@ from mobydic.arguments import (
     one_of,
     whole_number,
 )
-from mobydic.control.sensors.signals import KINDS, MAX_LAG, Signals, Tap
+from mobydic.control.sensors.signals import KINDS, MAX_LAG, OUTWARD, Signals, Tap
 from mobydic.errors import InputError, OutsideDomainError
 from mobydic.regression.constraints import Bounds, Constraint, resolve
 from mobydic.simplicial.partition import (
@@ -110,7 +110,7 @@ class Wishes:
         """Each signal's minimum, then its maximum."""
         spread = np.ptp(self.box, axis=0)
         spread[self.constant] = np.maximum(np.abs(self.box[0, self.constant]), 1.0)
-        domain = self.box + [[-1], [1]] * spread * (MARGIN_OF_GRID if self.axes else MARGIN)
+        domain = self.box + OUTWARD * spread * (MARGIN_OF_GRID if self.axes else MARGIN)
         domain = spanned(self.axes or [], domain)
         if isinstance(self.given_domain, Mapping):
             for key, ends in self.given_domain.items():
@@ -139,11 +139,11 @@ class Wishes:
         given = [each for each in self._constraints if isinstance(each, Bounds)]
         for bounds in resolve(given, 0, None, len(names), names):
             assert isinstance(bounds, Bounds)
-            low, high = limits[
-                :, slice(None) if bounds.output is None else slice(bounds.output, bounds.output + 1)
-            ]
-            low[:] = np.maximum(low, -np.inf if bounds.lower is None else bounds.lower)
-            high[:] = np.minimum(high, np.inf if bounds.upper is None else bounds.upper)
+            own = slice(None) if bounds.output is None else bounds.output
+            if bounds.lower is not None:
+                limits[0, own] = np.maximum(limits[0, own], bounds.lower)
+            if bounds.upper is not None:
+                limits[1, own] = np.minimum(limits[1, own], bounds.upper)
         if (limits[0] > limits[1]).any():
             raise InputError("The Bounds in constraints contradict each other")
         return np.clip(self.domain[:, self.signals.measured :], *limits)
@@ -152,8 +152,13 @@ class Wishes:
     def needed(self) -> set[Tap]:
         """The regressors that constraints name."""
         taps: set[Tap] = set()
+
+        def note(column: Any) -> Any:
+            taps.add(self._tap(column))
+            return column
+
         for each in self._shapes:
-            each.indexed(lambda column: taps.add(self._tap(column)) or column, len(self._numbered))
+            each.indexed(note, len(self._numbered))
         return taps
 
     def constraints(self, taps: Sequence[Tap]) -> tuple[Constraint, ...]:
