@@ -34,7 +34,7 @@ class Products(Protocol):
 def choose_products(basis: Basis, rows: int) -> Products:
     """Take the tables, unless they would be larger than the products that go into them."""
     tables = TabledProducts(basis)
-    fits = tables.size <= min(MAX_TABLE, 4 * rows * basis.slots[-1].stop ** 2 + 2**14)
+    fits = tables.size <= min(MAX_TABLE, 4 * rows * basis.slots[-1].stop ** 2 + 2**12)
     return tables if fits else SparseProducts(basis)
 
 

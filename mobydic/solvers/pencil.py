@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import linalg, sparse
+from scipy.linalg import lapack
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
 from mobydic.arguments import BoolArray, FloatArray, IntArray
@@ -140,19 +141,22 @@ class Pencil:
         if not free.size:
             return np.empty(0, np.int64)
         weighted = free.T * np.sqrt(data + 1e-6 * data.max())
-        return np.asarray(
-            linalg.qr(weighted, mode="r", pivoting=True)[1][: len(weighted)], np.int64
-        )
+        return np.asarray(lapack.dgeqp3(weighted)[1][: len(weighted)] - 1, np.int64)
 
     @cached_property
     def band(self) -> tuple[IntArray | None, int]:
         """The order of the unknowns that gives a narrow band (None: as they are), and its width."""
-        width = self._width(np.arange(self.size))
-        if width <= NARROW_BAND:
+        parts = self._lower_gram, self._lower_penalty
+        width = max(int((rows - columns).max(initial=0)) for rows, columns, _ in parts)
+        scattered = self.gram.nnz + self.penalty.matrix.nnz < 2 * self.size
+        if width <= NARROW_BAND and not (scattered and self.size > 1000):
             return None, width
         pattern = abs(self.penalty.matrix) + self.gram
         order = reverse_cuthill_mckee(pattern, symmetric_mode=True).astype(np.int64)
-        narrowed = self._width(np.argsort(order))
+        place = np.argsort(order)
+        narrowed = max(
+            int(np.abs(place[rows] - place[columns]).max(initial=0)) for rows, columns, _ in parts
+        )
         return (order, narrowed) if narrowed < 0.9 * width else (None, width)
 
     @cached_property
@@ -183,11 +187,6 @@ class Pencil:
     @cached_property
     def _lower_penalty(self) -> Entries:
         return Entries.below(self.penalty.matrix)
-
-    def _width(self, place: IntArray) -> int:
-        parts = self._lower_gram, self._lower_penalty
-        spans = (np.abs(place[part.rows] - place[part.columns]) for part in parts)
-        return max(int(span.max(initial=0)) for span in spans)
 
     @cached_property
     def _free_and_open(self) -> tuple[FloatArray, FloatArray]:
