@@ -133,14 +133,24 @@ def own_time(solver: Callable, mpc: MPC, points: np.ndarray) -> float:
     return seconds.mean()
 
 
+def feasible_points(mpc: MPC) -> np.ndarray:
+    points = np.random.default_rng(0).uniform(*mpc.domain, (2000, len(mpc.labels)))
+    return points[~np.isnan(mpc(points)[:, 0])]
+
+
 def steps() -> Iterator[list[str]]:
-    """Every contender gets the points of the exact closed loops, in their order."""
+    """The points are those of the exact closed loops in their order, or random feasible ones."""
     table, buck = integrator_table(), buck_table()
     runs = [np.column_stack([run.state, run.reference[:, 0]]) for run, _ in paired_runs(table, 0)]
     states = simulate(buck.mpc, **BUCK_TASK).state
     cases = {
-        "Double integrator": (table, np.vstack(runs)),
-        "Buck converter": (buck, np.column_stack([states, np.tile([0.8, 1.8], (len(states), 1))])),
+        "Double integrator, in the loop": (table, np.vstack(runs)),
+        "Double integrator, random": (table, feasible_points(table.mpc)),
+        "Buck converter, random": (buck, feasible_points(buck.mpc)),
+        "Buck converter, in the loop": (
+            buck,
+            np.column_stack([states, np.tile([0.8, 1.8], (len(states), 1))]),
+        ),
     }
     for name, (controller, points) in cases.items():
         with TemporaryDirectory() as scratch:

@@ -1,6 +1,7 @@
 """The weights with the least largest error at the samples."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 from scipy import sparse
@@ -10,15 +11,12 @@ from mobydic.arguments import FloatArray, IntArray
 from mobydic.errors import ConvergenceError
 from mobydic.regression.constraints import Constraint
 from mobydic.regression.constraints.enforcing import TOLERANCE
-from mobydic.regression.constraints.objective import padded
 from mobydic.regression.constraints.rows import Rows
-from mobydic.regression.penalties import unit_free
-from mobydic.simplicial import Basis, PWASFunction
-from mobydic.solvers import Pencil
+from mobydic.simplicial import PWASFunction
 from mobydic.solvers.qp import Backend, Polyhedron, QuadraticProgram, solve_qp
+from mobydic.solvers.qp.backends import bundled
 
 CHARGE = 1e4  # on the squared largest error, against the mean squared step
-FAINT_SLOPES = 1e-6  # against the samples: enough to decide the weights that they leave open
 EXACT = 1e-11  # an error this small, against the values, is rounding
 CLOSE = 1e-4  # of the start's largest error
 MOST_ROUNDS = 60
@@ -37,8 +35,6 @@ def minimax_weights(
     """
     basis = start.basis
     matrix = basis.matrix(sampled.points)
-    gram = sparse.csr_array(matrix.T @ matrix / len(sampled.points))
-    metric = sparse.csr_array(gram + faint_slopes(basis, gram))
     weights = start.weights.reshape(basis.size, -1).copy()
     for k, values in enumerate(sampled.values.T):
         residuals = values - matrix @ weights[:, k]
@@ -47,16 +43,10 @@ def minimax_weights(
             continue
         own = [each for each in constraints if each.output in (None, k)]
         region, point = _region([rows for each in own for rows in each.rows(basis)], weights[:, k])
-        step = _best_step(matrix, residuals / unit, metric, region.around(point, unit), backend)
+        step = _best_step(matrix, residuals / unit, region.around(point, unit), backend)
         point = region.nearest(point + unit * step, TOLERANCE * (np.ptp(values) or unit))
         weights[:, k] = region.clipped(point)[: basis.size]
     return weights
-
-
-def faint_slopes(basis: Basis, gram: sparse.csr_array) -> sparse.csr_array:
-    """Return a charge on slopes that makes this Gram matrix definite, and barely biases it."""
-    penalty = unit_free(basis, order=1)
-    return sparse.csr_array(FAINT_SLOPES * Pencil(gram, penalty).balance * penalty.matrix)
 
 
 def _region(blocks: Sequence[Rows], weights: FloatArray) -> tuple[Polyhedron, FloatArray]:
@@ -70,16 +60,17 @@ def _region(blocks: Sequence[Rows], weights: FloatArray) -> tuple[Polyhedron, Fl
 def _best_step(
     matrix: sparse.csr_array,
     residuals: FloatArray,
-    metric: sparse.csr_array,
     allowed: Polyhedron,
     backend: Backend | None,
 ) -> FloatArray:
-    """Minimise step' metric step + CHARGE t^2, where |residuals - matrix @ step| <= t.
+    """Minimise the mean squared step plus CHARGE t^2, where |residuals - matrix @ step| <= t.
 
     Few samples ever bind, so each round adds only each cell's worst on either side.
     """
     size, unknowns = matrix.shape[1], allowed.rows.shape[1]
-    objective = size * sparse.block_diag([padded(metric, unknowns), [[CHARGE]]], format="csr")
+    objective = sparse.diags_array(
+        np.append(np.arange(unknowns) < size, CHARGE * size), format="csr"
+    )
     cells = matrix.indices[matrix.indptr[:-1]].astype(np.int64)
 
     def solve(held: IntArray, signs: FloatArray) -> FloatArray:
@@ -91,6 +82,9 @@ def _best_step(
         lower = np.append(allowed.lower, signs * residuals[held])
         upper = np.append(allowed.upper, np.full(len(held), np.inf))
         program = QuadraticProgram(objective, np.zeros(unknowns + 1), rows, lower, upper)
+        if backend is None:  # t is in every row, which leaves no band for the native solver
+            with suppress(ConvergenceError):
+                return solve_qp(program, bundled("piqp")).x
         return solve_qp(program, backend).x
 
     held, signs, errors, bound = np.empty(0, np.int64), np.empty(0), residuals, 0.5

@@ -87,6 +87,19 @@ def test_a_regulator_is_exact_at_rest_and_at_its_reference(reference):
     np.testing.assert_allclose(ours, exact, atol=1e-9)
 
 
+def test_equilibria_that_a_limit_holds_are_matched_too():
+    limits = [
+        Limit("u", -1, 1),
+        Limit("x", upper=0.5, steps=1),
+        Limit("x", -3, 3),
+        Limit("r", 1, 2),
+    ]
+    mpc = MPC(LinearSystem(0.8, 1, dt=1), 4, 1, 0.1, track=0, limits=limits)
+    held = approximate_mpc(mpc, [5, 2])
+    assert held.equilibrium(reference=1.5) == pytest.approx([0.5], abs=1e-4)
+    assert held.equilibrium_error < 1e-4
+
+
 def test_poles_are_those_of_every_piece_at_the_equilibrium():
     mpc = MPC(INTEGRATOR, 5, 1, 1, dt=1)
     linear = approximate_mpc(mpc, 3, domain=[[-1, -1], [2, 2.5]])

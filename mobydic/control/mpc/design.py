@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from mobydic.approximation.minimax import faint_slopes
 from mobydic.approximation.sampling import Sampled
 from mobydic.arguments import FloatArray
 from mobydic.control.mpc.equilibria import around, resting_points, settling_error
@@ -15,11 +14,14 @@ from mobydic.control.mpc.parametric import with_one
 from mobydic.control.mpc.problem import MPC
 from mobydic.control.mpc.softening import Softened
 from mobydic.regression.assembly import normal_equations
+from mobydic.regression.penalties import unit_free
 from mobydic.simplicial import Basis, Grid, PWASFunction
+from mobydic.solvers import Pencil
 from mobydic.solvers.qp import Backend, Polyhedron
 
 CHARGE = 1e4  # on the mean squared violation, against the mean squared error
 PULLS = (3.0, 10.0, 30.0, 300.0, 1e4, 1e6)  # the same for the error at the equilibria
+FAINT_SLOPES = 1e-6  # against the samples: enough to decide the weights that they leave open
 NO_WORSE = 1.02
 NEARBY_POINTS = 2**13
 MARGIN = 1e-6  # of an input's size: this far inside its limits, rounding in float stays inside
@@ -42,7 +44,8 @@ class Design:
         its gain. So the pull towards them grows only while simulation shows that it does no harm.
         """
         gram, moment = self._sums(self.sampled)
-        gram += faint_slopes(self._basis, gram)
+        slopes = unit_free(self._basis, order=1)
+        gram += FAINT_SLOPES * Pencil(gram, slopes).balance * slopes.matrix
         if not len(self.resting.points):
             return self._function(self._softened.solve(gram, moment))
         # The loop spends its time near the equilibria, so the law there counts as much again.

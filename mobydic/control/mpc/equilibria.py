@@ -16,6 +16,7 @@ NUDGE = 1e-6  # of an axis, or of a cell
 AT_REST = 1e-11  # of an axis, in one step
 MOST_STATES = 7
 RESTING_POINTS, TRIAL_RUNS = 1024, 256
+FEW_FREE = 0.1
 NEARBY = 0.3  # cells
 TIME_CONSTANTS, FEWEST_STEPS, MOST_STEPS = 30, 100, 1000
 
@@ -33,38 +34,26 @@ def free_equilibria(mpc: MPC, held: FloatArray) -> FloatArray:
 def equilibria(mpc: MPC, law: Function, points: FloatArray, spans: FloatArray) -> FloatArray:
     """Move the states of these points to where the loop under `law` rests, by Newton's method.
 
-    A row for which that fails is NaN. `spans` holds the size of each state.
+    Where that fails, the loop runs for a while, and it has another try. A row for which that fails
+    too is NaN. `spans` holds the size of each state.
     """
-    states, points = len(spans), points.copy()
-    nudges = NUDGE * spans[:, None] * np.eye(states, points.shape[1])
-
-    def drift(points: FloatArray) -> FloatArray:
-        return _drift(mpc, points, law(points)) / spans
-
-    for _ in range(NEWTON_STEPS):
-        now = drift(points)
-        moving = np.flatnonzero(np.abs(now).max(axis=1) > AT_REST)
-        if not len(moving):
-            break
-        slopes = np.stack([drift(points[moving] + nudge) - now[moving] for nudge in nudges], 2)
-        inverses = np.linalg.pinv(np.nan_to_num(slopes) / NUDGE, rtol=1e-8)
-        points[moving, :states] -= spans * np.einsum("kij,kj->ki", inverses, now[moving])
-    points[~(np.abs(drift(points)).max(axis=1) <= AT_REST)] = np.nan
-    return points
+    found = _newton(mpc, law, points, spans)
+    if (failed := np.isnan(found[:, 0])).any():
+        found[failed] = _newton(mpc, law, _after(mpc, law, points[failed], FEWEST_STEPS), spans)
+    return found
 
 
 def resting_points(mpc: MPC, domain: FloatArray) -> FloatArray:
     """Return a regulator's equilibrium, or equilibria over the range of p, d and r.
 
-    Of the latter, those that a limit holds in place are left out: the law has kinks among them.
+    The law has kinks among those that a limit holds in place, so they count only if few are free.
     """
     states = mpc.sizes["x"]
     spans = np.ptp(domain, axis=0)[:states]
-    if domain.shape[1] == states:
-        return equilibria(mpc, mpc, free_equilibria(mpc, np.empty((1, 0))), spans)
-    held = spread_over(domain[:, states:], RESTING_POINTS, np.random.default_rng(0))
-    points = free_equilibria(mpc, held)
-    return points[(np.abs(_drift(mpc, points, mpc(points))) <= AT_REST * spans).all(axis=1)]
+    count = RESTING_POINTS if domain.shape[1] > states else 1
+    points = free_equilibria(mpc, spread_over(domain, count, np.random.default_rng(0))[:, states:])
+    free = (np.abs(_drift(mpc, points, mpc(points))) <= AT_REST * spans).all(axis=1)
+    return points[free] if free.mean() >= FEW_FREE else equilibria(mpc, mpc, points, spans)
 
 
 def around(mpc: MPC, grid: Grid, resting: FloatArray, count: int) -> Sampled:
@@ -78,15 +67,12 @@ def settling_error(mpc: MPC, table: PWASFunction, resting: FloatArray) -> float:
 
     That is a mean over the runs, as a share of the domain.
     """
-    grid, states = table.basis.terms[0].grid, mpc.sizes["x"]
+    grid = table.basis.terms[0].grid
     goals = np.resize(resting, (TRIAL_RUNS, grid.dims))
-    points = _displaced(mpc, grid, goals)
     decay = 1 - np.abs(np.linalg.eigvals(_free_loop(mpc))).max()
     steps = max(FEWEST_STEPS, int(TIME_CONSTANTS / max(decay, TIME_CONSTANTS / MOST_STEPS)))
-    with np.errstate(over="ignore", invalid="ignore"):
-        for _ in range(steps):
-            points[:, :states] += _drift(mpc, points, table(points))
-        distances = (np.abs(points - goals) / np.ptp(grid.domain, axis=0)).max(axis=1)
+    points = _after(mpc, table, _displaced(mpc, grid, goals), steps)
+    distances = (np.abs(points - goals) / np.ptp(grid.domain, axis=0)).max(axis=1)
     return float(np.fmin(distances, 1.0).mean())
 
 
@@ -104,6 +90,34 @@ def local_poles(mpc: MPC, table: PWASFunction, point: FloatArray) -> np.ndarray:
     _, distinct = np.unique((gains / (np.abs(gains).max() or 1)).round(9), True, axis=0)
     poles = np.linalg.eigvals(mpc.system.A + mpc.system.B @ gains[distinct])
     return np.sort_complex(poles)[np.argsort(-np.abs(poles).max(axis=1))]
+
+
+def _after(mpc: MPC, law: Function, points: FloatArray, steps: int) -> FloatArray:
+    """Return where the loop is after some steps."""
+    points = points.copy()
+    with np.errstate(over="ignore", invalid="ignore"):
+        for _ in range(steps):
+            points[:, : mpc.sizes["x"]] += _drift(mpc, points, law(points))
+    return np.where(np.isfinite(points), points, np.nan)
+
+
+def _newton(mpc: MPC, law: Function, points: FloatArray, spans: FloatArray) -> FloatArray:
+    states, points = len(spans), points.copy()
+    nudges = NUDGE * spans[:, None] * np.eye(states, points.shape[1])
+
+    def drift(points: FloatArray) -> FloatArray:
+        return _drift(mpc, points, law(points)) / spans
+
+    for _ in range(NEWTON_STEPS):
+        now = drift(points)
+        moving = np.flatnonzero(np.abs(now).max(axis=1) > AT_REST)
+        if not len(moving):
+            break
+        slopes = np.stack([drift(points[moving] + nudge) - now[moving] for nudge in nudges], 2)
+        inverses = np.linalg.pinv(np.nan_to_num(slopes) / NUDGE, rtol=1e-8)
+        points[moving, :states] -= spans * np.einsum("kij,kj->ki", inverses, now[moving])
+    points[~(np.abs(drift(points)).max(axis=1) <= AT_REST)] = np.nan
+    return points
 
 
 def _displaced(mpc: MPC, grid: Grid, points: FloatArray) -> FloatArray:
