@@ -37,6 +37,29 @@ def test_gaps_in_any_signal(rng):
     assert slopes(identify(u, None, z, **LINE)) == pytest.approx({"u[t]": 0.2, "z[t-1]": 0.8})
 
 
+def test_z_known_only_now_and_then(rng):
+    u = steps(rng, 900)
+    z = np.where(np.arange(900) % 7 == 0, lagged(u), np.nan)
+    found = slopes(identify(u, None, z, **LINE))
+    assert found == pytest.approx({"u[t]": 0.2, "z[t-1]": 0.8}, abs=0.01)
+
+
+def test_a_plant_that_saturates_gets_a_limit(rng):
+    u, z = steps(rng, 800, 10), np.zeros(800)
+    for t in range(1, 800):
+        z[t] = min(0.9 * z[t - 1] + 0.2 * u[t], 0.5)
+    sensor = identify(u, None, z, **LINE)
+    assert sensor.limits[1] == 0.5
+    assert sensor.validate(u, None, z, z[:1]).rmse < 1e-3
+
+
+def test_curves_carry_their_trend_past_the_data(rng):
+    u, wider = steps(rng, 2000, 2), 1.3 * steps(rng, 500, 2)
+    z = lagged(u**3) + rng.normal(0, 0.01, 2000)
+    sensor = identify(u, None, z, windows=(1, 0, 1), structure="additive")
+    assert sensor.validate(wider, None, lagged(wider**3), skip=30).rmse < 0.02
+
+
 def test_refinement_removes_the_bias_of_a_noisy_past(rng):
     u = steps(rng, 2000)
     z = lagged(u, 0.9) + rng.normal(0, 0.1, 2000)

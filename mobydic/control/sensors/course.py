@@ -25,6 +25,8 @@ class Course:
 
     values: FloatArray
     """A column a signal. Only those of z have gaps."""
+    bridged: FloatArray
+    """The same, with straight lines across the gaps."""
     blank: FloatArray
     """The same, with z known only in the rows to start from."""
     steps: tuple[slice, ...]
@@ -52,15 +54,17 @@ class Course:
             count = max(len(stretches) * most_rows // rows, 1)
             stretches = [stretches[round(k)] for k in np.linspace(0, len(stretches) - 1, count)]
         values = np.vstack(stretches)
-        blank, scored, steps = values.copy(), np.zeros(len(values), bool), []
+        bridged = np.vstack([_bridged(stretch) for stretch in stretches])
+        blank, scored, steps = bridged.copy(), np.zeros(len(values), bool), []
         for start, stop in pairwise(np.cumsum([0, *map(len, stretches)]).tolist()):
             first, z = start + depth, blank[start:stop, measured:]
-            z[:depth] = _bridged(z)[:depth] if cold is None else cold
+            if cold is not None:
+                z[:depth] = cold
             z[depth:] = np.nan
             scored[first + (0 if cold is None else (stop - first) // SETTLING) : stop] = True
             steps.append(slice(first, stop))
         scored &= ~np.isnan(values).any(axis=1)
-        return cls(values, blank, tuple(steps), scored, measured)
+        return cls(values, bridged, blank, tuple(steps), scored, measured)
 
     @property
     def targets(self) -> FloatArray:
@@ -115,6 +119,9 @@ def _cut(piece: FloatArray, measured: int, depth: int, length: int) -> Iterator[
             yield stretch[whole if 2 * known[whole + depth :].sum() >= known.sum() else 0 :]
 
 
-def _bridged(z: FloatArray) -> FloatArray:
-    times, known = np.arange(len(z)), ~np.isnan(z).any(axis=1)
-    return np.column_stack([np.interp(times, times[known], column[known]) for column in z.T])
+def _bridged(stretch: FloatArray) -> FloatArray:
+    times, filled = np.arange(len(stretch)), stretch.copy()
+    for column in filled.T:
+        if (gaps := np.isnan(column)).any():
+            column[gaps] = np.interp(times[gaps], times[~gaps], column[~gaps])
+    return filled

@@ -23,7 +23,9 @@ from mobydic.threads import blas_threads_for
 
 SEARCH_ROWS, FINAL_ROWS = 2**14, 2**18
 FINAL_EFFORT = 8.0  # estimated seconds
-LOST, FOUND = 0.25, 0.25  # errors after a cold start, against the standard deviation of z
+FOUND = 0.25  # a useful error after a cold start, against the standard deviation of z
+SHOWS = 0.5  # the most of that deviation which a plane through the present samples may leave
+LONG_ENOUGH = 100  # steps in which to forget a start
 
 Trainers = Callable[[int, int, bool], Trainer]
 
@@ -125,19 +127,38 @@ def _started(
     search = lines(bool(cold))
     if cold is not None or (best := search.best) is None:
         return search, bool(cold)
-    warm, chilled = search.trainer, trainer(depth, SEARCH_ROWS, True).course
+    chilled = trainer(depth, SEARCH_ROWS, True).course
+    if not (_z_shows(chilled) and _keeps_its_offset(search.trainer, best, chilled)):
+        return search, False
+    other, spread = lines(True), np.nanstd(chilled.targets, axis=0)
+    finds = other.best is not None and bool((other.best.rmse < FOUND * spread).all())
+    return other if finds else search, finds
+
+
+def _z_shows(course: Course) -> bool:
+    """Tell whether the present u and y say enough about z for a sensor to find it from them."""
+    values = course.values[course.scored]
+    if len(values) < LONG_ENOUGH:
+        return False
+    scaled = (values - values.mean(axis=0)) / np.where(
+        np.ptp(values, axis=0), values.std(axis=0), 1
+    )
+    measured, z = np.hsplit(scaled, [course.measured])
+    return bool(((z - measured @ np.linalg.lstsq(measured, z)[0]).std(axis=0) < SHOWS).all())
+
+
+def _keeps_its_offset(warm: Trainer, best: Trial, chilled: Course) -> bool:
+    """Tell whether most of a wrong start is left at the ends of the stretches."""
+    if len(chilled.values) < LONG_ENOUGH * len(chilled.steps):
+        return False
     model = warm.one_step(best.design, best.shape, warm.course.scored)
     if best.refined:
         model = warm.refined(best.design, best.shape, model, warm.course.scored, STEPS)
-    ends = [span.stop - 1 for span in chilled.steps]
-    apart = (chilled.run(model) - warm.course.run(model))[ends, chilled.measured :]
-    spread = np.nanstd(chilled.targets, axis=0)
-    if len(chilled.values) < 100 * len(ends) or (np.abs(apart).mean(axis=0) <= LOST * spread).all():
-        return search, False
-    other = lines(True)
-    if other.best and (other.best.rmse < FOUND * spread).all():
-        return other, True
-    return search, False
+    apart = np.abs(chilled.run(model) - warm.course.run(model))[:, chilled.measured :]
+    before, after = apart[np.array([[span.start, span.stop] for span in chilled.steps]) - 1].sum(
+        axis=0
+    )
+    return bool((after > before / 2).any())
 
 
 def _final(trainer: Trainers, search: Search, best: Trial, cold: bool) -> tuple[Recurrence, bool]:

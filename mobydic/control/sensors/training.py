@@ -70,8 +70,9 @@ class Trainer:
         z, limits = self.course.targets[self.course.scored], self.wishes.limits
         extremes = self.wishes.box[:, self.course.measured :]
         there = z == extremes[:, None]
-        visits = (np.diff(there, axis=1, prepend=False) & there).sum(axis=1)  # one is only a rest
-        piled = (there.sum(axis=1) >= max(PILE * len(z), 5)) & (visits > 1)
+        # z must both arrive and leave: a recording may just start or end at rest.
+        passes = np.diff(there, axis=1).sum(axis=1) - there[:, 0] - there[:, -1] > 0
+        piled = (there.sum(axis=1) >= max(PILE * len(z), 5)) & passes
         return np.where(piled, np.clip(extremes, *limits), limits)
 
     def has_room(self, design: Design) -> bool:
@@ -153,7 +154,11 @@ class Trainer:
         return any(tap.signal >= self.course.measured for tap in taps)
 
     def _complete(self, taps: tuple[Tap, ...], rows: BoolArray) -> tuple[FloatArray, BoolArray]:
-        points = delayed(self.course.values, taps)
+        """Return the regressors, and the rows that have them all. A sparse z is interpolated."""
+        course = self.course
+        points = delayed(course.values, taps)
+        if 2 * np.isnan(points[course.scored]).any(axis=1).sum() > course.scored.sum():
+            points = delayed(course.bridged, taps)
         return points, rows & ~np.isnan(points).any(axis=1)
 
     def _shape(self, design: Design) -> Shape | None:
