@@ -27,6 +27,10 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         order: int | None = None,
         lam: ArrayLike | str | None = None,
         max_weights: int | None = None,
+        noise: ArrayLike | None = None,
+        folds: Any = None,
+        loss: str = "squared",
+        l1_ratio: float = 0.0,
         constraints: Any = None,
         solver: Any = None,
         outside: str = "clamp",
@@ -37,6 +41,10 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.order = order
         self.lam = lam
         self.max_weights = max_weights
+        self.noise = noise
+        self.folds = folds
+        self.loss = loss
+        self.l1_ratio = l1_ratio
         self.constraints = constraints
         self.solver = solver
         self.outside = outside

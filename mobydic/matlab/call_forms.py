@@ -3,15 +3,19 @@
 from dataclasses import dataclass
 from typing import Any
 
-from mobydic.arguments import number, one_of, whole_number
+from mobydic.arguments import number, one_of, real_array, whole_number
 from mobydic.errors import InputError
 from mobydic.matlab.constraint_structs import read_solver
-from mobydic.matlab.options import is_empty, is_struct, read_options
+from mobydic.matlab.options import is_empty, is_struct, read_options, text
+from mobydic.regularisation.choosing import RULES
 from mobydic.solvers.qp import Backend
 
 DEFAULTS = {
     "order": 0,
     "lambda": None,
+    "noise": None,
+    "folds": None,
+    "repeats": None,
     "nsplits": 1,
     "gamma": 1.1,
     "solver": "quadprog",
@@ -34,7 +38,10 @@ class Call:
     Yt: Any
     D: Any
     order: int
-    lam: float | None
+    lam: float | str | None
+    noise: Any
+    folds: Any
+    repeats: Any
     gamma: float
     verbose: bool
     constraints: Any
@@ -74,7 +81,10 @@ def parse_call(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Call:
         given.get("Yt"),
         options.get("D", given.get("D")),
         whole_number(options["order"], "order", most=1),
-        None if options["lambda"] is None else _positive(options["lambda"], "lambda"),
+        _lambda(options["lambda"]),
+        text(options["noise"]),
+        _folds(options["folds"]),
+        options["repeats"],
         number(options["gamma"], "gamma", least=1),
         bool(whole_number(options["verbose"], "verbose")),
         options["constraints"],
@@ -96,7 +106,16 @@ def _by_position(arguments: list[Any]) -> dict[str, Any]:
     return {name: value for name, value in given.items() if not is_empty(value)}
 
 
-def _positive(value: Any, name: str) -> float:
-    if (found := number(value, name)) <= 0:
-        raise InputError(f"{name} must be above 0, not {found:g}")
+def _lambda(value: Any) -> float | str | None:
+    if value is None:
+        return None
+    if isinstance(text(value), str):
+        return one_of(text(value), RULES, "rule for lambda")
+    if (found := number(value, "lambda")) <= 0:
+        raise InputError(f"lambda must be above 0, not {found:g}")
     return found
+
+
+def _folds(value: Any) -> Any:
+    """Lists of rows would count from 1 here, so only the forms without indices are taken."""
+    return None if value is None else real_array(value, "folds (a count, or a label a row)").ravel()

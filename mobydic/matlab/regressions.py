@@ -13,6 +13,7 @@ from mobydic.matlab.constraint_structs import read_constraints
 from mobydic.matlab.functions import pwas, pwasFunction
 from mobydic.matlab.options import cell, is_cell, is_empty
 from mobydic.regression.assembly import residual_squares
+from mobydic.regression.judging import with_hints
 from mobydic.regression.penalties import edge_sum
 from mobydic.regression.regress import pose, regress
 from mobydic.regression.samples import Columns, Samples
@@ -38,7 +39,8 @@ def ridgeRegression(X: Any, Y: Any, *arguments: Any, **keywords: Any) -> tuple[A
     X has a row a sample. P is one count of intervals, or a count or knots for each axis. D is the
     domain, minima over maxima. `opts` holds `np` (that is, P), `D` and the options: `order`,
     `lambda`, `gamma`, `nsplits`, `solver`, `constraints` and `verbose`. Without `lambda`, the
-    error on Xt and Yt chooses it, or else GCV does.
+    error on Xt and Yt chooses it, or else GCV does. It may also name any rule of `mobydic.fit`,
+    with the options `noise`, `folds` and `repeats`.
 
     `info` has `wnorm`, `residual`, `test_error`, `lambda` and the `solver` that ran.
     """
@@ -83,14 +85,17 @@ def _regress(X: list[Any], Y: Any, call: Call, cells: list[str]) -> tuple[list[A
     if test is not None:
         test.require_like(samples)
     basis = Basis.of(*_grids(samples, test, call, cells))
+    given = call.lam or ("gcv" if test is None else "test")
+    rows, hints = with_hints(
+        samples, given, test, call.noise, call.folds, call.repeats, per_weight=False
+    )
 
     report(f"Summing {samples.rows} rows over {basis.size} vertices")
-    problem = pose(basis, samples, edge_sum(basis, call.order), towards="zero")
-    rule = "gcv" if test is None else "test"
-    report(f"Choosing lambda by the {rule} rule" if call.lam is None else "Solving")
-    lam = rule if call.lam is None else np.array([call.lam])
+    problem = pose(basis, rows, edge_sum(basis, call.order), towards="zero")
+    report(f"Choosing lambda by the {given} rule" if isinstance(given, str) else "Solving")
+    lam = given if isinstance(given, str) else np.array([given])
     constraints = read_constraints(call.constraints, samples, test)
-    found = regress(problem, basis, samples, lam, test, constraints, call.backend)
+    found = regress(problem, basis, rows, lam, test, constraints, call.backend, hints)
     info = {
         "wnorm": float(np.sqrt(problem.roughness(found.weights)[0])),
         "residual": float(np.sqrt(found.rss[0])),

@@ -67,15 +67,20 @@ def coverage(result: Fit, *, term: int = 0, ax: Any = None) -> Any:
 
 
 def lambda_curve(result: Fit, *, output: int | str = 0, ax: Any = None) -> Any:
-    """Draw the estimated error against lambda, and mark the lambda that the fit has."""
+    """Draw the rule's score against lambda, and mark the lambda that the fit has."""
     view, trials = _view(result, output), result.curve
     ax = single(ax)
-    ax.semilogx(trials.lam, np.sqrt(trials.score[:, view.output]), marker=".", label="trials")
+    scores, label = np.sqrt(trials.score[:, view.output]), f"estimated RMSE of {view.output_label}"
+    if trials.rule == "lcurve":
+        scores, label = -np.sinh(np.log(scores**2)), "curvature of the L-curve"
+    elif trials.rule in ("bic", "reml"):
+        label = f"{trials.rule.upper()} score of {view.output_label}"
+    ax.semilogx(trials.lam, scores, marker=".", label="trials")
     used = np.broadcast_to(np.ravel(result.lam), result.function.outputs)[view.output]
     ax.axvline(
         np.clip(used, trials.lam[0], trials.lam[-1]), color="crimson", label=f"lambda = {used:.3g}"
     )
-    ax.set(xlabel="lambda", ylabel=f"estimated RMSE of {view.output_label}")
+    ax.set(xlabel="lambda", ylabel=label)
     ax.legend()
     return ax
 

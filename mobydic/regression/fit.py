@@ -7,20 +7,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mobydic.arguments import FloatArray, finite_array, one_of
+from mobydic.arguments import FloatArray, number, one_of
 from mobydic.errors import InputError
 from mobydic.regression.assembly import residual_squares
 from mobydic.regression.constraints import Constraint, resolve
+from mobydic.regression.estimator import Estimator, one_output
+from mobydic.regression.judging import reweighted, with_hints
+from mobydic.regression.outliers import Residuals, Screening, screen
 from mobydic.regression.planning import Plan
-from mobydic.regression.regress import RULES, constrain, pose, regress, with_probes
+from mobydic.regression.regress import Regression, lowering
 from mobydic.regression.result import Fit
+from mobydic.regression.robust import LOSSES, robust_fit
 from mobydic.regression.samples import Samples
+from mobydic.regression.sparsity import Sparsity
 from mobydic.regression.tables import held_out_samples, training_samples
 from mobydic.regression.uncertainty import Uncertainty
+from mobydic.regularisation.choosing import checked_lam
 from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.function import OUTSIDE_RULES
 from mobydic.simplicial.points import by_name
 from mobydic.solvers.qp import backend
+
+SPARSE_WEIGHTS = 300  # an output, for the search: each trial of an L1 penalty is a program
 
 
 def fit(
@@ -34,7 +42,12 @@ def fit(
     lam: ArrayLike | str | None = None,
     max_weights: int | None = None,
     test: tuple[ArrayLike, ArrayLike] | None = None,
+    noise: ArrayLike | str | None = None,
+    folds: Any = None,
+    repeats: ArrayLike | None = None,
     weights: ArrayLike | None = None,
+    loss: str = "squared",
+    l1_ratio: float = 0.0,
     constraints: Constraint | Sequence[Constraint] | None = None,
     solver: Any = None,
     outside: str = "clamp",
@@ -53,11 +66,20 @@ def fit(
         domain: Two rows, the minima and the maxima. None takes the data's own box.
         order: What counts as roughness: the distance from the mean (0), the slope (1) or, by
             default, the curvature (2). It is integrated over the unit box, so units do not matter.
-        lam: A number, one for each output, "gcv" or "test". None is "gcv" on a given grid, and
-            otherwise what the search found.
+        lam: A number, one for each output, or a rule: "gcv", "loo", "test", "kfold", "aic",
+            "bic", "reml", "lcurve", or with `noise` also "upre", "discrepancy" or "chi2". None is
+            "gcv" on a given grid, and otherwise what the search found.
         max_weights: A cap on the function's size. The search keeps to 6,000 unless told otherwise.
         test: Held-out rows `(X, y)`, for `lam="test"` and for the result's `test_rmse`.
+        noise: The errors' standard deviation in a row of weight 1: a number, one for each output,
+            or one for each row, which then also divides that row's weight by its square.
+        folds: For "kfold": a count, a label for each row, or a list of each fold's rows.
+        repeats: Repeated measurements of y, a column each. They give `noise` if that is None, or
+            one for each row if it is "rows", and "chi2" takes its non-central form.
         weights: A weight for each row. Rows of weight 0 are not read.
+        loss: "squared", or against outliers "huber" or "absolute".
+        l1_ratio: The share of the roughness that is charged by absolute values, not squares. At 1,
+            order 1 gives flat patches and order 2 a few sharp kinks. `lam` defaults to "kfold".
         constraints: Such as `Bounds(0, 1)` or `Monotone(0)`. They hold on the whole domain.
         solver: The QP back end for constraints, by name or as an object.
         outside: The function's rule for points outside its domain: "clamp", "extend", "nan" or
@@ -68,25 +90,37 @@ def fit(
     samples = training_samples(by_name(X, getattr(grid, "input_names", None), "X"), y, weights)
     names, output_names = samples.parts[0].labels, samples.targets.labels
     held_out = None if test is None else held_out_samples(test, samples)
-    choice = _checked_lam(lam, samples.outputs, held_out)
+    one_of(loss, LOSSES, "loss")
+    choice = None if lam is None else checked_lam(lam, samples.outputs)
+    if ratio := number(l1_ratio, "l1_ratio", least=0):
+        choice = _checked_for_l1(choice, ratio)
+        if grid is None and max_weights is None:
+            max_weights = SPARSE_WEIGHTS * samples.outputs
+    samples, hints = with_hints(samples, choice, held_out, noise, folds, repeats, per_weight=True)
     kept = resolve(constraints, samples.inputs, names, samples.outputs, output_names)
     qp_solver = backend(solver)
-    plan = Plan(samples, kept, grid, terms, domain, order, max_weights)
-    structure = plan.structure()
+
+    plan, screening = Plan(samples, kept, grid, terms, domain, order, max_weights), None
+    if loss != "squared":
+        screening = screen(samples, hints.noise, lambda own: replace(plan, samples=own).structure())
+    structure = plan.structure() if screening is None else screening.structure
     if choice is None:
         known = structure.lam
         choice = known if known is not None and len(known) == samples.outputs else "gcv"
-    chosen = lam is None and (structure is not grid or isinstance(choice, str))
-
-    basis = structure.basis
-    problem = pose(basis, samples, structure.penalty(), towards="mean")
-    total = problem.equations.total_weight
-    if not isinstance(choice, str):
-        problem, choice = with_probes(problem, basis, samples, trials=1), choice * total
     # A lam that the search chose knows nothing of the constraints, so GCV may lower it for them.
-    rule = lam if isinstance(lam, str) else "gcv" if chosen else None
-    found = regress(problem, basis, samples, choice, held_out)
-    found = constrain(found, basis, samples, kept, qp_solver, rule, held_out)
+    searched = lam is None and structure is not grid
+    rule = lowering(choice) if isinstance(choice, str) else "gcv" if searched else None
+    basis, sparsity = structure.basis, None
+    if ratio:  # the searched factors are those of a squared penalty
+        structure = replace(structure, smoothness=None)
+        sparsity = Sparsity.of(basis, structure.order, ratio)
+
+    estimator = Estimator(structure, choice, hints, held_out, kept, qp_solver, rule, sparsity)
+    if ratio or screening is not None:
+        found = _output_by_output(estimator, samples, screening, loss)
+    else:
+        found = estimator.fit(samples)
+    total = found.problem.equations.total_weight
 
     function = PWASFunction(
         basis,
@@ -102,7 +136,7 @@ def fit(
         )
     return Fit(
         function,
-        replace(structure, lam=found.lam / total, input_names=names),
+        replace(structure, lam=None if ratio else found.lam / total, input_names=names),
         plan.constant,
         found,
         Uncertainty(found, basis, samples),
@@ -111,14 +145,27 @@ def fit(
     )
 
 
-def _checked_lam(lam: Any, outputs: int, test: Samples | None) -> FloatArray | str | None:
-    if lam is None:
-        return None
-    if isinstance(lam, str):
-        if one_of(lam, RULES, "rule for lam") == "test" and test is None:
-            raise InputError('lam="test" needs test=(X, y)')
-        return lam
-    values = finite_array(lam, "lam").ravel()
-    if len(values) not in (1, outputs) or (values < 0).any():
-        raise InputError(f"lam must be at least 0, as one number or one an output, not {lam}")
-    return np.broadcast_to(values, outputs)
+def _checked_for_l1(lam: FloatArray | str | None, ratio: float) -> FloatArray | str:
+    if ratio > 1:
+        raise InputError(f"l1_ratio must be at most 1, not {ratio:g}")
+    if isinstance(lam, str) and lam not in ("kfold", "test"):
+        raise InputError(f'With l1_ratio, lam must be a number, "kfold" or "test", not "{lam}"')
+    return "kfold" if lam is None else lam
+
+
+def _output_by_output(
+    estimator: Estimator, samples: Samples, screening: Screening | None, loss: str
+) -> Regression:
+    """Fit outputs that cannot share a factorisation, and join the outcomes."""
+    parts = []
+    for k in range(samples.outputs):
+        own = one_output(samples, k)
+        if screening is None:
+            parts.append(estimator.for_output(k, own).fit(own))
+        else:
+            outliers, rows = screening.outliers[:, k], Residuals(own, estimator.hints.noise)
+            single = estimator.for_output(k, reweighted(own, ~outliers))
+            parts.append(robust_fit(single, rows, outliers, screening.scale[k], loss))
+    if len(parts) == 1:
+        return parts[0]
+    return Regression.joined(parts, estimator.pose(samples))

@@ -3,33 +3,29 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
-from mobydic.arguments import FloatArray
+from mobydic.arguments import BoolArray, FloatArray
 from mobydic.regression.assembly import normal_equations, residual_squares, trace_probes
 from mobydic.regression.constraints import Constraint
 from mobydic.regression.constraints.enforcing import Enforced
 from mobydic.regression.constraints.freedom import Freedom
 from mobydic.regression.constraints.outputs import enforcers, of_output
 from mobydic.regression.constraints.smoothing import relaxed
+from mobydic.regression.judging import Hints, choose_lam
 from mobydic.regression.samples import Samples
-from mobydic.regularisation import rules
-from mobydic.regularisation.paths import TRIALS, choose_path, dof_at, needs_probes
+from mobydic.regularisation.paths import TRIALS, dof_at, needs_probes
 from mobydic.regularisation.problem import Problem
-from mobydic.regularisation.search import Curve, search
+from mobydic.regularisation.search import Curve
 from mobydic.simplicial import Basis, PWASFunction
 from mobydic.solvers import Penalty, Pencil
-from mobydic.solvers.automatic import RIGID
 from mobydic.solvers.qp import Backend
 
-RULES = ("gcv", "test")
-
-# An RSS computed from the sums is good to about 1e-14 of their energy. Below these shares of it,
+# An RSS computed from the sums is good to about 1e-14 of their energy. Below this share of it,
 # the rows are read again.
 REPORTABLE = 1e-4
-SEARCHABLE = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +41,39 @@ class Regression:
     """The search for lam, which knows nothing of the constraints."""
     enforced: tuple[Enforced, ...] = ()
     """What the constraints did to each output. Empty without constraints."""
+    variance: FloatArray | None = None
+    """Of the noise in a row of weight 1, where the RSS is not the best guide to it."""
+    inflation: float = 1.0
+    """The variance of the estimate, against that of least squares."""
+    outliers: BoolArray | None = None
+    """Rows x outputs, under a robust loss."""
+    is_sparse: bool = False
+    """Whether the penalty has an L1 part."""
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self], problem: Problem) -> Self:
+        """Join the outcomes for single outputs, given the problem of them all."""
+
+        def stacked(name: str) -> Any:
+            values = [getattr(part, name) for part in parts]
+            return None if values[0] is None else np.concatenate(values, axis=-1)
+
+        enforced = tuple(
+            part.enforced[0] if part.enforced else Enforced(part.weights[:, 0]) for part in parts
+        )
+        return replace(
+            parts[0],
+            problem=replace(problem, probes=parts[0].problem.probes),
+            solver=", ".join(dict.fromkeys(part.solver for part in parts)),
+            curve=None,
+            enforced=enforced,
+            **{name: stacked(name) for name in ("weights", "lam", "rss", "variance", "outliers")},
+        )
+
+    @property
+    def is_held(self) -> bool:
+        """Whether constraints or an L1 penalty hold some output's weights in place."""
+        return any(output.face for output in self.enforced)
 
     @property
     def active(self) -> tuple[Constraint, ...]:
@@ -98,19 +127,28 @@ def regress(
     test: Samples | None = None,
     constraints: Sequence[Constraint] = (),
     backend: Backend | None = None,
+    hints: Hints | None = None,
 ) -> Regression:
-    """Solve the problem with each output's lam, or with those that a rule of `RULES` chooses.
+    """Solve the problem with each output's lam, or with those that a named rule chooses.
 
     The constraints must be resolved.
     """
-    curve, rule = None, None
+    curve, rule, hints = None, None, hints or Hints()
     if isinstance(lam, str):
-        rule = lam
+        rule = lowering(lam)
         problem = with_probes(problem, basis, samples, TRIALS)
-        problem, lam, curve = _choose(problem, basis, samples, test if lam == "test" else None)
+        problem, choice = choose_lam(lam, problem, basis, samples, test, hints)
+        choice.announce()
+        lam, curve = choice.lam, choice.curve
     weights, solver = problem.solve(lam)
-    found = Regression(problem, weights, lam, _rss(problem, basis, samples, weights), solver, curve)
+    rss = _rss(problem, basis, samples, weights)
+    found = Regression(problem, weights, lam, rss, solver, curve, variance=hints.noise.variance)
     return constrain(found, basis, samples, constraints, backend, rule, test)
+
+
+def lowering(rule: str) -> str | None:
+    """Return the rule that may lower this one's lam under constraints, if it aims to predict."""
+    return None if rule in ("discrepancy", "chi2", "lcurve") else rule if rule == "test" else "gcv"
 
 
 def constrain(
@@ -154,35 +192,3 @@ def _rss(problem: Problem, basis: Basis, samples: Samples, weights: FloatArray) 
     if (rss < REPORTABLE * problem.equations.energy).any():
         return residual_squares(PWASFunction(basis, weights), samples)
     return rss
-
-
-def _choose(
-    problem: Problem, basis: Basis, samples: Samples, test: Samples | None
-) -> tuple[Problem, FloatArray, Curve | None]:
-    """Choose by the error on `test`, or else by GCV."""
-    pencil, outputs = problem.pencil, samples.outputs
-    rigid = np.full(outputs, 10 * RIGID * pencil.balance)
-    free_part = problem.solve(rigid).weights
-    explained = problem.equations.rss(free_part) <= SEARCHABLE * problem.equations.energy
-    if explained.any():  # too close to tell from the sums
-        problem = replace(problem, equations=normal_equations(basis, samples, free_part))
-        rounding = (1e-14 * np.abs(free_part).max(axis=0)) ** 2 * problem.equations.total_weight
-        explained = problem.equations.rss(free_part) <= rounding
-    if explained.all() or min(problem.equations.rows, pencil.size) <= pencil.free.shape[1]:
-        return problem, rigid, None
-
-    origin = None
-    for _ in range(3):
-        equations = problem.equations
-        judge = equations if test is None else normal_equations(basis, test, origin, clamp=True)
-        rule = rules.gcv(judge) if test is None else rules.test_error(judge)
-        path = choose_path(problem)
-        curve = search(path, rule)
-        lam = np.where(explained, rigid, curve.lam[curve.best])
-        spare = 1 if test is not None else 1 - curve.dof[curve.best] / equations.rows
-        rss = curve.score.min(axis=0) * spare**2 * judge.total_weight
-        if (explained | (rss >= SEARCHABLE * judge.energy)).all():
-            break
-        origin = problem.solve(lam).weights
-        problem = replace(problem, equations=normal_equations(basis, samples, origin))
-    return problem, lam, curve

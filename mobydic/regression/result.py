@@ -53,7 +53,20 @@ class Fit:
     @property
     def lam(self) -> Any:
         """As given, or as chosen for each output."""
-        return self._figure(self.structure.lam) if self._given_lam is None else self._given_lam
+        if self._given_lam is not None:
+            return self._given_lam
+        return self._figure(self._regression.lam / self._equations.total_weight)
+
+    @property
+    def noise(self) -> Any:
+        """The errors' standard deviation in a row of weight 1, as given or else as estimated."""
+        return self._figure(np.sqrt(self._uncertainty.noise()))
+
+    @property
+    def outliers(self) -> BoolArray | None:
+        """Under a robust loss, which entries of y are gross outliers. Otherwise None."""
+        marks = self._regression.outliers
+        return marks if marks is None or self.function.weights.ndim == 2 else marks[:, 0]
 
     @property
     def solver(self) -> str:
@@ -72,12 +85,16 @@ class Fit:
         It is one number if `lam` is, unless constraints have made the outputs differ.
         """
         dofs = np.array([freedom.dof for freedom in self._regression.freedom])
-        return dofs if np.ndim(self.lam) or (self.active and len(dofs) > 1) else float(dofs[0])
+        return (
+            dofs
+            if np.ndim(self.lam) or (self._regression.is_held and len(dofs) > 1)
+            else float(dofs[0])
+        )
 
     @property
     def dof_is_estimated(self) -> bool:
         """Whether the problem was so large that `dof` comes from seeded random probes."""
-        if not self.active:
+        if not self._regression.is_held:
             return self._regression.problem.probes is not None
         return any(freedom.is_estimated for freedom in self._regression.freedom)
 
@@ -95,13 +112,13 @@ class Fit:
     def cv_rmse(self) -> Any:
         """The leave-one-out error, with the structure and lam held as they are.
 
-        With active constraints or an estimated `dof`, it is GCV's estimate of that.
+        With active constraints, an L1 penalty or an estimated `dof`, it is GCV's estimate of that.
         """
         return self._figure(np.sqrt(self._uncertainty.cross_validated()))
 
     @cached_property
     def curve(self) -> Curve:
-        """The trials of the search for lam. If there was none, a scan of GCV made on request."""
+        """The trials of the search for lam. If it kept none, a scan of GCV made on request."""
         found = self._regression
         curve = found.curve or search(choose_path(found.problem), gcv(self._equations))
         return replace(curve, lam=curve.lam / self._equations.total_weight)

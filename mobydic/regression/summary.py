@@ -22,6 +22,7 @@ def summarise(fit: "Fit") -> str:
         "training RMSE": _figures(fit.rmse),
         "cross-validated RMSE": _figures(fit.cv_rmse),
         "test RMSE": "" if fit.test_rmse is None else _figures(fit.test_rmse),
+        "outliers": "" if fit.outliers is None else _figures(fit.outliers.sum(axis=0), ","),
         "vertices with data": f"{fit.supported.mean():.0%}",
         "constant, left out": ", ".join(names[i] for i in fit.left_out),
         "not used": ", ".join(names[i] for i in unused),

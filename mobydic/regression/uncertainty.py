@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from mobydic.arguments import FloatArray
+from mobydic.errors import InputError
 from mobydic.regression.regress import Regression
 from mobydic.regression.samples import Block, Samples
 from mobydic.regularisation.leverages import Leverages
@@ -30,12 +31,17 @@ class Uncertainty:
 
     def noise(self) -> FloatArray:
         """Return each output's noise variance for a row of weight 1, or NaN if no row is spare."""
+        if self._regression.variance is not None:
+            return self._regression.variance
         spare = self._spare_rows()
         return np.asarray(self._regression.rss / np.where(spare > 1e-6, spare, np.nan))
 
     def standard_errors(self, rows: sparse.csr_array) -> FloatArray:
         """Return the Bayesian standard errors at rows of the basis matrix, a column an output."""
-        return np.sqrt(np.maximum(self._forms(rows), 0.0) * self.noise())
+        found = self._regression
+        if found.is_sparse:
+            raise InputError("Standard errors need a squared penalty, but this fit has l1_ratio")
+        return np.sqrt(np.maximum(self._forms(rows), 0.0) * self.noise() * found.inflation)
 
     def cross_validated(self) -> FloatArray:
         """Return each output's leave-one-out mean squared error, or GCV's estimate of it.
@@ -45,7 +51,7 @@ class Uncertainty:
         found, (X, y, weights) = self._regression, self._rows
         equations = found.problem.equations
         training = found.rss / equations.total_weight
-        if found.active or found.problem.probes is not None or not len(X):
+        if found.is_held or found.problem.probes is not None or not len(X):
             return np.asarray(
                 training * (equations.rows / np.maximum(self._spare_rows(), 1e-9)) ** 2
             )

@@ -1,15 +1,18 @@
 """Ways to follow the solution and its degrees of freedom as lam varies."""
 
-from typing import NamedTuple, Protocol
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 from scipy.linalg import lapack
 
 from mobydic.arguments import FloatArray
 from mobydic.errors import ConvergenceError
+from mobydic.regularisation.hats import FactoredHat, FilteredHat, Hat, Spectrum
+from mobydic.regularisation.normal_equations import NormalEquations
 from mobydic.regularisation.problem import Problem
-from mobydic.solvers import Pencil, solve
+from mobydic.solvers import Penalty, Pencil, solve
 from mobydic.solvers.automatic import RIGID, factorise
 from mobydic.solvers.cholesky import FLOPS
 from mobydic.solvers.direct import INVERTIBLE, Factorisation, cheapest
@@ -24,6 +27,8 @@ class Trial(NamedTuple):
 
     weights: FloatArray
     dof: float
+    lam: float
+    hat: Hat
 
 
 class Path(Protocol):
@@ -80,7 +85,8 @@ class FactoredPath:
         try:
             with blas_threads_for(self._method.cost(problem.pencil)):
                 factors = Factorisation(problem.pencil, lam, self._method)
-                trial = Trial(problem.prior + factors.solve(problem.rhs), factors.dof())
+                hat = FactoredHat(problem, lam, factors.solve(problem.rhs), factors)
+                trial = Trial(problem.prior + hat.steps, factors.dof(), lam, hat)
         except np.linalg.LinAlgError:
             return None
         return trial if factors.sound or lam >= 1e-6 * problem.pencil.balance else None
@@ -119,9 +125,68 @@ class SpectralPath:
         return float(cheapest(pencil).cost(pencil) + flops / FLOPS)
 
     def at(self, lam: float) -> Trial | None:
-        gains = 1 / (self._kept + lam / self.problem.pencil.balance * (1 - self._kept))
+        ratio = lam / self.problem.pencil.balance
+        charges = ratio * (1 - self._kept)
+        gains = 1 / (self._kept + charges)
         steps = self._spread @ (self._modes @ (gains[:, None] * self._targets))
-        return Trial(self.problem.prior + steps, float(gains @ self._kept))
+        hat = FilteredHat(
+            gains * self._kept,
+            gains * charges,
+            self._targets,
+            self._along_modes,
+            lambda: -float(np.log(gains * ratio)[: len(gains) - self._free].sum()),
+        )
+        return Trial(self.problem.prior + steps, float(gains @ self._kept), lam, hat)
+
+    @property
+    def _free(self) -> int:
+        return int(self.problem.pencil.free.shape[1])
+
+    @cached_property
+    def _shapes(self) -> FloatArray:
+        """The weights of each mode, whose values on the rows are orthonormal."""
+        return np.asarray(self._spread @ self._modes / self._kept)
+
+    def _along_modes(self, rows: Any) -> FloatArray:
+        return np.asarray(rows @ self._shapes)
+
+
+class DiagonalPath:
+    """A problem whose unknowns are the fit's parts along orthonormal modes, the free ones first.
+
+    `targets` holds the data's parts, and `floor` the RSS that no mode reaches. `knees` are the
+    squared singular values of the penalised modes. If those are only some of the problem's modes,
+    `spectrum` stands for all of them.
+    """
+
+    costly = False
+
+    def __init__(
+        self,
+        knees: FloatArray,
+        targets: FloatArray,
+        floor: FloatArray,
+        rows: int,
+        spectrum: Spectrum | None = None,
+    ) -> None:
+        size, self._free = len(targets), len(targets) - len(knees)
+        self._stiffness = np.append(np.zeros(self._free), 1 / knees)
+        self._spectrum = spectrum or Spectrum(knees)
+        gram, free = sparse.eye_array(size, format="csr"), np.eye(size, self._free)
+        penalty = Penalty(sparse.diags_array(self._stiffness, format="csr"), free, free.T)
+        # Sums about the unpenalised solution make the RSS a sum of squares, which cannot cancel.
+        equations = NormalEquations(gram, 0 * targets, floor, targets, rows, rows)
+        self.problem = Problem(equations, Pencil(gram, penalty), 0 * targets)
+
+    def at(self, lam: float) -> Trial:
+        targets, spectrum = self.problem.equations.origin, self._spectrum
+        with np.errstate(over="ignore"):
+            charges = np.minimum(lam * self._stiffness, 1e300)
+        kept = 1 / (1 + charges)
+        hat = FilteredHat(
+            kept, kept * charges, targets, np.asarray, lambda: spectrum.complexity(lam)
+        )
+        return Trial(kept[:, None] * targets, self._free + spectrum.dof(lam), lam, hat)
 
 
 class ProbedPath:
@@ -140,7 +205,8 @@ class ProbedPath:
         except ConvergenceError:
             return None
         steps, echoes = np.hsplit(solved, [problem.rhs.shape[1]])
-        return Trial(problem.prior + steps, _mean_product(self._probes, echoes))
+        dof = _mean_product(self._probes, echoes)
+        return Trial(problem.prior + steps, dof, lam, FactoredHat(problem, lam, steps))
 
 
 def _mean_product(probes: FloatArray, echoes: FloatArray) -> float:

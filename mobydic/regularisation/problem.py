@@ -8,6 +8,7 @@ import numpy as np
 from mobydic.arguments import FloatArray
 from mobydic.regularisation.normal_equations import NormalEquations
 from mobydic.solvers import Pencil, Solution, solve
+from mobydic.solvers.automatic import RIGID
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,16 @@ class Problem:
     def rhs(self) -> FloatArray:
         """The right-hand side of the system for w - prior."""
         return self.equations.moment_about(self.prior)
+
+    @property
+    def rigid(self) -> FloatArray:
+        """For each output, a lam that leaves the free part alone."""
+        return np.full(self.prior.shape[1], 10 * RIGID * self.pencil.balance)
+
+    @property
+    def free_fit(self) -> FloatArray:
+        """The weights at such a lam, with the open directions left as the prior has them."""
+        return np.asarray(self.prior + self.pencil.free @ (self.pencil.free.T @ self.rhs))
 
     def solve(self, lams: FloatArray) -> Solution:
         """Return the weights, given each output's lam. Outputs with equal lams share the work."""

@@ -30,6 +30,7 @@ class Curve:
     score: FloatArray
     """Trials x outputs."""
     dof: FloatArray
+    rule: str = "gcv"
 
     @property
     def best(self) -> np.ndarray:
@@ -38,17 +39,23 @@ class Curve:
         return np.asarray(len(self.lam) - 1 - np.argmax(equal[::-1], axis=0))
 
 
-def search(path: Path, rule: Rule) -> Curve:
-    """Return the curve, whose lowest score for each output is within about 0.01% of the best."""
+def search(path: Path, rule: Rule, *, fine: bool = False) -> Curve:
+    """Return the curve, whose lowest score for each output is within about 0.01% of the best.
+
+    With `fine`, and where trials are cheap, lam itself is found to one step of the lattice.
+    """
     with progress("Choosing lambda") as report:
-        return _search(_Trials(path, rule, report))
+        return _search(_Trials(path, rule, report), fine and not path.costly)
 
 
-def _search(trials: "_Trials") -> Curve:
+def _search(trials: "_Trials", fine: bool) -> Curve:
     trials.climb()
     trials.descend()
     if not np.isfinite(trials.lowest).all():
         raise ConvergenceError("No lambda could be tried. Give one, or use a coarser grid")
+    stride = DECADE // 4 if trials.rule.spiky and fine else DECADE
+    for place in range(min(trials.scores), max(trials.scores), stride):
+        trials.score(place)
     scanned = sorted(trials.scores)
     for output in range(len(trials.lowest)):
         scores = np.array([np.inf, *(trials.scores[place][output] for place in scanned), np.inf])
@@ -58,7 +65,7 @@ def _search(trials: "_Trials") -> Curve:
         for i in np.flatnonzero(dips):
             # A dip cannot hide much more between trials than it rises to its neighbours.
             if middle[i] == lowest or min(rise[i] / 2 - middle[i] / 2, lowest) > middle[i] - lowest:
-                trials.refine(scanned[i], output)
+                trials.refine(scanned[i], output, stride // 2, fine)
     return trials.curve()
 
 
@@ -67,6 +74,7 @@ class _Trials:
 
     def __init__(self, path: Path, rule: Rule, report: Callable[[float], object]) -> None:
         self.path, self.rule, self.report = path, rule, report
+        self.hurried = path.costly and not rule.spiky
         self.scores: dict[int, FloatArray] = {}
         self.dofs: dict[int, float] = {}
         self.lowest = np.full_like(path.problem.equations.energy, np.inf)
@@ -92,7 +100,7 @@ class _Trials:
                 return
             # Flat stretches do not count: axes of very different stiffness cause them.
             worse = worse + 1 if (self.scores[place] > self.lowest * (1 + 10 * FLAT)).all() else 0
-            if self.path.costly and worse >= PATIENCE:
+            if self.hurried and worse >= PATIENCE:
                 return
 
     def descend(self) -> None:
@@ -105,12 +113,11 @@ class _Trials:
             if trial is None or np.isinf(self.scores[-decades * DECADE]).all():
                 return
             exhausted = decades >= DEPTH or (trial.dof > most - 0.1 and idle > 1)
-            if idle and (exhausted or (self.path.costly and idle >= PATIENCE)):
+            if idle and (exhausted or (self.hurried and idle >= PATIENCE)):
                 return
 
-    def refine(self, place: int, output: int) -> None:
+    def refine(self, place: int, output: int, step: int, fine: bool) -> None:
         """Halve the step around a minimum until its neighbours score the same."""
-        step = DECADE // 2
         while step:
             around = {
                 near: self.score(near)[output] for near in (place, place + step, place - step)
@@ -119,7 +126,7 @@ class _Trials:
             flat = max(around.values()) <= around[place] * (
                 1 + (10 if self.path.costly else 2) * FLAT
             )
-            if flat and step <= DECADE // 4:
+            if flat and step <= DECADE // 4 and not fine:
                 return
             step //= 2
 

@@ -52,7 +52,7 @@ def test_conjugate_gradients_are_accurate_in_holes(holed):
 def test_paths_follow_the_dense_solution(holed, path):
     problem, dense = holed
     for lam in problem.pencil.balance * np.array([1e-3, 1e3]):
-        for found, expected in zip(path(problem).at(lam), dense(lam), strict=True):
+        for found, expected in zip(path(problem).at(lam)[:2], dense(lam), strict=True):
             assert_allclose(found, expected, atol=1e-6)
 
 

@@ -1,0 +1,129 @@
+"""What `fit` does with rows once it has a structure, under the squared loss."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from mobydic.arguments import FloatArray
+from mobydic.regression.assembly import normal_equations, residual_squares
+from mobydic.regression.constraints import Constraint
+from mobydic.regression.constraints.enforcing import Enforcer
+from mobydic.regression.constraints.outputs import enforcers
+from mobydic.regression.judging import Hints, fold_problems
+from mobydic.regression.regress import Regression, constrain, pose, regress, with_probes
+from mobydic.regression.samples import Samples
+from mobydic.regression.sparsity import Sparsity
+from mobydic.regression.structure import Structure
+from mobydic.regularisation.problem import Problem
+from mobydic.regularisation.search import Curve
+from mobydic.simplicial import PWASFunction
+from mobydic.solvers import Penalty
+from mobydic.solvers.qp import Backend
+
+
+@dataclass(frozen=True, eq=False)
+class Estimator:
+    """The checked options. `lam` weighs against the mean squared residual, or names a rule."""
+
+    structure: Structure
+    lam: FloatArray | str
+    hints: Hints
+    test: Samples | None = None
+    constraints: Sequence[Constraint] = ()
+    backend: Backend | None = None
+    lowering: str | None = None
+    """The rule that may lower lam where constraints force a bend."""
+    sparsity: Sparsity | None = None
+    """With this, there must be one output."""
+
+    def fit(self, samples: Samples) -> Regression:
+        """Fit the rows."""
+        basis, problem, lam = self.structure.basis, self.pose(samples), self.lam
+        if not isinstance(lam, str):
+            problem = with_probes(problem, basis, samples, trials=1)
+            lam = lam * problem.equations.total_weight
+        if self.sparsity is not None:
+            return self._sparse_fit(self.sparsity, problem, samples, lam)
+        found = regress(problem, basis, samples, lam, self.test, hints=self.hints)
+        return constrain(
+            found, basis, samples, self.constraints, self.backend, self.lowering, self.test
+        )
+
+    def refit(self, samples: Samples, lam: FloatArray) -> Regression:
+        """Fit the rows at a lam that weighs against their RSS."""
+        problem = self.pose(samples)
+        if self.sparsity is not None:
+            return self._sparse_fit(self.sparsity, problem, samples, lam)
+        basis = self.structure.basis
+        return regress(problem, basis, samples, lam, None, self.constraints, self.backend)
+
+    def pose(self, samples: Samples) -> Problem:
+        """Sum the rows."""
+        return pose(self.structure.basis, samples, self._penalty, towards="mean")
+
+    def for_output(self, k: int, samples: Samples) -> Self:
+        """Return the estimator of one output alone, given its own rows."""
+        noise = self.hints.noise
+        noise = noise._replace(level=None if noise.level is None else noise.level[[k]])
+        return replace(
+            self,
+            lam=self.lam if isinstance(self.lam, str) else self.lam[[k]],
+            hints=replace(self.hints, noise=noise),
+            test=self.test and one_output(self.test, k),
+            constraints=[
+                each if not each.output else replace(each, output=0)
+                for each in self.constraints
+                if each.output in (None, k)
+            ],
+            sparsity=self.sparsity and replace(self.sparsity, spread=_spread(samples)),
+        )
+
+    @cached_property
+    def _penalty(self) -> Penalty:
+        return self.structure.penalty()
+
+    def _sparse_fit(
+        self, sparsity: Sparsity, problem: Problem, samples: Samples, lam: FloatArray | str
+    ) -> Regression:
+        basis, curve = self.structure.basis, None
+        enforcer = next(enforcers(problem, basis, self.constraints, self.backend))
+        if isinstance(lam, str):
+            curve = self._cross_validate(sparsity, enforcer, samples, lam)
+            lam = curve.lam[curve.best]
+        found = sparsity.solve(enforcer, float(lam[0]))
+        weights = found.weights[:, None]
+        rss = residual_squares(PWASFunction(basis, weights), samples)
+        solver = found.solver or "free part"
+        variance = self.hints.noise.variance
+        return Regression(
+            problem, weights, lam, rss, solver, curve, (found,), variance, is_sparse=True
+        )
+
+    def _cross_validate(
+        self, sparsity: Sparsity, enforcer: Enforcer, samples: Samples, rule: str
+    ) -> Curve:
+        basis, problem = self.structure.basis, enforcer.problem
+        if rule == "test" and self.test is not None:
+            folds = [(problem, normal_equations(basis, self.test, clamp=True))]
+        else:
+            folds = fold_problems(problem, basis, samples, self.hints.splits)
+        lams, scores = sparsity.cross_validate(enforcer, folds)
+        return Curve(lams, scores[:, None], np.full_like(lams, np.nan), rule)
+
+
+def one_output(samples: Samples, k: int) -> Samples:
+    """Return the rows with one of their outputs."""
+    targets = samples.targets
+    own = targets._replace(
+        values=targets.values[:, [k]], labels=targets.labels and (targets.labels[k],)
+    )
+    return replace(samples, targets=own)
+
+
+def _spread(samples: Samples) -> float:
+    _, y, weights = samples.read(slice(None))
+    centred = y[:, 0] - np.average(y[:, 0], weights=weights)
+    return float(np.sqrt(np.average(centred**2, weights=weights))) or 1.0

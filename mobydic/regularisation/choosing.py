@@ -1,0 +1,110 @@
+"""Every rule for lam by its name, for any problem."""
+
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mobydic.arguments import BoolArray, FloatArray, finite_array, one_of
+from mobydic.errors import InputError, NoRootError, NoRootWarning
+from mobydic.regularisation import rules
+from mobydic.regularisation.paths import Path
+from mobydic.regularisation.roots import Principle
+from mobydic.regularisation.search import Curve, search
+
+ROOTS = ("discrepancy", "chi2")
+NEED_NOISE = ("upre", *ROOTS)
+RULES = ("gcv", "loo", "test", "kfold", "aic", "bic", "reml", "lcurve", *NEED_NOISE)
+
+
+@dataclass(frozen=True, eq=False)
+class Aids:
+    """What some rules need besides the path. Only the rule's own must be set."""
+
+    variance: Any = None
+    """Of the noise in a row of weight 1, for each output."""
+    test: Any = None
+    """The `Rule` that scores the test rows."""
+    folds: Sequence[rules.Fold] = ()
+    blocks: Callable[[], Iterable[rules.RowBlock]] = tuple
+    mean: Path | None = None
+
+
+class Choice(NamedTuple):
+    """Each output's lam, and how it was found."""
+
+    lam: FloatArray
+    curve: Curve | None = None
+    evaluations: int = 0
+    caveats: tuple[str, ...] = ()
+
+    def announce(self) -> None:
+        """Warn of each lam that only stands in for a root."""
+        for caveat in self.caveats:
+            warnings.warn(caveat, NoRootWarning, stacklevel=4)
+
+
+def checked_lam(lam: Any, outputs: int) -> FloatArray | str:
+    """Return the name of a rule, or a lam for each output."""
+    if isinstance(lam, str):
+        return one_of(lam, RULES, "rule for lam")
+    values = finite_array(lam, "lam").ravel()
+    if len(values) not in (1, outputs) or (values < 0).any():
+        raise InputError(f"lam must be at least 0, as one number or one an output, not {lam}")
+    return np.broadcast_to(values, outputs)
+
+
+def require_needs(rule: Any, *, noise: bool, test: bool, folds: bool) -> None:
+    """Raise an error unless the rule has what it needs, given which options are present."""
+    name = rule if isinstance(rule, str) else None
+    if name in NEED_NOISE and not noise:
+        raise InputError(f'The rule "{name}" needs noise, the standard deviation of the errors')
+    if name == "test" and not test:
+        raise InputError('The rule "test" needs held-out rows: test=(X, y), or Xt and Yt')
+    if folds and name != "kfold":
+        raise InputError('folds is only for the rule "kfold"')
+
+
+def choose(
+    name: str, path: Path, aids: Aids, explained: BoolArray, *, fine: bool, complete: bool = True
+) -> Choice:
+    """Apply a rule. Outputs that the free part has `explained` leave it nothing to judge."""
+    problem = path.problem
+    rows, free = problem.equations.rows, problem.pencil.free.shape[1]
+    most = min(rows / 2 if name in ("aic", "bic") else rows, problem.pencil.size)
+    if explained.all() or most <= free:
+        return Choice(problem.rigid)
+    if name in ROOTS:
+        return _solve(name, path, aids, explained, complete)
+    curve = replace(search(path, _rule(name, path, aids), fine=fine), rule=name)
+    if name == "lcurve" and (curve.score.min(axis=0) >= 1)[~explained].any():
+        raise NoRootError('The L-curve has no corner. Use another rule, such as "gcv"', "small")
+    return Choice(np.where(explained, problem.rigid, curve.lam[curve.best]), curve, len(curve.lam))
+
+
+def _rule(name: str, path: Path, aids: Aids) -> rules.Rule:
+    problem, equations = path.problem, path.problem.equations
+    makers: dict[str, Callable[[], rules.Rule]] = {
+        "gcv": lambda: rules.gcv(equations),
+        "loo": lambda: rules.leave_one_out(equations, aids.blocks),
+        "test": lambda: aids.test,
+        "kfold": lambda: rules.k_fold(aids.folds),
+        "aic": lambda: rules.information(equations, 2.0),
+        "bic": lambda: rules.information(equations, np.log(equations.rows)),
+        "reml": lambda: rules.reml(problem),
+        "upre": lambda: rules.upre(equations, aids.variance),
+        "lcurve": lambda: rules.l_curve(problem),
+    }
+    return makers[name]()
+
+
+def _solve(name: str, path: Path, aids: Aids, explained: BoolArray, complete: bool) -> Choice:
+    lams, evaluations, caveats = path.problem.rigid, 0, []
+    for k in np.flatnonzero(~explained):
+        root = Principle(name, path, int(k), aids.variance[k], aids.mean).solve(complete=complete)
+        lams[k], evaluations = root.lam, evaluations + len(root.points)
+        if root.caveat:
+            caveats.append(f"Output {k}: " * (len(lams) > 1) + root.caveat)
+    return Choice(lams, None, evaluations, tuple(caveats))
