@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,8 @@ RIGID = 1e30
 FULL_ACCURACY = 1e-15  # iterating this far matches a direct solver, in holes of the data too
 BACKWARD_ERROR = 1e-9
 FORWARD_ERROR = 1e-3
-FEWEST_STEPS, MOST_STEPS = 80, 50_000
+FEW_STEPS, MOST_STEPS = 80, 50_000
+COVERED_SIZE = 3000  # unknowns
 REFINEMENTS = 2
 
 Solver = Callable[[FloatArray], FloatArray | None]
@@ -80,17 +82,25 @@ def _solve_rest(
 
     Where the data cover the grid, a few dozen steps beat any factorisation. Holes take thousands.
     """
-    method = cheapest(pencil)
-    cost, visible = method.cost(pencil), max(lam, FAINT * pencil.balance)
-    steps = int(min(cost / 2 / (step_cost(pencil) * (1 + rhs.shape[1]) / 2), most_steps))
-    if cost == np.inf or (steps >= FEWEST_STEPS and lam == visible):
+    visible = max(lam, FAINT * pencil.balance)
 
-        def iterate(rhs: FloatArray) -> FloatArray | None:
-            return conjugate_gradients(pencil, visible, rhs, tolerance, steps)
-
+    def iterated(steps: int) -> Solution | None:
+        solver = partial(
+            conjugate_gradients, pencil, visible, tolerance=tolerance, most_steps=steps
+        )
         with blas_threads_for(0.0):
-            if (weights := _refine(pencil, lam, visible, iterate, rhs)) is not None:
-                return Solution(weights, "conjugate gradients")
+            weights = _refine(pencil, lam, visible, solver, rhs)
+        return None if weights is None else Solution(weights, "conjugate gradients")
+
+    # Tried before the factorisations are priced, which itself takes as long.
+    covered = pencil.support == pencil.size >= COVERED_SIZE and lam == visible < pencil.balance
+    if covered and rhs.shape[1] == 1 and (found := iterated(min(FEW_STEPS, most_steps))):
+        return found
+    method = cheapest(pencil)
+    cost = method.cost(pencil)
+    steps = int(min(cost / (step_cost(pencil) * (1 + rhs.shape[1])), most_steps))
+    if (cost == np.inf or (steps > FEW_STEPS and lam == visible)) and (found := iterated(steps)):
+        return found
     if cost < np.inf:
         with blas_threads_for(cost):
             factors = factorise(pencil, lam, method)
