@@ -30,7 +30,8 @@ class Survey:
         picks, stops = self._picks(start), self._picks(kept)
         dims = self.lattice.dims
         least = np.clip(self._error(picks), allowed / 4, allowed)
-        shares = np.linspace(least, allowed, SHARING_SWEEPS * dims + 1)[1:] if dims > 1 else []
+        turns = SHARING_SWEEPS * dims if dims > 1 else 0
+        shares = np.linspace(least, allowed, turns + 1)[1:]
         for turn, limit in enumerate([*shares, *[allowed] * dims]):
             axis = turn % dims
             picks[axis] = _longest_steps(partial(self._fits, picks, axis, limit), stops[axis])

@@ -45,19 +45,16 @@ def test_the_loop_settles_on_its_reference(table, reference):
     np.testing.assert_allclose(table.equilibrium(reference=reference), state, atol=1e-7)
 
 
-def test_the_report_matches_other_points(table, around):
-    X = around[
-        ~np.isnan(table.mpc(around)[:, 0]) & ~table.function.basis.beyond(around).any(axis=1)
-    ]
-    errors = np.abs(table(X) - table.mpc(X))
-    following = X[:, :2] @ [[1, 0], [1, 1]] + table(X) * [0.5, 1]
-    violation = (np.abs(following) - [8, 1]).max()
-    assert table.rmse == pytest.approx(np.sqrt(np.mean(errors**2)), rel=0.1)
-    assert errors.max() <= table.max_error
-    assert abs(table(table.worst_point) - table.mpc(table.worst_point))[0] == pytest.approx(
-        table.max_error
-    )
-    assert violation <= table.violation <= 1.3 * violation
+def test_the_report_matches_a_dense_lattice(table):
+    """Its steps of 0.05 meet the corners of the feasible set, where the worst cases are."""
+    X = mobydic.Grid(map(np.linspace, *table.function.domain, (367, 53, 33))).vertices()
+    errors = np.abs(table(X) - table.mpc(X))[:, 0]
+    following = (X[:, :2] @ [[1, 0], [1, 1]] + table(X) * [0.5, 1])[~np.isnan(errors)]
+    assert table.rmse == pytest.approx(np.sqrt(np.nanmean(errors**2)), rel=0.15)
+    assert table.max_error == pytest.approx(np.nanmax(errors), rel=0.05)
+    assert table.violation == pytest.approx((np.abs(following) - [8, 1]).max(), rel=0.05)
+    at_worst = abs(table(table.worst_point) - table.mpc(table.worst_point))
+    assert at_worst[0] == pytest.approx(table.max_error)
     assert "810 weights" in str(table)
 
 

@@ -50,7 +50,8 @@ class LinearSystem:
         states = len(np.atleast_2d(finite_array(self.A, "A")))
         given["C"] = np.eye(states) if self.C is None else self.C
         sizes = {"x": states, "1": 1}
-        for name, (rows, columns) in SHAPES.items():
+        for name, signals in SHAPES.items():
+            rows, columns = tuple(signals)
             if given[name] is not None:
                 given[name] = matrix(given[name], sizes.get(rows), sizes.get(columns), name)
                 sizes[rows], sizes[columns] = given[name].shape
@@ -111,8 +112,8 @@ class LinearSystem:
         if not np.isfinite(held).all():
             raise InputError(f"The state overflows within one sampling time of {step:g}")
         ends = np.cumsum([getattr(self, name).shape[1] for name in OF_STATE[:-1]])
-        parts = np.hsplit(held[: len(rates)], ends)
-        return replace(self, dt=step, **dict(zip(OF_STATE, parts, strict=True)))
+        A, B, Ex, Fx, Gx = np.hsplit(held[: len(rates)], ends)
+        return replace(self, A=A, B=B, Ex=Ex, Fx=Fx, Gx=Gx, dt=step)
 
 
 def matrix(value: Any, rows: int | None, columns: int | None, name: str) -> FloatArray:
