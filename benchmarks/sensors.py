@@ -89,7 +89,7 @@ def compare(training: Data, tests: dict[str, Data]) -> None:
         ["", "mobydic", "SysIdentPy"],
         [
             *(
-                [name, *(f"{e:.3f}" for e in pair)]
+                [name, *(f"{e:.4f}" for e in pair)]
                 for name, pair in zip(tests, errors, strict=True)
             ),
             ["Weights", sensor.size, len(peer.theta)],

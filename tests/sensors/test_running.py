@@ -24,6 +24,16 @@ def test_the_run_follows_the_definition(seed, ny, nz, known):
     )
 
 
+@given(st.lists(st.floats(-8, 0), min_size=1, max_size=40))
+def test_any_knots_are_searched_right(powers):
+    knots, rng = np.cumsum([0, *10.0 ** np.array(powers)]), np.random.default_rng(0)
+    function = mobydic.PWASFunction.from_table(knots, rng.uniform(-0.5, 0.5, len(knots)))
+    sensor = replace(random_sensor(0, ny=0), function=function, taps=(Tap(0, 0),))
+    u = np.concatenate([knots, knots[1:] - np.diff(knots) / 3, [-1, 99]])
+    expected = np.interp(u, knots, function.weights)
+    np.testing.assert_allclose(sensor.run(u).estimate, expected, atol=1e-9)
+
+
 @pytest.mark.parametrize(("nu", "ny", "nz"), [(1, 0, 1), (0, 2, 2), (2, 1, 1)])
 def test_live_steps_equal_the_run(nu, ny, nz, rng):
     sensor = random_sensor(1, nu, ny, nz)

@@ -15,10 +15,11 @@ from mobydic.arguments import FloatArray, IntArray
 from mobydic.compiling import kernel, reads, writes
 from mobydic.control.sensors.signals import Tap
 from mobydic.simplicial import Basis
+from mobydic.simplicial.layout import MOST_BUCKETS_PER_CELL
 
 # The fields of an axis: how far back its sample lies in the flat history, its first knot, its
-# cells and stride, and its term's first vertex and number of axes.
-BACK, KNOTS, CELLS, STRIDE, VERTEX, DIMS = range(6)
+# first bucket, the most knots in a bucket, its stride, and its term's first vertex and dimension.
+BACK, KNOTS, BUCKETS, CROWD, STRIDE, VERTEX, DIMS = range(7)
 index = np.uint64  # numba checks a signed index for wrapping around
 
 
@@ -26,24 +27,43 @@ class Wiring(NamedTuple):
     """A basis whose inputs are taps, as `run_free` reads it."""
 
     axes: NDArray[np.uint64]
+    rulers: FloatArray
+    """A row an axis: its low end, its buckets per unit, and the number of its last bucket."""
+    buckets: NDArray[np.uint64]
+    """For even parts of each axis, the knot from which to step up to a value's cell."""
     knots: FloatArray
     """A row a knot: where it lies, and 1 over the width of the cell that it starts."""
 
     @classmethod
     def of(cls, basis: Basis, taps: Sequence[Tap], signals: int) -> Self:
         """Lay out the terms, for a history with this many columns."""
-        axes, knots, stored = [], [], 0
+        axes, rulers, buckets, knots, first_knot, first_bucket = [], [], [], [], 0, 0
         for (grid, columns), span in zip(basis.terms, basis.slices, strict=True):
             for own, stride, column in zip(grid.knots, grid.strides, columns, strict=True):
                 back = (taps[column].lag + 1) * signals - taps[column].signal
-                axes.append((back, stored, len(own) - 1, stride, span.start, grid.dims))
-                knots.append(np.column_stack([own, np.append(1 / np.diff(own), 0.0)]))
-                stored += len(own)
-        return cls(np.array(axes, np.uint64), np.vstack(knots))
+                widths, (starts, crowd) = np.diff(own), _buckets(own)
+                axes.append((back, first_knot, first_bucket, crowd, stride, span.start, grid.dims))
+                rulers.append((own[0], len(starts) / (own[-1] - own[0]), len(starts) - 1))
+                buckets.append(first_knot + starts)
+                knots.append(np.column_stack([own, np.append(1 / widths, 0.0)]))
+                first_knot, first_bucket = first_knot + len(own), first_bucket + len(starts)
+        flat = np.concatenate(buckets).astype(np.uint64)
+        return cls(np.array(axes, np.uint64), np.array(rulers), flat, np.vstack(knots))
+
+
+def _buckets(knots: FloatArray) -> tuple[IntArray, int]:
+    """Return each bucket's starting cell, and the most steps from there, which stay on the axis."""
+    cells, unit = len(knots) - 1, (knots - knots[0]) / (knots[-1] - knots[0])
+    count = int(min(1.25 / np.diff(unit).min(), MOST_BUCKETS_PER_CELL * cells)) + 1
+    edges = np.searchsorted(unit[1:-1], np.arange(count + 1) / count)
+    crowd = int(np.diff(edges).max())
+    return np.minimum(edges[:-1], cells - 1 - crowd), crowd
 
 
 @kernel(
     reads(uint64, 2),
+    reads(float64, 2),
+    reads(uint64, 1),
     reads(float64, 2),
     reads(float64, 2),
     reads(float64, 2),
@@ -54,6 +74,8 @@ class Wiring(NamedTuple):
 )
 def run_free(
     axes: NDArray[np.uint64],
+    rulers: FloatArray,
+    buckets: NDArray[np.uint64],
     knots: FloatArray,
     tables: FloatArray,
     limits: FloatArray,
@@ -80,12 +102,18 @@ def run_free(
                 continue
             total, corner, placed = 0.0, index(0), index(0)
             for a in range(len(axes)):
-                x, low, cells = flat[end - axes[a, BACK]], axes[a, KNOTS], axes[a, CELLS]
+                x, low, crowd = flat[end - axes[a, BACK]], axes[a, KNOTS], axes[a, CROWD]
                 knot = low
-                while cells > one:
-                    half = cells >> one
-                    knot, cells = knot + half * index(x >= knots[knot + half, 0]), cells - half
-                fraction = min(max((x - knots[knot, 0]) * knots[knot, 1], 0.0), 1.0)
+                if crowd:
+                    bucket = (x - rulers[a, 0]) * rulers[a, 1]
+                    bucket = bucket if bucket > 0.0 else 0.0
+                    bucket = bucket if bucket < rulers[a, 2] else rulers[a, 2]
+                    knot = buckets[axes[a, BUCKETS] + index(np.int64(bucket))]
+                    while crowd:  # a fixed count of steps, so no branch depends on x
+                        knot, crowd = knot + index(x >= knots[knot + one, 0]), crowd - one
+                fraction = (x - knots[knot, 0]) * knots[knot, 1]
+                fraction = fraction if fraction > 0.0 else 0.0
+                fraction = fraction if fraction < 1.0 else 1.0
                 if axes[a, DIMS] == one:
                     vertex = axes[a, VERTEX] + knot - low
                     left = tables[output, vertex]

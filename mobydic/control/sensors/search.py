@@ -20,6 +20,7 @@ SIZE_PRICE = 0.01  # ten times the weights must lower the error by about 2%
 CUBIC_CREDIT = 0.01  # in a tie the smoother curves win, since they reach further past the data
 LEAST_GAIN = 0.005
 EFFORT = 18.0  # estimated seconds, after which no new change is tried
+OVERTIME = 1.5 * EFFORT  # likewise, for the structures that `fit` finds
 
 Change = Callable[[Design, int], Design | None]
 
@@ -59,14 +60,8 @@ class Search:
             self._descend(self._best_seed(line.design if line else None), EFFORT)
         self._descend(self.best, EFFORT)
         self._try_cubics()
-        if wishes.family is None and not wishes.axes and (best := self.best):
-            # `fit` drops what it has no use for, and may find a use that sums of curves cannot.
-            longer = np.maximum(best.design.windows, (2, 2, 0)).tolist()
-            for windows in (SHORT_WINDOWS, longer):
-                design = self._design("automatic", windows, 1)
-                design = replace(design, saturates=best.design.saturates)
-                if not self._is_exact and self._judge(design) < _score(self.best) + 0.2:
-                    self._descend(self.trials[design], self.trainer.spent + EFFORT / 8)
+        if wishes.family is None and not wishes.axes and self.best:
+            self._try_automatic(self.best.design)
 
     @property
     def _saturations(self) -> tuple[bool, ...]:
@@ -101,9 +96,23 @@ class Search:
     def _try_cubics(self) -> None:
         best = self.best
         if best and best.refined and best.design.family == "additive" and any(best.design.curved):
-            for factor in (1, 10) if self.trainer.lam is None else (1,):
+            free = self.trainer.lam is None and self.trainer.spent < EFFORT
+            for factor in (1, 10) if free else (1,):
                 stiffness = factor * best.design.stiffness
                 self._judge(replace(best.design, degree=3, stiffness=stiffness))
+
+    def _try_automatic(self, found: Design) -> None:
+        """`fit` drops what it has no use for, and may find a use that sums of curves cannot."""
+        for windows in (SHORT_WINDOWS, np.maximum(found.windows, (2, 2, 0)).tolist()):
+            design = replace(self._design("automatic", windows, 1), saturates=found.saturates)
+            if not self._is_exact and self._judge(design) < _score(self.best) + 0.2:
+                self._descend(self.trials[design], min(self.trainer.spent + EFFORT / 8, OVERTIME))
+            if (
+                self.trainer.spent > OVERTIME
+                and self.best
+                and self.best.design.family != "automatic"
+            ):
+                break
 
     def _best_seed(self, line: Design | None) -> Trial | None:
         """Try each curved seed from smooth to rough, since lam can hide what a seed is worth."""
