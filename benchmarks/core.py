@@ -36,7 +36,7 @@ def knots(inputs: int, intervals: int, even: bool = True) -> list[np.ndarray]:
 
 
 def regressions(rows: int) -> Iterator[Row]:
-    """Order 1 with a given lambda. Even grids find their own domain, which the baseline is given."""
+    """Order 1 with a given lambda. Even grids find their domain; the baseline is given it."""
     options = {"order": 1, "lambda": 1e-3, "gamma": 1.0}
     cases = [(*shape, "even") for shape in SHAPES]
     cases += [(*shape, kind) for shape in SHAPES[:2] for kind in ("uneven", "Fortran order")]

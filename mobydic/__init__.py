@@ -30,9 +30,6 @@ from mobydic.regression.structure import Structure
 from mobydic.simplicial import Basis, Grid, PWASFunction, Term
 
 __all__ = [
-    "StraySampleWarning",
-    "VirtualSensor",
-    "identify",
     "Approximation",
     "Basis",
     "Bounds",
@@ -50,14 +47,17 @@ __all__ = [
     "Monotone",
     "OutsideDomainError",
     "PWASFunction",
+    "StraySampleWarning",
     "Structure",
     "Term",
     "TooLargeError",
+    "VirtualSensor",
     "approximate",
     "export_c",
     "export_vhdl",
     "fit",
     "hierarchicalRidgeRegression",
+    "identify",
     "ridgeRegression",
 ]
 

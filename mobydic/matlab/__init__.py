@@ -13,8 +13,6 @@ from mobydic.matlab.sensors import virtualSensor, virtualsensor
 from mobydic.matlab.systems import ltiSys
 
 __all__ = [
-    "virtualSensor",
-    "virtualsensor",
     "ApproxMPCctrl",
     "GCVcost",
     "QMatrix",
@@ -27,4 +25,6 @@ __all__ = [
     "pwas",
     "pwasFunction",
     "ridgeRegression",
+    "virtualSensor",
+    "virtualsensor",
 ]

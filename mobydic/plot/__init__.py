@@ -6,12 +6,11 @@ or by name. Nothing is shown or saved: call `plt.show()` or `ax.figure.savefig(.
 
 from mobydic.plot.diagnostics import coverage, lambda_curve, residuals
 from mobydic.plot.grids import partition
-from mobydic.plot.trajectories import closed_loop
 from mobydic.plot.sensors import validation
+from mobydic.plot.trajectories import closed_loop
 from mobydic.plot.values import contour, curve, function, slices, surface, terms
 
 __all__ = [
-    "validation",
     "closed_loop",
     "contour",
     "coverage",
@@ -23,4 +22,5 @@ __all__ = [
     "slices",
     "surface",
     "terms",
+    "validation",
 ]
