@@ -10,11 +10,14 @@ from mobydic.errors import (
     InfeasibleError,
     InputError,
     MobydicError,
+    NoRootError,
+    NoRootWarning,
     OutsideDomainError,
     TooLargeError,
 )
 from mobydic.export import export_c, export_vhdl
 from mobydic.matlab import hierarchicalRidgeRegression, ridgeRegression
+from mobydic.regression.adapting import Adapter
 from mobydic.regression.constraints import (
     Bounds,
     Concave,
@@ -27,9 +30,17 @@ from mobydic.regression.constraints import (
 from mobydic.regression.fit import fit
 from mobydic.regression.result import Fit
 from mobydic.regression.structure import Structure
+from mobydic.regularisation.inverse import (
+    SparseSolution,
+    TikhonovSolution,
+    elastic_net,
+    lasso,
+    tikhonov,
+)
 from mobydic.simplicial import Basis, Grid, PWASFunction, Term
 
 __all__ = [
+    "Adapter",
     "Approximation",
     "Basis",
     "Bounds",
@@ -45,20 +56,27 @@ __all__ = [
     "Locked",
     "MobydicError",
     "Monotone",
+    "NoRootError",
+    "NoRootWarning",
     "OutsideDomainError",
     "PWASFunction",
+    "SparseSolution",
     "StraySampleWarning",
     "Structure",
     "Term",
+    "TikhonovSolution",
     "TooLargeError",
     "VirtualSensor",
     "approximate",
+    "elastic_net",
     "export_c",
     "export_vhdl",
     "fit",
     "hierarchicalRidgeRegression",
     "identify",
+    "lasso",
     "ridgeRegression",
+    "tikhonov",
 ]
 
 

@@ -1,0 +1,136 @@
+"""Adapt a table as samples arrive, by gradient steps."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numba import float64, uint32
+from numpy.typing import ArrayLike, NDArray
+
+from mobydic.arguments import FloatArray, number, real_array, whole_number
+from mobydic.compiling import kernel, reads, writes
+from mobydic.errors import InputError
+from mobydic.regression.assembly import normal_equations
+from mobydic.regression.penalties import unit_free
+from mobydic.regression.samples import Samples
+from mobydic.regression.tables import training_samples
+from mobydic.simplicial import PWASFunction
+from mobydic.simplicial.points import as_rows
+from mobydic.threads import BLOCK_ROWS
+
+
+class Adapter:
+    """Holds a copy of a function's weights, and moves them down the squared error's gradient.
+
+    `rate` is the share of a sample's error that one step removes if the sample lies on a vertex.
+    After t samples it has fallen to rate / (1 + decay t): keep `decay` at 0 to track a drift, or
+    raise it to settle on the least-squares table. Samples outside the domain are an error.
+    """
+
+    def __init__(self, function: Any, *, rate: float = 0.1, decay: float = 0.0) -> None:
+        self._function = getattr(function, "function", function)
+        if not isinstance(self._function, PWASFunction):
+            raise InputError(
+                f"function must be a PWASFunction or a Fit, not {type(function).__name__}"
+            )
+        if not 0 < number(rate, "rate") < 2:
+            raise InputError(f"rate must lie between 0 and 2, where steps are stable, not {rate}")
+        self._rate, self._decay = number(rate, "rate"), number(decay, "decay", least=0)
+        self._weights = self._function.weights.reshape(self._function.basis.size, -1).copy()
+        self.samples = 0
+        """The number of samples that `update` has taken."""
+
+    @property
+    def function(self) -> PWASFunction:
+        """The function as it now is. Later steps do not change it."""
+        return replace(self._function, weights=self._weights.reshape(self._function.weights.shape))
+
+    def update(self, X: ArrayLike, y: ArrayLike) -> FloatArray:
+        """Take one step for each sample in turn, which touches n + 1 weights of each term.
+
+        X and y are one sample, or have a row a sample. Return each error before its step.
+        """
+        samples, basis = self._checked(X, y, None), self._function.basis
+        errors = np.empty((samples.rows, samples.outputs))
+        for start in range(0, samples.rows, BLOCK_ROWS):
+            points, targets, _ = samples.read(block := slice(start, start + BLOCK_ROWS))
+            shares, vertices, _ = basis.locate(points)
+            times = self.samples + np.arange(len(points))
+            rates = self._rate / len(basis.terms) / (1 + self._decay * times)
+            _follow()(shares, vertices, targets, rates, self._weights, errors[block])
+            self.samples += len(points)
+        return errors.reshape(np.shape(y))[()]
+
+    def descend(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        *,
+        steps: int = 1,
+        lam: float = 0.0,
+        order: int = 2,
+        weights: ArrayLike | None = None,
+    ) -> PWASFunction:
+        """Take steps on a whole batch, with the objective of `fit`, and return the function.
+
+        Each weight's step is scaled by a bound on its curvature, so it needs no rate and cannot
+        overshoot. Many steps on one batch reach the solution of the normal equations.
+        """
+        basis, samples = self._function.basis, self._checked(X, y, weights)
+        count, order = whole_number(steps, "steps"), whole_number(order, "order", most=2)
+        equations = normal_equations(basis, samples, self._weights)
+        hessian, gradient = equations.gram, -equations.moment
+        if strength := number(lam, "lam", least=0) * equations.total_weight:
+            penalty = strength * unit_free(basis, order).matrix
+            _, targets, row_weights = samples.read(slice(None))
+            prior = np.outer(basis.constant(), np.average(targets, axis=0, weights=row_weights))
+            hessian, gradient = hessian + penalty, gradient + penalty @ (self._weights - prior)
+        bounds = abs(hessian).sum(axis=1)[:, None]
+        scales = 1 / np.where(bounds > 0, bounds, np.inf)
+        moved = np.zeros_like(self._weights)
+        for _ in range(count):
+            moved -= scales * (gradient + hessian @ moved)
+        self._weights += moved
+        return self.function
+
+    def _checked(self, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None) -> Samples:
+        """Check every sample before any weight moves."""
+        function = self._function
+        points, _ = as_rows(X, function.inputs, function.input_names)
+        targets = real_array(y, "y")
+        if targets.size != len(points) * function.outputs or (
+            targets.ndim == 2 and len(targets) != len(points)
+        ):
+            raise InputError(
+                f"y must have {function.outputs} values for each of the {len(points)} samples, "
+                f"not the shape {targets.shape}"
+            )
+        samples = training_samples(points, targets.reshape(len(points), -1), weights)
+        samples.check(function.basis)
+        return samples
+
+
+@kernel(
+    reads(float64, 2),
+    reads(uint32, 2),
+    reads(float64, 2, "A"),
+    reads(float64, 1),
+    writes(float64, 2),
+    writes(float64, 2),
+)
+def _follow(
+    shares: FloatArray,
+    vertices: NDArray[np.uint32],
+    targets: FloatArray,
+    rates: FloatArray,
+    weights: FloatArray,
+    errors: FloatArray,
+) -> None:
+    for row in range(len(targets)):
+        for output in range(targets.shape[1]):
+            error = targets[row, output]
+            for slot in range(len(shares)):
+                error -= shares[slot, row] * weights[vertices[slot, row], output]
+            for slot in range(len(shares)):
+                weights[vertices[slot, row], output] += rates[row] * error * shares[slot, row]
+            errors[row, output] = error

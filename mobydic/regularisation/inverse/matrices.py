@@ -1,0 +1,137 @@
+"""Dense arrays, sparse arrays and linear operators, handled alike."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, aslinearoperator
+
+from mobydic.arguments import FloatArray, IntArray, finite_array, real_array
+from mobydic.errors import InputError, TooLargeError
+
+Matrix: TypeAlias = Any  # a float64 array, a CSR array or a LinearOperator
+
+MOST_DENSE = 2**27  # entries
+COLUMNS_AT_ONCE = 128
+
+
+def checked_matrix(value: Any, name: str) -> Matrix:
+    """Return a finite, real matrix. A vector is one column."""
+    if hasattr(value, "matvec"):
+        matrix = _on_vectors(aslinearoperator(value), name)
+    elif sparse.issparse(value):
+        matrix = sparse.csr_array(value, copy=True)
+        matrix.data = finite_array(matrix.data, name).copy()
+        matrix.sum_duplicates()
+    else:
+        matrix = checked_columns(value, name)
+    if len(matrix.shape) != 2 or 0 in matrix.shape:
+        raise InputError(f"{name} must be a matrix with entries, not of shape {matrix.shape}")
+    return matrix
+
+
+def _on_vectors(given: LinearOperator, name: str) -> LinearOperator:
+    """Users' products often take nothing but flat vectors, where SciPy may pass columns."""
+    real_array(np.empty(0, given.dtype), name)
+
+    def transposed(y: FloatArray) -> FloatArray:
+        try:
+            return np.asarray(given.rmatvec(y.ravel()), np.float64)
+        except NotImplementedError:
+            raise InputError(f"{name} needs rmatvec, the product with its transpose") from None
+
+    def product(x: FloatArray) -> FloatArray:
+        return np.asarray(given.matvec(x.ravel()), np.float64)
+
+    return LinearOperator(given.shape, product, transposed, dtype=np.float64)
+
+
+def checked_columns(value: Any, name: str, rows: int | None = None) -> FloatArray:
+    """Return a copy of a dense matrix, in which a vector is one column."""
+    array = np.array(real_array(value, name), np.float64)
+    if array.ndim not in (1, 2) or not array.size or rows not in (None, len(array)):
+        needed = "entries" if rows is None else f"{rows} rows"
+        raise InputError(
+            f"{name} must be a vector or matrix with {needed}, not of shape {array.shape}"
+        )
+    array = array.reshape(len(array), -1)
+    for row, column in np.argwhere(~np.isfinite(array))[:1]:
+        raise InputError(f"{name} has {array[row, column]} in row {row}, column {column}")
+    return array
+
+
+def is_operator(matrix: Matrix) -> bool:
+    """Tell whether only products are available."""
+    return isinstance(matrix, LinearOperator)
+
+
+def require_room(rows: int, columns: int, what: str) -> None:
+    """Refuse a dense matrix past the limit of size."""
+    if rows * columns > MOST_DENSE:
+        raise TooLargeError(
+            f"{what} would take a dense matrix of {rows:,} x {columns:,}, and the limit is "
+            f"{MOST_DENSE:,} entries"
+        )
+
+
+def as_dense(matrix: Matrix, name: str = "A") -> FloatArray:
+    """Return the entries."""
+    if isinstance(matrix, np.ndarray):
+        return matrix
+    require_room(*matrix.shape, f"Decomposing {name}")
+    return (
+        np.hstack(list(_column_blocks(matrix, name))) if is_operator(matrix) else matrix.toarray()
+    )
+
+
+def as_sparse(matrix: Matrix, name: str) -> sparse.csr_array:
+    """Return the non-zero entries. An operator is applied to every unit vector."""
+    if is_operator(matrix):
+        matrix = sparse.hstack(list(map(sparse.csc_array, _column_blocks(matrix, name))))
+    return sparse.csr_array(matrix)
+
+
+def scaled_rows(matrix: Matrix, rows: IntArray, factors: FloatArray | float = 1.0) -> Matrix:
+    """Return some of the rows, each times a factor."""
+    count = len(rows)
+    entries = np.ones(count) * factors, rows, np.arange(count + 1)
+    selection = sparse.csr_array(entries, (count, matrix.shape[0]))
+    return aslinearoperator(selection) @ matrix if is_operator(matrix) else selection @ matrix
+
+
+def with_ones(matrix: Matrix) -> Matrix:
+    """Append a column of ones."""
+    rows, columns = matrix.shape
+    if is_operator(matrix):
+        return LinearOperator(
+            (rows, columns + 1),
+            matvec=lambda x: matrix @ x[:-1] + x[-1],
+            rmatvec=lambda y: np.append(matrix.T @ y, y.sum()),
+            dtype=np.float64,
+        )
+    ones = np.ones((rows, 1))
+    if sparse.issparse(matrix):
+        return sparse.hstack([matrix, sparse.csr_array(ones)], format="csr")
+    return np.hstack([matrix, ones])
+
+
+def column_scales(matrix: Matrix, weights: FloatArray, centred: bool) -> FloatArray:
+    """Return each column's weighted standard deviation, or root mean square; 1 if that is 0."""
+    shares, scales = weights / weights.sum(), []
+    for block in _column_blocks(matrix, "A"):
+        spread = np.sqrt(shares @ (block - centred * (shares @ block)) ** 2)
+        scales.append(np.where(spread > 1e-14 * np.abs(block).max(axis=0), spread, 1.0))
+    return np.concatenate(scales)
+
+
+def _column_blocks(matrix: Matrix, name: str) -> Any:
+    rows, columns = matrix.shape
+    width = int(np.clip(2**22 // max(rows, columns), 1, COLUMNS_AT_ONCE))
+    matrix = matrix.tocsc() if sparse.issparse(matrix) else matrix
+    for start in range(0, columns, width):
+        if is_operator(matrix):
+            units = np.eye(min(width, columns - start), columns, start)
+            yield finite_array([matrix @ unit for unit in units], f"The products of {name}").T
+        else:
+            block = matrix[:, start : start + width]
+            yield block.toarray() if sparse.issparse(block) else block

@@ -1,0 +1,197 @@
+"""What `tikhonov` returns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from mobydic.arguments import FloatArray
+from mobydic.errors import InputError
+from mobydic.regularisation.inverse.hybrid import Probes
+from mobydic.regularisation.inverse.matrices import checked_matrix
+from mobydic.regularisation.inverse.methods import Outcome
+from mobydic.regularisation.inverse.reductions import Decomposed, Decomposition, Factored
+from mobydic.regularisation.inverse.system import System, Weighting
+from mobydic.regularisation.leverages import Leverages
+from mobydic.regularisation.search import Curve
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LinearModel:
+    """A x + intercept. With several right-hand sides, each has a column of x."""
+
+    x: FloatArray
+    intercept: Any
+
+    def predict(self, A: Any) -> FloatArray:
+        """Return the values for other rows of A."""
+        one_row = np.ndim(A) == 1 and len(self.x) > 1
+        matrix = checked_matrix(np.atleast_2d(A) if one_row or np.isscalar(A) else A, "A")
+        if matrix.shape[1] != len(self.x):
+            raise InputError(f"A has {matrix.shape[1]} columns but x has {len(self.x)} entries")
+        values = matrix @ self.x + self.intercept
+        return np.asarray(values[0] if one_row else values)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TikhonovSolution(LinearModel):
+    """A figure is a number if b was a vector, and otherwise has an entry a right-hand side."""
+
+    _system: System
+    _weighting: Weighting
+    _outcome: Outcome
+    _level: FloatArray | None
+    _stated_noise: Any
+    _test: Any
+
+    @property
+    def lam(self) -> Any:
+        """As given, or as chosen."""
+        return self._figure(self._lams)
+
+    @cached_property
+    def dof(self) -> Any:
+        """The trace of the hat matrix, the intercept included."""
+        reduction = self._outcome.reduction
+        if isinstance(reduction, Decomposed):
+            return self._figure([reduction.decomposition.kept(lam).sum() for lam in self._lams])
+        tracer = reduction or Probes(self._system)
+        return self._figure([tracer.dof(lam) for lam in self._lams])
+
+    @property
+    def dof_is_estimated(self) -> bool:
+        """Whether `dof` comes from seeded random probes, as it does with hybrid LSQR."""
+        return self._outcome.reduction is None
+
+    @property
+    def rss(self) -> Any:
+        """|A x - b|_W^2."""
+        return self._figure(self._squares.sum(axis=0))
+
+    @property
+    def roughness(self) -> Any:
+        """|L (x - x0)|^2."""
+        steps = self._outcome.steps
+        return self._figure(np.square(self._system.roughness.matrix @ steps).sum(axis=0))
+
+    @property
+    def objective(self) -> Any:
+        """The minimum: rss + lam roughness. Over a single noise level's square, it is J."""
+        pull = self._system.targets - self._fitted  # equal to that, and safe from a huge lam
+        return self._figure(np.einsum("ij,ij->j", self._system.targets, pull))
+
+    @property
+    def gcv(self) -> Any:
+        """m RSS / (m - dof)^2."""
+        return len(self._squares) * self.rss / self._spare**2
+
+    @property
+    def loo(self) -> Any:
+        """The mean of the weighted, squared leave-one-out residuals."""
+        spare = np.maximum(1 - self._own_leverages(), 1e-150)
+        return self._figure(np.mean(self._squares / spare**2, axis=0))
+
+    @property
+    def test_rmse(self) -> Any:
+        """The error on the test rows, or None without them."""
+        if self._test is None:
+            return None
+        errors = self._test[0] @ self._outcome.steps - self._test[1]
+        return self._figure(np.sqrt(np.square(errors).mean(axis=0)))
+
+    @property
+    def noise(self) -> Any:
+        """As given or as the repeats show it, or else estimated from the residuals."""
+        if self._stated_noise is not None:
+            return self._stated_noise
+        return self._figure(np.sqrt(self._variance))
+
+    @property
+    def method(self) -> str:
+        """The method that ran: "svd", "cholesky" or "hybrid"."""
+        return self._outcome.method
+
+    @property
+    def subspace(self) -> int | None:
+        """The number of directions that hybrid LSQR needed."""
+        return self._outcome.subspace
+
+    @property
+    def curve(self) -> Curve | None:
+        """The trials of a rule that minimises a score."""
+        return self._outcome.choice.curve
+
+    @property
+    def evaluations(self) -> int:
+        """The number of lams that the rule tried, those that bracket a root included."""
+        return self._outcome.choice.evaluations
+
+    def leverages(self) -> FloatArray:
+        """Return the hat matrix's diagonal, shaped like b."""
+        weighting = self._weighting
+        values = np.zeros((len(weighting.weights), len(self._lams)))
+        if (root := weighting.root) is None:
+            values[weighting.used] = self._own_leverages()
+        else:
+            modes = self._decomposition.modes
+            products = (root @ modes) * linalg.solve_triangular(root, modes, trans="T", lower=True)
+            values = products @ self._kept()
+        return values if self.x.ndim == 2 else values[:, 0]
+
+    def covariance(self, *, bayesian: bool = False) -> FloatArray:
+        """Return that of x: s^2 H^-1 A'WA H^-1, where H = A'WA + lam L'L.
+
+        The `bayesian` one, s^2 H^-1, also covers the bias of the penalty. Several right-hand
+        sides give a stack of matrices.
+        """
+        own = slice(len(self.x))
+        stack = [
+            variance * self._decomposition.covariance(lam, bayesian)[own, own]
+            for lam, variance in zip(self._lams, self._variance, strict=True)
+        ]
+        return np.array(stack) if self.x.ndim == 2 else stack[0]
+
+    def __repr__(self) -> str:
+        return f"<TikhonovSolution of {len(self.x)} unknowns by {self.method}: lam {self.lam}>"
+
+    @property
+    def _lams(self) -> FloatArray:
+        return self._outcome.choice.lam
+
+    @cached_property
+    def _fitted(self) -> FloatArray:
+        return np.asarray(self._system.matrix @ self._outcome.steps)
+
+    @property
+    def _squares(self) -> FloatArray:
+        return np.square(self._system.targets - self._fitted)
+
+    @property
+    def _spare(self) -> Any:
+        spare = len(self._squares) - np.asarray(self.dof)
+        return np.where(spare > 1e-9, spare, np.nan)[()]
+
+    @property
+    def _variance(self) -> FloatArray:
+        return np.ravel(self.rss / self._spare) if self._level is None else self._level**2
+
+    @cached_property
+    def _decomposition(self) -> Decomposition:
+        if isinstance(reduction := self._outcome.reduction, Decomposed):
+            return reduction.decomposition
+        return Decomposition(self._system.matrix, self._system.roughness)
+
+    def _kept(self) -> FloatArray:
+        return np.column_stack([self._decomposition.kept(lam) for lam in self._lams])
+
+    def _own_leverages(self) -> FloatArray:
+        """Those of the whitened rows."""
+        if isinstance(reduction := self._outcome.reduction, Factored):
+            pencil, rows = reduction.problem.pencil, self._system.matrix
+            return np.column_stack([Leverages(pencil, lam)(rows) for lam in self._lams])
+        return np.asarray(np.square(self._decomposition.modes) @ self._kept())
+
+    def _figure(self, values: Any) -> Any:
+        return np.array(values) if self.x.ndim == 2 else float(values[0])
