@@ -127,7 +127,7 @@ class _Neighbours:
         outliers, own = np.zeros(len(sizes), bool), sizes[self._rows]
         if len(far := np.flatnonzero(own > GROSS * scale)):
             _, near = self._tree.query(self._points[far], min(NEIGHBOURS + 1, len(own)))
-            outliers[self._rows[far]] = own[far] > GROSS * np.median(own[near], axis=1)
+            outliers[self._rows[far]] = own[far] > GROSS * np.quantile(own[near], 0.3, axis=1)
         return outliers
 
 

@@ -7,6 +7,7 @@ with M, one with M' and one solve with L'L.
 from collections.abc import Callable
 
 import numpy as np
+from scipy.linalg.blas import daxpy
 
 from mobydic.arguments import FloatArray
 from mobydic.errors import InputError
@@ -16,12 +17,16 @@ from mobydic.regularisation.inverse.roughness import Roughness
 
 MOST_STEPS = 2000
 MOST_ENTRIES = 2**27  # of the stored directions
+BLOCK = 32  # directions that are stored together, so that growing copies none
 BREAKDOWN = 1e-14  # against the largest entry of B
 SHORT = 2**13  # unknowns, up to which keeping the directions orthogonal costs next to nothing
 
 
 class Bidiagonalisation:
-    """M V = U B, where B has `alphas` on its diagonal and `betas[1:]` below it."""
+    """M V = U B, where B has `alphas` on its diagonal and `betas[1:]` below it.
+
+    V is kept as `stored`, a floating-point type. None says that only B is needed.
+    """
 
     def __init__(
         self,
@@ -29,8 +34,7 @@ class Bidiagonalisation:
         roughness: Roughness,
         free: FreePart,
         start: FloatArray,
-        *,
-        stores: bool = True,
+        stored: type | None,
     ) -> None:
         self._matrix, self._transposed = matrix, matrix.T
         self._roughness, self._free = roughness, free
@@ -41,22 +45,23 @@ class Bidiagonalisation:
         self.exhausted, self._largest = False, 0.0
         # Lost orthogonality only slows convergence, most of all with an L, whose steps are dear.
         self._orthogonal = matrix.shape[1] <= SHORT or not roughness.is_diagonal
-        self._stores = stores or self._orthogonal
-        self._directions = np.empty(
-            (min(64, self.most_steps + 1) if self._stores else 1, matrix.shape[1])
-        )
-        self._left, self._right = np.zeros(matrix.shape[0]), np.zeros(matrix.shape[1])
-        self._extend(free.without(start))
+        self._stored = np.float64 if self._orthogonal else stored
+        self._blocks: list[FloatArray] = []
+        self._left, self._right = np.array(free.without(start)), np.zeros(matrix.shape[1])
+        self._extend()
 
     @property
     def steps(self) -> int:
         """The size of the subspace."""
         return len(self.alphas) - 1
 
-    @property
-    def directions(self) -> FloatArray:
-        """V, with a row a direction, if it `stores` them."""
-        return self._directions[: self.steps]
+    def combine(self, amounts: FloatArray) -> FloatArray:
+        """Return V @ amounts."""
+        total = np.zeros((len(self._right), *amounts.shape[1:]))
+        unit = np.abs(amounts).max(initial=0.0) or 1.0  # single precision has a narrow range
+        for i, block in enumerate(self._first(len(amounts))):
+            total += block.T @ (amounts[i * BLOCK : (i + 1) * BLOCK] / unit).astype(block.dtype)
+        return np.asarray(total * unit)
 
     def small_matrix(self) -> FloatArray:
         """Return B, with one more column that holds the next alpha."""
@@ -70,40 +75,41 @@ class Bidiagonalisation:
                 if not self.exhausted:
                     self._step()
 
+    def _first(self, count: int) -> list[FloatArray]:
+        """Return this many directions, as blocks of rows."""
+        return [self._blocks[start // BLOCK][: count - start] for start in range(0, count, BLOCK)]
+
     def _step(self) -> None:
         image = self._matrix @ self._right
         self.free_parts.append(self._free.modes.T @ image)
         self._left *= -self.alphas[-1]
-        self._left += image
-        self._extend(self._free.without(self._left))
+        self._left = self._free.without(daxpy(image, self._left))
+        self._extend()
 
-    def _extend(self, left: FloatArray) -> None:
-        """Take the next u before its scaling, and find the next v."""
-        beta, alpha = float(np.sqrt(left @ left)), 0.0
-        negligible = BREAKDOWN * self._largest
+    def _extend(self) -> None:
+        """Scale the new u, and find the next v. All in place: fresh memory costs more than sums."""
+        beta, alpha, count = float(np.sqrt(self._left @ self._left)), 0.0, len(self.alphas)
+        negligible, roughness = BREAKDOWN * self._largest, self._roughness
         if beta > negligible:
-            self._left = left * (1 / beta)
-            right = self._right * -beta
-            right += self._roughness.undo(self._transposed @ self._left)
-            if self._orthogonal and self.alphas:
-                earlier = self._directions[: len(self.alphas)]
-                right -= (earlier @ self._roughness.apply(right)) @ earlier
-            alpha = float(np.sqrt(np.maximum(right @ self._roughness.apply(right), 0.0)))
+            self._left *= 1 / beta
+            self._right *= -beta
+            self._right = daxpy(roughness.undo(self._transposed @ self._left), self._right)
+            if self._orthogonal and count:
+                force = roughness.apply(self._right)
+                self._right -= self.combine(np.hstack([own @ force for own in self._first(count)]))
+            alpha = float(np.sqrt(np.maximum(self._right @ roughness.apply(self._right), 0.0)))
         if not np.isfinite(alpha + beta):
             raise InputError("The products of A must be finite")
-        self._largest = max(self._largest, alpha, beta if self.alphas else 0.0)
+        self._largest = max(self._largest, alpha, beta if count else 0.0)
         self.exhausted = alpha <= negligible
         self.alphas.append(0.0 if self.exhausted else alpha)
         self.betas.append(beta)
         if not self.exhausted:
-            self._right = np.multiply(right, 1 / alpha, out=self._next_row())
+            self._right *= 1 / alpha
+            self._store(count)
 
-    def _next_row(self) -> FloatArray:
-        row, (room, size) = self.steps * self._stores, self._directions.shape
-        if row == room:
-            self._directions, kept = (
-                np.empty((min(4 * room, self.most_steps + 1), size)),
-                self._directions,
-            )
-            self._directions[:room] = kept
-        return np.asarray(self._directions[row])
+    def _store(self, row: int) -> None:
+        if self._stored is not None:
+            if row % BLOCK == 0:
+                self._blocks.append(np.empty((BLOCK, len(self._right)), self._stored))
+            self._blocks[-1][row % BLOCK] = self._right

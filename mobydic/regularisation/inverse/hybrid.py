@@ -32,9 +32,7 @@ class Probes:
         self._free = FreePart.of(matrix, roughness.penalty.free)
         count = int(np.clip(PROBED_ROWS // rows, 1, 16))
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (count, rows))
-        self._probes = [
-            Bidiagonalisation(matrix, roughness, self._free, z, stores=False) for z in signs
-        ]
+        self._probes = [Bidiagonalisation(matrix, roughness, self._free, z, None) for z in signs]
 
     def spectrum(self) -> Spectrum:
         """Return the mean of every probe's lower and upper bound."""
@@ -63,7 +61,11 @@ class Projected:
         self._tolerance, self._probes, self._rows = tolerance, probes, len(system.targets)
         self._free = free = FreePart.of(system.matrix, system.roughness.penalty.free)
         self._free_targets = free.modes.T @ system.targets
-        self.krylov = Bidiagonalisation(system.matrix, system.roughness, free, system.targets[:, 0])
+        # Fresh memory is much of a step's cost, so take no more than the tolerance needs.
+        stored = np.float32 if tolerance >= 1e-4 else np.float64
+        self.krylov = Bidiagonalisation(
+            system.matrix, system.roughness, free, system.targets[:, 0], stored
+        )
         self.krylov.grow(FIRST_STEPS)
 
     def project(self) -> None:
@@ -78,14 +80,14 @@ class Projected:
             np.vstack([self._free_targets, parts[:rank]]),
             np.square(parts[rank:]).sum(axis=0),
             self._rows,
-            self._probes and self._probes.spectrum(),
+            None if self._probes is None else self._probes.spectrum(),
         )
 
     def lift(self, weights: FloatArray) -> FloatArray:
         count, krylov = len(self._free_targets), self.krylov
         amounts = self._coefficients @ weights[count:]
         free = weights[:count] - np.reshape(krylov.free_parts, (krylov.steps, count)).T @ amounts
-        return np.asarray(krylov.directions.T @ amounts + self._free.shapes @ free)
+        return np.asarray(krylov.combine(amounts) + self._free.shapes @ free)
 
     def refine(self, lam: float | None, most: float = np.inf) -> bool:
         """Grow towards this lam by at most a factor. Tell whether there was no need."""

@@ -78,7 +78,7 @@ def as_dense(matrix: Matrix, name: str = "A") -> FloatArray:
     """Return the entries."""
     if isinstance(matrix, np.ndarray):
         return matrix
-    require_room(*matrix.shape, f"Decomposing {name}")
+    require_room(matrix.shape[0], matrix.shape[1], f"Decomposing {name}")
     return (
         np.hstack(list(_column_blocks(matrix, name))) if is_operator(matrix) else matrix.toarray()
     )

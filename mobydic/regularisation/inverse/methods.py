@@ -170,7 +170,7 @@ def _chooser(
     def chosen(complete: bool) -> Choice:
         problem, energy = main.path.problem, np.square(system.targets).sum(axis=0)
         explained = problem.equations.rss(problem.free_fit) <= 1e-27 * energy
-        current = replace(aids, mean=mean and mean.path)
+        current = replace(aids, mean=None if mean is None else mean.path)
         return choose(rule, main.path, current, explained, fine=True, complete=complete)
 
     return chosen

@@ -10,7 +10,7 @@ from scipy import linalg
 from mobydic.arguments import FloatArray
 from mobydic.errors import InputError
 from mobydic.regularisation.inverse.hybrid import Probes
-from mobydic.regularisation.inverse.matrices import checked_matrix
+from mobydic.regularisation.inverse.matrices import as_sparse, checked_matrix
 from mobydic.regularisation.inverse.methods import Outcome
 from mobydic.regularisation.inverse.reductions import Decomposed, Decomposition, Factored
 from mobydic.regularisation.inverse.system import System, Weighting
@@ -189,7 +189,7 @@ class TikhonovSolution(LinearModel):
     def _own_leverages(self) -> FloatArray:
         """Those of the whitened rows."""
         if isinstance(reduction := self._outcome.reduction, Factored):
-            pencil, rows = reduction.problem.pencil, self._system.matrix
+            pencil, rows = reduction.problem.pencil, as_sparse(self._system.matrix, "A")
             return np.column_stack([Leverages(pencil, lam)(rows) for lam in self._lams])
         return np.asarray(np.square(self._decomposition.modes) @ self._kept())
 

@@ -95,10 +95,8 @@ def tikhonov(
         shifted = values if x0 is None else values - matrix @ start
         return with_ones(matrix) if intercept else matrix, shifted
 
-    system = System(
-        *map(weighting.whiten, about_start(matrix, targets)),
-        roughness.with_intercept() if intercept else roughness,
-    )
+    whitened, offsets = map(weighting.whiten, about_start(matrix, targets))
+    system = System(whitened, offsets, roughness.with_intercept() if intercept else roughness)
     held_out = None if test is None else about_start(*_test_rows(test, size, outputs))
     request = Request(choice, known.variance, tolerance=tolerance)
     if isinstance(choice, str):
