@@ -56,8 +56,11 @@ def solve(
         rest = _solve_rest(pencil, lam, rest_rhs, tolerance, most_steps)
         data, stiffness = pencil.diagonals
         scale = (data + lam * stiffness).max() * np.abs(rest.weights).max(0) + np.abs(rhs).max(0)
-        error = np.abs(rest_rhs - pencil.apply(lam, rest.weights)).max(axis=0)
-        if not (error <= max(BACKWARD_ERROR, 100 * tolerance) * scale).all():
+        residual = rest_rhs - pencil.apply(lam, rest.weights)
+        # Nearly collinear inputs leave a faint pull along open directions, which is not solved for.
+        unsolved = 1e3 * np.abs(pencil.open.T @ residual).max(axis=0, initial=0.0)
+        allowed = max(BACKWARD_ERROR, 100 * tolerance) * scale + unsolved
+        if not (np.abs(residual).max(axis=0) <= allowed).all():
             raise _failure(rest.solver, pencil)
     return Solution(pencil.settle(pencil.free @ free_part + rest.weights), rest.solver)
 

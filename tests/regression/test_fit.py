@@ -142,3 +142,11 @@ def test_rows_outside_a_given_domain_are_named():
 def test_a_fit_too_large_for_memory_is_refused(rng, inputs, grid):
     with pytest.raises(TooLargeError, match="sum of terms"):
         fit(*smooth_data(rng, 50, inputs), grid=grid)
+
+
+@pytest.mark.parametrize("gap", [1e-4, 1e-5, 1e-6, 1e-7, 1e-9])
+@pytest.mark.parametrize("terms", [None, [0, 1]])
+def test_nearly_collinear_inputs_fit_as_well_as_one_of_them(rng, gap, terms):
+    X, y = smooth_data(rng, 300, 1)
+    both = np.column_stack([X, X + gap * rng.normal(size=X.shape)])
+    assert fit(both, y, grid=8, terms=terms).rmse < 1.02 * fit(X, y, grid=8).rmse
