@@ -102,8 +102,11 @@ class ApproxMPCctrl(_Controller, GeneratesCode):
         if not isinstance(ctrl, explicitMPCctrl):
             raise InputError(f"ctrl must be an explicitMPCctrl, not {type(ctrl).__name__}")
         self._mpc, sys = ctrl.controller, ctrl._sys
-        axes, samples, box = Wishes.of(opts, len(self._mpc.labels))
-        table = approximate_mpc(self._mpc, axes, domain=box, samples=samples)
+        wishes = Wishes.of(opts, len(self._mpc.labels))
+        axes, samples, domain = wishes
+        if domain is not None and (np.count_nonzero(domain.rows, axis=1) > 1).any():
+            raise InputError("A controller's domain must be a box. Put slanted limits in constr")
+        table = approximate_mpc(self._mpc, axes, domain=wishes.box, samples=samples)
         states, disturbances = sys.getStateNames(), range(self._mpc.sizes["d"])
         inputs = (
             *states,

@@ -1,6 +1,7 @@
 """The toolbox's functions that can be evaluated anywhere, and their PWAS approximation."""
 
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,11 +25,11 @@ OPTIONS = {"np": None, "P": None, "nsamples": 5, "domain": None}
 
 
 class Wishes(NamedTuple):
-    """The options of `approximate`. `box` is None if they give no domain."""
+    """The options of `approximate`. `domain` is None if they give none."""
 
     partition: Any
     samples: int
-    box: FloatArray | None
+    domain: Polytope | None
 
     @classmethod
     def of(cls, opts: Any, dims: int) -> "Wishes":
@@ -39,8 +40,12 @@ class Wishes(NamedTuple):
             raise InputError("opts needs np, the counts of intervals, or P, the knots: one of them")
         axes = checked_axes(options[given[0]], dims, given[0])
         domain = _polytope(options["domain"], dims)
-        box = None if domain is None else _bounded(domain.box)
-        return cls(axes, whole_number(options["nsamples"], "nsamples", least=2), box)
+        return cls(axes, whole_number(options["nsamples"], "nsamples", least=2), domain)
+
+    @property
+    def box(self) -> FloatArray | None:
+        """The box around the domain."""
+        return None if self.domain is None else _bounded(self.domain.box)
 
 
 class _Exact(ABC):
@@ -59,9 +64,13 @@ class _Exact(ABC):
 
         The least slopes decide any weights that the samples leave open.
         """
-        axes, count, box = Wishes.of(opts, self._inputs)
+        wishes = Wishes.of(opts, self._inputs)
+        (axes, count, domain), box = wishes, wishes.box
         grid = checked_grid(axes, _bounded(spanned(axes, self._box())) if box is None else box, "P")
-        target, basis = Target(self._on_rows, name="The function"), Basis.of(grid)
+        target, basis = (
+            Target(partial(self._on_rows, within=domain), name="The function"),
+            Basis.of(grid),
+        )
         sampled = sample_cells(target, grid, checked_steps(count, grid), upper_faces=False)
         problem = pose(basis, sampled.for_regression(), edge_sum(basis, 1), towards="mean")
         return pwasFunction.of(PWASFunction(basis, problem.solve(np.zeros(self._outputs)).weights))
@@ -80,11 +89,12 @@ class _Exact(ABC):
     def _box(self) -> FloatArray:
         return (self._domain or Polytope(np.empty((0, self._inputs)), np.empty(0))).box
 
-    def _on_rows(self, points: FloatArray) -> FloatArray:
+    def _on_rows(self, points: FloatArray, within: Polytope | None = None) -> FloatArray:
         values = np.full((len(points), self._outputs), np.nan)
         inside = ~np.isnan(points).any(axis=1)
-        if self._domain is not None:
-            inside &= self._domain.contains(points)
+        for domain in (self._domain, within):
+            if domain is not None:
+                inside &= domain.contains(points)
         if inside.any():
             values[inside] = self._inside(points[inside])
         return values

@@ -51,7 +51,9 @@ class ltiSys:
         """Return a copy with one of A, B, C, D, Ex, Ey, Fx, Fy, Gx and Gy replaced."""
         key = one_of(text(name), SHAPES, "matrix")
         rows, columns = getattr(self.system, key).shape
-        changes: dict[str, Any] = {key: matrix(M, rows, columns, key)}
+        zero = (is_empty(M) and not rows * columns) or (numpy.isscalar(M) and M == 0)
+        value = numpy.zeros((rows, columns)) if zero else matrix(M, rows, columns, key)
+        changes: dict[str, Any] = {key: value}
         return self._with(system=replace(self.system, **changes))
 
     def getMatrices(self, name: Any = None) -> Any:
@@ -135,9 +137,9 @@ class ltiSys:
         return run
 
     def _named(self, signal: str, names: Any) -> Self:
-        listed = [
-            text(name) for name in ([names] if isinstance(names, str) else cell(names, "names"))
-        ]
+        if isinstance(names, str) or (isinstance(names, numpy.ndarray) and names.dtype != object):
+            names = numpy.ravel(names).tolist()
+        listed = [text(name) for name in cell(names, "names")]
         count = len(self._names[signal])
         if len(listed) != count or not all(isinstance(name, str) for name in listed):
             raise InputError(f"names must be {count} strings, not {names!r}")
@@ -150,9 +152,14 @@ class ltiSys:
 
 
 def signal_sizes(**counts: Any) -> dict[str, int]:
-    """Return the checked length of each signal."""
+    """Return the checked length of each signal. `[]` is 0."""
     return {
-        signal: whole_number(count, f"n{signal}", least=int(signal in "xu"), most=MAX_SIGNALS)
+        signal: whole_number(
+            0 if is_empty(count) else count,
+            f"n{signal}",
+            least=int(signal in "xu"),
+            most=MAX_SIGNALS,
+        )
         for signal, count in counts.items()
     }
 

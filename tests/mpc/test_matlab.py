@@ -151,3 +151,23 @@ def test_objects_are_values():
 def test_errors(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+def test_empty_and_zero_stand_for_what_a_system_lacks():
+    sys = ltiSys(2, 1, 2, [], [], "ct").setMatrices("Ex", []).setMatrices("D", [1, 2])
+    assert sys.setMatrices("D", 0).getMatrices("D").tolist() == [[0], [0]]
+    assert sys.setStateNames(np.array(["a", "b"])).getStateNames() == ["a", "b"]
+    assert constraints(2, 1, 2, [], [], [], 5).sizes == constraints(2, 1, 2, 5).sizes
+    with pytest.raises(InputError, match="A must be 2 x 2"):
+        sys.setMatrices("A", [])
+
+
+def test_a_polytope_in_the_options_is_not_taken_for_its_box():
+    triangle = {"Hd": [[-1, 0], [0, -1], [1, 1]], "Kd": [0, 0, 1]}
+    ramp = nonlinFunction(2, 1, lambda x: np.maximum(x[0] + x[1] - 1, 0), [[0, 0], [1, 1]])
+    table = ramp.approximate({"np": 1, "nsamples": 9, "domain": triangle})
+    np.testing.assert_allclose(table.eval([0.5, 0.5]), 0, atol=1e-12)
+
+    slanted = {"Hd": np.vstack([-np.eye(3), np.ones(3)]), "Kd": np.ones(4)}
+    with pytest.raises(InputError, match="must be a box"):
+        ApproxMPCctrl(EXACT, {"np": 2, "domain": slanted})
