@@ -53,7 +53,7 @@ class Design:
         if len(nearby.points):
             near_gram, near_moment = self._sums(nearby)
             gram, moment = gram + near_gram, moment + near_moment
-        if self._is_regulator:
+        if self.is_regulator:
             return self._function(self._softened.solve(gram, moment))
 
         rest_gram, rest_moment = self._sums(self.resting)
@@ -73,7 +73,8 @@ class Design:
         return self._at(resting_points(self.mpc, self.grid.domain))
 
     @property
-    def _is_regulator(self) -> bool:
+    def is_regulator(self) -> bool:
+        """Whether the law depends on the state alone."""
         return self.grid.dims == self.mpc.sizes["x"]
 
     def _at(self, points: FloatArray) -> Sampled:
@@ -104,7 +105,7 @@ class Design:
     @cached_property
     def _hard(self) -> Polyhedron:
         """A regulator is pinned at its equilibrium and, if the limits allow, at its reference."""
-        if not self._is_regulator:
+        if not self.is_regulator:
             return self._pinned(np.empty((0, self.grid.dims)))
         rest, reference = self.resting.points, self._at(self.mpc.reference[None]).points
         same = np.abs(rest - reference[:, None]) <= MARGIN * np.ptp(self.grid.domain, axis=0)

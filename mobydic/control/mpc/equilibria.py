@@ -39,7 +39,7 @@ def equilibria(mpc: MPC, law: Function, points: FloatArray, spans: FloatArray) -
     """
     found = _newton(mpc, law, points, spans)
     if (failed := np.isnan(found[:, 0])).any():
-        found[failed] = _newton(mpc, law, _after(mpc, law, points[failed], FEWEST_STEPS), spans)
+        found[failed] = _newton(mpc, law, after(mpc, law, points[failed], FEWEST_STEPS), spans)
     return found
 
 
@@ -69,11 +69,15 @@ def settling_error(mpc: MPC, table: PWASFunction, resting: FloatArray) -> float:
     """
     grid = table.basis.terms[0].grid
     goals = np.resize(resting, (TRIAL_RUNS, grid.dims))
-    decay = 1 - np.abs(np.linalg.eigvals(_free_loop(mpc))).max()
-    steps = max(FEWEST_STEPS, int(TIME_CONSTANTS / max(decay, TIME_CONSTANTS / MOST_STEPS)))
-    points = _after(mpc, table, _displaced(mpc, grid, goals), steps)
+    points = after(mpc, table, _displaced(mpc, grid, goals), settling_steps(mpc))
     distances = (np.abs(points - goals) / np.ptp(grid.domain, axis=0)).max(axis=1)
     return float(np.fmin(distances, 1.0).mean())
+
+
+def settling_steps(mpc: MPC) -> int:
+    """Return a length of run in which the exact loop settles, if no limit binds."""
+    decay = 1 - np.abs(np.linalg.eigvals(_free_loop(mpc))).max()
+    return max(FEWEST_STEPS, int(TIME_CONSTANTS / max(decay, TIME_CONSTANTS / MOST_STEPS)))
 
 
 def local_poles(mpc: MPC, table: PWASFunction, point: FloatArray) -> np.ndarray:
@@ -92,7 +96,7 @@ def local_poles(mpc: MPC, table: PWASFunction, point: FloatArray) -> np.ndarray:
     return np.sort_complex(poles)[np.argsort(-np.abs(poles).max(axis=1))]
 
 
-def _after(mpc: MPC, law: Function, points: FloatArray, steps: int) -> FloatArray:
+def after(mpc: MPC, law: Function, points: FloatArray, steps: int) -> FloatArray:
     """Return where the loop is after some steps."""
     points = points.copy()
     with np.errstate(over="ignore", invalid="ignore"):

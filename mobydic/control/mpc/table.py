@@ -1,6 +1,8 @@
 """A table that stands in for an MPC law, and what is known about it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,14 +13,17 @@ from mobydic.approximation.checking import check
 from mobydic.approximation.sampling import sample_cells
 from mobydic.arguments import FloatArray
 from mobydic.control.mpc.design import Design
-from mobydic.control.mpc.equilibria import equilibria, free_equilibria, local_poles
+from mobydic.control.mpc.equilibria import equilibria, free_equilibria, local_poles, resting_points
 from mobydic.control.mpc.first_move import first_move_limits
 from mobydic.control.mpc.problem import MPC
+from mobydic.control.mpc.settling import Trials, closing_in
 from mobydic.control.mpc.simulation import held_signals
 from mobydic.errors import ConvergenceError, InputError
-from mobydic.simplicial import PWASFunction
+from mobydic.simplicial import Grid, PWASFunction
 from mobydic.simplicial.partition import checked_axes, checked_domain, flat_axes, spanned
 from mobydic.solvers.qp import backend
+
+CLEAR_GAIN = 0.02  # in the share of runs that settle
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,6 +49,17 @@ class TableController:
     def size(self) -> int:
         """The number of weights."""
         return self.function.size
+
+    @cached_property
+    def settled(self) -> float:
+        """Of simulated runs that settle under the exact law, the share that do under the table.
+
+        They start near the equilibria. It is NaN if none settles under the exact law.
+        """
+        domain = self.function.domain
+        points = resting_points(self.mpc, domain)
+        inside = np.isfinite(points).all(axis=1) & ~self.function.basis.beyond(points).any(axis=1)
+        return Trials(self.mpc, domain, points[inside]).share_settled(self)
 
     def __call__(self, X: ArrayLike) -> FloatArray:
         return self.function(X)
@@ -83,6 +99,7 @@ class TableController:
             f"  {name:<28}{', '.join(f'{value:.3g}' for value in values)}"
             for name, values in figures.items()
         ]
+        lines.append(f"  {'trial runs that settle':<28}{_verdict(self.settled)}")
         return "\n".join(
             [f"PWAS controller: {self.size:,} weights on {intervals} intervals", *lines]
         )
@@ -102,7 +119,8 @@ def approximate_mpc(
     """Minimise the mean squared difference from the law, where that is feasible.
 
     Limits on the inputs hold everywhere, and those on the next state are softened. The table
-    equals the law at its equilibrium, and along all of them as far as the grid allows.
+    equals the law at its equilibrium, and along all of them as far as the grid allows. Counts
+    give even knots, unless a regulator's loop settles better with knots closer to its equilibrium.
 
     Args:
         mpc: The problem.
@@ -114,10 +132,15 @@ def approximate_mpc(
     if not isinstance(mpc, MPC):
         raise InputError(f"mpc must be an MPC problem, not {type(mpc).__name__}")
     cells = checked_grid(grid, _domain(mpc, grid, domain))
-    sampled = sample_cells(mpc, cells, checked_steps(samples, cells))
-    design = Design(mpc, cells, sampled, backend(solver))
+    steps = checked_steps(samples, cells)
+    movable = [np.ndim(axis) == 0 for axis in checked_axes(grid, cells.dims, "grid")]
+
+    def design_on(cells: Grid) -> Design:
+        return Design(mpc, cells, sample_cells(mpc, cells, steps), backend(solver))
+
+    design, function = _best_settling(design_on, cells, movable)
     names = tuple(f"u{i}" for i in range(mpc.sizes["u"]))
-    function = replace(design.table(), input_names=mpc.labels, output_names=names)
+    function = replace(function, input_names=mpc.labels, output_names=names)
     _, softened = first_move_limits(mpc)
 
     def errors(points: FloatArray) -> FloatArray:
@@ -126,10 +149,37 @@ def approximate_mpc(
         violation = np.where(np.isnan(exact[:, 0]), np.nan, worst)
         return np.column_stack([np.abs(table - exact), violation])
 
-    found, resting = check(errors, cells), design.resting
+    found, resting = check(errors, design.grid), design.resting
     at_rest = np.fmax.reduce(np.abs(function(resting.points) - resting.values), initial=np.nan)
     worst, where, rms = (figures[:-1] for figures in found[:3])
     return TableController(mpc, function, rms, worst, where, float(found.worst[-1]), at_rest)
+
+
+def _best_settling(
+    design_on: Callable[[Grid], Design], grid: Grid, movable: list[bool]
+) -> tuple[Design, PWASFunction]:
+    """Move a regulator's knots towards its equilibrium, no further than its loop needs."""
+    design = design_on(grid)
+    best, resting = (design, design.table()), design.resting.points
+    if not (design.is_regulator and len(resting) and any(movable)):
+        return best
+    trials = Trials(design.mpc, grid.domain, resting)
+    most = trials.share_settled(best[1])
+    for closer in closing_in(grid, resting[0], movable):
+        if not most < 1:
+            break
+        design = design_on(closer)
+        table = design.table()
+        if (share := trials.share_settled(table)) > most + CLEAR_GAIN or share == 1:
+            best, most = (design, table), share
+    return best
+
+
+def _verdict(settled: float) -> str:
+    if np.isnan(settled):
+        return "none, not even under the exact law"
+    advice = ": the rest settle only under the exact law. Try a finer grid" if settled < 1 else ""
+    return f"{np.floor(100 * settled):.0f}%{advice}"
 
 
 def _domain(mpc: MPC, grid: Any, domain: Any) -> FloatArray:
