@@ -1,7 +1,7 @@
 """Piecewise-affine simplicial (PWAS) regression: lookup tables fitted to data."""
 
 from importlib import import_module
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from mobydic.approximation import Approximation, approximate
 from mobydic.control.sensors import StraySampleWarning, VirtualSensor, identify
@@ -30,14 +30,16 @@ from mobydic.regression.constraints import (
 from mobydic.regression.fit import fit
 from mobydic.regression.result import Fit
 from mobydic.regression.structure import Structure
-from mobydic.regularisation.inverse import (
-    SparseSolution,
-    TikhonovSolution,
-    elastic_net,
-    lasso,
-    tikhonov,
-)
 from mobydic.simplicial import Basis, Grid, PWASFunction, Term
+
+if TYPE_CHECKING:
+    from mobydic.regularisation.inverse import (
+        SparseSolution,
+        TikhonovSolution,
+        elastic_net,
+        lasso,
+        tikhonov,
+    )
 
 __all__ = [
     "Adapter",
@@ -80,8 +82,14 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
     """Load `mobydic.plot` and `mobydic.sklearn` on first use: each brings a large library."""
     if name in ("plot", "sklearn"):
         return import_module(f"mobydic.{name}")
+    if name in __all__:  # only the names of linear inverse problems are not loaded yet
+        return getattr(import_module("mobydic.regularisation.inverse"), name)
     raise AttributeError(f"module 'mobydic' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -99,7 +99,9 @@ class Pencil:
     def balance(self) -> float:
         """The lam at which the data and the penalty weigh about the same."""
         data, stiffness = (diagonal[diagonal > 0] for diagonal in self.diagonals)
-        return float(data.mean() / np.exp(np.log(stiffness).mean())) if stiffness.size else 1.0
+        if not (data.size and stiffness.size):
+            return 1.0
+        return float(data.mean() / np.exp(np.log(stiffness).mean()))
 
     @property
     def free(self) -> FloatArray:
