@@ -9,6 +9,7 @@ import warnings
 import numpy as np
 from scipy import fft
 from scipy.sparse.linalg import lsqr
+from threadpoolctl import threadpool_limits
 from timing import duration, print_table, race
 
 import mobydic
@@ -18,6 +19,7 @@ from mobydic.regularisation.inverse.reductions import Decomposed, Decomposition
 from mobydic.regularisation.inverse.roughness import Roughness
 
 DRAWS = 100
+ROWS = [(rule, 1) for rule in RULES] + [(rule, 1.07) for rule in ROOTS]  # stated over true noise
 FAILURE = 10  # times the best lambda's error
 
 
@@ -52,14 +54,16 @@ def rule_column(problem, L, evaluations):
     noise, family = 0.1 * rms(A @ x), Family(A, L)
     B, fresh = (A @ x)[:, None] + noise * np.random.default_rng(0).normal(size=(2, 512, DRAWS))
     best = np.min([family.errors(B, x, lam) for lam in np.logspace(-8, 6, 281)], axis=0)
-    for rule in RULES:
+    for rule, margin in ROWS:
         if rule in ROOTS:  # draw by draw, since one without a root is an error
-            choices = [family.root(rule, b, noise) for b in B.T]
+            choices = [family.root(rule, b, margin * noise) for b in B.T]
             errors = [
                 family.errors(b, x, choice.lam[0])[0] if choice else np.inf
                 for b, choice in zip(B.T, choices, strict=True)
             ]
-            evaluations[rule] += [c.evaluations for c in choices if c and not c.caveats]
+            evaluations[rule] += [
+                c.evaluations for c in choices if c and not c.caveats and margin == 1
+            ]
             rootless = sum(not choice or bool(choice.caveats) for choice in choices)
         else:
             found = mobydic.tikhonov(A, B, L=L, lam=rule, noise=noise, test=(A, fresh))
@@ -73,8 +77,9 @@ def rules():
     evaluations = {rule: [] for rule in ROOTS}
     cases = [(problem, L) for problem in (shaw, phillips) for L in (None, 1)]
     columns = [list(rule_column(*case, evaluations)) for case in cases]
+    names = [f'`"{rule}"`' + ", noise stated 7% high" * (margin > 1) for rule, margin in ROWS]
     header = [f"{problem.__name__.title()}, {'D' if L else 'I'}" for problem, L in cases]
-    print_table(["Rule", *header], zip((f'`"{rule}"`' for rule in RULES), *columns, strict=True))
+    print_table(["Rule", *header], zip(names, *columns, strict=True))
     for rule, counts in evaluations.items():
         print(
             f"{rule}: {len(counts)} roots, a median of {np.median(counts):g} evaluations, "
@@ -104,11 +109,11 @@ def deblurring_row(level, rule):
         for lam in np.logspace(-6, 0, 121)
     )
     found = mobydic.tikhonov(A, b, lam=rule, noise=noise)
-    ours, theirs = race(
-        lambda: mobydic.tikhonov(A, b, lam=rule, noise=noise),
-        lambda: lsqr(A, b, damp=np.sqrt(found.lam)),
-        rounds=3,
-    )
+    with threadpool_limits(1):  # more threads only slow lsqr's products of single vectors
+        ours, theirs = race(
+            lambda: mobydic.tikhonov(A, b, lam=rule, noise=noise),
+            lambda: lsqr(A, b, damp=np.sqrt(found.lam)),
+        )
     times = duration(ours), duration(theirs), f"{ours / theirs:.2f}"
     return f"{level:.0%}", f'`"{rule}"`', found.subspace, f"{rms(found.x - x) / best:.3f}", *times
 

@@ -1,4 +1,4 @@
-"""`mobydic.fit` as a scikit-learn estimator. It needs the extra `sklearn`."""
+"""`mobydic.fit` as a scikit-learn estimator."""
 
 from typing import Any, Self
 

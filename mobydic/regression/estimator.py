@@ -75,11 +75,14 @@ class Estimator:
             test=self.test and one_output(self.test, k),
             constraints=[
                 each if not each.output else replace(each, output=0)
-                for each in self.constraints
-                if each.output in (None, k)
+                for each in self.constraints_on(k)
             ],
             sparsity=self.sparsity and replace(self.sparsity, spread=_spread(samples)),
         )
+
+    def constraints_on(self, k: int) -> list[Constraint]:
+        """Return the constraints that apply to one output."""
+        return [each for each in self.constraints if each.output in (None, k)]
 
     @cached_property
     def _penalty(self) -> Penalty:

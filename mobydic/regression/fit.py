@@ -161,11 +161,27 @@ def _output_by_output(
     for k in range(samples.outputs):
         own = one_output(samples, k)
         if screening is None:
-            parts.append(estimator.for_output(k, own).fit(own))
+            single = estimator.for_output(k, own)
+            found = single.fit(own)
         else:
             outliers, rows = screening.outliers[:, k], Residuals(own, estimator.hints.noise)
             single = estimator.for_output(k, reweighted(own, ~outliers))
-            parts.append(robust_fit(single, rows, outliers, screening.scale[k], loss))
+            found = robust_fit(single, rows, outliers, screening.scale[k], loss)
+        parts.append(_as_stated(found, single.constraints, estimator.constraints_on(k)))
     if len(parts) == 1:
         return parts[0]
     return Regression.joined(parts, estimator.pose(samples))
+
+
+def _as_stated(
+    found: Regression, used: Sequence[Constraint], stated: Sequence[Constraint]
+) -> Regression:
+    """Report the active constraints with the outputs that the user gave them."""
+    original = dict(zip(map(id, used), stated, strict=True))
+    return replace(
+        found,
+        enforced=tuple(
+            own._replace(active=tuple(original[id(each)] for each in own.active))
+            for own in found.enforced
+        ),
+    )

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mobydic.arguments import BoolArray, FloatArray
+from mobydic.errors import InputError
 from mobydic.regression.constraints import Constraint
 from mobydic.regression.regress import Regression
 from mobydic.regression.structure import Structure
@@ -120,6 +121,10 @@ class Fit:
     def curve(self) -> Curve:
         """The trials of the search for lam. If it kept none, a scan of GCV made on request."""
         found = self._regression
+        if found.is_sparse and found.curve is None:
+            raise InputError(
+                "With l1_ratio, there is a curve only if lam was chosen for one output"
+            )
         curve = found.curve or search(choose_path(found.problem), gcv(self._equations))
         return replace(curve, lam=curve.lam / self._equations.total_weight)
 

@@ -62,10 +62,12 @@ class Principle:
             return Root(lam, points)
         bottom = min(points, key=lambda point: point.lam)
         caveat = self._judge(bottom, "small", lenient=complete)
-        # No penalty at all would be ruinous on an ill-posed problem, and the data know the noise.
+        # No penalty at all would be ruinous on an ill-posed problem. The data know the noise, and
+        # one standard deviation more keeps the root off the flat stretch where noise is fitted.
         spare = max(self.path.problem.equations.rows - bottom.dof, 1.0)
         variance = self.variance * (bottom.excess + self._target) / spare
-        root = replace(self, variance=max(variance, 1.001 * self.variance)).solve()
+        variance *= 1 + np.sqrt(2 / self._target)
+        root = replace(self, variance=variance).solve()
         return Root(root.lam, points, f"{caveat}, so lam is for the noise that the data show")
 
     @property

@@ -74,6 +74,7 @@ def test_outputs_have_their_own_outliers_and_constraints(rng):
         assert_allclose(both.function(X)[:, k], alone.function(X), atol=0.02)
     assert both.outliers[:20, 0].all()
     assert both.outliers[-20:, 1].all()
+    assert [each.output for each in both.active] == [1]
     assert "outliers" in both.summary()
 
 

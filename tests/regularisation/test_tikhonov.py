@@ -298,6 +298,11 @@ def test_lasso_finds_the_few_columns_that_matter(rng, kind):
     assert np.count_nonzero(found.x) < 20
 
 
+def test_lasso_on_nearly_equal_columns(rng):
+    A, x, b = noisy(rng)
+    assert np.std(mobydic.lasso(A, b).predict(A) - A @ x) < 0.15
+
+
 def test_the_elastic_net_without_an_l1_part_is_ridge(rng):
     A, B = rng.normal(size=(20, 3)), rng.normal(size=(20, 2))
     nearly, exactly = (mobydic.elastic_net(A, B, alpha=0.3, l1_ratio=r) for r in (1e-7, 0))

@@ -22,8 +22,8 @@ from mobydic.regularisation.inverse.solution import LinearModel
 from mobydic.regularisation.inverse.system import checked_weights
 from mobydic.regularisation.inverse.tikhonov import tikhonov
 
-FINAL_GAP, TRIAL_GAP = 1e-10, 1e-5  # duality gaps, against |b|^2
-MOST_SWEEPS = 200_000
+FINAL_GAP, ACCEPTED_GAP, TRIAL_GAP = 1e-10, 1e-5, 1e-5  # duality gaps, against |b|^2
+MOST_SWEEPS, TRIAL_SWEEPS = 200_000, 2000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -100,15 +100,21 @@ def _descend(
     if sparse.issparse(matrix):
         matrix = sparse.csc_array(matrix)
         matrix.indices, matrix.indptr = sparse.safely_cast_index_arrays(matrix)
-    shared = {"l1_ratio": ratio, "fit_intercept": intercept, "max_iter": MOST_SWEEPS}
+    shared = {"l1_ratio": ratio, "fit_intercept": intercept}
     with warnings.catch_warnings():
-        warnings.simplefilter("error", ConvergenceWarning)
-        try:
-            if alpha is None:
-                search = ElasticNetCV(cv=splits, eps=1e-4, tol=TRIAL_GAP, **shared)
-                alpha = search.fit(matrix, y, sample_weight=weights).alpha_
-            return ElasticNet(alpha, tol=FINAL_GAP, **shared).fit(matrix, y, sample_weight=weights)
-        except ConvergenceWarning as warning:
-            raise ConvergenceError(
-                "Coordinate descent did not converge. Try standardise=True, or a larger alpha"
-            ) from warning
+        # The faintest trials only mark the end of the path, and the answer is checked below.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        if alpha is None:
+            search = ElasticNetCV(
+                cv=splits, eps=1e-4, tol=TRIAL_GAP, max_iter=TRIAL_SWEEPS, **shared
+            )
+            alpha = search.fit(matrix, y, sample_weight=weights).alpha_
+        model = ElasticNet(alpha, tol=FINAL_GAP, max_iter=MOST_SWEEPS, **shared)
+        model.fit(matrix, y, sample_weight=weights)
+    centred = y - intercept * np.average(y, weights=weights)
+    allowed = ACCEPTED_GAP * np.average(centred**2, weights=weights)
+    if model.n_iter_ >= MOST_SWEEPS and model.dual_gap_ > allowed:
+        raise ConvergenceError(
+            "Coordinate descent did not converge. Try standardise=True, or a larger alpha"
+        )
+    return model

@@ -73,14 +73,15 @@ class TikhonovSolution(LinearModel):
     @property
     def roughness(self) -> Any:
         """|L (x - x0)|^2."""
-        steps = self._outcome.steps
-        return self._figure(np.square(self._system.roughness.matrix @ steps).sum(axis=0))
+        L, steps = self._system.roughness.matrix, self._outcome.steps
+        squares = np.square(L @ steps).sum(axis=0)
+        rounding = 1e-27 * np.square(abs(L) @ abs(steps)).sum(axis=0)  # a huge lam would magnify it
+        return self._figure(squares * (squares > rounding))
 
     @property
     def objective(self) -> Any:
         """The minimum: rss + lam roughness. Over a single noise level's square, it is J."""
-        pull = self._system.targets - self._fitted  # equal to that, and safe from a huge lam
-        return self._figure(np.einsum("ij,ij->j", self._system.targets, pull))
+        return self.rss + self.lam * self.roughness
 
     @property
     def gcv(self) -> Any:
