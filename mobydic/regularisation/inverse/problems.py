@@ -34,7 +34,8 @@ def blurred_scene(side: int = 256, width: float = 2.0) -> tuple[LinearOperator, 
         return np.ravel(fft.irfft2(gains * fft.rfft2(x.reshape(side, side)), (side, side)))
 
     u, v = np.meshgrid(_midpoints(side), _midpoints(side))
-    scene: FloatArray = 1.0 * (np.hypot(u + 0.45, v + 0.45) < 0.3)
+    scene = np.zeros((side, side))
+    scene += np.hypot(u + 0.45, v + 0.45) < 0.3
     scene += 0.7 * (np.maximum(abs(u - 0.45), abs(v + 0.45)) < 0.28)
     scene += np.exp(-25 * ((u + 0.45) ** 2 + (v - 0.45) ** 2))
     scene += (np.maximum(abs(u - 0.45), abs(v - 0.45)) < 0.35) * (np.sin(60 * u) > 0)
