@@ -77,14 +77,16 @@ class Request:
     def of(cls, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> "Request":
         """Sort out `opts`, or `P, [ut, yt, zt], [D], [options]`."""
         given = read_options(keywords, dict.fromkeys((*KEYWORDS, "options", "opts")), "identify")
-        rest, options = list(arguments), given["options"] or given["opts"]
+        rest, structs = list(arguments), [given["options"], given["opts"]]
         if rest and is_struct(rest[-1]) and not set(BOUNDS) & set(fields(rest[-1], "options")):
-            options = rest.pop()
+            structs.append(rest.pop())
         elif len(rest) in (3, 6) and is_empty(rest[-1]):
             rest.pop()
         if len(rest) not in (0, 1, 2, 4, 5):
             raise InputError("After u, y and z come P, [ut, yt, zt], [D], [options]; or opts alone")
-        given |= zip(("P", "D") if len(rest) == 2 else KEYWORDS, rest, strict=False)
+        for key, value in zip(("P", "D") if len(rest) == 2 else KEYWORDS, rest, strict=False):
+            given[key] = given_once([given[key], value], key)
+        options = given_once(structs, "opts")
         version = 2 if is_empty(given["P"]) else 1
         known = read_options(options, OPTIONS | ({"lambda": None} if version == 1 else {}), "opts")
         P, D, Ts = known.pop("np"), known.pop("domain"), known.pop("Ts")
@@ -107,8 +109,8 @@ class Request:
 
 def identified(
     windows: Windows, data: tuple[Any, Any, Any], request: Request
-) -> tuple[VirtualSensor, Info]:
-    """Fit the sensor's functions to the true past."""
+) -> tuple[VirtualSensor, FloatArray, Info]:
+    """Fit the sensor's functions to the true past. The array holds each signal's range."""
     X, z = windows.rows(*data)
     Xt, zt = windows.rows(*request.test) if request.test else (None, None)
     domain = _domain(windows, X if Xt is None else np.vstack([X, Xt]), request)
@@ -139,7 +141,10 @@ def identified(
     sensor = VirtualSensor(
         function, windows.signals, windows.taps, level, np.array([[-np.inf], [np.inf]])
     )
-    return named(sensor, windows.signals), info
+    values = np.vstack(read_recordings(*data, windows.signals)[1])
+    unread = _signal_ranges(windows, values, request)
+    ranges = np.where(np.isfinite(sensor.domain), sensor.domain, unread)
+    return named(sensor, windows.signals), ranges, info
 
 
 def named(sensor: VirtualSensor, signals: Signals) -> VirtualSensor:
@@ -147,6 +152,32 @@ def named(sensor: VirtualSensor, signals: Signals) -> VirtualSensor:
     labels = tuple(map(signals.label, sensor.taps))
     function = replace(sensor.function, input_names=labels, output_names=signals.z)
     return replace(sensor, function=function, signals=signals)
+
+
+def given_once(values: list[Any], name: str) -> Any:
+    """Return the one value that is not empty, if there is one."""
+    given = [value for value in values if not is_empty(value)]
+    if len(given) > 1:
+        raise InputError(f"{name} is given twice")
+    return given[0] if given else None
+
+
+def _signal_ranges(windows: Windows, values: FloatArray, request: Request) -> FloatArray:
+    """Return the ranges as given or else stretched, for the signals that no function reads."""
+    box = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
+    if is_struct(request.D):
+        ends = _bounds(windows.signals, request.D)
+        return np.where(np.isnan(ends), _stretched(box, request), ends)
+    if not is_empty(request.D):
+        ends = checked_domain(request.D, None, "D")
+        if ends.shape[1] != len(windows.taps):
+            return ends
+    return _stretched(box, request)
+
+
+def _stretched(box: FloatArray, request: Request) -> FloatArray:
+    gamma = number(request.options["gamma"], "gamma", least=1)
+    return np.asarray(box + OUTWARD * np.ptp(box, axis=0) * ((gamma - 1) / 2))
 
 
 def _axes(windows: Windows, P: Any) -> list[Any]:
@@ -166,11 +197,10 @@ def _axes(windows: Windows, P: Any) -> list[Any]:
 def _domain(windows: Windows, X: FloatArray, request: Request) -> FloatArray:
     """Return each regressor's range: its signal's, if that is given, or else its own stretched."""
     box, D = np.array([X.min(axis=0), X.max(axis=0)]), request.D
-    gamma = number(request.options["gamma"], "gamma", least=1)
-    domain = box + OUTWARD * np.ptp(box, axis=0) * ((gamma - 1) / 2)
+    domain = _stretched(box, request)
     own, count = [tap.signal for tap in windows.taps], len(windows.lengths)
     if is_struct(D):
-        ends = _bounds(windows.signals, read_options(D, dict.fromkeys(BOUNDS), "domain"))[:, own]
+        ends = _bounds(windows.signals, D)[:, own]
         domain = np.where(np.isnan(ends), domain, ends)
     elif not is_empty(D):
         ends = checked_domain(D, None, "D")
@@ -187,8 +217,9 @@ def _domain(windows: Windows, X: FloatArray, request: Request) -> FloatArray:
     return np.asarray(domain)
 
 
-def _bounds(signals: Signals, given: dict[str, Any]) -> FloatArray:
+def _bounds(signals: Signals, domain: Any) -> FloatArray:
     """Return a column a signal, with NaN for a bound that is not given."""
+    given = read_options(domain, dict.fromkeys(BOUNDS), "domain")
     ends = np.full((2, len(signals.names)), np.nan)
     for place, key in enumerate(BOUNDS):
         if given[key] is not None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from mobydic.arguments import FloatArray, IntArray, number, whole_number
 from mobydic.control.sensors import VirtualSensor
-from mobydic.control.sensors.recordings import signal_columns
+from mobydic.control.sensors.recordings import side_by_side, signal_columns
 from mobydic.control.sensors.signals import KINDS, Signals
 from mobydic.control.sensors.wishes import window_lengths
 from mobydic.errors import InputError
@@ -16,7 +16,7 @@ from mobydic.matlab import sensor_codegen
 from mobydic.matlab.functions import pwas, pwasFunction
 from mobydic.matlab.options import cell, is_empty, is_struct, read_options, text
 from mobydic.matlab.regressions import Info
-from mobydic.matlab.sensor_fitting import Request, Windows, identified, named
+from mobydic.matlab.sensor_fitting import Request, Windows, given_once, identified, named
 from mobydic.simplicial import Basis, PWASFunction
 
 MOST_SIGNALS = 1000
@@ -53,6 +53,7 @@ class virtualSensor:
             )
         self._windows = Windows(Signals(*names), tuple(lengths), *flags)
         self._sensor: VirtualSensor | None = None
+        self._domain = np.empty((2, 0))
         self._info: Info = {}
         self._Ts: float | None = None
         self._version = 2
@@ -74,7 +75,7 @@ class virtualSensor:
         `options` are those of `ridgeRegression`, so lambda is chosen if it is absent.
         """
         request, found = Request.of(arguments, keywords), copy(self)
-        found._sensor, found._info = identified(self._windows, (u, y, z), request)
+        found._sensor, found._domain, found._info = identified(self._windows, (u, y, z), request)
         found._Ts, found._version = request.Ts, request.version
         return found
 
@@ -88,7 +89,7 @@ class virtualSensor:
             raise InputError("eval takes [u,] y, [z0]")
         sensor, first = self._started(rest[0] if rest else z0, "z0")
         run = sensor.run(u, y, first)
-        run.warn()
+        run.warn(first=1)
         return _like(run.estimate, u if is_empty(y) else y)
 
     def validate(self, *arguments: Any, opts: Any = None) -> tuple[FloatArray, dict[str, float]]:
@@ -98,7 +99,7 @@ class virtualSensor:
         """
         given, usage = list(arguments), "validate takes [u,] y, z, [opts]"
         if given and (is_struct(given[-1]) or is_empty(given[-1])):
-            opts = given.pop()
+            opts = given_once([opts, given.pop()], "opts")
         options = read_options(opts, {"plot": 1, "initialCondition": 0}, "opts")
         u, y, rest = self._signals(given, usage, 1)
         if len(rest) != 1:
@@ -107,9 +108,11 @@ class virtualSensor:
         z = signal_columns(rest[0], sensor.signals.z, "z")
         skip = max(int(len(z) / 3 + 0.5) - 1, 0)
         if not self.isCurrent():
-            u, y, z = *(None if is_empty(x) else x[:-1] for x in (u, y)), z[1:]
+            values = side_by_side(sensor.signals, [u, y, z])
+            u, y = np.hsplit(values[:-1, :-1], [self.getNumberOfInputs()])
+            z = z[1:]
         result = sensor.validate(u, y, z, first, skip=skip)
-        result.warn()
+        result.warn(first=1)
         if whole_number(options["plot"], "plot", most=1):
             from mobydic import plot
 
@@ -137,7 +140,7 @@ class virtualSensor:
 
     def getDomain(self) -> dict[str, FloatArray]:
         """Return `umin`, `umax`, `ymin`, `ymax`, `zmin` and `zmax`, with an entry a signal."""
-        domain, kinds = self.sensor.domain, self._windows.signals.kinds
+        domain, kinds = self._domain, self.sensor.signals.kinds
         return {
             kind + end: domain[row, np.equal(kinds, k)]
             for k, kind in enumerate(KINDS)

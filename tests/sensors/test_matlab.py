@@ -2,6 +2,7 @@
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 
 import mobydic
@@ -27,7 +28,7 @@ def test_a_full_sensor_evaluates():
 @pytest.mark.parametrize("value", [np.nan, 1.2])
 def test_a_stray_sample_does_not_end_the_run(value):
     u = np.where(np.arange(300) == 100, value, U)
-    with pytest.warns(mobydic.StraySampleWarning, match="row 100"):
+    with pytest.warns(mobydic.StraySampleWarning, match="row 101"):
         np.testing.assert_allclose(FULL.eval(u, Y)[130:], Z[130:], atol=1e-3)
 
 
@@ -52,6 +53,22 @@ def test_a_given_domain_a_window_of_0_and_mixed_scales():
     assert sensor.getDomain()["umax"].tolist() == [2, 4e5]
     assert sensor.getNumberOfDimensions() == 2
     np.testing.assert_allclose(sensor.eval(u, Z), U + Y, atol=1e-6)
+
+
+def test_signals_that_are_not_read_have_a_range_too():
+    blank = virtualSensor(1, 1, 1, 1, 0, 0)
+    domain = blank.identify(U, Y, Z, OPTS | {"domain": {"ymax": 9}}).getDomain()
+    assert domain["ymax"] == 9
+    assert domain["zmin"] == pytest.approx(Z.min() - 0.05 * np.ptp(Z))
+    assert blank.identify(U, Y, Z, OPTS | {"domain": domain}).getDomain() == domain
+    assert blank.identify(U, Y, Z, 2, [[-3, -4, -5], [3, 4, 5]]).getDomain()["zmax"] == 5
+
+
+def test_tables_need_not_bear_the_default_names():
+    frame = pd.DataFrame({"speed": U, "load": Y, "soot": Z})
+    u, z = frame[["speed", "load"]], frame[["soot"]]
+    sensor = virtualSensor(2, 0, 1, 1, 0, 1).identify(u, [], z, OPTS)
+    np.testing.assert_allclose(sensor.eval(u)[30:], z[30:], atol=1e-5)
 
 
 def test_no_lag_crosses_recordings():
@@ -113,6 +130,9 @@ def test_generated_vhdl(tmp_path):
         (lambda: FULL.identify(U, Y, Z, {"np": 2}), "Ts"),
         (lambda: FULL.identify(U, 0 * Y, Z, OPTS), "y1 is constant"),
         (lambda: FULL.identify(U, Y, Z, OPTS | {"domain": {"umax": 0}}), "outside the domain"),
+        (lambda: FULL.identify(U, Y, Z, OPTS, opts=OPTS), "opts is given twice"),
+        (lambda: FULL.identify(U, Y, Z, 2, P=3), "P is given twice"),
+        (lambda: FULL.validate(U, Y, Z, {"plot": 0}, opts={"plot": 0}), "opts is given twice"),
         (lambda: FULL.eval(U), "eval takes"),
         (lambda: FULL.generateVHDL({"outputResolution": 8}), "fed back"),
     ],

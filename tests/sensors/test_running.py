@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import mobydic
 from mobydic.control.sensors.refinement import sensitivities
-from mobydic.control.sensors.signals import Tap, delayed
+from mobydic.control.sensors.signals import Signals, Tap, delayed
 from tests.sensors.plants import drive, plain_run, random_sensor
 
 
@@ -122,3 +123,20 @@ def test_a_sensor_survives_pickling(rng):
 def test_bad_input_is_named(call, message):
     with pytest.raises(mobydic.InputError, match=message):
         call(random_sensor(0))
+
+
+def test_labelled_samples_are_read_by_name():
+    signals = Signals(("speed", "load"), ("heat",), ("soot", "nox"))
+    sensor = replace(random_sensor(0, 2, 1, 2), signals=signals)
+    row = pd.Series({"nox": 0.1, "load": 0.5, "speed": -0.5, "soot": -0.1})
+    live = sensor.start(row)
+    expected = sensor.simulate([[-0.5, 0.5]] * 3, [0.2] * 3, [-0.1, 0.1])
+    np.testing.assert_array_equal([live.step(row, 0.2) for _ in range(3)], expected)
+    with pytest.raises(mobydic.InputError, match="no column 'load'"):
+        live.step(row[["speed", "nox"]], 0.2)
+    with pytest.raises(mobydic.InputError, match="y must be the signal 'heat', not 'load'"):
+        sensor.simulate([[0.0, 0.0]], pd.Series([0.2], name="load"))
+
+
+def test_one_number_starts_every_estimate():
+    assert random_sensor(0, nz=2).simulate([0.1], [0.2], z0=0.25).tolist() == [[0.25, 0.25]]

@@ -34,6 +34,7 @@ def side_by_side(signals: Signals, tables: list[Any], suffix: str = "") -> Float
     parts = {}
     for kind, table in zip(KINDS, tables, strict=False):
         if names := getattr(signals, kind):
+            _refuse_swap(table, names, signals, kind + suffix)
             parts[kind + suffix] = signal_columns(table, names, kind + suffix)
         elif not is_absent(table):
             raise InputError(f"The sensor has no signals in {kind}, so {kind} must be None")
@@ -50,8 +51,7 @@ def side_by_side(signals: Signals, tables: list[Any], suffix: str = "") -> Float
 
 def signal_columns(table: Any, names: tuple[str, ...], argument: str) -> FloatArray:
     """Return a column for each name. A vector is one signal, or else one sample of several."""
-    named = column_names(table) and names != numbered(argument[0], len(names))
-    array = real_array(by_name(table, names, argument) if named else table, argument)
+    array = real_array(_in_order(table, names, argument), argument)
     if array.ndim < 2 and (len(names) == 1 or array.size == len(names)):
         array = array.reshape(-1, len(names))
     if array.ndim != 2 or array.shape[1] != len(names):
@@ -60,6 +60,17 @@ def signal_columns(table: Any, names: tuple[str, ...], argument: str) -> FloatAr
             f"column{'s' * (len(names) > 1)}, not the shape {array.shape}"
         )
     return array
+
+
+def _in_order(table: Any, names: tuple[str, ...], argument: str) -> Any:
+    """Pick from a data frame, or one row of it, by name. Numbered signals may go by position."""
+    if len(names) > 1 and hasattr(table, "to_frame") and hasattr(table, "index"):
+        table = row if column_names(row := table.to_frame().T) else table
+    if not (found := column_names(table)):
+        return table
+    kind, count = argument[0], len(names)
+    unnamed = names in (numbered(kind, count), tuple(f"{kind}{k + 1}" for k in range(count)))
+    return table if unnamed and not set(names) <= set(found) else by_name(table, names, argument)
 
 
 def numbered(kind: str, count: int) -> tuple[str, ...]:
@@ -75,6 +86,13 @@ def is_absent(value: Any) -> bool:
 def is_vector(z: Any) -> bool:
     """Tell whether z, or its first recording, came with no axis for the signals."""
     return np.ndim(_listed(z)[0]) < 2
+
+
+def _refuse_swap(table: Any, names: tuple[str, ...], signals: Signals, argument: str) -> None:
+    """A lone column goes by position, unless it bears the name of another of the signals."""
+    name = getattr(table, "name", None)
+    if len(names) == 1 and names[0] not in KINDS and name != names[0] and name in signals.names:
+        raise InputError(f"{argument} must be the signal {names[0]!r}, not {name!r}")
 
 
 def _hollow(value: Any) -> bool:

@@ -88,6 +88,8 @@ class Recurrence:
         """Return z0 with a row a sample, and NaN where it leaves a value to the sensor."""
         if is_absent(z0):
             return np.empty((0, len(self.signals.z)))
+        if np.isscalar(z0):
+            z0 = np.full((1, len(self.signals.z)), z0)
         values = signal_columns(z0, self.signals.z, "z0").astype(np.float64)
         return np.where(np.isfinite(values), values, np.nan)
 
@@ -184,9 +186,11 @@ def _rows_with(marks: Any) -> IntArray:
 def _sample(value: Any, names: tuple[str, ...], argument: str) -> list[float]:
     if isinstance(value, float) and len(names) == 1:
         return [value]
-    if not names and is_absent(value):
-        return []
-    values = signal_columns(value, names, argument) if names else np.empty(0)
+    if not names:
+        if is_absent(value):
+            return []
+        raise InputError(f"The sensor has no signals in {argument}, so {argument} must be None")
+    values = signal_columns(value, names, argument)
     if len(values) != 1:
-        raise InputError(f"{argument} must hold one sample of {len(names)} signals")
+        raise InputError(f"{argument} must hold one sample, not {len(values)}")
     return list(values[0].tolist())
