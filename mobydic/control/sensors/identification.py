@@ -8,6 +8,7 @@ import numpy as np
 
 from mobydic.arguments import FloatArray, number, whole_number
 from mobydic.control.sensors.course import Course, unbroken
+from mobydic.control.sensors.glitches import find_glitches
 from mobydic.control.sensors.recordings import is_vector, read_recordings
 from mobydic.control.sensors.recurrence import Recurrence
 from mobydic.control.sensors.results import Identification
@@ -54,13 +55,14 @@ def identify(
         u: The inputs, with a row a sample: an array or a data frame, or a list of recordings.
             NaN marks a gap. No lag reaches across a gap or from one recording into another.
         y: The measured outputs, likewise. Either u or y may be None.
-        z: The signals to estimate, likewise.
+        z: The signals to estimate, likewise. A lone wild value that u and y do not explain
+            counts as a gap.
         windows: How many samples of u, y and z are read, as `(mu, my, mz)` or by those keys.
             Each is a length, one a signal, or None.
         structure: "linear", "additive" (a curve a regressor), "per-lag" (a table a lag), "full"
             (one table), or groups of regressors such as `[("u[t]", "z[t-1]"), "u[t-1]"]`.
         grid: One count of even intervals, or a count or knots for each signal.
-        lam: The smoothness of the one-step fit, as in `fit`.
+        lam: The smoothness of the one-step fit: a number, as in `fit`.
         domain: Minima over maxima with a column a signal, or `{name: (low, high)}`.
         constraints: As in `fit`, on regressors such as "u[t]". `Bounds` saturate the estimate.
         current: Whether the estimate of z[t] may read u[t] and y[t].
@@ -72,13 +74,46 @@ def identify(
     signals, recordings = read_recordings(u, y, z)
     if not signals.measured:
         raise InputError("u and y are both missing, so there is nothing to estimate z from")
-    box, level = _extent(signals, recordings)
-    wishes = Wishes(
-        signals, box, windows, structure, grid, domain, constraints, _flag(current, "current")
-    )
+    current = _flag(current, "current")
     refine = None if refine is None else _flag(refine, "refine")
+    cold = None if cold_start is None else _flag(cold_start, "cold_start")
     lam = None if lam is None else number(lam, "lam", least=0)
     room = whole_number(max_weights, "max_weights", least=2 * len(signals.z))
+
+    def train() -> tuple[Recurrence, Identification]:
+        box, level = _extent(signals, recordings)
+        wishes = Wishes(signals, box, windows, structure, grid, domain, constraints, current)
+        return _trained(recordings, wishes, level, room, lam, refine, cold)
+
+    model, found = train()
+    glitches = find_glitches(model, recordings)
+    if any(marks.any() for marks in glitches):
+        for values, marks in zip(recordings, glitches, strict=True):
+            values[:, signals.measured :][marks] = np.nan
+        model, found = train()
+        rows = [np.flatnonzero(marks.any(axis=1)).tolist() for marks in glitches]
+        found = found._replace(glitches=tuple((k, t) for k, own in enumerate(rows) for t in own))
+    weights = model.function.weights
+    function = replace(
+        model.function,
+        weights=weights[:, 0] if is_vector(z) else weights,
+        input_names=model.regressors,
+        output_names=signals.z,
+    )
+    return VirtualSensor(function, signals, model.taps, model.level, model.limits, found)
+
+
+def _trained(
+    recordings: list[FloatArray],
+    wishes: Wishes,
+    level: FloatArray,
+    room: int,
+    lam: float | None,
+    refine: bool | None,
+    cold: bool | None,
+) -> tuple[Recurrence, Identification]:
+    """Search for the best design, and train it on all the data."""
+    signals = wishes.signals
     pieces = unbroken(recordings, signals.measured)
 
     def trainer(depth: int, rows: int, cold: bool) -> Trainer:
@@ -87,7 +122,6 @@ def identify(
         return Trainer(wishes, course, level, room, lam, refine)
 
     with blas_threads_for(0), progress("Identifying the sensor", 2 * EFFORT) as report:
-        cold = None if cold_start is None else _flag(cold_start, "cold_start")
         search, cold = _started(trainer, wishes, _longest_window(pieces), cold, report)
         search.complete()
         if (best := search.best) is None:
@@ -98,16 +132,10 @@ def identify(
         model, refined = _final(trainer, search, best, cold)
     if refine and model.size > MOST_REFINED:
         raise InputError(f"refine takes at most {MOST_REFINED} weights, not {model.size}")
-    weights = model.function.weights
-    function = replace(
-        model.function,
-        weights=weights[:, 0] if is_vector(z) else weights,
-        input_names=model.regressors,
-        output_names=signals.z,
-    )
     family = wishes.family or (best.design.family if any(best.design.curved) else "linear")
-    found = Identification(family, best.rmse, best.one_step, refined, cold, len(search.trials))
-    return VirtualSensor(function, signals, model.taps, level, model.limits, found)
+    return model, Identification(
+        family, best.rmse, best.one_step, refined, cold, len(search.trials)
+    )
 
 
 def _started(

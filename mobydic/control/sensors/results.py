@@ -95,3 +95,5 @@ class Identification(NamedTuple):
     cold_start: bool
     """Whether the runs started from the data's level, and not from true values."""
     trials: int
+    glitches: tuple[tuple[int, int], ...] = ()
+    """The recording and the row of each wild value of z that was left out."""

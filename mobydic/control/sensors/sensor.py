@@ -41,6 +41,8 @@ class VirtualSensor(Recurrence):
                 f"{'a cold start' if found.cold_start else 'true first values'}; "
                 f"the best of {found.trials} tried"
             )
+            if found.glitches:
+                lines.append(f"rows left out for a wild value of z: {len(found.glitches)}")
         return "\n  ".join(lines)
 
 
