@@ -121,7 +121,7 @@ def simulated() -> Iterator[Row]:
             covered.append(np.abs(ours[-1]) < 1.96 * result.standard_errors(fresh))
             sizes.append(result.function.size)
         ratios = (f"{rms(ours) / rms(other):.2f}" for other in (boosted, linear))
-        yield name, f"{rows:,}", *ratios, f"{np.mean(covered):.0%}", f"{max(sizes):,}"
+        yield name, f"{rows:,}", *ratios, f"{np.mean(covered):.1%}", f"{max(sizes):,}"
 
 
 def million() -> Iterator[Row]:

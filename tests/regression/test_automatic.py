@@ -224,3 +224,9 @@ def test_corners_can_be_fixed_where_the_data_ask_for_a_plane(rng, inputs):
     result = fit(X, y, constraints=list(map(Fixed, corners, values)))
     assert_allclose(result.function(corners), values, atol=1e-9)
     assert result.rmse < 0.025
+
+
+def test_a_narrow_peak_without_noise_is_resolved(rng):
+    x = rng.random(1500)
+    y = np.exp(-(((x - 0.5) / 0.02) ** 2))
+    assert np.abs(fit(x, y).function(x) - y).max() < 0.005

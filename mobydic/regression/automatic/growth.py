@@ -70,14 +70,15 @@ def _doublings(
         return shop.weigh([piece.on(shape)], own).deviance(noise)
 
     for axis in range(len(piece.shape.columns)):
-        shape = piece.shape
-        while (finer := _finer(shape, axis, room, filling)) and (
-            gain := deviance(shape) - deviance(finer)
-        ) > least:
-            yield Move(gain, piece, axis, hunch=gain <= AKAIKE)
+        start, shape, steps = piece.shape, piece.shape, 0
+        # One doubling can gain nothing by the luck of where its knots fall, so look past it.
+        while steps < 2 and (finer := _finer(shape, axis, room, filling)):
+            shape, steps = finer, steps + 1
+            if (gain := (deviance(start) - deviance(shape)) / steps) > least:
+                yield from [Move(gain, piece, axis, hunch=gain <= AKAIKE)] * steps
+                start, steps = shape, 0
             if piece.joint:
                 break
-            shape = finer
 
 
 def new_lines(shop: Workshop, evidence: Evidence, residuals: FloatArray) -> Iterator[Move]:
