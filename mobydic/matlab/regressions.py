@@ -91,7 +91,8 @@ def _regress(X: list[Any], Y: Any, call: Call, cells: list[str]) -> tuple[list[A
     )
 
     report(f"Summing {samples.rows} rows over {basis.size} vertices")
-    problem = pose(basis, rows, edge_sum(basis, call.order), towards="zero")
+    data = np.inf if isinstance(given, str) else samples.rows / basis.size / given
+    problem = pose(basis, rows, edge_sum(basis, call.order, data), towards="zero")
     report(f"Choosing lambda by the {given} rule" if isinstance(given, str) else "Solving")
     lam = given if isinstance(given, str) else np.array([given])
     constraints = read_constraints(call.constraints, samples, test)
@@ -106,9 +107,7 @@ def _regress(X: list[Any], Y: Any, call: Call, cells: list[str]) -> tuple[list[A
     report(f"Solved by {found.solver}: lambda {info['lambda']:g}, residual {info['residual']:g}")
 
     # A script that holds Y as a column subtracts it from columns, so the values follow its shape.
-    weights = (
-        found.weights if getattr(Y, "ndim", 1) == 2 and not is_cell(Y) else found.weights[:, 0]
-    )
+    weights = found.weights if np.ndim(_vectors(Y)[0]) == 2 else found.weights[:, 0]
     kind = pwas if call.version == 1 else pwasFunction
     parts = zip(basis.terms, basis.slices, strict=True)
     return [kind.of(PWASFunction(Basis.of(term.grid), weights[span])) for term, span in parts], info
@@ -129,11 +128,8 @@ def _samples(X: list[Any], Y: Any, suffix: str, cells: list[str]) -> Samples:
 
 
 def _targets(Y: Any, name: str) -> Columns:
-    """Return Y as one column. The toolbox's manual calls it a cell array, so take that too."""
-    vectors = [Y]
-    if is_cell(Y) and not is_empty(Y) and _length(entries(Y)[0]) > 1:
-        vectors = entries(Y)
-    first, *others = (real_array(vector, name) for vector in vectors)
+    """Return Y as one column."""
+    first, *others = (real_array(vector, name) for vector in _vectors(Y))
     if not all(np.array_equal(first.ravel(), other.ravel(), equal_nan=True) for other in others):
         raise InputError(
             f"{name} holds different vectors, but the sum of the functions fits one. To give each "
@@ -145,6 +141,11 @@ def _targets(Y: Any, name: str) -> Columns:
             "mobydic.fit takes several outputs"
         )
     return Columns.of(first.reshape(-1), name, first=1)
+
+
+def _vectors(Y: Any) -> list[Any]:
+    """The toolbox's manual calls Y a cell array, so take that as well as a vector."""
+    return entries(Y) if is_cell(Y) and not is_empty(Y) and _length(entries(Y)[0]) > 1 else [Y]
 
 
 def _length(value: Any) -> int:

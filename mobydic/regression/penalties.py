@@ -12,6 +12,8 @@ from mobydic.regression.stencils import Bands, kink_squares, kronecker_sum, slop
 from mobydic.simplicial import Basis, Grid
 from mobydic.solvers import Penalty
 
+RIGID_EDGE = 1e9
+
 Derivative: TypeAlias = tuple[int, ...]
 """The axes to differentiate along: (0,) is a slope, (0, 0) a curvature and (0, 1) a twist."""
 
@@ -25,15 +27,24 @@ def unit_free(basis: Basis, order: int) -> Penalty:
     return joined(basis, matrices, order)
 
 
-def edge_sum(basis: Basis, order: int) -> Penalty:
-    """The sum of the squared weights (order 0), or of every grid edge's squared slope (order 1)."""
-    return joined(basis, [edge_matrix(term.grid, order) for term in basis.terms], order)
+def edge_sum(basis: Basis, order: int, data: float = np.inf) -> Penalty:
+    """The sum of the squared weights (order 0), or of every grid edge's squared slope (order 1).
+
+    `data` is the weight of the rows on a vertex, over lam. An edge far stiffer than both that and
+    the softest edge is rigid. It is capped, or it would round the two away.
+    """
+    return joined(basis, [edge_matrix(term.grid, order, data) for term in basis.terms], order)
 
 
-def edge_matrix(grid: Grid, order: int) -> sparse.csr_array:
+def edge_matrix(grid: Grid, order: int, data: float = np.inf) -> sparse.csr_array:
     """Return the matrix of `edge_sum` for one grid."""
     ones = [{0: np.ones(count)} for count in grid.shape]
-    slopes = [slope_squares(knots, np.ones(len(knots) - 1)) for knots in grid.knots]
+    squares = [np.diff(knots) ** 2 for knots in grid.knots]
+    stiffest = RIGID_EDGE * max(data, 1 / max(map(np.max, squares)))
+    slopes = [
+        slope_squares(knots, np.minimum(stiffest * lengths, 1.0))
+        for knots, lengths in zip(grid.knots, squares, strict=True)
+    ]
     products = [_swapped(ones, slopes, [i]) for i in range(grid.dims)] if order else [ones]
     return kronecker_sum(grid, products)
 

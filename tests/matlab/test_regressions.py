@@ -175,3 +175,16 @@ def test_options_as_loadmat_returns_them(tmp_path, how):
     savemat(tmp_path / "saved.mat", {"opts": OPTIONS | {"np": 3, "D": D}})
     _, info = ridgeRegression(X, Y, loadmat(tmp_path / "saved.mat", **how)["opts"])
     assert_allclose(info["residual"], baseline.fit([(KNOTS, X)], Y, 0.01, 1)[1])
+
+
+def test_a_cell_of_one_column_gives_columns():
+    functions, _ = hierarchicalRidgeRegression(split(X), [Y[:, None]], 3)
+    assert functions[0].eval(X[:, :2]).shape == (len(Y), 1)
+
+
+@pytest.mark.parametrize("metres", [1e-2, 1e-4])
+def test_an_axis_made_rigid_by_its_units_leaves_the_other_alone(metres):
+    units, options = [1e5, metres], {"order": 1, "lambda": 1e8}
+    fpwas, _ = ridgeRegression(X[:, :2] * units, Y, 8, [[0, 0], units], options)
+    along_one, _ = baseline.fit([([np.linspace(0, 1e5, 9)], X[:, :1] * 1e5)], Y, 9e8, 1)
+    assert_allclose(fpwas.getWeights(), np.tile(along_one, 9), atol=1e-5)
