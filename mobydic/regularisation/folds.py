@@ -37,7 +37,9 @@ def checked_folds(folds: Any, used: BoolArray) -> list[Split]:
     if hasattr(folds, "__next__"):
         folds = list(folds)
     if folds is None or not is_sequence(folds) or getattr(folds, "size", 0) == 1:
-        usual = max(min(USUAL_FOLDS, len(rows)), 2)
+        if len(rows) < 2:
+            raise InputError("Cross-validation over folds needs at least 2 rows")
+        usual = min(USUAL_FOLDS, len(rows))
         count = whole_number(usual if folds is None else folds, "folds", least=2, most=len(rows))
         shuffled = np.random.default_rng(0).permutation(rows)
         return [Split(np.sort(shuffled[i::count])) for i in range(count)]
@@ -63,7 +65,10 @@ def restricted(splits: list[Split], used: BoolArray) -> list[Split]:
 def _labelled(labels: Any, used: BoolArray) -> list[Split]:
     if len(labels) != len(used):
         raise InputError(f"folds needs a label for each of the {len(used)} rows, not {len(labels)}")
-    names, numbers = np.unique(labels, return_inverse=True)
+    try:
+        names, numbers = np.unique(labels, return_inverse=True)
+    except TypeError:
+        raise InputError("The labels in folds must be all numbers or all text") from None
     return [Split(np.flatnonzero(numbers == i)) for i in range(len(names))]
 
 

@@ -307,3 +307,34 @@ def test_the_elastic_net_without_an_l1_part_is_ridge(rng):
     A, B = rng.normal(size=(20, 3)), rng.normal(size=(20, 2))
     nearly, exactly = (mobydic.elastic_net(A, B, alpha=0.3, l1_ratio=r) for r in (1e-7, 0))
     assert_allclose(nearly.predict(A), exactly.predict(A), atol=1e-5)
+
+
+def test_lasso_chooses_alike_in_tiny_units(rng):
+    A = rng.normal(size=(60, 8))
+    b = 3 * A[:, 0] + rng.normal(size=60)
+    assert_allclose(mobydic.lasso(1e-9 * A, 1e-9 * b).x, mobydic.lasso(A, b).x, atol=1e-6)
+
+
+@pytest.mark.parametrize("lam", [0, "gcv"])
+@pytest.mark.parametrize("short", [False, True])
+@pytest.mark.parametrize(("rows", "size", "rank"), [(40, 15, 6), (20, 20, 7), (50, 100, 20)])
+def test_hybrid_lsqr_does_not_invert_rounding(rng, rows, size, rank, short, lam):
+    A = rng.normal(size=(rows, rank)) @ rng.normal(size=(rank, size))
+    b = A @ np.sin(np.arange(size)) + rng.normal(size=rows)
+    L = rng.normal(size=(3, size)) if short else 2  # so short that the free part spans A's range
+    found = tikhonov(A, b, L=L, lam=lam, method="hybrid")
+    assert_allclose(found.x, tikhonov(A, b, L=L, lam=found.lam).x, atol=1e-2)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_an_operators_solution_can_be_pickled(rng, method):
+    A, _, b = noisy(rng)
+    found = tikhonov(aslinearoperator(A), b, L=1, lam=0.5, intercept=True, method=method)
+    assert_allclose(pickle.loads(pickle.dumps(found)).gcv, found.gcv)
+
+
+def test_folds_that_cannot_be_made_are_named():
+    with pytest.raises(mobydic.InputError, match="labels in folds"):
+        tikhonov(np.eye(3), [1, 2, 3], lam="kfold", folds=["a", None, "b"])
+    with pytest.raises(mobydic.InputError, match="at least 2 rows"):
+        tikhonov([[1.0]], [1], lam="kfold")

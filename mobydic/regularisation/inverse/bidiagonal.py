@@ -19,6 +19,7 @@ MOST_STEPS = 2000
 MOST_ENTRIES = 2**27  # of the stored directions
 BLOCK = 32  # directions that are stored together, so that growing copies none
 BREAKDOWN = 1e-14  # against the largest entry of B
+NOISE = 1e-11  # the same for a singular value of B, in which the rounding of all steps adds up
 SHORT = 2**13  # unknowns, up to which keeping the directions orthogonal costs next to nothing
 
 
@@ -42,7 +43,7 @@ class Bidiagonalisation:
         self.alphas: list[float] = []
         self.betas: list[float] = []
         self.free_parts: list[FloatArray] = []  # of each direction's image
-        self.exhausted, self._largest = False, 0.0
+        self.exhausted, self._largest = False, self._size_with_free_part()
         # Lost orthogonality only slows convergence, most of all with an L, whose steps are dear.
         self._orthogonal = matrix.shape[1] <= SHORT or not roughness.is_diagonal
         self._stored = np.float64 if self._orthogonal else stored
@@ -67,6 +68,10 @@ class Bidiagonalisation:
         """Return B, with one more column that holds the next alpha."""
         return np.asarray(np.diag(self.alphas) + np.diag(self.betas[1:], -1))
 
+    def resolved(self, values: FloatArray) -> int:
+        """Count the singular values of B that stand above its rounding."""
+        return int(np.count_nonzero(values > NOISE * self._largest))
+
     def grow(self, steps: int, until: Callable[[], bool] = lambda: False) -> None:
         """Grow to this size, or less if a condition comes to hold."""
         steps = min(steps, self.most_steps)
@@ -74,6 +79,15 @@ class Bidiagonalisation:
             for _ in range(min(2 + self.steps // 12, steps - self.steps)):
                 if not self.exhausted:
                     self._step()
+
+    def _size_with_free_part(self) -> float:
+        """Estimate the standard form's size. The free part may leave only rounding of it."""
+        if not self._free.modes.size:
+            return 0.0
+        probe = np.random.default_rng(0).normal(size=self._matrix.shape[0])
+        force, null = self._transposed @ probe, self._roughness.penalty.free
+        force = force - null @ (null.T @ force)
+        return float(np.sqrt(abs(force @ self._roughness.undo(force)) / (probe @ probe)))
 
     def _first(self, count: int) -> list[FloatArray]:
         """Return this many directions, as blocks of rows."""

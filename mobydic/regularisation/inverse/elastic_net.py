@@ -101,17 +101,20 @@ def _descend(
         matrix = sparse.csc_array(matrix)
         matrix.indices, matrix.indptr = sparse.safely_cast_index_arrays(matrix)
     shared = {"l1_ratio": ratio, "fit_intercept": intercept}
+    centred = y - intercept * np.average(y, weights=weights)
     with warnings.catch_warnings():
         # The faintest trials only mark the end of the path, and the answer is checked below.
         warnings.simplefilter("ignore", ConvergenceWarning)
         if alpha is None:
+            # scikit-learn's own trials stop at 1e-15, whatever the units.
+            emptying = np.abs(matrix.T @ (weights * centred)).max() / (ratio * weights.sum())
+            trials = (emptying or 1.0) * np.geomspace(1, 1e-4, 100)
             search = ElasticNetCV(
-                cv=splits, eps=1e-4, tol=TRIAL_GAP, max_iter=TRIAL_SWEEPS, **shared
+                alphas=trials, cv=splits, tol=TRIAL_GAP, max_iter=TRIAL_SWEEPS, **shared
             )
             alpha = search.fit(matrix, y, sample_weight=weights).alpha_
         model = ElasticNet(alpha, tol=FINAL_GAP, max_iter=MOST_SWEEPS, **shared)
         model.fit(matrix, y, sample_weight=weights)
-    centred = y - intercept * np.average(y, weights=weights)
     allowed = ACCEPTED_GAP * np.average(centred**2, weights=weights)
     if model.n_iter_ >= MOST_SWEEPS and model.dual_gap_ > allowed:
         raise ConvergenceError(

@@ -72,7 +72,7 @@ class Projected:
         """Set `path` for the subspace as it now is."""
         krylov = self.krylov
         left, values, right = np.linalg.svd(krylov.small_matrix()[:, :-1])
-        rank = np.count_nonzero(values > BREAKDOWN * values.max(initial=0.0))
+        rank = krylov.resolved(values)
         parts = krylov.betas[0] * left[0][:, None]
         self._coefficients = right[:rank].T / values[:rank]
         self.path = DiagonalPath(
@@ -155,7 +155,7 @@ def _bounds(probe: Bidiagonalisation) -> list[Spectrum]:
     square, bounds = probe.small_matrix(), []
     for small in (square[:, :-1], square):
         left, values, _ = np.linalg.svd(small, full_matrices=False)
-        seen = values > BREAKDOWN * values.max(initial=0.0)
+        seen = slice(probe.resolved(values))
         bounds.append(Spectrum(values[seen] ** 2, (probe.betas[0] * left[0, seen]) ** 2))
     return bounds
 

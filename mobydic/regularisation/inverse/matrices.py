@@ -1,5 +1,6 @@
 """Dense arrays, sparse arrays and linear operators, handled alike."""
 
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -33,17 +34,19 @@ def checked_matrix(value: Any, name: str) -> Matrix:
 def _on_vectors(given: LinearOperator, name: str) -> LinearOperator:
     """Users' products often take nothing but flat vectors, where SciPy may pass columns."""
     real_array(np.empty(0, given.dtype), name)
-
-    def transposed(y: FloatArray) -> FloatArray:
-        try:
-            return np.asarray(given.rmatvec(y.ravel()), np.float64)
-        except NotImplementedError:
-            raise InputError(f"{name} needs rmatvec, the product with its transpose") from None
-
-    def product(x: FloatArray) -> FloatArray:
-        return np.asarray(given.matvec(x.ravel()), np.float64)
-
+    product, transposed = partial(_product, given), partial(_transposed_product, given, name)
     return LinearOperator(given.shape, product, transposed, dtype=np.float64)
+
+
+def _product(given: LinearOperator, x: FloatArray) -> FloatArray:
+    return np.asarray(given.matvec(x.ravel()), np.float64)
+
+
+def _transposed_product(given: LinearOperator, name: str, y: FloatArray) -> FloatArray:
+    try:
+        return np.asarray(given.rmatvec(y.ravel()), np.float64)
+    except NotImplementedError:
+        raise InputError(f"{name} needs rmatvec, the product with its transpose") from None
 
 
 def checked_columns(value: Any, name: str, rows: int | None = None) -> FloatArray:
@@ -105,14 +108,22 @@ def with_ones(matrix: Matrix) -> Matrix:
     if is_operator(matrix):
         return LinearOperator(
             (rows, columns + 1),
-            matvec=lambda x: matrix @ x[:-1] + x[-1],
-            rmatvec=lambda y: np.append(matrix.T @ y, y.sum()),
+            matvec=partial(_with_constant, matrix),
+            rmatvec=partial(_with_sum, matrix),
             dtype=np.float64,
         )
     ones = np.ones((rows, 1))
     if sparse.issparse(matrix):
         return sparse.hstack([matrix, sparse.csr_array(ones)], format="csr")
     return np.hstack([matrix, ones])
+
+
+def _with_constant(matrix: LinearOperator, x: FloatArray) -> FloatArray:
+    return np.asarray(matrix @ x[:-1] + x[-1])
+
+
+def _with_sum(matrix: LinearOperator, y: FloatArray) -> FloatArray:
+    return np.append(matrix.T @ y, y.sum())
 
 
 def column_scales(matrix: Matrix, weights: FloatArray, centred: bool) -> FloatArray:

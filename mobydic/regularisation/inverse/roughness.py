@@ -24,7 +24,9 @@ from mobydic.solvers.pencil import Entries
 EPSILON = float(np.finfo(np.float64).eps)
 VANISHING = 1e-12  # of L's largest entry: a unit vector that costs less is free
 MOST_FREE = 512
-NEEDS_NULL_SPACE = "L's null space could not be resolved. Give its columns as null_space"
+NEEDS_NULL_SPACE = (
+    "L's null space could not be resolved. Give columns that span all of it as null_space"
+)
 
 
 @dataclass(frozen=True, eq=False)
