@@ -105,7 +105,7 @@ class Adapter:
                 f"y must have {function.outputs} values for each of the {len(points)} samples, "
                 f"not the shape {targets.shape}"
             )
-        samples = training_samples(points, targets.reshape(len(points), -1), weights)
+        samples = training_samples(points, targets.reshape(len(points), function.outputs), weights)
         samples.check(function.basis)
         return samples
 

@@ -18,6 +18,7 @@ from mobydic.simplicial import Basis, PWASFunction
 GROSS = 4.0  # standard deviations
 PER_MEDIAN = 1.4826  # a normal law's standard deviation, over its median absolute value
 NEIGHBOURS = 10
+LEAST_PULL = 1 / 30  # of the noise level: where most rows fit exactly, less would flatten a peak
 ROUNDS, PILOT_STEPS = 6, 5
 SETTLED = 0.1  # of the noise's sum of squares: a smaller change in the cleaned rows moves nothing
 
@@ -79,6 +80,12 @@ class Residuals:
         return float(max(1e-9 * (self.median(sizes) or self.rms(sizes)), rounding) or 1.0)
 
     @cached_property
+    def typical_weight(self) -> float:
+        """What turns the variance of a residual into that of a row of weight 1."""
+        precision = self.used / self.factors**2
+        return float(np.sum(self._counts * precision) / np.sum(precision))
+
+    @cached_property
     def _counts(self) -> FloatArray:
         """The user's own weights, without the part that stands for the noise."""
         if self.samples.weights is None:
@@ -102,7 +109,9 @@ def screen(samples: Samples, noise: Noise, plan: Callable[[Samples], Structure])
         ]
         if all(map(_has_settled, outputs, before, pilots)):
             break
-    scale = np.array([pilot.scale for pilot in pilots]) if noise.level is None else noise.level
+    scale = np.array([pilot.scale for pilot in pilots])
+    if noise.level is not None:
+        scale = noise.level / np.sqrt(outputs[0].typical_weight)
     return Screening(structure, np.column_stack([pilot.outliers for pilot in pilots]), scale)
 
 
@@ -147,15 +156,17 @@ def _next_pilot(
     found = estimator.fit(reweighted(rows.samples, kept))
     count = found.problem.equations.rows
     inflation = np.sqrt(count / max(count - found.freedom[0].dof, 1.0))
-    sizes = rows.sizes(rows.values(basis, found.weights))
+    sizes = rows.sizes(unpulled := rows.values(basis, found.weights))
     # Where most rows fit exactly, the median says nothing of the rest.
     typical = max(PER_MEDIAN * rows.median(sizes, kept), rows.rms(sizes, kept) / 2)
     scale = max(inflation * typical, rows.least_scale)
     for _ in range(PILOT_STEPS):
-        corner = max(PER_MEDIAN * rows.median(sizes), rows.least_scale)
+        corner = max(PER_MEDIAN * rows.median(sizes), LEAST_PULL * scale, rows.least_scale)
         pulls = reweighted(rows.samples, corner / np.maximum(sizes, corner))
         sizes = rows.sizes(values := rows.values(basis, estimator.refit(pulls, found.lam).weights))
     outliers = neighbours.isolated(sizes, min(scale, inflation * corner))
+    # A lone outlier drags even this fit, and the next search would take the dent for a feature.
+    values = np.where(kept, values, unpulled)
     return _Pilot(outliers, np.where(outliers, values, rows.y), scale)
 
 

@@ -57,12 +57,7 @@ def robust_fit(
         problem=problem,
         rss=residual_squares(PWASFunction(basis, found.weights), samples),
         curve=start.curve and replace(start.curve, lam=start.curve.lam * growth),
-        variance=np.array([scale**2 * _typical_weight(rows, problem.equations.total_weight)]),
+        variance=np.array([scale**2 * rows.typical_weight]),
         inflation=VARIANCE[loss],
         outliers=outliers[:, None],
     )
-
-
-def _typical_weight(rows: Residuals, total: float) -> float:
-    """Return what turns the variance of a residual into that of a row of weight 1."""
-    return float(total / np.sum(rows.used / rows.factors**2))

@@ -36,7 +36,8 @@ def test_robust_losses_reach_the_convex_optimum(rng, loss, capped):
         X, y, grid=10, domain=UNIT, constraints=[mobydic.Bounds(upper=1)] * capped, **options
     )
     r, L = result.function.basis.matrix(X) @ w - y, roughness_rows([np.linspace(0, 1, 11)], 2)
-    losses = cp.huber(r, 0.1345) if loss == "huber" else 0.16 * cp.abs(r)
+    level = 0.1 / np.sqrt(weights.mean())
+    losses = cp.huber(r, 1.345 * level) if loss == "huber" else 1.6 * level * cp.abs(r)
     objective = weights @ losses / weights.sum() + 1e-5 * cp.sum_squares(L @ w)
     best = cp.Problem(cp.Minimize(objective), [w <= 1] * capped).solve("CLARABEL")
     assert_allclose(result.function.weights, w.value, atol=1e-4 if loss == "huber" else 1e-2)
@@ -94,7 +95,18 @@ def test_a_narrow_peak_is_not_taken_for_outliers(rng, noise):
     y = peak + noise * rng.normal(size=1500)
     fits = fit(X, spoiled(rng, y), loss="huber"), fit(X, y)
     robust, clean = (np.abs(result.function(X) - peak).max() for result in fits)
-    assert robust < 1.25 * clean + 2 * noise
+    # Without noise Huber's loss is nearly the absolute one, which gives up a little at the tip.
+    assert robust < 1.25 * clean + max(2 * noise, 1e-3)
+
+
+@pytest.mark.parametrize("seed", [4, 7])
+def test_an_outlier_on_a_narrow_peak_is_found(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.random((1500, 1))
+    peak = np.exp(-(((X[:, 0] - 0.5) / 0.02) ** 2))
+    result = fit(X, spoiled(rng, peak + rng.normal(scale=0, size=1500)), loss="huber")
+    assert result.outliers[:75].all()
+    assert np.abs(result.function(X) - peak).max() < 0.01
 
 
 @pytest.mark.parametrize("options", [{"loss": "huber"}, {"loss": "absolute"}, {"l1_ratio": 0.5}])
@@ -189,3 +201,28 @@ def test_one_sample_touches_one_simplex_and_bad_ones_nothing():
             adapter.update(X, y)
     assert_array_equal(adapter.function.weights, weights)
     assert not table.weights.any()
+
+
+@pytest.mark.parametrize("loss", ["huber", "absolute"])
+def test_a_stated_noise_is_that_of_a_row_of_weight_one(rng, loss):
+    X, y = smooth_data(rng, 200, 1, noise=0.05)
+    y, options = spoiled(rng, y), {"grid": 8, "lam": 1e-5, "loss": loss}
+    heavy = fit(X, y, weights=np.full(200, 100), noise=0.5, **options)
+    assert_allclose(heavy.function(X), fit(X, y, noise=0.05, **options).function(X), atol=1e-4)
+    assert_allclose(heavy.noise, 0.5)
+
+
+@pytest.mark.parametrize("seed", [1, 5])
+def test_the_search_does_not_follow_the_dents_of_lone_outliers(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.random((300, 2))
+    y = np.sin(3 * X[:, 0]) + X[:, 1] ** 2 + 0.05 * rng.normal(size=300)
+    robust = fit(X, y + 5 * (np.arange(300) < 15), loss="huber")
+    assert robust.dof < 2 * fit(X[15:], y[15:]).dof
+    assert_array_equal(np.flatnonzero(robust.outliers), np.arange(15))
+
+
+def test_an_empty_batch_is_named():
+    adapter = Adapter(mobydic.PWASFunction.from_table([[0, 1]], [0, 1]))
+    with pytest.raises(mobydic.InputError, match="a row a sample"):
+        adapter.update(np.empty((0, 1)), [])
