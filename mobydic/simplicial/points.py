@@ -26,6 +26,16 @@ def by_name(table: Any, names: Sequence[str] | None, argument: str) -> Any:
     return table[list(names)]
 
 
+def named_row(value: Any, names: Sequence[str]) -> Any:
+    """Return a series whose index holds column names as a frame of one row, or else None.
+
+    With a single name, a series is that column.
+    """
+    if len(names) > 1 and hasattr(value, "to_frame") and hasattr(value, "index"):
+        return row if column_names(row := value.to_frame().T) else None
+    return None
+
+
 def as_rows(
     X: Any, inputs: int, names: Sequence[str] | None = None
 ) -> tuple[NDArray[Any], tuple[int, ...]]:
@@ -33,8 +43,8 @@ def as_rows(
 
     The last axis of X holds the inputs. With one input, that axis may be left out.
     """
-    if names is not None and len(names) > 1 and hasattr(X, "to_frame"):
-        X = _entries_by_name(X, names)
+    if names is not None and (row := named_row(X, names)) is not None:
+        X = by_name(row, names, "X").to_numpy()[0]
     array = real_array(X if names is None else by_name(X, names, "X"), "X")
     shape = array.shape
     if inputs == 1 and len(shape) < 2:
@@ -47,8 +57,3 @@ def as_rows(
     if len(shape) == 1:  # a single point, where even `reshape` shows in the time
         return array[None], ()
     return array.reshape(-1, inputs), shape[:-1]
-
-
-def _entries_by_name(row: Any, names: Sequence[str]) -> Any:
-    """Read one row of a data frame, which carries the columns' names as its index."""
-    return by_name(row.to_frame().T, names, "X").to_numpy()[0] if hasattr(row, "index") else row

@@ -7,7 +7,7 @@ import numpy as np
 from mobydic.arguments import FloatArray, entries, is_sequence, real_array
 from mobydic.control.sensors.signals import KINDS, Signals
 from mobydic.errors import InputError
-from mobydic.simplicial.points import by_name, column_names
+from mobydic.simplicial.points import by_name, column_names, named_row
 
 
 def read_recordings(
@@ -64,8 +64,8 @@ def signal_columns(table: Any, names: tuple[str, ...], argument: str) -> FloatAr
 
 def _in_order(table: Any, names: tuple[str, ...], argument: str) -> Any:
     """Pick from a data frame, or one row of it, by name. Numbered signals may go by position."""
-    if len(names) > 1 and hasattr(table, "to_frame") and hasattr(table, "index"):
-        table = row if column_names(row := table.to_frame().T) else table
+    if (row := named_row(table, names)) is not None:
+        table = row
     if not (found := column_names(table)):
         return table
     kind, count = argument[0], len(names)

@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from mobydic.arguments import FloatArray, is_sequence, one_of, whole_number
+from mobydic.arguments import FloatArray, column_index, is_sequence
 from mobydic.errors import InputError
-from mobydic.regression.constraints.kinds import Column, Constraint
+from mobydic.regression.constraints.kinds import Constraint
 
 
 def resolve(
@@ -31,12 +31,12 @@ def resolve(
                 f"constraints must hold such as mobydic.Bounds(0, 1) or mobydic.Monotone(0), "
                 f"not {given!r}"
             )
-        index = partial(_index, count=inputs, names=names, kind="input", owner=given)
+        index = partial(column_index, count=inputs, names=names, what=f"input of {given}")
         constraint = given.indexed(index, inputs)
         label = str(given if names is None else constraint.indexed(names.__getitem__, inputs))
         output = given.output
         if output is not None:
-            output = _index(output, outputs, output_names, "output", given)
+            output = column_index(output, outputs, output_names, f"output of {given}")
         resolved += _for_each_output(replace(constraint, output=output, label=label), outputs)
     return tuple(resolved)
 
@@ -48,16 +48,6 @@ def widened(box: FloatArray, constraints: Sequence[Constraint]) -> FloatArray:
         for column, coordinate in constraint.fixes.items():
             box[:, column] = min(box[0, column], coordinate), max(box[1, column], coordinate)
     return box
-
-
-def _index(
-    column: Column, count: int, names: Sequence[str] | None, kind: str, owner: Constraint
-) -> int:
-    if not isinstance(column, str):
-        return whole_number(column, f"The {kind} of {owner}", most=count - 1)
-    if names is None:
-        raise InputError(f"{owner} names the {kind} {column!r}, but the {kind}s have no names")
-    return list(names).index(one_of(column, names, f"{kind} in {owner}:"))
 
 
 def _for_each_output(constraint: Constraint, outputs: int) -> Iterator[Constraint]:

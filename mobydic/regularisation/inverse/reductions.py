@@ -35,18 +35,17 @@ class FreePart(NamedTuple):
 
     shapes: FloatArray
     modes: FloatArray
-    unseen: FloatArray
 
     @classmethod
     def of(cls, matrix: Matrix, free: FloatArray) -> "FreePart":
         """Sort out the orthonormal columns of `free`."""
         if not free.size:
-            return cls(free, np.empty((matrix.shape[0], 0)), free)
+            return cls(free, np.empty((matrix.shape[0], 0)))
         probe = np.random.default_rng(0).normal(size=len(free))
         size = np.linalg.norm(matrix @ probe) / np.linalg.norm(probe)
         left, values, right = linalg.svd(matrix @ free, matrix.shape[0] < free.shape[1])
         seen = np.count_nonzero(values > UNSEEN * max(size, values[0]))
-        return cls(free @ right[:seen].T / values[:seen], left[:, :seen], free @ right[seen:].T)
+        return cls(free @ right[:seen].T / values[:seen], left[:, :seen])
 
     def without(self, columns: FloatArray) -> FloatArray:
         """Return what the free part leaves of the columns."""
