@@ -16,10 +16,11 @@ from mobydic.export.fixed_point import FixedPoint
 from mobydic.export.floating_point import FloatingPoint
 from mobydic.export.layout import Layout
 from mobydic.export.names import checked_name
-from mobydic.export.rendering import Folder, render, write_files
+from mobydic.export.rendering import render
 from mobydic.export.report import Report, Verification, measure_codes
 from mobydic.export.tools import SANITIZERS, STRICT_C, VerificationError, run_tool
 from mobydic.simplicial.points import as_rows
+from mobydic.writing import Folder, write_files
 
 TRIALS = 20_000
 

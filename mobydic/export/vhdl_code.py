@@ -17,11 +17,12 @@ from mobydic.export.description import Description
 from mobydic.export.fixed_point import FixedPoint
 from mobydic.export.layout import Layout
 from mobydic.export.names import checked_name
-from mobydic.export.rendering import Folder, render, write_files
+from mobydic.export.rendering import render
 from mobydic.export.report import Report, Verification, measure_codes
 from mobydic.export.scaling import MAX_BITS, MIN_BITS, Word
 from mobydic.export.tolerance import first_within
 from mobydic.export.tools import run_tool
+from mobydic.writing import Folder, write_files
 
 ARCHITECTURES = ("fast", "small")
 DEFAULT_BITS = 12

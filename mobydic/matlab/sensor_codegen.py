@@ -10,11 +10,12 @@ from mobydic.control.sensors.signals import KINDS
 from mobydic.errors import InputError
 from mobydic.export import c_code, c_types
 from mobydic.export.layout import Layout
-from mobydic.export.rendering import render, write_files
+from mobydic.export.rendering import render
 from mobydic.export.vhdl_code import checked_bits
 from mobydic.matlab import codegen
 from mobydic.matlab.options import read_options, text
 from mobydic.matlab.sensor_fitting import Windows
+from mobydic.writing import write_files
 
 NAME = "virtualSensor"
 C_OPTIONS = {"folder": None, "dtype": "float", "tolerance": None}

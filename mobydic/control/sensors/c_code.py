@@ -18,9 +18,10 @@ from mobydic.export.c_code import Interface, write_c
 from mobydic.export.floating_point import FloatingPoint
 from mobydic.export.layout import Layout
 from mobydic.export.names import checked_name
-from mobydic.export.rendering import Folder, render, write_files
+from mobydic.export.rendering import render
 from mobydic.export.scaling import MAX_BITS
 from mobydic.export.tools import SANITIZERS, STRICT_C, run_tool
+from mobydic.writing import Folder, write_files
 
 TRIAL_STEPS = 10_000
 DRIFT = {"float": 1e-3, "double": 1e-9}  # of the spread of the estimates, over a whole run

@@ -14,11 +14,12 @@ from mobydic.control.sensors.exporting import FixedSensor, SensorReport
 from mobydic.control.sensors.recurrence import Recurrence
 from mobydic.export import Verification
 from mobydic.export.names import checked_name
-from mobydic.export.rendering import Folder, render, write_files
+from mobydic.export.rendering import render
 from mobydic.export.scaling import MAX_BITS, Word
 from mobydic.export.tools import run_tool
 from mobydic.export.vectors import SHIPPED
 from mobydic.export.vhdl_code import ARCHITECTURES, Circuit, checked_bits, write_vhdl
+from mobydic.writing import Folder, write_files
 
 DEFAULT_BITS = 16  # feedback adds up the rounding of many steps
 SUM_BITS = 8  # more than a signal has, in the table's output
