@@ -54,7 +54,7 @@ def writable_file(path: FilePath) -> Path:
 def _replace(files: Mapping[Path, str | bytes]) -> None:
     """A file that is replaced keeps its permissions, and a link to it stays a link."""
     targets = [path.resolve() for path in files]
-    drafts = [target.with_name(f".{uuid4().hex}.draft") for target in targets]
+    drafts = [target.with_name(f".{target.name[:48]}.{uuid4().hex}") for target in targets]
     try:
         for draft, target, content in zip(drafts, targets, files.values(), strict=True):
             _store(draft, content)
