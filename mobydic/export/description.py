@@ -3,14 +3,24 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, Context
+from math import isfinite
 from typing import Any, Self
 
 from mobydic.arguments import is_sequence
 from mobydic.errors import InputError
 from mobydic.export.fixed_point import FixedPoint
 from mobydic.export.floating_point import FloatingPoint
+from mobydic.export.layout import Layout
 from mobydic.export.names import quoted
 from mobydic.export.scaling import Scaling
+
+OUTSIDE_RULES = {
+    "clamp": "An input outside its range counts as the nearest value inside.",
+    "extend": "Outside the inputs' ranges, the slopes of the edge cells carry on.",
+    "nan": "An input outside its range makes every output NaN.",
+    "raise": "An input outside its range is an error.",
+}
+NAN_RULE = "An input that is NaN makes every output NaN."
 
 
 @dataclass(frozen=True)
@@ -29,20 +39,37 @@ class Description:
         units: tuple[Any, Any],
     ) -> Self:
         """Describe a function whose inputs and outputs have these ports and these units."""
-        function, tables = numbers.layout.function, numbers.layout.tables
-        inputs = _titles(function.input_names, units[0], function.inputs, "input_units")
-        outputs = _titles(function.output_names, units[1], function.outputs, "output_units")
-        entries = [_input_lines(numbers, k, title) for k, title in enumerate(inputs)]
-        entries += [_output_lines(numbers, k, title) for k, title in enumerate(outputs)]
+        function, ranges = numbers.layout.function, signal_ranges(numbers.layout, units)
+        details = [_input_lines(numbers, k) for k in range(function.inputs)]
+        details += [_output_lines(numbers, k) for k in range(function.outputs)]
+        entries = [[first, *rest] for first, rest in zip(ranges, details, strict=True)]
         labels = [*ports[0], *ports[1]]
         signals = [
             f"{'' if row else label:{max(map(len, labels))}}  {line}"
             for label, lines in zip(labels, entries, strict=True)
             for row, line in enumerate(lines)
         ]
-        shape = " x ".join(map(str, tables[0].shape))
-        kind = f"on {shape} knots" if len(tables) == 1 else f"in a sum of {len(tables)} tables"
-        return cls(signals, f"{function.size} weights {kind}", _outside_lines(numbers))
+        return cls(signals, size_of(numbers.layout), _outside_lines(numbers))
+
+
+def size_of(layout: Layout) -> str:
+    """Say how many weights there are, and in what shape."""
+    tables = layout.tables
+    shape = " x ".join(map(str, tables[0].shape))
+    kind = f"on {shape} knots" if len(tables) == 1 else f"in a sum of {len(tables)} tables"
+    return f"{layout.function.size} weights {kind}"
+
+
+def signal_ranges(layout: Layout, units: tuple[Any, Any]) -> list[str]:
+    """Give the name, the unit and the range of each input, and then of each output."""
+    function = layout.function
+    titles = _titles(function.input_names, units[0], function.inputs, "input_units")
+    titles += _titles(function.output_names, units[1], function.outputs, "output_units")
+    ranges = [*function.domain.T, *layout.output_range.T]
+    return [
+        title + (f"from {low:.12g} to {high:.12g}" if isfinite(low) else "not used")
+        for title, (low, high) in zip(titles, ranges, strict=True)
+    ]
 
 
 def _titles(names: Sequence[str] | None, units: Any, count: int, argument: str) -> list[str]:
@@ -58,17 +85,14 @@ def _titles(names: Sequence[str] | None, units: Any, count: int, argument: str) 
     return titles
 
 
-def _input_lines(numbers: FixedPoint | FloatingPoint, k: int, title: str) -> list[str]:
-    if k not in numbers.layout.columns:
-        return [f"{title}not used"]
-    low, high = numbers.layout.function.domain[:, k]
-    lines = [f"{title}from {low:.12g} to {high:.12g}"]
-    return lines + _code_lines(numbers.x, k) if isinstance(numbers, FixedPoint) else lines
+def _input_lines(numbers: FixedPoint | FloatingPoint, k: int) -> list[str]:
+    if isinstance(numbers, FixedPoint) and k in numbers.layout.columns:
+        return _code_lines(numbers.x, k)
+    return []
 
 
-def _output_lines(numbers: FixedPoint | FloatingPoint, k: int, title: str) -> list[str]:
-    low, high = numbers.layout.output_range[:, k]
-    lines, error = [f"{title}from {low:.12g} to {high:.12g}"], _up(numbers.worst_error[k])
+def _output_lines(numbers: FixedPoint | FloatingPoint, k: int) -> list[str]:
+    lines, error = [], _up(numbers.worst_error[k])
     if isinstance(numbers, FixedPoint):
         lines += _code_lines(numbers.y, k)
         error += f" ({_up(numbers.error_codes[k])} code)"
@@ -89,11 +113,8 @@ def _code_lines(scaling: Scaling, k: int) -> list[str]:
 def _outside_lines(numbers: FixedPoint | FloatingPoint) -> list[str]:
     if isinstance(numbers, FixedPoint):
         return ["An input code outside its range counts as the nearest code inside."]
-    rule = {
-        "clamp": "An input outside its range counts as the nearest value inside.",
-        "extend": "Outside the inputs' ranges, the slopes of the edge cells carry on.",
-    }.get(numbers.layout.function.outside, "An input outside its range makes every output NaN.")
-    return [rule, "An input that is NaN makes every output NaN."]
+    rule = numbers.layout.function.outside
+    return [OUTSIDE_RULES["nan" if rule == "raise" else rule], NAN_RULE]  # C cannot raise
 
 
 def _up(bound: float) -> str:

@@ -117,10 +117,16 @@ class Layout:
         return change
 
 
-def _exportable(source: Any) -> PWASFunction:
+def function_of(source: Any) -> PWASFunction:
+    """Return a function, or the `function` of a fit or of any other holder."""
     function = getattr(source, "function", source)
     if not isinstance(function, PWASFunction):
         raise InputError(f"f must be a PWASFunction or a fit, not {type(source).__name__}")
+    return function
+
+
+def _exportable(source: Any) -> PWASFunction:
+    function = function_of(source)
     if function.size > MAX_WEIGHTS:
         raise TooLargeError(
             f"f has {function.size:,} weights, and the limit for an export is {MAX_WEIGHTS:,}"

@@ -1,0 +1,146 @@
+"""A function's tables as CSV or Excel, laid out as calibration tools show them.
+
+A term of one input is a curve: a column of breakpoints, and a column of values an output. One of
+two is a map, with the first input down and the second across. One of more is a stack of maps.
+"""
+
+import csv
+import re
+from collections.abc import Iterator
+from io import BytesIO, StringIO
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mobydic.errors import InputError, TooLargeError
+from mobydic.export.description import OUTSIDE_RULES
+from mobydic.export.layout import function_of
+from mobydic.simplicial import PWASFunction
+from mobydic.writing import FilePath, writable_file, write_file
+
+SEPARATORS = {".csv": ",", ".tsv": "\t"}
+EXCEL_ROWS, EXCEL_COLUMNS = 2**20, 2**14
+CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
+
+Row = list[str | float]
+
+
+class Line(NamedTuple):
+    """A row of a sheet. Its first `labels` cells are names or breakpoints, and the rest values."""
+
+    cells: Row
+    labels: int
+
+
+def save_table(function: Any, path: FilePath) -> Path:
+    """Write every term and output of a function, or of a model's, to .csv, .tsv or .xlsx."""
+    function, suffix = function_of(function), writable_file(path).suffix.lower()
+    if suffix == ".xlsx":
+        return write_file(path, _workbook(function))
+    if suffix not in SEPARATORS:
+        raise InputError(f"path must end in .csv, .tsv or .xlsx, not {Path(path).name!r}")
+    return write_file(path, _delimited(function, SEPARATORS[suffix]))
+
+
+def _delimited(function: PWASFunction, separator: str) -> bytes:
+    text = StringIO()
+    writer = csv.writer(text, delimiter=separator)
+    for number, term in enumerate(function.terms, start=1):
+        if len(function.terms) > 1:
+            writer.writerows([[]] * (number > 1) + [[_title(number, function)]])
+        writer.writerows(map(_inert, line.cells) for line in _lines(term))
+    # Excel takes a file for UTF-8 only if it starts with the mark.
+    return text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig")
+
+
+def _inert(cell: str | float) -> str | float:
+    """Keep a spreadsheet from running a name, even one that it splits at other separators."""
+    if not isinstance(cell, str):
+        return cell
+    return re.sub(r"(^|;)(?=[\s\"]*[-+=@])", r"\1'", _printable(cell))
+
+
+def _printable(name: str) -> str:
+    return CONTROL_CHARACTERS.sub(" ", name)
+
+
+def _workbook(function: PWASFunction) -> bytes:
+    from openpyxl import Workbook  # keeps the other formats quick to load
+
+    for term in function.terms:
+        _require_room(term)
+    book, file = Workbook(write_only=True), BytesIO()
+    for number, term in enumerate(function.terms, start=1):
+        sheet = book.create_sheet(f"Term {number}" if len(function.terms) > 1 else "Table")
+        sheet.column_dimensions["A"].width = 24
+        for cells, labels in _lines(term):
+            sheet.append([_excel_cell(sheet, cell, k < labels) for k, cell in enumerate(cells)])
+    notes = book.create_sheet("Notes")
+    for note in _notes(function):
+        notes.append([note])
+    book.save(file)
+    return file.getvalue()
+
+
+def _excel_cell(sheet: Any, value: str | float, is_label: bool) -> Any:
+    """Set the type by hand, or openpyxl makes "=..." a formula and rounds numbers to 16 digits."""
+    from openpyxl.cell import WriteOnlyCell
+    from openpyxl.styles import Font
+
+    cell = WriteOnlyCell(sheet, _printable(value) if isinstance(value, str) else repr(value))
+    cell.data_type = "s" if isinstance(value, str) else "n"
+    if is_label:
+        cell.font = Font(bold=True)
+    if isinstance(value, str):
+        cell.quotePrefix = True  # so it stays text when someone edits it
+    return cell
+
+
+def _require_room(term: PWASFunction) -> None:
+    down, *others = term.basis.terms[0].grid.shape
+    if others:
+        rows, columns = term.size // (down * others[0]) * (down + 3), others[0] + 1
+    else:
+        rows, columns = down + 1, term.outputs + 1
+    if rows > EXCEL_ROWS or columns > EXCEL_COLUMNS:
+        raise TooLargeError(
+            f"The table needs {rows:,} rows and {columns:,} columns, and an Excel sheet has "
+            f"{EXCEL_ROWS:,} and {EXCEL_COLUMNS:,}. Save it as .csv"
+        )
+
+
+def _title(number: int, function: PWASFunction) -> str:
+    return f"Term {number} of {len(function.terms)} in a sum"
+
+
+def _notes(function: PWASFunction) -> Iterator[str]:
+    if len(function.terms) > 1:
+        yield f"Each output is the sum of the {len(function.terms)} terms."
+    yield "The values hold at the breakpoints. Between them, the function is linear on simplices."
+    yield "A bilinear or multilinear lookup of the same values differs from it inside the cells."
+    yield OUTSIDE_RULES[function.outside]
+
+
+def _lines(term: PWASFunction) -> Iterator[Line]:
+    names = [term.input_labels[column] for column in term.basis.terms[0].columns]
+    axes, values = term.to_table()
+    knots, values = [axis.tolist() for axis in axes], values.reshape(*map(len, axes), -1)
+    if len(knots) == 1:
+        yield from _block([names[0], *term.output_labels], knots[0], values.tolist())
+        return
+    layers = list(product(*(range(len(axis)) for axis in knots[2:])))
+    for count, (output, layer) in enumerate(product(range(term.outputs), layers)):
+        if count:
+            yield Line([], 0)
+        title: Row = [term.output_labels[output]]
+        for name, axis, at in zip(names[2:], knots[2:], layer, strict=True):
+            title += [name, axis[at]]
+        yield Line(title, len(title))
+        header = [f"{names[0]} \\ {names[1]}", *knots[1]]
+        yield from _block(header, knots[0], values[:, :, *layer, output].tolist())
+
+
+def _block(header: Row, breakpoints: list[float], rows: list[list[float]]) -> Iterator[Line]:
+    yield Line(header, len(header))
+    for breakpoint, row in zip(breakpoints, rows, strict=True):
+        yield Line([breakpoint, *row], 1)

@@ -1,0 +1,183 @@
+"""A function in a MAT file, as the `D`, `P` and `w` that the toolbox's constructors take.
+
+For a sum, each of the three is a cell array with an entry a term, and `columns` holds the inputs
+that each term reads, counted from 1.
+"""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mobydic.arguments import FloatArray, finite_array, is_sequence, whole_number
+from mobydic.errors import InputError
+from mobydic.export.layout import function_of
+from mobydic.simplicial import Basis, Grid, PWASFunction
+from mobydic.simplicial.partition import (
+    checked_axes,
+    checked_domain,
+    grid_over,
+    require_span,
+    spanned,
+)
+from mobydic.tables import mat_variables
+from mobydic.writing import FilePath, write_file
+
+SPELLINGS = {"P": ("P", "np"), "w": ("w", "W")}
+NAMES = ("input_names", "output_names")
+
+
+def save_mat(function: Any, path: FilePath) -> Path:
+    """Write a function, or that of a fit or a controller, for `pwas(D, P, w)` in MATLAB."""
+    import matio  # it loads pandas; SciPy's writer would cut names that are not ASCII
+
+    if hasattr(function, "taps"):
+        raise InputError(
+            "A MAT file holds a function, and a sensor is more than that. Save it as .json, "
+            "export it with export_matlab, or save its .function"
+        )
+    variables = _variables(function_of(function))
+    with TemporaryDirectory() as scratch:
+        draft = Path(scratch, "function.mat")
+        matio.save_to_mat(draft, variables, version="v7")
+        return write_file(path, draft.read_bytes())
+
+
+def load_mat(path: FilePath) -> PWASFunction:
+    """Read what `save_mat` wrote, or `D`, `P` and `w` as saved in MATLAB or Octave.
+
+    Without the variable `outside`, the function gives NaN outside its domain, as the toolbox's do.
+    """
+    variables = mat_variables(path)
+    try:
+        return _function(variables)
+    except InputError as error:
+        raise type(error)(f"{path} holds no usable function. {error}") from error
+
+
+def _variables(function: PWASFunction) -> dict[str, Any]:
+    terms = function.basis.terms
+    weights = function.weights.reshape(function.basis.size, -1)
+    parts: dict[str, list[Any]] = {
+        "D": [grid.domain for grid, _ in terms],
+        "P": [_cell(knots[None] for knots in grid.knots) for grid, _ in terms],
+        "w": [weights[span] for span in function.basis.slices],
+    }
+    variables: dict[str, Any]
+    if [term.columns for term in terms] == [tuple(range(function.inputs))]:
+        variables = {name: listed[0] for name, listed in parts.items()}
+    else:
+        variables = {name: _cell(listed) for name, listed in parts.items()}
+        variables["columns"] = _cell(np.add([term.columns], 1.0) for term in terms)
+        variables["inputs"] = float(function.inputs)
+    variables["outside"] = function.outside
+    if function.weights.ndim == 2:  # MATLAB cannot tell one column from a vector
+        variables["outputs"] = float(function.outputs)
+    for field in NAMES:
+        if names := getattr(function, field):
+            variables[field] = _cell(np.array([name]) for name in names)
+    return variables
+
+
+def _cell(values: Iterable[Any]) -> NDArray[np.object_]:
+    return np.fromiter(values, object)[None]
+
+
+def _function(variables: Mapping[str, Any]) -> PWASFunction:
+    P, w = (_required(variables, name) for name in SPELLINGS)
+    if _is_cell(w):
+        tables = _entries(w)
+        domains = _each(variables.get("D"), len(tables), "D")
+        parts = zip(domains, _each(P, len(tables), "P"), tables, strict=True)
+        terms = [_term(*part, f"{{{k}}}") for k, part in enumerate(parts, start=1)]
+    else:
+        terms = [_term(variables.get("D"), P, w, "")]
+    basis = _basis([grid for grid, _ in terms], variables)
+    if len({table.shape[1] for _, table in terms}) > 1:
+        raise InputError("Every entry of w must have the same number of columns, one an output")
+    weights = np.vstack([table for _, table in terms])
+    return PWASFunction(
+        basis,
+        weights if weights.shape[1] > 1 or "outputs" in variables else weights[:, 0],
+        outside=_text(variables.get("outside", "nan"), "outside"),
+        **{field: _names(variables[field], field) for field in NAMES if field in variables},
+    )
+
+
+def _required(variables: Mapping[str, Any], name: str) -> Any:
+    for spelling in SPELLINGS[name]:
+        if spelling in variables:
+            return variables[spelling]
+    raise InputError(
+        f"It needs the variables D, P and w, but has no {name}. "
+        f"It has: {', '.join(variables) or 'nothing'}"
+    )
+
+
+def _is_cell(value: Any) -> bool:
+    return isinstance(value, list) or getattr(value, "dtype", None) == np.dtype(object)
+
+
+def _entries(cell: Any) -> list[Any]:
+    return cell if isinstance(cell, list) else list(cell.ravel())
+
+
+def _each(value: Any, count: int, name: str) -> list[Any]:
+    """Return an entry for each term. One count, or nothing, goes for them all."""
+    if value is None or (not _is_cell(value) and np.size(value) == 1):
+        return [value] * count
+    if not _is_cell(value) or len(_entries(value)) != count:
+        raise InputError(f"{name} must be a cell array of {count} entries, as w is")
+    return _entries(value)
+
+
+def _term(D: Any, P: Any, w: Any, at: str) -> tuple[Grid, FloatArray]:
+    grid, weights = _grid(D, P, at), finite_array(w, f"w{at}")
+    if weights.shape in ((grid.size,), (1, grid.size)) or weights.shape == grid.shape:
+        weights = weights.reshape(-1, 1, order="F")
+    if weights.ndim != 2 or len(weights) != grid.size:
+        raise InputError(
+            f"w{at} must have a row for each of the {grid.size} vertices, "
+            f"not the shape {weights.shape}"
+        )
+    return grid, weights
+
+
+def _grid(D: Any, P: Any, at: str) -> Grid:
+    if D is None:
+        dims = len(_entries(P)) if _is_cell(P) else 0
+        axes = checked_axes(P, dims, f"P{at}") if dims else []
+        if not axes or not all(map(is_sequence, axes)):
+            raise InputError(f"It needs the domain D, unless P{at} is a cell array of knots")
+        return grid_over(spanned(axes, np.empty((2, dims))), axes)
+    domain = checked_domain(D, None, f"D{at}")
+    axes = checked_axes(P, domain.shape[1], f"P{at}")
+    require_span(axes, domain, f"P{at}")
+    return grid_over(domain, axes)
+
+
+def _basis(grids: list[Grid], variables: Mapping[str, Any]) -> Basis:
+    """Without `columns`, the terms read consecutive inputs, as the toolbox's sums do."""
+    if not _is_cell(variables.get("columns")):
+        return Basis.of(*grids)
+    columns = [
+        [whole_number(column, "An entry of columns", least=1) - 1 for column in np.ravel(own)]
+        for own in _each(variables["columns"], len(grids), "columns")
+    ]
+    return Basis(zip(grids, columns, strict=True), variables.get("inputs"))
+
+
+def _names(value: Any, field: str) -> tuple[str, ...]:
+    if _is_cell(value):
+        return tuple(_text(name, field) for name in _entries(value))
+    return tuple(_text(row, field).rstrip() for row in np.ravel(value))  # a padded char matrix
+
+
+def _text(value: Any, name: str) -> str:
+    rows = np.ravel(value).tolist()
+    if len(rows) > 1 or not all(isinstance(row, str) for row in rows):
+        raise InputError(f"{name} must hold text, not {value!r}")
+    return "".join(rows)
