@@ -1,0 +1,97 @@
+"""The "controller" of a model file: the MPC problem as stated, and the table's measured errors."""
+
+from typing import Any
+
+import numpy as np
+
+from mobydic.control.mpc import MPC, Limit, LinearSystem, TableController
+from mobydic.control.mpc.limits import SIGNALS, LimitRows
+from mobydic.control.mpc.problem import MAX_HORIZON
+from mobydic.errors import InputError, TooLargeError
+from mobydic.io.fields import Fields
+from mobydic.simplicial import PWASFunction
+
+PLANT = ("A", "B", "C", "D", "Ex", "Ey", "Fx", "Fy", "Gx", "Gy")
+MATRICES, VECTORS = ("Q", "R", "P", "K"), ("reference", "input_reference", "offset")
+ERRORS = ("rmse", "max_error", "equilibrium_error")
+MAX_PREDICTED = 2**27  # numbers in the prediction over the horizon, which opening works out
+MAX_SIGNALS = 1000
+
+
+def written(controller: TableController) -> dict[str, Any]:
+    """Return the fields. A matrix with no columns is left out."""
+    mpc = controller.mpc
+    return {
+        "dt": mpc.dt,
+        "plant": {key: matrix for key in PLANT if (matrix := getattr(mpc.system, key)).size},
+        "horizon": mpc.horizon,
+        "control_horizon": mpc.control_horizon,
+        **{key: getattr(mpc, key) for key in (*MATRICES, *VECTORS)},
+        "hold_input": mpc.hold_input,
+        "track": mpc.track,
+        "limits": [_written_limit(limit, mpc.sizes) for limit in mpc.limits if limit.matrix.size],
+        "errors": {key: getattr(controller, key) for key in (*ERRORS, "worst_point", "violation")},
+    }
+
+
+def read(fields: Fields, function: PWASFunction) -> TableController:
+    """Return the controller around its function."""
+    system = _read_plant(fields.part("plant"), fields.number("dt"))
+    horizon, track = fields.count("horizon", MAX_HORIZON), fields.counts("track")
+    moves, sizes = fields.count("control_horizon", horizon), system.sizes | {"r": len(track)}
+    _require_matching(function, sizes)
+    if (horizon + 1) * sum(sizes.values()) * (moves * sizes["u"] + function.inputs) > MAX_PREDICTED:
+        raise TooLargeError(f"its prediction needs more than {MAX_PREDICTED:,} numbers")
+    stated: dict[str, Any] = {key: fields.matrix(key) for key in MATRICES}
+    mpc = MPC(
+        system,
+        horizon,
+        limits=list(map(_read_limit, fields.parts("limits"))),
+        track=track,
+        control_horizon=moves,
+        hold_input=fields.flag("hold_input"),
+        **stated | {key: fields.array(key) for key in VECTORS},
+    )
+    errors = fields.part("errors")
+    return TableController(
+        mpc,
+        function,
+        worst_point=errors.matrix("worst_point", function.outputs, function.inputs),
+        violation=errors.number("violation"),
+        **{key: errors.array(key, function.outputs) for key in ERRORS},
+    )
+
+
+def _written_limit(limit: LimitRows, sizes: dict[str, int]) -> dict[str, Any]:
+    blocks = np.hsplit(limit.matrix, np.cumsum([sizes[signal] for signal in SIGNALS[:-1]]))
+    return {
+        **{signal: block for signal, block in zip(SIGNALS, blocks, strict=True) if block.size},
+        "lower": limit.lower,
+        "upper": limit.upper,
+        "steps": limit.steps,
+        "soft": limit.soft,
+    }
+
+
+def _read_limit(fields: Fields) -> Limit:
+    return Limit(
+        {signal: fields.matrix(signal) for signal in SIGNALS if fields.has(signal)},
+        fields.array("lower"),
+        fields.array("upper"),
+        steps=fields.counts("steps"),
+        soft=fields.flag("soft"),
+    )
+
+
+def _read_plant(fields: Fields, dt: float) -> LinearSystem:
+    """Absent matrices are filled with zeros, so the sizes that shape those are limited first."""
+    found = {key: fields.matrix(key) for key in PLANT if key in ("A", "B") or fields.has(key)}
+    if any(max(matrix.shape) > MAX_SIGNALS for matrix in found.values()):
+        raise TooLargeError(f"its plant has more than {MAX_SIGNALS:,} signals of one kind")
+    return LinearSystem(**found, dt=dt)
+
+
+def _require_matching(function: PWASFunction, sizes: dict[str, int]) -> None:
+    shape = (function.inputs, *function.weights.shape[1:])
+    if shape != (sum(sizes[name] for name in "xpdr"), sizes["u"]):
+        raise InputError("a controller's function must take [x, p, d, r] and give a vector u")

@@ -1,0 +1,60 @@
+"""`mobydic.save` and `mobydic.load`. A path's suffix picks the format.
+
+Each format is imported on first use, because each brings large libraries.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from mobydic.errors import InputError
+from mobydic.io.saved import Saved
+from mobydic.writing import FilePath, checked_path, writable_file, write_file
+
+OTHER_FORMATS = (".mat", ".m", ".csv", ".tsv", ".xlsx")
+
+
+def save(model: Any, path: FilePath) -> Path:
+    """Write a function, a sensor or a controller to a JSON file that keeps every bit of it.
+
+    `model` may also hold one, as a `Fit`, a fitted `PWASRegressor` and the MATLAB classes do. A
+    path that ends in .mat, .m, .csv, .tsv or .xlsx gets the table in that format instead.
+    """
+    from mobydic.io import holders, model_file
+
+    target, saved = writable_file(path), holders.unwrapped(model)
+    if target.suffix.lower() not in OTHER_FORMATS:
+        return write_file(target, model_file.text_of(saved))
+    _save_table(saved.model, target)
+    return target
+
+
+def load(path: FilePath) -> Any:
+    """Return the `PWASFunction`, `VirtualSensor` or `TableController` in a .json or .mat file."""
+    return read(path).model
+
+
+def read(path: FilePath) -> Saved:
+    """Return what `load` does, with the record of its fit."""
+    from mobydic.io import model_file
+
+    source = checked_path(path)
+    if source.suffix.lower() == ".mat":
+        from mobydic.io.toolbox import load_mat
+
+        return Saved(load_mat(source))
+    if source.suffix.lower() in OTHER_FORMATS:
+        raise InputError(f"{source} is not a model file. A model is loaded from .json or .mat")
+    return model_file.read(source)
+
+
+def _save_table(model: Any, target: Path) -> None:
+    from mobydic.export import export_matlab
+    from mobydic.io import sheets, toolbox
+
+    match target.suffix.lower():
+        case ".mat":
+            toolbox.save_mat(model, target)
+        case ".m":
+            export_matlab(model, target.parent, name=target.stem)
+        case _:
+            sheets.save_table(model, target)

@@ -1,0 +1,106 @@
+"""The model file, which docs/model-file.md specifies.
+
+Every release reads every earlier version. So any change to what is written, even one more key,
+takes a new version, a reader that still takes the old ones, and new files in tests/io/versions/.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from mobydic.arguments import one_of
+from mobydic.control.mpc import TableController
+from mobydic.control.sensors import VirtualSensor
+from mobydic.errors import InputError, TooLargeError
+from mobydic.io import controllers, functions, json_text, sensors
+from mobydic.io.fields import Fields
+from mobydic.io.saved import Saved
+from mobydic.io.records import read_record
+
+FORMAT, VERSION = "mobydic", 1
+KINDS = ("function", "sensor", "controller")
+MAX_BYTES = 2**29
+MAX_WEIGHTS = 2**24
+# Once parsed, these take far more memory than their text, so they are counted first.
+MAX_VALUES, MAX_PARTS = 2**25, 2**20
+
+
+def kind_of(model: Any) -> str:
+    """Return one of `KINDS`."""
+    if isinstance(model, VirtualSensor):
+        return "sensor"
+    return "controller" if isinstance(model, TableController) else "function"
+
+
+def text_of(saved: Saved) -> str:
+    """Return the file for a model, once it is certain that the file would open again."""
+    model, kind = saved.model, kind_of(saved.model)
+    if model.size > MAX_WEIGHTS:
+        raise TooLargeError(
+            f"The model has {model.size:,} weights, and the limit for a file is {MAX_WEIGHTS:,}"
+        )
+    content: dict[str, Any] = {"format": FORMAT, "version": VERSION, "kind": kind}
+    if saved.record is not None:
+        content["fit"] = saved.record
+    if kind != "function":
+        content[kind] = (sensors if kind == "sensor" else controllers).written(model)
+    content["function"] = functions.written(getattr(model, "function", model))
+    content = json_text.plain(content)
+    text = json_text.laid_out(content | {"checksum": json_text.checksum(content)}) + "\n"
+    _opened(text.encode(), "The model's file")
+    return text
+
+
+def read(path: Path) -> Saved:
+    """Return what a file holds."""
+    size = path.stat().st_size
+    if not path.is_file():
+        raise InputError(f"{path} is not a file")
+    _require_few(size, MAX_BYTES, "bytes", str(path))
+    return _opened(path.read_bytes(), str(path))
+
+
+def _opened(data: bytes, name: str) -> Saved:
+    _require_few(len(data), MAX_BYTES, "bytes", name)
+    _require_few(data.count(b","), MAX_VALUES, "values", name)
+    parts = data.count(b"[") + data.count(b"{") + data.count(b'"') // 2
+    _require_few(parts, MAX_PARTS, "lists, objects and strings", name)
+    try:
+        content = json_text.parsed(data)
+        fields = Fields(content)
+        if not fields.has("format") or fields.text("format") != FORMAT:
+            raise InputError(f'it lacks "format": "{FORMAT}"')
+        if (version := fields.count("version")) <= VERSION:
+            return _version_1(content, fields)
+    except RecursionError:
+        raise InputError(f"{name} is not a model file: it is nested too deeply") from None
+    except TooLargeError as error:
+        raise TooLargeError(f"{name} is past a limit: {error}") from error
+    except InputError as error:
+        raise InputError(f"{name} is damaged, or is not a model file: {error}") from error
+    raise InputError(
+        f"{name} is from a newer mobydic: it has format version {version}, and this release reads "
+        f"up to version {VERSION}. Upgrade mobydic to open it"
+    )
+
+
+def _version_1(content: dict[str, Any], fields: Fields) -> Saved:
+    if fields.count("version") != 1:
+        raise InputError("there is no version 0")
+    if fields.has("checksum"):
+        values = {key: value for key, value in content.items() if key != "checksum"}
+        if fields.text("checksum") != json_text.checksum(values):
+            raise InputError(
+                'its values have changed since it was saved. If you edited it, delete "checksum"'
+            )
+    kind = one_of(fields.text("kind")[:80], KINDS, "kind")
+    model: Any = functions.read(fields.part("function"))
+    record = read_record(fields.part("fit"), model.outputs) if fields.has("fit") else None
+    if kind != "function":
+        model = (sensors if kind == "sensor" else controllers).read(fields.part(kind), model)
+    fields.require_all_read()
+    return Saved(model, record)
+
+
+def _require_few(count: int, most: int, what: str, name: str) -> None:
+    if count > most:
+        raise TooLargeError(f"{name} has {count:,} {what}, and the limit for a model is {most:,}")
