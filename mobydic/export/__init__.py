@@ -1,7 +1,8 @@
-"""PWAS functions as C and VHDL, with a bit-exact model and a check against it."""
+"""PWAS functions as C, VHDL and MATLAB, with a bit-exact model and a check against it."""
 
 from mobydic.export.c_code import CReport, export_c
 from mobydic.export.fixed_point import FixedPoint
+from mobydic.export.matlab_code import MatlabReport, export_matlab
 from mobydic.export.names import identifier
 from mobydic.export.report import Report, Verification
 from mobydic.export.scaling import Scaling
@@ -12,12 +13,14 @@ from mobydic.export.vhdl_code import VHDLReport, export_vhdl
 __all__ = [
     "CReport",
     "FixedPoint",
+    "MatlabReport",
     "Report",
     "Scaling",
     "VHDLReport",
     "Verification",
     "VerificationError",
     "export_c",
+    "export_matlab",
     "export_vhdl",
     "identifier",
     "word_length",

@@ -6,7 +6,7 @@ from typing import Any
 
 from mobydic.errors import InputError
 
-MAX_LENGTH = 64
+MAX_LENGTH = {"C": 64, "VHDL": 64, "MATLAB": 63}
 
 _C_AND_CPP = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await
@@ -57,6 +57,23 @@ _VHDL_LIBRARY = """
     shift_left shift_right signed std std_logic std_logic_vector string to_integer to_signed
     to_string to_unsigned true unsigned work
 """
+_MATLAB_AND_OCTAVE = """
+    arguments break case catch classdef continue do else elseif end end_try_catch
+    end_unwind_protect endarguments endclassdef endenumeration endevents endfor endfunction endif
+    endmethods endparfor endproperties endspmd endswitch endwhile enumeration events for function
+    global if methods otherwise parfor persistent properties return spmd switch try until
+    unwind_protect unwind_protect_cleanup while
+"""
+# A function of one of these names would hide one that the export calls, or that most scripts do.
+_MATLAB_LIBRARY = """
+    abs accumarray all ans any cat ceil cell cellfun char class cos cummax cumsum diff disp double
+    eps error eval exp false find floor fprintf full histc horzcat Inf inf interp1 interp2 interpn
+    isa ischar iscomplex isempty isfinite islogical ismatrix isnan isnumeric isreal isscalar
+    issorted isvector length load log logical lookup mat2str max mean min NaN nan nargin nargout
+    ndims numel ones pi plot prod pwas_clamped pwas_evaluate pwas_extended pwas_interval pwas_locate
+    pwas_rows pwas_term pwas_terms repmat reshape round save sin single size sort sprintf sqrt
+    sscanf strcmp string struct sum table true vertcat warning zeros
+"""
 RESERVED = {
     "C": re.compile(
         "|".join((_C_AND_CPP + _C_LIBRARY).split())
@@ -65,6 +82,7 @@ RESERVED = {
         + r"|(U?INT|SIZE|FLT|L?DBL|SEEK)[A-Z0-9]*_[A-Z0-9_]+"
     ),
     "VHDL": re.compile("|".join((_VHDL + _VHDL_LIBRARY).split()), re.IGNORECASE),
+    "MATLAB": re.compile("|".join((_MATLAB_AND_OCTAVE + _MATLAB_LIBRARY).split())),
 }
 _SPELLED = str.maketrans({"°": "deg", "μ": "u", "Ω": "Ohm", "ß": "ss", "·": "."})
 
@@ -79,18 +97,18 @@ def checked_name(name: Any, language: str) -> str:
     if name != (usable := identifier(name, language)):
         raise InputError(
             f"name {name!r} cannot be used in {language}. A name starts with a letter, has up to "
-            f"{MAX_LENGTH} ASCII letters, digits and single underscores, and is no keyword or "
-            f"library name. Try name={usable!r}"
+            f"{MAX_LENGTH[language]} ASCII letters, digits and single underscores, and is no "
+            f"keyword or library name. Try name={usable!r}"
         )
     return name
 
 
 def identifier(text: str, language: str) -> str:
-    """Return the nearest name to any text that "C" or "VHDL" accepts."""
+    """Return the nearest name to any text that "C", "VHDL" or "MATLAB" accepts."""
     name = "_".join(re.findall("[A-Za-z0-9]+", _unaccented(text)))
     if not name[:1].isalpha() or RESERVED[language].fullmatch(name):
         name = f"table_{name}"
-    return name[:MAX_LENGTH].rstrip("_")
+    return name[: MAX_LENGTH[language]].rstrip("_")
 
 
 def quoted(text: str) -> str:
