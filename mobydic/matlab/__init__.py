@@ -3,28 +3,7 @@
 Structs are mappings, cell arrays are lists, `[]` is None, and indices start at 1.
 """
 
-from mobydic.matlab.controllers import ApproxMPCctrl, explicitMPCctrl
-from mobydic.matlab.exact_functions import nonlinFunction, pwagFunction
-from mobydic.matlab.functions import pwas, pwasFunction
-from mobydic.matlab.matrices import GCVcost, QMatrix
-from mobydic.matlab.mpc_constraints import constraints
-from mobydic.matlab.regressions import hierarchicalRidgeRegression, ridgeRegression
-from mobydic.matlab.sensors import virtualSensor, virtualsensor
-from mobydic.matlab.systems import ltiSys
+import lazy_loader
 
-__all__ = [
-    "ApproxMPCctrl",
-    "GCVcost",
-    "QMatrix",
-    "constraints",
-    "explicitMPCctrl",
-    "hierarchicalRidgeRegression",
-    "ltiSys",
-    "nonlinFunction",
-    "pwagFunction",
-    "pwas",
-    "pwasFunction",
-    "ridgeRegression",
-    "virtualSensor",
-    "virtualsensor",
-]
+# The public names are in __init__.pyi. Each loads on first use, so a fit starts without the MPC.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

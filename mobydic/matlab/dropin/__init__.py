@@ -1,8 +1,23 @@
 """The .m files that let a MATLAB or Octave script use these fits unchanged."""
 
+import os
+import sys
+from contextlib import suppress
 from pathlib import Path
+
+from mobydic.errors import InputError
+from mobydic.writing import write_file
 
 
 def folder() -> Path:
-    """Return the folder to add to MATLAB's or Octave's path."""
-    return Path(__file__).resolve().parent
+    """Return the folder to add to MATLAB's or Octave's path.
+
+    The files find their Python from where they lie. In an editable or a user install that says
+    too little, so a note of this interpreter is left beside the cached bytecode, where possible.
+    """
+    home = Path(__file__).resolve().parent
+    if sys.executable and not home.is_relative_to(Path(sys.prefix).resolve()):
+        with suppress(OSError, InputError):
+            (home / "__pycache__").mkdir(exist_ok=True)
+            write_file(home / "__pycache__" / "python.txt", os.fsencode(sys.executable))
+    return home

@@ -1,0 +1,102 @@
+"""One call from MATLAB: request.mat holds its name and arguments, and reply.mat what came of it."""
+
+import traceback
+import warnings
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.io import loadmat, savemat
+
+from mobydic import matlab
+from mobydic.errors import MobydicError
+
+
+def answer(folder: Path) -> None:
+    """Make the call. Its errors and warnings go into the reply, for MATLAB to raise."""
+    results, errors = [], []
+    with warnings.catch_warnings(record=True) as caught:
+        try:
+            request = loadmat(folder / "request.mat")
+            results = CALLS[request["name"].item()](*request["given"].ravel())
+        except Exception as error:
+            if not isinstance(error, MobydicError | OSError | MemoryError):
+                traceback.print_exc()
+            errors.append(error)
+    reply = {
+        "results": _cell(map(_value, results)),
+        "warnings": _cell(_message(warning.message) for warning in caught),
+        "errors": _cell(map(_message, errors)),
+    }
+    savemat(folder / "reply.mat", reply)
+
+
+def _ridge(*given: Any) -> list[Any]:
+    function, info = matlab.ridgeRegression(*given)
+    return [[_table(function)], info]
+
+
+def _hierarchical(*given: Any) -> list[Any]:
+    functions, info = matlab.hierarchicalRidgeRegression(*given)
+    return [list(map(_table, functions)), info]
+
+
+def _table(table: Any) -> dict[str, Any]:
+    function = table.function
+    return {
+        "class": type(table).__name__,
+        "D": function.domain,
+        "P": list(function.basis.terms[0].grid.knots),
+        "w": function.weights.reshape(function.basis.size, -1),
+    }
+
+
+def _generator(method: str) -> Callable[..., list[Any]]:
+    def generate(D: Any, P: Any, w: Any, inputs: Any, outputs: Any, *given: Any) -> list[Any]:
+        table = matlab.pwasFunction({"xmin": D[0], "xmax": D[1]}, P, w)
+        table = table.setInputNames(_texts(inputs)).setOutputNames(_texts(outputs))
+        result = getattr(table, method)(*given)
+        return [{field: value for field, value in result.items() if field != "report"}]
+
+    return generate
+
+
+CALLS: dict[str, Callable[..., list[Any]]] = {
+    "ridgeRegression": _ridge,
+    "hierarchicalRidgeRegression": _hierarchical,
+    "QMatrix": lambda *given: [matlab.QMatrix(*given)],
+    "GCVcost": lambda *given: [matlab.GCVcost(*given)],
+    "generateC": _generator("generateC"),
+    "generateVHDL": _generator("generateVHDL"),
+}
+
+
+def _texts(cell: NDArray[Any]) -> list[str]:
+    return ["".join(rows) for rows in cell.ravel()]
+
+
+def _message(problem: Exception | str) -> Any:
+    return _value({"identifier": f"mobydic:{type(problem).__name__}", "message": str(problem)})
+
+
+def _value(value: Any) -> Any:
+    """Return a value as `savemat` should get it: numbers as doubles, and text as UTF-8 bytes.
+
+    Octave cuts short the text that SciPy writes, unless it is ASCII.
+    """
+    if isinstance(value, dict):
+        return {field: _value(entry) for field, entry in value.items()}
+    if isinstance(value, list):
+        return _cell(map(_value, value))
+    if isinstance(value, str):
+        return np.frombuffer(value.encode(errors="replace"), np.uint8)
+    if value is None:
+        return np.empty((0, 0))
+    return value if sparse.issparse(value) else np.asarray(value, np.float64)
+
+
+def _cell(values: Iterable[Any]) -> NDArray[np.object_]:
+    return np.fromiter(values, object)[None]

@@ -1,0 +1,164 @@
+classdef pwasTable
+    % PWASTABLE  What pwas and pwasFunction share. They are values: setters return new objects.
+    %   Both give NaN outside their domain.
+
+    properties (Access = protected)
+        knots = {}        % a column for each axis
+        weights = []      % a row a vertex, with the first axis fastest, and a column an output
+        inputNames = {}
+        outputNames = {}
+    end
+
+    methods
+        function w = getWeights(obj)
+            w = obj.weights;
+        end
+
+        function obj = setWeights(obj, w)
+            count = prod(obj.counts());
+            if isvector(w) && numel(w) == count
+                w = w(:);
+            end
+            if ~is_finite(w) || ~ismatrix(w) || size(w, 1) ~= count
+                error('mobydic:InputError', ...
+                      'The weights must be finite, with a row for each of the %d vertices', count);
+            end
+            if size(w, 2) ~= size(obj.weights, 2)
+                obj.outputNames = numbered('y', size(w, 2));
+            end
+            obj.weights = double(full(w));
+        end
+
+        function intervals = getNumberOfPartitions(obj)
+            intervals = cellfun(@numel, obj.knots) - 1;
+        end
+
+        function result = generateC(obj, varargin)
+            % GENERATEC(opts) writes pwas_fun.h and pwas_fun.c.
+            result = call_python('generateC', [obj.described(), varargin]);
+        end
+
+        function result = generateVHDL(obj, varargin)
+            % GENERATEVHDL([idx], [opts]) writes pwasFunction.vhd and its test bench.
+            result = call_python('generateVHDL', [obj.described(), varargin]);
+        end
+
+        function plot(obj, idx)
+            % PLOT([idx]) draws one output. Inputs past the second are held at mid-range.
+            if nargin < 2
+                idx = 1;
+            end
+            [points, triangles] = obj.firstPlane();
+            values = obj.evaluate(points);
+            if isempty(triangles)
+                plot(points, values(:, idx));
+                labels = [obj.inputNames(1), obj.outputNames(idx)];
+            else
+                trisurf(triangles, points(:, 1), points(:, 2), values(:, idx));
+                labels = [obj.inputNames(1:2), obj.outputNames(idx)];
+            end
+            label_axes(labels);
+        end
+
+        function plotPartition(obj)
+            % PLOTPARTITION draws the simplices of the first two inputs.
+            [points, triangles] = obj.firstPlane();
+            if isempty(triangles)
+                plot(points, zeros(size(points)), 'o-');
+            else
+                triplot(triangles, points(:, 1), points(:, 2));
+            end
+            label_axes(obj.inputNames(1:min(2, end)));
+        end
+
+        function disp(obj)
+            for k = 1:numel(obj)
+                describe(obj(k));
+            end
+        end
+
+        function varargout = subsref(obj, path)
+            % A script may take the functions of a sum for an array or for a cell array.
+            if strcmp(path(1).type, '{}')
+                path(1).type = '()';
+            end
+            [varargout{1:nargout}] = builtin('subsref', obj, path);
+        end
+    end
+
+    methods (Access = protected)
+        function obj = build(obj, D, P, w)
+            obj.knots = grid_knots(D, P);
+            obj.inputNames = numbered('x', numel(obj.knots));
+            if isempty(w)
+                w = zeros(prod(obj.counts()), 1);
+            end
+            obj = obj.setWeights(w);
+        end
+
+        function n = counts(obj)
+            if isempty(obj.knots)
+                error('mobydic:InputError', ...
+                      'This %s is empty: give it a domain and a partition', class(obj));
+            end
+            n = cellfun(@numel, obj.knots);
+        end
+
+        function D = bounds(obj)
+            D = [cellfun(@min, obj.knots); cellfun(@max, obj.knots)];
+        end
+
+        function P = partition(obj)
+            P = cellfun(@transpose, obj.knots, 'UniformOutput', false);
+        end
+
+        function X = checkedRows(obj, X, layout)
+            % X holds points as rows. layout says how the user should have given them.
+            n = numel(obj.counts());
+            if ~(isnumeric(X) || islogical(X)) || ~isreal(X)
+                error('mobydic:InputError', 'X must hold real numbers');
+            elseif isempty(X) || (isvector(X) && (n == 1 || numel(X) == n))
+                X = reshape(X, [], n);
+            elseif ~ismatrix(X) || size(X, 2) ~= n
+                error('mobydic:InputError', 'X must have %s of %d entries for each point', layout, n);
+            end
+            X = double(full(X));
+        end
+
+        function y = evaluate(obj, X)
+            term = struct('columns', 1:size(X, 2), 'knots', {obj.knots}, 'weights', obj.weights);
+            y = pwas_evaluate(term, X, 'nan');
+        end
+
+        function given = described(obj)
+            obj.counts();
+            given = {obj.bounds(), obj.knots, obj.weights, obj.inputNames, obj.outputNames};
+        end
+
+        function [points, triangles] = firstPlane(obj)
+            n = obj.counts();
+            shown = 1:min(2, numel(n));
+            plane = grid_vertices(obj.knots(shown));
+            points = ones(size(plane, 1), 1) * mean(obj.bounds());
+            points(:, shown) = plane;
+            triangles = [];
+            if numel(n) > 1
+                triangles = grid_simplices(n(shown));
+            end
+        end
+
+        function describe(obj)
+            if isempty(obj.knots)
+                fprintf('Empty %s\n', class(obj));
+                return
+            end
+            fprintf('%s from R^%d to R^%d, with %d vertices\n', ...
+                    class(obj), numel(obj.knots), size(obj.weights, 2), size(obj.weights, 1));
+            for i = 1:numel(obj.knots)
+                own = obj.knots{i};
+                fprintf('  %s: %g to %g in %d intervals\n', ...
+                        obj.inputNames{i}, own(1), own(end), numel(own) - 1);
+            end
+        end
+    end
+end
