@@ -43,6 +43,7 @@ def read(fields: Fields, function: PWASFunction) -> TableController:
     if (horizon + 1) * sum(sizes.values()) * (moves * sizes["u"] + function.inputs) > MAX_PREDICTED:
         raise TooLargeError(f"its prediction needs more than {MAX_PREDICTED:,} numbers")
     stated: dict[str, Any] = {key: fields.matrix(key) for key in MATRICES}
+    stated |= {key: fields.array(key) for key in VECTORS}
     mpc = MPC(
         system,
         horizon,
@@ -50,7 +51,7 @@ def read(fields: Fields, function: PWASFunction) -> TableController:
         track=track,
         control_horizon=moves,
         hold_input=fields.flag("hold_input"),
-        **stated | {key: fields.array(key) for key in VECTORS},
+        **stated,
     )
     errors = fields.part("errors")
     return TableController(

@@ -7,8 +7,8 @@ import numpy as np
 from mobydic.control.mpc import TableController
 from mobydic.control.sensors import VirtualSensor
 from mobydic.errors import InputError
-from mobydic.io.saved import Saved
 from mobydic.io.records import record_of
+from mobydic.io.saved import Saved
 from mobydic.regression.result import Fit
 from mobydic.simplicial import Basis, PWASFunction
 

@@ -13,8 +13,8 @@ from mobydic.control.sensors import VirtualSensor
 from mobydic.errors import InputError, TooLargeError
 from mobydic.io import controllers, functions, json_text, sensors
 from mobydic.io.fields import Fields
-from mobydic.io.saved import Saved
 from mobydic.io.records import read_record
+from mobydic.io.saved import Saved
 
 FORMAT, VERSION = "mobydic", 1
 KINDS = ("function", "sensor", "controller")
