@@ -1,0 +1,7 @@
+"""Tables of data from delimited text, Excel, Parquet and MAT files, through one reader."""
+
+from mobydic.tables.matfile import mat_variables
+from mobydic.tables.opening import open_table
+from mobydic.tables.table import Table, TableBlock
+
+__all__ = ["Table", "TableBlock", "mat_variables", "open_table"]

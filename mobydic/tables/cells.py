@@ -1,0 +1,74 @@
+"""What one cell holds: a number in some notation, nothing, or text."""
+
+import re
+from enum import Enum
+from functools import lru_cache
+from typing import TypeAlias
+
+Cell: TypeAlias = str | float  # spreadsheets hold numbers that were never text
+Row: TypeAlias = list[Cell]
+
+SPREADSHEET_ERRORS = (
+    *("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"),
+    *("#NV", "#WERT!", "#ZAHL!", "#BEZUG!", "#N/D", "#N/B", "#VALEUR!", "#VALORE!", "#¡DIV/0!"),
+)
+EMPTY_SPELLINGS = (
+    *("", "NA", "N/A", "n/a", "n.a.", "NaN", "nan", "-nan", "-nan(ind)", "NULL", "null", "None"),
+    *("<NA>", "<missing>", "missing", "-", "--", "---", "\N{EN DASH}", "\N{EM DASH}", "?", "."),
+    *("1.#QNAN", "-1.#QNAN", "1.#IND", "-1.#IND", *SPREADSHEET_ERRORS),
+)
+EMPTY = frozenset(spelling.lower() for spelling in EMPTY_SPELLINGS)
+
+MINUS = "\N{MINUS SIGN}"
+GAPS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
+OTHER_MARK = {".": ",", ",": "."}
+
+
+def _number_pattern(mark: str) -> str:
+    """Match a number in lower case, in the syntax that Python and Arrow share."""
+    grouped = f"[1-9][0-9]{{0,2}}(?:[{OTHER_MARK[mark]}{GAPS}][0-9]{{3}})+(?:[{mark}][0-9]+)?"
+    whole = r"[0-9]+\.?" if mark == "." else "[0-9]+"
+    plain = f"(?:{whole}|[0-9]*[{mark}][0-9]+)(?:[ed][+{MINUS}-]?[0-9]+)?"
+    return f"^(?:[+{MINUS}-]?(?:{plain}|{grouped}|inf|infinity)|true|false)$"
+
+
+NUMBER = {mark: _number_pattern(mark) for mark in OTHER_MARK}
+_MATCHERS = {mark: re.compile(pattern).match for mark, pattern in NUMBER.items()}
+_STAMP = re.compile(r"\d+([-/.:])\w+(\1\d|$)|\d{8}T\d").match
+
+
+class Kind(Enum):
+    EMPTY = "empty"
+    NUMBER = "number"
+    STAMP = "date or time"
+    WORD = "text"
+
+
+def marks_of(cell: str) -> str:
+    """Return the decimal marks with which a cell is a number: both for 12 and for 1,234."""
+    text = cell.strip().lower()
+    return "".join(mark for mark, matches in _MATCHERS.items() if matches(text))
+
+
+@lru_cache(maxsize=2**13)
+def kind_of(cell: Cell) -> Kind:
+    if not isinstance(cell, str) or marks_of(cell):
+        return Kind.NUMBER
+    if cell.strip().lower() in EMPTY:
+        return Kind.EMPTY
+    return Kind.STAMP if _STAMP(cell.strip()) else Kind.WORD
+
+
+def text_of(cell: Cell) -> str:
+    """Spell a cell on one line, without the spaces around it."""
+    return " ".join(cell.split()) if isinstance(cell, str) else repr(cell).removesuffix(".0")
+
+
+def is_blank(row: Row) -> bool:
+    return not any(cell.strip() if isinstance(cell, str) else True for cell in row)
+
+
+def is_comment(row: Row) -> bool:
+    """Tell a row that starts with #, % or //, unless that is a column's name or an error."""
+    first = row[0].strip() if row and isinstance(row[0], str) else ""
+    return first.startswith(("#", "%", "//")) and first.lower() not in EMPTY

@@ -1,0 +1,125 @@
+"""One sheet of an Excel or OpenDocument workbook."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from python_calamine import CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
+
+from mobydic.arguments import FloatArray, one_of
+from mobydic.errors import InputError
+from mobydic.tables.cells import Cell, Kind, Row, kind_of, text_of
+from mobydic.tables.layout import FOOTER_ROWS, HEAD_ROWS, find_layout
+from mobydic.tables.table import TableBlock, option, reading
+from mobydic.tables.written import WrittenTable
+
+
+class SheetTable(WrittenTable):
+    def __init__(
+        self,
+        path: Path,
+        sheet: str | int | None = None,
+        decimal: str | None = None,
+        header: int | None = None,
+    ) -> None:
+        with reading(path, "a workbook"), path.open("rb") as file:
+            name, rows, sheets = _read_sheet(CalamineWorkbook.from_filelike(file), sheet)
+        head = rows[: HEAD_ROWS + (header or 0)]
+        try:
+            layout = find_layout(head, header)
+        except InputError as error:
+            raise InputError(f"{path.name}, sheet {name!r}: {error}") from None
+        super().__init__(path, head, layout, decimal)
+        if sheet is None and len(sheets) > 1:
+            other = next(each for each in sheets if each != name)
+            self._note(
+                f"Read sheet {name!r} of {', '.join(sheets)}. For another give, say, "
+                f"{option('sheet', other)}"
+            )
+        end = len(rows) - layout.footer(rows[layout.start :][-FOOTER_ROWS:])
+        if end < len(rows):
+            self._note_footer([end + 1])
+        kept = [place for place in range(layout.start, end) if not layout.passes_over(rows[place])]
+        self._lines = np.array(kept, np.int64) + 1
+        self._columns = [[rows[row][place] for row in kept] for place in self._places]
+
+    def _blocks(self, columns: list[int]) -> Iterator[TableBlock]:
+        values = np.column_stack([self._numbers(column) for column in columns])
+        yield TableBlock(values, self._lines.copy())
+
+    def _records(self, columns: list[int]) -> Iterator[tuple[TableBlock, pa.Table]]:
+        written = self._record([self._text(column) for column in range(len(self.names))])
+        cells = [
+            [
+                text if isinstance(cell, str) else text_of(cell)
+                for cell, text in zip(*pair, strict=True)
+            ]
+            for pair in zip(self._columns, (each.to_pylist() for each in written), strict=True)
+        ]
+        arrays = [pa.array(column, pa.string()) for column in cells]
+        yield next(self._blocks(columns)), pa.Table.from_arrays(arrays, self.names)
+
+    def _texts(self, columns: list[int]) -> Iterator[list[pa.Array]]:
+        yield [self._text(column) for column in columns]
+
+    def _text(self, column: int) -> pa.Array:
+        cells = self._columns[column]
+        return pa.array([cell if isinstance(cell, str) else "" for cell in cells], pa.string())
+
+    def _numbers(self, column: int) -> FloatArray:
+        cells = self._columns[column]
+        values = np.array([np.nan if isinstance(cell, str) else cell for cell in cells], np.float64)
+        if any(isinstance(cell, str) and cell for cell in cells):
+            written = self._parsed(self._text(column), column, self._lines)
+            return np.where(np.isnan(values), written, values)
+        return values
+
+
+def _read_sheet(
+    book: CalamineWorkbook, sheet: str | int | None
+) -> tuple[str, list[Row], list[str]]:
+    """Return the name and rows of a sheet, and the names of those on view."""
+    shown = [
+        each.name
+        for each in book.sheets_metadata
+        if each.typ == SheetTypeEnum.WorkSheet and each.visible == SheetVisibleEnum.Visible
+    ]
+    if sheet is not None:
+        name = _sheet_name(book.sheet_names, sheet)
+        return name, _rows(book, name), shown
+    found: list[tuple[str, list[Row], list[str]]] = []
+    for name in shown or book.sheet_names:
+        found.append((name, rows := _rows(book, name), shown))
+        # A cover sheet has a labelled number here and there, and a table several to a row.
+        if sum(_numbers_in(row) > 1 for row in rows[:HEAD_ROWS]) > 1:
+            return found[-1]
+    return max(found, key=lambda each: sum(map(_numbers_in, each[1][:HEAD_ROWS])))
+
+
+def _numbers_in(row: Row) -> int:
+    return sum(kind_of(cell) is Kind.NUMBER for cell in row)
+
+
+def _sheet_name(names: list[str], sheet: str | int) -> str:
+    """Find a sheet by name, or by its number from 1."""
+    if isinstance(sheet, str):
+        alike = [name for name in names if name.strip().casefold() == sheet.strip().casefold()]
+        if alike or not sheet.isdecimal():
+            return one_of(alike[0] if len(alike) == 1 else sheet, names, "sheet")
+    if not 1 <= int(sheet) <= len(names):
+        raise InputError(f"sheet counts from 1, and is {sheet}. Choose from: {', '.join(names)}")
+    return names[int(sheet) - 1]
+
+
+def _rows(book: CalamineWorkbook, name: str) -> list[Row]:
+    sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+    rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    return [[cell if type(cell) is float else _cell(cell) for cell in row] for row in rows]
+
+
+def _cell(value: Any) -> Cell:
+    if isinstance(value, CellError):
+        return value.value if kind_of(value.value) is Kind.EMPTY else "#N/A"
+    return float(value) if isinstance(value, int) else str(value)

@@ -1,0 +1,257 @@
+"""Where the table stands among the rows of a text file or a sheet: titles, names, units, footer."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise, zip_longest
+
+from mobydic.errors import InputError
+from mobydic.tables.cells import Kind, Row, is_blank, is_comment, kind_of, text_of
+from mobydic.tables.table import option
+
+HEAD_ROWS = 1000  # the table must start within these
+TYPICAL_ROWS = 100
+FOOTER_ROWS = 50
+
+_SYMBOL = (
+    r"(?:[pnuµμmcdhkMG]?(?:m|g|s|A|V|W|J|N|Pa|Hz|K|l|L|Ω|[Oo]hm|bar|Wh|Ah|Nm|Vs|Wb|VA|rad|mol)"
+    r"|[°º] ?[CFK]?|deg ?\w*|C|%|‰|1|h|min|sec|rpm|RPM|U|rev|psi|ppm|dB|mph|kph|ft|in|lbf?|hp"
+    r"|cm ?Hg|mm ?Hg|pu|days?|hours?|seconds?|volts?|amps?|units?)(?:\^?-?\d|[²³])?"
+)
+_UNIT = re.compile(rf"\[.*\]|\(.*\)|-|{_SYMBOL}(?:[/*·. ]{_SYMBOL})*").fullmatch
+_SUMMARY = re.compile(
+    r"(grand |sub)?(totals?|sums?|summe|gesamt|mean|average|avg|mittelwert|moyenne|media|median"
+    r"|min(imum)?|max(imum)?|std|st(d|andard)?\.? ?dev(iation)?|count|rows)[.:]?",
+    re.IGNORECASE,
+).fullmatch
+_WHOLE = re.compile(r"-?\d+").fullmatch
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The shape of a table. Places count rows or cells from 0."""
+
+    start: int  # the place of the first row of data
+    header: int | None  # the place of the names
+    names: list[str]  # one for each cell of a row, empty where the file has none
+    kinds: list[Kind]  # what each column mostly holds
+    headings: list[Row]  # the rows of names and units
+
+    @property
+    def places(self) -> list[int]:
+        """The columns that have a name or content."""
+        return [i for i, name in enumerate(self.names) if name or self.kinds[i] is not Kind.EMPTY]
+
+    def passes_over(self, row: Row) -> bool:
+        """Tell the rows among the data that are none: blanks, comments and repeated headings."""
+        if is_comment(row):  # "#4" may well be a label in a column of labels
+            return self.kinds[0] is not Kind.WORD or not _count(row, self.kinds, Kind.NUMBER)
+        return is_blank(row) or (row in self.headings and _is_heading(row, self.kinds))
+
+    def footer(self, last: Sequence[Row]) -> int:
+        """Count the rows at the end that are closing remarks or totals."""
+        count = 0
+        for place in reversed(range(len(last))):
+            if self.passes_over(row := last[place]):
+                continue
+            column, label = next((i, text_of(cell)) for i, cell in enumerate(row) if text_of(cell))
+            misplaced = self.kinds[column : column + 1] != [Kind.WORD]
+            set_apart = any(map(is_blank, last[max(place - 3, 0) : place])) and label[-1] == ":"
+            remark = misplaced and not _count(row, self.kinds, Kind.NUMBER)
+            if kind_of(label) is not Kind.WORD or not (remark or set_apart or self._sums(label)):
+                break
+            count = len(last) - place
+        return count
+
+    def _sums(self, label: str) -> bool:
+        return bool(_SUMMARY(label)) and label.lower() not in self.labels
+
+    labels: frozenset[str] = frozenset()  # texts that recur in the data, such as a mode "max"
+
+
+def find_layout(rows: Sequence[Row], header: int | None) -> Layout:
+    """Find the table in the first rows of a file. `header` counts from 1, and 0 means none."""
+    if header and (header > len(rows) or is_blank(rows[header - 1])):
+        raise InputError(f"header is row {header}, but that row is empty or past the file's head")
+    below = header or 0
+    typical = _typical_rows(rows[below:])
+    kinds = [_usual_kind(column) for column in zip_longest(*typical, fillvalue="")]
+    if Kind.NUMBER not in kinds:
+        raise InputError(f"no rows of numbers in the first {HEAD_ROWS} rows")
+    first = _first_full_row(rows, below, typical, kinds)
+    named = _find_header(rows, first, kinds) if header is None else header - 1 if header else None
+    start = _first_data(rows, named, first, kinds)
+    names = [] if named is None else _names(rows[named])
+    if named is not None:
+        _check_width(rows, named, kinds)
+    data = [row for row in rows[start:] if not is_comment(row)] or rows[start:]
+    kinds += [Kind.EMPTY] * (len(names) - len(kinds))
+    for place, kind in enumerate(kinds):
+        if kind is Kind.EMPTY:
+            kinds[place] = _usual_kind([row[place] for row in data if place < len(row)])
+    names += [""] * (len(kinds) - len(names))
+    headings = [] if named is None else [row for row in rows[named:start] if not is_blank(row)]
+    words = Counter(cell for row in typical for cell in row if kind_of(cell) is Kind.WORD)
+    labels = frozenset(text_of(word).lower() for word, count in words.items() if count > 1)
+    return Layout(start, named, names, kinds, headings, labels)
+
+
+def _typical_rows(rows: Sequence[Row]) -> list[Row]:
+    """Pick rows that are surely data: the last with numbers, below any heading among them."""
+    numbered = [i for i, row in enumerate(rows) if Kind.NUMBER in map(kind_of, row)]
+    numbered = [i for i in numbered if not is_comment(rows[i])] or numbered
+    runs: list[list[Row]] = []
+    for before, place in pairwise([-1, *numbered]):
+        if not runs or any(_filled(row) > 1 for row in rows[before + 1 : place]):
+            runs.append([])
+        runs[-1].append(rows[place])
+    longest = max(reversed(runs), key=_numbers_in, default=[])
+    return longest[-TYPICAL_ROWS:]
+
+
+def _numbers_in(rows: Sequence[Row]) -> int:
+    """Count about how many cells are numbers, without the labelled values of a preamble."""
+    return len(rows) * sum(kind_of(cell) is Kind.NUMBER for cell in rows[len(rows) // 2]) ** 2
+
+
+def _usual_kind(cells: Sequence[str | float]) -> Kind:
+    counts = Counter(map(kind_of, cells))
+    usual = max((Kind.NUMBER, Kind.STAMP, Kind.WORD), key=lambda kind: counts[kind])
+    return usual if counts[usual] else Kind.EMPTY
+
+
+def _filled(row: Row) -> int:
+    return sum(bool(text_of(cell)) for cell in row)
+
+
+def _count(row: Row, kinds: Sequence[Kind], kind: Kind) -> int:
+    """Count the cells of a kind in the columns of numbers."""
+    pairs = zip(row, kinds, strict=False)
+    return sum(usual is Kind.NUMBER and kind_of(cell) is kind for cell, usual in pairs)
+
+
+def _misfits(row: Row, kinds: Sequence[Kind]) -> int:
+    """Count the words that stand where numbers or dates belong."""
+    pairs = zip(row, kinds, strict=False)
+    return sum(
+        usual in (Kind.NUMBER, Kind.STAMP) and kind_of(cell) is Kind.WORD for cell, usual in pairs
+    )
+
+
+def _first_full_row(rows: Sequence[Row], below: int, typical: list[Row], kinds: list[Kind]) -> int:
+    """Find the first row with as many numbers as most, and no words among them."""
+    counts = sorted(_count(row, kinds, Kind.NUMBER) for row in typical)
+    usual = max(counts[len(counts) // 4], 1)
+    commented = all(map(is_comment, typical))
+    places = [i for i in range(below, len(rows)) if commented or not is_comment(rows[i])]
+    full = (i for i in places if _count(rows[i], kinds, Kind.NUMBER) >= usual)
+    first = next(full)
+    return next((i for i in (first, *full) if not _misfits(rows[i], kinds)), first)
+
+
+def _is_heading(row: Row, kinds: Sequence[Kind]) -> bool:
+    """Tell a row that could name the columns: words above numbers, or a label and breakpoints."""
+    if not (words := _misfits(row, kinds)) or text_of(row[0]).endswith(":"):
+        return False
+    content = [place for place, kind in enumerate(kinds) if kind is not Kind.EMPTY]
+    beside_index = len(content) == 2 and not text_of(row[content[0]])
+    if _filled(row) < min(2, len(content)) and not beside_index:
+        return False
+    if any(kind_of(cell) is Kind.STAMP for cell in row[:1]):
+        return False
+    numbers = _count(row, kinds, Kind.NUMBER)
+    return words > numbers or (_filled(row) >= len(content) and _rises(row[content[0] + 1 :]))
+
+
+def _rises(cells: Row) -> bool:
+    try:
+        values = [float(text_of(cell).replace(",", ".")) for cell in cells if text_of(cell)]
+    except ValueError:
+        return False
+    return len(values) > 1 and all(low < high for low, high in pairwise(values))
+
+
+def _find_header(rows: Sequence[Row], first: int, kinds: list[Kind]) -> int | None:
+    """Find the names above the first full row of numbers."""
+    headings = [i for i in range(first) if _is_heading(rows[i], kinds)]
+    plain = [i for i in headings if not is_comment(rows[i]) or text_of(rows[i][0]) in "#%"]
+    # Without numbers is best: a row of data with a slip in it may also look like breakpoints.
+    plain = [i for i in plain if not _count(rows[i], kinds, Kind.NUMBER)] or plain[:1]
+    width = sum(kind is not Kind.EMPTY for kind in kinds)
+    fitting = [i for i in headings if is_comment(rows[i]) and _filled(rows[i]) == width]
+    if not (candidates := plain or fitting):
+        return _numeric_header(rows, first, kinds)
+    named = candidates[-1]
+    while named - 1 in headings and _describes(rows[named], rows[named - 1]):
+        named -= 1
+    return named
+
+
+def _describes(row: Row, above: Row) -> bool:
+    """Tell whether a row gives units or remarks for the names in the row above it."""
+    cells, names = ([text for text in _names(each) if text] for each in (row, above))
+    if len(names) < len(cells):
+        return False
+    units, units_above = (sum(bool(_UNIT(text)) for text in each) for each in (cells, names))
+    if 2 * units > len(cells) and units > units_above:
+        return len(set(names)) > 1 or len(names) == 1
+    return len(set(names)) == len(names) > len(set(cells))
+
+
+def _numeric_header(rows: Sequence[Row], first: int, kinds: list[Kind]) -> int | None:
+    """Find names that are numbers, and refuse a first row that may or may not be such names."""
+    top = _first_data(rows, None, first, kinds)
+    cells = [text_of(cell) for cell in rows[top][: len(kinds)]]
+    cornered = len(cells) > 2 and not cells[0]
+    labels = cells[cornered:]
+    counted = labels == [str(place) for place in range(len(labels))]
+    if counted and cornered:
+        return top
+    below = zip_longest(*rows[top + 1 : top + TYPICAL_ROWS], fillvalue="")
+    fractions = [not any(_WHOLE(text_of(cell)) for cell in column) for column in below][cornered:]
+    if not (fractions and all(map(_WHOLE, labels)) and _rises([*labels])):
+        return None
+    if cornered or (counted and any(fractions)) or (len(labels) > 2 and all(fractions)):
+        raise InputError(
+            f"row {top + 1} ({', '.join(cells[:4])}) could be data or the columns' names. Give "
+            f"{option('header', top + 1)} if it names them, or {option('header', 0)} if it is data"
+        )
+    return None
+
+
+def _first_data(rows: Sequence[Row], named: int | None, first: int, kinds: list[Kind]) -> int:
+    """Find where the data start, which may be with rows that have gaps or slips in them."""
+
+    def is_data(row: Row) -> bool:
+        if is_blank(row) or is_comment(row):
+            return False
+        if named is None:
+            numbers, words = _count(row, kinds, Kind.NUMBER), _misfits(row, kinds)
+            return numbers >= words and len(row) >= len(kinds) - (kinds[-1] is Kind.EMPTY)
+        if _misfits(row, kinds):  # units, unless a number other than the unit 1 is among them
+            return any(kind_of(cell) in (Kind.NUMBER, Kind.STAMP) and cell != "1" for cell in row)
+        return any(
+            text_of(cell) not in ("", "-") and set(text_of(cell)) - set("-=") for cell in row
+        )
+
+    below = 0 if named is None else named + 1
+    return next((place for place in range(below, first) if is_data(rows[place])), first)
+
+
+def _names(row: Row) -> list[str]:
+    names = [text_of(cell) for cell in row]
+    if is_comment(row):
+        names[0] = names[0].lstrip("#%/ ") or names[0]
+    return names
+
+
+def _check_width(rows: Sequence[Row], named: int, kinds: list[Kind]) -> None:
+    if any(kind is not Kind.EMPTY for kind in kinds[len(rows[named]) :]):
+        raise InputError(
+            f"row {named + 1} has {len(rows[named])} names, but rows below it have {len(kinds)} "
+            f"cells. {EXTRA_CELLS} If that row does not name the columns, give {option('header', 0)}"
+        )
+
+
+EXTRA_CELLS = "A separator inside a number or a text needs quotes around the cell."

@@ -1,0 +1,162 @@
+"""The variables of a MAT file as columns: vectors, columns of matrices, and grids."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mobydic.errors import InputError
+from mobydic.tables.matfile import mat_variables
+from mobydic.tables.table import BLOCK_ROWS, Table, TableBlock
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Arrays: TypeAlias = dict[str, NDArray[Any]]
+
+ELONGATED = 10  # a matrix this many times wider than tall has its signals in rows
+
+
+class MatTable(Table):
+    def __init__(self, path: Path) -> None:
+        arrays = {
+            name: array
+            for variable, value in mat_variables(path).items()
+            for name, array in _arrays(variable, value)
+            if array.size > 1
+        }
+        arrays = _with_breakpoints_spread(arrays)
+        columns = [column for name in arrays for column in _columns(name, arrays)]
+        if not columns:
+            raise InputError(f"{path.name} holds no vectors or matrices")
+        super().__init__(path, [name for name, _ in columns])
+        self._columns = [column for _, column in columns]
+        counts = Counter(len(column) for column in self._columns if _is_real(column))
+        self._rows = max(counts, key=lambda rows: (counts[rows] > 1, rows), default=0)
+        if others := [i for i, column in enumerate(self._columns) if len(column) != self._rows]:
+            self._note(f"Not {self._rows} rows long like the rest: {self._listed(others[:12])}")
+
+    @property
+    def numeric(self) -> tuple[str, ...]:
+        pairs = zip(self.names, self._columns, strict=True)
+        return tuple(name for name, each in pairs if _is_real(each) and len(each) == self._rows)
+
+    def _blocks(self, columns: list[int]) -> Iterator[TableBlock]:
+        rows = len(self._columns[columns[0]])
+        for column in columns:
+            array, name = self._columns[column], self.names[column]
+            if not _is_real(array):
+                kind = {"c": "complex numbers", "M": "dates"}.get(array.dtype.kind, "text")
+                raise self._error(f"column {name!r} holds {kind}, not real numbers")
+            if len(array) != rows:
+                alike = [i for i, each in enumerate(self._columns) if len(each) == len(array)]
+                raise self._error(
+                    f"{self.names[columns[0]]!r} has {rows} rows but {name!r} has {len(array)}. "
+                    f"Pick columns of one length, such as {self._listed(alike[:12])}"
+                )
+        for start in range(0, rows, BLOCK_ROWS):
+            parts = [self._columns[column][start : start + BLOCK_ROWS] for column in columns]
+            values = np.stack(parts, axis=1, dtype=np.float64)
+            yield TableBlock(values, np.arange(start, start + len(values)) + 1)
+
+    def _records(self, columns: list[int]) -> Iterator[tuple[TableBlock, "pa.Table"]]:
+        import pyarrow as pa
+
+        from mobydic.tables.arrays import as_text
+
+        rows = len(self._columns[columns[0]])
+        alike = {
+            n: each for n, each in zip(self.names, self._columns, strict=True) if len(each) == rows
+        }
+        for block in self._blocks(columns):
+            parts = (column[block.lines - 1] for column in alike.values())
+            cells = [pa.array(part if _is_real(part) else part.astype(str)) for part in parts]
+            yield block, pa.Table.from_arrays(list(map(as_text, cells)), list(alike))
+
+
+def _is_real(array: NDArray[Any]) -> bool:
+    return array.dtype.kind in "fiub"
+
+
+def _arrays(name: str, value: Any) -> Iterator[tuple[str, NDArray[Any]]]:
+    """Yield the arrays inside a variable, each under the name that MATLAB would index it by."""
+    if isinstance(value, np.ndarray):
+        if value.dtype.kind == "m":
+            value = value / np.timedelta64(1, "s")
+        yield name, value.squeeze()
+    elif isinstance(value, dict):
+        for field, content in value.items():
+            yield from _arrays(f"{name}.{field}", content)
+    elif isinstance(value, list) and value:
+        yield from _listed_arrays(name, value)
+
+
+def _listed_arrays(name: str, items: list[Any]) -> Iterator[tuple[str, NDArray[Any]]]:
+    if all(isinstance(item, str) for item in items):
+        yield name, np.array(items, object)
+    elif all(map(_is_scalar, items)):
+        yield name, np.array([item.item() if item.size else np.nan for item in items])
+    elif all(isinstance(item, dict) and item.keys() == items[0].keys() for item in items):
+        for field in items[0]:  # a struct to each sample, or one to each recording
+            contents = [item[field] for item in items]
+            if all(isinstance(each, str) or _is_scalar(each) for each in contents):
+                yield from _listed_arrays(f"{name}.{field}", contents)
+            else:
+                for number, content in enumerate(contents, 1):
+                    yield from _arrays(f"{name}({number}).{field}", content)
+    else:
+        for number, item in enumerate(items, 1):
+            yield from _arrays(f"{name}{{{number}}}", item)
+
+
+def _is_scalar(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.size <= 1 and _is_real(value)
+
+
+def _with_breakpoints_spread(arrays: Arrays) -> Arrays:
+    """Turn the breakpoints of a table into grids, where their lengths show which axis each is."""
+    vectors = {name: array for name, array in arrays.items() if array.ndim == 1}
+    for shape in {array.shape: None for array in arrays.values() if array.ndim > 1}:
+        axes = [[name for name in vectors if len(vectors[name]) == size] for size in shape]
+        if len(set(shape)) < len(shape) or any(len(names) != 1 for names in axes):
+            continue
+        if all(_is_monotone(vectors[name]) for (name,) in axes):
+            grids = np.meshgrid(*(vectors[name] for (name,) in axes), indexing="ij")
+            spread = {name: grid for (name,), grid in zip(axes, grids, strict=True)}
+            return spread | {name: array for name, array in arrays.items() if name not in spread}
+    return arrays
+
+
+def _is_monotone(vector: NDArray[Any]) -> bool:
+    if not _is_real(vector):
+        return False
+    return bool((vector[1:] > vector[:-1]).all() or (vector[1:] < vector[:-1]).all())
+
+
+def _columns(name: str, arrays: Arrays) -> list[tuple[str, NDArray[Any]]]:
+    array = arrays[name]
+    if array.ndim != 2 or _is_grid([each for each in arrays.values() if each.shape == array.shape]):
+        return [(name, array.ravel(order="F"))]
+    rows, columns = array.shape
+    lengths = {len(each) for each in arrays.values() if each.ndim == 1}
+    matched = columns > rows and columns in lengths
+    if matched or (rows not in lengths and columns >= ELONGATED * rows):
+        array = array.T
+    return [(f"{name}_{number}", column) for number, column in enumerate(array.T, 1)]
+
+
+def _is_grid(alike: list[NDArray[Any]]) -> bool:
+    """Tell matrices that give a value at each node of a grid from those that hold samples in rows."""
+    if len(alike) < 2:
+        return False
+    along = {
+        axis
+        for array in alike
+        for axis, first in enumerate((array[:1], array[:, :1]))
+        if (array == first).all() and not (array == array.flat[0]).all()
+    }
+    shape = alike[0].shape
+    return len(along) == 2 or (len(alike) > 2 and max(shape) < ELONGATED * min(shape))

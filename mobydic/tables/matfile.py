@@ -1,0 +1,43 @@
+"""The variables of a MAT file, v4 to v7.3, as plain Python values."""
+
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mobydic.tables.table import reading
+
+
+def mat_variables(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Return all variables of a MAT file.
+
+    Arrays keep MATLAB's shape and class. A struct or a table is a dict and a line of text a str.
+    Cell arrays, struct arrays and several lines of text are flat lists, in MATLAB's order.
+    """
+    import matio
+
+    with reading(Path(path), "a MAT file"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about objects of classes that hold no data for us
+        variables = matio.load_from_mat(os.fspath(path))
+    return {name: _plain(value) for name, value in variables.items() if not name.startswith("__")}
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "toarray"):
+        return value.toarray()
+    if hasattr(value, "columns"):  # a table or timetable, which arrives as a DataFrame
+        frame = value.reset_index() if value.index.name else value
+        return {str(name): _plain(frame[name].to_numpy()[:, None]) for name in frame.columns}
+    if not isinstance(value, np.ndarray):
+        return value
+    if value.dtype.kind in "UT":
+        lines = value.ravel(order="F").tolist()
+        return lines if len(lines) > 1 else "".join(lines)
+    if fields := value.dtype.names:
+        structs = [{name: _plain(item[name]) for name in fields} for item in value.ravel(order="F")]
+        return structs[0] if len(structs) == 1 else structs
+    if value.dtype.kind == "O":
+        return [_plain(item) for item in value.ravel(order="F")]
+    return np.asarray(value, dtype=value.dtype.newbyteorder("="))

@@ -1,0 +1,72 @@
+"""Parquet files, streamed."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from mobydic.tables.arrays import as_text, floats
+from mobydic.tables.table import BLOCK_ROWS, Table, TableBlock, reading
+
+BLOCK_CELLS = 2**21
+
+
+class ParquetTable(Table):
+    def __init__(self, path: Path) -> None:
+        with reading(path, "Parquet"), pyarrow.parquet.ParquetFile(path) as file:
+            self._schema = file.schema_arrow
+        super().__init__(path, [name.strip() for name in self._schema.names])
+
+    @property
+    def numeric(self) -> tuple[str, ...]:
+        return tuple(
+            name
+            for name, field in zip(self.names, self._schema, strict=True)
+            if _is_number(field.type) and not name.startswith(("__index_level_", "__null_dask_"))
+        )
+
+    def _blocks(self, columns: list[int]) -> Iterator[TableBlock]:
+        return (block for block, _ in self._batches(columns, columns))
+
+    def _records(self, columns: list[int]) -> Iterator[tuple[TableBlock, pa.Table]]:
+        for block, batch in self._batches(columns, list(range(len(self.names)))):
+            yield block, pa.Table.from_arrays(list(map(as_text, batch.columns)), self.names)
+
+    def _batches(
+        self, columns: list[int], loaded: list[int]
+    ) -> Iterator[tuple[TableBlock, pa.RecordBatch]]:
+        for column in columns:
+            if not _is_number(kind := self._schema.types[column]):
+                raise self._error(f"column {self.names[column]!r} holds {kind}, not numbers")
+        stored = self._schema.names
+        if len(set(stored)) < len(stored) or len(set(loaded)) == len(stored):
+            wanted, loaded = None, list(range(len(stored)))
+        else:
+            loaded = sorted(set(loaded))
+            wanted = [stored[column] for column in loaded]
+        first, rows = 1, min(BLOCK_ROWS, BLOCK_CELLS // len(loaded) + 1)
+        # Without a buffer of its own, Arrow holds a whole row group of each column.
+        with (
+            reading(self.path, "Parquet"),
+            pyarrow.parquet.ParquetFile(self.path, buffer_size=2**16, pre_buffer=False) as file,
+        ):
+            for batch in file.iter_batches(rows, columns=wanted):
+                values = np.empty((len(batch), len(columns)), order="F")
+                for position, column in enumerate(columns):
+                    floats(_doubles(batch.column(loaded.index(column))), values[:, position])
+                yield TableBlock(values, np.arange(first, first + len(batch))), batch
+                first += len(batch)
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    types = pa.types
+    tests = (types.is_floating, types.is_integer, types.is_decimal, types.is_boolean)
+    return any(test(kind) for test in tests)
+
+
+def _doubles(column: pa.Array) -> pa.Array:
+    if pa.types.is_decimal(column.type):  # Arrow's direct cast is not correctly rounded
+        column = column.cast(pa.string())
+    return column if column.type == pa.float64() else column.cast(pa.float64(), safe=False)

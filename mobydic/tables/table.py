@@ -1,0 +1,165 @@
+"""What every kind of data file offers: named columns, read whole or block by block."""
+
+import re
+import unicodedata
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from mobydic.arguments import FloatArray, IntArray, column_index
+from mobydic.errors import InputError, MobydicError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Columns: TypeAlias = str | int | Iterable[str | int] | None
+
+BLOCK_ROWS = 2**17
+
+
+@dataclass(frozen=True, eq=False)
+class TableBlock:
+    """Consecutive rows of some columns.
+
+    `values` is rows by columns, with NaN for an empty cell. `lines` holds the number that each
+    row has in the file, counted from 1 as an editor or a spreadsheet shows it.
+    """
+
+    values: FloatArray
+    lines: IntArray
+
+
+class Table(ABC):
+    """The columns of a data file. `open_table` makes one.
+
+    `names` lists every column. `notes` says in sentences what the reader chose or passed over;
+    what lies deep in a file is added when the reading gets there.
+    """
+
+    def __init__(self, path: Path, names: Sequence[str]) -> None:
+        self.path = path
+        self.names = _distinct(names)
+        self.notes: list[str] = []
+
+    def __repr__(self) -> str:
+        return f"<Table {self.path.name!r}: {', '.join(self.names)}>"
+
+    @property
+    @abstractmethod
+    def numeric(self) -> tuple[str, ...]:
+        """The names of the columns that hold numbers, without a saved row index."""
+
+    def column(self, column: str | int) -> int:
+        """Return the index of a column. A name may differ in case and spaces, or lack its unit."""
+        if isinstance(column, str):
+            for spelling in (str, _loose, _without_unit, _letters):
+                if found := self._spelled(column, spelling):
+                    if len(found) > 1:
+                        raise self._error(f"{column!r} could be any of {self._listed(found)}")
+                    return found[0]
+        return column_index(column, len(self.names), self.names, f"column of {self.path.name}")
+
+    def blocks(self, columns: Columns = None) -> Iterator[TableBlock]:
+        """Yield the numbers of `columns` (by default the numeric ones), a block of rows at a time.
+
+        Every call starts again from the first row.
+        """
+        return self._blocks(self._indices(columns))
+
+    def read(self, columns: Columns = None) -> TableBlock:
+        """Return the numbers of `columns` (by default the numeric ones) in all rows."""
+        indices = self._indices(columns)
+        nothing = TableBlock(np.empty((0, len(indices))), np.empty(0, np.int64))
+        blocks = [nothing, *self._blocks(indices)]
+        values = np.empty((sum(len(block.lines) for block in blocks), len(indices)))
+        np.concatenate([block.values for block in blocks], out=values)
+        return TableBlock(values, np.concatenate([block.lines for block in blocks]))
+
+    def records(self, columns: Columns = None) -> Iterator[tuple[TableBlock, "pa.Table"]]:
+        """Yield the blocks of `columns`, each with all cells of its rows as an Arrow table of text.
+
+        Numbers are spelled with a decimal point and no thousands separators. No cell is null.
+        """
+        return self._records(self._indices(columns))
+
+    @abstractmethod
+    def _blocks(self, columns: list[int]) -> Iterator[TableBlock]: ...
+
+    @abstractmethod
+    def _records(self, columns: list[int]) -> Iterator[tuple[TableBlock, "pa.Table"]]: ...
+
+    def _indices(self, columns: Columns) -> list[int]:
+        if columns is None:
+            columns = self.numeric
+        if isinstance(columns, str) or not isinstance(columns, Iterable):
+            columns = [columns]
+        if not (indices := [self.column(column) for column in columns]):
+            raise self._error(f"no column of numbers to read among {', '.join(self.names)}")
+        return indices
+
+    def _spelled(self, column: str, spelling: Callable[[str], str]) -> list[int]:
+        """List the columns whose name has the same spelling as `column`."""
+        wanted = spelling(column)
+        if spelling is _without_unit:  # "p [bar]" must not find "p [kPa]"
+            wanted = _loose(column)
+        return [i for i, name in enumerate(self.names) if wanted and spelling(name) == wanted]
+
+    def _listed(self, columns: Iterable[int]) -> str:
+        return ", ".join(repr(self.names[column]) for column in columns)
+
+    def _note(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
+
+    def _error(self, message: str) -> InputError:
+        return InputError(f"{self.path.name}: {message}")
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """Turn whatever a library raises on a missing or damaged file into an error that names it."""
+    try:
+        yield
+    except (MobydicError, MemoryError):
+        raise
+    except Exception as error:
+        reason = getattr(error, "strerror", None) or " ".join(str(error).split())
+        raise InputError(f"Cannot read {path} as {kind}: {reason}") from error
+
+
+def option(name: str, value: object) -> str:
+    """Spell a setting for those who call Python and those who type a command."""
+    flag = f'"{value}"' if value in (";", "|") else value
+    return f"{name}={value!r} (--{name} {flag})"
+
+
+def _distinct(names: Sequence[str]) -> tuple[str, ...]:
+    """Name the nameless columns, and number all that share a name so that none is picked blindly."""
+    filled = [name or f"column{place}" for place, name in enumerate(names, 1)]
+    counts, taken = Counter(filled), set(filled)
+    for place, name in enumerate(filled):
+        if counts[name] > 1:
+            numbered = (f"{name}_{number}" for number in range(1, len(taken) + 2))
+            filled[place] = next(other for other in numbered if other not in taken)
+            taken.add(filled[place])
+    return tuple(filled)
+
+
+def _loose(name: str) -> str:
+    return "".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def _without_unit(name: str) -> str:
+    """Reduce `Speed [rpm]` to `speed`, and the field `meas.Voltage` to `voltage`."""
+    return re.sub(r"^([a-z][\w(){}]*\.)+(?=[a-z])|(?<=.)(\[.*\]|\(.*\))$", "", _loose(name))
+
+
+def _letters(name: str) -> str:
+    """Reduce `Fly Ash` and `fly_ash` to `flyash`, and `X(:,2)` and `X_2` to `x2`."""
+    return re.sub(r"^[#%]|_|\(:,(\d+)\)$|\((\d+),:\)$", r"\1\2", _loose(name))
