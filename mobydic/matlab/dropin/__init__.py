@@ -2,6 +2,7 @@
 
 import os
 import sys
+import sysconfig
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,7 +17,7 @@ def folder() -> Path:
     too little, so a note of this interpreter is left beside the cached bytecode, where possible.
     """
     home = Path(__file__).resolve().parent
-    if sys.executable and not home.is_relative_to(Path(sys.prefix).resolve()):
+    if sys.executable and not home.is_relative_to(Path(sysconfig.get_path("purelib")).resolve()):
         with suppress(OSError, InputError):
             (home / "__pycache__").mkdir(exist_ok=True)
             write_file(home / "__pycache__" / "python.txt", os.fsencode(sys.executable))

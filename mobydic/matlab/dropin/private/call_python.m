@@ -8,12 +8,14 @@ cleanup = onCleanup(@() remove(folder));
 request = struct('name', name, 'given', {plain(given)});
 save(fullfile(folder, 'request.mat'), '-struct', 'request', '-v6');
 [status, printed] = run_program(python, '-P -m mobydic.matlab.dropin', folder);
-if status ~= 0
-    error('mobydic:PythonFailed', '%s stopped with status %d.\n%s', python, status, printed);
+answer = fullfile(folder, 'reply.mat');
+if status ~= 0 || ~isfile(answer)
+    error('mobydic:PythonFailed', 'The Python %s gave no answer (status %d).\n%s', ...
+          python, status, printed);
 end
 fprintf('%s', printed);
 
-reply = decoded(load(fullfile(folder, 'reply.mat')));
+reply = decoded(load(answer));
 for k = 1:numel(reply.warnings)
     warning(reply.warnings{k}.identifier, '%s', reply.warnings{k}.message);
 end
