@@ -68,7 +68,7 @@ def loading_row(count: int, folder: Path) -> list[str]:
     seconds = octave("tic; lookup_table([0 0]); disp(toc)", folder)
     return [
         f"{values.size:,}",
-        f"{report.files[0].stat().st_size / 1e6:.2g} MB",
+        f"{report.files[0].stat().st_size / 1e6:.3g} MB",
         duration(*seconds),
     ]
 

@@ -24,9 +24,9 @@ from mobydic.writing import Folder, write_files
 # The drop-in classes call these files where they lie, and an export carries a copy of them.
 EVALUATOR = [
     Path(__file__).parents[1] / "matlab" / "dropin" / "private" / name
-    for name in ("pwas_evaluate.m", "pwas_locate.m")
+    for name in ("pwas_evaluate.m", "pwas_locate.m", "pwas_prepare.m")
 ]
-LONGEST_LITERAL = 2**14  # entries; a longer vector loads over three times as fast from text
+LONGEST_LITERAL = 2**14  # entries; a longer vector loads faster from text
 SENSOR_RULES = [
     "A sample that is not finite repeats the one before.",
     OUTSIDE_RULES["clamp"],
@@ -111,11 +111,12 @@ def _ports(matrix: str, columns: int) -> list[str]:
 def _vector(values: ArrayLike, length: int | None = None) -> str:
     """Write a row vector that reads back to the same bits. Each run of `length` starts a line."""
     entries = [repr(value).replace("inf", "Inf") for value in np.ravel(values).tolist()]
+    if len(entries) > LONGEST_LITERAL:  # with no padding, since MATLAB limits a file to 128 MB
+        lines = [f"'{' '.join(entries[at : at + 5])} '" for at in range(0, len(entries), 5)]
+        return f"sscanf({_continued(lines)}, '%f', [1, Inf])"
     lines = rows(entries, length).split("\n")
-    if len(lines) == 1:
-        return f"[{', '.join(entries)}]"
-    if len(entries) <= LONGEST_LITERAL:
-        return "[ ...\n" + " ...\n".join(f"    {line}" for line in lines) + "]"
-    return (
-        "sscanf([ ...\n" + " ...\n".join(f"    '{line}'" for line in lines) + "], '%f,', [1, Inf])"
-    )
+    return _continued(lines) if len(lines) > 1 else f"[{', '.join(entries)}]"
+
+
+def _continued(lines: list[str]) -> str:
+    return " ...\n    ".join(["[", *lines]) + "]"

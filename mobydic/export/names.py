@@ -66,13 +66,13 @@ _MATLAB_AND_OCTAVE = """
 """
 # A function of one of these names would hide one that the export calls, or that most scripts do.
 _MATLAB_LIBRARY = """
-    abs accumarray all ans any cat ceil cell cellfun char class cos cummax cumsum diff disp double
-    eps error eval exp false find floor fprintf full histc horzcat Inf inf interp1 interp2 interpn
-    isa ischar iscomplex isempty isfinite islogical ismatrix isnan isnumeric isreal isscalar
-    issorted isvector length load log logical lookup mat2str max mean min NaN nan nargin nargout
-    ndims numel ones pi plot prod pwas_clamped pwas_evaluate pwas_extended pwas_interval pwas_locate
-    pwas_rows pwas_term pwas_terms repmat reshape round save sin single size sort sprintf sqrt
-    sscanf strcmp string struct sum table true vertcat warning zeros
+    abs accumarray all ans any cat ceil cell cellfun char class cos cummax cumprod cumsum diff disp
+    double eps error eval exp false find floor fprintf full horzcat Inf inf interp1 interp2 interpn
+    isa ischar isempty isfinite islogical ismatrix isnan isnumeric isreal isscalar isvector length
+    load log log2 logical mat2str max mean min NaN nan nargin nargout ndims numel ones pi plot prod
+    pwas_clamped pwas_evaluate pwas_extended pwas_locate pwas_prepare pwas_rows pwas_ruler
+    pwas_strays pwas_terms repmat reshape round save sin single size sort sprintf sqrt sscanf strcmp
+    string struct sum table true vertcat warning zeros
 """
 RESERVED = {
     "C": re.compile(

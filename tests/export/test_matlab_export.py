@@ -59,6 +59,17 @@ def test_a_large_table_keeps_every_bit_and_many_rows_their_order(tmp_path, rng):
 
 
 @needs_octave
+@settings(max_examples=10)
+@given(st.lists(st.floats(-9, 0), min_size=1, max_size=60))
+def test_crowded_knots_are_searched_right(tmp_path_factory, powers):
+    knots = np.cumsum([0, *10.0 ** np.array(powers)])
+    f = PWASFunction.from_table(knots, np.random.default_rng(0).uniform(-1, 1, len(knots)))
+    x = np.concatenate([knots, knots[1:] - np.diff(knots) / 3, np.nextafter(knots, -1), [99]])
+    values = exported_values(f, x, tmp_path_factory.mktemp("m"))
+    assert_allclose(values, np.interp(x, knots, f.weights), rtol=0, atol=1e-13)
+
+
+@needs_octave
 def test_the_known_values_outside(tmp_path):
     for rule in ("clamp", "extend", "nan", "raise"):
         export_matlab(replace(PLANE, outside=rule), tmp_path, f"by_{rule}")
@@ -165,7 +176,7 @@ def test_no_name_can_hide_a_function_that_the_code_calls(tmp_path):
     known = octave(script, tmp_path, {"words": sorted(words)})["known"]
     called = {word for word, found in zip(sorted(words), known, strict=True) if found}
     own = {"columns", "history", "i", "j", "model0", "model1", "model2"}
-    assert {"histc", "cummax"} < called
+    assert {"accumarray", "cummax"} < called
     assert {word for word in called if not RESERVED["MATLAB"].fullmatch(word)} <= own
 
 

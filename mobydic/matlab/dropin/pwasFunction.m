@@ -35,10 +35,10 @@ classdef pwasFunction < pwasTable
                 X = X.';
             end
             X = obj.checkedRows(X, 'a row');
-            [corner, fractions, tails, strides] = pwas_locate(obj.knots, X);
+            [corner, fractions, tails] = pwas_locate(obj.term, X);
             % The corner's share is 1, or NaN where the function has no value.
             shares = [1 + 0 * sum(obj.evaluate(X), 2), fractions{:}, -[fractions{:}]];
-            vertices = [corner, [tails{:}] + strides, tails{:}];
+            vertices = [corner, [tails{:}] + obj.term.strides, tails{:}];
             points = repmat((1:size(X, 1))', 1, 2 * n + 1);
             G = sparse(points, vertices, shares, size(X, 1), size(obj.weights, 1));
         end

@@ -7,6 +7,7 @@ classdef pwasTable
         weights = []      % a row a vertex, with the first axis fastest, and a column an output
         inputNames = {}
         outputNames = {}
+        term = []         % the knots and weights, as pwas_evaluate takes them
     end
 
     methods
@@ -27,6 +28,7 @@ classdef pwasTable
                 obj.outputNames = numbered('y', size(w, 2));
             end
             obj.weights = double(full(w));
+            obj.term = pwas_prepare(1:numel(obj.knots), obj.knots, obj.weights);
         end
 
         function intervals = getNumberOfPartitions(obj)
@@ -120,14 +122,13 @@ classdef pwasTable
             elseif isempty(X) || (isvector(X) && (n == 1 || numel(X) == n))
                 X = reshape(X, [], n);
             elseif ~ismatrix(X) || size(X, 2) ~= n
-                error('mobydic:InputError', 'X must have %s of %d entries for each point', layout, n);
+                error('mobydic:InputError', 'X must have %s of %d entries a point', layout, n);
             end
             X = double(full(X));
         end
 
         function y = evaluate(obj, X)
-            term = struct('columns', 1:size(X, 2), 'knots', {obj.knots}, 'weights', obj.weights);
-            y = pwas_evaluate(term, X, 'nan');
+            y = pwas_evaluate(obj.term, X, 'nan');
         end
 
         function given = described(obj)

@@ -17,15 +17,14 @@ end
 {{ evaluator }}
 function terms = pwas_terms()
 % The weights are listed output by output, with the first axis fastest.
-terms = struct('columns', {}, 'knots', {}, 'weights', {});
 {% for grid, columns in function.basis.terms %}
-{% set term = "terms(%d)" % loop.index %}
-
-{{ term }}.columns = {{ vector(from_one(columns)) }};
-{% for knots in grid.knots %}
-{{ term }}.knots{{ "{%d}" % loop.index }} = {{ vector(knots) }}';
-{% endfor %}
 {% set weights = layout.tables[loop.index0].weights.ravel("F") %}
-{{ term }}.weights = reshape({{ vector(weights, grid.shape[0]) }}, {{ grid.size }}, {{ function.outputs }});
+
+knots = cell(1, {{ grid.dims }});
+{% for knots in grid.knots %}
+knots{{ "{%d}" % loop.index }} = {{ vector(knots) }}';
+{% endfor %}
+weights = {{ vector(weights, grid.shape[0]) }};
+terms({{ loop.index }}) = pwas_prepare({{ vector(from_one(columns)) }}, knots, reshape(weights, [], {{ function.outputs }}));
 {% endfor %}
 end
