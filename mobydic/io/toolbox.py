@@ -12,17 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mobydic.arguments import FloatArray, finite_array, is_sequence, whole_number
+from mobydic.arguments import FloatArray, finite_array, whole_number
 from mobydic.errors import InputError
 from mobydic.export.layout import function_of
 from mobydic.simplicial import Basis, Grid, PWASFunction
-from mobydic.simplicial.partition import (
-    checked_axes,
-    checked_domain,
-    grid_over,
-    require_span,
-    spanned,
-)
+from mobydic.simplicial.partition import checked_axes, checked_domain, grid_over, require_span
 from mobydic.tables import mat_variables
 from mobydic.writing import FilePath, write_file
 
@@ -53,7 +47,7 @@ def load_mat(path: FilePath) -> PWASFunction:
     """
     variables = mat_variables(path)
     try:
-        return _function(variables)
+        return _function(_unpacked(variables))
     except InputError as error:
         raise type(error)(f"{path} holds no usable function. {error}") from error
 
@@ -87,24 +81,30 @@ def _cell(values: Iterable[Any]) -> NDArray[np.object_]:
 
 
 def _function(variables: Mapping[str, Any]) -> PWASFunction:
-    P, w = (_required(variables, name) for name in SPELLINGS)
-    if _is_cell(w):
-        tables = _entries(w)
-        domains = _each(variables.get("D"), len(tables), "D")
-        parts = zip(domains, _each(P, len(tables), "P"), tables, strict=True)
+    P, w = _required(variables, "P"), _required(variables, "w")
+    D = variables.get("D", variables.get("domain"))
+    if not isinstance(w, list):
+        terms = [_term(D, P, w, "")]
+    elif w:
+        parts = zip(_each(D, len(w), "D"), _each(P, len(w), "P"), w, strict=True)
         terms = [_term(*part, f"{{{k}}}") for k, part in enumerate(parts, start=1)]
     else:
-        terms = [_term(variables.get("D"), P, w, "")]
-    basis = _basis([grid for grid, _ in terms], variables)
+        raise InputError("w is empty")
     if len({table.shape[1] for _, table in terms}) > 1:
         raise InputError("Every entry of w must have the same number of columns, one an output")
     weights = np.vstack([table for _, table in terms])
     return PWASFunction(
-        basis,
+        _basis([grid for grid, _ in terms], variables),
         weights if weights.shape[1] > 1 or "outputs" in variables else weights[:, 0],
-        outside=_text(variables.get("outside", "nan"), "outside"),
-        **{field: _names(variables[field], field) for field in NAMES if field in variables},
+        outside=variables.get("outside", "nan"),
+        **{field: variables.get(field) for field in NAMES},
     )
+
+
+def _unpacked(variables: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Look into a struct that is all that the file holds."""
+    first, *others = variables.values() or [None]
+    return first if isinstance(first, dict) and not others else variables
 
 
 def _required(variables: Mapping[str, Any], name: str) -> Any:
@@ -117,27 +117,19 @@ def _required(variables: Mapping[str, Any], name: str) -> Any:
     )
 
 
-def _is_cell(value: Any) -> bool:
-    return isinstance(value, list) or getattr(value, "dtype", None) == np.dtype(object)
-
-
-def _entries(cell: Any) -> list[Any]:
-    return cell if isinstance(cell, list) else list(cell.ravel())
-
-
 def _each(value: Any, count: int, name: str) -> list[Any]:
     """Return an entry for each term. One count, or nothing, goes for them all."""
-    if value is None or (not _is_cell(value) and np.size(value) == 1):
+    if not isinstance(value, list) and np.size(value) == 1:
         return [value] * count
-    if not _is_cell(value) or len(_entries(value)) != count:
-        raise InputError(f"{name} must be a cell array of {count} entries, as w is")
-    return _entries(value)
+    if not isinstance(value, list) or len(value) != count:
+        raise InputError(f"{name} must be a cell array of {count} entries, one for each of w")
+    return value
 
 
 def _term(D: Any, P: Any, w: Any, at: str) -> tuple[Grid, FloatArray]:
     grid, weights = _grid(D, P, at), finite_array(w, f"w{at}")
-    if weights.shape in ((grid.size,), (1, grid.size)) or weights.shape == grid.shape:
-        weights = weights.reshape(-1, 1, order="F")
+    if weights.shape == (1, grid.size):
+        weights = weights.T
     if weights.ndim != 2 or len(weights) != grid.size:
         raise InputError(
             f"w{at} must have a row for each of the {grid.size} vertices, "
@@ -148,11 +140,11 @@ def _term(D: Any, P: Any, w: Any, at: str) -> tuple[Grid, FloatArray]:
 
 def _grid(D: Any, P: Any, at: str) -> Grid:
     if D is None:
-        dims = len(_entries(P)) if _is_cell(P) else 0
-        axes = checked_axes(P, dims, f"P{at}") if dims else []
-        if not axes or not all(map(is_sequence, axes)):
+        if not isinstance(P, list) or any(np.size(axis) == 1 for axis in P):
             raise InputError(f"It needs the domain D, unless P{at} is a cell array of knots")
-        return grid_over(spanned(axes, np.empty((2, dims))), axes)
+        return Grid(P)
+    if isinstance(D, dict) and {"xmin", "xmax"} <= D.keys():
+        D = [np.ravel(D["xmin"]), np.ravel(D["xmax"])]
     domain = checked_domain(D, None, f"D{at}")
     axes = checked_axes(P, domain.shape[1], f"P{at}")
     require_span(axes, domain, f"P{at}")
@@ -161,23 +153,10 @@ def _grid(D: Any, P: Any, at: str) -> Grid:
 
 def _basis(grids: list[Grid], variables: Mapping[str, Any]) -> Basis:
     """Without `columns`, the terms read consecutive inputs, as the toolbox's sums do."""
-    if not _is_cell(variables.get("columns")):
+    if "columns" not in variables:
         return Basis.of(*grids)
     columns = [
         [whole_number(column, "An entry of columns", least=1) - 1 for column in np.ravel(own)]
         for own in _each(variables["columns"], len(grids), "columns")
     ]
     return Basis(zip(grids, columns, strict=True), variables.get("inputs"))
-
-
-def _names(value: Any, field: str) -> tuple[str, ...]:
-    if _is_cell(value):
-        return tuple(_text(name, field) for name in _entries(value))
-    return tuple(_text(row, field).rstrip() for row in np.ravel(value))  # a padded char matrix
-
-
-def _text(value: Any, name: str) -> str:
-    rows = np.ravel(value).tolist()
-    if len(rows) > 1 or not all(isinstance(row, str) for row in rows):
-        raise InputError(f"{name} must hold text, not {value!r}")
-    return "".join(rows)
