@@ -307,3 +307,21 @@ def test_saving_keeps_links_and_permissions_and_names_what_is_in_the_way(tmp_pat
 def test_importing_the_package_loads_no_numbers():
     code = "import sys, mobydic.io; sys.exit('numpy' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_documented_example_opens(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/model-file.md").read_text("utf-8")
+    (tmp_path / "example.json").write_text(page.split("```json")[1].split("```")[0])
+    assert load(tmp_path / "example.json")([1, 20]) == 8
+
+
+def test_the_suffix_picks_the_format(tmp_path):
+    function = load(VERSIONS / "1-function.json")
+    assert bits(load(save(function, tmp_path / "table.MAT"))) == bits(function)
+    assert "speed" in save(function, tmp_path / "table.csv").read_text("utf-8-sig")
+    assert save(function, tmp_path / "table.xlsx").read_bytes().startswith(b"PK")
+    assert "= torque_map(" in save(function, tmp_path / "torque_map.m").read_text()
+    with pytest.raises(InputError, match=r"loaded from \.json or \.mat"):
+        load(tmp_path / "table.csv")
+    with pytest.raises(InputError, match="sensor"):
+        save(load(VERSIONS / "1-sensor.json"), tmp_path / "sensor.mat")

@@ -25,6 +25,10 @@ from mobydic.writing import Folder, write_files
 
 TRIAL_STEPS = 10_000
 DRIFT = {"float": 1e-3, "double": 1e-9}  # of the spread of the estimates, over a whole run
+ADVICE = (
+    ". A sensor may magnify rounding on made-up signals that its plant never sees, so check it on "
+    "a recording, with verify(u, y) or --test"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +62,7 @@ class CSensorReport(SensorReport):
         Fixed point must equal the model. Floating point must keep within `tolerance`: by default
         1e-3 of the spread of the estimates in float, and 1e-9 of it in double.
         """
-        if u is None and y is None:
+        if made_up := u is None and y is None:
             u, y = exporting.trial_signals(self.sensor, TRIAL_STEPS)
         found, exact = self.run(u, y, z0, sanitize=sanitize), self.sensor.run(u, y, z0).estimate
         if self.model and not np.array_equal(found, self.model.simulate(u, y, z0)):
@@ -71,7 +75,7 @@ class CSensorReport(SensorReport):
             allowed = drift * np.maximum(np.ptp(exact, axis=0), 1e-30) + self.table.worst_error
         if not (error <= allowed).all():
             raise VerificationError(
-                f"The C strays from Python by {error}, and {allowed} is allowed"
+                f"The C strays from Python by {error}, and {allowed} is allowed{ADVICE * made_up}"
             )
         return Verification(len(found), error)
 

@@ -1,0 +1,41 @@
+"""The `mobydic` command. Its flags load no numerical library, so `--help` answers at once."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+
+import click
+
+from mobydic.cli.commands import mobydic
+from mobydic.cli.console import note
+from mobydic.errors import MobydicError
+
+FAILED, MISUSED, INTERRUPTED = 1, 2, 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status. Whatever goes wrong is said in one line."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: note(f"warning: {message}")
+            status = mobydic.main(
+                list(sys.argv[1:] if arguments is None else arguments) or ["--help"],
+                prog_name="mobydic",
+                standalone_mode=False,
+            )
+        return status or 0
+    except (click.Abort, KeyboardInterrupt):
+        return _failed("interrupted", INTERRUPTED)
+    except click.ClickException as error:
+        return _failed(error.format_message(), MISUSED)
+    except MobydicError as error:
+        return _failed(str(error))
+    except OSError as error:
+        return _failed(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except MemoryError:
+        return _failed("there is not enough memory")
+
+
+def _failed(message: str, status: int = FAILED) -> int:
+    note(f"error: {message}")
+    return status

@@ -1,0 +1,191 @@
+"""The commands and their flags. Each one's work is in a module that loads when it runs."""
+
+from typing import Any
+
+import click
+from click import Choice, argument, option
+
+from mobydic.cli import flags
+from mobydic.cli.console import say
+from mobydic.cli.flags import FILE, many
+
+FORMATS = ("c", "vhdl", "matlab", "mat", "csv", "xlsx", "json")
+PICTURES = ("function", "curve", "contour", "surface", "slices", "terms", "partition", "residuals")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="mobydic")
+def mobydic() -> None:
+    """Fit lookup tables to data files, check them, and export them as code.
+
+    \b
+      mobydic fit data.csv --target NAME -o model.json
+      mobydic predict model.json data.csv
+      mobydic export model.json -o code --verify
+    """
+
+
+@mobydic.command()
+@argument("data", type=FILE)
+@many("-t", "--target", metavar="NAMES", help="The column to fit, or several.  [required]")
+@many("--inputs", metavar="NAMES", help="The input columns. By default, all other numeric ones.")
+@flags.output("The model's file: .json, or for its table alone .mat, .m, .csv or .xlsx.")
+@many(
+    "--grid", metavar="GRID", help="Intervals: 8, or 8,4, or NAME=8. Knots: NAME=0,1,5 or 0:4:264."
+)
+@many("--terms", metavar="NAMES", help="The inputs of one summed function. Repeat it for each.")
+@many("--domain", metavar="NAME=LOW:HIGH", help="An input's range. Give one for each input.")
+@option("--order", type=int, metavar="0|1|2", help="Penalise the level, slope or curvature.")
+@option("--lam", "--lambda", metavar="LAM", help="The smoothing: a number, or a rule such as gcv.")
+@flags.max_weights
+@option("--test", type=FILE, help="Held-out rows, for the test RMSE and for --lam test.")
+@option("--noise", metavar="SIGMA", help="The errors' standard deviation.")
+@option("--folds", type=int, metavar="N", help="The number of folds for --lam kfold.")
+@option("--weights", metavar="NAME", help="The column that holds each row's weight.")
+@option("--loss", type=Choice(["squared", "huber", "absolute"]), help="What a residual costs.")
+@option("--l1-ratio", type=float, metavar="SHARE", help="Up to 1, for flat patches or few kinks.")
+@flags.constraints
+@option("--solver", metavar="NAME", help="The QP back end for constraints.")
+@option("--outside", type=Choice(["clamp", "extend", "nan", "raise"]), help="Past the domain.")
+@flags.report
+@flags.as_json
+@flags.table
+def fit(**given: Any) -> None:
+    """Fit a table to a CSV, Excel, Parquet or MAT file.
+
+    Whatever is not given is chosen from the data. NAMES is a name, or several between commas.
+    """
+    from mobydic.cli import fitting
+
+    fitting.run(**given)
+
+
+@mobydic.command()
+@argument("model", type=FILE)
+@argument("data", type=FILE)
+@many("--inputs", metavar="NAMES", help="The columns to read, if not those the model names.")
+@option("--z0", metavar="VALUES", help="A sensor's first estimates.")
+@flags.output("Write the CSV to this file instead.")
+@flags.table
+def predict(**given: Any) -> None:
+    """Print the rows of DATA as CSV, with the prediction last."""
+    from mobydic.cli import predicting
+
+    predicting.run(**given)
+
+
+@mobydic.command()
+@argument("model", type=FILE)
+@flags.as_json
+def info(**given: Any) -> None:
+    """Describe a model, and how it was made."""
+    from mobydic.cli import describing
+
+    describing.run(**given)
+
+
+@mobydic.command()
+@argument("data", type=FILE)
+@flags.as_json
+@flags.table
+def columns(**given: Any) -> None:
+    """List the columns of a data file."""
+    from mobydic.cli import data
+
+    data.list_columns(**given)
+
+
+@mobydic.command()
+@argument("model", type=FILE)
+@argument("data", type=FILE, required=False)
+@flags.output("The picture's file, such as .png, .svg or .pdf. Without it, a window opens.")
+@option("--kind", type=Choice([*PICTURES, "validation"]), help="By default, what suits the model.")
+@many("--inputs", metavar="NAMES", help="The one or two inputs to draw along.")
+@many("--at", metavar="NAME=X", help="Where to hold another input.")
+@option("--target", metavar="NAME", help="The output to draw. By default, the first.")
+@option("--term", type=int, metavar="N", help="The term whose partition to draw, from 0.")
+@flags.table
+def plot(**given: Any) -> None:
+    """Draw a model, with the rows of DATA if that is given."""
+    from mobydic.cli import plotting
+
+    plotting.run(**given)
+
+
+@mobydic.command()
+@argument("model", type=FILE)
+@flags.output("The folder for code, or the file for a table.", required=True)
+@option(
+    "-f",
+    "--format",
+    type=Choice(FORMATS, case_sensitive=False),
+    help="By default, that of the suffix of --output, or else c.",
+)
+@option("--name", metavar="NAME", help="The name of the function or entity, and of its files.")
+@option("--dtype", metavar="TYPE", help="C: float, double, int16, int32, uint16, uint32 or fixed.")
+@option("--tolerance", metavar="ERROR", help="The largest error to accept, in the output's units.")
+@option("--bits", type=int, metavar="N", help="VHDL: the width of the inputs.")
+@option("--output-bits", type=int, metavar="N", help="VHDL: the width of the outputs.")
+@option("--weight-bits", type=int, metavar="N", help="The width of the table's entries.")
+@option("--architecture", type=Choice(["fast", "small"]), help="VHDL: speed, or one multiplier.")
+@option("--signed/--unsigned", default=None, help="VHDL: the type of the inputs.")
+@option("--output-signed/--output-unsigned", default=None, help="VHDL: that of the outputs.")
+@option("--input-codes", metavar="LOW:HIGH", help="The codes that the inputs' ranges map onto.")
+@option("--output-codes", metavar="LOW:HIGH", help="The same for the outputs.")
+@option("--input-units", metavar="UNITS", help="A unit for each input, for the comments.")
+@option("--output-units", metavar="UNITS", help="The same for the outputs.")
+@option("--verify", is_flag=True, help="Run the code with gcc or GHDL, and check its results.")
+@option("--test", type=FILE, help="The rows for --verify, in place of made-up ones.")
+@flags.as_json
+@flags.table
+def export(**given: Any) -> None:
+    """Write a model as C, VHDL, MATLAB, MAT, CSV or Excel."""
+    from mobydic.cli import exporting
+
+    exporting.run(**given)
+
+
+@mobydic.command()
+@argument("data", type=FILE, nargs=-1, required=True)
+@many("-u", "--u", "--inputs", "u", metavar="NAMES", help="The plant's inputs.")
+@many("-y", "--y", "y", metavar="NAMES", help="Its measured outputs.")
+@many("-z", "--z", "--target", "z", metavar="NAMES", help="The signals to estimate.  [required]")
+@flags.output("The sensor's file: .json.")
+@option("--rows", metavar="FIRST:LAST", help="The rows to train on, counted from 1.")
+@option("--windows", metavar="MU,MY,MZ", help="How many samples of u, y and z are read.")
+@many(
+    "--structure",
+    metavar="NAME",
+    help="linear, additive, per-lag or full. Or a term, such as 'u[t],z[t-1]': repeat it for each.",
+)
+@many("--grid", metavar="GRID", help="Intervals: 8, or one count a signal. Knots: NAME=0,1,5.")
+@option("--lam", "--lambda", type=float, metavar="LAM", help="The smoothing.")
+@many("--domain", metavar="NAME=LOW:HIGH", help="A signal's range.")
+@flags.constraints
+@option("--current/--no-current", default=None, help="Whether z[t] may read u[t] and y[t].")
+@option("--refine/--no-refine", default=None, help="Whether to refine on the free-run error.")
+@option("--cold-start/--no-cold-start", default=None, help="Whether to find z with no start value.")
+@flags.max_weights
+@option("--test", type=FILE, help="A recording for a free run.")
+@many("--test-columns", metavar="NAMES", help="The test's u, y and z, if they have other names.")
+@option("--test-rows", metavar="FIRST:LAST", help="The rows of the test.")
+@option("--given", type=click.IntRange(0), metavar="N", help="True values that start the test.")
+@flags.report
+@flags.as_json
+@flags.table
+def identify(**given: Any) -> None:
+    """Fit a virtual sensor to recordings, one a file.
+
+    Whatever is not given is chosen from the data. NAMES is a name, or several between commas.
+    """
+    from mobydic.cli import identifying
+
+    identifying.run(**given)
+
+
+@mobydic.command("matlab-path")
+def matlab_path() -> None:
+    """Print the folder of the drop-in .m files."""
+    from mobydic.matlab.dropin import folder
+
+    say(str(folder()))

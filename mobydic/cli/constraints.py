@@ -1,0 +1,86 @@
+"""Constraints from flags. Their text is parsed, and never run."""
+
+import ast
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from mobydic.arguments import one_of
+from mobydic.cli import values
+from mobydic.cli.flags import CONSTRAINT_OPTIONS
+from mobydic.cli.values import Resolver
+from mobydic.errors import InputError
+from mobydic.regression.constraints import Bounds, Concave, Constraint, Convex, Fixed, Monotone
+
+KINDS = {kind.__name__: kind for kind in (Bounds, Monotone, Convex, Concave, Fixed)}
+
+
+def take_constraints(
+    given: dict[str, Any], input_named: Resolver, output_named: Resolver
+) -> list[Constraint]:
+    """Remove the constraints' flags from `given`, and return what they state."""
+    texts = {flag: given.pop(flag) for flag in CONSTRAINT_OPTIONS}
+    written = [_named(_written(text), input_named, output_named) for text in texts["constraint"]]
+    return [*_from_flags(texts, input_named), *written]
+
+
+def _from_flags(texts: Mapping[str, Sequence[str]], named: Resolver) -> Iterator[Constraint]:
+    for text in texts["bounds"]:
+        yield Bounds(*values.ends(text, "--bounds"))
+    for text in texts["monotone"]:
+        listed, *way = re.split(r"[:=](increasing|decreasing)$", text)
+        yield from (Monotone(name, *way[:1]) for name in values.names([listed], named))
+    yield from map(Convex, values.names(texts["convex"], named))
+    yield from map(Concave, values.names(texts["concave"], named))
+    for text in texts["fixed"]:
+        place, colon, value = text.rpartition(":")
+        pairs = re.findall(r"(.+?=[^=,]*)(?:,|$)", place)
+        if not colon or not pairs or ",".join(pairs) != place:
+            raise InputError(
+                f"--fixed needs such as speed=0:1.5 or speed=0,load=2:1.5, not {text!r}"
+            )
+        at = values.by_name(pairs, named, "--fixed")
+        yield Fixed(
+            {name: values.number(x, "--fixed") for name, x in at.items()},
+            values.numbers(value, "--fixed"),
+        )
+
+
+def _written(text: str) -> Constraint:
+    """Read a call such as Monotone("speed", max_slope=2), whose arguments are plain values."""
+    try:
+        match ast.parse(text.strip(), mode="eval").body:
+            case ast.Call(ast.Name(name), arguments, keywords):
+                kind = KINDS[one_of(name, KINDS, "constraint")]
+                options = {str(each.arg): _value(each.value) for each in keywords}
+                return kind(*map(_value, arguments), **options)
+        raise SyntaxError("it is not a call")
+    except InputError:
+        raise
+    except (SyntaxError, TypeError, ValueError, RecursionError) as error:
+        raise InputError(
+            f"--constraint needs such as \"Monotone('speed', max_slope=2)\", not {text!r}: {error}"
+        ) from error
+
+
+def _value(node: ast.AST | None) -> Any:
+    match node:
+        case ast.Constant(value) | ast.Name(value):  # a bare word is a column's name
+            return value
+        case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as size)):
+            return -size
+        case ast.List(entries) | ast.Tuple(entries):
+            return list(map(_value, entries))
+        case ast.Dict(keys, entries):
+            return dict(zip(map(_value, keys), map(_value, entries), strict=True))
+    raise SyntaxError("its arguments must be plain values")
+
+
+def _named(constraint: Constraint, input_named: Resolver, output_named: Resolver) -> Constraint:
+    """Spell the constraint's columns as the data do."""
+    if isinstance(constraint.output, str):
+        constraint = replace(constraint, output=output_named(constraint.output))
+    if isinstance(getattr(constraint, "at", None), tuple):
+        return constraint
+    return constraint.indexed(lambda name: input_named(name) if isinstance(name, str) else name, 0)

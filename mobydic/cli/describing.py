@@ -1,0 +1,96 @@
+"""`mobydic info`: a saved model as facts for programs, and as text for people."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mobydic.cli.console import aligned, answer
+from mobydic.io import Saved, controllers, read, sensors
+from mobydic.io.model_file import kind_of
+from mobydic.simplicial import PWASFunction
+
+LABELS = {
+    "rows": "rows",
+    "skipped_rows": "rows skipped for empty cells",
+    "order": "order of the penalty",
+    "loss": "loss",
+    "lam": "lambda",
+    "dof": "degrees of freedom",
+    "rmse": "training RMSE",
+    "cv_rmse": "cross-validated RMSE",
+    "test_rmse": "test RMSE",
+    "max_error": "largest error",
+    "outliers": "outliers",
+    "constraints": "constraints",
+    "active": "active constraints",
+    "solver": "solver",
+}
+
+
+def run(model: Path, as_json: bool) -> None:
+    """Describe the model in a file."""
+    saved = read(model)
+    answer("" if as_json else description(saved), facts(saved), as_json)
+
+
+def facts(saved: Saved) -> dict[str, Any]:
+    """Return all but the weights. The record of a fit stands at the top level."""
+    kind, function = kind_of(saved.model), getattr(saved.model, "function", saved.model)
+    names = function.input_labels
+    found = {
+        "kind": kind,
+        "inputs": names,
+        "outputs": function.output_labels,
+        "weights": function.size,
+        **(saved.record or {}),
+        "outside": function.outside,
+        "domain": function.domain,
+        "terms": [
+            {"inputs": [names[k] for k in at], "intervals": grid.intervals, "knots": grid.knots}
+            for grid, at in function.basis.terms
+        ],
+    }
+    if kind != "function":
+        found[kind] = (sensors if kind == "sensor" else controllers).written(saved.model)
+    return found
+
+
+def description(saved: Saved) -> str:
+    """Return the model's own summary, its inputs and terms, and the record of its fit."""
+    function = getattr(saved.model, "function", saved.model)
+    title = (
+        f"PWAS function for {', '.join(function.output_labels)}: {function.size:,} weights; "
+        f"outside the domain: {function.outside}"
+    )
+    blocks = [
+        [title if saved.model is function else str(saved.model)],
+        aligned(_record_rows(saved.record or {})),
+        aligned(_input_rows(function)),
+        aligned(_term_rows(function)),
+    ]
+    return "\n\n".join("\n".join(lines) for lines in blocks if lines)
+
+
+def _record_rows(record: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    for key, label in LABELS.items():
+        if text := ", ".join(map(_shown, np.ravel(record.get(key, [])).tolist())):
+            yield label, text
+
+
+def _shown(value: Any) -> str:
+    return format(value, {float: ".4g", int: ","}.get(type(value), ""))
+
+
+def _input_rows(function: PWASFunction) -> Iterator[tuple[str, str]]:
+    yield "input", "range"
+    for name, low, high in zip(function.input_labels, *function.domain, strict=True):
+        yield name, f"{low:g} to {high:g}" if np.isfinite(low) else "not used"
+
+
+def _term_rows(function: PWASFunction) -> Iterator[tuple[str, str, str]]:
+    yield "term", "intervals", "weights"
+    for grid, columns in function.basis.terms:
+        names = ", ".join(function.input_labels[column] for column in columns)
+        yield names, " x ".join(map(str, grid.intervals)), f"{grid.size * function.outputs:,}"

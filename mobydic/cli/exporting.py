@@ -1,0 +1,98 @@
+"""`mobydic export`."""
+
+from collections.abc import Callable
+from inspect import signature
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mobydic.cli import values
+from mobydic.cli.console import answer
+from mobydic.cli.data import take_optional_table, tell_notes
+from mobydic.cli.paths import check_outputs
+from mobydic.cli.reading import as_points, as_signals, input_columns
+from mobydic.control.sensors import VirtualSensor, c_code, vhdl_code
+from mobydic.errors import InputError
+from mobydic.export import export_c, export_matlab, export_vhdl
+from mobydic.io import read, save
+from mobydic.tables import Table
+
+Exports = dict[str, Callable[..., Any]]
+
+CODE: Exports = {"c": export_c, "vhdl": export_vhdl, "matlab": export_matlab}
+SENSOR_CODE: Exports = {**CODE, "c": c_code.export_c, "vhdl": vhdl_code.export_vhdl}
+CODE_SUFFIXES = {".c": "c", ".vhd": "vhdl", ".m": "matlab"}
+FILES = ("mat", "csv", "tsv", "xlsx", "json")
+FIGURES = ("name", "bytes", "dtype", "worst_error", "input_error", "latency", "multipliers")
+
+
+def run(
+    model: Path, output: Path, verify: bool, test: Path | None, as_json: bool, **given: Any
+) -> None:
+    """Write the model, and check the code if asked."""
+    kind, is_file = _format(given.pop("format"), output)
+    if (verify or test) and kind not in ("c", "vhdl"):
+        raise InputError("--verify and --test check C and VHDL only")
+    check_outputs([output] if is_file else [], [model, test])
+    table, saved = take_optional_table(given, test), read(model)
+    options, trial = _options(given), _trial(saved.model, table)
+    if kind in FILES:
+        _require_known(options, save, f"a .{kind} file")
+        path = save(saved, output)
+        return answer(f"Wrote {path}", {"files": [str(path)]}, as_json)
+    if is_file and options.setdefault("name", output.stem) != output.stem:
+        raise InputError(f"--name differs from the name of {output.name}. Give a folder instead")
+    is_sensor = isinstance(saved.model, VirtualSensor)
+    export = (SENSOR_CODE if is_sensor else CODE)[kind]
+    _require_known(options, export, f"{'a sensor in ' * is_sensor}--format {kind}")
+    report = export(saved.model, output.parent if is_file else output, **options)
+    _tell(report, report.verify(*trial) if verify or test else None, as_json)
+
+
+def _format(asked: str | None, output: Path) -> tuple[str, bool]:
+    """Return the format, and whether the output names a file and not a folder."""
+    suffix = output.suffix.lower()
+    implied = CODE_SUFFIXES.get(suffix, suffix[1:] if suffix[1:] in FILES else None)
+    kind = asked or implied or "c"
+    if implied not in (None, kind) or (kind in FILES and implied is None):
+        wanted = f"end in .{kind}" if kind in FILES else "be a folder"
+        raise InputError(f"With --format {kind}, --output must {wanted}, not {output.name!r}")
+    return kind, implied is not None
+
+
+def _options(given: dict[str, Any]) -> dict[str, Any]:
+    options = values.stated(
+        given | {"tolerance": values.numbers(given["tolerance"], "--tolerance")}
+    )
+    for side in ("input", "output"):
+        if (key := f"{side}_units") in options:
+            options[key] = [unit.strip() for unit in options[key].split(",")]
+        if (key := f"{side}_codes") in options:
+            options[key] = values.ends(options[key], f"--{side}-codes")
+    return options
+
+
+def _require_known(options: dict[str, Any], export: Callable[..., Any], what: str) -> None:
+    for key in sorted(options.keys() - signature(export).parameters):
+        raise InputError(f"--{key.replace('_', '-')} does not apply to {what}")
+
+
+def _trial(model: Any, table: Table | None) -> list[Any]:
+    """Return the arguments of the check: a sensor's whole recording, or a function's full rows."""
+    if table is None:
+        return []
+    rows = table.read(input_columns(model, table)).values
+    tell_notes([table])
+    if isinstance(model, VirtualSensor):
+        return as_signals(model, rows)
+    return [as_points(getattr(model, "function", model), rows[np.isfinite(rows).all(axis=1)])]
+
+
+def _tell(report: Any, check: Any, as_json: bool) -> None:
+    facts = {key: getattr(report, key) for key in FIGURES if hasattr(report, key)}
+    facts["files"], lines = list(map(str, report.files)), [str(report)]
+    if check:
+        facts["verification"] = check._asdict()
+        lines.append(str(check))
+    answer("\n".join(lines), facts, as_json)

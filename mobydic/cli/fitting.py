@@ -1,0 +1,96 @@
+"""`mobydic fit`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mobydic.arguments import FloatArray
+from mobydic.cli import values
+from mobydic.cli.console import answer, note
+from mobydic.cli.constraints import take_constraints
+from mobydic.cli.data import matched, resolver, rows_to_draw, take_opener, tell_notes
+from mobydic.cli.describing import facts
+from mobydic.cli.paths import check_outputs
+from mobydic.errors import InputError
+from mobydic.io import Saved, save
+from mobydic.io.records import record_of
+from mobydic.regression.fit import fit
+from mobydic.regression.result import Fit
+from mobydic.tables import Table
+
+
+def run(data: Path, output: Path | None, report: Path | None, as_json: bool, **given: Any) -> None:
+    """Fit, save and summarise."""
+    check_outputs([output, report], [data, given["test"]])
+    opener = take_opener(given)
+    table, test = opener(data), given["test"] and opener(given["test"])
+    targets, inputs, weights = _take_columns(given, table)
+    options = _options(given, table, inputs, targets) | {"test": _held_out(test, inputs, targets)}
+
+    result = fit(
+        table,
+        targets if len(targets) > 1 else targets[0],
+        inputs=inputs,
+        weights=weights,
+        **options,
+    )
+
+    record = record_of(result, options["constraints"]) | {"loss": options.get("loss", "squared")}
+    saved, summary = Saved(result.function, record), result.summary()
+    if output:
+        save(saved, output)
+    if report:
+        _report(report, result, summary, table, rows_to_draw(table, inputs + targets, weights))
+    tell_notes(filter(None, [table, test]))
+    answer(summary, facts(saved), as_json)
+
+
+def _take_columns(given: dict[str, Any], table: Table) -> tuple[list[str], list[str], str | None]:
+    named = resolver(table)
+    if not (targets := values.names(given.pop("target"), named)):
+        raise InputError(
+            f"Name the column to fit with --target. {table.path.name} has: {', '.join(table.names)}"
+        )
+    weights = None if (typed := given.pop("weights")) is None else named(typed)
+    others = [name for name in table.numeric if name not in (*targets, weights)]
+    return targets, values.names(given.pop("inputs"), named) or others, weights
+
+
+def _options(
+    given: dict[str, Any], table: Table, inputs: Sequence[str], targets: Sequence[str]
+) -> dict[str, Any]:
+    named = values.among(inputs, "input", resolver(table))
+    constraints = take_constraints(given, named, values.among(targets, "target", resolver(table)))
+    lam, ranges = given["lam"], values.ranges(given["domain"], named, "--domain")
+    if ranges and (missing := [name for name in inputs if name not in ranges]):
+        raise InputError(
+            f"--domain needs a range for every input, so also for {', '.join(missing)}"
+        )
+    translated = {
+        "grid": values.grid(given["grid"], inputs, named),
+        "terms": [values.names([text], named) for text in given["terms"]] or None,
+        "domain": np.transpose([ranges[name] for name in inputs]) if ranges else None,
+        "lam": lam.lower() if lam and lam[0].isalpha() else values.numbers(lam, "--lam"),
+        "noise": values.numbers(given["noise"], "--noise"),
+        "constraints": constraints,
+    }
+    return values.stated(given | translated)
+
+
+def _held_out(table: Table | None, inputs: list[str], targets: list[str]) -> Any:
+    if table is None:
+        return None
+    rows = table.read(matched(table, inputs + targets)).values
+    if (empty := np.isnan(rows).any(axis=1)).any():
+        note(f"{table.path.name}: skipped {empty.sum():,} of {len(rows):,} rows for empty cells")
+    return tuple(np.hsplit(rows[~empty], [len(inputs)]))
+
+
+def _report(path: Path, result: Fit, summary: str, table: Table, rows: FloatArray) -> None:
+    from mobydic.cli.report import fit_pictures, write_report  # it loads matplotlib
+
+    title = f"Fit of {', '.join(result.function.output_labels)}"
+    pictures = fit_pictures(result, *np.hsplit(rows, [result.function.inputs]))
+    write_report(path, title, [table.path], "\n".join([summary, *table.notes]), pictures)

@@ -1,0 +1,55 @@
+"""The flags that several commands share."""
+
+from collections.abc import Callable
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import click
+from click import option
+
+PATH = click.Path(path_type=Path)
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+TABLE_OPTIONS = ("separator", "decimal", "header", "sheet", "encoding")
+CONSTRAINT_OPTIONS = ("bounds", "monotone", "convex", "concave", "fixed", "constraint")
+
+
+def together(*decorators: Callable[..., Any]) -> Callable[..., Any]:
+    """Join decorators, which then apply as if stacked in this order."""
+    return lambda command: reduce(lambda inner, wrap: wrap(inner), reversed(decorators), command)
+
+
+def many(*names: str, metavar: str, help: str, **settings: Any) -> Callable[..., Any]:
+    """Return a flag that may be repeated."""
+    return option(*names, multiple=True, metavar=metavar, help=help, **settings)
+
+
+def output(help: str, *, required: bool = False) -> Callable[..., Any]:
+    """Return the flag for where the result goes."""
+    return option("-o", "--output", type=PATH, required=required, help=help)
+
+
+as_json = option("--json", "as_json", is_flag=True, help="Print JSON instead of the summary.")
+report = option("--report", type=PATH, help="Write an HTML page with the summary and plots.")
+max_weights = option("--max-weights", type=int, metavar="N", help="A cap on the model's size.")
+
+table = together(
+    option("--separator", metavar="CHAR", help="What parts the cells, such as ';' or tab."),
+    option("--decimal", metavar="CHAR", help="The decimal mark: '.' or ','."),
+    option("--header", metavar="ROW", help="The row that holds the names, or none."),
+    option("--sheet", metavar="NAME", help="The sheet of a workbook."),
+    option("--encoding", metavar="NAME", help="The text's encoding, such as cp1252."),
+)
+
+constraints = together(
+    many("--bounds", metavar="LOW:HIGH", help="Limit the output. Either end may be empty."),
+    many("--monotone", metavar="NAME[:decreasing]", help="Never fall, or rise, along an input."),
+    many("--convex", metavar="NAME", help="Be convex along an input."),
+    many("--concave", metavar="NAME", help="Be concave along an input."),
+    many("--fixed", metavar="NAME=X[,...]:VALUE", help="Have this value where inputs have these."),
+    many(
+        "--constraint",
+        metavar="TEXT",
+        help="Any of these as in Python: \"Monotone('x', max_slope=2, output='y')\".",
+    ),
+)

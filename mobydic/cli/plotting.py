@@ -1,0 +1,103 @@
+"""`mobydic plot`."""
+
+from collections.abc import Sequence
+from inspect import signature
+from pathlib import Path
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.backend_bases import FigureCanvasBase
+
+from mobydic import plot
+from mobydic.arguments import one_of
+from mobydic.cli import values
+from mobydic.cli.data import matched, rows_to_draw, take_optional_table, tell_notes
+from mobydic.cli.paths import check_outputs
+from mobydic.cli.reading import as_points, free_run, input_columns
+from mobydic.cli.report import image
+from mobydic.control.sensors import VirtualSensor
+from mobydic.errors import InputError
+from mobydic.io import load
+from mobydic.simplicial import PWASFunction
+from mobydic.tables import Table
+from mobydic.writing import write_file
+
+FLAGS = {"input": "inputs", "output": "target"}
+
+
+def run(
+    model: Path, data: Path | None, output: Path | None, kind: str | None, **given: Any
+) -> None:
+    """Draw one picture, into a file or a window."""
+    check_outputs([output], [model, data])
+    suffix, table, loaded = _prepare(output), take_optional_table(given, data), load(model)
+    function = getattr(loaded, "function", loaded)
+    options = _options(function, **given)
+    arguments: list[Any] = [function]
+    if table and isinstance(loaded, VirtualSensor):
+        kind = one_of(kind or "validation", ["validation"], "--kind for a sensor with data")
+        arguments = [free_run(loaded, table.read(matched(table, loaded.signals.names)).values)]
+    elif kind == "validation" or (kind == "residuals" and not table):
+        raise InputError(
+            f"--kind {kind} needs {'a sensor and ' * (kind != 'residuals')}a data file"
+        )
+    elif table:
+        arguments += _rows(function, table, kind)
+    axes = _draw(kind or _suited(options), arguments, options)
+    tell_notes([table] if table else [])
+    if output:
+        write_file(output, image(axes, suffix))
+    else:
+        plt.show()
+
+
+def _prepare(output: Path | None) -> str:
+    """Return the picture's format, and make sure that there is somewhere to show it."""
+    if output is None:
+        if plt.get_backend().lower() == "agg":
+            raise InputError("No window can open here. Give a file, as in --output plot.png")
+        return ""
+    plt.switch_backend("agg")
+    kinds = [kind for kind in FigureCanvasBase.get_supported_filetypes() if kind != "pgf"]
+    return one_of(output.suffix[1:].lower(), kinds, "suffix of --output")
+
+
+def _options(
+    function: PWASFunction,
+    inputs: Sequence[str],
+    at: Sequence[str],
+    target: str | None,
+    term: int | None,
+) -> dict[str, Any]:
+    named = values.among(function.input_labels, "input")
+    shown, held = values.names(inputs, named), values.by_name(at, named, "--at")
+    return values.stated(
+        {
+            "input": shown[0] if len(shown) == 1 else None,
+            "inputs": shown if len(shown) > 1 else None,
+            "at": {name: values.number(x, "--at") for name, x in held.items()} or None,
+            "output": target and values.among(function.output_labels, "output")(target),
+            "term": term,
+        }
+    )
+
+
+def _rows(function: PWASFunction, table: Table, kind: str | None) -> list[Any]:
+    columns = input_columns(function, table)
+    targets = [] if kind == "partition" else matched(table, function.output_labels)
+    X, y = np.hsplit(rows_to_draw(table, columns + targets), [len(columns)])
+    return [as_points(function, X), y] if targets else [as_points(function, X)]
+
+
+def _suited(options: dict[str, Any]) -> str:
+    if "input" in options or "inputs" in options:
+        return "curve" if "input" in options else "contour"
+    return "slices" if "at" in options else "partition" if "term" in options else "function"
+
+
+def _draw(kind: str, arguments: list[Any], options: dict[str, Any]) -> Any:
+    draw = getattr(plot, kind)
+    for key in sorted(options.keys() - signature(draw).parameters):
+        raise InputError(f"--kind {kind} cannot use this --{FLAGS.get(key, key)}")
+    return draw(*arguments, **options)

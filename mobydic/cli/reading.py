@@ -1,0 +1,63 @@
+"""A table's rows as the arguments of a saved model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mobydic.arguments import FloatArray
+from mobydic.cli import values
+from mobydic.cli.data import matched, resolver
+from mobydic.control.sensors import Validation, VirtualSensor
+from mobydic.errors import InputError
+from mobydic.simplicial import PWASFunction
+from mobydic.tables import Table
+
+
+def input_columns(model: Any, table: Table, given: Sequence[str] = ()) -> list[str]:
+    """Return the columns that a model reads: by name or, if it has no names, by position."""
+    if isinstance(model, VirtualSensor):
+        labels, named = model.signals.u + model.signals.y, True
+        used = list(range(len(labels)))
+    else:
+        function = getattr(model, "function", model)
+        labels, named, used = function.input_labels, bool(function.input_names), _used(function)
+    if given:
+        columns = values.names(given, resolver(table))
+        if len(columns) != len(labels):
+            raise InputError(f"--inputs needs a column for each of {', '.join(labels)}")
+        return [columns[k] for k in used]
+    try:
+        return matched(table, [labels[k] for k in used])
+    except InputError as error:
+        if not named and len(table.numeric) == len(labels):
+            return [table.numeric[k] for k in used]
+        raise InputError(
+            f"{error}. Name the columns for {', '.join(labels)} with --inputs"
+        ) from error
+
+
+def as_points(function: PWASFunction, rows: FloatArray) -> FloatArray:
+    """Return rows of `input_columns` with a zero for each input that the function does not read."""
+    points = np.zeros((len(rows), function.inputs))
+    points[:, _used(function)] = rows
+    return points
+
+
+def as_signals(sensor: VirtualSensor, rows: FloatArray) -> list[FloatArray | None]:
+    """Return u and y from rows that start with them."""
+    u, y, _ = np.hsplit(rows, [len(sensor.signals.u), sensor.signals.measured])
+    return [part if part.shape[1] else None for part in (u, y)]
+
+
+def free_run(sensor: VirtualSensor, rows: FloatArray, known: int | None = None) -> Validation:
+    """Run over rows of u, y and z. By default z starts it only if the sensor needs that."""
+    found, z = sensor.identification, rows[:, sensor.signals.measured :]
+    if known is None:
+        known = 0 if found and found.cold_start else sensor.depth
+    u, y = as_signals(sensor, rows)
+    return sensor.validate(u, y, z, z[:known])
+
+
+def _used(function: PWASFunction) -> list[int]:
+    return [k for k in range(function.inputs) if np.isfinite(function.domain[0, k])]

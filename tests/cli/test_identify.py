@@ -1,0 +1,63 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import mobydic
+from tests.io.test_model_file import bits
+
+SMALL = "-u flow -z level --structure linear --windows 1"
+
+
+def test_flags_give_the_sensor_of_the_python_options(run, log):
+    run(
+        "identify log.csv -u FLOW -z level -o s.json --rows 11:300 --structure 'flow[t],level[t-1]' "
+        "--grid 2 --lam 1e-6 --domain level=-2:2 --bounds -0.7: --monotone flow --no-refine"
+    )
+    expected = mobydic.identify(
+        log["flow"][10:300],
+        None,
+        log["level"][10:300],
+        structure=[("flow[t]", "level[t-1]")],
+        grid=2,
+        lam=1e-6,
+        domain={"level": (-2, 2)},
+        constraints=[mobydic.Bounds(-0.7), mobydic.Monotone("flow")],
+        refine=False,
+    )
+    sensor = mobydic.load("s.json")
+    assert bits(sensor.function) == bits(expected.function)
+    np.testing.assert_array_equal(sensor.limits, expected.limits)
+
+
+def test_several_recordings_a_test_and_a_report(run, log):
+    log.assign(level=log["level"].mask(log.index == 7)).to_csv("gaps.csv", index=False)
+    log.set_axis(["a", "b"], axis=1).to_csv("test.csv", index=False)
+    test = "--test test.csv --test-columns a,b --test-rows 101: --given 5"
+    facts = json.loads(
+        run(f"identify log.csv gaps.csv {SMALL} {test} -o s.json --json --report r.html")
+    )
+    flow, level = log[100:].to_numpy().T
+    estimate = mobydic.load("s.json").simulate(flow, None, level[:5])
+    assert facts["test"]["rmse"] == pytest.approx([np.sqrt(np.mean((estimate - level)[5:] ** 2))])
+    assert (facts["rows"], facts["rows_with_gaps"]) == (800, 1)
+    assert Path("r.html").read_text().count("<img") == 2
+    run("plot s.json log.csv -o run.svg")
+    assert "Free run" in Path("run.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("-u flow", "has: flow, level"),
+        ("-u flow -z flow", "named 'flow'"),
+        (f"{SMALL} --rows 0:10", "within 1:400"),
+        (f"{SMALL} --given 3", "needs a test"),
+        (f"{SMALL} --test-columns flow", "each of flow, level"),
+        (f"{SMALL} --grid flow=3", "each of flow, level"),
+        (f"{SMALL} -o s.mat", ".json"),
+    ],
+)
+def test_bad_input_gets_one_line(run, log, flags, message):
+    assert message in run.fails(f"identify log.csv {flags}")
