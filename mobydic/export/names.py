@@ -105,9 +105,9 @@ def checked_name(name: Any, language: str) -> str:
 
 def identifier(text: str, language: str) -> str:
     """Return the nearest name to any text that "C", "VHDL" or "MATLAB" accepts."""
-    name = "_".join(re.findall("[A-Za-z0-9]+", _unaccented(text))) or "table"
+    name = "_".join(re.findall("[A-Za-z0-9]+", _unaccented(text)))
     if not name[:1].isalpha() or RESERVED[language].fullmatch(name):
-        name = f"table_{name}"
+        name = f"lookup_{name or 'table'}" if language == "MATLAB" else f"table_{name}"
     return name[: MAX_LENGTH[language]].rstrip("_")
 
 

@@ -128,6 +128,7 @@ def _lines(term: PWASFunction) -> Iterator[Line]:
     if len(knots) == 1:
         yield from _block([names[0], *term.output_labels], knots[0], values.tolist())
         return
+    maps = values.transpose(-1, *range(2, len(knots)), 0, 1)
     layers = list(product(*(range(len(axis)) for axis in knots[2:])))
     for count, (output, layer) in enumerate(product(range(term.outputs), layers)):
         if count:
@@ -137,7 +138,7 @@ def _lines(term: PWASFunction) -> Iterator[Line]:
             title += [name, axis[at]]
         yield Line(title, len(title))
         header = [f"{names[0]} \\ {names[1]}", *knots[1]]
-        yield from _block(header, knots[0], values[:, :, *layer, output].tolist())
+        yield from _block(header, knots[0], maps[output][layer].tolist())
 
 
 def _block(header: Row, breakpoints: list[float], rows: list[list[float]]) -> Iterator[Line]:

@@ -146,7 +146,7 @@ def test_constraints_as_cells_and_as_struct_arrays(run, data):
 def test_a_sum_is_an_array_and_a_cell_array(run, data):
     X, Y, Xt, Yt, _ = data.values()
     script = """
-        split = @(X) {X(:, 1), X(:, 2)};
+        split = @(X) {X(:, 1), sparse(X(:, 2))};
         [f, out.info] = hierarchicalRidgeRegression(split(X), {Y, Y}, {5, 3}, split(Xt), Yt, ...
                                                     {[0; 1], [0; 1]}, struct('verbose', 1));
         out.y = f(1).eval(Xt(:, 1)) + f{2}.eval(Xt(:, 2));
@@ -189,6 +189,27 @@ def test_the_members_of_version_2(run, tmp_path):
     assert (tmp_path / "FPGA_circuit_1" / "pwasFunction.vhd").exists()
     assert out["vhdl"]["cycles"] == 7
     assert out["cost"] == pytest.approx((2 / 0.75) ** 2 / 2)
+
+
+def test_what_is_plotted(run, tmp_path):
+    # Octave may have no graphics, so these stand in for its drawing functions.
+    for name in ("plot", "trisurf", "triplot", "xlabel", "ylabel", "zlabel"):
+        (tmp_path / f"{name}.m").write_text(
+            f"function {name}(varargin), global drawn; drawn.{name} = varargin; end"
+        )
+    script = """
+        global drawn;
+        f = pwas([0 0 0; 2 1 1], 1, [0 2 3 5 10 12 13 15]);
+        plot(pwas([0; 1], 2, [4 5 7])); f.plotPartition(); f.plot();
+        out = drawn;
+    """
+    out = run(script)
+    assert_array_equal(list(out["plot"]), [[0, 0.5, 1], [4, 5, 7]])
+    triangles, x1, x2, y = out["trisurf"]
+    assert_array_equal(triangles, [[1, 2, 4], [1, 3, 4]])
+    assert_array_equal(triangles, out["triplot"][0])
+    assert_allclose(y, x1 + 3 * x2 + 5)
+    assert [out[f"{axis}label"][0] for axis in "xyz"] == ["x1", "x2", "y1"]
 
 
 def test_errors_and_warnings_cross_over(run, data):

@@ -35,13 +35,20 @@ def answer(folder: Path) -> None:
 
 
 def _ridge(*given: Any) -> list[Any]:
-    function, info = matlab.ridgeRegression(*given)
+    function, info = matlab.ridgeRegression(*map(_dense, given))
     return [[_table(function)], info]
 
 
 def _hierarchical(*given: Any) -> list[Any]:
-    functions, info = matlab.hierarchicalRidgeRegression(*given)
+    functions, info = matlab.hierarchicalRidgeRegression(*map(_dense, given))
     return [list(map(_table, functions)), info]
+
+
+def _dense(value: Any) -> Any:
+    """A script may hold its data in sparse matrices and never notice."""
+    if sparse.issparse(value):
+        return value.toarray()
+    return _cell(map(_dense, value.ravel())) if value.dtype == object else value
 
 
 def _table(table: Any) -> dict[str, Any]:

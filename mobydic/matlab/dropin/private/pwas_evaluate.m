@@ -47,7 +47,7 @@ switch outside
         if ~isempty(row)
             error('mobydic:OutsideDomainError', ...
                   'x has %.17g in row %d, column %d, outside the domain %.17g to %.17g', ...
-                  x(row, i), numbers(row), term.columns(i), term.knots{i}([1, end]));
+                  x(row, i), numbers(row), term.columns(i), term.knots{i}(1), term.knots{i}(end));
         end
 end
 y(any(isnan(x), 2), :) = NaN;
