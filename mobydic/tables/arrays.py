@@ -36,7 +36,7 @@ def respelled(cells: pa.Array, mark: str) -> pa.Array:
 
     text = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
     is_number = pc.match_substring_regex(text, NUMBER[mark])
-    present = _characters(text)
+    present = characters(text)
     changes = dict.fromkeys(OTHER_MARK[mark] + GAPS, "")
     changes |= {mark: ".", MINUS: "-", "d": "e", "true": "1", "false": "0"}
     for old, new in changes.items():
@@ -68,6 +68,7 @@ def as_text(column: pa.Array) -> pa.Array:
     return text.fill_null("")
 
 
-def _characters(cells: pa.Array) -> bytes:
+def characters(cells: pa.Array) -> bytes:
+    """Return the text of all cells, run together."""
     data = cells.buffers()[2]
     return data.to_pybytes() if data else b""

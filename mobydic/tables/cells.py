@@ -34,7 +34,7 @@ def _number_pattern(mark: str) -> str:
 
 NUMBER = {mark: _number_pattern(mark) for mark in OTHER_MARK}
 _MATCHERS = {mark: re.compile(pattern).match for mark, pattern in NUMBER.items()}
-_STAMP = re.compile(r"\d+([-/.:])\w+(\1\d|$)|\d{8}T\d").match
+_STAMP = re.compile(r"\d+([-/.])\w+\1\d|\d+:\d\d|\d{4}-\d\d$|\d{8}T\d").match
 
 
 class Kind(Enum):

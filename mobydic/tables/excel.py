@@ -40,7 +40,7 @@ class SheetTable(WrittenTable):
             )
         end = len(rows) - layout.footer(rows[layout.start :][-FOOTER_ROWS:])
         if end < len(rows):
-            self._note_footer([end + 1])
+            self._note_footer(end + 1)
         kept = [place for place in range(layout.start, end) if not layout.passes_over(rows[place])]
         self._lines = np.array(kept, np.int64) + 1
         self._columns = [[rows[row][place] for row in kept] for place in self._places]
@@ -50,16 +50,13 @@ class SheetTable(WrittenTable):
         yield TableBlock(values, self._lines.copy())
 
     def _records(self, columns: list[int]) -> Iterator[tuple[TableBlock, pa.Table]]:
-        written = self._record([self._text(column) for column in range(len(self.names))])
-        cells = [
-            [
-                text if isinstance(cell, str) else text_of(cell)
-                for cell, text in zip(*pair, strict=True)
-            ]
-            for pair in zip(self._columns, (each.to_pylist() for each in written), strict=True)
-        ]
-        arrays = [pa.array(column, pa.string()) for column in cells]
-        yield next(self._blocks(columns)), pa.Table.from_arrays(arrays, self.names)
+        cells = [self._spelled_out(column) for column in range(len(self.names))]
+        yield next(self._blocks(columns)), pa.Table.from_arrays(cells, self.names)
+
+    def _spelled_out(self, column: int) -> pa.Array:
+        texts = self._respelled(self._text(column), column).to_pylist()
+        pairs = zip(self._columns[column], texts, strict=True)
+        return pa.array([text or text_of(cell) for cell, text in pairs], pa.string())
 
     def _texts(self, columns: list[int]) -> Iterator[list[pa.Array]]:
         yield [self._text(column) for column in columns]

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise, zip_longest
+from itertools import chain, pairwise, takewhile, zip_longest
 
 from mobydic.errors import InputError
 from mobydic.tables.cells import Kind, Row, is_blank, is_comment, kind_of, text_of
@@ -13,6 +13,9 @@ from mobydic.tables.table import option
 HEAD_ROWS = 1000  # the table must start within these
 TYPICAL_ROWS = 100
 FOOTER_ROWS = 50
+EXTRA_CELLS = "A decimal comma, or any separator inside a cell, needs quotes around that cell"
+
+MEASURED = (Kind.NUMBER, Kind.STAMP)
 
 _SYMBOL = (
     r"(?:[pnuµμmcdhkMG]?(?:m|g|s|A|V|W|J|N|Pa|Hz|K|l|L|Ω|[Oo]hm|bar|Wh|Ah|Nm|Vs|Wb|VA|rad|mol)"
@@ -37,6 +40,7 @@ class Layout:
     names: list[str]  # one for each cell of a row, empty where the file has none
     kinds: list[Kind]  # what each column mostly holds
     headings: list[Row]  # the rows of names and units
+    labels: frozenset[str]  # texts that recur in the data, such as a mode called "max"
 
     @property
     def places(self) -> list[int]:
@@ -45,8 +49,8 @@ class Layout:
 
     def passes_over(self, row: Row) -> bool:
         """Tell the rows among the data that are none: blanks, comments and repeated headings."""
-        if is_comment(row):  # "#4" may well be a label in a column of labels
-            return self.kinds[0] is not Kind.WORD or not _count(row, self.kinds, Kind.NUMBER)
+        if is_comment(row):
+            return _is_remark(row, self.kinds)
         return is_blank(row) or (row in self.headings and _is_heading(row, self.kinds))
 
     def footer(self, last: Sequence[Row]) -> int:
@@ -67,8 +71,6 @@ class Layout:
     def _sums(self, label: str) -> bool:
         return bool(_SUMMARY(label)) and label.lower() not in self.labels
 
-    labels: frozenset[str] = frozenset()  # texts that recur in the data, such as a mode "max"
-
 
 def find_layout(rows: Sequence[Row], header: int | None) -> Layout:
     """Find the table in the first rows of a file. `header` counts from 1, and 0 means none."""
@@ -78,14 +80,14 @@ def find_layout(rows: Sequence[Row], header: int | None) -> Layout:
     typical = _typical_rows(rows[below:])
     kinds = [_usual_kind(column) for column in zip_longest(*typical, fillvalue="")]
     if Kind.NUMBER not in kinds:
-        raise InputError(f"no rows of numbers in the first {HEAD_ROWS} rows")
+        raise InputError(_without_numbers(rows))
     first = _first_full_row(rows, below, typical, kinds)
     named = _find_header(rows, first, kinds) if header is None else header - 1 if header else None
     start = _first_data(rows, named, first, kinds)
     names = [] if named is None else _names(rows[named])
     if named is not None:
-        _check_width(rows, named, kinds)
-    data = [row for row in rows[start:] if not is_comment(row)] or rows[start:]
+        _check_width(rows, named, start, kinds)
+    data = [row for row in rows[start:] if not _is_remark(row, kinds)]
     kinds += [Kind.EMPTY] * (len(names) - len(kinds))
     for place, kind in enumerate(kinds):
         if kind is Kind.EMPTY:
@@ -97,6 +99,16 @@ def find_layout(rows: Sequence[Row], header: int | None) -> Layout:
     return Layout(start, named, names, kinds, headings, labels)
 
 
+def _without_numbers(rows: Sequence[Row]) -> str:
+    message = "no rows of numbers" + f" in the first {len(rows)} rows" * (len(rows) >= HEAD_ROWS)
+    filled = [place for place, row in enumerate(rows) if not is_blank(row)]
+    if len(filled) < 2:
+        return message
+    cells = [text_of(cell)[:40] for cell in rows[filled[-1]][:6]]
+    hint = f". In a text file, give the separator, as in {option('separator', ':')}"
+    return f"{message}. Row {filled[-1] + 1} has the cells {cells}" + hint * (len(cells) == 1)
+
+
 def _typical_rows(rows: Sequence[Row]) -> list[Row]:
     """Pick rows that are surely data: the last with numbers, below any heading among them."""
     numbered = [i for i, row in enumerate(rows) if Kind.NUMBER in map(kind_of, row)]
@@ -106,13 +118,14 @@ def _typical_rows(rows: Sequence[Row]) -> list[Row]:
         if not runs or any(_filled(row) > 1 for row in rows[before + 1 : place]):
             runs.append([])
         runs[-1].append(rows[place])
-    longest = max(reversed(runs), key=_numbers_in, default=[])
-    return longest[-TYPICAL_ROWS:]
+    best = max(reversed(runs), key=_weight, default=[])
+    return best[-TYPICAL_ROWS:]
 
 
-def _numbers_in(rows: Sequence[Row]) -> int:
-    """Count about how many cells are numbers, without the labelled values of a preamble."""
-    return len(rows) * sum(kind_of(cell) is Kind.NUMBER for cell in rows[len(rows) // 2]) ** 2
+def _weight(rows: Sequence[Row]) -> tuple[int, int]:
+    """Rank rows of several numbers above the labelled values of a preamble, however many."""
+    numbers = sum(kind_of(cell) is Kind.NUMBER for cell in rows[len(rows) // 2])
+    return min(len(rows), 10) * numbers**2, len(rows)
 
 
 def _usual_kind(cells: Sequence[str | float]) -> Kind:
@@ -131,28 +144,40 @@ def _count(row: Row, kinds: Sequence[Kind], kind: Kind) -> int:
     return sum(usual is Kind.NUMBER and kind_of(cell) is kind for cell, usual in pairs)
 
 
+def _is_remark(row: Row, kinds: Sequence[Kind]) -> bool:
+    """Tell a comment from a row that starts with a label such as #4, in a column of labels."""
+    return is_comment(row) and (kinds[0] is not Kind.WORD or not _count(row, kinds, Kind.NUMBER))
+
+
 def _misfits(row: Row, kinds: Sequence[Kind]) -> int:
     """Count the words that stand where numbers or dates belong."""
     pairs = zip(row, kinds, strict=False)
-    return sum(
-        usual in (Kind.NUMBER, Kind.STAMP) and kind_of(cell) is Kind.WORD for cell, usual in pairs
-    )
+    return sum(usual in MEASURED and kind_of(cell) is Kind.WORD for cell, usual in pairs)
 
 
 def _first_full_row(rows: Sequence[Row], below: int, typical: list[Row], kinds: list[Kind]) -> int:
     """Find the first row with as many numbers as most, and no words among them."""
     counts = sorted(_count(row, kinds, Kind.NUMBER) for row in typical)
     usual = max(counts[len(counts) // 4], 1)
-    commented = all(map(is_comment, typical))
-    places = [i for i in range(below, len(rows)) if commented or not is_comment(rows[i])]
+    places = [i for i in range(below, len(rows)) if not _is_remark(rows[i], kinds)]
     full = (i for i in places if _count(rows[i], kinds, Kind.NUMBER) >= usual)
-    first = next(full)
-    return next((i for i in (first, *full) if not _misfits(rows[i], kinds)), first)
+    if (first := next(full, None)) is None:
+        raise InputError(_without_numbers(rows))
+    first = next((i for i in chain([first], full) if not _misfits(rows[i], kinds)), first)
+    # Under names for all columns the data have begun, even if some channels start late.
+    width, named = sum(kind is not Kind.EMPTY for kind in kinds), False
+    for place in takewhile(lambda place: place < first, places):
+        row = rows[place]
+        leads = bool(row) and kind_of(row[0]) is kinds[0] and kinds[0] in MEASURED
+        if named and leads and not _misfits(row, kinds):
+            return place
+        named = named or (_filled(row) >= width and _is_heading(row, kinds))
+    return first
 
 
 def _is_heading(row: Row, kinds: Sequence[Kind]) -> bool:
     """Tell a row that could name the columns: words above numbers, or a label and breakpoints."""
-    if not (words := _misfits(row, kinds)) or text_of(row[0]).endswith(":"):
+    if not (words := _misfits(row, kinds)) or text_of(row[0]).endswith(":") or _is_rule(row):
         return False
     content = [place for place, kind in enumerate(kinds) if kind is not Kind.EMPTY]
     beside_index = len(content) == 2 and not text_of(row[content[0]])
@@ -160,8 +185,10 @@ def _is_heading(row: Row, kinds: Sequence[Kind]) -> bool:
         return False
     if any(kind_of(cell) is Kind.STAMP for cell in row[:1]):
         return False
-    numbers = _count(row, kinds, Kind.NUMBER)
-    return words > numbers or (_filled(row) >= len(content) and _rises(row[content[0] + 1 :]))
+    if words > _count(row, kinds, Kind.NUMBER):
+        return True
+    corner, *breakpoints = row[content[0] :]
+    return not re.search(r"\d", text_of(corner)) and _rises(breakpoints)
 
 
 def _rises(cells: Row) -> bool:
@@ -191,12 +218,13 @@ def _find_header(rows: Sequence[Row], first: int, kinds: list[Kind]) -> int | No
 def _describes(row: Row, above: Row) -> bool:
     """Tell whether a row gives units or remarks for the names in the row above it."""
     cells, names = ([text for text in _names(each) if text] for each in (row, above))
-    if len(names) < len(cells):
+    if len(names) < len(cells) or len(names) > len(row):
         return False
     units, units_above = (sum(bool(_UNIT(text)) for text in each) for each in (cells, names))
     if 2 * units > len(cells) and units > units_above:
         return len(set(names)) > 1 or len(names) == 1
-    return len(set(names)) == len(names) > len(set(cells))
+    repeats_or_lacks = len(set(cells)) < (len(names) if units else len(cells))
+    return repeats_or_lacks and len(set(names)) == len(names)
 
 
 def _numeric_header(rows: Sequence[Row], first: int, kinds: list[Kind]) -> int | None:
@@ -224,19 +252,27 @@ def _first_data(rows: Sequence[Row], named: int | None, first: int, kinds: list[
     """Find where the data start, which may be with rows that have gaps or slips in them."""
 
     def is_data(row: Row) -> bool:
-        if is_blank(row) or is_comment(row):
+        if _is_rule(row) or _is_remark(row, kinds):
             return False
         if named is None:
             numbers, words = _count(row, kinds, Kind.NUMBER), _misfits(row, kinds)
-            return numbers >= words and len(row) >= len(kinds) - (kinds[-1] is Kind.EMPTY)
-        if _misfits(row, kinds):  # units, unless a number other than the unit 1 is among them
-            return any(kind_of(cell) in (Kind.NUMBER, Kind.STAMP) and cell != "1" for cell in row)
-        return any(
-            text_of(cell) not in ("", "-") and set(text_of(cell)) - set("-=") for cell in row
-        )
+            only_gaps = all(kind_of(cell) is Kind.EMPTY for cell in row) and len(row) == len(kinds)
+            return only_gaps or numbers > 1 or (numbers >= max(words, 1) and len(row) >= len(kinds))
+        if _misfits(row, kinds):  # units or remarks, unless there are values among them
+            return any(kind_of(cell) in MEASURED for cell in row) and not _all_units(row)
+        return True
 
     below = 0 if named is None else named + 1
     return next((place for place in range(below, first) if is_data(rows[place])), first)
+
+
+def _is_rule(row: Row) -> bool:
+    """Tell a row that is blank or only underlines the names."""
+    return not any(text_of(cell).strip("-=:_") for cell in row)
+
+
+def _all_units(row: Row) -> bool:
+    return all(_UNIT(text) for text in map(text_of, row) if text)
 
 
 def _names(row: Row) -> list[str]:
@@ -246,12 +282,15 @@ def _names(row: Row) -> list[str]:
     return names
 
 
-def _check_width(rows: Sequence[Row], named: int, kinds: list[Kind]) -> None:
-    if any(kind is not Kind.EMPTY for kind in kinds[len(rows[named]) :]):
-        raise InputError(
-            f"row {named + 1} has {len(rows[named])} names, but rows below it have {len(kinds)} "
-            f"cells. {EXTRA_CELLS} If that row does not name the columns, give {option('header', 0)}"
-        )
-
-
-EXTRA_CELLS = "A separator inside a number or a text needs quotes around the cell."
+def _check_width(rows: Sequence[Row], named: int, start: int, kinds: list[Kind]) -> None:
+    """Refuse columns beyond the names: nothing shows which cell was split or which name is lost."""
+    width = len(rows[named])
+    last = max(place for place, kind in enumerate(kinds) if kind is not Kind.EMPTY)
+    names = max(place for place, name in enumerate(_names(rows[named]), 1) if name)
+    if last < names or len(kinds) <= width:
+        return
+    extra = next((i for i in range(start, len(rows)) if not is_blank(rows[i][names:])), start)
+    raise InputError(
+        f"row {extra + 1} has {len(rows[extra])} cells, but row {named + 1} names {names} columns. "
+        f"{EXTRA_CELLS}. If that row does not name the columns, give {option('header', 0)}"
+    )

@@ -149,7 +149,7 @@ def _columns(name: str, arrays: Arrays) -> list[tuple[str, NDArray[Any]]]:
 
 
 def _is_grid(alike: list[NDArray[Any]]) -> bool:
-    """Tell matrices that give a value at each node of a grid from those that hold samples in rows."""
+    """Tell matrices with a value for each node of a grid from those with samples in rows."""
     if len(alike) < 2:
         return False
     along = {

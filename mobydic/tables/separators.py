@@ -3,6 +3,9 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
+from statistics import mode
+from typing import Any
 
 from mobydic.errors import InputError
 from mobydic.tables.cells import Kind, Row, is_blank, is_comment, kind_of, text_of
@@ -13,49 +16,72 @@ SEPARATORS = ("\t", ";", "|", ",", SPACES)  # of two that do equally well, the f
 SAMPLE_LINES = 40
 
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE).fullmatch
+_MARKER = re.compile(r"^\s*(#+|%+|//)[ \t]+")  # of a comment
 _TOKEN = re.compile(r'"((?:[^"]|"")*)"(?!\S)|([^ \t\r\n]+)').findall
 
 
-def split(lines: Iterable[str], separator: str) -> Iterator[tuple[int, Row]]:
+class OpenQuoteError(Exception):
+    """A quoted cell runs on into other rows. The argument is the place of its first line."""
+
+
+def split(lines: Sequence[str], separator: str) -> Iterator[tuple[int, Row]]:
     """Yield each row with the place of its first line. A quoted cell may span lines."""
     if separator == SPACES:
         for place, line in enumerate(lines):
-            yield place, [bare or quoted.replace('""', '"') for quoted, bare in _TOKEN(line)]
+            tokens = _TOKEN(_MARKER.sub(r"\1", line))
+            yield place, [bare or quoted.replace('""', '"') for quoted, bare in tokens]
         return
+    reader, place = _reader(lines, separator, strict=False), 0
+    try:
+        for row in reader:
+            if reader.line_num > place + 1:  # a stray quotation mark must not swallow rows
+                next(_reader(lines[place : reader.line_num], separator, strict=True))
+            yield place, row
+            place = reader.line_num
+    except csv.Error:
+        raise OpenQuoteError(place) from None
+
+
+def _reader(lines: Sequence[str], separator: str, strict: bool) -> Any:
     # A quotation mark in a comment opens no cell.
-    lines = (
-        line.replace(separator + '"', separator) if _is_remark(line) else line for line in lines
-    )
-    reader, place = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
-    for row in reader:
-        yield place, [*row]
-        place = reader.line_num
+    closed = (line.replace('"', "'") if _is_open_comment(line) else line for line in lines)
+    return csv.reader(closed, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def _is_remark(line: str) -> bool:
+def _is_open_comment(line: str) -> bool:
     return line.startswith(("#", "%", "//")) and line.count('"') % 2 == 1
 
 
-def head_rows(lines: Sequence[str], separator: str) -> list[Row]:
+def head_rows(lines: Sequence[str], separator: str, whole: bool) -> list[Row]:
     """Split the first lines so that each row stands at the place of its line."""
     rows: list[Row] = [[] for _ in lines]
-    for place, row in split(lines, separator):
-        rows[place] = [] if _DECLARED(lines[place]) else row
-    if separator == SPACES:
-        widths = [len(row) for row in rows if _digits([row]) and not is_comment(row)]
-        width = max(set(widths), key=widths.count, default=0)
-        rows = [_regrouped(line, row, width) for line, row in zip(lines, rows, strict=True)]
+    try:
+        for place, row in split(lines, separator):
+            rows[place] = [] if _DECLARED(lines[place]) else row
+    except OpenQuoteError as error:
+        if whole or not _digits(rows):  # otherwise the head may just end inside the cell
+            raise InputError(open_quote(error.args[0] + 1)) from None
+    if separator == SPACES and (widths := [len(row) for row in rows if _is_data(row)]):
+        width = mode(reversed(widths))
+        for place in takewhile(lambda at: not _is_data(rows[at], width), range(len(rows))):
+            rows[place] = _regrouped(lines[place], rows[place], width)
     return rows
+
+
+def open_quote(line: int) -> str:
+    return f"a quotation mark in row {line} is never closed"
+
+
+def _is_data(row: Row, width: int | None = None) -> bool:
+    return width in (None, len(row)) and not is_comment(row) and _digits([row]) > 0
 
 
 def _regrouped(line: str, row: Row, width: int) -> Row:
     """Join the words of names such as `Speed (rpm)`, where that gives one name to a column."""
-    if len(row) <= width or (_digits([row]) and not is_comment(row)):
-        return row
-    text = re.sub(r"^(#+|%+|//)\s+", r"\1", line.strip())
-    for gap in (r"\s+", r"\s{2,}|\t", r"\s+(?![\s\[(])"):
-        if len(names := re.split(gap, text)) == width:
-            return [*names]
+    if len(row) > width:
+        for gap in (r"\s{2,}|\t", r"\s+(?![\s\[(])"):
+            if len(names := re.split(gap, _MARKER.sub(r"\1", line.strip()))) == width:
+                return [*names]
     return row
 
 
@@ -65,23 +91,28 @@ def find_separator(lines: Sequence[str], decimal: str | None) -> str:
         return declared[1]
     text = "".join(lines)
     present = [each for each in SEPARATORS if each in text or each == "\t"]
+    if decimal == "," and "," in text and '"' not in text and not _names_fit(lines, ","):
+        present.remove(",")
     filled = [line for line in lines if line.strip(" \t\r\n,;")]
-    sample = filled[-SAMPLE_LINES:]
-    digits = {each: _digits(_sampled(sample, each)) for each in present}
-    if decimal == "," and '"' not in text and not _names_fit(lines, ","):
-        digits.pop(",", None)
-    rivals = [each for each in digits if digits[each]] or ["\t"]
-    if len(rivals) == 1:
-        return rivals[0]
+    if "\t\t" in text and _aligned_by_tabs(filled):
+        return SPACES
+    samples = {each: _sampled(filled[-SAMPLE_LINES:], each) for each in present}
+    most = max(map(len, samples.values()))
 
     def merit(separator: str) -> tuple[bool, bool, int]:
-        rows = _sampled(sample, separator)
-        row = rows[len(rows) // 2] if rows else []
-        divides = separator != SPACES and len(row) > 1
-        all_numbers = all(kind_of(cell) in (Kind.NUMBER, Kind.EMPTY) for cell in row)
-        return divides and all_numbers, divides and _names_fit(lines, separator), digits[separator]
+        """Rank by rows of nothing but numbers, then by names that fit, then by digits."""
+        divided = [row for row in samples[separator] if len(row) > 1 and separator != SPACES]
+        pure = [row for row in divided if {*map(kind_of, row)} <= {Kind.NUMBER, Kind.EMPTY}]
+        fits = 2 * len(divided) >= most and _names_fit(lines, separator)
+        return 2 * len(pure) > most, bool(divided) and fits, _digits(samples[separator])
 
-    return max(rivals, key=merit)
+    return max(samples, key=merit)
+
+
+def _aligned_by_tabs(lines: Sequence[str]) -> bool:
+    """Tell runs of tabs that line columns up from tabs around empty cells."""
+    words = {len(line.split()) for line in lines}
+    return len(words) == 1 and len({line.rstrip().count("\t") for line in lines}) > 1
 
 
 def _sampled(lines: Sequence[str], separator: str) -> list[Row]:
@@ -98,9 +129,9 @@ def _digits(rows: Iterable[Row]) -> int:
 
 def _names_fit(lines: Sequence[str], separator: str) -> bool:
     """Tell whether a row of text is as wide as the row of numbers below it."""
-    rows = (row for _, row in split(lines, separator) if not is_blank(row))
     width = 0
-    for row in rows:
+    for line in filter(str.strip, lines):
+        _, row = next(split([line], separator))
         if not _digits([row]):
             width = len(row)
         elif width > 1 and len(row) - (row[-1] == "") <= width <= len(row) + 1:
@@ -117,4 +148,14 @@ def check_lone_column(rows: Sequence[Row], start: int) -> None:
         raise InputError(
             f"{data[0]!r} in row {start + 1} may be one number or two. Give "
             f"{option('decimal', ',')} for one column, or {option('separator', ',')} for two"
+        )
+
+
+def check_spaced_names(rows: Sequence[Row], header: int, start: int) -> None:
+    """Refuse more words than columns, since spaces do not show which words make one name."""
+    words, width = len(rows[header]), max(map(len, rows[start : start + SAMPLE_LINES]))
+    if words > width:
+        raise InputError(
+            f"row {header + 1} has {words} words for {width} columns. Put quotes around names "
+            f"with spaces in them, or give {option('header', 0)} to do without names"
         )

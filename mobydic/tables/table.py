@@ -140,7 +140,7 @@ def option(name: str, value: object) -> str:
 
 
 def _distinct(names: Sequence[str]) -> tuple[str, ...]:
-    """Name the nameless columns, and number all that share a name so that none is picked blindly."""
+    """Name the nameless columns, and number all that share a name, so none is picked blindly."""
     filled = [name or f"column{place}" for place, name in enumerate(names, 1)]
     counts, taken = Counter(filled), set(filled)
     for place, name in enumerate(filled):

@@ -1,29 +1,39 @@
 """Delimited text, streamed. Arrow reads the regular stretches and Python's csv module the rest."""
 
-import csv
 import io
 import re
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
+from statistics import mode
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from mobydic.arguments import IntArray
+from mobydic.arguments import BoolArray, IntArray
 from mobydic.errors import InputError
 from mobydic.tables import chunks
 from mobydic.tables.arrays import floats
 from mobydic.tables.cells import EMPTY_SPELLINGS, Row, is_blank, marks_of, text_of
-from mobydic.tables.layout import EXTRA_CELLS, FOOTER_ROWS, HEAD_ROWS, find_layout
-from mobydic.tables.separators import SPACES, check_lone_column, find_separator, head_rows, split
+from mobydic.tables.chunks import LINE_FEED, RETURN
+from mobydic.tables.layout import EXTRA_CELLS, FOOTER_ROWS, HEAD_ROWS, Layout, find_layout
+from mobydic.tables.separators import (
+    SPACES,
+    OpenQuoteError,
+    check_lone_column,
+    check_spaced_names,
+    find_separator,
+    head_rows,
+    open_quote,
+    split,
+)
 from mobydic.tables.table import TableBlock, option
 from mobydic.tables.written import WrittenTable
 
 ARROW_BLOCK_BYTES = 2**19
-LINE_FEED, RETURN, QUOTE = b'\n\r"'
+QUOTE = ord('"')
 _COMMENT = re.compile(rb"\n[ \t]*(?:%|//|#(?!N/A|DIV/0))").search
 
 
@@ -32,7 +42,7 @@ class Chunk(NamedTuple):
 
     data: bytes
     first: int  # the number of the first line
-    count: int  # of lines
+    lines: int
 
 
 class TextTable(WrittenTable):
@@ -47,28 +57,13 @@ class TextTable(WrittenTable):
         self._encoding = encoding or chunks.find_encoding(path)
         lines = _first_lines(path, self._encoding, HEAD_ROWS + (header or 0))
         try:
-            self._separator = separator or find_separator(
-                lines[max((header or 0) - 1, 0) :] or lines, decimal
-            )
-            rows = head_rows(lines, self._separator)
-            layout = find_layout(rows, header)
-            if (
-                self._separator == ","
-                and not separator
-                and header is None
-                and layout.header is None
-            ):
-                check_lone_column(rows, layout.start)
-        except (InputError, csv.Error) as error:
+            self._separator, rows, layout = _analysed(lines, separator, decimal, header)
+        except InputError as error:
             raise InputError(f"{path.name}: {error}") from None
         super().__init__(path, rows, layout, decimal)
-        self._width = len(rows[layout.start])
+        self._width = mode(len(row) for row in rows[layout.start :] if row)
         self._heading = b"" if layout.header is None else lines[layout.header].strip().encode()
-        if (
-            codecs_name(self._encoding) == "cp1252"
-            and not encoding
-            and not "".join(self.names).isascii()
-        ):
+        if self._encoding == "cp1252" and not encoding and not self._heading.isascii():
             self._note(
                 "Read as Western European text. If the names look wrong, give another encoding, "
                 f"such as {option('encoding', 'cp1251')}"
@@ -85,7 +80,8 @@ class TextTable(WrittenTable):
             cells, lines = self._cells(chunk)
             if len(lines):
                 block = self._plain_block(chunk, columns) or self._block(cells, lines, columns)
-                yield block, pa.Table.from_arrays(self._record(cells), self.names)
+                texts = [self._respelled(text, column) for column, text in enumerate(cells)]
+                yield block, pa.Table.from_arrays(texts, self.names)
 
     def _texts(self, columns: list[int]) -> Iterator[list[pa.Array]]:
         signs = b'."' if self._separator == "," else b".,"
@@ -94,22 +90,25 @@ class TextTable(WrittenTable):
                 cells, _ = self._cells(chunk)
                 yield [cells[column] for column in columns]
 
-    def _mark_in_head(self, cells: Row) -> str | None:
-        mark = super()._mark_in_head(cells)
-        if mark is None and self._separator == ",":  # nobody groups thousands with points there
-            return "." if any("." in text and marks_of(text) for text in map(str, cells)) else None
-        return mark
+    def _marks_further_down(self, columns: list[int]) -> dict[int, str | None]:
+        # Where commas or spaces separate and no number has a comma, 1.234 needs no more evidence.
+        signs = {
+            sign for cells in self._numbers_in_head() for sign in ".," if sign in "".join(cells)
+        }
+        if signs == {"."} and self._separator in (",", SPACES):
+            return dict.fromkeys(columns, ".")
+        return super()._marks_further_down(columns)
 
     def _customary_mark(self) -> str | None:
-        """Take 1.234 for a fraction, unless the file is of a kind that spreadsheets write abroad."""
-        texts = [[text for text in map(text_of, cells) if marks_of(text)] for cells in self._head]
-        if any("," in text for cells in texts for text in cells):
+        """Take 1.234 for a fraction where a program wrote a whole column with three decimals."""
+        columns = self._numbers_in_head()
+        if any("," in text for cells in columns for text in cells) or self._separator == ";":
             return None
-        three_decimals = any(
-            all("." in text for text in cells) and any(text[-1] != "0" for text in cells)
-            for cells in texts
-        )
-        return "." if three_decimals and self._separator != ";" else None
+        fixed = (cells for cells in columns if all("." in text for text in cells))
+        return "." if any(text[-1] != "0" for cells in fixed for text in cells) else None
+
+    def _numbers_in_head(self) -> list[list[str]]:
+        return [[text for text in map(text_of, cells) if marks_of(text)] for cells in self._head]
 
     def _chunks(self) -> Iterator[Chunk]:
         """Yield the rows of data, without what stands above and below them."""
@@ -119,7 +118,7 @@ class TextTable(WrittenTable):
             # The footer must lie in the last chunk, and a quoted cell in one.
             if held and _has_lines(piece, FOOTER_ROWS) and not self._ends_in_quotes(held):
                 yield (chunk := _chunk(held, first))
-                held, first = b"", first + chunk.count
+                held, first = b"", first + chunk.lines
             held += piece
         if held := self._without_footer(held, first):
             yield _chunk(held, first)
@@ -134,20 +133,17 @@ class TextTable(WrittenTable):
         for _ in range(FOOTER_ROWS):
             start = data.rfind(b"\n", 0, max(start - 1, 0)) + 1
         lines = _lines(data[start:])
-        rows = self._split(lines, first)
+        try:
+            rows = list(split(lines, self._separator))
+        except OpenQuoteError:
+            return data
         if not (count := self._layout.footer([row for _, row in rows])):
             return data
         kept = data[:start] + "".join(lines[: rows[-count][0]]).encode()
         if self._ends_in_quotes(kept) and not self._ends_in_quotes(data):
             return data  # the lines were those of one cell
-        self._note_footer([first + kept.count(b"\n")])
+        self._note_footer(first + kept.count(b"\n"))
         return kept
-
-    def _split(self, lines: list[str], first: int) -> list[tuple[int, Row]]:
-        try:
-            return list(split(lines, self._separator))
-        except csv.Error:
-            raise self._error(f"a quotation mark below row {first} is never closed") from None
 
     def _plain_block(self, chunk: Chunk, columns: list[int]) -> TableBlock | None:
         """Read numbers directly, if all are spelled plainly."""
@@ -164,7 +160,7 @@ class TextTable(WrittenTable):
         for position, place in enumerate(places):
             floats(table[str(place)], values[:, position])
         if np.isnan(values[:, 0]).any():
-            kept = ~self._blank(chunk, lines, np.isnan(values).all(axis=1))
+            kept = ~self._blank(chunk, lines, np.asarray(np.isnan(values).all(axis=1)))
             values, lines = values[kept], lines[kept]
         return TableBlock(values, lines)
 
@@ -175,7 +171,7 @@ class TextTable(WrittenTable):
     def _cells(self, chunk: Chunk) -> tuple[list[pa.Array], IntArray]:
         """Return the text of every column, and the rows' numbers."""
         found = self._regular(chunk, dict.fromkeys(self._places, pa.string()), ".")
-        if found is None or re.search(rb'[ ]"' if QUOTE in chunk.data else b"^$", chunk.data):
+        if found is None or _has_spaced_quotes(chunk.data, self._separator):
             return self._irregular(chunk)
         table, lines = found
         cells = [table[str(place)].combine_chunks() for place in self._places]
@@ -185,7 +181,7 @@ class TextTable(WrittenTable):
             return [column.filter(~blank) for column in cells], lines[~blank]
         return cells, lines
 
-    def _blank(self, chunk: Chunk, lines: IntArray, suspect: np.ndarray) -> np.ndarray:
+    def _blank(self, chunk: Chunk, lines: IntArray, suspect: BoolArray) -> BoolArray:
         """Tell which of the suspect rows hold nothing but separators."""
         if not suspect.any():
             return suspect
@@ -226,17 +222,15 @@ class TextTable(WrittenTable):
             )
         except (pa.ArrowInvalid, pa.ArrowKeyError):
             return None
-        places = np.arange(chunk.count) if len(table) == chunk.count else _filled_lines(data)
+        places = np.arange(chunk.lines) if len(table) == chunk.lines else _filled_lines(data)
         return (table, chunk.first + places) if len(table) == len(places) > 0 else None
 
     def _irregular(self, chunk: Chunk) -> tuple[list[pa.Array], IntArray]:
         rows, lines, width = [], [], self._places[-1] + 1
-        text = _lines(chunk.data)
-        found = self._split([*text, "\n"], chunk.first)
-        if found[-1][0] < len(text):  # the last row swallowed the line that was added
-            raise self._error(
-                f"a quotation mark in row {chunk.first + found[-1][0]} is never closed"
-            )
+        try:
+            found = list(split(_lines(chunk.data), self._separator))
+        except OpenQuoteError as error:
+            raise self._error(open_quote(chunk.first + error.args[0])) from None
         for place, row in found:
             if self._layout.passes_over(row):
                 continue
@@ -258,13 +252,21 @@ class TextTable(WrittenTable):
         return row + [""] * (width - len(row))
 
 
-def codecs_name(encoding: str) -> str:
-    import codecs
+def _analysed(
+    lines: list[str], given: str | None, decimal: str | None, header: int | None
+) -> tuple[str, list[Row], Layout]:
+    """Find the separator, the first rows and the layout."""
+    separator = given or find_separator(lines[(header or 1) - 1 :] or lines, decimal)
+    rows = head_rows(lines, separator, whole=len(lines) < HEAD_ROWS)
+    layout = find_layout(rows, header)
+    if separator == "," and given is None and header is None and layout.header is None:
+        check_lone_column(rows, layout.start)
+    if separator == SPACES and layout.header is not None:
+        check_spaced_names(rows, layout.header, layout.start)
+    return separator, rows, layout
 
-    return codecs.lookup(encoding).name
 
-
-def _first_lines(path: Path, encoding: str, count: int) -> list[str]:
+def _first_lines(path: Path, encoding: str | None, count: int) -> list[str]:
     pieces = chunks.read_chunks(path, encoding, chunks.SAMPLE_BYTES)
     lines = list(islice(chain.from_iterable(map(_lines, pieces)), count))
     if not any(map(str.strip, lines)):
@@ -291,6 +293,11 @@ def _after_lines(pieces: Iterator[bytes], count: int) -> Iterator[bytes]:
 
 def _has_lines(data: bytes, count: int) -> bool:
     return len(list(islice(re.finditer(b"\n", data), count))) == count
+
+
+def _has_spaced_quotes(data: bytes, separator: str) -> bool:
+    """Tell cells such as `1, "a"`, where Arrow would take the quotation marks for text."""
+    return QUOTE in data and separator != SPACES and separator.encode() + b' "' in data
 
 
 def _chunk(data: bytes, first: int) -> Chunk:

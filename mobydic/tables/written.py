@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -11,11 +11,12 @@ import pyarrow as pa
 
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.errors import InputError
-from mobydic.tables.arrays import matches, parse, respelled
+from mobydic.tables.arrays import characters, matches, parse, respelled
 from mobydic.tables.cells import NUMBER, OTHER_MARK, Kind, Row, kind_of, marks_of, text_of
 from mobydic.tables.layout import TYPICAL_ROWS, Layout
 from mobydic.tables.table import Table, option
 
+NUMERIC = (Kind.NUMBER, Kind.EMPTY)  # a column that starts empty may hold numbers further down
 MARK_NAMES = {".": "point", ",": "comma"}
 
 
@@ -30,8 +31,8 @@ class WrittenTable(Table):
         data = [row for row in head[layout.start :] if not layout.passes_over(row)]
         self._head = [[row[at] if at < len(row) else "" for row in data] for at in self._places]
         if layout.header is None:
-            self._note(f"No row names the columns, so they are {self.names[0]} and so on")
-        elif layout.header or layout.start > 1:
+            self._note(f"No row names the columns. Data from row {layout.start + 1}")
+        elif layout.start > 1:
             self._note(f"Names from row {layout.header + 1}, data from row {layout.start + 1}")
 
     @cached_property
@@ -53,7 +54,7 @@ class WrittenTable(Table):
 
     def _holds_numbers(self, column: int) -> bool:
         cells = self._head[column]
-        if self._kind(column) not in (Kind.NUMBER, Kind.EMPTY):
+        if self._kind(column) not in NUMERIC:
             return False
         if any(kind_of(cell) is Kind.NUMBER for cell in cells[len(cells) > 3 :]):
             return True
@@ -74,17 +75,13 @@ class WrittenTable(Table):
         """Each column's decimal mark: by its own cells, or else by those of all the others."""
         if self._decimal:
             return [self._decimal] * len(self.names)
-        columns = [i for i in range(len(self.names)) if self._kind(i) in (Kind.NUMBER, Kind.EMPTY)]
-        own = {column: self._mark_in_head(self._head[column]) for column in columns}
+        columns = [i for i in range(len(self.names)) if self._kind(i) in NUMERIC]
+        own = {column: _mark_in_head(self._head[column]) for column in columns}
         if not any(own.values()):
             own = self._marks_further_down(columns)
-        found = {mark for mark in own.values() if mark} or {self._customary_mark()}
-        shared = found.pop() if len(found) == 1 else None
+        found = {mark for mark in own.values() if mark}
+        shared = self._customary_mark() if not found else found.pop() if len(found) == 1 else None
         return [own.get(column) or shared for column in range(len(self.names))]
-
-    def _mark_in_head(self, cells: Row) -> str | None:
-        votes = Counter(marks_of(cell) for cell in cells if isinstance(cell, str))
-        return _winner({mark: votes[mark] for mark in OTHER_MARK})
 
     def _marks_further_down(self, columns: list[int]) -> dict[int, str | None]:
         for block in self._texts(columns):
@@ -127,24 +124,24 @@ class WrittenTable(Table):
         source = "the option decimal (--decimal) asks for" if self._decimal else "other cells have"
         return f"{shown} is not a number with the decimal {MARK_NAMES[mark]} that {source}"
 
-    def _record(self, cells: Sequence[pa.Array]) -> list[pa.Array]:
-        """Respell the columns of numbers, where the file's notation is not the plain one."""
-        return [
-            respelled(text, self._marks[column] or ",")
-            if self._kind(column) in (Kind.NUMBER, Kind.EMPTY)
-            and self._marks[column]
-            and not _is_plain(text, self._marks[column])
-            else text
-            for column, text in enumerate(cells)
-        ]
+    def _respelled(self, cells: pa.Array, column: int) -> pa.Array:
+        """Respell a column of numbers, where the file's notation is not the plain one."""
+        mark = self._marks[column]
+        if mark is None or self._kind(column) not in NUMERIC or _is_plain(cells, mark):
+            return cells
+        return respelled(cells, mark)
 
-    def _note_footer(self, lines: Iterable[int]) -> None:
-        self._note(f"From row {min(lines)} on is a footer, not data")
+    def _note_footer(self, line: int) -> None:
+        self._note(f"From row {line} on is a footer, not data")
 
 
-def _is_plain(cells: pa.Array, mark: str | None) -> bool:
-    data = cells.buffers()[2]
-    return mark == "." and not (data and data.to_pybytes().translate(None, b"0123456789.+-eE"))
+def _is_plain(cells: pa.Array, mark: str) -> bool:
+    return not characters(cells).translate(None, b"0123456789+-eE" + b"." * (mark == "."))
+
+
+def _mark_in_head(cells: Row) -> str | None:
+    votes = Counter(marks_of(cell) for cell in cells if isinstance(cell, str))
+    return _winner({mark: votes[mark] for mark in OTHER_MARK})
 
 
 def _mark_in(cells: pa.Array) -> str | None:
