@@ -1,5 +1,7 @@
 """The `mobydic` command. Its flags load no numerical library, so `--help` answers at once."""
 
+import atexit
+import gc
 import sys
 import warnings
 from collections.abc import Sequence
@@ -15,6 +17,7 @@ FAILED, MISUSED, INTERRUPTED = 1, 2, 130
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. Whatever goes wrong is said in one line."""
+    atexit.register(gc.freeze)  # or the exit spends a tenth of a second collecting numba's objects
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: note(f"warning: {message}")

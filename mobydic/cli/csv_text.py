@@ -1,6 +1,9 @@
 """Columns of text as CSV, with quotes only where needed and nothing that a spreadsheet runs."""
 
+import csv
+import re
 from collections.abc import Sequence
+from io import StringIO
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +20,9 @@ FORMULA = r'(^|;)([\s"]*[-+=@])'
 
 def header(names: Sequence[str]) -> bytes:
     """Return the first line."""
-    return (",".join(_cells(pa.array(names, pa.string())).to_pylist()) + "\n").encode()
+    cells = (re.sub(FORMULA, r"\1'\2", name) for name in names)
+    csv.writer(line := StringIO(), lineterminator="\n").writerow(cells)
+    return line.getvalue().encode()
 
 
 def lines(columns: Sequence[pa.Array]) -> bytes:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from mobydic.cli.console import aligned, answer
-from mobydic.io import Saved, controllers, read, sensors
-from mobydic.io.model_file import kind_of
+from mobydic.io import Saved, read
+from mobydic.io.model_file import part_for
 from mobydic.simplicial import PWASFunction
 
 LABELS = {
@@ -37,7 +37,7 @@ def run(model: Path, as_json: bool) -> None:
 
 def facts(saved: Saved) -> dict[str, Any]:
     """Return all but the weights. The record of a fit stands at the top level."""
-    kind, function = kind_of(saved.model), getattr(saved.model, "function", saved.model)
+    kind, function = saved.kind, saved.function
     names = function.input_labels
     found = {
         "kind": kind,
@@ -53,13 +53,13 @@ def facts(saved: Saved) -> dict[str, Any]:
         ],
     }
     if kind != "function":
-        found[kind] = (sensors if kind == "sensor" else controllers).written(saved.model)
+        found[kind] = part_for(kind).written(saved.model)
     return found
 
 
 def description(saved: Saved) -> str:
     """Return the model's own summary, its inputs and terms, and the record of its fit."""
-    function = getattr(saved.model, "function", saved.model)
+    function = saved.function
     title = (
         f"PWAS function for {', '.join(function.output_labels)}: {function.size:,} weights; "
         f"outside the domain: {function.outside}"

@@ -12,10 +12,10 @@ from mobydic.cli.console import answer
 from mobydic.cli.data import take_optional_table, tell_notes
 from mobydic.cli.paths import check_outputs
 from mobydic.cli.reading import as_points, as_signals, input_columns
-from mobydic.control.sensors import VirtualSensor, c_code, vhdl_code
+from mobydic.control.sensors import c_code, vhdl_code
 from mobydic.errors import InputError
 from mobydic.export import export_c, export_matlab, export_vhdl
-from mobydic.io import read, save
+from mobydic.io import Saved, read, save
 from mobydic.tables import Table
 
 Exports = dict[str, Callable[..., Any]]
@@ -36,14 +36,14 @@ def run(
         raise InputError("--verify and --test check C and VHDL only")
     check_outputs([output] if is_file else [], [model, test])
     table, saved = take_optional_table(given, test), read(model)
-    options, trial = _options(given), _trial(saved.model, table)
+    options, trial = _options(given), _trial(saved, table)
     if kind in FILES:
         _require_known(options, save, f"a .{kind} file")
         path = save(saved, output)
         return answer(f"Wrote {path}", {"files": [str(path)]}, as_json)
     if is_file and options.setdefault("name", output.stem) != output.stem:
         raise InputError(f"--name differs from the name of {output.name}. Give a folder instead")
-    is_sensor = isinstance(saved.model, VirtualSensor)
+    is_sensor = saved.kind == "sensor"
     export = (SENSOR_CODE if is_sensor else CODE)[kind]
     _require_known(options, export, f"{'a sensor in ' * is_sensor}--format {kind}")
     report = export(saved.model, output.parent if is_file else output, **options)
@@ -78,15 +78,15 @@ def _require_known(options: dict[str, Any], export: Callable[..., Any], what: st
         raise InputError(f"--{key.replace('_', '-')} does not apply to {what}")
 
 
-def _trial(model: Any, table: Table | None) -> list[Any]:
+def _trial(saved: Saved, table: Table | None) -> list[Any]:
     """Return the arguments of the check: a sensor's whole recording, or a function's full rows."""
     if table is None:
         return []
-    rows = table.read(input_columns(model, table)).values
+    rows = table.read(input_columns(saved, table)).values
     tell_notes([table])
-    if isinstance(model, VirtualSensor):
-        return as_signals(model, rows)
-    return [as_points(getattr(model, "function", model), rows[np.isfinite(rows).all(axis=1)])]
+    if saved.kind == "sensor":
+        return as_signals(saved.model, rows)
+    return [as_points(saved.function, rows[np.isfinite(rows).all(axis=1)])]
 
 
 def _tell(report: Any, check: Any, as_json: bool) -> None:

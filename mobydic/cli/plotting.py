@@ -16,9 +16,8 @@ from mobydic.cli.data import matched, rows_to_draw, take_optional_table, tell_no
 from mobydic.cli.paths import check_outputs
 from mobydic.cli.reading import as_points, free_run, input_columns
 from mobydic.cli.report import image
-from mobydic.control.sensors import VirtualSensor
 from mobydic.errors import InputError
-from mobydic.io import load
+from mobydic.io import Saved, read
 from mobydic.simplicial import PWASFunction
 from mobydic.tables import Table
 from mobydic.writing import write_file
@@ -31,13 +30,14 @@ def run(
 ) -> None:
     """Draw one picture, into a file or a window."""
     check_outputs([output], [model, data])
-    suffix, table, loaded = _prepare(output), take_optional_table(given, data), load(model)
-    function = getattr(loaded, "function", loaded)
+    suffix, table, saved = _prepare(output), take_optional_table(given, data), read(model)
+    function = saved.function
     options = _options(function, **given)
     arguments: list[Any] = [function]
-    if table and isinstance(loaded, VirtualSensor):
+    if table and saved.kind == "sensor":
         kind = one_of(kind or "validation", ["validation"], "--kind for a sensor with data")
-        arguments = [free_run(loaded, table.read(matched(table, loaded.signals.names)).values)]
+        rows = table.read(matched(table, saved.model.signals.names)).values
+        arguments = [free_run(saved.model, rows)]
     elif kind == "validation" or (kind == "residuals" and not table):
         raise InputError(
             f"--kind {kind} needs {'a sensor and ' * (kind != 'residuals')}a data file"
@@ -84,7 +84,7 @@ def _options(
 
 
 def _rows(function: PWASFunction, table: Table, kind: str | None) -> list[Any]:
-    columns = input_columns(function, table)
+    columns = input_columns(Saved(function), table)
     targets = [] if kind == "partition" else matched(table, function.output_labels)
     X, y = np.hsplit(rows_to_draw(table, columns + targets), [len(columns)])
     return [as_points(function, X), y] if targets else [as_points(function, X)]

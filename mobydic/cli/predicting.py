@@ -15,9 +15,8 @@ from mobydic.cli.console import note
 from mobydic.cli.data import take_opener, tell_notes
 from mobydic.cli.paths import check_outputs
 from mobydic.cli.reading import as_points, as_signals, input_columns
-from mobydic.control.sensors import VirtualSensor
 from mobydic.errors import InputError, OutsideDomainError
-from mobydic.io import load
+from mobydic.io import read
 from mobydic.simplicial import PWASFunction
 from mobydic.tables import Table, TableBlock
 from mobydic.writing import write_file
@@ -38,10 +37,10 @@ def run(
     check_outputs([output], [model, data])
     if output and output.suffix.lower() in (".xlsx", ".xls", ".mat", ".parquet", ".json", ".tsv"):
         raise InputError(f"predict writes CSV, so --output cannot end in {output.suffix}")
-    loaded, table, strays = load(model), take_opener(given)(data), Counter[str]()
-    function, columns = getattr(loaded, "function", loaded), input_columns(loaded, table, inputs)
-    if isinstance(loaded, VirtualSensor):
-        predict = _free_run(loaded, table.read(columns), values.numbers(z0, "--z0"), strays)
+    saved, table, strays = read(model), take_opener(given)(data), Counter[str]()
+    function, columns = saved.function, input_columns(saved, table, inputs)
+    if saved.kind == "sensor":
+        predict = _free_run(saved.model, table.read(columns), values.numbers(z0, "--z0"), strays)
     elif z0 is None:
         predict = _lookup(function, strays)
     else:
@@ -74,7 +73,7 @@ def _lookup(function: PWASFunction, strays: Counter[str]) -> Predictor:
     return predict
 
 
-def _free_run(sensor: VirtualSensor, rows: TableBlock, z0: Any, strays: Counter[str]) -> Predictor:
+def _free_run(sensor: Any, rows: TableBlock, z0: Any, strays: Counter[str]) -> Predictor:
     u, y = as_signals(sensor, rows.values)
     found = sensor.run(u, y, z0)
     strays["with an empty input, which was held"] += len(found.missing)

@@ -1,26 +1,29 @@
 """A table's rows as the arguments of a saved model."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mobydic.arguments import FloatArray
 from mobydic.cli import values
 from mobydic.cli.data import matched, resolver
-from mobydic.control.sensors import Validation, VirtualSensor
 from mobydic.errors import InputError
+from mobydic.io import Saved
 from mobydic.simplicial import PWASFunction
 from mobydic.tables import Table
 
+if TYPE_CHECKING:
+    from mobydic.control.sensors import Validation, VirtualSensor
 
-def input_columns(model: Any, table: Table, given: Sequence[str] = ()) -> list[str]:
+
+def input_columns(saved: Saved, table: Table, given: Sequence[str] = ()) -> list[str]:
     """Return the columns that a model reads: by name or, if it has no names, by position."""
-    if isinstance(model, VirtualSensor):
-        labels, named = model.signals.u + model.signals.y, True
+    if saved.kind == "sensor":
+        labels, named = saved.model.signals.u + saved.model.signals.y, True
         used = list(range(len(labels)))
     else:
-        function = getattr(model, "function", model)
+        function = saved.function
         labels, named, used = function.input_labels, bool(function.input_names), _used(function)
     if given:
         columns = values.names(given, resolver(table))
@@ -44,13 +47,13 @@ def as_points(function: PWASFunction, rows: FloatArray) -> FloatArray:
     return points
 
 
-def as_signals(sensor: VirtualSensor, rows: FloatArray) -> list[FloatArray | None]:
+def as_signals(sensor: "VirtualSensor", rows: FloatArray) -> list[FloatArray | None]:
     """Return u and y from rows that start with them."""
     u, y, _ = np.hsplit(rows, [len(sensor.signals.u), sensor.signals.measured])
     return [part if part.shape[1] else None for part in (u, y)]
 
 
-def free_run(sensor: VirtualSensor, rows: FloatArray, known: int | None = None) -> Validation:
+def free_run(sensor: "VirtualSensor", rows: FloatArray, known: int | None = None) -> "Validation":
     """Run over rows of u, y and z. By default z starts it only if the sensor needs that."""
     found, z = sensor.identification, rows[:, sensor.signals.measured :]
     if known is None:

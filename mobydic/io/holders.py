@@ -4,8 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from mobydic.control.mpc import TableController
-from mobydic.control.sensors import VirtualSensor
 from mobydic.errors import InputError
 from mobydic.io.records import record_of
 from mobydic.io.saved import Saved
@@ -19,12 +17,17 @@ def unwrapped(holder: Any) -> Saved:
     """Return the function, sensor or controller, with the record of its fit if it has one."""
     if isinstance(holder, Saved):
         return Saved(unwrapped(holder.model).model, holder.record)
-    if isinstance(holder, PWASFunction | VirtualSensor | TableController):
+    if isinstance(holder, PWASFunction):
         return Saved(holder)
     if isinstance(holder, Fit):
         return Saved(holder.function, record_of(holder))
     if isinstance(holder, list) and holder and all(hasattr(each, "setWeights") for each in holder):
         return Saved(_summed([each.function for each in holder]))
+    from mobydic.control.mpc import TableController  # only now: a function is saved sooner without
+    from mobydic.control.sensors import VirtualSensor
+
+    if isinstance(holder, VirtualSensor | TableController):
+        return Saved(holder)
     for place in PLACES:
         if (inner := getattr(holder, place, None)) is not None:
             return unwrapped(inner)

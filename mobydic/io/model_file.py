@@ -4,14 +4,14 @@ Every release reads every earlier version. So any change to what is written, eve
 takes a new version, a reader that still takes the old ones, and new files in tests/io/versions/.
 """
 
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from mobydic.arguments import one_of
-from mobydic.control.mpc import TableController
-from mobydic.control.sensors import VirtualSensor
 from mobydic.errors import InputError, TooLargeError
-from mobydic.io import controllers, functions, json_text, sensors
+from mobydic.io import functions, json_text
 from mobydic.io.fields import Fields
 from mobydic.io.records import read_record
 from mobydic.io.saved import Saved
@@ -24,16 +24,14 @@ MAX_WEIGHTS = 2**24
 MAX_VALUES, MAX_PARTS = 2**25, 2**20
 
 
-def kind_of(model: Any) -> str:
-    """Return one of `KINDS`."""
-    if isinstance(model, VirtualSensor):
-        return "sensor"
-    return "controller" if isinstance(model, TableController) else "function"
+def part_for(kind: str) -> ModuleType:
+    """Return what writes and reads a sensor or a controller. Functions load faster without it."""
+    return import_module(f"mobydic.io.{kind}s")
 
 
 def text_of(saved: Saved) -> str:
     """Return the file for a model, once it is certain that the file would open again."""
-    model, kind = saved.model, kind_of(saved.model)
+    model, kind = saved.model, saved.kind
     if model.size > MAX_WEIGHTS:
         raise TooLargeError(
             f"The model has {model.size:,} weights, and the limit for a file is {MAX_WEIGHTS:,}"
@@ -42,8 +40,8 @@ def text_of(saved: Saved) -> str:
     if saved.record is not None:
         content["fit"] = saved.record
     if kind != "function":
-        content[kind] = (sensors if kind == "sensor" else controllers).written(model)
-    content["function"] = functions.written(getattr(model, "function", model))
+        content[kind] = part_for(kind).written(model)
+    content["function"] = functions.written(saved.function)
     content = json_text.plain(content)
     text = json_text.laid_out(content | {"checksum": json_text.checksum(content)}) + "\n"
     _opened(text.encode(), "The model's file")
@@ -96,7 +94,7 @@ def _version_1(content: dict[str, Any], fields: Fields) -> Saved:
     model: Any = functions.read(fields.part("function"))
     record = read_record(fields.part("fit"), model.outputs) if fields.has("fit") else None
     if kind != "function":
-        model = (sensors if kind == "sensor" else controllers).read(fields.part(kind), model)
+        model = part_for(kind).read(fields.part(kind), model)
     fields.require_all_read()
     return Saved(model, record)
 

@@ -1,14 +1,15 @@
 """How a function was fitted, as plain values that are kept beside it."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mobydic.approximation import Approximation
 from mobydic.io.fields import Fields
-from mobydic.regression.constraints import Constraint
-from mobydic.regression.result import Fit
+
+if TYPE_CHECKING:
+    from mobydic.regression.constraints import Constraint
+    from mobydic.regression.result import Fit
 
 COUNTS = ("rows", "skipped_rows", "order")
 FIGURES = ("lam", "dof", "rmse", "cv_rmse", "test_rmse", "max_error", "outliers")
@@ -16,16 +17,16 @@ WORDS = ("solver", "loss")
 LISTS = ("constraints", "active")
 
 
-def record_of(fit: Fit, constraints: Iterable[Constraint] | None = None) -> dict[str, Any]:
+def record_of(fit: "Fit", constraints: "Iterable[Constraint] | None" = None) -> dict[str, Any]:
     """Return a fit's figures, each with an entry an output. What is not known is left out."""
-    approximates = isinstance(fit, Approximation)
+    worst = getattr(fit, "max_error", None)  # an approximation's, from fresh points
     figures = {
         "lam": fit.lam,
         "dof": fit.dof,
         "rmse": fit.rmse,
-        "cv_rmse": None if approximates else fit.cv_rmse,
+        "cv_rmse": fit.cv_rmse if worst is None else None,
         "test_rmse": fit.test_rmse,
-        "max_error": getattr(fit, "max_error", None),
+        "max_error": worst,
         "outliers": None if fit.outliers is None else fit.outliers.sum(axis=0),
     }
     record = {

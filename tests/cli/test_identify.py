@@ -12,8 +12,9 @@ SMALL = "-u flow -z level --structure linear --windows 1"
 
 def test_flags_give_the_sensor_of_the_python_options(run, log):
     run(
-        "identify log.csv -u FLOW -z level -o s.json --rows 11:300 --structure 'flow[t],level[t-1]' "
-        "--grid 2 --lam 1e-6 --domain level=-2:2 --bounds -0.7: --monotone flow --no-refine"
+        "identify log.csv -u FLOW -z level --rows 11:300 --structure 'flow[t],level[t-1]' "
+        "--grid 2 --lam 1e-6 --domain level=-2:2 --bounds -0.7: --monotone flow "
+        "--no-refine -o s.json"
     )
     expected = mobydic.identify(
         log["flow"][10:300],
