@@ -1,77 +1,90 @@
-"""A text file as UTF-8, in pieces that end where a row ends."""
+"""A text file as UTF-8, in pieces that end where a line ends."""
 
 import codecs
+import io
 import re
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
-import chardet
 import numpy as np
 import pyarrow as pa
 
 from mobydic.errors import InputError, TooLargeError
 from mobydic.tables.table import option, reading
 
-CHUNK_BYTES = 2**22
+CHUNK_BYTES = 2**20
 SAMPLE_BYTES = 2**16
-LONGEST_ROW = 2**25  # bytes
+LONGEST_ROW = 2**23  # bytes
 # A header has too few letters to tell one code page from another, so only the commonest competes.
 ENCODINGS = (
-    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
     *("utf-32", "utf-32-le", "utf-32-be", "cp1252"),
 )
 END_MARKS = b"\x1a\0"  # left by DOS programs, and by loggers that reserve space
-LINE_FEED, RETURN = b"\n\r"
+LINE_FEED, RETURN, QUOTE = b'\n\r"'
 
 
-def find_encoding(path: Path) -> str | None:
-    """Return the encoding, or None if the file starts in ASCII, which fits several."""
-    with reading(path, "text"), pa.input_stream(path) as stream:
-        encoding = _detected(stream.read(SAMPLE_BYTES).rstrip(END_MARKS[:1]), path)
-    return None if encoding == "ascii" else encoding
+class TextFile:
+    """Text, perhaps compressed. Unless given, `encoding` is None while all so far is ASCII."""
+
+    def __init__(self, path: Path, encoding: str | None) -> None:
+        self.path = path
+        self.encoding = encoding
+
+    def pieces(self, size: int) -> Iterator[bytes]:
+        """Yield whole lines, about `size` bytes at a time. Every line ends in a line feed."""
+        rest = b""
+        for data in self._as_utf8(size):
+            if end := data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1:
+                yield _with_line_feeds(b"".join((rest, memoryview(data)[:end])))
+                rest = b""
+            rest += data[end:]
+            if len(rest) > LONGEST_ROW:
+                raise TooLargeError(f"{self.path.name} has a row of over {LONGEST_ROW} bytes")
+        if rest := rest.rstrip(END_MARKS):
+            yield _with_line_feeds(rest + b"\n")
+
+    def _as_utf8(self, size: int) -> Iterator[bytes]:
+        with reading(self.path, "text"), pa.input_stream(self.path) as stream:
+            pieces = iter(lambda: stream.read(size), b"")
+            while self.encoding is None and (data := next(pieces, b"")):
+                if data.isascii() and 0 not in data[:4]:  # as in UTF-16 with no byte-order mark
+                    yield data
+                else:
+                    data += stream.read(SAMPLE_BYTES)  # the piece may end inside a character
+                    self.encoding = self._detected(data)
+                    pieces = chain([data], pieces)
+            texts = codecs.iterdecode(pieces, self.encoding or "ascii", "replace")
+            yield next(texts, "").removeprefix("\N{BYTE ORDER MARK}").encode()
+            yield from map(str.encode, texts)
+
+    def _detected(self, data: bytes) -> str:
+        import chardet
+
+        # Thousands of digits would drown the few letters that tell.
+        start = max(int((np.frombuffer(data, np.uint8) > 127).argmax()) - 1024, 0) // 4 * 4
+        found = chardet.detect(data[start : start + SAMPLE_BYTES], include_encodings=ENCODINGS)
+        if found["encoding"] is None:
+            raise InputError(
+                f"{self.path.name} is not text, Excel, Parquet or MAT data. If it is text, name "
+                f"its encoding, as in {option('encoding', 'utf-16')}"
+            )
+        return codecs.lookup(found["encoding"]).name
 
 
-def _detected(sample: bytes, path: Path) -> str:
-    if (encoding := chardet.detect(sample, include_encodings=ENCODINGS)["encoding"]) is None:
-        raise InputError(
-            f"{path.name} is not text, Excel, Parquet or MAT data. If it is text, name its "
-            f"encoding, as in {option('encoding', 'utf-16')}"
-        )
-    return codecs.lookup(encoding).name
+def lines_of(data: bytes) -> list[str]:
+    return io.StringIO(data.decode(), newline="\n").readlines()
 
 
-def read_chunks(path: Path, encoding: str | None, size: int) -> Iterator[bytes]:
-    """Yield whole lines, about `size` bytes at a time. Every line ends in a line feed."""
-    rest = b""
-    for data in _as_utf8(path, encoding, size):
-        if end := data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1:
-            yield _with_line_feeds(b"".join((rest, memoryview(data)[:end])))
-            rest = b""
-        rest += data[end:]
-        if len(rest) > LONGEST_ROW:
-            raise TooLargeError(f"{path.name} has a row of more than {LONGEST_ROW} bytes")
-    if rest := rest.rstrip(END_MARKS):
-        yield _with_line_feeds(rest + b"\n")
-
-
-def _as_utf8(path: Path, encoding: str | None, size: int) -> Iterator[bytes]:
-    with reading(path, "text"), pa.input_stream(path) as stream:
-        pieces = iter(lambda: stream.read(size), b"")
-        while encoding is None and (data := next(pieces, b"")):
-            if data.isascii():
-                yield data
-            else:
-                data += stream.read(SAMPLE_BYTES)  # the piece may end inside its first character
-                start = int((np.frombuffer(data, np.uint8) > 127).argmax())
-                encoding = _detected(data[start : start + SAMPLE_BYTES], path)
-                pieces = chain([data], pieces)
-        yield from map(str.encode, codecs.iterdecode(pieces, encoding or "ascii", "replace"))
+def count_of(code: int, data: bytes) -> int:
+    """Count a byte, ten times as fast as `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == code))
 
 
 def _with_line_feeds(data: bytes) -> bytes:
     """Replace the carriage returns that end a line alone."""
-    if b"\r" not in data:
+    if RETURN not in data:
         return data
     codes = np.frombuffer(data, np.uint8)
     if codes[-1] == LINE_FEED and not ((codes[:-1] == RETURN) & (codes[1:] != LINE_FEED)).any():

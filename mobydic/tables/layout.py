@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, pairwise, takewhile, zip_longest
 
 from mobydic.errors import InputError
@@ -42,7 +43,7 @@ class Layout:
     headings: list[Row]  # the rows of names and units
     labels: frozenset[str]  # texts that recur in the data, such as a mode called "max"
 
-    @property
+    @cached_property
     def places(self) -> list[int]:
         """The columns that have a name or content."""
         return [i for i, name in enumerate(self.names) if name or self.kinds[i] is not Kind.EMPTY]

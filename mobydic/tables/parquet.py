@@ -8,9 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from mobydic.tables.arrays import as_text, floats
-from mobydic.tables.table import BLOCK_ROWS, Table, TableBlock, reading
-
-BLOCK_CELLS = 2**21
+from mobydic.tables.table import BLOCK_CELLS, BLOCK_ROWS, Table, TableBlock, reading
 
 
 class ParquetTable(Table):

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 Columns: TypeAlias = str | int | Iterable[str | int] | None
 
 BLOCK_ROWS = 2**17
+BLOCK_CELLS = 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,23 +71,20 @@ class Table(ABC):
 
         Every call starts again from the first row.
         """
-        return self._blocks(self._indices(columns))
+        return _gathered(self._blocks(self._indices(columns)))
 
     def read(self, columns: Columns = None) -> TableBlock:
         """Return the numbers of `columns` (by default the numeric ones) in all rows."""
         indices = self._indices(columns)
         nothing = TableBlock(np.empty((0, len(indices))), np.empty(0, np.int64))
-        blocks = [nothing, *self._blocks(indices)]
-        values = np.empty((sum(len(block.lines) for block in blocks), len(indices)))
-        np.concatenate([block.values for block in blocks], out=values)
-        return TableBlock(values, np.concatenate([block.lines for block in blocks]))
+        return _joined([nothing, *self._blocks(indices)])
 
     def records(self, columns: Columns = None) -> Iterator[tuple[TableBlock, "pa.Table"]]:
         """Yield the blocks of `columns`, each with all cells of its rows as an Arrow table of text.
 
         Numbers are spelled with a decimal point and no thousands separators. No cell is null.
         """
-        return self._records(self._indices(columns))
+        return (pair for pair in self._records(self._indices(columns)) if len(pair[0].lines))
 
     @abstractmethod
     def _blocks(self, columns: list[int]) -> Iterator[TableBlock]: ...
@@ -137,6 +135,26 @@ def option(name: str, value: object) -> str:
     """Spell a setting for those who call Python and those who type a command."""
     flag = f'"{value}"' if value in (";", "|") else value
     return f"{name}={value!r} (--{name} {flag})"
+
+
+def _joined(blocks: Sequence[TableBlock]) -> TableBlock:
+    lines = np.concatenate([block.lines for block in blocks])
+    values = np.empty((len(lines), blocks[0].values.shape[1]))
+    return TableBlock(np.concatenate([block.values for block in blocks], out=values), lines)
+
+
+def _gathered(blocks: Iterable[TableBlock]) -> Iterator[TableBlock]:
+    """Join small blocks, since whoever takes them has a cost for each."""
+    held: list[TableBlock] = []
+    rows = 0
+    for block in blocks:
+        held.append(block)
+        rows += len(block.lines)
+        if rows >= min(BLOCK_ROWS, BLOCK_CELLS // block.values.shape[1]):
+            yield _joined(held)
+            held, rows = [], 0
+    if rows:
+        yield _joined(held)
 
 
 def _distinct(names: Sequence[str]) -> tuple[str, ...]:

@@ -140,6 +140,10 @@ def _is_plain(cells: pa.Array, mark: str) -> bool:
 
 
 def _mark_in_head(cells: Row) -> str | None:
+    if not any(isinstance(cell, str) and "," in cell for cell in cells):  # then one vote settles it
+        return next(
+            ("." for cell in cells if isinstance(cell, str) and marks_of(cell) == "."), None
+        )
     votes = Counter(marks_of(cell) for cell in cells if isinstance(cell, str))
     return _winner({mark: votes[mark] for mark in OTHER_MARK})
 

@@ -28,6 +28,7 @@ def opened(tmp_path):
 @pytest.fixture
 def small_chunks(monkeypatch):
     monkeypatch.setattr(chunks, "CHUNK_BYTES", 2000)
+    monkeypatch.setattr("mobydic.tables.table.BLOCK_ROWS", 300)
 
 
 SAME = {
