@@ -88,3 +88,41 @@ def prefetch(typing: Any, address: Any) -> Any:
         builder.call(hint, [builder.inttoptr(arguments[0], pointer), read, keep_close, data])
 
     return types.void(types.int64), build
+
+
+def _row_operation(adds: bool) -> Any:
+    """Make `target[i] = factor * source[j]`, or `+=`, as one instruction on rows of float64.
+
+    The rows are as long as the tuple `like`. Either side is a contiguous array, or `registers`.
+    """
+
+    def operation(
+        typing: Any, like: Any, target: Any, i: Any, factor: Any, source: Any, j: Any
+    ) -> Any:
+        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            row = ir.VectorType(ir.DoubleType(), len(like))
+
+            def address(place: int) -> Any:
+                (kind, index_kind), (data, index) = (
+                    each[place : place + 2] for each in (signature.args, arguments)
+                )
+                if isinstance(kind, types.Array):
+                    data = context.make_array(kind)(context, builder, data).data
+                index = context.cast(builder, index, index_kind, types.intp)
+                first = builder.gep(data, [builder.mul(index, index.type(len(like)))])
+                return builder.bitcast(first, row.as_pointer())
+
+            factors = row(ir.Undefined)
+            for lane in range(len(like)):
+                factors = builder.insert_element(factors, arguments[3], ir.IntType(32)(lane))
+            value = builder.fmul(factors, builder.load(address(4), align=8), flags=["contract"])
+            if adds:
+                value = builder.fadd(builder.load(address(1), align=8), value, flags=["contract"])
+            builder.store(value, address(1), align=8)
+
+        return types.void(like, target, i, types.float64, source, j), build
+
+    return intrinsic(operation)
+
+
+set_row, add_row = _row_operation(adds=False), _row_operation(adds=True)

@@ -9,14 +9,15 @@ from scipy import sparse
 from mobydic.arguments import finite_array, number
 from mobydic.errors import InputError
 from mobydic.matlab.functions import toolbox_grid
-from mobydic.regression.penalties import edge_matrix
+from mobydic.regression.penalties import edge_sum
 from mobydic.regularisation.leverages import Leverages
+from mobydic.simplicial import Basis
 from mobydic.solvers import Penalty, Pencil
 
 
 def QMatrix(D: ArrayLike, P: Any) -> sparse.csr_array:
     """Return the order-1 matrix Q = L'L, where L has a row for the slope along each grid edge."""
-    return edge_matrix(toolbox_grid(D, P), order=1)
+    return edge_sum(Basis.of(toolbox_grid(D, P)), order=1).matrix
 
 
 def GCVcost(H: Any, Q: Any, G: Any, d: ArrayLike, w: ArrayLike, lambda_: float) -> float:

@@ -1,30 +1,26 @@
 """Roughness penalties: the unit-free ones of `fit`, and the toolbox's in the data's own units."""
 
 from collections.abc import Sequence
-from itertools import combinations
-from typing import TypeAlias
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import linalg, sparse
 
 from mobydic.arguments import FloatArray
-from mobydic.regression.stencils import Bands, kink_squares, kronecker_sum, slope_squares
+from mobydic.regression.coarsening import kept_knots
+from mobydic.regression.limits import require_room_for_penalty
+from mobydic.regression.roughness import Axis, Roughness, derivatives
 from mobydic.simplicial import Basis, Grid
-from mobydic.solvers import Penalty
+from mobydic.solvers.pencil import Coarsening, Penalty
 
 RIGID_EDGE = 1e9
-
-Derivative: TypeAlias = tuple[int, ...]
-"""The axes to differentiate along: (0,) is a slope, (0, 0) a curvature and (0, 1) a twist."""
 
 
 def unit_free(basis: Basis, order: int) -> Penalty:
     """The integral over the unit box of the squared value, slope or curvature of each term."""
-    matrices = [
-        kronecker_sum(grid, squared_derivatives(grid, order, grid.unit_knots).values())
-        for grid, _ in basis.terms
-    ]
-    return joined(basis, matrices, order)
+    grids = [term.grid for term in basis.terms]
+    return penalty_of([_on_unit_box(grid, order) for grid in grids], [order] * len(grids))
 
 
 def edge_sum(basis: Basis, order: int, data: float = np.inf) -> Penalty:
@@ -33,71 +29,31 @@ def edge_sum(basis: Basis, order: int, data: float = np.inf) -> Penalty:
     `data` is the weight of the rows on a vertex, over lam. An edge far stiffer than both that and
     the softest edge is rigid. It is capped, or it would round the two away.
     """
-    return joined(basis, [edge_matrix(term.grid, order, data) for term in basis.terms], order)
+    grids = [term.grid for term in basis.terms]
+    return penalty_of([_on_edges(grid, order, data) for grid in grids], [order] * len(grids))
 
 
-def edge_matrix(grid: Grid, order: int, data: float = np.inf) -> sparse.csr_array:
-    """Return the matrix of `edge_sum` for one grid."""
-    ones = [{0: np.ones(count)} for count in grid.shape]
-    squares = [np.diff(knots) ** 2 for knots in grid.knots]
-    stiffest = RIGID_EDGE * max(data, 1 / max(map(np.max, squares)))
-    slopes = [
-        slope_squares(knots, np.minimum(stiffest * lengths, 1.0))
-        for knots, lengths in zip(grid.knots, squares, strict=True)
-    ]
-    products = [_swapped(ones, slopes, [i]) for i in range(grid.dims)] if order else [ones]
-    return kronecker_sum(grid, products)
+def penalty_of(terms: Sequence[Roughness], orders: Sequence[int]) -> Penalty:
+    """Return the penalty of a sum, given the lowest order of derivative in each term."""
+    require_room_for_penalty(terms)
+    knots = [[axis.knots for axis in term.axes] for term in terms]
+    return replace(
+        with_free_part(_side_by_side([term.matrix() for term in terms]), knots, orders),
+        coarsen=partial(_coarsened, terms, orders),
+        profiles=partial(_profiles, [term.shape for term in terms]) if terms[1:] else None,
+        cut=0 if terms[1:] else terms[0].cut,
+    )
 
 
-def squared_derivatives(
-    grid: Grid, order: int, positions: Sequence[FloatArray]
-) -> dict[Derivative, list[Bands]]:
-    """Return the Kronecker factors of the integral of each squared derivative of this order.
-
-    They are finite differences, each weighted by the volume that it stands for. Distance is
-    measured by the knots' `positions` from 0 to 1, which need not follow the knots' own spacing.
-    """
-    axes = range(grid.dims)
-    volumes = [{0: _reaches(places)} for places in positions]
-    if order == 0:
-        return {(): volumes}
-    # The Hessian holds each twist twice, so each of its two factors gets the root of 2.
-    slopes = [slope_squares(places, np.sqrt(order) * np.diff(places)) for places in positions]
-    if order == 1:
-        return {(i,): _swapped(volumes, slopes, [i]) for i in axes}
-    kinks = list(map(_curvature_squares, grid.unit_knots, positions))
-    curvatures: dict[Derivative, list[Bands]] = {
-        (i, i): _swapped(volumes, kinks, [i]) for i in axes if grid.shape[i] > 2
-    }
-    return {**curvatures, **{ij: _swapped(volumes, slopes, ij) for ij in combinations(axes, 2)}}
-
-
-def _reaches(positions: FloatArray) -> FloatArray:
-    return np.convolve(np.diff(positions), [0.5, 0.5])
-
-
-def _curvature_squares(knots: FloatArray, positions: FloatArray) -> Bands:
-    """Kinks are taken on the knots, so planes stay free, and only then scaled to the positions."""
-    reaches = _reaches(positions)[1:-1]
-    # A harmonic mean of the stretch on both sides: a very short cell cannot make it stiff.
-    squeezed = np.diff(positions) ** 2 / np.diff(knots)
-    stretch = 2 * reaches / (squeezed[:-1] + squeezed[1:])
-    return kink_squares(knots, stretch**2 / reaches)
-
-
-def _swapped(usual: Sequence[Bands], special: Sequence[Bands], axes: Sequence[int]) -> list[Bands]:
-    return [(special if i in axes else usual)[i] for i in range(len(usual))]
-
-
-def joined(basis: Basis, matrices: list[sparse.csr_array], orders: int | Sequence[int]) -> Penalty:
-    """Join the terms' penalty matrices, given the lowest order of derivative in each.
+def with_free_part(
+    matrix: sparse.csr_array, knots: Sequence[Sequence[FloatArray]], orders: Sequence[int]
+) -> Penalty:
+    """Complete a penalty, given each term's unit knots and its lowest order of derivative.
 
     Ties go to the least slopes. A slope that several terms could carry goes to a term of that
     input alone, and the constant goes to the first term.
     """
-    each = np.broadcast_to(orders, len(basis.terms))
-    blocks = list(map(_free_functions, (term.grid for term in basis.terms), each))
-    matrix = sparse.block_diag(matrices, format="csr") if matrices[1:] else matrices[0]
+    blocks = list(map(_free_functions, knots, orders))
     free = linalg.block_diag(*blocks) if blocks[1:] else blocks[0]
     coefficients = (free / np.einsum("ij,ij->j", free, free)).T  # the columns are orthogonal
     reluctance = np.concatenate(
@@ -106,9 +62,47 @@ def joined(basis: Basis, matrices: list[sparse.csr_array], orders: int | Sequenc
     return Penalty(matrix, free, (reluctance[:, None] * coefficients)[1:])
 
 
-def _free_functions(grid: Grid, order: int) -> FloatArray:
+def _on_unit_box(grid: Grid, order: int) -> Roughness:
+    factors = dict.fromkeys(derivatives(grid.shape, order), 1.0)
+    return Roughness.integral(grid.unit_knots, grid.unit_knots, factors)
+
+
+def _on_edges(grid: Grid, order: int, data: float = np.inf) -> Roughness:
+    rises = [(1 / np.diff(knots)) ** 2 for knots in grid.knots]
+    stiffest = RIGID_EDGE * max(data, min(map(np.min, rises)))
+    axes = tuple(
+        Axis(knots, np.ones(len(knots)), np.minimum(rise, stiffest), np.ones(len(knots) - 2))
+        for knots, rise in zip(grid.unit_knots, rises, strict=True)
+    )
+    return Roughness(axes, dict.fromkeys(derivatives(grid.shape, order), 1.0))
+
+
+def _coarsened(terms: Sequence[Roughness], orders: Sequence[int]) -> Coarsening | None:
+    coarse, spreads = zip(*(term.thinned(kept_knots(term)) for term in terms), strict=True)
+    if all(thin.shape == term.shape for thin, term in zip(coarse, terms, strict=True)):
+        return None
+    return Coarsening(_side_by_side(spreads), penalty_of(coarse, orders))
+
+
+def _profiles(shapes: Sequence[tuple[int, ...]]) -> sparse.csr_array:
+    """Return a row for each knot of each term, with ones at the vertices that lie on it."""
+    blocks = []
+    for shape in shapes:
+        knots = np.indices(shape[::-1]).reshape(len(shape), -1)[::-1]
+        rows = knots + np.cumsum([0, *shape[:-1]])[:, None]
+        vertices = np.tile(np.arange(knots.shape[1]), len(shape))
+        blocks.append(sparse.csr_array((np.ones(rows.size), (rows.ravel(), vertices))))
+    return _side_by_side(blocks)
+
+
+def _side_by_side(matrices: Sequence[sparse.csr_array]) -> sparse.csr_array:
+    return sparse.block_diag(matrices, format="csr") if matrices[1:] else matrices[0]
+
+
+def _free_functions(knots: Sequence[FloatArray], order: int) -> FloatArray:
     """Return the weights of the functions that cost nothing: none, 1, or 1 and each input."""
-    if order < 2:
-        return np.ones((grid.size, order))
-    centred = Grid(knots - knots.mean() for knots in grid.unit_knots)
-    return np.column_stack([np.ones(grid.size), centred.vertices()])
+    shape = [len(axis) for axis in reversed(knots)]
+    free = np.ones((*shape, order if order < 2 else 1 + len(knots)))
+    for i, axis in enumerate(knots if order == 2 else ()):
+        free[..., 1 + i] = (axis - axis.mean()).reshape(-1, *[1] * i)
+    return free.reshape(np.prod(shape), -1)

@@ -15,6 +15,7 @@ from mobydic.regression.constraints.freedom import Freedom
 from mobydic.regression.constraints.outputs import enforcers, of_output
 from mobydic.regression.constraints.smoothing import relaxed
 from mobydic.regression.judging import Hints, choose_lam
+from mobydic.regression.limits import require_room_for_sums
 from mobydic.regression.samples import Samples
 from mobydic.regularisation.paths import TRIALS, dof_at, needs_probes
 from mobydic.regularisation.problem import Problem
@@ -101,6 +102,7 @@ def pose(
     basis: Basis, samples: Samples, penalty: Penalty, towards: Literal["zero", "mean"]
 ) -> Problem:
     """Sum the rows into a problem whose penalty pulls towards zero or the targets' mean."""
+    require_room_for_sums(basis, penalty.matrix.nnz, samples.rows, samples.outputs)
     equations = normal_equations(basis, samples)
     constant = basis.constant()
     if penalty.free.size:
@@ -140,7 +142,7 @@ def regress(
         problem, choice = choose_lam(lam, problem, basis, samples, test, hints)
         choice.announce()
         lam, curve = choice.lam, choice.curve
-    weights, solver = problem.solve(lam)
+    weights, solver, _ = problem.solve(lam)
     rss = _rss(problem, basis, samples, weights)
     found = Regression(problem, weights, lam, rss, solver, curve, variance=hints.noise.variance)
     return constrain(found, basis, samples, constraints, backend, rule, test)

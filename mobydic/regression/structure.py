@@ -2,12 +2,10 @@
 
 from dataclasses import dataclass
 
-from scipy import sparse
-
 from mobydic.arguments import FloatArray
-from mobydic.regression.penalties import Derivative, joined, squared_derivatives, unit_free
-from mobydic.regression.stencils import kronecker_sum
-from mobydic.simplicial import Basis, Grid
+from mobydic.regression.penalties import penalty_of, unit_free
+from mobydic.regression.roughness import Derivative, Roughness
+from mobydic.simplicial import Basis
 from mobydic.solvers import Penalty
 
 
@@ -19,17 +17,6 @@ class Smoothness:
     """Where each knot counts as lying, from 0 to 1."""
     factors: dict[Derivative, float]
     """What each squared derivative is multiplied by. (0, 0) is the curvature along axis 0."""
-
-    def matrix(self, grid: Grid) -> sparse.csr_array:
-        """Return the term's penalty matrix."""
-        products = []
-        for order in sorted(set(map(len, self.factors))):
-            for derivative, (first, *rest) in squared_derivatives(
-                grid, order, self.positions
-            ).items():
-                factor = self.factors[derivative]
-                products.append([{step: factor * band for step, band in first.items()}, *rest])
-        return kronecker_sum(grid, products)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +35,9 @@ class Structure:
         """Return the roughness, as a quadratic form in the weights."""
         if self.smoothness is None:
             return unit_free(self.basis, self.order)
-        grids = [term.grid for term in self.basis.terms]
+        terms = [
+            Roughness.integral(term.grid.unit_knots, own.positions, own.factors)
+            for term, own in zip(self.basis.terms, self.smoothness, strict=True)
+        ]
         orders = [min(map(len, own.factors), default=self.order) for own in self.smoothness]
-        return joined(self.basis, list(map(Smoothness.matrix, self.smoothness, grids)), orders)
+        return penalty_of(terms, orders)

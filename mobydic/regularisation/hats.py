@@ -10,8 +10,7 @@ from mobydic.errors import TooLargeError
 from mobydic.regularisation.leverages import Leverages
 from mobydic.regularisation.problem import Problem
 from mobydic.solvers import solve
-from mobydic.solvers.automatic import factorise
-from mobydic.solvers.direct import Factorisation, cheapest
+from mobydic.solvers.direct import Factorisation, cheapest, factorise
 
 
 class Hat(Protocol):

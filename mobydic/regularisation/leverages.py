@@ -6,8 +6,7 @@ from scipy import sparse
 from mobydic.arguments import FloatArray
 from mobydic.errors import TooLargeError
 from mobydic.solvers import Pencil
-from mobydic.solvers.automatic import factorise
-from mobydic.solvers.direct import INVERTIBLE, cheapest
+from mobydic.solvers.direct import INVERTIBLE, cheapest, factorise
 from mobydic.threads import blas_threads_for
 
 ROWS_AT_ONCE = 2**13

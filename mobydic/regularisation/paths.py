@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import linalg, sparse
 from scipy.linalg import lapack
 
@@ -13,13 +14,17 @@ from mobydic.regularisation.hats import FactoredHat, FilteredHat, Hat, Spectrum
 from mobydic.regularisation.normal_equations import NormalEquations
 from mobydic.regularisation.problem import Problem
 from mobydic.solvers import Penalty, Pencil, solve
-from mobydic.solvers.automatic import RIGID, factorise
+from mobydic.solvers.automatic import RIGID
 from mobydic.solvers.cholesky import FLOPS
-from mobydic.solvers.direct import INVERTIBLE, Factorisation, cheapest
+from mobydic.solvers.direct import INVERTIBLE, Factorisation, cheapest, factorise
 from mobydic.threads import blas_threads_for
 
 TRIALS = 30  # in a typical search
 EXACT_SECONDS = 12.0  # past this estimated cost of a search, the trace is estimated
+FIT_TOLERANCE = 1e-7  # the RSS may be a small part of the energy
+PROBE_TOLERANCE = 3e-4  # the error of a trace is its square
+TRIAL_STEPS = 400
+REMEMBERED = 6  # trials, to start from
 
 
 class Trial(NamedTuple):
@@ -60,7 +65,8 @@ def dof_at(problem: Problem, lam: float) -> float:
     """Return the degrees of freedom at one lam."""
     pencil = problem.pencil
     if problem.probes is not None:
-        return _mean_product(problem.probes, solve(pencil, lam, problem.probes, tolerance=1e-8)[0])
+        echoes = solve(pencil, lam, problem.probes, tolerance=PROBE_TOLERANCE).weights
+        return _mean_product(problem.probes, echoes)
     if lam >= RIGID * pencil.balance:
         return float(pencil.free.shape[1])
     method = cheapest(pencil, INVERTIBLE)
@@ -116,7 +122,7 @@ class SpectralPath:
     def cost(pencil: Pencil, rows: int) -> float:
         """Estimate the seconds that the whole search takes."""
         size, support = pencil.size, pencil.support
-        rank, reach = min(rows, support), min(8 * pencil.band[1], size)
+        rank, reach = min(rows, support), min(8 * pencil.width, size)
         flops = (
             2 * size * rank * (reach + rank)
             + support**2 * (rank + 100)
@@ -196,17 +202,49 @@ class ProbedPath:
 
     def __init__(self, problem: Problem, probes: FloatArray) -> None:
         self.problem, self._probes = problem, probes
+        self._tolerances = np.repeat(
+            [FIT_TOLERANCE, PROBE_TOLERANCE], [problem.rhs.shape[1], probes.shape[1]]
+        )
+        self._solved: dict[float, NDArray[np.float32]] = {}  # by log lam
 
     def at(self, lam: float) -> Trial | None:
         problem = self.problem
         rhs = np.hstack([problem.rhs, self._probes])
         try:
-            solved, _ = solve(problem.pencil, lam, rhs, tolerance=1e-6, most_steps=1000)
+            solved = solve(
+                problem.pencil,
+                lam,
+                rhs,
+                tolerance=self._tolerances,
+                start=self._guess(np.log(lam)),
+                most_steps=TRIAL_STEPS,
+            ).weights
         except ConvergenceError:
             return None
+        self._solved[np.log(lam)] = (solved / self._scale).astype(np.float32)
+        if len(self._solved) > REMEMBERED:
+            del self._solved[next(iter(self._solved))]
         steps, echoes = np.hsplit(solved, [problem.rhs.shape[1]])
         dof = _mean_product(self._probes, echoes)
         return Trial(problem.prior + steps, dof, lam, FactoredHat(problem, lam, steps))
+
+    def _guess(self, place: float) -> FloatArray | None:
+        """Interpolate between the nearest trials on each side, or take the nearest of all."""
+        if not self._solved:
+            return None
+        below = max((known for known in self._solved if known <= place), default=min(self._solved))
+        above = min((known for known in self._solved if known >= place), default=max(self._solved))
+        share = (place - below) / (above - below) if above > below else 0.0
+        low, high = self._solved[below], self._solved[above]
+        return np.asarray(low * ((1 - share) * self._scale) + high * (share * self._scale))
+
+    @cached_property
+    def _scale(self) -> FloatArray:
+        """Of each solution, so that single precision holds it."""
+        largest = np.abs(np.hstack([self.problem.rhs, self._probes])).max(axis=0)
+        return np.asarray(
+            np.where(largest > 0, largest / self.problem.pencil.diagonals[0].max(), 1)
+        )
 
 
 def _mean_product(probes: FloatArray, echoes: FloatArray) -> float:

@@ -40,7 +40,7 @@ class Problem:
         """Return the weights, given each output's lam. Outputs with equal lams share the work."""
         weights, solver = self.prior.copy(), ""
         for lam in np.unique(lams):
-            steps, solver = solve(self.pencil, float(lam), self.rhs[:, lams == lam])
+            steps, solver, _ = solve(self.pencil, float(lam), self.rhs[:, lams == lam])
             weights[:, lams == lam] += steps
         return Solution(weights, solver)
 

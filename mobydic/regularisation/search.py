@@ -6,6 +6,7 @@ neither rounding nor a change of units moves the choice.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -106,6 +107,8 @@ class _Trials:
     def descend(self) -> None:
         """Walk down from the balance until the score stops falling and no more dof can come."""
         problem, idle = self.path.problem, 0
+        if self.hurried and self._falls_from_balance():
+            return
         most = min(problem.equations.rows, problem.pencil.support)
         for decades in range(1, FARTHEST):
             before, trial = self.lowest, self._try(-decades * DECADE)
@@ -115,6 +118,11 @@ class _Trials:
             exhausted = decades >= DEPTH or (trial.dof > most - 0.1 and idle > 1)
             if idle and (exhausted or (self.hurried and idle >= PATIENCE)):
                 return
+
+    def _falls_from_balance(self) -> bool:
+        """Tell whether the first decades up each scored clearly better than the one before."""
+        first = [self.scores.get(k * DECADE, self.lowest + np.inf) for k in range(PATIENCE + 1)]
+        return all((upper * (1 + 10 * FLAT) < lower).all() for lower, upper in pairwise(first))
 
     def refine(self, place: int, output: int, step: int, fine: bool) -> None:
         """Halve the step around a minimum until its neighbours score the same."""

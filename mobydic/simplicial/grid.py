@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 from itertools import permutations
 from math import factorial, prod
@@ -114,11 +115,12 @@ def checked_knots(value: Any, name: str) -> FloatArray:
 def check_size(shape: Sequence[int]) -> None:
     """Refuse a grid with this many knots on each axis if it is past the limit."""
     if prod(shape) > MAX_VERTICES:
-        digits = sum(np.log10(float(count)) for count in shape)
+        size = prod(Decimal(int(count)) for count in shape)  # a float could overflow
         raise TooLargeError(
             f"A grid of {' x '.join(f'{count - 1:.6g}' for count in shape)} intervals has about "
-            f"10^{digits:.1f} vertices, and the limit is {MAX_VERTICES:,}. Use fewer intervals, "
-            "or split the function into a sum of terms with a few inputs each"
+            f"{size:.3g} vertices, whose weights alone would take {8 * size / 10**9:.3g} "
+            f"GB. The limit is {MAX_VERTICES:,} vertices. Use fewer intervals, or split the "
+            "function into a sum of terms with a few inputs each"
         )
 
 

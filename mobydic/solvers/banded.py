@@ -35,7 +35,7 @@ class BandedCholesky:
 
     @staticmethod
     def cost(pencil: Pencil) -> float:
-        width = max(pencil.band[1], LEAST_WIDTH)
+        width = max(pencil.width, LEAST_WIDTH)
         entries = pencil.size * width
         return entries * (width + 250) / FLOPS if entries <= MAX_FACTOR_ENTRIES else np.inf
 

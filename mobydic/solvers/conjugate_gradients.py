@@ -1,125 +1,109 @@
-"""Conjugate gradients with Jacobi scaling, deflated of the free part."""
+"""Conjugate gradients, preconditioned by a multigrid cycle and deflated of the free part."""
+
+from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
-from numba import float64, int64, uint32
-from numpy.typing import NDArray
 
-from mobydic.arguments import FloatArray
-from mobydic.compiling import kernel, reads, writes
-from mobydic.solvers.cholesky import FLOPS
-from mobydic.solvers.pencil import Pencil
+from mobydic.arguments import BoolArray, FloatArray, IntArray
+from mobydic.solvers.lanes import WIDE, combine, compare, project
+from mobydic.solvers.multigrid import Multigrid, step_cost
 from mobydic.threads import for_blocks
 
-BURST_SECONDS = 0.1  # compiled code cannot be interrupted, so it returns this often
-
-
-def step_cost(pencil: Pencil) -> float:
-    """Estimate the seconds that one iteration takes, for one right-hand side."""
-    entries = max(pencil.gram.nnz, pencil.penalty.matrix.nnz)
-    return (15 * entries + 15 * pencil.size * (4 + pencil.penalty.free.shape[1])) / FLOPS
+BURST_SECONDS = 0.15  # a thread cannot be interrupted, so it returns this often
+AT_ONCE = 4  # batches of columns, each with its own workspace
+ACCURACY, UTMOST = 1e-11, 1e-15
 
 
 def conjugate_gradients(
-    pencil: Pencil, lam: float, rhs: FloatArray, tolerance: float, most_steps: int
-) -> FloatArray | None:
-    """Solve for right-hand sides that have no free part; return None if the steps run out.
+    multigrid: Multigrid,
+    rhs: FloatArray,
+    tolerances: FloatArray,
+    most_steps: int,
+    start: FloatArray | None = None,
+) -> tuple[FloatArray, int]:
+    """Solve for right-hand sides that have no free part. Return the solution and the steps taken.
 
-    It stops on the largest Jacobi correction. The residual's norm would be blind in holes of
-    the data, where every entry of the matrix is as small as lam.
+    A column is done once its relative error is under its tolerance in the energy norm, or is
+    negligible in every weight. The residual alone would be blind in holes of the data.
     """
-    matrix = pencil.gram + lam * pencil.penalty.matrix
-    diagonal, null = matrix.diagonal(), pencil.penalty.free.T
-    # Rounding leaks into the null space of the deflated matrix, and would make it diverge.
-    leak = np.linalg.solve((null * diagonal) @ null.T, null * diagonal)
-    system = (
-        matrix.indptr.astype(np.int64),
-        matrix.indices.astype(np.uint32),
-        matrix.data,
-        1 / diagonal,
-        *map(np.ascontiguousarray, (pencil.gram_free.T, null, leak)),
-    )
-    burst = 1 + min(int(BURST_SECONDS / step_cost(pencil)), most_steps)
-    states = np.zeros((rhs.shape[1], 3, pencil.size))
-    states[:, 1] = rhs.T
-    energies = np.ones(len(states))
-
-    def advance(column: slice) -> None:
-        if energies[k := column.start]:
-            energies[k] = _iterate()(*system, tolerance, burst, energies[k], states[k])
-
-    for _ in range(-(-most_steps // burst)):
-        for_blocks(advance, len(states), 1)
-        if not energies.any():
-            solution = states[:, 0].T
-            return np.asarray(solution - pencil.free @ (pencil.gram_free.T @ solution))
-    return None
+    runs = [_Run(multigrid, columns, rhs, tolerances, start) for columns in _batches(tolerances)]
+    burst = 1 + int(BURST_SECONDS / step_cost(multigrid.pencil))
+    solution = np.empty_like(rhs)
+    while active := [run for run in runs if not run.done][:AT_ONCE]:
+        if max(run.steps for run in active) >= most_steps:
+            raise multigrid.pencil.failure("conjugate gradients")
+        for_blocks(lambda k: active[k.start].advance(burst, most_steps), len(active), 1)
+    for run in runs:
+        solution[:, run.columns] = run.solution[:, : len(run.columns)]
+    return solution, max(run.steps for run in runs)
 
 
-@kernel(
-    reads(int64, 1),
-    reads(uint32, 1),
-    *[reads(float64, 1)] * 2,
-    *[reads(float64, 2)] * 3,
-    float64,
-    int64,
-    float64,
-    writes(float64, 2),
-    reorder_sums=True,
-)
+def _batches(tolerances: FloatArray) -> Iterator[IntArray]:
+    """Group the columns that need the same accuracy, and so about as many steps."""
+    for tolerance in np.unique(tolerances):
+        columns = np.flatnonzero(tolerances == tolerance)
+        yield from np.split(columns, range(WIDE, len(columns), WIDE))
+
+
+class _Run:
+    """The iteration for a few columns, which can pause."""
+
+    def __init__(
+        self,
+        multigrid: Multigrid,
+        columns: IntArray,
+        rhs: FloatArray,
+        tolerances: FloatArray,
+        start: FloatArray | None,
+    ) -> None:
+        self.columns, self.steps, self.done = columns, 0, False
+        lanes = np.resize(columns, WIDE if len(columns) > 1 else 1)
+        self.solution = np.zeros((len(rhs), len(lanes))) if start is None else start.take(lanes, 1)
+        self._iteration = _iterate(multigrid, rhs, lanes, self.solution, tolerances[columns[0]])
+
+    def advance(self, burst: int, most_steps: int) -> None:
+        """Take some steps."""
+        wanted = min(burst, most_steps - self.steps)
+        taken = sum(1 for _ in islice(self._iteration, wanted))
+        self.steps, self.done = self.steps + taken, taken < wanted
+
+
 def _iterate(
-    starts: NDArray[np.int64],
-    columns: NDArray[np.uint32],
-    values: FloatArray,
-    scaling: FloatArray,
-    gram_free: FloatArray,
-    null: FloatArray,
-    leak: FloatArray,
-    tolerance: float,
-    steps: int,
-    energy: float,
-    state: FloatArray,
-) -> float:
-    """Advance the solution, residual and direction in `state`. Return the energy: 0 when done."""
-    solution, residual, direction = state[0], state[1], state[2]
-    size, image = len(solution), np.empty(len(solution))
-    for step in range(steps):
-        for k in range(len(null)):
-            leaked = 0.0
-            for i in range(size):
-                leaked += null[k, i] * residual[i]
-            for i in range(size):
-                residual[i] -= leaked * leak[k, i]
-        if step % 4 == 0:
-            correction = largest = 0.0
-            for i in range(size):
-                correction = max(correction, abs(residual[i] * scaling[i]))
-                largest = max(largest, abs(solution[i]))
-            if correction <= tolerance * largest:
-                return 0.0
+    multigrid: Multigrid, all_rhs: FloatArray, lanes: IntArray, x: FloatArray, tolerance: float
+) -> Iterator[None]:
+    """Improve x in place, pausing after each step."""
+    pencil, matrix = multigrid.pencil, multigrid.levels[0].matrix
+    workspace, rhs = multigrid.workspace(len(lanes)), all_rhs.take(lanes, 1)
+    residual, direction, image = rhs.copy(), np.zeros_like(rhs), np.empty_like(rhs)
+    if x.any():
+        project(x, pencil.free, pencil.gram_free)
+        matrix.times(x, image)
+        residual -= image
+    # The cycle shows an error only in part if it lacks a coarse grid, or if lam is small.
+    shown = min(multigrid.lam / pencil.balance, 1.0) if multigrid.is_complete else 0.0
+    negligible = max(ACCURACY * shown, UTMOST)
+    ones = energy = np.ones(len(lanes))
+    while True:
+        # Rounding leaks into the directions that cost nothing, and would make it diverge.
+        project(residual, pencil.leak, pencil.penalty.free)
+        error = multigrid.cycle(residual, workspace)
+        project(error, pencil.free, pencil.gram_free)
+        previous, (energy, largest_error, _) = energy, compare(error, residual)
+        whole, largest, _ = compare(x, rhs)
+        going = (largest_error > negligible * largest) & (energy > tolerance**2 * np.abs(whole))
+        if not going.any():
+            return
+        combine(direction, _ratio(energy, previous, going), error, ones)
+        matrix.times(direction, image)
+        curvature = compare(direction, image)[0]
+        length = _ratio(energy, curvature, going)
+        if not length.any():  # only rounding is left; the caller checks the answer
+            return
+        combine(x, ones, direction, length)
+        combine(residual, ones, image, -length)
+        yield
 
-        previous, energy = energy, 0.0
-        for i in range(size):
-            energy += residual[i] * residual[i] * scaling[i]
-        for i in range(size):
-            direction[i] = residual[i] * scaling[i] + energy / previous * direction[i]
-        for i in range(size):
-            total, entry, end = 0.0, np.uint64(starts[i]), np.uint64(starts[i + 1])
-            while entry < end:
-                total += values[entry] * direction[columns[entry]]
-                entry += np.uint64(1)
-            image[i] = total
-        for k in range(len(gram_free)):
-            along = 0.0
-            for i in range(size):
-                along += gram_free[k, i] * direction[i]
-            for i in range(size):
-                image[i] -= along * gram_free[k, i]
-        curvature = 0.0
-        for i in range(size):
-            curvature += direction[i] * image[i]
-        if not curvature > 0.0:  # only rounding is left; the caller checks the answer
-            return 0.0
-        for i in range(size):
-            solution[i] += energy / curvature * direction[i]
-            residual[i] -= energy / curvature * image[i]
-    return energy
+
+def _ratio(top: FloatArray, bottom: FloatArray, wanted: BoolArray) -> FloatArray:
+    return np.asarray(np.divide(top, bottom, out=np.zeros_like(top), where=wanted & (bottom > 0)))

@@ -1,6 +1,7 @@
 """H + lam Q factored with its free part kept apart, on top of any Cholesky factorisation."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import cast
 
 import numpy as np
@@ -15,6 +16,8 @@ from mobydic.solvers.superlu import SuperLU
 
 INVERTIBLE: tuple[type[Cholesky], ...] = (BandedCholesky, DenseCholesky)
 METHODS: tuple[type[Cholesky], ...] = (*INVERTIBLE, SuperLU)
+FAINT = 1e-10
+"""Below this share of the balance, lam may be lost in the rounding of H."""
 SOUND_PIVOT = 1e-11  # against its diagonal entry: five digits survive the cancellation
 
 
@@ -98,3 +101,16 @@ class Factorisation:
         solution = self.cholesky.solve(rhs)
         solution[self.pencil.anchors] = 0.0
         return solution
+
+
+def factorise(pencil: Pencil, lam: float, method: type[Cholesky]) -> Factorisation:
+    """Factor at `lam` or, if rounding hides that, at the least lam that it does not."""
+    with suppress(np.linalg.LinAlgError):
+        factorisation = Factorisation(pencil, lam, method)
+        if lam >= FAINT * pencil.balance or factorisation.sound:
+            return factorisation
+    while lam < pencil.balance:
+        lam = max(10 * lam, FAINT * pencil.balance)
+        with suppress(np.linalg.LinAlgError):
+            return Factorisation(pencil, lam, method)
+    raise pencil.failure(method.name)

@@ -1,6 +1,6 @@
 """The family of matrices H + lam Q, and what all of its members share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -11,9 +11,11 @@ from scipy.linalg import lapack
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
 from mobydic.arguments import BoolArray, FloatArray, IntArray
+from mobydic.errors import ConvergenceError
 
 OPEN_BELOW = 1e-11  # data that weigh this little on a free direction are rounding noise
 NARROW_BAND = 80  # not worth the search for a better order
+LARGE = 3000  # unknowns
 
 
 class Entries(NamedTuple):
@@ -50,6 +52,13 @@ class Entries(NamedTuple):
         )
 
 
+class Coarsening(NamedTuple):
+    """The same penalty on a coarser grid, and the matrix that interpolates weights from there."""
+
+    interpolation: sparse.csr_array
+    penalty: "Penalty"
+
+
 @dataclass(frozen=True, eq=False)
 class Penalty:
     """The quadratic form w'Qw."""
@@ -59,6 +68,22 @@ class Penalty:
     """Columns that span the weights that cost nothing: Q's null space."""
     tie_break: FloatArray
     """Where the data leave a free direction open, the least |tie_break @ w| wins."""
+    coarsen: Callable[[], Coarsening | None] | None = None
+    profiles: Callable[[], sparse.csr_array] | None = None
+    """For a sum: rows that span each term's functions of one input."""
+    cut: int = 0
+    """On a single grid, how many unknowns must go to split the rest in two. Otherwise 0."""
+
+    @cached_property
+    def coarser(self) -> Coarsening | None:
+        """The penalty on the next coarser grid, if there is one."""
+        return self.coarsen() if self.coarsen else None
+
+    @classmethod
+    def with_nothing_free(cls, matrix: sparse.csr_array) -> Self:
+        """Take a matrix whose null space needs no care, since H is definite there."""
+        none = np.empty((matrix.shape[0], 0))
+        return cls(matrix, none, none.T)
 
     @classmethod
     def of_differences(cls, matrix: sparse.csr_array) -> Self:
@@ -79,6 +104,11 @@ class Pencil:
 
     gram: sparse.csr_array
     penalty: Penalty
+
+    @classmethod
+    def alone(cls, matrix: sparse.csr_array) -> Self:
+        """Return the pencil of one positive definite matrix, with no penalty."""
+        return cls(matrix, Penalty.with_nothing_free(sparse.csr_array(matrix.shape)))
 
     @property
     def size(self) -> int:
@@ -118,9 +148,24 @@ class Pencil:
         """H @ free."""
         return np.asarray(self.gram @ self.free)
 
+    @cached_property
+    def leak(self) -> FloatArray:
+        """Columns along which a residual is cleared of what the penalty's null space detects."""
+        null = self.penalty.free
+        spread = null * (self.diagonals[0] + 1e-10 * self.balance * self.diagonals[1])[:, None]
+        return np.asarray(spread @ np.linalg.pinv(null.T @ spread, hermitian=True))
+
+    @cached_property
+    def coarser(self) -> "tuple[sparse.csr_array, Pencil] | None":
+        """The interpolation from the next coarser grid, and the pencil there."""
+        if self.penalty.coarser is None:
+            return None
+        spread, penalty = self.penalty.coarser
+        return spread, Pencil(spread.T.tocsr() @ (self.gram @ spread), penalty)
+
     def reweighted(self, matrix: sparse.csr_array) -> "Pencil":
         """Return the pencil with another Q of the same pattern and null space, sharing the work."""
-        other = Pencil(self.gram, replace(self.penalty, matrix=matrix))
+        other = Pencil(self.gram, replace(self.penalty, matrix=matrix, coarsen=None))
         shared = ("_free_and_open", "gram_free", "anchors", "band", "_lower_gram", "pinned_gram")
         vars(other).update({name: vars(self)[name] for name in shared if name in vars(self)})
         return other
@@ -128,6 +173,13 @@ class Pencil:
     def apply(self, lam: float, weights: FloatArray) -> FloatArray:
         """Return (H + lam Q) @ weights."""
         return np.asarray(self.gram @ weights + lam * (self.penalty.matrix @ weights))
+
+    def failure(self, solver: str) -> ConvergenceError:
+        """Return the error for a solver that gave up."""
+        return ConvergenceError(
+            f"The solver ({solver}) found no accurate solution for {self.size:,} weights. Try a "
+            f"coarser grid, or a lambda nearer {self.balance:.1g}, where data and penalty balance"
+        )
 
     def settle(self, weights: FloatArray) -> FloatArray:
         """Move the weights along the open directions to where the tie break wants them."""
@@ -144,6 +196,11 @@ class Pencil:
             return np.empty(0, np.int64)
         weighted = free.T * np.sqrt(data + 1e-6 * data.max())
         return np.asarray(lapack.dgeqp3(weighted)[1][: len(weighted)] - 1, np.int64)
+
+    @property
+    def width(self) -> int:
+        """About how wide the band is. On a large grid, finding it takes as long as a solve."""
+        return self.penalty.cut if self.size > LARGE and self.penalty.cut else self.band[1]
 
     @cached_property
     def band(self) -> tuple[IntArray | None, int]:

@@ -30,7 +30,7 @@ class SuperLU:
     @staticmethod
     def cost(pencil: Pencil) -> float:
         # The band is a cut through the grid, and eliminating the cuts is most of the work.
-        cut = pencil.band[1]
+        cut = pencil.width
         if 30 * cut**2 > MAX_FACTOR_ENTRIES:
             return np.inf
         return (200 * cut**3 + 2e5 * pencil.size) / FLOPS

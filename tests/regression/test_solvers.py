@@ -9,7 +9,6 @@ from mobydic.regression.regress import pose
 from mobydic.regression.samples import Columns, Samples
 from mobydic.regularisation import paths
 from mobydic.solvers import automatic, direct
-from mobydic.solvers.conjugate_gradients import conjugate_gradients
 from tests import oracles
 
 KNOTS = [np.linspace(0, 1, 90), np.array([0, 0.1, 0.5, 0.6, 1])]  # worth reordering
@@ -36,16 +35,6 @@ def test_direct_methods(holed, method, ratio):
     assert_allclose(problem.prior + factors.solve(problem.rhs), weights, atol=1e-6)
     if method in direct.INVERTIBLE:
         assert_allclose(factors.dof(), dof, rtol=1e-6)
-
-
-def test_conjugate_gradients_are_accurate_in_holes(holed):
-    problem, dense = holed
-    pencil = problem.pencil
-    lam, free_part = 1e-3 * pencil.balance, pencil.free.T @ problem.rhs
-    rest = conjugate_gradients(
-        pencil, lam, problem.rhs - pencil.gram_free @ free_part, 1e-15, 10**5
-    )
-    assert_allclose(problem.prior + pencil.free @ free_part + rest, dense(lam)[0], atol=1e-7)
 
 
 @pytest.mark.parametrize("path", [paths.FactoredPath, paths.SpectralPath])

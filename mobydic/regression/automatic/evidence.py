@@ -13,7 +13,7 @@ from scipy import sparse
 
 from mobydic.arguments import FloatArray
 from mobydic.regression.automatic.pieces import Piece
-from mobydic.regression.penalties import joined
+from mobydic.regression.penalties import with_free_part
 from mobydic.regression.regress import pose
 from mobydic.regression.samples import Samples
 from mobydic.regularisation.problem import Problem
@@ -54,9 +54,9 @@ class Evidence:
     def of(cls, pieces: Sequence[Piece], samples: Samples) -> Self:
         """Sum the rows on the pieces' grids, and fit."""
         basis = Basis((piece.shape.term for piece in pieces), samples.inputs)
-        penalty = joined(
-            basis, [_penalty_matrix(pieces, basis)], [min(piece.shape.orders) for piece in pieces]
-        )
+        knots = [term.grid.unit_knots for term in basis.terms]
+        orders = [min(piece.shape.orders) for piece in pieces]
+        penalty = with_free_part(_penalty_matrix(pieces, basis), knots, orders)
         return cls(pieces, basis, pose(basis, samples, penalty, towards="mean"))
 
     def with_lams(self, pieces: Sequence[Piece]) -> Self:

@@ -10,7 +10,7 @@ import numpy as np
 
 from mobydic.arguments import FloatArray
 from mobydic.regression.automatic.rulers import Ruler
-from mobydic.regression.penalties import Derivative, squared_derivatives
+from mobydic.regression.roughness import Derivative, Roughness, derivatives
 from mobydic.regression.stencils import Bands, kronecker_sum
 from mobydic.simplicial import Grid, Term
 from mobydic.solvers.pencil import Entries
@@ -49,14 +49,16 @@ class Shape:
     @cached_property
     def derivatives(self) -> dict[Derivative, list[Bands]]:
         """The Kronecker factors of each part."""
-        each = [squared_derivatives(self.term.grid, order, self.positions) for order in self.orders]
-        return {derivative: part for parts in each for derivative, part in parts.items()}
+        grid = self.term.grid
+        each = [key for order in self.orders for key in derivatives(grid.shape, order)]
+        roughness = Roughness.integral(grid.unit_knots, self.positions, dict.fromkeys(each, 1.0))
+        return dict(zip(each, roughness.products, strict=True))
 
     @cached_property
     def parts(self) -> list[Entries]:
         """The lower triangle of each part."""
-        grid = self.term.grid
-        return [Entries.below(kronecker_sum(grid, [part])) for part in self.derivatives.values()]
+        shape = self.term.grid.shape
+        return [Entries.below(kronecker_sum(shape, [part])) for part in self.derivatives.values()]
 
     @cached_property
     def stiffness(self) -> FloatArray:

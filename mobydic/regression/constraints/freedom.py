@@ -55,7 +55,7 @@ def _shifted(data: sparse.csr_array, springs: sparse.csr_array, shift: float) ->
     """Auxiliaries may be loose, and the grip rounds away the faintest parts of the penalty."""
     diagonal, none = springs.diagonal() + data.diagonal(), np.empty((data.shape[0], 0))
     springs = springs + sparse.diags_array(np.where(diagonal > 0, shift * diagonal, 1.0))
-    return Pencil(data, Penalty(sparse.csr_array(springs), none, none.T))
+    return Pencil(data, Penalty.with_nothing_free(sparse.csr_array(springs)))
 
 
 def _trace(held: Pencil, long_rows: sparse.csr_array) -> Freedom:

@@ -100,9 +100,8 @@ def _automatic(system: System) -> str:
         sparse.issparse(matrix)
         and np.square(np.diff(matrix.indptr), dtype=float).sum() <= MOST_PAIRS
     ):
-        none = np.empty((matrix.shape[1], 0))
         pattern = Pencil(
-            sparse.csr_array(matrix.T @ matrix), Penalty(system.roughness.square, none, none.T)
+            sparse.csr_array(matrix.T @ matrix), Penalty.with_nothing_free(system.roughness.square)
         )
         if TRIALS * FactoredPath.cost(pattern) <= EXACT_SECONDS:
             return "cholesky"

@@ -142,7 +142,7 @@ class Roughness:
         """Look among polynomials, which rounding would blur, and inverse iterates."""
         size, none = len(self._diagonal), np.empty((len(self._diagonal), 0))
         shift = sparse.eye_array(size, format="csr") * (1e-13 * self._diagonal.max())
-        pencil = Pencil(shift, Penalty(self.square, none, none.T))
+        pencil = Pencil(shift, Penalty.with_nothing_free(self.square))
         factors = _factor(pencil, [pencil.pinned_gram, pencil.pinned_penalty])
         polynomials = np.vander(np.linspace(-1, 1, size), 4, increasing=True)
         polynomials *= (self._diagonal > 0)[:, None]

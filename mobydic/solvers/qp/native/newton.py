@@ -92,7 +92,9 @@ class Patterned:
 
     def __init__(self, hessian: sparse.csr_array, rows: sparse.csr_array) -> None:
         none, pattern = np.empty((hessian.shape[0], 0)), abs(rows)
-        self._pencil = Pencil(hessian, Penalty(sparse.csr_array(pattern.T @ pattern), none, none.T))
+        self._pencil = Pencil(
+            hessian, Penalty.with_nothing_free(sparse.csr_array(pattern.T @ pattern))
+        )
         self._lower = Entries.below(hessian)
         self.method = cheapest(self._pencil)
         self.cost = self.method.cost(self._pencil)
