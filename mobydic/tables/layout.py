@@ -41,6 +41,7 @@ class Layout:
     names: list[str]  # one for each cell of a row, empty where the file has none
     kinds: list[Kind]  # what each column mostly holds
     headings: list[Row]  # the rows of names and units
+    other_names: list[list[str]]  # rows beside the names that might have been taken for them
     labels: frozenset[str]  # texts that recur in the data, such as a mode called "max"
 
     @cached_property
@@ -61,10 +62,11 @@ class Layout:
             if self.passes_over(row := last[place]):
                 continue
             column, label = next((i, text_of(cell)) for i, cell in enumerate(row) if text_of(cell))
-            misplaced = self.kinds[column : column + 1] != [Kind.WORD]
-            set_apart = any(map(is_blank, last[max(place - 3, 0) : place])) and label[-1] == ":"
-            remark = misplaced and not _count(row, self.kinds, Kind.NUMBER)
-            if kind_of(label) is not Kind.WORD or not (remark or set_apart or self._sums(label)):
+            misplaced = column <= self.places[0] and self.kinds[column] is not Kind.WORD
+            after_gap = any(map(is_blank, last[max(place - 3, 0) : place]))
+            numbers = _count(row, self.kinds, Kind.NUMBER)
+            remark = (after_gap and label.endswith(":")) if numbers else (after_gap or misplaced)
+            if kind_of(label) is not Kind.WORD or not (remark or self._sums(label)):
                 break
             count = len(last) - place
         return count
@@ -97,7 +99,9 @@ def find_layout(rows: Sequence[Row], header: int | None) -> Layout:
     headings = [] if named is None else [row for row in rows[named:start] if not is_blank(row)]
     words = Counter(cell for row in typical for cell in row if kind_of(cell) is Kind.WORD)
     labels = frozenset(text_of(word).lower() for word, count in words.items() if count > 1)
-    return Layout(start, named, names, kinds, headings, labels)
+    beside = [] if named is None else rows[max(named - 1, 0) : start]
+    others = [_names(row) for row in beside if _filled(row) == _filled(rows[named or 0])]
+    return Layout(start, named, names, kinds, headings, others, labels)
 
 
 def _without_numbers(rows: Sequence[Row]) -> str:
@@ -224,7 +228,7 @@ def _describes(row: Row, above: Row) -> bool:
     units, units_above = (sum(bool(_UNIT(text)) for text in each) for each in (cells, names))
     if 2 * units > len(cells) and units > units_above:
         return len(set(names)) > 1 or len(names) == 1
-    repeats_or_lacks = len(set(cells)) < (len(names) if units else len(cells))
+    repeats_or_lacks = len(set(cells)) < (len(names) if units or len(cells) < 2 else len(cells))
     return repeats_or_lacks and len(set(names)) == len(names)
 
 

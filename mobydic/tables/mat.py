@@ -34,6 +34,7 @@ class MatTable(Table):
             raise InputError(f"{path.name} holds no vectors or matrices")
         super().__init__(path, [name for name, _ in columns])
         self._columns = [column for _, column in columns]
+        self._square_map = _square_map(arrays)
         counts = Counter(len(column) for column in self._columns if _is_real(column))
         self._rows = max(counts, key=lambda rows: (counts[rows] > 1, rows), default=0)
         if others := [i for i, column in enumerate(self._columns) if len(column) != self._rows]:
@@ -41,6 +42,11 @@ class MatTable(Table):
 
     @property
     def numeric(self) -> tuple[str, ...]:
+        if self._square_map:
+            raise self._error(
+                f"{self._square_map!r} looks like a map over two vectors of one length, which does "
+                "not show along which each runs. Save their ndgrid or meshgrid, or name the columns"
+            )
         pairs = zip(self.names, self._columns, strict=True)
         return tuple(name for name, each in pairs if _is_real(each) and len(each) == self._rows)
 
@@ -128,6 +134,16 @@ def _with_breakpoints_spread(arrays: Arrays) -> Arrays:
             spread = {name: grid for (name,), grid in zip(axes, grids, strict=True)}
             return spread | {name: array for name, array in arrays.items() if name not in spread}
     return arrays
+
+
+def _square_map(arrays: Arrays) -> str | None:
+    """Name a square matrix that comes with just two vectors, both fit to be its breakpoints."""
+    for name, array in arrays.items():
+        axes = [each for each in arrays.values() if each.shape * 2 == array.shape]
+        if len(axes) == 2 and all(map(_is_monotone, axes)):
+            alike = [each for each in arrays.values() if each.shape == array.shape]
+            return None if _is_grid(alike) else name
+    return None
 
 
 def _is_monotone(vector: NDArray[Any]) -> bool:

@@ -98,6 +98,8 @@ def find_separator(lines: Sequence[str], decimal: str | None) -> str:
         return SPACES
     samples = {each: _sampled(filled[-SAMPLE_LINES:], each) for each in present}
     most = max(map(len, samples.values()))
+    if "\t" not in text and samples.get(SPACES) and min(map(len, samples[SPACES])) > 1:
+        del samples["\t"]  # which stood for one column, but 1 200 is rather two numbers
 
     def merit(separator: str) -> tuple[bool, bool, int]:
         """Rank by rows of nothing but numbers, then by names that fit, then by digits."""
@@ -133,9 +135,12 @@ def _names_fit(lines: Sequence[str], separator: str) -> bool:
     for line in filter(str.strip, lines):
         _, row = next(split([line], separator))
         if not _digits([row]):
-            width = len(row)
+            pieces_of_numbers = sum(text_of(cell)[:1].isdigit() for cell in row)
+            width = len(row) if 2 * pieces_of_numbers < len(row) else 0
         elif width > 1 and len(row) - (row[-1] == "") <= width <= len(row) + 1:
             return True
+        else:
+            width = 0
     return False
 
 

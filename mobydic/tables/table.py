@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -59,8 +60,10 @@ class Table(ABC):
     def column(self, column: str | int) -> int:
         """Return the index of a column. A name may differ in case and spaces, or lack its unit."""
         if isinstance(column, str):
-            for spelling in (str, _loose, _without_unit, _letters):
-                if found := self._spelled(column, spelling):
+            for names, spelling in product(
+                self._spellings(), (str, _loose, _without_unit, _letters)
+            ):
+                if found := _spelled(column, names, spelling):
                     if len(found) > 1:
                         raise self._error(f"{column!r} could be any of {self._listed(found)}")
                     return found[0]
@@ -101,12 +104,9 @@ class Table(ABC):
             raise self._error(f"no column of numbers to read among {', '.join(self.names)}")
         return indices
 
-    def _spelled(self, column: str, spelling: Callable[[str], str]) -> list[int]:
-        """List the columns whose name has the same spelling as `column`."""
-        wanted = spelling(column)
-        if spelling is _without_unit:  # "p [bar]" must not find "p [kPa]"
-            wanted = _loose(column)
-        return [i for i, name in enumerate(self.names) if wanted and spelling(name) == wanted]
+    def _spellings(self) -> list[Sequence[str]]:
+        """List the rows of names under which columns are found, the best first."""
+        return [self.names]
 
     def _listed(self, columns: Iterable[int]) -> str:
         return ", ".join(repr(self.names[column]) for column in columns)
@@ -167,6 +167,13 @@ def _distinct(names: Sequence[str]) -> tuple[str, ...]:
             filled[place] = next(other for other in numbered if other not in taken)
             taken.add(filled[place])
     return tuple(filled)
+
+
+def _spelled(column: str, names: Sequence[str], spelling: Callable[[str], str]) -> list[int]:
+    """List the places of the names that have the same spelling as `column`."""
+    # The wanted name keeps its unit, since "p [bar]" must not find "p [kPa]".
+    wanted = _loose(column) if spelling is _without_unit else spelling(column)
+    return [place for place, name in enumerate(names) if wanted and spelling(name) == wanted]
 
 
 def _loose(name: str) -> str:

@@ -34,6 +34,8 @@ from mobydic.tables.written import WrittenTable
 Result = TypeVar("Result")
 
 MOST_THREADS = 8
+HEAD_PIECES = 8
+FEWEST_HEAD_ROWS = 30
 
 
 class TextTable(WrittenTable):
@@ -46,7 +48,7 @@ class TextTable(WrittenTable):
         encoding: str | None = None,
     ) -> None:
         self._given_encoding = encoding
-        lines = _first_lines(file := TextFile(path, encoding), HEAD_ROWS + (header or 0))
+        lines = _first_lines(file := TextFile(path, encoding), header or 0)
         try:
             self._separator, rows, layout = _analysed(lines, separator, decimal, header)
         except InputError as error:
@@ -155,9 +157,14 @@ class TextTable(WrittenTable):
         return kept
 
 
-def _first_lines(file: TextFile, count: int) -> list[str]:
-    pieces = file.pieces(chunks.SAMPLE_BYTES)
-    lines = list(islice(chain.from_iterable(map(lines_of, pieces)), count))
+def _first_lines(file: TextFile, header: int) -> list[str]:
+    """Read enough lines to find the layout: fewer of them where they are long."""
+    lines: list[str] = []
+    for read, piece in enumerate(file.pieces(chunks.SAMPLE_BYTES)):
+        lines += lines_of(piece)
+        if len(lines) >= header + (HEAD_ROWS if read < HEAD_PIECES else FEWEST_HEAD_ROWS):
+            break
+    del lines[header + HEAD_ROWS :]
     if not any(map(str.strip, lines)):
         raise InputError(f"{file.path.name} is empty")
     if any(a.startswith("# name: ") and b.startswith("# type: ") for a, b in pairwise(lines)):

@@ -1,8 +1,9 @@
 """Tables whose cells people wrote, as text or in a spreadsheet, and their decimal marks."""
 
+import re
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from mobydic.tables.layout import TYPICAL_ROWS, Layout
 from mobydic.tables.table import Table, option
 
 NUMERIC = (Kind.NUMBER, Kind.EMPTY)  # a column that starts empty may hold numbers further down
+_QUANTITY = re.compile(r"[$€£]-?[\d.,]+|-?[\d.,]*\d(?: ?[%€°]C?| [^\W\d]{1,3})").fullmatch
 MARK_NAMES = {".": "point", ",": "comma"}
 
 
@@ -45,6 +47,10 @@ class WrittenTable(Table):
             held = held[1:]
         return tuple(self.names[column] for column in held)
 
+    def _spellings(self) -> list[Sequence[str]]:
+        rows = (row + [""] * len(self._layout.names) for row in self._layout.other_names)
+        return [self.names, *([row[place] for place in self._places] for row in rows)]
+
     @abstractmethod
     def _texts(self, columns: list[int]) -> Iterator[list[pa.Array]]:
         """Yield the text cells of some columns, block by block."""
@@ -55,7 +61,10 @@ class WrittenTable(Table):
     def _holds_numbers(self, column: int) -> bool:
         cells = self._head[column]
         if self._kind(column) not in NUMERIC:
-            return False
+            # What is meant as numbers must fail by row and cell, not drop out of a model.
+            texts = [text for text in map(text_of, cells[:TYPICAL_ROWS]) if text]
+            meant = sum(bool(marks_of(text) or _QUANTITY(text)) for text in texts)
+            return 4 * meant >= len(texts) > 0
         if any(kind_of(cell) is Kind.NUMBER for cell in cells[len(cells) > 3 :]):
             return True
         # A channel may start late. A lone value in the first row is a setting, such as a period.
@@ -106,7 +115,9 @@ class WrittenTable(Table):
             row = int(faulty.argmax())
             cell = cells[row].as_py().strip()
             where = f"row {lines[row]}, column {self.names[column]!r}"
-            raise self._error(f"{where}: {self._fault(cell, mark)}")
+            heads = self._layout.header is None and lines[row] == self._layout.start + 1
+            hint = f". If that row names the columns, give {option('header', int(lines[row]))}"
+            raise self._error(f"{where}: {self._fault(cell, mark)}" + hint * bool(heads))
         return values
 
     def _fault(self, cell: str, mark: str | None) -> str:

@@ -179,11 +179,13 @@ def test_columns_are_found_by_name(opened):
     found = [table.column(name) for name in ("t", "T", " fly ash", "FLY_ASH", "P", "voltage", 6)]
     assert found == [0, 1, 2, 2, 3, 4, 6]
     assert_array_equal(table.read(["p[bar]", 0, "t"]).values, [[4, 1, 1]])
-    for wrong in ("Fly Ahs", "p [kPa]", "a", ""):
+    for wrong in ("Fly Ahs", "p [kPa]", ""):
         with pytest.raises(InputError, match="Choose from: t, T, Fly Ash"):
             table.column(wrong)
     with pytest.raises(InputError, match="could be any of 't', 'T'"):
         table.column("t ")
+    with pytest.raises(InputError, match="could be any of 'a_1', 'a_2'"):
+        table.column("a")
     with pytest.raises(InputError, match="at most 6"):
         table.column(7)
 
@@ -232,6 +234,10 @@ def test_lines_are_the_file_s_own(opened):
         ('"Bench 4\n' + CLEAN, "quotation mark in row 1"),
         ('"x,y"\n"1.5,20"\n"3.5,7"\n', r"Row 3 has the cells \['3.5,7'\]"),
         ("x~y\n1~2\n", "--separator"),
+        ("x,y\n1,2\n3,4\n,off\n", "row 4, column 'y'"),
+        ("x,y\n1,2\n3,off\n4,off\n", "row 3, column 'y'"),
+        ("x,y\n10%,2\n20%,4\n", "row 2, column 'x': '10%'"),
+        ("x,2\n0.1,5\n0.2,7\n", "row 1.*--header 1"),
         ("", "is empty"),
         ("x,y\n", "no rows of numbers"),
         ("# Created by Octave\n# name: x\n# type: matrix\n 1\n 2\n", "save -v7"),
@@ -272,6 +278,7 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(opened, text, flag, 
         ("x;y\n1.234;0,5\n", 1234),
         ('x,y\n1.234,"0,5"\n', 1234),
         ("x,y\n1.234,5\n7,8\n", 1.234),
+        ("x y\n1 200\n2 300\n", 1),
         ("x y\n1.234 5\n7 8\n", 1.234),
         ("x\ty\n1.234\t5\n7.000\t8\n", 1.234),
         ("x;y\n1.234;5\n1.234.567;5\n", 1234),
@@ -326,6 +333,7 @@ def test_records_keep_text_and_respell_numbers(opened):
 def test_header_picks_the_row(opened):
     text = "n,M\nEngine speed,Torque\n1,2\n"
     assert opened(text).names == ("Engine speed", "Torque")
+    assert opened(text).column("M") == 1
     assert opened(text, header=1).names == ("n", "M")
     assert opened(text, header=1).read().lines.tolist() == [3]
 
