@@ -73,7 +73,7 @@ def pandas_code(options: dict[str, object]) -> str:
     return TIMED.format(imports="import pandas", call=call)
 
 
-def speed(folder: Path, rows: int, rounds: int = 3) -> None:
+def speed(folder: Path, rows: int, rounds: int = 5) -> None:
     frame, path = simulated(rows), folder / "data.csv"
 
     def measured(name: str, written: dict, read: dict) -> list[str]:

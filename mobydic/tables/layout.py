@@ -9,6 +9,19 @@ from itertools import chain, pairwise, takewhile, zip_longest
 
 from mobydic.errors import InputError
 from mobydic.tables.cells import Kind, Row, is_blank, is_comment, kind_of, text_of
+from mobydic.tables.rows import (
+    MEASURED,
+    count_filled,
+    count_kind,
+    count_misfits,
+    count_units,
+    describes,
+    is_heading,
+    is_remark,
+    is_rule,
+    names_in,
+    rises,
+)
 from mobydic.tables.table import option
 
 HEAD_ROWS = 1000  # the table must start within these
@@ -16,14 +29,7 @@ TYPICAL_ROWS = 100
 FOOTER_ROWS = 50
 EXTRA_CELLS = "A decimal comma, or any separator inside a cell, needs quotes around that cell"
 
-MEASURED = (Kind.NUMBER, Kind.STAMP)
 
-_SYMBOL = (
-    r"(?:[pnuµμmcdhkMG]?(?:m|g|s|A|V|W|J|N|Pa|Hz|K|l|L|Ω|[Oo]hm|bar|Wh|Ah|Nm|Vs|Wb|VA|rad|mol)"
-    r"|[°º] ?[CFK]?|deg ?\w*|C|%|‰|1|h|min|sec|rpm|RPM|U|rev|psi|ppm|dB|mph|kph|ft|in|lbf?|hp"
-    r"|cm ?Hg|mm ?Hg|pu|days?|hours?|seconds?|volts?|amps?|units?)(?:\^?-?\d|[²³])?"
-)
-_UNIT = re.compile(rf"\[.*\]|\(.*\)|-|{_SYMBOL}(?:[/*·. ]{_SYMBOL})*").fullmatch
 _SUMMARY = re.compile(
     r"(grand |sub)?(totals?|sums?|summe|gesamt|mean|average|avg|mittelwert|moyenne|media|median"
     r"|min(imum)?|max(imum)?|std|st(d|andard)?\.? ?dev(iation)?|count|rows)[.:]?",
@@ -52,8 +58,8 @@ class Layout:
     def passes_over(self, row: Row) -> bool:
         """Tell the rows among the data that are none: blanks, comments and repeated headings."""
         if is_comment(row):
-            return _is_remark(row, self.kinds)
-        return is_blank(row) or (row in self.headings and _is_heading(row, self.kinds))
+            return is_remark(row, self.kinds)
+        return is_blank(row) or (row in self.headings and is_heading(row, self.kinds))
 
     def footer(self, last: Sequence[Row]) -> int:
         """Count the rows at the end that are closing remarks or totals."""
@@ -64,7 +70,7 @@ class Layout:
             column, label = next((i, text_of(cell)) for i, cell in enumerate(row) if text_of(cell))
             misplaced = column <= self.places[0] and self.kinds[column] is not Kind.WORD
             after_gap = any(map(is_blank, last[max(place - 3, 0) : place]))
-            numbers = _count(row, self.kinds, Kind.NUMBER)
+            numbers = count_kind(row, self.kinds, Kind.NUMBER)
             remark = (after_gap and label.endswith(":")) if numbers else (after_gap or misplaced)
             if kind_of(label) is not Kind.WORD or not (remark or self._sums(label)):
                 break
@@ -87,21 +93,36 @@ def find_layout(rows: Sequence[Row], header: int | None) -> Layout:
     first = _first_full_row(rows, below, typical, kinds)
     named = _find_header(rows, first, kinds) if header is None else header - 1 if header else None
     start = _first_data(rows, named, first, kinds)
-    names = [] if named is None else _names(rows[named])
+    names = [] if named is None else names_in(rows[named])
     if named is not None:
         _check_width(rows, named, start, kinds)
-    data = [row for row in rows[start:] if not _is_remark(row, kinds)]
+    data = [row for row in rows[start:] if not is_remark(row, kinds)]
     kinds += [Kind.EMPTY] * (len(names) - len(kinds))
     for place, kind in enumerate(kinds):
         if kind is Kind.EMPTY:
             kinds[place] = _usual_kind([row[place] for row in data if place < len(row)])
     names += [""] * (len(kinds) - len(names))
     headings = [] if named is None else [row for row in rows[named:start] if not is_blank(row)]
-    words = Counter(cell for row in typical for cell in row if kind_of(cell) is Kind.WORD)
-    labels = frozenset(text_of(word).lower() for word, count in words.items() if count > 1)
-    beside = [] if named is None else rows[max(named - 1, 0) : start]
-    others = [_names(row) for row in beside if _filled(row) == _filled(rows[named or 0])]
-    return Layout(start, named, names, kinds, headings, others, labels)
+    return Layout(
+        start, named, names, kinds, headings, _rivals(rows, named, start), _labels(typical)
+    )
+
+
+def _rivals(rows: Sequence[Row], named: int | None, start: int) -> list[list[str]]:
+    """List the rows beside the names that are as full as they are, and are no units."""
+    if named is None:
+        return []
+    beside = (
+        row
+        for row in rows[max(named - 1, 0) : start]
+        if count_filled(row) == count_filled(rows[named])
+    )
+    return [names_in(row) for row in beside if 2 * count_units(row) <= count_filled(row)]
+
+
+def _labels(rows: Sequence[Row]) -> frozenset[str]:
+    words = Counter(cell for row in rows for cell in row if kind_of(cell) is Kind.WORD)
+    return frozenset(text_of(word).lower() for word, count in words.items() if count > 1)
 
 
 def _without_numbers(rows: Sequence[Row]) -> str:
@@ -120,7 +141,7 @@ def _typical_rows(rows: Sequence[Row]) -> list[Row]:
     numbered = [i for i in numbered if not is_comment(rows[i])] or numbered
     runs: list[list[Row]] = []
     for before, place in pairwise([-1, *numbered]):
-        if not runs or any(_filled(row) > 1 for row in rows[before + 1 : place]):
+        if not runs or any(count_filled(row) > 1 for row in rows[before + 1 : place]):
             runs.append([])
         runs[-1].append(rows[place])
     best = max(reversed(runs), key=_weight, default=[])
@@ -139,97 +160,40 @@ def _usual_kind(cells: Sequence[str | float]) -> Kind:
     return usual if counts[usual] else Kind.EMPTY
 
 
-def _filled(row: Row) -> int:
-    return sum(bool(text_of(cell)) for cell in row)
-
-
-def _count(row: Row, kinds: Sequence[Kind], kind: Kind) -> int:
-    """Count the cells of a kind in the columns of numbers."""
-    pairs = zip(row, kinds, strict=False)
-    return sum(usual is Kind.NUMBER and kind_of(cell) is kind for cell, usual in pairs)
-
-
-def _is_remark(row: Row, kinds: Sequence[Kind]) -> bool:
-    """Tell a comment from a row that starts with a label such as #4, in a column of labels."""
-    return is_comment(row) and (kinds[0] is not Kind.WORD or not _count(row, kinds, Kind.NUMBER))
-
-
-def _misfits(row: Row, kinds: Sequence[Kind]) -> int:
-    """Count the words that stand where numbers or dates belong."""
-    pairs = zip(row, kinds, strict=False)
-    return sum(usual in MEASURED and kind_of(cell) is Kind.WORD for cell, usual in pairs)
-
-
 def _first_full_row(rows: Sequence[Row], below: int, typical: list[Row], kinds: list[Kind]) -> int:
     """Find the first row with as many numbers as most, and no words among them."""
-    counts = sorted(_count(row, kinds, Kind.NUMBER) for row in typical)
+    counts = sorted(count_kind(row, kinds, Kind.NUMBER) for row in typical)
     usual = max(counts[len(counts) // 4], 1)
-    places = [i for i in range(below, len(rows)) if not _is_remark(rows[i], kinds)]
-    full = (i for i in places if _count(rows[i], kinds, Kind.NUMBER) >= usual)
+    places = [i for i in range(below, len(rows)) if not is_remark(rows[i], kinds)]
+    full = (i for i in places if count_kind(rows[i], kinds, Kind.NUMBER) >= usual)
     if (first := next(full, None)) is None:
         raise InputError(_without_numbers(rows))
-    first = next((i for i in chain([first], full) if not _misfits(rows[i], kinds)), first)
+    first = next((i for i in chain([first], full) if not count_misfits(rows[i], kinds)), first)
     # Under names for all columns the data have begun, even if some channels start late.
     width, named = sum(kind is not Kind.EMPTY for kind in kinds), False
     for place in takewhile(lambda place: place < first, places):
         row = rows[place]
         leads = bool(row) and kind_of(row[0]) is kinds[0] and kinds[0] in MEASURED
-        if named and leads and not _misfits(row, kinds):
+        if named and leads and not count_misfits(row, kinds):
             return place
-        named = named or (_filled(row) >= width and _is_heading(row, kinds))
+        named = named or (count_filled(row) >= width and is_heading(row, kinds))
     return first
-
-
-def _is_heading(row: Row, kinds: Sequence[Kind]) -> bool:
-    """Tell a row that could name the columns: words above numbers, or a label and breakpoints."""
-    if not (words := _misfits(row, kinds)) or text_of(row[0]).endswith(":") or _is_rule(row):
-        return False
-    content = [place for place, kind in enumerate(kinds) if kind is not Kind.EMPTY]
-    beside_index = len(content) == 2 and not text_of(row[content[0]])
-    if _filled(row) < min(2, len(content)) and not beside_index:
-        return False
-    if any(kind_of(cell) is Kind.STAMP for cell in row[:1]):
-        return False
-    if words > _count(row, kinds, Kind.NUMBER):
-        return True
-    corner, *breakpoints = row[content[0] :]
-    return not re.search(r"\d", text_of(corner)) and _rises(breakpoints)
-
-
-def _rises(cells: Row) -> bool:
-    try:
-        values = [float(text_of(cell).replace(",", ".")) for cell in cells if text_of(cell)]
-    except ValueError:
-        return False
-    return len(values) > 1 and all(low < high for low, high in pairwise(values))
 
 
 def _find_header(rows: Sequence[Row], first: int, kinds: list[Kind]) -> int | None:
     """Find the names above the first full row of numbers."""
-    headings = [i for i in range(first) if _is_heading(rows[i], kinds)]
+    headings = [i for i in range(first) if is_heading(rows[i], kinds)]
     plain = [i for i in headings if not is_comment(rows[i]) or text_of(rows[i][0]) in "#%"]
     # Without numbers is best: a row of data with a slip in it may also look like breakpoints.
-    plain = [i for i in plain if not _count(rows[i], kinds, Kind.NUMBER)] or plain[:1]
+    plain = [i for i in plain if not count_kind(rows[i], kinds, Kind.NUMBER)] or plain[:1]
     width = sum(kind is not Kind.EMPTY for kind in kinds)
-    fitting = [i for i in headings if is_comment(rows[i]) and _filled(rows[i]) == width]
+    fitting = [i for i in headings if is_comment(rows[i]) and count_filled(rows[i]) == width]
     if not (candidates := plain or fitting):
         return _numeric_header(rows, first, kinds)
     named = candidates[-1]
-    while named - 1 in headings and _describes(rows[named], rows[named - 1]):
+    while named - 1 in headings and describes(rows[named], rows[named - 1]):
         named -= 1
     return named
-
-
-def _describes(row: Row, above: Row) -> bool:
-    """Tell whether a row gives units or remarks for the names in the row above it."""
-    cells, names = ([text for text in _names(each) if text] for each in (row, above))
-    if len(names) < len(cells) or len(names) > len(row):
-        return False
-    units, units_above = (sum(bool(_UNIT(text)) for text in each) for each in (cells, names))
-    if 2 * units > len(cells) and units > units_above:
-        return len(set(names)) > 1 or len(names) == 1
-    repeats_or_lacks = len(set(cells)) < (len(names) if units or len(cells) < 2 else len(cells))
-    return repeats_or_lacks and len(set(names)) == len(names)
 
 
 def _numeric_header(rows: Sequence[Row], first: int, kinds: list[Kind]) -> int | None:
@@ -243,7 +207,7 @@ def _numeric_header(rows: Sequence[Row], first: int, kinds: list[Kind]) -> int |
         return top
     below = zip_longest(*rows[top + 1 : top + TYPICAL_ROWS], fillvalue="")
     fractions = [not any(_WHOLE(text_of(cell)) for cell in column) for column in below][cornered:]
-    if not (fractions and all(map(_WHOLE, labels)) and _rises([*labels])):
+    if not (fractions and all(map(_WHOLE, labels)) and rises([*labels])):
         return None
     if cornered or (counted and any(fractions)) or (len(labels) > 2 and all(fractions)):
         raise InputError(
@@ -257,41 +221,27 @@ def _first_data(rows: Sequence[Row], named: int | None, first: int, kinds: list[
     """Find where the data start, which may be with rows that have gaps or slips in them."""
 
     def is_data(row: Row) -> bool:
-        if _is_rule(row) or _is_remark(row, kinds):
+        if is_rule(row) or is_remark(row, kinds):
             return False
         if named is None:
-            numbers, words = _count(row, kinds, Kind.NUMBER), _misfits(row, kinds)
+            numbers, words = count_kind(row, kinds, Kind.NUMBER), count_misfits(row, kinds)
             only_gaps = all(kind_of(cell) is Kind.EMPTY for cell in row) and len(row) == len(kinds)
             return only_gaps or numbers > 1 or (numbers >= max(words, 1) and len(row) >= len(kinds))
-        if _misfits(row, kinds):  # units or remarks, unless there are values among them
-            return any(kind_of(cell) in MEASURED for cell in row) and not _all_units(row)
+        if count_misfits(row, kinds):  # units or remarks, unless there are values among them
+            return any(kind_of(cell) in MEASURED for cell in row) and count_units(
+                row
+            ) < count_filled(row)
         return True
 
     below = 0 if named is None else named + 1
     return next((place for place in range(below, first) if is_data(rows[place])), first)
 
 
-def _is_rule(row: Row) -> bool:
-    """Tell a row that is blank or only underlines the names."""
-    return not any(text_of(cell).strip("-=:_") for cell in row)
-
-
-def _all_units(row: Row) -> bool:
-    return all(_UNIT(text) for text in map(text_of, row) if text)
-
-
-def _names(row: Row) -> list[str]:
-    names = [text_of(cell) for cell in row]
-    if is_comment(row):
-        names[0] = names[0].lstrip("#%/ ") or names[0]
-    return names
-
-
 def _check_width(rows: Sequence[Row], named: int, start: int, kinds: list[Kind]) -> None:
     """Refuse columns beyond the names: nothing shows which cell was split or which name is lost."""
     width = len(rows[named])
     last = max(place for place, kind in enumerate(kinds) if kind is not Kind.EMPTY)
-    names = max(place for place, name in enumerate(_names(rows[named]), 1) if name)
+    names = max(place for place, name in enumerate(names_in(rows[named]), 1) if name)
     if last < names or len(kinds) <= width:
         return
     extra = next((i for i in range(start, len(rows)) if not is_blank(rows[i][names:])), start)

@@ -61,7 +61,7 @@ class Table(ABC):
         """Return the index of a column. A name may differ in case and spaces, or lack its unit."""
         if isinstance(column, str):
             for names, spelling in product(
-                self._spellings(), (str, _loose, _without_unit, _letters)
+                self._spellings(), (_exact, _loose, _without_unit, _letters)
             ):
                 if found := _spelled(column, names, spelling):
                     if len(found) > 1:
@@ -174,6 +174,10 @@ def _spelled(column: str, names: Sequence[str], spelling: Callable[[str], str]) 
     # The wanted name keeps its unit, since "p [bar]" must not find "p [kPa]".
     wanted = _loose(column) if spelling is _without_unit else spelling(column)
     return [place for place, name in enumerate(names) if wanted and spelling(name) == wanted]
+
+
+def _exact(name: str) -> str:
+    return name
 
 
 def _loose(name: str) -> str:

@@ -330,6 +330,11 @@ def test_records_keep_text_and_respell_numbers(opened):
     assert block.values.tolist() == [[1234.5], [2]]
 
 
+def test_a_unit_is_no_name(opened):
+    with pytest.raises(InputError, match="Choose from: U, I"):
+        opened("U,I\nV,A\n1,2\n").column("A")
+
+
 def test_header_picks_the_row(opened):
     text = "n,M\nEngine speed,Torque\n1,2\n"
     assert opened(text).names == ("Engine speed", "Torque")
