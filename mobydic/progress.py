@@ -7,11 +7,13 @@ from threading import current_thread, main_thread
 
 DELAY = 1.5  # seconds of work before a bar appears
 COUNTED = "{desc}: {percentage:3.0f}% |{bar}| {elapsed}"
-OPEN_ENDED = "{desc}: {n} trials, {elapsed}"
+OPEN_ENDED = "{desc}: {n:,} {unit}, {elapsed}"
 
 
 @contextmanager
-def progress(task: str, total: float | None = None) -> Iterator[Callable[[float], object]]:
+def progress(
+    task: str, total: float | None = None, unit: str = "trials"
+) -> Iterator[Callable[[float], object]]:
     """Give a function that reports an amount of work as done."""
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     if not watched or current_thread() is not main_thread():
@@ -20,5 +22,7 @@ def progress(task: str, total: float | None = None) -> Iterator[Callable[[float]
     from tqdm import tqdm
 
     layout = COUNTED if total else OPEN_ENDED
-    with tqdm(desc=task, total=total, delay=DELAY, leave=False, bar_format=layout) as bar:
+    with tqdm(
+        desc=task, total=total, unit=unit, delay=DELAY, leave=False, bar_format=layout
+    ) as bar:
         yield lambda amount: bar.update(min(amount, total - bar.n) if total else amount)

@@ -1,17 +1,43 @@
 """`mobydic.fit` as a scikit-learn estimator."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from mobydic.errors import InputError
 from mobydic.regression.fit import fit
-from mobydic.simplicial.points import column_names
+from mobydic.regression.incremental import IncrementalFit
+from mobydic.regression.planning import is_stated
+from mobydic.regression.result import Fit
+from mobydic.simplicial import PWASFunction
+from mobydic.simplicial.points import column_names, is_lazy
+
+
+class _NoGridError(InputError, AttributeError):
+    """Tells a user what is missing, and scikit-learn's `hasattr` that the method is not there."""
+
+
+class _NeedsGrid:
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+
+    def __get__(self, model: "PWASRegressor | None", owner: type | None = None) -> Any:
+        if model is not None and not is_stated(model.grid, model.domain):
+            raise _NoGridError(
+                "partial_fit needs the grid and domain up front: give grid and domain, or knots "
+                "for every input, or an earlier structure"
+            )
+        return self._method.__get__(model, owner)
 
 
 class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     """A PWAS function, fitted by `mobydic.fit`, whose options these are.
+
+    `forgetting` is that of `mobydic.IncrementalFit`, which serves `partial_fit`.
 
     Attributes:
         result_: The `mobydic.Fit`.
@@ -34,6 +60,7 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         constraints: Any = None,
         solver: Any = None,
         outside: str = "clamp",
+        forgetting: float = 1.0,
     ) -> None:
         self.grid = grid
         self.terms = terms
@@ -48,22 +75,63 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.constraints = constraints
         self.solver = solver
         self.outside = outside
+        self.forgetting = forgetting
 
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit the function. Data frames keep their column names."""
-        rows, targets = validate_data(self, X, y, multi_output=True, y_numeric=True)
-        self.result_ = fit(
-            X if column_names(X) else rows,
-            y if column_names(y) or isinstance(getattr(y, "name", None), str) else targets,
-            weights=sample_weight,
-            **self.get_params(deep=False),
-        )
-        self.function_ = self.result_.function
+        """Fit the function. Data frames keep their column names, and Dask's stay where they are."""
+        X, y = self._validated(X, y, reset=True)
+        options = self.get_params(deep=False)
+        if options["forgetting"] == 1:
+            del options["forgetting"]
+            self._model: Fit | IncrementalFit = fit(X, y, weights=sample_weight, **options)
+        else:
+            self._model = IncrementalFit(**options).partial_fit(X, y, sample_weight)
+            _ = self.result_  # so that an error shows here
+        self._model_options = self.get_params(deep=False)
+        return self
+
+    @_NeedsGrid
+    def partial_fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
+        """Add rows to those of earlier calls, and of `fit`. It needs `grid` and `domain`."""
+        model, options = getattr(self, "_model", None), self.get_params(deep=False)
+        X, y = self._validated(X, y, reset=model is None)
+        if not isinstance(model, IncrementalFit) or any(
+            value is not self._model_options[name] for name, value in options.items()
+        ):
+            model = IncrementalFit(start=None if model is None else self.result_, **options)
+        self._model, self._model_options = model.partial_fit(X, y, sample_weight), options
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
-        """Return the values at X and, if asked, their standard errors too."""
+        """Return the values at X and, if asked, their standard errors too. Dask's stay lazy."""
         check_is_fitted(self)
-        rows = validate_data(self, X, reset=False)
+        rows = self._lazy(X, reset=False) if is_lazy(X) else validate_data(self, X, reset=False)
         values = self.function_(rows)
         return (values, self.result_.standard_errors(rows)) if return_std else values
+
+    @property
+    def result_(self) -> Fit:
+        check_is_fitted(self)
+        return self._model if isinstance(self._model, Fit) else self._model.result
+
+    @property
+    def function_(self) -> PWASFunction:
+        return self.result_.function
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_model")
+
+    def _validated(self, X: Any, y: Any, *, reset: bool) -> tuple[Any, Any]:
+        if is_lazy(X) or is_lazy(y):
+            return self._lazy(X, reset=reset), y
+        rows, targets = validate_data(self, X, y, reset=reset, multi_output=True, y_numeric=True)
+        is_named = column_names(y) or isinstance(getattr(y, "name", None), str)
+        return X if column_names(X) else rows, y if is_named else targets
+
+    def _lazy(self, X: Any, *, reset: bool) -> Any:
+        """Check or record the columns alone, which computes nothing."""
+        stand_in = X
+        if is_lazy(X):
+            stand_in = X._meta if hasattr(X, "divisions") else np.empty((0, *X.shape[1:]))
+        validate_data(self, stand_in, "no_validation", reset=reset, skip_check_array=True)
+        return X

@@ -10,6 +10,7 @@ from mobydic.errors import InputError
 from mobydic.matlab.options import fields, is_cell, is_empty, is_struct, read_options, text
 from mobydic.regression.constraints import Bounds, Constraint, Fixed, resolve
 from mobydic.regression.samples import Samples
+from mobydic.regression.source import Source
 from mobydic.solvers.qp import Backend, backend
 from mobydic.solvers.qp.backends import NAMES
 
@@ -29,9 +30,9 @@ def read_solver(value: Any) -> Backend | None:
     return backend(value)
 
 
-def read_constraints(value: Any, samples: Samples, test: Samples | None) -> tuple[Constraint, ...]:
+def read_constraints(value: Any, samples: Source, test: Source | None) -> tuple[Constraint, ...]:
     """Take a struct, a struct array or a cell array of structs. Core classes may be mixed in."""
-    targets = [rows.targets.values for rows in (samples, test) if rows is not None]
+    targets = [rows for rows in (samples, test) if rows is not None]
     constraints = [
         each
         if isinstance(each, Constraint)
@@ -49,7 +50,7 @@ def _listed(value: Any) -> list[Any]:
     return list(value) if is_cell(value) else [value]
 
 
-def _read(struct: Any, name: str, inputs: int, targets: list[Any]) -> Constraint:
+def _read(struct: Any, name: str, inputs: int, targets: list[Source]) -> Constraint:
     if not is_struct(struct):
         raise InputError(f"{name} must be a mapping with the field 'type', not {struct!r}")
     # The entries of a struct array all have the same fields, and leave the others' empty.
@@ -59,8 +60,14 @@ def _read(struct: Any, name: str, inputs: int, targets: list[Any]) -> Constraint
     return _bounds(options, name, targets) if kind == "bounds" else _equality(options, name, inputs)
 
 
-def _bounds(options: dict[str, Any], name: str, targets: list[Any]) -> Bounds:
-    extremes = min(y.min() for y in targets), max(y.max() for y in targets)
+def _extremes(piece: Samples) -> list[float]:
+    return [piece.targets.values.min(), piece.targets.values.max()]
+
+
+def _bounds(options: dict[str, Any], name: str, targets: list[Source]) -> Bounds:
+    is_open = any(options[field] is None for field in FIELDS["bounds"])
+    ends = [end for rows in targets if is_open for end in rows.total(_extremes)]
+    extremes = min(ends, default=np.nan), max(ends, default=np.nan)
     lower, upper = (
         float(extreme) if options[field] is None else _bound(options[field], f"{name}.{field}")
         for field, extreme in zip(FIELDS["bounds"], extremes, strict=True)

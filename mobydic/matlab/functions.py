@@ -14,6 +14,7 @@ from mobydic.matlab.codegen import GeneratesCode
 from mobydic.matlab.options import as_columns, cell, is_empty, read_options, text
 from mobydic.simplicial import Basis, Grid, PWASFunction
 from mobydic.simplicial.partition import checked_axes, checked_domain, grid_over, require_span
+from mobydic.simplicial.points import is_lazy
 
 
 def toolbox_grid(D: Any, P: Any, name: str = "D") -> Grid:
@@ -142,6 +143,8 @@ class pwas(_Table, GeneratesCode):
 
     def eval(self, X: ArrayLike) -> FloatArray:
         """Return a value for each row of X: a vector if the weights are one, else columns."""
+        if is_lazy(X):
+            return self.function(X)
         points = real_array(X, "X")
         one_point = points.ndim == 0 or (points.ndim == 1 and self._grid.dims > 1)
         return self.function(points.reshape(1, -1) if one_point else points)
@@ -175,11 +178,15 @@ class pwasFunction(_Table, GeneratesCode):
             raise InputError(f"domain has {len(low)} entries in xmin but {len(high)} in xmax")
         self._build(toolbox_grid([low, high], P, "domain"), W)
 
-    def eval(self, X: ArrayLike, idx: ArrayLike | None = None) -> FloatArray:
+    def eval(self, X: Any, idx: ArrayLike | None = None) -> FloatArray:
         """Return outputs x N values for n x N points. `idx` picks outputs, counting from 1."""
         function = self.function
-        points = as_columns(X, function.inputs, "X")
-        values = function(points.T).reshape(-1, function.outputs).T
+        stays_lazy = (
+            is_lazy(X) and not hasattr(X, "divisions") and X.shape[:-1] == (function.inputs,)
+        )
+        points: Any = X if stays_lazy else as_columns(X, function.inputs, "X")
+        values = function(points.T)
+        values = values.T if values.ndim == 2 else values[None]
         if is_empty(idx):
             return values
         picks = real_array(idx, "idx").ravel()

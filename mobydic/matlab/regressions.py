@@ -16,7 +16,9 @@ from mobydic.regression.assembly import residual_squares
 from mobydic.regression.judging import with_hints
 from mobydic.regression.penalties import edge_sum
 from mobydic.regression.regress import pose, regress
-from mobydic.regression.samples import Columns, Samples
+from mobydic.regression.samples import Samples
+from mobydic.regression.source import Columns, Source
+from mobydic.regression.sources.mapped import released
 from mobydic.simplicial import Basis, Grid, PWASFunction
 from mobydic.simplicial.partition import (
     checked_axes,
@@ -26,6 +28,7 @@ from mobydic.simplicial.partition import (
     require_span,
     spanned,
 )
+from mobydic.simplicial.points import is_lazy
 
 Info = dict[str, Any]
 
@@ -107,7 +110,7 @@ def _regress(X: list[Any], Y: Any, call: Call, cells: list[str]) -> tuple[list[A
     report(f"Solved by {found.solver}: lambda {info['lambda']:g}, residual {info['residual']:g}")
 
     # A script that holds Y as a column subtracts it from columns, so the values follow its shape.
-    weights = found.weights if np.ndim(_vectors(Y)[0]) == 2 else found.weights[:, 0]
+    weights = found.weights if _is_column(_vectors(Y)[0]) else found.weights[:, 0]
     kind = pwas if call.version == 1 else pwasFunction
     parts = zip(basis.terms, basis.slices, strict=True)
     return [kind.of(PWASFunction(Basis.of(term.grid), weights[span])) for term, span in parts], info
@@ -122,40 +125,59 @@ def _each(value: Any, count: int, name: str) -> list[Any]:
     return listed
 
 
-def _samples(X: list[Any], Y: Any, suffix: str, cells: list[str]) -> Samples:
+def _samples(X: list[Any], Y: Any, suffix: str, cells: list[str]) -> Source:
+    if any(map(is_lazy, [*X, *_vectors(Y)])):
+        from mobydic.regression.sources.lazy import Given, Lazy
+
+        inputs = [Given(x, f"X{suffix}{at}") for x, at in zip(X, cells, strict=True)]
+        return Lazy(inputs, Given(_vector(Y, f"Y{suffix}"), f"Y{suffix}"), first=1)
     parts = tuple(Columns.of(x, f"X{suffix}{at}", first=1) for x, at in zip(X, cells, strict=True))
-    return Samples(parts, _targets(Y, f"Y{suffix}"))
+    return released(Samples(parts, Columns.of(_vector(Y, f"Y{suffix}"), f"Y{suffix}", first=1)))
 
 
-def _targets(Y: Any, name: str) -> Columns:
-    """Return Y as one column."""
-    first, *others = (real_array(vector, name) for vector in _vectors(Y))
-    if not all(np.array_equal(first.ravel(), other.ravel(), equal_nan=True) for other in others):
+def _vector(Y: Any, name: str) -> Any:
+    """Return Y as one vector or column, which stays lazy if it is."""
+    first, *others = (y if is_lazy(y) else real_array(y, name) for y in _vectors(Y))
+    if not all(other is first or _same(first, other) for other in others):
         raise InputError(
             f"{name} holds different vectors, but the sum of the functions fits one. To give each "
             "function a target of its own, call ridgeRegression for each"
         )
+    if is_lazy(first) and first.shape[1:] in ((), (1,)):
+        return first
+    if is_lazy(first) and hasattr(first, "columns"):
+        raise InputError(f"{name} must be one column. mobydic.fit takes several outputs")
     if first.size != max(first.shape, default=1):
         raise InputError(
             f"{name} must be one vector, not of shape {first.shape}. "
             "mobydic.fit takes several outputs"
         )
-    return Columns.of(first.reshape(-1), name, first=1)
+    return first.reshape(-1)
+
+
+def _same(one: Any, other: Any) -> bool:
+    return np.array_equal(np.asarray(one).ravel(), np.asarray(other).ravel(), equal_nan=True)
 
 
 def _vectors(Y: Any) -> list[Any]:
     """The toolbox's manual calls Y a cell array, so take that as well as a vector."""
-    return entries(Y) if is_cell(Y) and not is_empty(Y) and _length(entries(Y)[0]) > 1 else [Y]
+    if not is_cell(Y) or is_empty(Y):
+        return [Y]
+    return entries(Y) if is_lazy(first := entries(Y)[0]) or _length(first) > 1 else [Y]
+
+
+def _is_column(Y: Any) -> bool:
+    return bool((Y.ndim if is_lazy(Y) else np.ndim(Y)) == 2)
 
 
 def _length(value: Any) -> int:
     return len(entries(value)) if is_sequence(value) else 1
 
 
-def _grids(samples: Samples, test: Samples | None, call: Call, cells: Sequence[str]) -> list[Grid]:
+def _grids(samples: Source, test: Source | None, call: Call, cells: Sequence[str]) -> list[Grid]:
     grids, first = [], 0
     for part, P, D, at in zip(samples.parts, call.P, call.D, cells, strict=True):
-        dims, name = part.values.shape[1], call.partition_name + at
+        dims, name = part.width, call.partition_name + at
         axes = checked_axes(P, dims, name)
         if is_empty(D):
             domain = spanned(
@@ -174,14 +196,14 @@ def _grids(samples: Samples, test: Samples | None, call: Call, cells: Sequence[s
     return grids
 
 
-def _stretched_box(samples: Samples, test: Samples | None, gamma: float) -> FloatArray:
+def _stretched_box(samples: Source, test: Source | None, gamma: float) -> FloatArray:
     boxes = np.vstack([rows.box for rows in (samples, test) if rows is not None])
     low, high = boxes.min(axis=0), boxes.max(axis=0)
     margin = (gamma - 1) / 2 * (high - low)
     return np.array([low - margin, high + margin])
 
 
-def _error(basis: Basis, weights: FloatArray, test: Samples) -> float:
+def _error(basis: Basis, weights: FloatArray, test: Source) -> float:
     squares = residual_squares(PWASFunction(basis, weights, outside="nan"), test)[0]
     if not np.isfinite(squares):
         test.check(basis)

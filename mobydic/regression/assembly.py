@@ -1,5 +1,7 @@
 """Passes over the rows: the normal equations, trace probes and residuals."""
 
+from abc import ABC, abstractmethod
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,24 +9,76 @@ import numpy as np
 from mobydic.arguments import FloatArray
 from mobydic.errors import InputError
 from mobydic.regression.products import choose_products
-from mobydic.regression.samples import Block, Samples
+from mobydic.regression.samples import Samples
+from mobydic.regression.source import Block, Source
+from mobydic.regularisation.folds import scrambled
 from mobydic.regularisation.normal_equations import NormalEquations
 from mobydic.simplicial import Basis, PWASFunction
 from mobydic.threads import map_blocks
 
 NO_SCALES = np.empty(0)
+FEWEST_PROBES, MOST_PROBES = 4, 32
+
+
+class Sums(ABC):
+    """A source that has made its one pass, and answers for all others from what it kept."""
+
+    probes: FloatArray | None
+
+    @abstractmethod
+    def equations(self, origin: FloatArray | None) -> NormalEquations:
+        """Return what `normal_equations` would."""
 
 
 def normal_equations(
-    basis: Basis, samples: Samples, origin: FloatArray | None = None, *, clamp: bool = False
+    basis: Basis, source: Source, origin: FloatArray | None = None, *, clamp: bool = False
 ) -> NormalEquations:
     """Sum the rows, about the weights `origin` or else about a typical level of the targets.
 
     Rows outside the domain are an error, unless `clamp` is set.
     """
+    if isinstance(source, Sums):
+        return source.equations(origin)
+    return source.total(partial(_equations_of, basis, origin, clamp))
+
+
+def residual_squares(function: PWASFunction, source: Source) -> FloatArray:
+    """Return each output's weighted sum of squared residuals, free of cancellation."""
+    if isinstance(source, Sums):
+        return source.equations(function.weights.reshape(function.basis.size, -1)).energy
+    return source.total(partial(_squares_of, function))
+
+
+def trace_probes(basis: Basis, source: Source) -> FloatArray | None:
+    """Return columns G' W^1/2 z for seeded random signs z. More rows need fewer of them."""
+    if isinstance(source, Sums):
+        return source.probes
+    count = int(np.clip(2**15 // source.rows, FEWEST_PROBES, MOST_PROBES))
+    return source.total(partial(probes_of, basis, count))
+
+
+def probes_of(basis: Basis, count: int, samples: Samples) -> FloatArray:
+    """Return a piece's share of the probes. A row's signs follow from its index alone."""
+
+    def sum_block(rows: slice) -> FloatArray:
+        block, indices = samples.read(rows), np.arange(rows.start, rows.stop)
+        if samples.weights is not None:
+            indices = indices[samples.weights.values[rows, 0] > 0]
+        words = scrambled(indices + (samples.start or 0)).astype("<u8").view(np.uint8)
+        signs = 1.0 - 2.0 * np.unpackbits(words.reshape(-1, 8), axis=1, count=count)
+        if block.weights is not None:
+            signs *= np.sqrt(block.weights)[:, None]
+        return np.asarray(basis.matrix(block.X).T @ signs)
+
+    return np.asarray(sum(map_blocks(sum_block, samples.rows)))
+
+
+def _equations_of(
+    basis: Basis, origin: FloatArray | None, clamp: bool, samples: Samples
+) -> NormalEquations:
     layout = choose_products(basis, samples.rows)
     function = None if origin is None else PWASFunction(basis, origin)
-    level = samples.level
+    level = samples.level if origin is None else NO_SCALES
 
     def sum_block(rows: slice) -> list[Any]:
         block = samples.read(rows)
@@ -50,27 +104,11 @@ def normal_equations(
     return NormalEquations(layout.gram(products), moment, energy, origin, rows, float(total_weight))
 
 
-def residual_squares(function: PWASFunction, samples: Samples) -> FloatArray:
-    """Return each output's weighted sum of squared residuals, free of cancellation."""
-
+def _squares_of(function: PWASFunction, samples: Samples) -> FloatArray:
     def sum_block(rows: slice) -> FloatArray:
         block = samples.read(rows)
         residuals, _ = _scaled_residuals(block, function(block.X).reshape(block.y.shape))
         return np.asarray(np.einsum("ij,ij->i", residuals, residuals))
-
-    return np.asarray(sum(map_blocks(sum_block, samples.rows)))
-
-
-def trace_probes(basis: Basis, samples: Samples) -> FloatArray:
-    """Return columns G' W^1/2 z for seeded random signs z. More rows need fewer of them."""
-    count = int(np.clip(2**15 // samples.rows, 4, 32))
-
-    def sum_block(rows: slice) -> FloatArray:
-        block = samples.read(rows)
-        signs = np.random.default_rng(rows.start).choice([-1.0, 1.0], (len(block.X), count))
-        if block.weights is not None:
-            signs *= np.sqrt(block.weights)[:, None]
-        return np.asarray(basis.matrix(block.X).T @ signs)
 
     return np.asarray(sum(map_blocks(sum_block, samples.rows)))
 

@@ -14,12 +14,12 @@ from mobydic.regression.constraints.enforcing import Enforcer
 from mobydic.regression.constraints.outputs import enforcers
 from mobydic.regression.judging import Hints, fold_problems
 from mobydic.regression.regress import Regression, constrain, pose, regress, with_probes
-from mobydic.regression.samples import Samples
+from mobydic.regression.source import Source
 from mobydic.regression.sparsity import Sparsity
 from mobydic.regression.structure import Structure
 from mobydic.regularisation.problem import Problem
 from mobydic.regularisation.search import Curve
-from mobydic.simplicial import PWASFunction
+from mobydic.simplicial import Basis, PWASFunction
 from mobydic.solvers import Penalty
 from mobydic.solvers.qp import Backend
 
@@ -31,7 +31,7 @@ class Estimator:
     structure: Structure
     lam: FloatArray | str
     hints: Hints
-    test: Samples | None = None
+    test: Source | None = None
     constraints: Sequence[Constraint] = ()
     backend: Backend | None = None
     lowering: str | None = None
@@ -39,7 +39,7 @@ class Estimator:
     sparsity: Sparsity | None = None
     """With this, there must be one output."""
 
-    def fit(self, samples: Samples) -> Regression:
+    def fit(self, samples: Source) -> Regression:
         """Fit the rows."""
         basis, problem, lam = self.structure.basis, self.pose(samples), self.lam
         if not isinstance(lam, str):
@@ -52,7 +52,7 @@ class Estimator:
             found, basis, samples, self.constraints, self.backend, self.lowering, self.test
         )
 
-    def refit(self, samples: Samples, lam: FloatArray) -> Regression:
+    def refit(self, samples: Source, lam: FloatArray) -> Regression:
         """Fit the rows at a lam that weighs against their RSS."""
         problem = self.pose(samples)
         if self.sparsity is not None:
@@ -60,11 +60,11 @@ class Estimator:
         basis = self.structure.basis
         return regress(problem, basis, samples, lam, None, self.constraints, self.backend)
 
-    def pose(self, samples: Samples) -> Problem:
+    def pose(self, samples: Source) -> Problem:
         """Sum the rows."""
-        return pose(self.structure.basis, samples, self._penalty, towards="mean")
+        return pose(self.structure.basis, samples, self.penalty, towards="mean")
 
-    def for_output(self, k: int, samples: Samples) -> Self:
+    def for_output(self, k: int, samples: Source) -> Self:
         """Return the estimator of one output alone, given its own rows."""
         noise = self.hints.noise
         noise = noise._replace(level=None if noise.level is None else noise.level[[k]])
@@ -72,12 +72,13 @@ class Estimator:
             self,
             lam=self.lam if isinstance(self.lam, str) else self.lam[[k]],
             hints=replace(self.hints, noise=noise),
-            test=self.test and one_output(self.test, k),
+            test=self.test and self.test.output(k),
             constraints=[
                 each if not each.output else replace(each, output=0)
                 for each in self.constraints_on(k)
             ],
-            sparsity=self.sparsity and replace(self.sparsity, spread=_spread(samples)),
+            sparsity=self.sparsity
+            and replace(self.sparsity, spread=_spread(self.structure.basis, samples)),
         )
 
     def constraints_on(self, k: int) -> list[Constraint]:
@@ -85,11 +86,12 @@ class Estimator:
         return [each for each in self.constraints if each.output in (None, k)]
 
     @cached_property
-    def _penalty(self) -> Penalty:
+    def penalty(self) -> Penalty:
+        """The structure's roughness."""
         return self.structure.penalty()
 
     def _sparse_fit(
-        self, sparsity: Sparsity, problem: Problem, samples: Samples, lam: FloatArray | str
+        self, sparsity: Sparsity, problem: Problem, samples: Source, lam: FloatArray | str
     ) -> Regression:
         basis, curve = self.structure.basis, None
         enforcer = next(enforcers(problem, basis, self.constraints, self.backend))
@@ -106,7 +108,7 @@ class Estimator:
         )
 
     def _cross_validate(
-        self, sparsity: Sparsity, enforcer: Enforcer, samples: Samples, rule: str
+        self, sparsity: Sparsity, enforcer: Enforcer, samples: Source, rule: str
     ) -> Curve:
         basis, problem = self.structure.basis, enforcer.problem
         if rule == "test" and self.test is not None:
@@ -117,16 +119,8 @@ class Estimator:
         return Curve(lams, scores[:, None], np.full_like(lams, np.nan), rule)
 
 
-def one_output(samples: Samples, k: int) -> Samples:
-    """Return the rows with one of their outputs."""
-    targets = samples.targets
-    own = targets._replace(
-        values=targets.values[:, [k]], labels=targets.labels and (targets.labels[k],)
-    )
-    return replace(samples, targets=own)
-
-
-def _spread(samples: Samples) -> float:
-    _, y, weights = samples.read(slice(None))
-    centred = y[:, 0] - np.average(y[:, 0], weights=weights)
-    return float(np.sqrt(np.average(centred**2, weights=weights))) or 1.0
+def _spread(basis: Basis, samples: Source) -> float:
+    """Return the standard deviation of the one output."""
+    sums, constant = normal_equations(basis, samples), basis.constant()[:, None]
+    mean = sums.origin + constant * (constant.T @ sums.moment) / sums.total_weight
+    return float(np.sqrt(sums.rss(mean)[0] / sums.total_weight)) or 1.0

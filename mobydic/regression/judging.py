@@ -2,19 +2,27 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import reduce
-from operator import add
+from functools import partial, reduce
+from operator import add, itemgetter
 from typing import Any
 
 import numpy as np
 
 from mobydic.arguments import BoolArray, FloatArray, IntArray
-from mobydic.errors import ConvergenceError
+from mobydic.errors import ConvergenceError, InputError
 from mobydic.regression.assembly import normal_equations
-from mobydic.regression.samples import Columns, Samples
+from mobydic.regression.samples import Samples
+from mobydic.regression.source import Columns, Source
 from mobydic.regularisation import rules
 from mobydic.regularisation.choosing import Aids, Choice, choose, require_needs
-from mobydic.regularisation.folds import Split, checked_folds, restricted
+from mobydic.regularisation.folds import (
+    Split,
+    checked_count,
+    checked_folds,
+    is_count,
+    restricted,
+    scrambled,
+)
 from mobydic.regularisation.noise import Noise, checked_noise
 from mobydic.regularisation.normal_equations import NormalEquations
 from mobydic.regularisation.paths import FactoredPath, Path, choose_path
@@ -27,6 +35,7 @@ from mobydic.solvers.automatic import FAINT
 # the rows are read again.
 SEARCHABLE = 1e-8
 BLOCK_ROWS = 2**12
+LISTED_ROWS = 2**20  # past which random folds are not listed, so they need no rows in memory
 SPECTRAL_ENTRIES = 2**23  # rows times modes, past which leverages are cheaper from a factorisation
 
 
@@ -35,38 +44,43 @@ class Hints:
     """What the user has said of the noise and the folds."""
 
     noise: Noise = field(default_factory=Noise)
-    splits: list[Split] = field(default_factory=list)
+    splits: list[Split] | int = field(default_factory=list)
+    """The folds, or for many rows a count of random ones."""
     per_weight: bool = False
     """Whether the user's lam weighs against the mean, so that a fold's RSS meets less of it."""
 
 
 def with_hints(
-    samples: Samples,
+    source: Source,
     rule: Any,
-    test: Samples | None,
+    test: Source | None,
     noise: Any,
     folds: Any,
     repeats: Any,
     *,
     per_weight: bool,
-) -> tuple[Samples, Hints]:
+) -> tuple[Source, Hints]:
     """Check the options that feed the rules. A noise level for each row joins its weight."""
-    weights = None if samples.weights is None else samples.weights.values[:, 0]
-    known = checked_noise(noise, repeats, samples.rows, samples.outputs, weights)
-    require_needs(
-        rule, noise=known.level is not None, test=test is not None, folds=folds is not None
-    )
-    if known.by_row is not None:
-        samples = reweighted(samples, known.by_row**-2.0)
-    is_kfold = isinstance(rule, str) and rule == "kfold"
-    splits = checked_folds(folds, rows_in_use(samples)) if is_kfold else []
-    return samples, Hints(known, splits, per_weight)
-
-
-def reweighted(samples: Samples, factors: Any) -> Samples:
-    """Return the rows with their weights multiplied."""
-    weights = 1.0 if samples.weights is None else samples.weights.values[:, 0]
-    return replace(samples, weights=Columns.of(weights * factors, "weights"))
+    name = rule if isinstance(rule, str) else None
+    is_known = noise is not None or repeats is not None
+    require_needs(rule, noise=is_known, test=test is not None, folds=folds is not None)
+    if name in ("loo", "kfold"):
+        source.require_passes(f'The rule "{name}"')
+    known = Noise()
+    if repeats is not None or (is_known and np.size(noise) not in (1, source.outputs)):
+        source = source.in_memory("noise for each row" if repeats is None else "repeats")
+    if isinstance(source, Samples):
+        weights = None if source.weights is None else source.weights.values[:, 0]
+        known = checked_noise(noise, repeats, source.rows, source.outputs, weights)
+        source = source if known.by_row is None else source.reweighted(known.by_row**-2.0)
+    elif is_known:
+        known = checked_noise(noise, None, 0, source.outputs)
+    if name != "kfold":
+        return source, Hints(known, [], per_weight)
+    if is_count(folds) and source.rows > LISTED_ROWS:
+        return source, Hints(known, checked_count(folds, source.rows), per_weight)
+    samples = source.in_memory("folds that name their rows")
+    return samples, Hints(known, checked_folds(folds, rows_in_use(samples)), per_weight)
 
 
 def rows_in_use(samples: Samples) -> BoolArray:
@@ -77,7 +91,7 @@ def rows_in_use(samples: Samples) -> BoolArray:
 
 
 def choose_lam(
-    name: str, problem: Problem, basis: Basis, samples: Samples, test: Samples | None, hints: Hints
+    name: str, problem: Problem, basis: Basis, samples: Source, test: Source | None, hints: Hints
 ) -> tuple[Problem, Choice]:
     """Apply a rule. The problem that comes back may have its sums taken about another origin."""
 
@@ -110,29 +124,55 @@ def choose_lam(
 
 
 def fold_problems(
-    problem: Problem, basis: Basis, samples: Samples, splits: list[Split]
+    problem: Problem, basis: Basis, source: Source, splits: list[Split] | int
 ) -> list[tuple[Problem, NormalEquations]]:
     """Return each fold's problem, and the sums of the rows that it holds out."""
+    origin, penalty = problem.equations.origin, problem.pencil.penalty
+    if isinstance(splits, int):
+        dealt = source.total(partial(_dealt_sums, basis, origin, splits), _add_each)
+        held = [sums for sums in dealt if sums.rows]
+        if len(held) < 2:
+            raise InputError("Cross-validation over folds needs more rows that have some weight")
+        fitted = _all_but_each(held)
+    else:
+        fitted, held = _listed_sums(basis, origin, splits, source.in_memory("folds"))
+    return [
+        (Problem(own, Pencil(own.gram, penalty), problem.prior), out)
+        for own, out in zip(fitted, held, strict=True)
+    ]
 
+
+def _listed_sums(
+    basis: Basis, origin: FloatArray, splits: list[Split], samples: Samples
+) -> tuple[list[NormalEquations], list[NormalEquations]]:
     def sums(rows: IntArray) -> NormalEquations:
-        X, y, weights = samples.read(rows)
-        row_weights = None if weights is None else Columns.of(weights, "weights")
-        some = Samples((Columns.of(X, "X"),), Columns.of(y, "y"), row_weights)
-        return normal_equations(basis, some, problem.equations.origin)
+        return normal_equations(basis, samples.changed(itemgetter(rows)), origin)
 
     used = rows_in_use(samples)
     splits = restricted(splits, used)
     held = [sums(split.held) for split in splits]
     times_held = np.bincount(np.concatenate([split.held for split in splits]), minlength=len(used))
     if all(split.fitted is None for split in splits) and (times_held == used).all():
-        fitted = [reduce(add, held[:i] + held[i + 1 :]) for i in range(len(held))]
-    else:
-        fitted = [sums(split.training(used)) for split in splits]
-    penalty = problem.pencil.penalty
-    return [
-        (Problem(own, Pencil(own.gram, penalty), problem.prior), out)
-        for own, out in zip(fitted, held, strict=True)
-    ]
+        return _all_but_each(held), held
+    return [sums(split.training(used)) for split in splits], held
+
+
+def _dealt_sums(
+    basis: Basis, origin: FloatArray, count: int, piece: Samples
+) -> list[NormalEquations]:
+    """Sum each fold of a piece. A row's fold follows from its index alone, so none is listed."""
+    start = piece.start or 0
+    folds = scrambled(np.arange(start, start + piece.rows)) % np.uint64(count)
+    piece = replace(piece, start=start)  # a fold may miss a piece altogether
+    return [normal_equations(basis, piece.reweighted(folds == k), origin) for k in range(count)]
+
+
+def _add_each(left: list[NormalEquations], right: list[NormalEquations]) -> list[NormalEquations]:
+    return list(map(add, left, right))
+
+
+def _all_but_each(held: list[NormalEquations]) -> list[NormalEquations]:
+    return [reduce(add, held[:i] + held[i + 1 :]) for i in range(len(held))]
 
 
 def _rss(name: str, problem: Problem, judge: NormalEquations, choice: Choice) -> FloatArray:
@@ -150,19 +190,22 @@ def _path(name: str, problem: Problem) -> Path:
     return choose_path(problem)
 
 
-def _aids(name: str, problem: Problem, basis: Basis, samples: Samples, hints: Hints) -> Aids:
+def _aids(name: str, problem: Problem, basis: Basis, samples: Source, hints: Hints) -> Aids:
     def blocks() -> Iterator[rules.RowBlock]:
-        for start in range(0, samples.rows, BLOCK_ROWS):
-            X, y, weights = samples.read(slice(start, start + BLOCK_ROWS))
-            if len(X):
-                yield basis.matrix(X), y, weights
+        for piece in samples.pieces():
+            for start in range(0, piece.rows, BLOCK_ROWS):
+                X, y, weights = piece.read(slice(start, start + BLOCK_ROWS))
+                if len(X):
+                    yield basis.matrix(X), y, weights
 
     aids = Aids(hints.noise.variance, blocks=blocks)
     if name == "kfold":
         pairs = fold_problems(problem, basis, samples, hints.splits)
         return replace(aids, folds=[_fold(*pair, problem, hints.per_weight) for pair in pairs])
     if name == "chi2" and hints.noise.mean is not None:
-        means = replace(samples, targets=Columns.of(hints.noise.mean, "repeats"))
+        means = replace(
+            samples.in_memory("repeats"), targets=Columns.of(hints.noise.mean, "repeats")
+        )
         equations = normal_equations(basis, means, problem.equations.origin)
         return replace(aids, mean=choose_path(replace(problem, equations=equations)))
     return aids

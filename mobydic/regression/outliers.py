@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mobydic.arguments import BoolArray, FloatArray
-from mobydic.regression.estimator import Estimator, one_output
-from mobydic.regression.judging import Hints, reweighted, rows_in_use
+from mobydic.regression.estimator import Estimator
+from mobydic.regression.judging import Hints, rows_in_use
 from mobydic.regression.samples import Samples
 from mobydic.regression.structure import Structure
 from mobydic.regularisation.noise import Noise
@@ -96,7 +96,7 @@ class Residuals:
 def screen(samples: Samples, noise: Noise, plan: Callable[[Samples], Structure]) -> Screening:
     """Plan on rows whose outliers are replaced, fit, mark the outliers anew, and repeat."""
     samples.check()
-    outputs = [Residuals(one_output(samples, k), noise) for k in range(samples.outputs)]
+    outputs = [Residuals(samples.output(k), noise) for k in range(samples.outputs)]
     neighbours = _Neighbours(samples)
     pilots = [_first_pilot(own, neighbours) for own in outputs]
     for _ in range(ROUNDS):
@@ -153,7 +153,7 @@ def _next_pilot(
     """Fit the rows that are kept, then let all rows pull with a bounded force."""
     basis, kept = structure.basis, ~last.outliers
     estimator = Estimator(structure, "aic", Hints())  # AIC leaves half the rows to show the noise
-    found = estimator.fit(reweighted(rows.samples, kept))
+    found = estimator.fit(rows.samples.reweighted(kept))
     count = found.problem.equations.rows
     inflation = np.sqrt(count / max(count - found.freedom[0].dof, 1.0))
     sizes = rows.sizes(unpulled := rows.values(basis, found.weights))
@@ -162,7 +162,7 @@ def _next_pilot(
     scale = max(inflation * typical, rows.least_scale)
     for _ in range(PILOT_STEPS):
         corner = max(PER_MEDIAN * rows.median(sizes), LEAST_PULL * scale, rows.least_scale)
-        pulls = reweighted(rows.samples, corner / np.maximum(sizes, corner))
+        pulls = rows.samples.reweighted(corner / np.maximum(sizes, corner))
         sizes = rows.sizes(values := rows.values(basis, estimator.refit(pulls, found.lam).weights))
     outliers = neighbours.isolated(sizes, min(scale, inflation * corner))
     # A lone outlier drags even this fit, and the next search would take the dent for a feature.

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from mobydic.arguments import FloatArray, column_index, is_sequence, whole_numbe
 from mobydic.errors import InputError
 from mobydic.regression.automatic.choose import Wishes, choose_structure
 from mobydic.regression.constraints import Constraint, widened
-from mobydic.regression.samples import Samples
+from mobydic.regression.source import Source
 from mobydic.regression.structure import Structure
 from mobydic.simplicial import Basis, Grid
 from mobydic.simplicial.partition import (
@@ -34,7 +35,7 @@ FEWEST_WEIGHTS_AN_OUTPUT = 1000
 class Plan:
     """The options that shape the model, as the user gave them."""
 
-    samples: Samples
+    samples: Source
     constraints: Sequence[Constraint]
     grid: Any
     terms: Any
@@ -49,6 +50,8 @@ class Plan:
             if self.max_weights is None
             else whole_number(self.max_weights, "max_weights", least=2 * self.samples.outputs)
         )
+        if not isinstance(self.grid, Structure) and any(axis is None for axis in self._axes):
+            self.samples.require_passes("Without a grid and a domain up front, the search")
         if isinstance(self.grid, Structure):
             structure = self._repeated(self.grid)
         elif len(self.constant) == self.samples.inputs or not any(self._terms or [True]):
@@ -85,6 +88,8 @@ class Plan:
 
     @cached_property
     def _box(self) -> FloatArray:
+        if self.domain is None and all(isinstance(axis, np.ndarray) for axis in self._axes):
+            return spanned(self._axes, np.empty((2, self.samples.inputs)))
         if self.domain is None:
             return spanned(self._axes, widened(self.samples.box, self.constraints))
         require_span(self._axes, self._given_domain, "grid")
@@ -170,3 +175,16 @@ class Plan:
             self.constraints,
         )
         return choose_structure(self.samples, wishes)
+
+
+def is_stated(grid: Any, domain: Any) -> bool:
+    """Tell, before any row is seen, whether the options could fix the grid and its domain."""
+    if grid is None or domain is not None or isinstance(grid, Grid | Structure):
+        return grid is not None
+    axes = list(grid.values()) if isinstance(grid, Mapping) else grid
+    if not is_sequence(axes):
+        return hasattr(grid, "structure")
+    # Numbers that are not all counts of intervals are the knots of a single input.
+    return any(
+        is_sequence(axis) or (isinstance(axis, Real) and (axis < 1 or axis % 1)) for axis in axes
+    )

@@ -16,7 +16,7 @@ from mobydic.regression.constraints.outputs import enforcers, of_output
 from mobydic.regression.constraints.smoothing import relaxed
 from mobydic.regression.judging import Hints, choose_lam
 from mobydic.regression.limits import require_room_for_sums
-from mobydic.regression.samples import Samples
+from mobydic.regression.source import Source
 from mobydic.regularisation.paths import TRIALS, dof_at, needs_probes
 from mobydic.regularisation.problem import Problem
 from mobydic.regularisation.search import Curve
@@ -99,22 +99,20 @@ class Regression:
 
 
 def pose(
-    basis: Basis, samples: Samples, penalty: Penalty, towards: Literal["zero", "mean"]
+    basis: Basis, samples: Source, penalty: Penalty, towards: Literal["zero", "mean"]
 ) -> Problem:
     """Sum the rows into a problem whose penalty pulls towards zero or the targets' mean."""
-    require_room_for_sums(basis, penalty.matrix.nnz, samples.rows, samples.outputs)
+    require_room_for_sums(basis, penalty.matrix.nnz, samples.most_rows, samples.outputs)
     equations = normal_equations(basis, samples)
-    constant = basis.constant()
-    if penalty.free.size:
-        level = samples.level  # any constant would do, and this one keeps the most digits
-    elif towards == "mean":
-        level = samples.level + constant @ equations.moment / equations.total_weight
-    else:
-        level = np.zeros(samples.outputs)
+    constant, level = basis.constant(), equations.origin[0]
+    # With a free part any constant would do, and the sums' own keeps the most digits.
+    if not penalty.free.size:
+        mean = level + constant @ equations.moment / equations.total_weight
+        level = mean if towards == "mean" else np.zeros(samples.outputs)
     return Problem(equations, Pencil(equations.gram, penalty), np.outer(constant, level))
 
 
-def with_probes(problem: Problem, basis: Basis, samples: Samples, trials: int) -> Problem:
+def with_probes(problem: Problem, basis: Basis, samples: Source, trials: int) -> Problem:
     """Add what it takes to estimate the dof, if that many exact traces would take too long."""
     if needs_probes(problem.pencil, problem.equations.rows, trials):
         return replace(problem, probes=trace_probes(basis, samples))
@@ -124,9 +122,9 @@ def with_probes(problem: Problem, basis: Basis, samples: Samples, trials: int) -
 def regress(
     problem: Problem,
     basis: Basis,
-    samples: Samples,
+    samples: Source,
     lam: FloatArray | str,
-    test: Samples | None = None,
+    test: Source | None = None,
     constraints: Sequence[Constraint] = (),
     backend: Backend | None = None,
     hints: Hints | None = None,
@@ -156,11 +154,11 @@ def lowering(rule: str) -> str | None:
 def constrain(
     found: Regression,
     basis: Basis,
-    samples: Samples,
+    samples: Source,
     constraints: Sequence[Constraint],
     backend: Backend | None = None,
     rule: str | None = None,
-    test: Samples | None = None,
+    test: Source | None = None,
 ) -> Regression:
     """Put an unconstrained fit under resolved constraints. A `rule` may then lower its lam."""
     if not constraints:
@@ -189,7 +187,7 @@ def constrain(
     )
 
 
-def _rss(problem: Problem, basis: Basis, samples: Samples, weights: FloatArray) -> FloatArray:
+def _rss(problem: Problem, basis: Basis, samples: Source, weights: FloatArray) -> FloatArray:
     rss = problem.equations.rss(weights)
     if (rss < REPORTABLE * problem.equations.energy).any():
         return residual_squares(PWASFunction(basis, weights), samples)

@@ -19,7 +19,8 @@ from mobydic.regularisation.paths import choose_path
 from mobydic.regularisation.rules import gcv
 from mobydic.regularisation.search import Curve, search
 from mobydic.simplicial import PWASFunction
-from mobydic.simplicial.points import as_rows
+from mobydic.simplicial.lazy import lazily
+from mobydic.simplicial.points import as_rows, is_lazy
 
 SUPPORTED = 1e-6  # rows' worth of data, below which a vertex is touched by rounding alone
 
@@ -40,6 +41,10 @@ class Fit:
     _uncertainty: Uncertainty
     _test_squares: FloatArray | None
     _given_lam: Any
+    skipped_rows: int
+    """How many rows of a file were left out because a cell in a column in use is empty."""
+    skipped_test_rows: int
+    """The same for a file of test rows."""
 
     @property
     def terms(self) -> list[tuple[int, ...]]:
@@ -165,6 +170,8 @@ class Fit:
 
         In a sum, the term with the least decides. Outside the domain it is 0.
         """
+        if is_lazy(X):
+            return lazily(self.coverage, X, self.function.basis, self.function.input_names)
         marks = replace(
             self.function, weights=self.supported.astype(float), outside="nan", output_names=None
         )
@@ -179,6 +186,8 @@ class Fit:
         noisy rows. It takes no credit for constraints. Outside the domain it is NaN.
         """
         function = self.function
+        if is_lazy(X):
+            return lazily(self.standard_errors, X, function.basis, function.input_names)
         points, shape = as_rows(X, function.inputs, function.input_names)
         rows = function.basis.matrix(points, outside="nan")
         known = ~np.isnan(rows.sum(axis=1))

@@ -12,7 +12,6 @@ from mobydic.arguments import BoolArray
 from mobydic.errors import ConvergenceError
 from mobydic.regression.assembly import residual_squares
 from mobydic.regression.estimator import Estimator
-from mobydic.regression.judging import reweighted
 from mobydic.regression.outliers import Residuals
 from mobydic.regression.regress import Regression
 from mobydic.simplicial import PWASFunction
@@ -32,7 +31,7 @@ def robust_fit(
 ) -> Regression:
     """Fit one output. Its lam is chosen on the rows that are not outliers, and then all count."""
     basis, samples = estimator.structure.basis, rows.samples
-    found = start = estimator.fit(reweighted(samples, ~outliers))
+    found = start = estimator.fit(samples.reweighted(~outliers))
     problem = replace(estimator.pose(samples), probes=start.problem.probes)
     growth = problem.equations.total_weight / start.problem.equations.total_weight
     lam, values = start.lam * growth, rows.values(basis, start.weights)
@@ -43,7 +42,7 @@ def robust_fit(
     )
     for _ in range(MOST_STEPS):
         sizes = rows.sizes(values)
-        found = estimator.refit(reweighted(samples, pull / np.maximum(sizes, corner)), lam)
+        found = estimator.refit(samples.reweighted(pull / np.maximum(sizes, corner)), lam)
         before, values = values, rows.values(basis, found.weights)
         step = rows.rms((values - before) / rows.factors)
         if corner == sharpest and step <= SETTLED[loss] * scale + 10 * rows.least_scale:

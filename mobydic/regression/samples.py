@@ -1,86 +1,60 @@
-"""Rows of data, read in blocks so that no whole copy is ever made."""
+"""Rows of data in memory, read in blocks so that no whole copy is ever made."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from operator import add
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mobydic.arguments import FloatArray, real_array
+from mobydic.arguments import FloatArray, IntArray
 from mobydic.errors import InputError, OutsideDomainError
+from mobydic.regression.source import Block, Columns, Source, Sum
 from mobydic.simplicial import Basis, kernels
 from mobydic.threads import BLOCK_ROWS, map_blocks
 
 
-class Columns(NamedTuple):
-    """Some columns of data as the user gave them, and what errors should call them."""
-
-    values: NDArray[Any]
-    name: str
-    labels: tuple[str, ...] | None = None
-    first: int = 0  # the number of the first row and column
-
-    @classmethod
-    def of(
-        cls, value: Any, name: str, labels: tuple[str, ...] | None = None, first: int = 0
-    ) -> "Columns":
-        """Check an array of rows. A vector is one column."""
-        array = real_array(value, name)
-        if array.ndim > 2 or array.size == 0:
-            raise InputError(f"{name} must have a row a sample, not the shape {array.shape}")
-        return cls(array if array.ndim == 2 else array.reshape(-1, 1), name, labels, first)
-
-    def label(self, column: int) -> str:
-        """Name one of the columns."""
-        return f"column {repr(self.labels[column]) if self.labels else column + self.first}"
-
-    def describe(self, row: int, column: int) -> str:
-        """Say what one entry holds, and where it is."""
-        value = self.values[row, column]
-        return f"{self.name} has {value} in row {row + self.first}, {self.label(column)}"
-
-
-class Block(NamedTuple):
-    """Consecutive rows as float64, without those of zero weight."""
-
-    X: FloatArray
-    y: FloatArray
-    weights: FloatArray | None
-
-
 @dataclass(frozen=True, eq=False)
-class Samples:
+class Samples(Source):
     """Inputs, whose parts stand side by side, with targets and optional row weights."""
 
     parts: tuple[Columns, ...]
     targets: Columns
     weights: Columns | None = None
+    start: int | None = None
+    """In a piece of a larger source, the index there of the first row."""
+    lines: IntArray | None = None
+    """Each row's number in its file."""
 
     def __post_init__(self) -> None:
         for other in (*self.parts, self.weights or self.targets):
             if len(other.values) != self.rows:
+                where = "" if self.start is None else f" in the block from row {self.start}"
                 raise InputError(
                     f"{other.name} has {len(other.values)} rows but {self.targets.name} has "
-                    f"{self.rows}. Each needs a row a sample"
+                    f"{self.rows}{where}. Each needs a row a sample"
                 )
         if self.weights is not None:
-            _check_weights(self.weights)
+            self._check_weights(self.weights)
 
     @property
     def rows(self) -> int:
-        """The number of rows, those of zero weight included."""
         return len(self.targets.values)
 
     @property
-    def inputs(self) -> int:
-        """The number of input columns."""
-        return sum(part.values.shape[1] for part in self.parts)
+    def has_weight(self) -> bool:
+        """Whether any row counts. Only in a piece can none."""
+        return self.weights is None or bool(self.weights.values.max() > 0)
 
-    @property
-    def outputs(self) -> int:
-        """The number of target columns."""
-        return int(self.targets.values.shape[1])
+    def pieces(self) -> Iterator["Samples"]:
+        yield self
+
+    def total(
+        self, work: Callable[["Samples"], Sum], combine: Callable[[Sum, Sum], Sum] = add
+    ) -> Sum:
+        return work(self)
 
     def read(self, rows: slice | NDArray[np.intp]) -> Block:
         """Return some of the rows."""
@@ -94,6 +68,30 @@ class Samples:
             return Block(X, y, weights)
         return Block(X[weights > 0], y[weights > 0], weights[weights > 0])
 
+    def output(self, k: int) -> Self:
+        return replace(self, targets=self.targets.column(k))
+
+    def in_memory(self, option: str) -> Self:
+        return self
+
+    def at_hand(self, count: int) -> Block:
+        random = np.random.default_rng(0)
+        return self.read(random.choice(self.rows, min(self.rows, count), replace=False))
+
+    def reweighted(self, factors: Any) -> Self:
+        """Return the rows with their weights multiplied."""
+        weights = 1.0 if self.weights is None else self.weights.values[:, 0]
+        return replace(self, weights=Columns.of(weights * factors, "weights"))
+
+    def changed(self, change: Callable[[NDArray[Any]], NDArray[Any]], **fields: Any) -> Self:
+        """Return the same columns with each array of values changed alike."""
+        *parts, targets = (own.holding(change(own.values)) for own in (*self.parts, self.targets))
+        weights = self.weights and self.weights.holding(change(self.weights.values))
+        lines = None if self.lines is None else change(self.lines)
+        return replace(
+            self, parts=tuple(parts), targets=targets, weights=weights, lines=lines, **fields
+        )
+
     @cached_property
     def level(self) -> FloatArray:
         """A typical value of each output, from a few rows."""
@@ -105,8 +103,6 @@ class Samples:
 
     @cached_property
     def box(self) -> FloatArray:
-        """The minima and maxima of the inputs."""
-
         def measure(rows: slice) -> FloatArray:
             box = np.empty((2, self.inputs))
             kernels.measure_box()(self.read(rows).X, box)
@@ -118,52 +114,56 @@ class Samples:
             self.check()
         return box
 
-    def require_like(self, other: "Samples") -> None:
-        """Raise an error unless these rows have the same columns as `other`."""
-        for own, theirs in zip(
-            (*self.parts, self.targets), (*other.parts, other.targets), strict=True
-        ):
-            if own.values.shape[1] != theirs.values.shape[1]:
-                raise InputError(
-                    f"{own.name} has {own.values.shape[1]} columns but {theirs.name} has "
-                    f"{theirs.values.shape[1]}"
-                )
-
     def check(self, basis: Basis | None = None) -> None:
         """Raise an error that names the first value that is not finite, or is outside `basis`.
 
         The kernels only count such values, so this slow pass runs only when there is one.
         """
         for start in range(0, self.rows, BLOCK_ROWS):
-            rows = np.arange(start, min(start + BLOCK_ROWS, self.rows))
+            block = slice(start, min(start + BLOCK_ROWS, self.rows))
+            X, y, _ = self.read(block)
+            is_finite = np.isfinite(X).all() and np.isfinite(y).all()
+            if is_finite and (basis is None or not basis.beyond(X).any()):
+                continue
+            rows = np.arange(block.start, block.stop)
             if self.weights is not None:
                 rows = rows[self.weights.values[rows, 0] > 0]
             for columns in (*self.parts, self.targets):
                 for row, column in np.argwhere(~np.isfinite(columns.values[rows]))[:1]:
-                    raise InputError(f"{columns.describe(rows[row], column)}, which is not finite")
+                    entry = self._describe(columns, rows[row], column)
+                    raise InputError(f"{entry}, which is not finite")
             if basis is not None:
                 self._check_inside(basis, rows)
 
     def _check_inside(self, basis: Basis, rows: NDArray[np.intp]) -> None:
         beyond, first = basis.beyond(self.read(rows).X), 0
         for part in self.parts:
-            width = part.values.shape[1]
-            for row, column in np.argwhere(beyond[:, first : first + width])[:1]:
+            for row, column in np.argwhere(beyond[:, first : first + part.width])[:1]:
                 low, high = basis.domain[:, first + column]
                 raise OutsideDomainError(
-                    f"{part.describe(rows[row], column)}, outside the domain {low} to {high}"
+                    f"{self._describe(part, rows[row], column)}, outside the domain {low} to {high}"
                 )
-            first += width
+            first += part.width
 
+    def _check_weights(self, weights: Columns) -> None:
+        values = weights.values
+        if weights.width != 1:
+            raise InputError(f"{weights.name} must hold one number a row, not {weights.width}")
+        if not (values.min() >= 0 and (largest := values.max()) < np.inf):
+            row = int(np.argmin((values >= 0) & (values < np.inf)))
+            raise InputError(
+                f"{weights.name} has {values[row, 0]} in row {self._number(weights, row)}. "
+                "Each must be finite and at least 0"
+            )
+        if largest == 0 and self.start is None:
+            raise InputError(f"{weights.name} are all zero")
 
-def _check_weights(weights: Columns) -> None:
-    values = weights.values
-    if values.shape[1] != 1:
-        raise InputError(f"{weights.name} must hold one number a row, not {values.shape[1]}")
-    if not (values.min() >= 0 and values.max() < np.inf):
-        row = int(np.argmin((values >= 0) & (values < np.inf)))
-        raise InputError(
-            f"{weights.name} has {values[row, 0]} in row {row}. Each must be finite and at least 0"
-        )
-    if values.max() == 0:
-        raise InputError(f"{weights.name} are all zero")
+    def _describe(self, columns: Columns, row: int, column: int) -> str:
+        """Say what one entry holds, and where it is."""
+        value, number = columns.values[row, column], self._number(columns, row)
+        return f"{columns.name} has {value} in row {number}, {columns.label(column)}"
+
+    def _number(self, columns: Columns, row: int) -> int:
+        if self.lines is not None:
+            return int(self.lines[row])
+        return columns.first + (self.start or 0) + row

@@ -17,6 +17,8 @@ def summarise(fit: "Fit") -> str:
     names = function.input_labels
     unused = [i for i in np.flatnonzero(np.isinf(function.domain[0])) if i not in fit.left_out]
     facts = {
+        "rows skipped": _skipped(fit.skipped_rows),
+        "test rows skipped": _skipped(fit.skipped_test_rows),
         "lambda": _figures(fit.lam),
         "degrees of freedom": _figures(fit.dof) + " (estimated)" * fit.dof_is_estimated,
         "training RMSE": _figures(fit.rmse),
@@ -54,6 +56,10 @@ def _term_rows(fit: "Fit") -> Iterator[tuple[str, ...]]:
     if len(rest := ranked[MOST_TERMS:]):
         size = sum(function.terms[i].size for i in rest)
         yield f"{len(rest)} more", "", f"{size:,}", _figures(shares[rest].sum(axis=0), ".1%")
+
+
+def _skipped(rows: int) -> str:
+    return f"{rows:,}, for empty cells" if rows else ""
 
 
 def _figures(values: Any, layout: str = ".4g") -> str:

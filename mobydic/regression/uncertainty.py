@@ -8,7 +8,7 @@ from scipy import sparse
 from mobydic.arguments import FloatArray
 from mobydic.errors import InputError
 from mobydic.regression.regress import Regression
-from mobydic.regression.samples import Block, Samples
+from mobydic.regression.source import Source
 from mobydic.regularisation.leverages import Leverages
 from mobydic.simplicial import Basis
 
@@ -18,13 +18,10 @@ KEPT_ROWS = 4096
 class Uncertainty:
     """Figures that need the inverse of H + lam Q, which is found when first asked for."""
 
-    def __init__(self, regression: Regression, basis: Basis, samples: Samples) -> None:
+    def __init__(self, regression: Regression, basis: Basis, samples: Source) -> None:
         self._regression, self._basis = regression, basis
         self._leverages: dict[float, Leverages] = {}
-        rows = np.random.default_rng(0).choice(
-            samples.rows, min(samples.rows, KEPT_ROWS), replace=False
-        )
-        self._rows: Block = samples.read(rows)
+        self._rows = samples.at_hand(KEPT_ROWS)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_leverages": {}}  # far larger than the rest, and can be found again
@@ -48,13 +45,14 @@ class Uncertainty:
 
         With many rows, those kept tell by how much leaving a row out raises its error.
         """
-        found, (X, y, weights) = self._regression, self._rows
+        found, rows = self._regression, self._rows
         equations = found.problem.equations
         training = found.rss / equations.total_weight
-        if found.is_held or found.problem.probes is not None or not len(X):
+        if found.is_held or found.problem.probes is not None or rows is None or not len(rows.X):
             return np.asarray(
                 training * (equations.rows / np.maximum(self._spare_rows(), 1e-9)) ** 2
             )
+        X, y, weights = rows
         basis, weights = self._basis.matrix(X), np.ones(len(X)) if weights is None else weights
         squares = weights[:, None] * (y - basis @ found.weights) ** 2
         kept = 1 - weights[:, None] * self._forms(basis)

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mobydic.arguments import BoolArray, IntArray, is_sequence, whole_number
 from mobydic.errors import InputError
@@ -25,6 +26,29 @@ class Split(NamedTuple):
         return np.flatnonzero(others)
 
 
+def scrambled(indices: IntArray) -> NDArray[np.uint64]:
+    """Return 64 random-looking bits for each row, however the rows are cut up (SplitMix64)."""
+    bits = (indices.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ bits >> np.uint64(shift)) * np.uint64(factor)
+    return bits ^ bits >> np.uint64(31)
+
+
+def is_count(folds: Any) -> bool:
+    """Tell a number of random folds, or the default, from folds that name their rows."""
+    if hasattr(folds, "get_n_splits") or hasattr(folds, "__next__"):
+        return False
+    return not is_sequence(folds) or getattr(folds, "size", 0) == 1
+
+
+def checked_count(folds: Any, rows: int) -> int:
+    """Return the number of random folds."""
+    if rows < 2:
+        raise InputError("Cross-validation over folds needs at least 2 rows")
+    usual = min(USUAL_FOLDS, rows)
+    return whole_number(usual if folds is None else folds, "folds", least=2, most=rows)
+
+
 def checked_folds(folds: Any, used: BoolArray) -> list[Split]:
     """Return the splits of the rows in use.
 
@@ -36,11 +60,8 @@ def checked_folds(folds: Any, used: BoolArray) -> list[Split]:
         folds = folds.split(np.empty((len(used), 1)))
     if hasattr(folds, "__next__"):
         folds = list(folds)
-    if folds is None or not is_sequence(folds) or getattr(folds, "size", 0) == 1:
-        if len(rows) < 2:
-            raise InputError("Cross-validation over folds needs at least 2 rows")
-        usual = min(USUAL_FOLDS, len(rows))
-        count = whole_number(usual if folds is None else folds, "folds", least=2, most=len(rows))
+    if is_count(folds):
+        count = checked_count(folds, len(rows))
         shuffled = np.random.default_rng(0).permutation(rows)
         return [Split(np.sort(shuffled[i::count])) for i in range(count)]
     if isinstance(folds, list | tuple) and any(map(is_sequence, folds)):

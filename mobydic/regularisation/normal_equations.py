@@ -1,6 +1,6 @@
 """The sums that stand in for the rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -35,6 +35,21 @@ class NormalEquations:
             self.origin,
             self.rows + other.rows,
             self.total_weight + other.total_weight,
+        )
+
+    def about(self, origin: FloatArray) -> Self:
+        """Return the same sums about another origin."""
+        moment, energy = self.moment_about(origin), self.rss(origin)
+        return replace(self, moment=moment, energy=energy, origin=origin)
+
+    def times(self, factor: float) -> Self:
+        """Return the sums with every row's weight multiplied."""
+        return replace(
+            self,
+            gram=factor * self.gram,
+            moment=factor * self.moment,
+            energy=factor * self.energy,
+            total_weight=factor * self.total_weight,
         )
 
     def moment_about(self, weights: FloatArray) -> FloatArray:

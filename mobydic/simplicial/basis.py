@@ -118,12 +118,12 @@ class Basis:
         margin = rounding_margin(self.domain)
         return (points < self.domain[0] - margin) | (points > self.domain[1] + margin)
 
-    def require_inside(self, points: NDArray[Any]) -> None:
+    def require_inside(self, points: NDArray[Any], first_row: int = 0) -> None:
         """Raise an error that names the first point outside the domain, if there is one."""
         for row, column in np.argwhere(self.beyond(points))[:1]:
             low, high = self.domain[:, column]
             raise OutsideDomainError(
-                f"X has {points[row, column]} in row {row}, column {column}, "
+                f"X has {points[row, column]} in row {first_row + row}, column {column}, "
                 f"outside the domain {low} to {high}"
             )
 

@@ -14,7 +14,8 @@ from mobydic.simplicial import kernels
 from mobydic.simplicial.basis import Basis
 from mobydic.simplicial.extension import Overhang, overhangs
 from mobydic.simplicial.grid import Grid
-from mobydic.simplicial.points import as_rows
+from mobydic.simplicial.lazy import lazily
+from mobydic.simplicial.points import as_rows, is_lazy
 from mobydic.threads import BLOCK_ROWS, for_blocks, map_blocks
 
 OUTSIDE_RULES = ("clamp", "extend", "nan", "raise")
@@ -116,7 +117,9 @@ class PWASFunction:
         return grid.knots, self.weights.reshape(grid.shape + self.weights.shape[1:], order="F")
 
     def __call__(self, X: ArrayLike) -> FloatArray:
-        """Return the values at X, which has a row a point, or is one point."""
+        """Return the values at X, which has a row a point, or is one point. Dask's stay lazy."""
+        if type(X) is not np.ndarray and is_lazy(X):
+            return lazily(self, X, self.basis, self.input_names)
         points, shape = as_rows(X, self.basis.inputs, self.input_names)
         rows = len(points)
         values = np.empty((rows, len(self._tables)))
@@ -135,6 +138,8 @@ class PWASFunction:
 
         On a kink, they are those of one of the simplices that meet there.
         """
+        if is_lazy(X):
+            return lazily(self.gradient, X, self.basis, self.input_names)
         points, shape = as_rows(X, self.basis.inputs, self.input_names)
         if self.outside == "raise":
             self.basis.require_inside(points)

@@ -9,6 +9,11 @@ from mobydic.arguments import real_array
 from mobydic.errors import InputError
 
 
+def is_lazy(value: Any) -> bool:
+    """Tell whether a value is an array, series or data frame of Dask's, without loading Dask."""
+    return type(value).__module__.startswith(("dask.array", "dask.dataframe"))
+
+
 def column_names(table: Any) -> tuple[str, ...] | None:
     """Return a data frame's column names, or None if its columns are not named with text."""
     columns = getattr(table, "columns", None)
@@ -36,6 +41,15 @@ def named_row(value: Any, names: Sequence[str]) -> Any:
     return None
 
 
+def require_columns(shape: tuple[int, ...], inputs: int) -> None:
+    """Raise an error unless the last axis holds the inputs."""
+    if not shape or shape[-1] != inputs:
+        raise InputError(
+            f"X must have a row a point and {inputs} column{'s' * (inputs > 1)}, "
+            f"not the shape {shape}"
+        )
+
+
 def as_rows(
     X: Any, inputs: int, names: Sequence[str] | None = None
 ) -> tuple[NDArray[Any], tuple[int, ...]]:
@@ -49,11 +63,7 @@ def as_rows(
     shape = array.shape
     if inputs == 1 and len(shape) < 2:
         return array.reshape(-1, 1), shape
-    if not shape or shape[-1] != inputs:
-        raise InputError(
-            f"X must have a row a point and {inputs} column{'s' * (inputs > 1)}, "
-            f"not the shape {shape}"
-        )
+    require_columns(shape, inputs)
     if len(shape) == 1:  # a single point, where even `reshape` shows in the time
         return array[None], ()
     return array.reshape(-1, inputs), shape[:-1]

@@ -14,7 +14,7 @@ from mobydic.regression.automatic.rulers import Ruler
 from mobydic.regression.automatic.search import SMALL, Model, Search
 from mobydic.regression.automatic.workshop import Workshop
 from mobydic.regression.constraints import Constraint, Fixed
-from mobydic.regression.samples import Block, Samples
+from mobydic.regression.source import Block, Source
 from mobydic.regression.structure import Smoothness, Structure
 from mobydic.simplicial import Basis, Grid
 
@@ -41,7 +41,7 @@ class Wishes:
     constraints: Sequence[Constraint] = ()
 
 
-def choose_structure(samples: Samples, wishes: Wishes) -> Structure:
+def choose_structure(samples: Source, wishes: Wishes) -> Structure:
     """Search for the terms, knots and smoothness that the wishes leave open."""
     samples.check(
         Basis([(Grid([wishes.domain[:, i]]), [i]) for i in wishes.inputs], samples.inputs)
@@ -92,7 +92,7 @@ def choose_structure(samples: Samples, wishes: Wishes) -> Structure:
     return better(finished(model), finished(other), samples, wishes.constraints)
 
 
-def _working_rows(samples: Samples, wishes: Wishes) -> tuple[Block, float]:
+def _working_rows(samples: Source, wishes: Wishes) -> tuple[Block, float]:
     """Return rows in random order with outputs scaled to 1, and how many rows they stand for."""
     random = np.random.default_rng(0)
     count = min(samples.rows, MOST_ROWS)

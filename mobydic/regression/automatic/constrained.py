@@ -17,7 +17,7 @@ from mobydic.regression.automatic.search import SMALL, Model
 from mobydic.regression.automatic.workshop import Workshop
 from mobydic.regression.constraints import Bounds, Constraint, Fixed
 from mobydic.regression.regress import Regression, constrain, pose, regress
-from mobydic.regression.samples import Samples
+from mobydic.regression.source import Source
 from mobydic.regression.structure import Structure
 
 TABLE_INPUTS = 4
@@ -61,7 +61,7 @@ def pliant(
 
 
 def better(
-    searched: Structure, other: Structure, samples: Samples, constraints: Sequence[Constraint]
+    searched: Structure, other: Structure, samples: Source, constraints: Sequence[Constraint]
 ) -> Structure:
     """Return the structure that does better under the constraints, by GCV."""
     first = _trial(searched, samples, constraints)
@@ -85,7 +85,7 @@ def _fixed_apart(constraints: Sequence[Constraint]) -> list[int]:
     return sorted({column for column in columns if columns.count(column) > 1})
 
 
-def _trial(structure: Structure, samples: Samples, constraints: Sequence[Constraint]) -> Trial:
+def _trial(structure: Structure, samples: Source, constraints: Sequence[Constraint]) -> Trial:
     problem = pose(structure.basis, samples, structure.penalty(), towards="mean")
     total = problem.equations.total_weight
     lam = "gcv" if structure.lam is None else structure.lam * total

@@ -1,0 +1,158 @@
+"""Rows of which only the sums are left: a one-shot iterable's, or those of `partial_fit`.
+
+An RSS loses the digits by which it lies below the sums' energy, and here no row can be read
+again. So the sums' origin follows the fit: a piece that the rows so far would fit far better is
+summed again about that fit, while it is still at hand.
+"""
+
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import cg
+
+from mobydic.arguments import FloatArray
+from mobydic.errors import InputError
+from mobydic.regression.assembly import FEWEST_PROBES, Sums, normal_equations, probes_of
+from mobydic.regression.limits import require_room_for_sums
+from mobydic.regression.samples import Samples
+from mobydic.regression.source import Source
+from mobydic.regression.sources.stream import Stream
+from mobydic.regularisation.normal_equations import NormalEquations
+from mobydic.simplicial import Basis
+
+ONLY_SUMS = (
+    "{} must read the rows again, but an iterator or partial_fit gives them only once. "
+    "Pass arrays, a file, a list of blocks, or a function that starts the blocks anew"
+)
+SPARE_DIGITS = 1e-5  # the least share of the energy that an RSS may be
+ALWAYS_EXACT = 1500  # weights, up to which the hat matrix's trace never needs probes
+LEG_ENTRIES = 2e7  # of H, multiplied in one leg of the descent
+
+
+class ReadOnce(Stream):
+    """Rows that can be summed as they pass, and no more."""
+
+    def _pieces(self) -> Iterator[Samples]:
+        raise InputError(ONLY_SUMS.format("This fit"))
+
+    @cached_property
+    def box(self) -> FloatArray:
+        raise InputError(
+            "Rows that are read only once need the domain up front: give domain, or knots for "
+            "every input. Or pass a list of blocks, or a function that starts them anew"
+        )
+
+    def require_passes(self, option: str) -> None:
+        raise InputError(ONLY_SUMS.format(option))
+
+    def in_memory(self, option: str) -> Samples:
+        raise InputError(ONLY_SUMS.format(option))
+
+
+class Summed(Sums, ReadOnce):
+    """The sums of some rows over one basis. `after` returns them with more rows."""
+
+    def __init__(self, like: Source, basis: Basis) -> None:
+        require_room_for_sums(basis, 0, np.inf, like.outputs)
+        super().__init__(like, 0)
+        self._basis, self._count = basis, 0.0
+        self._equations: NormalEquations | None = None
+        self._level, self._least = np.zeros(like.outputs), np.zeros(like.outputs)
+        self.probes = None if basis.size <= ALWAYS_EXACT else np.zeros((basis.size, FEWEST_PROBES))
+
+    def holding(self, equations: NormalEquations, probes: FloatArray | None) -> Self:
+        """Return the source of sums that were made elsewhere."""
+        new = copy(self)
+        new._equations, new._count, new._rows = equations, equations.rows, equations.rows
+        support = equations.gram @ self._basis.constant()
+        new._level = support @ equations.origin / equations.total_weight
+        new.probes = None if probes is None else probes[:, :FEWEST_PROBES]
+        return new
+
+    def after(self, piece: Samples, forgetting: float = 1.0) -> Self:
+        """Add a piece. Each row of it multiplies the weight of all earlier rows by `forgetting`."""
+        new = copy(self)
+        new._rows = self.rows + piece.rows
+        if forgetting < 1:
+            piece = new._forget(piece, forgetting)
+        else:
+            new._count += (
+                piece.rows if piece.weights is None else np.count_nonzero(piece.weights.values)
+            )
+        if piece.has_weight:
+            new._add(piece)
+        return new
+
+    def equations(self, origin: FloatArray | None) -> NormalEquations:
+        if self._equations is None:
+            raise InputError("weights are all zero")
+        origin = np.outer(self._basis.constant(), self._level) if origin is None else origin
+        return replace(self._equations.about(origin), rows=max(round(self._count), 1))
+
+    def output(self, k: int) -> Self:
+        new, own = copy(self), self._equations
+        new.targets, new._level = self.targets.column(k), self._level[[k]]
+        new._equations = own and replace(
+            own, moment=own.moment[:, [k]], energy=own.energy[[k]], origin=own.origin[:, [k]]
+        )
+        return new
+
+    def _forget(self, piece: Samples, forgetting: float) -> Samples:
+        """Fade the sums, and return the piece with its own rows faded."""
+        shares = forgetting ** np.arange(piece.rows - 1, -1, -1.0)
+        faded, kept = piece.reweighted(shares), forgetting * shares[0]
+        used = True if piece.weights is None else piece.weights.values[:, 0] > 0
+        self._count, self._least = kept * self._count + np.sum(shares * used), kept * self._least
+        self._equations = self._equations and self._equations.times(kept)
+        if self.probes is not None:
+            self.probes = np.sqrt(kept) * self.probes
+        return faded
+
+    def _add(self, piece: Samples) -> None:
+        basis, before = self._basis, self._equations
+
+        def about(origin: FloatArray | None) -> NormalEquations:
+            own = normal_equations(basis, piece, origin)
+            return own if before is None else own + before
+
+        if before is None:
+            self._level = piece.level
+        is_level = before is None or not np.ptp(before.origin[basis.slices[0]], axis=0).any()
+        equations = about(None if is_level or before is None else before.origin)
+        for _ in range(3):
+            rounding = (1e-15 * np.abs(equations.origin).max(axis=0)) ** 2 * equations.total_weight
+            if (SPARE_DIGITS * equations.energy <= np.maximum(self._least, rounding)).all():
+                break
+            rss = equations.rss(weights := _descend(equations))
+            if (rss >= 10 * SPARE_DIGITS * equations.energy).all():
+                self._least = rss
+                break
+            equations = about(weights)
+        self._equations = equations
+        if self.probes is not None:
+            self.probes = self.probes + probes_of(basis, FEWEST_PROBES, piece)
+
+
+def _descend(equations: NormalEquations) -> FloatArray:
+    """Return weights that leave about the least RSS. Only that matters, so no penalty is needed."""
+    gram, weights = equations.gram, equations.origin.copy()
+    diagonal = gram.diagonal()
+    # The floor keeps a vertex that the rows barely touch from swinging far.
+    scaling = sparse.diags_array(1 / (diagonal + 1e-3 * np.median(diagonal[diagonal > 0])))
+    steps, before = int(np.clip(LEG_ENTRIES / gram.nnz, 20, 500)), equations.energy
+    while True:
+        for k, moment in enumerate(equations.moment_about(weights).T):
+            size = np.abs(moment).max() or 1.0
+            with np.errstate(all="ignore"):  # H may be singular, and rounding then ends the descent
+                step = size * cg(gram, moment / size, rtol=1e-9, maxiter=steps, M=scaling)[0]
+            if np.isfinite(step).all() and step @ (2 * moment - gram @ step) > 0:
+                weights[:, k] += step
+        rss = equations.rss(weights)
+        if ((rss >= before / 4) | (rss <= 1e-12 * equations.energy)).all():
+            return weights
+        before = rss

@@ -1,0 +1,51 @@
+"""Functions of points that are Dask's. The values stay lazy, in the points' own partitions."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mobydic.arguments import FloatArray
+from mobydic.errors import OutsideDomainError
+from mobydic.simplicial.basis import Basis
+from mobydic.simplicial.points import as_rows, by_name, require_columns
+
+
+def lazily(
+    method: Callable[[Any], FloatArray], X: Any, basis: Basis, names: Sequence[str] | None
+) -> Any:
+    """Return the Dask array of `method(X)`, for a method that treats each point alone."""
+    if hasattr(X, "divisions"):
+        X = by_name(X, names, "X")
+        as_rows(X._meta_nonempty, basis.inputs)  # text or dates are refused now, not on a worker
+        X = X.to_dask_array()
+    if basis.inputs == 1 and X.ndim < 2:
+        X = X[..., None]
+    require_columns(X.shape, basis.inputs)
+    as_rows(np.zeros(basis.inputs, X.dtype), basis.inputs)
+    each = method(np.empty((0, basis.inputs))).shape[1:]
+    axes = X.ndim - 1
+    return X.rechunk({axes: -1}).map_blocks(
+        partial(_of_block, method, basis, X.chunks[0] if axes == 1 else None),
+        drop_axis=[] if each else axes,
+        new_axis=list(range(axes + 1, axes + len(each))),
+        chunks=(*X.chunks[:-1], *((length,) for length in each)),
+        meta=np.empty((0,) * (axes + len(each))),
+    )
+
+
+def _of_block(
+    method: Callable[[Any], FloatArray],
+    basis: Basis,
+    lengths: tuple[float, ...] | None,
+    points: Any,
+    block_id: tuple[int, ...] = (),
+) -> FloatArray:
+    try:
+        return method(points)
+    except OutsideDomainError as error:
+        if lengths is None or np.isnan(start := sum(lengths[: block_id[0]])):
+            raise OutsideDomainError(f"In partition {block_id[0]}: {error}") from None
+        basis.require_inside(np.asarray(points, np.float64), first_row=int(start))
+        raise
