@@ -8,9 +8,9 @@ import numpy as np
 
 from mobydic.arguments import FloatArray
 from mobydic.cli import values
-from mobydic.cli.console import answer, note
+from mobydic.cli.console import answer
 from mobydic.cli.constraints import take_constraints
-from mobydic.cli.data import matched, resolver, rows_to_draw, take_opener, tell_notes
+from mobydic.cli.data import resolver, rows_to_draw, take_opener, tell_notes
 from mobydic.cli.describing import facts
 from mobydic.cli.paths import check_outputs
 from mobydic.errors import InputError
@@ -18,6 +18,7 @@ from mobydic.io import Saved, save
 from mobydic.io.records import record_of
 from mobydic.regression.fit import fit
 from mobydic.regression.result import Fit
+from mobydic.regression.sources.files import Roles
 from mobydic.tables import Table
 
 
@@ -27,7 +28,7 @@ def run(data: Path, output: Path | None, report: Path | None, as_json: bool, **g
     opener = take_opener(given)
     table, test = opener(data), given["test"] and opener(given["test"])
     targets, inputs, weights = _take_columns(given, table)
-    options = _options(given, table, inputs, targets) | {"test": _held_out(test, inputs, targets)}
+    options = _options(given, table, inputs, targets) | {"test": test}
 
     result = fit(
         table,
@@ -54,8 +55,8 @@ def _take_columns(given: dict[str, Any], table: Table) -> tuple[list[str], list[
             f"Name the column to fit with --target. {table.path.name} has: {', '.join(table.names)}"
         )
     weights = None if (typed := given.pop("weights")) is None else named(typed)
-    others = [name for name in table.numeric if name not in (*targets, weights)]
-    return targets, values.names(given.pop("inputs"), named) or others, weights
+    roles = Roles.of(table, targets, values.names(given.pop("inputs"), named) or None, weights)
+    return targets, [table.names[column] for column in roles.inputs], weights
 
 
 def _options(
@@ -77,15 +78,6 @@ def _options(
         "constraints": constraints,
     }
     return values.stated(given | translated)
-
-
-def _held_out(table: Table | None, inputs: list[str], targets: list[str]) -> Any:
-    if table is None:
-        return None
-    rows = table.read(matched(table, inputs + targets)).values
-    if (empty := np.isnan(rows).any(axis=1)).any():
-        note(f"{table.path.name}: skipped {empty.sum():,} of {len(rows):,} rows for empty cells")
-    return tuple(np.hsplit(rows[~empty], [len(inputs)]))
 
 
 def _report(path: Path, result: Fit, summary: str, table: Table, rows: FloatArray) -> None:

@@ -31,7 +31,7 @@ def record_of(fit: "Fit", constraints: "Iterable[Constraint] | None" = None) -> 
     }
     record = {
         "rows": int(fit.rows),
-        "skipped_rows": int(getattr(fit, "skipped_rows", 0)),
+        "skipped_rows": int(fit.skipped_rows),
         "order": int(fit.structure.order),
         **{
             key: np.broadcast_to(np.ravel(values), fit.function.outputs).astype(float).tolist()
