@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from math import prod
 
 import numpy as np
 from scipy import linalg, sparse
@@ -15,6 +16,7 @@ from mobydic.simplicial import Basis, Grid
 from mobydic.solvers.pencil import Coarsening, Penalty
 
 RIGID_EDGE = 1e9
+SMALL, SHORT_REACH = 10_000, 12  # within both, sweeps cost less than setting up a coarser grid
 
 
 def unit_free(basis: Basis, order: int) -> Penalty:
@@ -78,6 +80,8 @@ def _on_edges(grid: Grid, order: int, data: float = np.inf) -> Roughness:
 
 
 def _coarsened(terms: Sequence[Roughness], orders: Sequence[int]) -> Coarsening | None:
+    if not terms[1:] and prod(terms[0].shape) <= SMALL and terms[0].reach() <= SHORT_REACH:
+        return None
     coarse, spreads = zip(*(term.thinned(kept_knots(term)) for term in terms), strict=True)
     if all(thin.shape == term.shape for thin, term in zip(coarse, terms, strict=True)):
         return None
@@ -105,4 +109,4 @@ def _free_functions(knots: Sequence[FloatArray], order: int) -> FloatArray:
     free = np.ones((*shape, order if order < 2 else 1 + len(knots)))
     for i, axis in enumerate(knots if order == 2 else ()):
         free[..., 1 + i] = (axis - axis.mean()).reshape(-1, *[1] * i)
-    return free.reshape(np.prod(shape), -1)
+    return free.reshape(prod(shape), -1)

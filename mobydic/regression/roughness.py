@@ -133,6 +133,13 @@ class Roughness:
         )
         return int(prod(self.shape) * (1 + twists + sum(2 * shares[i] for i, _ in reaches)))
 
+    def reach(self) -> float:
+        """Return about how many sweeps carry a correction across the grid: a root of Q's spread."""
+        order = max(map(len, self.factors), default=0)
+        ties = [tie for i in range(len(self.axes)) if (tie := self.stiffness(i)[1:-1]).any()]
+        softest = min((tie.min() / (len(tie) + 1) ** (2 * order) for tie in ties), default=1.0)
+        return float(np.sqrt(max(map(np.max, ties), default=1.0) / softest))
+
     @property
     def cut(self) -> int:
         """The fewest vertices that, taken away, split the grid in two."""

@@ -21,7 +21,7 @@ def squares(taps: Sequence[FloatArray | float], weights: FloatArray) -> Bands:
     bands: Bands = defaultdict(lambda: np.zeros(rows + len(taps) - 1))
     for (s, left), (t, right) in product(enumerate(taps), repeat=2):
         bands[t - s][t : t + rows] += weights * (left * right)
-    return bands
+    return dict(bands)
 
 
 def kronecker_sum(shape: Sequence[int], products: Sequence[Sequence[Bands]]) -> sparse.csr_array:

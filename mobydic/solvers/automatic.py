@@ -104,7 +104,7 @@ def _iterated(
         pull = rhs + (multigrid.lam - lam) * (pencil.penalty.matrix @ weights)
         weights, more = conjugate_gradients(multigrid, pull, tolerances, most_steps, weights)
         steps += more
-    name = "multigrid" if multigrid.levels[0].interpolation is not None else "conjugate gradients"
+    name = "multigrid" if multigrid.is_complete else "conjugate gradients"
     return Solution(weights, name, steps)
 
 

@@ -47,7 +47,7 @@ class Multigrid:
             coarser = None if _is_led_by_data(grid, lam) else grid.coarser
             matrix = Symmetric.sum(grid.gram, lam, grid.penalty.matrix)
             unseen = subspaces(grid, lam, step)
-            sweeps = min(round(np.sqrt(pencil.size / grid.size)), MOST_SWEEPS) + bool(unseen)
+            sweeps = min(round(np.sqrt(step / step_cost(grid))), MOST_SWEEPS) + bool(unseen)
             self.levels.append(Level(matrix, sweeps, unseen, coarser and coarser[0]))
             if coarser is None:
                 break
@@ -59,7 +59,7 @@ class Multigrid:
     @property
     def is_complete(self) -> bool:
         """Whether smooth errors are removed as well as rough ones."""
-        return self.bottom is not None
+        return self.levels[0].interpolation is not None
 
     def workspace(self, lanes: int) -> list[FloatArray]:
         """Return room for one caller's cycles."""

@@ -13,14 +13,18 @@ from scipy import sparse
 
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.solvers.cholesky import Cholesky
-from mobydic.solvers.direct import FAINT, cheapest
+from mobydic.solvers.dense import DenseCholesky
+from mobydic.solvers.direct import FAINT
+from mobydic.solvers.fill import elimination_cost
 from mobydic.solvers.lanes import add_product
 from mobydic.solvers.pencil import Entries, Pencil
+from mobydic.solvers.superlu import SuperLU
 from mobydic.solvers.symmetric import Symmetric
 
 TEST_SWEEPS, STUCK = 6, 0.003  # so many sweeps should leave no more of a random error
 MARGIN = 2  # rings of neighbours
-SEARCH_STEPS = 20  # what looking for weak spots costs
+SEARCH_STEPS = 50  # what looking for weak spots, and solving there at each step, costs
+QUICK = 2e-3  # seconds
 REDUNDANCY = 1e-11  # of the diagonal: lets a spanning set that is no basis be factored
 
 
@@ -52,7 +56,7 @@ def subspaces(pencil: Pencil, lam: float, step_seconds: float) -> list[Subspace]
     if not len(held):
         return []
     # The steps saved grow as the root of how far the data outweigh the penalty.
-    saved_steps = 4 / np.sqrt(np.quantile(lam * stiffness[held] / data[held], 0.25) + FAINT)
+    saved_steps = 10 / np.sqrt(np.quantile(lam * stiffness[held] / data[held], 0.25) + FAINT)
     found = []
     if saved_steps > SEARCH_STEPS:
         seconds = (saved_steps - SEARCH_STEPS) * step_seconds
@@ -61,7 +65,7 @@ def subspaces(pencil: Pencil, lam: float, step_seconds: float) -> list[Subspace]
         span = pencil.penalty.profiles()
         block = _rows(pencil, lam, span) @ span.T
         block += sparse.diags_array(REDUNDANCY * block.diagonal())
-        found.append(_factored(pencil, lam, span, block, 10 * saved_steps * step_seconds))
+        found.append(_factored(pencil, lam, span, block, 4 * saved_steps * step_seconds))
     return [subspace for subspace in found if subspace]
 
 
@@ -73,7 +77,12 @@ def _factored(
     pencil: Pencil, lam: float, span: sparse.csr_array, block: sparse.csr_array, seconds: float
 ) -> Subspace | None:
     own = Pencil.alone(sparse.csr_array(block))
-    if own.size and (method := cheapest(own)).cost(own) <= seconds:
+    if not own.size:
+        return None
+    costs: dict[type[Cholesky], float] = {DenseCholesky: DenseCholesky.cost(own)}
+    if costs[DenseCholesky] > QUICK:
+        costs[SuperLU] = elimination_cost(own.gram)
+    if costs[method := min(costs, key=costs.__getitem__)] <= seconds:
         with suppress(np.linalg.LinAlgError):
             return Subspace(span, _rows(pencil, lam, span), method(own, [Entries.below(own.gram)]))
     return None

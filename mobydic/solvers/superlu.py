@@ -9,6 +9,12 @@ from mobydic.arguments import FloatArray
 from mobydic.solvers.cholesky import FLOPS, MAX_FACTOR_ENTRIES
 from mobydic.solvers.pencil import Entries, Pencil
 
+SYMMETRIC = {
+    "permc_spec": "MMD_AT_PLUS_A",
+    "diag_pivot_thresh": 0.0,
+    "options": {"SymmetricMode": True},
+}
+
 
 class SuperLU:
     """Sparse elimination in minimum-degree order. SciPy has no sparse Cholesky."""
@@ -18,9 +24,7 @@ class SuperLU:
     def __init__(self, pencil: Pencil, parts: list[Entries]) -> None:
         matrix = Entries.joined(parts).mirrored(pencil.size).tocsc()
         try:
-            self._factor = splu(
-                matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options={"SymmetricMode": True}
-            )
+            self._factor = splu(matrix, **SYMMETRIC)
         except RuntimeError as error:
             raise np.linalg.LinAlgError from error
         self.pivots: FloatArray = self._factor.U.diagonal()[self._factor.perm_c]

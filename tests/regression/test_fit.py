@@ -138,7 +138,7 @@ def test_rows_outside_a_given_domain_are_named():
         fit([0, 1, 3], [0, 1, 2], grid=2, domain=[[0], [2]])
 
 
-@pytest.mark.parametrize(("inputs", "grid"), [(3, 300), (1, 10**7), (20, 10)])
+@pytest.mark.parametrize(("inputs", "grid"), [(3, 300), (1, 2 * 10**7), (20, 10)])
 def test_a_fit_too_large_for_memory_is_refused(rng, inputs, grid):
     with pytest.raises(TooLargeError, match="sum of terms"):
         fit(*smooth_data(rng, 50, inputs), grid=grid)

@@ -11,6 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy import sparse
+from scipy.sparse.linalg import splu
 
 from benchmarks import baseline
 from benchmarks.clusters import clustered
@@ -19,8 +21,9 @@ from mobydic.regression.penalties import unit_free
 from mobydic.regression.regress import pose
 from mobydic.regression.samples import Columns, Samples
 from mobydic.regularisation import paths
-from mobydic.solvers import direct, solve
+from mobydic.solvers import direct, fill, solve
 from mobydic.solvers.multigrid import Multigrid
+from mobydic.solvers.superlu import SYMMETRIC
 from tests import oracles
 
 KNOTS = {
@@ -225,3 +228,19 @@ def test_ctrl_c_stops_a_long_search():
             assert "KeyboardInterrupt" in process.communicate(timeout=20)[1]
         finally:
             process.kill()
+
+
+def test_the_counted_work_is_that_of_superlu_s_factor(rng):
+    G = Basis.of(Grid([np.linspace(0, 1, 9)] * 4)).matrix(rng.random((1500, 4)))
+    matrix = sparse.csr_array(G.T @ G + sparse.eye_array(G.shape[1]))
+    counts = np.diff(splu(matrix.tocsc(), **SYMMETRIC).L.indptr)
+    work = (fill.elimination_cost(matrix) - 2e-6 * len(counts)) * fill.SPARSE_FLOPS
+    assert work == pytest.approx(np.sum(counts**2 - 1), rel=0.1)
+
+
+def test_scattered_rows_of_many_inputs_are_interpolated_in_few_steps(rng):
+    X, y = oracles.smooth_data(rng, 2000, 5)
+    problem = posed(Basis.of(Grid([np.linspace(0, 1, 8)] * 5)), X, y, 2)
+    found = iterated(problem, 1e-9 * problem.pencil.balance)
+    assert found.steps < 100
+    assert problem.equations.rss(problem.prior + found.weights) < 1e-10 * len(y)

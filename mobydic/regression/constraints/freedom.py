@@ -53,7 +53,7 @@ class Face:
 
 def _shifted(data: sparse.csr_array, springs: sparse.csr_array, shift: float) -> Pencil:
     """Auxiliaries may be loose, and the grip rounds away the faintest parts of the penalty."""
-    diagonal, none = springs.diagonal() + data.diagonal(), np.empty((data.shape[0], 0))
+    diagonal = springs.diagonal() + data.diagonal()
     springs = springs + sparse.diags_array(np.where(diagonal > 0, shift * diagonal, 1.0))
     return Pencil(data, Penalty.with_nothing_free(sparse.csr_array(springs)))
 

@@ -140,7 +140,7 @@ class Roughness:
 
     def _search_null_space(self) -> FloatArray:
         """Look among polynomials, which rounding would blur, and inverse iterates."""
-        size, none = len(self._diagonal), np.empty((len(self._diagonal), 0))
+        size = len(self._diagonal)
         shift = sparse.eye_array(size, format="csr") * (1e-13 * self._diagonal.max())
         pencil = Pencil(shift, Penalty.with_nothing_free(self.square))
         factors = _factor(pencil, [pencil.pinned_gram, pencil.pinned_penalty])

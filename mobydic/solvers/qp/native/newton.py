@@ -91,7 +91,7 @@ class Patterned:
     """The same banded or sparse factorisations as an unconstrained fit uses."""
 
     def __init__(self, hessian: sparse.csr_array, rows: sparse.csr_array) -> None:
-        none, pattern = np.empty((hessian.shape[0], 0)), abs(rows)
+        pattern = abs(rows)
         self._pencil = Pencil(
             hessian, Penalty.with_nothing_free(sparse.csr_array(pattern.T @ pattern))
         )
