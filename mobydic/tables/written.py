@@ -18,7 +18,8 @@ from mobydic.tables.layout import TYPICAL_ROWS, Layout
 from mobydic.tables.table import Table, option
 
 NUMERIC = (Kind.NUMBER, Kind.EMPTY)  # a column that starts empty may hold numbers further down
-_QUANTITY = re.compile(r"[$€£]-?[\d.,]+|-?[\d.,]*\d(?: ?[%€°]C?| [^\W\d]{1,3})").fullmatch
+# $5, (5), 5-, 5% and 5 V
+_QUANTITY = re.compile(r"[$€£(]-?[\d.,]+\)?|-?[\d.,]*\d(?:-| ?[%€°]C?| [^\W\d]{1,3})").fullmatch
 MARK_NAMES = {".": "point", ",": "comma"}
 
 

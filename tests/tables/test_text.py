@@ -238,6 +238,7 @@ def test_lines_are_the_file_s_own(opened):
         ("x,y\n1,2\n3,off\n4,off\n", "row 3, column 'y'"),
         ("x,y\n10%,2\n20%,4\n", "row 2, column 'x': '10%'"),
         ("x,2\n0.1,5\n0.2,7\n", "row 1.*--header 1"),
+        ("x,y\n(1.5),2\n2.5-,4\n", "row 2, column 'x'"),
         ("", "is empty"),
         ("x,y\n", "no rows of numbers"),
         ("# Created by Octave\n# name: x\n# type: matrix\n 1\n 2\n", "save -v7"),
