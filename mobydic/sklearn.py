@@ -14,7 +14,7 @@ from mobydic.regression.incremental import IncrementalFit
 from mobydic.regression.planning import is_stated
 from mobydic.regression.result import Fit
 from mobydic.simplicial import PWASFunction
-from mobydic.simplicial.points import column_names, is_lazy
+from mobydic.simplicial.points import column_names, is_lazy, is_lazy_frame
 
 
 class _NoGridError(InputError, AttributeError):
@@ -132,6 +132,6 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """Check or record the columns alone, which computes nothing."""
         stand_in = X
         if is_lazy(X):
-            stand_in = X._meta if hasattr(X, "divisions") else np.empty((0, *X.shape[1:]))
+            stand_in = X._meta if is_lazy_frame(X) else np.empty((0, *X.shape[1:]))
         validate_data(self, stand_in, "no_validation", reset=reset, skip_check_array=True)
         return X

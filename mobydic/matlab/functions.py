@@ -14,7 +14,7 @@ from mobydic.matlab.codegen import GeneratesCode
 from mobydic.matlab.options import as_columns, cell, is_empty, read_options, text
 from mobydic.simplicial import Basis, Grid, PWASFunction
 from mobydic.simplicial.partition import checked_axes, checked_domain, grid_over, require_span
-from mobydic.simplicial.points import is_lazy
+from mobydic.simplicial.points import is_lazy, is_lazy_frame
 
 
 def toolbox_grid(D: Any, P: Any, name: str = "D") -> Grid:
@@ -181,9 +181,7 @@ class pwasFunction(_Table, GeneratesCode):
     def eval(self, X: Any, idx: ArrayLike | None = None) -> FloatArray:
         """Return outputs x N values for n x N points. `idx` picks outputs, counting from 1."""
         function = self.function
-        stays_lazy = (
-            is_lazy(X) and not hasattr(X, "divisions") and X.shape[:-1] == (function.inputs,)
-        )
+        stays_lazy = is_lazy(X) and not is_lazy_frame(X) and X.shape[:-1] == (function.inputs,)
         points: Any = X if stays_lazy else as_columns(X, function.inputs, "X")
         values = function(points.T)
         values = values.T if values.ndim == 2 else values[None]

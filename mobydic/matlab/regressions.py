@@ -28,7 +28,7 @@ from mobydic.simplicial.partition import (
     require_span,
     spanned,
 )
-from mobydic.simplicial.points import is_lazy
+from mobydic.simplicial.points import is_lazy, is_lazy_frame
 
 Info = dict[str, Any]
 
@@ -145,7 +145,7 @@ def _vector(Y: Any, name: str) -> Any:
         )
     if is_lazy(first) and first.shape[1:] in ((), (1,)):
         return first
-    if is_lazy(first) and hasattr(first, "columns"):
+    if is_lazy_frame(first):
         raise InputError(f"{name} must be one column. mobydic.fit takes several outputs")
     if first.size != max(first.shape, default=1):
         raise InputError(

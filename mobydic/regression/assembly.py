@@ -8,16 +8,15 @@ import numpy as np
 
 from mobydic.arguments import FloatArray
 from mobydic.errors import InputError
+from mobydic.regression.probes import FEWEST_PROBES, MOST_PROBES, probes_of
 from mobydic.regression.products import choose_products
 from mobydic.regression.samples import Samples
 from mobydic.regression.source import Block, Source
-from mobydic.regularisation.folds import scrambled
 from mobydic.regularisation.normal_equations import NormalEquations
 from mobydic.simplicial import Basis, PWASFunction
 from mobydic.threads import map_blocks
 
 NO_SCALES = np.empty(0)
-FEWEST_PROBES, MOST_PROBES = 4, 32
 
 
 class Sums(ABC):
@@ -55,22 +54,6 @@ def trace_probes(basis: Basis, source: Source) -> FloatArray | None:
         return source.probes
     count = int(np.clip(2**15 // source.rows, FEWEST_PROBES, MOST_PROBES))
     return source.total(partial(probes_of, basis, count))
-
-
-def probes_of(basis: Basis, count: int, samples: Samples) -> FloatArray:
-    """Return a piece's share of the probes. A row's signs follow from its index alone."""
-
-    def sum_block(rows: slice) -> FloatArray:
-        block, indices = samples.read(rows), np.arange(rows.start, rows.stop)
-        if samples.weights is not None:
-            indices = indices[samples.weights.values[rows, 0] > 0]
-        words = scrambled(indices + (samples.start or 0)).astype("<u8").view(np.uint8)
-        signs = 1.0 - 2.0 * np.unpackbits(words.reshape(-1, 8), axis=1, count=count)
-        if block.weights is not None:
-            signs *= np.sqrt(block.weights)[:, None]
-        return np.asarray(basis.matrix(block.X).T @ signs)
-
-    return np.asarray(sum(map_blocks(sum_block, samples.rows)))
 
 
 def _equations_of(

@@ -99,7 +99,7 @@ class _State:
         recent = joined([self.recent, piece]) if self.recent else piece
         if recent.rows <= RECENT_ROWS:
             piece.check(self.recipe.estimator.structure.basis)
-            return replace(self, recent=recent.changed(np.copy))
+            return replace(self, recent=recent.copied())
         return replace(self, summed=self.summed.after(recent, self.forgetting), recent=None)
 
     @cached_property

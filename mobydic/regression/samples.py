@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from operator import add
 from typing import Any, Self
 
@@ -91,6 +91,10 @@ class Samples(Source):
         return replace(
             self, parts=tuple(parts), targets=targets, weights=weights, lines=lines, **fields
         )
+
+    def copied(self) -> Self:
+        """Return rows that stay as they are when a source fills the same arrays again."""
+        return self.changed(partial(np.copy, order="F"))  # long columns copy faster than short rows
 
     @cached_property
     def level(self) -> FloatArray:

@@ -9,7 +9,7 @@ from mobydic.arguments import column_index, is_sequence, real_array
 from mobydic.errors import InputError
 from mobydic.regression.samples import Samples
 from mobydic.regression.source import Columns
-from mobydic.simplicial.points import column_names
+from mobydic.simplicial.points import column_names, is_lazy, is_lazy_frame
 
 
 def names_columns(y: Any) -> bool:
@@ -51,7 +51,8 @@ def columns_of(table: Any, name: str) -> Columns:
     """Check an array, a series or a data frame."""
     labels = column_names(table)
     if not labels:
-        series = getattr(table, "name", None)
+        is_keyed = is_lazy(table) and not is_lazy_frame(table)  # a Dask array's name is its key
+        series = None if is_keyed else getattr(table, "name", None)
         return Columns.of(table, name, (series,) if isinstance(series, str) else None)
     for label, count in Counter(labels).items():
         if count > 1:

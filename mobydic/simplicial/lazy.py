@@ -9,17 +9,17 @@ import numpy as np
 from mobydic.arguments import FloatArray
 from mobydic.errors import OutsideDomainError
 from mobydic.simplicial.basis import Basis
-from mobydic.simplicial.points import as_rows, by_name, require_columns
+from mobydic.simplicial.points import as_rows, by_name, is_lazy_frame, require_columns
 
 
 def lazily(
     method: Callable[[Any], FloatArray], X: Any, basis: Basis, names: Sequence[str] | None
 ) -> Any:
     """Return the Dask array of `method(X)`, for a method that treats each point alone."""
-    if hasattr(X, "divisions"):
+    if is_lazy_frame(X):
         X = by_name(X, names, "X")
-        as_rows(X._meta_nonempty, basis.inputs)  # text or dates are refused now, not on a worker
-        X = X.to_dask_array()
+        as_rows(X._meta_nonempty.head(1), basis.inputs)  # text is refused now, not on a worker
+        X = X.astype(np.float64).to_dask_array()
     if basis.inputs == 1 and X.ndim < 2:
         X = X[..., None]
     require_columns(X.shape, basis.inputs)

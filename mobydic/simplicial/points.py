@@ -14,10 +14,17 @@ def is_lazy(value: Any) -> bool:
     return type(value).__module__.startswith(("dask.array", "dask.dataframe"))
 
 
+def is_lazy_frame(value: Any) -> bool:
+    """Tell a series or data frame of Dask's from its arrays, and from all else."""
+    return type(value).__module__.startswith("dask.dataframe")
+
+
 def column_names(table: Any) -> tuple[str, ...] | None:
     """Return a data frame's column names, or None if its columns are not named with text."""
     columns = getattr(table, "columns", None)
-    if columns is None or not all(isinstance(name, str) for name in columns):
+    if columns is None or getattr(table, "ndim", 2) == 1:  # a Dask series has `columns` too
+        return None
+    if not all(isinstance(name, str) for name in columns):
         return None
     return tuple(columns)
 

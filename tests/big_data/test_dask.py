@@ -79,10 +79,10 @@ def test_errors_name_the_row_among_all():
         fit(dd.from_pandas(FRAME.assign(day="Monday"), npartitions=2), "out", grid=2)
 
 
-def assert_same_tables(found, expected):
+def assert_same_tables(found, expected, tolerance=1e-10):
     for own, theirs in zip(np.ravel(found[0]), np.ravel(expected[0]), strict=True):
         assert own.getWeights().shape == theirs.getWeights().shape
-        assert_allclose(own.getWeights(), theirs.getWeights(), rtol=0, atol=1e-10)
+        assert_allclose(own.getWeights(), theirs.getWeights(), rtol=0, atol=tolerance)
     for name in ("wnorm", "residual", "lambda", "test_error"):
         assert (found[1][name] or 0) == pytest.approx(expected[1][name] or 0, rel=1e-8)
 
@@ -98,7 +98,8 @@ def test_the_matlab_regressions(options):
         yield hierarchicalRidgeRegression(parts, [y[:2000]] * 2, 4, tests, y[2000:], options)
 
     for found, expected in zip(both(dX, dy), both(X, y), strict=True):
-        assert_same_tables(found, expected)
+        # The sums agree to rounding, but a quadratic program is solved to its own tolerance.
+        assert_same_tables(found, expected, 1e-8 if "constraints" in options else 1e-10)
 
 
 def test_the_matlab_regressions_take_data_frames():
@@ -135,6 +136,24 @@ def test_lazy_values_of_one_input_and_of_matlab_tables():
     first, second = ridgeRegression(X, y, 3)[0], ridgeRegression(X, y, {"np": 3})[0]
     assert_array_equal(first.eval(dX).compute(), first.eval(X))
     assert_array_equal(second.eval(dX.T, 1).compute(), second.eval(X.T, 1))
+
+
+def test_series_nullable_columns_and_lazy_blocks():
+    frame = dd.from_pandas(FRAME.astype("Float64"), npartitions=3)
+    for inputs in ("a", ["a", "b"]):
+        found, expected = fit(frame[inputs], frame.out, grid=4), fit(FRAME[inputs], y, grid=4)
+        assert_same_fit(found, expected)
+        assert_allclose(found.function(frame[inputs]).compute(), expected.function(FRAME[inputs]))
+    assert fit([(dX, dy)], grid=2).function.output_names is None
+    with pytest.raises(InputError, match="y has no rows"):
+        fit(frame[frame.a > 2], "out", grid=2)
+
+
+def test_estimated_traces_agree_too(monkeypatch):
+    monkeypatch.setattr("mobydic.regularisation.paths.EXACT_SECONDS", 0)
+    found = fit(dX, dy, weights=dW, grid=6)
+    assert found.dof_is_estimated
+    assert_same_fit(found, fit(X, y, weights=W, grid=6))
 
 
 def test_the_estimator():

@@ -14,7 +14,7 @@ from mobydic.regression.sources.stream import Stream, coalesced, gathered
 from mobydic.regression.tables import listed
 from mobydic.tables import Table
 
-COMFORTABLE = 2**24  # values, up to which a file is parsed once and held in memory
+COMFORTABLE = 2**23  # values, up to which a file is parsed once and held in memory
 
 
 class Roles(NamedTuple):
@@ -60,7 +60,8 @@ class File(Stream):
 
     def at_its_best(self) -> Source:
         """Return the rows in memory if they fit with ease, or else this stream."""
-        return gathered(self.pieces(), COMFORTABLE // len(self._roles.columns)) or self
+        most_rows = COMFORTABLE // (len(self._roles.columns) + 1)  # each row has its number too
+        return gathered(self.pieces(), most_rows) or self
 
     def _pieces(self) -> Iterator[Samples]:
         return coalesced(self._blocks())

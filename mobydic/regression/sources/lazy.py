@@ -4,7 +4,7 @@ Everything is an ordinary task of Dask's, so it runs on the scheduler in force, 
 worker that is lost is done again.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial, reduce
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from mobydic.regression.samples import Samples
 from mobydic.regression.source import Columns
 from mobydic.regression.sources.stream import Stream
 from mobydic.regression.tables import columns_of
-from mobydic.simplicial.points import is_lazy
+from mobydic.simplicial.points import is_lazy, is_lazy_frame
 
 FAN_IN = 8
 
@@ -45,11 +45,13 @@ class Lazy(Stream):
         edges = [np.cumsum([0, *own]) for own in lengths]
         rows = int(edges[len(parts)][-1])
         for (_, name), own in _pairs(given, edges):
-            if own[-1] != rows or not rows:
+            if own[-1] != rows:
                 raise InputError(
                     f"{name} has {own[-1]} rows but {targets.name} has {rows}. Each needs a row "
                     "a sample"
                 )
+        if not rows:
+            raise InputError(f"{targets.name} has no rows")
         blanks = [like.holding(np.zeros((1, like.width))) for like in likes]
         super().__init__(_samples(blanks, len(parts), 0), rows)
 
@@ -64,6 +66,9 @@ class Lazy(Stream):
 
     def _pieces(self) -> Iterator[Samples]:
         return (task.compute() for task in self._tasks)
+
+    def _together(self) -> Iterable[Samples]:
+        return dask.compute(*self._tasks)  # type: ignore[no-any-return]
 
     def _total(self, work: Callable[[Samples], Any], combine: Callable[[Any, Any], Any]) -> Any:
         # The work holds the basis, so it goes into the graph once and not once a piece.
@@ -83,8 +88,8 @@ def _pairs(left: Sequence[Any], right: Sequence[Any]) -> Iterator[tuple[Any, Any
 
 def _like(value: Any, name: str, first: int) -> Columns:
     """Check an argument's shape and types with no computation, and return its columns empty."""
-    if is_lazy(value) and hasattr(value, "divisions"):
-        value = value._meta_nonempty
+    if is_lazy_frame(value):
+        value = value._meta_nonempty.head(1)
     elif is_lazy(value):
         if value.ndim not in (1, 2) or not all(width > 0 for width in value.shape[1:]):
             raise InputError(
@@ -98,7 +103,7 @@ def _like(value: Any, name: str, first: int) -> Columns:
 
 def _chunks(values: Sequence[Any]) -> list[list[Any]]:
     """Return each argument's chunks of whole rows: tasks, or else its one array."""
-    frames = [value for value in values if is_lazy(value) and hasattr(value, "divisions")]
+    frames = [value for value in values if is_lazy_frame(value)]
     bundles = None
     if len(frames) > 1 and len({frame.npartitions for frame in frames}) == 1:
         from dask.dataframe import map_partitions
@@ -111,7 +116,7 @@ def _chunks(values: Sequence[Any]) -> list[list[Any]]:
     for value in values:
         if not is_lazy(value):
             chunks.append([columns_of(value, "").values])
-        elif not hasattr(value, "divisions"):
+        elif not is_lazy_frame(value):
             whole_rows = value if value.ndim == 1 else value.rechunk({1: -1})
             chunks.append(list(whole_rows.to_delayed(optimize_graph=False).ravel()))
         elif bundles is None:
@@ -130,7 +135,7 @@ def _lengths(chunks: list[Any], value: Any) -> list[Any]:
     """Return each chunk's number of rows, or a task that counts them."""
     if not is_lazy(value):
         return [len(chunks[0])]
-    if hasattr(value, "divisions") or np.isnan(value.shape[0]):
+    if is_lazy_frame(value) or np.isnan(value.shape[0]):
         return [delayed(len)(chunk) for chunk in chunks]
     return list(value.chunks[0])
 

@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from mobydic.regression.samples import Samples
-from mobydic.regression.source import Block, Source
+from mobydic.regression.source import Source
 from mobydic.regression.sources.stream import PIECE_VALUES, Stream
 
 
@@ -28,9 +28,6 @@ class Mapped(Stream):
 
     def in_memory(self, option: str) -> Samples:
         return self._samples
-
-    def at_hand(self, count: int) -> Block:
-        return self._samples.at_hand(count)
 
 
 def released(samples: Samples) -> Source:

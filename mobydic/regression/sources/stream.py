@@ -89,13 +89,17 @@ class Stream(Source):
 
     def in_memory(self, option: str) -> Samples:
         most = MOST_GATHERED // (self.inputs + self.outputs)
-        whole = None if (self._rows or 0) > most else gathered(self.pieces(), most)
+        whole = None if (self._rows or 0) > most else gathered(self._together(), most)
         if whole is None:
             raise TooLargeError(
                 f"{option} needs all the rows in memory, and there are more than the {most:,} "
                 "that fit would gather. Leave it out, or pass arrays"
             )
         return whole
+
+    def _together(self) -> Iterable[Samples]:
+        """Return the pieces for a caller that will keep them all."""
+        return self.pieces()
 
 
 class _OneOutput(Stream):
@@ -126,7 +130,7 @@ def gathered(pieces: Iterable[Samples], most_rows: int) -> Samples | None:
     for piece in pieces:
         if (piece.start or 0) + piece.rows > most_rows:
             return None
-        kept.append(piece.changed(np.copy))  # the source may fill the same arrays again
+        kept.append(piece.copied())
     return replace(joined(kept), start=None)
 
 
@@ -137,7 +141,7 @@ def coalesced(blocks: Iterable[Samples]) -> Iterator[Samples]:
     for block in blocks:
         values += block.rows * (block.inputs + block.outputs)
         if values < PIECE_VALUES:
-            waiting.append(block.changed(np.copy))  # the source may fill the same arrays again
+            waiting.append(block.copied())
             continue
         piece, waiting, values = joined([*waiting, block]), [], 0
         yield piece

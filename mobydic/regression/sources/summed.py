@@ -17,8 +17,9 @@ from scipy.sparse.linalg import cg
 
 from mobydic.arguments import FloatArray
 from mobydic.errors import InputError
-from mobydic.regression.assembly import FEWEST_PROBES, Sums, normal_equations, probes_of
+from mobydic.regression.assembly import Sums, normal_equations
 from mobydic.regression.limits import require_room_for_sums
+from mobydic.regression.probes import FEWEST_PROBES, probes_of
 from mobydic.regression.samples import Samples
 from mobydic.regression.source import Source
 from mobydic.regression.sources.stream import Stream
