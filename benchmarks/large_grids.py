@@ -28,7 +28,7 @@ from mobydic.regression.stencils import kronecker_sum
 from mobydic.solvers import Pencil, solve
 
 BASELINE_SECONDS = 600
-PEER_SECONDS = 40
+PEER_SECONDS = 30
 ACCURACY = 1e-8  # of every weight, against the largest
 
 
