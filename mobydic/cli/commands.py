@@ -1,5 +1,8 @@
 """The commands and their flags. Each one's work is in a module that loads when it runs."""
 
+import gc
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import click
@@ -55,9 +58,7 @@ def fit(**given: Any) -> None:
 
     Whatever is not given is chosen from the data. NAMES is a name, or several between commas.
     """
-    from mobydic.cli import fitting
-
-    fitting.run(**given)
+    _loaded("fitting").run(**given)
 
 
 @mobydic.command()
@@ -69,9 +70,7 @@ def fit(**given: Any) -> None:
 @flags.table
 def predict(**given: Any) -> None:
     """Print the rows of DATA as CSV, with the prediction last."""
-    from mobydic.cli import predicting
-
-    predicting.run(**given)
+    _loaded("predicting").run(**given)
 
 
 @mobydic.command()
@@ -79,9 +78,7 @@ def predict(**given: Any) -> None:
 @flags.as_json
 def info(**given: Any) -> None:
     """Describe a model, and how it was made."""
-    from mobydic.cli import describing
-
-    describing.run(**given)
+    _loaded("describing").run(**given)
 
 
 @mobydic.command()
@@ -90,9 +87,7 @@ def info(**given: Any) -> None:
 @flags.table
 def columns(**given: Any) -> None:
     """List the columns of a data file."""
-    from mobydic.cli import data
-
-    data.list_columns(**given)
+    _loaded("data").list_columns(**given)
 
 
 @mobydic.command()
@@ -107,9 +102,7 @@ def columns(**given: Any) -> None:
 @flags.table
 def plot(**given: Any) -> None:
     """Draw a model, with the rows of DATA if that is given."""
-    from mobydic.cli import plotting
-
-    plotting.run(**given)
+    _loaded("plotting").run(**given)
 
 
 @mobydic.command()
@@ -140,9 +133,7 @@ def plot(**given: Any) -> None:
 @flags.table
 def export(**given: Any) -> None:
     """Write a model as C, VHDL, MATLAB, MAT, CSV or Excel."""
-    from mobydic.cli import exporting
-
-    exporting.run(**given)
+    _loaded("exporting").run(**given)
 
 
 @mobydic.command()
@@ -178,9 +169,7 @@ def identify(**given: Any) -> None:
 
     Whatever is not given is chosen from the data. NAMES is a name, or several between commas.
     """
-    from mobydic.cli import identifying
-
-    identifying.run(**given)
+    _loaded("identifying").run(**given)
 
 
 @mobydic.command("matlab-path")
@@ -189,3 +178,13 @@ def matlab_path() -> None:
     from mobydic.matlab.dropin import folder
 
     say(str(folder()))
+
+
+def _loaded(module: str) -> ModuleType:
+    """Libraries make many objects and no garbage as they load, so the collector sits that out."""
+    gc.disable()
+    try:
+        return import_module(f"mobydic.cli.{module}")
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -54,6 +54,8 @@ def _written(text: str) -> Constraint:
             case ast.Call(ast.Name(name), arguments, keywords):
                 kind = KINDS[one_of(name, KINDS, "constraint")]
                 options = {str(each.arg): _value(each.value) for each in keywords}
+                if not isinstance(options.get("label", ""), str):
+                    raise TypeError("label must be text")
                 return kind(*map(_value, arguments), **options)
         raise SyntaxError("it is not a call")
     except InputError:

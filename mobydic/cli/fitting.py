@@ -25,6 +25,10 @@ from mobydic.tables import Table
 def run(data: Path, output: Path | None, report: Path | None, as_json: bool, **given: Any) -> None:
     """Fit, save and summarise."""
     check_outputs([output, report], [data, given["test"]])
+    if output and output.suffix.lower() == ".m":
+        from mobydic.export.names import checked_name
+
+        checked_name(output.stem, "MATLAB")  # now, and not after a long fit
     opener = take_opener(given)
     table, test = opener(data), given["test"] and opener(given["test"])
     targets, inputs, weights = _take_columns(given, table)

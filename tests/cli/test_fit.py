@@ -159,6 +159,8 @@ def test_any_one_name_can_be_typed(names):
         ("--constraint 'Monotone(0, nope=1)'", "nope"),
         ("--constraint 'exec(1)'", "Unknown constraint"),
         ("--constraint '1 +'", "--constraint needs"),
+        ("--constraint 'Bounds(0, label=3)'", "label"),
+        ("-o 1x.m", "MATLAB"),
         ("--loss l2", "huber"),
     ],
 )
