@@ -32,7 +32,7 @@ def run(data: Path, output: Path | None, report: Path | None, as_json: bool, **g
     opener = take_opener(given)
     table, test = opener(data), given["test"] and opener(given["test"])
     targets, inputs, weights = _take_columns(given, table)
-    options = _options(given, table, inputs, targets) | {"test": test}
+    options = _options(given | {"test": test}, table, inputs, targets)
 
     result = fit(
         table,
