@@ -9,7 +9,7 @@ import numpy as np
 from mobydic.arguments import FloatArray
 from mobydic.errors import OutsideDomainError
 from mobydic.simplicial.basis import Basis
-from mobydic.simplicial.points import as_rows, by_name, is_lazy_frame, require_columns
+from mobydic.simplicial.points import as_rows, by_name, is_lazy_frame, wrong_columns
 
 
 def lazily(
@@ -22,7 +22,8 @@ def lazily(
         X = X.astype(np.float64).to_dask_array()
     if basis.inputs == 1 and X.ndim < 2:
         X = X[..., None]
-    require_columns(X.shape, basis.inputs)
+    if X.shape[-1:] != (basis.inputs,):
+        raise wrong_columns(X.shape, basis.inputs)
     as_rows(np.zeros(basis.inputs, X.dtype), basis.inputs)
     each = method(np.empty((0, basis.inputs))).shape[1:]
     axes = X.ndim - 1

@@ -48,13 +48,10 @@ def named_row(value: Any, names: Sequence[str]) -> Any:
     return None
 
 
-def require_columns(shape: tuple[int, ...], inputs: int) -> None:
-    """Raise an error unless the last axis holds the inputs."""
-    if not shape or shape[-1] != inputs:
-        raise InputError(
-            f"X must have a row a point and {inputs} column{'s' * (inputs > 1)}, "
-            f"not the shape {shape}"
-        )
+def wrong_columns(shape: tuple[int, ...], inputs: int) -> InputError:
+    """Return the error for points whose last axis does not hold the inputs."""
+    columns = f"{inputs} column{'s' * (inputs > 1)}"
+    return InputError(f"X must have a row a point and {columns}, not the shape {shape}")
 
 
 def as_rows(
@@ -70,7 +67,8 @@ def as_rows(
     shape = array.shape
     if inputs == 1 and len(shape) < 2:
         return array.reshape(-1, 1), shape
-    require_columns(shape, inputs)
+    if not shape or shape[-1] != inputs:
+        raise wrong_columns(shape, inputs)
     if len(shape) == 1:  # a single point, where even `reshape` shows in the time
         return array[None], ()
     return array.reshape(-1, inputs), shape[:-1]

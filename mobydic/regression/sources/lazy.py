@@ -68,7 +68,7 @@ class Lazy(Stream):
         return (task.compute() for task in self._tasks)
 
     def _together(self) -> Iterable[Samples]:
-        return dask.compute(*self._tasks)  # type: ignore[no-any-return]
+        return dask.compute(*self._tasks)
 
     def _total(self, work: Callable[[Samples], Any], combine: Callable[[Any, Any], Any]) -> Any:
         # The work holds the basis, so it goes into the graph once and not once a piece.
