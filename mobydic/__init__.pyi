@@ -3,6 +3,7 @@
 from . import control as control
 from . import errors as errors
 from . import export as export
+from . import io as io
 from . import matlab as matlab
 from . import plot as plot
 from . import sklearn as sklearn
@@ -35,6 +36,7 @@ from .regression.constraints import LinearRows as LinearRows
 from .regression.constraints import Locked as Locked
 from .regression.constraints import Monotone as Monotone
 from .regression.fit import fit as fit
+from .regression.incremental import IncrementalFit as IncrementalFit
 from .regression.result import Fit as Fit
 from .regression.structure import Structure as Structure
 from .regularisation.inverse import SparseSolution as SparseSolution
