@@ -3,7 +3,7 @@
 python benchmarks/automatic.py [public FOLDER] [simulated] [million]
 
 FOLDER holds Folds5x2_pp.csv, airfoil_self_noise.dat and Concrete_Data.csv, each with a header row
-and the target last. docs/automatic.md credits them.
+and the target last. docs/performance.md credits them.
 """
 
 import sys

@@ -101,11 +101,12 @@ def start() -> None:
         "mobydic.ridgeRegression(X, X[:, 0] * X[:, 1], 8)[0].eval(X)"
     )
     with tempfile.TemporaryDirectory() as cache:
-        for label in ("first", "second", "third"):
+        environment, times = os.environ | {"NUMBA_CACHE_DIR": cache}, []
+        for _ in range(3):
             began = perf_counter()
-            environment = os.environ | {"NUMBA_CACHE_DIR": cache}
             subprocess.run([sys.executable, "-c", script], env=environment, check=True)
-            print(f"The {label} process: {duration(perf_counter() - began)}")
+            times.append(duration(perf_counter() - began))
+    print_table(["First process", "Second", "Third"], [times])
 
 
 TABLES: dict[str, tuple[str, str, Callable[[], Iterator[Row]]]] = {

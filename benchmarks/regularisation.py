@@ -1,4 +1,4 @@
-"""The figures of docs/regularisation.md and docs/robust.md, all on simulated data.
+"""Rules for lambda, deblurring and outliers, all on simulated data.
 
 python benchmarks/regularisation.py [rules] [law] [deblurring] [outliers]
 """

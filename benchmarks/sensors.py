@@ -8,6 +8,7 @@ every model is chosen on the training data.
 """
 
 import argparse
+import sys
 from collections.abc import Callable
 from itertools import product
 from pathlib import Path
@@ -78,7 +79,7 @@ def peer_choice(u: np.ndarray, z: np.ndarray) -> tuple[FROLS, tuple[int, int, in
 def compare(training: Data, tests: dict[str, Data]) -> None:
     sensor, ours = timed(mobydic.identify, training[0], None, training[1])
     (peer, setting), theirs = timed(peer_choice, *training)
-    print(sensor, f"\nSysIdentPy: lags, degree and terms {setting}\n")
+    print(sensor, f"\nSysIdentPy: lags, degree and terms {setting}\n", file=sys.stderr)
     u, z = training[0][:20_000], training[1][:20_000]
     speeds = race(lambda: sensor.simulate(u, None, z[:GIVEN]), lambda: peer_run(peer, u, z))
     errors = [
@@ -132,7 +133,7 @@ def battery(data: Path) -> None:
     rows = []
     for name, options in models.items():
         sensor, seconds = timed(mobydic.identify, *training, **options)
-        print(sensor)
+        print(sensor, file=sys.stderr)
         errors = (rmse(sensor.run(u, y, z0).estimate, z) for z0 in (None, z[:GIVEN]))
         rows.append([name, *(f"{error:.2f}" for error in errors), sensor.size, seconds])
     print_table(["", "No start value (% of charge)", "True start", "Weights", "Time"], rows)
@@ -146,5 +147,5 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     mobydic.identify(np.arange(99.0) % 7, None, np.sin(np.arange(99.0)))  # compile first
     for name in arguments.cases or cases:
-        print(f"## {name}\n")
+        print(f"**{name.title()}**\n")
         cases[name](arguments.data)
