@@ -2,16 +2,16 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from threading import Lock, current_thread
 from typing import TypeVar
 
-import numba
 from threadpoolctl import ThreadpoolController
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 BLOCK_ROWS = 2**17
@@ -20,8 +20,16 @@ WORTH_THREADS = 0.2  # seconds
 
 
 @cache
+def thread_count() -> int:
+    """Follow numba's setting, without numba, which loads more slowly than most files are read."""
+    if (given := os.environ.get("NUMBA_NUM_THREADS", "").strip()).isdecimal():
+        return max(int(given), 1)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, THREAD_NAME)
+    return ThreadPoolExecutor(thread_count(), THREAD_NAME)
 
 
 if hasattr(os, "register_at_fork"):
@@ -33,15 +41,20 @@ def map_blocks(
 ) -> Iterator[Result]:
     """Yield `work(block)` for consecutive blocks of rows, in order, holding only a few at once."""
     blocks = (slice(start, min(start + block_rows, rows)) for start in range(0, rows, block_rows))
-    threads = numba.config.NUMBA_NUM_THREADS
+    return map(work, blocks) if rows <= block_rows else map_in_threads(work, blocks)
+
+
+def map_in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Yield `work(item)` in order, holding only a few items at once."""
+    threads = thread_count()
     # A worker that waited for its own pool could wait for ever.
-    if rows <= block_rows or threads == 1 or current_thread().name.startswith(THREAD_NAME):
-        yield from map(work, blocks)
+    if threads == 1 or current_thread().name.startswith(THREAD_NAME):
+        yield from map(work, items)
         return
     pending: deque[Future[Result]] = deque()
     try:
-        for block in blocks:
-            pending.append(_pool().submit(work, block))
+        for item in items:
+            pending.append(_pool().submit(work, item))
             if len(pending) > threads + 1:
                 yield pending.popleft().result()
         while pending:

@@ -16,6 +16,7 @@ from mobydic.errors import InputError, TooLargeError
 from mobydic.export.description import OUTSIDE_RULES
 from mobydic.export.layout import function_of
 from mobydic.simplicial import PWASFunction
+from mobydic.tables.cells import inert
 from mobydic.writing import FilePath, writable_file, write_file
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
@@ -54,10 +55,7 @@ def _delimited(function: PWASFunction, separator: str) -> bytes:
 
 
 def _inert(cell: str | float) -> str | float:
-    """Keep a spreadsheet from running a name, even one that it splits at other separators."""
-    if not isinstance(cell, str):
-        return cell
-    return re.sub(r"(^|;)(?=[\s\"]*[-+=@])", r"\1'", _printable(cell))
+    return inert(_printable(cell)) if isinstance(cell, str) else cell
 
 
 def _printable(name: str) -> str:

@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 from mobydic.arguments import FloatArray, finite_array, whole_number
 from mobydic.errors import InputError
 from mobydic.export.layout import function_of
+from mobydic.io.saved import Saved
 from mobydic.simplicial import Basis, Grid, PWASFunction
 from mobydic.simplicial.partition import checked_axes, checked_domain, grid_over, require_span
-from mobydic.tables import mat_variables
+from mobydic.tables.matfile import mat_library, mat_variables
 from mobydic.writing import FilePath, write_file
 
 SPELLINGS = {"P": ("P", "np"), "w": ("w", "W")}
@@ -26,9 +27,7 @@ NAMES = ("input_names", "output_names")
 
 def save_mat(function: Any, path: FilePath) -> Path:
     """Write a function, or that of a fit or a controller, for `pwas(D, P, w)` in MATLAB."""
-    import matio  # it loads pandas; SciPy's writer would cut names that are not ASCII
-
-    if hasattr(function, "taps"):
+    if Saved(function).kind == "sensor":
         raise InputError(
             "A MAT file holds a function, and a sensor is more than that. Save it as .json, "
             "export it with export_matlab, or save its .function"
@@ -36,7 +35,8 @@ def save_mat(function: Any, path: FilePath) -> Path:
     variables = _variables(function_of(function))
     with TemporaryDirectory() as scratch:
         draft = Path(scratch, "function.mat")
-        matio.save_to_mat(draft, variables, version="v7")
+        # SciPy's writer would cut names that are not ASCII.
+        mat_library().save_to_mat(draft, variables, version="v7")
         return write_file(path, draft.read_bytes())
 
 

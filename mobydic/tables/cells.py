@@ -11,6 +11,7 @@ Row: TypeAlias = list[Cell]
 SPREADSHEET_ERRORS = (
     *("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"),
     *("#NV", "#WERT!", "#ZAHL!", "#BEZUG!", "#N/D", "#N/B", "#VALEUR!", "#VALORE!", "#¡DIV/0!"),
+    *("#ERROR!", "#NOM?", "#NOMBRE!", "#¡VALOR!", "#¡REF!", "#¡NUM!"),
 )
 EMPTY_SPELLINGS = (
     *("", "NA", "N/A", "n/a", "n.a.", "NaN", "nan", "-nan", "-nan(ind)", "NULL", "null", "None"),
@@ -21,6 +22,8 @@ EMPTY = frozenset(spelling.lower() for spelling in EMPTY_SPELLINGS)
 
 MINUS = "\N{MINUS SIGN}"
 GAPS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
+# Where a spreadsheet would start a formula. One set to semicolons starts a cell after each of them.
+FORMULA, NO_FORMULA = r'(^|;)([\s"]*[-+=@])', r"\1'\2"
 OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -35,6 +38,8 @@ def _number_pattern(mark: str) -> str:
 NUMBER = {mark: _number_pattern(mark) for mark in OTHER_MARK}
 _MATCHERS = {mark: re.compile(pattern).match for mark, pattern in NUMBER.items()}
 _STAMP = re.compile(r"\d+([-/.])\w+\1\d|\d+:\d\d|\d{4}-\d\d$|\d{8}T\d").match
+# What a spreadsheet shows for a failed formula, or for a number too wide for its column.
+_NO_COMMENT = re.compile(r"#\S+[!?]|###+").fullmatch
 
 
 class Kind(Enum):
@@ -64,6 +69,11 @@ def text_of(cell: Cell) -> str:
     return " ".join(cell.split()) if isinstance(cell, str) else repr(cell).removesuffix(".0")
 
 
+def inert(text: str) -> str:
+    """Return text for a CSV file that a spreadsheet will not run."""
+    return re.sub(FORMULA, NO_FORMULA, text)
+
+
 def is_blank(row: Row) -> bool:
     return not any(cell.strip() if isinstance(cell, str) else True for cell in row)
 
@@ -71,4 +81,6 @@ def is_blank(row: Row) -> bool:
 def is_comment(row: Row) -> bool:
     """Tell a row that starts with #, % or //, unless that is a column's name or an error."""
     first = row[0].strip() if row and isinstance(row[0], str) else ""
-    return first.startswith(("#", "%", "//")) and first.lower() not in EMPTY
+    if not first.startswith(("#", "%", "//")) or first.lower() in EMPTY:
+        return False
+    return not (_NO_COMMENT(first) and Kind.NUMBER in map(kind_of, row))

@@ -4,9 +4,9 @@ import codecs
 import io
 import re
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 
+import chardet
 import numpy as np
 import pyarrow as pa
 
@@ -15,6 +15,7 @@ from mobydic.tables.table import option, reading
 
 CHUNK_BYTES = 2**20
 SAMPLE_BYTES = 2**16
+ENCODING_BYTES = 2**20
 LONGEST_ROW = 2**23  # bytes
 # A header has too few letters to tell one code page from another, so only the commonest competes.
 ENCODINGS = (
@@ -26,11 +27,11 @@ LINE_FEED, RETURN, QUOTE = b'\n\r"'
 
 
 class TextFile:
-    """Text, perhaps compressed. Unless given, `encoding` is None while all so far is ASCII."""
+    """Text, perhaps compressed."""
 
     def __init__(self, path: Path, encoding: str | None) -> None:
         self.path = path
-        self.encoding = encoding
+        self.encoding = encoding or _detected(path)
 
     def pieces(self, size: int) -> Iterator[bytes]:
         """Yield whole lines, about `size` bytes at a time. Every line ends in a line feed."""
@@ -48,29 +49,21 @@ class TextFile:
     def _as_utf8(self, size: int) -> Iterator[bytes]:
         with reading(self.path, "text"), pa.input_stream(self.path) as stream:
             pieces = iter(lambda: stream.read(size), b"")
-            while self.encoding is None and (data := next(pieces, b"")):
-                if data.isascii() and 0 not in data[:4]:  # as in UTF-16 with no byte-order mark
-                    yield data
-                else:
-                    data += stream.read(SAMPLE_BYTES)  # the piece may end inside a character
-                    self.encoding = self._detected(data)
-                    pieces = chain([data], pieces)
-            texts = codecs.iterdecode(pieces, self.encoding or "ascii", "replace")
+            texts = codecs.iterdecode(pieces, self.encoding, "replace")
             yield next(texts, "").removeprefix("\N{BYTE ORDER MARK}").encode()
             yield from map(str.encode, texts)
 
-    def _detected(self, data: bytes) -> str:
-        import chardet
 
-        # Thousands of digits would drown the few letters that tell.
-        start = max(int((np.frombuffer(data, np.uint8) > 127).argmax()) - 1024, 0) // 4 * 4
-        found = chardet.detect(data[start : start + SAMPLE_BYTES], include_encodings=ENCODINGS)
-        if found["encoding"] is None:
-            raise InputError(
-                f"{self.path.name} is not text, Excel, Parquet or MAT data. If it is text, name "
-                f"its encoding, as in {option('encoding', 'utf-16')}"
-            )
-        return codecs.lookup(found["encoding"]).name
+def _detected(path: Path) -> str:
+    with reading(path, "text"), pa.input_stream(path) as stream:
+        start = stream.read(ENCODING_BYTES)
+    found = chardet.detect(start, max_bytes=ENCODING_BYTES, include_encodings=ENCODINGS)["encoding"]
+    if found is None:
+        raise InputError(
+            f"{path.name} is not text, Excel, Parquet or MAT data. If it is text, name its "
+            f"encoding, as in {option('encoding', 'utf-8')}"
+        )
+    return codecs.lookup(found).name
 
 
 def lines_of(data: bytes) -> list[str]:

@@ -40,7 +40,7 @@ class SheetTable(WrittenTable):
             )
         end = len(rows) - layout.footer(rows[layout.start :][-FOOTER_ROWS:])
         if end < len(rows):
-            self._note_footer(end + 1)
+            self._note_footer(end + 1, rows[end:])
         kept = [place for place in range(layout.start, end) if not layout.passes_over(rows[place])]
         self._lines = np.array(kept, np.int64) + 1
         self._columns = [[rows[row][place] for row in kept] for place in self._places]

@@ -16,6 +16,7 @@ from mobydic.tables.rows import (
     count_misfits,
     count_units,
     describes,
+    is_failed,
     is_heading,
     is_remark,
     is_rule,
@@ -48,7 +49,7 @@ class Layout:
     kinds: list[Kind]  # what each column mostly holds
     headings: list[Row]  # the rows of names and units
     other_names: list[list[str]]  # rows beside the names that might have been taken for them
-    labels: frozenset[str]  # texts that recur in the data, such as a mode called "max"
+    labels: frozenset[str]  # texts that belong to the data, such as a mode called "max"
 
     @cached_property
     def places(self) -> list[int]:
@@ -67,18 +68,20 @@ class Layout:
         for place in reversed(range(len(last))):
             if self.passes_over(row := last[place]):
                 continue
-            column, label = next((i, text_of(cell)) for i, cell in enumerate(row) if text_of(cell))
-            misplaced = column <= self.places[0] and self.kinds[column] is not Kind.WORD
-            after_gap = any(map(is_blank, last[max(place - 3, 0) : place]))
-            numbers = count_kind(row, self.kinds, Kind.NUMBER)
-            remark = (after_gap and label.endswith(":")) if numbers else (after_gap or misplaced)
-            if kind_of(label) is not Kind.WORD or not (remark or self._sums(label)):
+            if not self._closes(row, after_gap=any(map(is_blank, last[max(place - 3, 0) : place]))):
                 break
             count = len(last) - place
         return count
 
-    def _sums(self, label: str) -> bool:
-        return bool(_SUMMARY(label)) and label.lower() not in self.labels
+    def _closes(self, row: Row, after_gap: bool) -> bool:
+        column, label = next((i, text_of(cell)) for i, cell in enumerate(row) if text_of(cell))
+        if kind_of(label) is not Kind.WORD or is_failed(row, self.kinds):
+            return False
+        if _SUMMARY(label) and label.lower() not in self.labels:
+            return True
+        if count_kind(row, self.kinds, Kind.NUMBER):
+            return after_gap and label.endswith(":")
+        return after_gap or (column <= self.places[0] and self.kinds[column] is not Kind.WORD)
 
 
 def find_layout(rows: Sequence[Row], header: int | None) -> Layout:
@@ -104,7 +107,7 @@ def find_layout(rows: Sequence[Row], header: int | None) -> Layout:
     names += [""] * (len(kinds) - len(names))
     headings = [] if named is None else [row for row in rows[named:start] if not is_blank(row)]
     return Layout(
-        start, named, names, kinds, headings, _rivals(rows, named, start), _labels(typical)
+        start, named, names, kinds, headings, _rivals(rows, named, start), _labels(typical, kinds)
     )
 
 
@@ -120,9 +123,15 @@ def _rivals(rows: Sequence[Row], named: int | None, start: int) -> list[list[str
     return [names_in(row) for row in beside if 2 * count_units(row) <= count_filled(row)]
 
 
-def _labels(rows: Sequence[Row]) -> frozenset[str]:
-    words = Counter(cell for row in rows for cell in row if kind_of(cell) is Kind.WORD)
-    return frozenset(text_of(word).lower() for word, count in words.items() if count > 1)
+def _labels(rows: Sequence[Row], kinds: list[Kind]) -> frozenset[str]:
+    pairs = (pair for row in rows for pair in zip(row, kinds, strict=False))
+    words = Counter(cell for cell, usual in pairs if kind_of(cell) is usual is Kind.WORD)
+    labels = {text_of(word).lower() for word, count in words.items() if count > 1}
+    # A summary has more than one extreme, while operating points may well end with "max".
+    summaries = [text_of(word).lower() for word in words if _SUMMARY(text_of(word))]
+    if len(summaries) == 1 and summaries[0].startswith(("min", "max")):
+        labels.update(summaries)
+    return frozenset(labels)
 
 
 def _without_numbers(rows: Sequence[Row]) -> str:
@@ -170,19 +179,26 @@ def _first_full_row(rows: Sequence[Row], below: int, typical: list[Row], kinds: 
         raise InputError(_without_numbers(rows))
     first = next((i for i in chain([first], full) if not count_misfits(rows[i], kinds)), first)
     # Under names for all columns the data have begun, even if some channels start late.
-    width, named = sum(kind is not Kind.EMPTY for kind in kinds), False
-    for place in takewhile(lambda place: place < first, places):
+    width = sum(kind is not Kind.EMPTY for kind in kinds)
+    above = list(takewhile(lambda place: place < first, places))
+    headings = [i for i in above if is_heading(rows[i], kinds) and count_filled(rows[i]) >= width]
+    # A row such as "error, overflow" names the columns only if no other does.
+    sound = [i for i in headings if not is_failed(rows[i], kinds)] or headings[:1]
+    last_names = max(sound, default=first)
+    for place in above:
         row = rows[place]
         leads = bool(row) and kind_of(row[0]) is kinds[0] and kinds[0] in MEASURED
-        if named and leads and not count_misfits(row, kinds):
+        failed = place > last_names and is_failed(row, kinds)
+        if failed or (headings and place > headings[0] and leads and not count_misfits(row, kinds)):
             return place
-        named = named or (count_filled(row) >= width and is_heading(row, kinds))
     return first
 
 
 def _find_header(rows: Sequence[Row], first: int, kinds: list[Kind]) -> int | None:
     """Find the names above the first full row of numbers."""
     headings = [i for i in range(first) if is_heading(rows[i], kinds)]
+    # A column may be called "error", but not all of them.
+    headings = [i for i in headings if not is_failed(rows[i], kinds) or _differ(rows[i])]
     plain = [i for i in headings if not is_comment(rows[i]) or text_of(rows[i][0]) in "#%"]
     # Without numbers is best: a row of data with a slip in it may also look like breakpoints.
     plain = [i for i in plain if not count_kind(rows[i], kinds, Kind.NUMBER)] or plain[:1]
@@ -194,6 +210,11 @@ def _find_header(rows: Sequence[Row], first: int, kinds: list[Kind]) -> int | No
     while named - 1 in headings and describes(rows[named], rows[named - 1]):
         named -= 1
     return named
+
+
+def _differ(row: Row) -> bool:
+    names = [text_of(cell) for cell in row if text_of(cell)]
+    return len(set(names)) == len(names)
 
 
 def _numeric_header(rows: Sequence[Row], first: int, kinds: list[Kind]) -> int | None:
@@ -223,6 +244,8 @@ def _first_data(rows: Sequence[Row], named: int | None, first: int, kinds: list[
     def is_data(row: Row) -> bool:
         if is_rule(row) or is_remark(row, kinds):
             return False
+        if is_failed(row, kinds):
+            return True
         if named is None:
             numbers, words = count_kind(row, kinds, Kind.NUMBER), count_misfits(row, kinds)
             only_gaps = all(kind_of(cell) is Kind.EMPTY for cell in row) and len(row) == len(kinds)

@@ -34,6 +34,8 @@ class MatTable(Table):
             raise InputError(f"{path.name} holds no vectors or matrices")
         super().__init__(path, [name for name, _ in columns])
         self._columns = [column for _, column in columns]
+        if maps := [i for i, name in enumerate(self.names) if np.ndim(arrays.get(name, 0)) > 1]:
+            self._note(f"Taken for maps, with a row for each node: {self._listed(maps[:12])}")
         self._square_map = _square_map(arrays)
         counts = Counter(len(column) for column in self._columns if _is_real(column))
         self._rows = max(counts, key=lambda rows: (counts[rows] > 1, rows), default=0)
@@ -127,6 +129,9 @@ def _with_breakpoints_spread(arrays: Arrays) -> Arrays:
     vectors = {name: array for name, array in arrays.items() if array.ndim == 1}
     for shape in {array.shape: None for array in arrays.values() if array.ndim > 1}:
         axes = [[name for name in vectors if len(vectors[name]) == size] for size in shape]
+        # Beside long signals, two or three numbers are limits or settings, and no breakpoints.
+        if len(shape) == 2 and min(shape) <= 3 and max(shape) >= ELONGATED * min(shape):
+            continue
         if len(set(shape)) < len(shape) or any(len(names) != 1 for names in axes):
             continue
         if all(_is_monotone(vectors[name]) for (name,) in axes):

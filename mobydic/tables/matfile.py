@@ -2,12 +2,25 @@
 
 import os
 import warnings
+from functools import cache
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from mobydic.tables.table import reading
+
+
+@cache
+def mat_library() -> ModuleType:
+    """Import mat-io, and undo what that does to the program: it sets a pandas option, and warns."""
+    import pandas as pd
+
+    option = "future.infer_string"
+    with warnings.catch_warnings(action="ignore"), pd.option_context(option, pd.get_option(option)):
+        return import_module("matio")
 
 
 def mat_variables(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -16,8 +29,7 @@ def mat_variables(path: str | os.PathLike[str]) -> dict[str, Any]:
     Arrays keep MATLAB's shape and class. A struct or a table is a dict and a line of text a str.
     Cell arrays, struct arrays and several lines of text are flat lists, in MATLAB's order.
     """
-    import matio
-
+    matio = mat_library()
     with reading(Path(path), "a MAT file"), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about objects of classes that hold no data for us
         variables = matio.load_from_mat(os.fspath(path))

@@ -14,6 +14,13 @@ _SYMBOL = (
     r"|cm ?Hg|mm ?Hg|pu|days?|hours?|seconds?|volts?|amps?|units?)(?:\^?-?\d|[²³])?"
 )
 _UNIT = re.compile(rf"\[.*\]|\(.*\)|-|{_SYMBOL}(?:[/*·. ]{_SYMBOL})*").fullmatch
+# What an instrument or a person writes in place of a value.
+_FAILURE = re.compile(
+    r"#?(err(or)?|fault|fail(ed|ure)?|fehler|erreur|invalid|ungültig|bad|off|open|time ?out|o\.?l"
+    r"|(over|under) ?(flow|range|load)|out of range|no (data|value|signal)|not available|unknown"
+    r"|undefined|tbd)[\W\d]*|[<>] ?[-+]?[\d.,]+|\*\*\*+",
+    re.IGNORECASE,
+).fullmatch
 
 
 def count_filled(row: Row) -> int:
@@ -34,7 +41,7 @@ def count_misfits(row: Row, kinds: Sequence[Kind]) -> int:
 
 def names_in(row: Row) -> list[str]:
     names = [text_of(cell) for cell in row]
-    if is_comment(row):
+    if is_comment(row) and not any(name.startswith(names[0][0]) for name in names[1:]):  # %CO,%O2
         names[0] = names[0].lstrip("#%/ ") or names[0]
     return names
 
@@ -53,6 +60,14 @@ def is_remark(row: Row, kinds: Sequence[Kind]) -> bool:
     return is_comment(row) and (
         kinds[0] is not Kind.WORD or not count_kind(row, kinds, Kind.NUMBER)
     )
+
+
+def is_failed(row: Row, kinds: Sequence[Kind]) -> bool:
+    """Tell a row of data that has nothing but words such as "error" or "n/a" for its numbers."""
+    pairs = zip(row, kinds, strict=False)
+    cells = [text for cell, usual in pairs if usual is Kind.NUMBER and (text := text_of(cell))]
+    failed = all(_FAILURE(cell) or kind_of(cell) is Kind.EMPTY for cell in cells)
+    return bool(cells) and failed and not is_rule(row) and not is_comment(row)
 
 
 def is_heading(row: Row, kinds: Sequence[Kind]) -> bool:

@@ -114,7 +114,8 @@ def find_separator(lines: Sequence[str], decimal: str | None) -> str:
 def _aligned_by_tabs(lines: Sequence[str]) -> bool:
     """Tell runs of tabs that line columns up from tabs around empty cells."""
     words = {len(line.split()) for line in lines}
-    return len(words) == 1 and len({line.rstrip().count("\t") for line in lines}) > 1
+    tabs = {(line.count("\t"), line.rstrip().count("\t")) for line in lines}
+    return len(words) == 1 and all(len(set(counts)) > 1 for counts in zip(*tabs, strict=True))
 
 
 def _sampled(lines: Sequence[str], separator: str) -> list[Row]:

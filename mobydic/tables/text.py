@@ -1,13 +1,10 @@
 """Delimited text, streamed."""
 
 import re
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
 from itertools import chain, islice, pairwise
 from pathlib import Path
 from statistics import mode
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -30,10 +27,8 @@ from mobydic.tables.separators import (
 )
 from mobydic.tables.table import TableBlock, option
 from mobydic.tables.written import WrittenTable
+from mobydic.threads import map_in_threads
 
-Result = TypeVar("Result")
-
-MOST_THREADS = 8
 HEAD_PIECES = 8
 FEWEST_HEAD_ROWS = 30
 
@@ -47,8 +42,8 @@ class TextTable(WrittenTable):
         header: int | None = None,
         encoding: str | None = None,
     ) -> None:
-        self._given_encoding = encoding
-        lines = _first_lines(file := TextFile(path, encoding), header or 0)
+        self._file = TextFile(path, encoding)
+        lines = _first_lines(self._file, header or 0)
         try:
             self._separator, rows, layout = _analysed(lines, separator, decimal, header)
         except InputError as error:
@@ -57,7 +52,7 @@ class TextTable(WrittenTable):
         width = mode(len(row) for row in rows[layout.start :] if row)
         heading = b"" if layout.header is None else lines[layout.header].strip().encode()
         self._parser = Parser(path.name, self._separator, layout, width, heading)
-        if not encoding and file.encoding == "cp1252" and not heading.isascii():
+        if not encoding and self._file.encoding == "cp1252" and not heading.isascii():
             self._note(
                 "Read as Western European text. If the names look wrong, give another encoding, "
                 f"such as {option('encoding', 'cp1251')}"
@@ -70,7 +65,7 @@ class TextTable(WrittenTable):
             plain = self._plain_block(chunk, columns, mark)
             return plain or self._block(*self._parser.cells(chunk), columns)
 
-        return _in_threads(block, self._chunks())
+        return map_in_threads(block, self._chunks())
 
     def _records(self, columns: list[int]) -> Iterator[tuple[TableBlock, pa.Table]]:
         mark = self._common_mark(columns)
@@ -81,7 +76,7 @@ class TextTable(WrittenTable):
             texts = [self._respelled(text, column) for column, text in enumerate(cells)]
             return block, pa.Table.from_arrays(texts, self.names)
 
-        return _in_threads(record, self._chunks())
+        return map_in_threads(record, self._chunks())
 
     def _common_mark(self, columns: list[int]) -> str | None:
         marks = {self._marks[column] or NO_MARK for column in columns}
@@ -98,7 +93,7 @@ class TextTable(WrittenTable):
     def _texts(self, columns: list[int]) -> Iterator[list[pa.Array]]:
         signs = b'."' if self._separator == "," else b".,"
         marked = (chunk for chunk in self._chunks() if any(sign in chunk.data for sign in signs))
-        for cells, _ in _in_threads(self._parser.cells, marked):
+        for cells, _ in map_in_threads(self._parser.cells, marked):
             yield [cells[column] for column in columns]
 
     def _marks_further_down(self, columns: list[int]) -> dict[int, str | None]:
@@ -121,7 +116,7 @@ class TextTable(WrittenTable):
 
     def _chunks(self) -> Iterator[Chunk]:
         """Yield the rows of data, without what stands above and below them."""
-        pieces = TextFile(self.path, self._given_encoding).pieces(chunks.CHUNK_BYTES)
+        pieces = self._file.pieces(chunks.CHUNK_BYTES)
         held, following, first = b"", b"", self._layout.start + 1
         for piece in _after_lines(pieces, self._layout.start):
             following += piece
@@ -153,7 +148,7 @@ class TextTable(WrittenTable):
         kept = data[:start] + "".join(lines[: rows[-count][0]]).encode()
         if self._ends_in_quotes(kept) and not self._ends_in_quotes(data):
             return data  # the lines were those of one cell
-        self._note_footer(first + count_of(LINE_FEED, kept))
+        self._note_footer(first + count_of(LINE_FEED, kept), [row for _, row in rows[-count:]])
         return kept
 
 
@@ -198,19 +193,3 @@ def _after_lines(pieces: Iterator[bytes], count: int) -> Iterator[bytes]:
 
 def _has_lines(data: bytes, count: int) -> bool:
     return len(list(islice(re.finditer(b"\n", data), count))) == count
-
-
-def _in_threads(work: Callable[[Chunk], Result], chunks: Iterable[Chunk]) -> Iterator[Result]:
-    """Yield `work(chunk)` in order, holding only a few chunks at once.
-
-    The pool that fitting uses would load numba, which takes longer than most files do to read.
-    """
-    threads = min(pa.cpu_count(), MOST_THREADS)
-    pending: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for chunk in chunks:
-            pending.append(pool.submit(work, chunk))
-            if len(pending) > 2 * threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()

@@ -13,13 +13,17 @@ import pyarrow as pa
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.errors import InputError
 from mobydic.tables.arrays import characters, matches, parse, respelled
-from mobydic.tables.cells import NUMBER, OTHER_MARK, Kind, Row, kind_of, marks_of, text_of
+from mobydic.tables.cells import NUMBER, OTHER_MARK, Kind, Row, is_blank, kind_of, marks_of, text_of
 from mobydic.tables.layout import TYPICAL_ROWS, Layout
+from mobydic.tables.rows import names_in
 from mobydic.tables.table import Table, option
 
 NUMERIC = (Kind.NUMBER, Kind.EMPTY)  # a column that starts empty may hold numbers further down
-# $5, (5), 5-, 5% and 5 V
-_QUANTITY = re.compile(r"[$€£(]-?[\d.,]+\)?|-?[\d.,]*\d(?:-| ?[%€°]C?| [^\W\d]{1,3})").fullmatch
+# $5, (5), ="5", 5-, 5;, 5% and 5 V
+_QUANTITY = re.compile(
+    r'(?:[$€£(]|=")-?[\d.,]+[)"]?|-?[\d.,]*\d(?:[-;,]| ?[%€°]C?| [^\W\d]{1,3})'
+).fullmatch
+TITLE_ROWS = 10  # a title of numbers above the names is taken for data
 MARK_NAMES = {".": "point", ",": "comma"}
 
 
@@ -37,6 +41,11 @@ class WrittenTable(Table):
             self._note(f"No row names the columns. Data from row {layout.start + 1}")
         elif layout.start > 1:
             self._note(f"Names from row {layout.header + 1}, data from row {layout.start + 1}")
+        if layout.header is not None:
+            self._note_passed("under the names", head[layout.header + 1 : layout.start])
+            above = head[layout.header - 1] if layout.header else []
+            if names_in(above) in layout.other_names:
+                self._note_passed("above the names", [above])
 
     @cached_property
     def numeric(self) -> tuple[str, ...]:
@@ -116,13 +125,13 @@ class WrittenTable(Table):
             row = int(faulty.argmax())
             cell = cells[row].as_py().strip()
             where = f"row {lines[row]}, column {self.names[column]!r}"
-            heads = self._layout.header is None and lines[row] == self._layout.start + 1
+            heads = self._layout.header is None and lines[row] <= self._layout.start + TITLE_ROWS
             hint = f". If that row names the columns, give {option('header', int(lines[row]))}"
             raise self._error(f"{where}: {self._fault(cell, mark)}" + hint * bool(heads))
         return values
 
     def _fault(self, cell: str, mark: str | None) -> str:
-        shown = repr(cell if len(cell) <= 40 else cell[:37] + "...")
+        shown = _shown(cell)
         if not marks_of(cell):
             return f"{shown} is not a number"
         if mark is None:
@@ -143,8 +152,20 @@ class WrittenTable(Table):
             return cells
         return respelled(cells, mark)
 
-    def _note_footer(self, line: int) -> None:
-        self._note(f"From row {line} on is a footer, not data")
+    def _note_passed(self, where: str, rows: Sequence[Row]) -> None:
+        """Count and quote rows that are not taken for data, so that a wrong guess shows."""
+        if filled := [row for row in rows if not is_blank(row)]:
+            quoted = [_shown(", ".join(filter(None, map(text_of, row)))) for row in filled[:3]]
+            quoted += ["..."] * (len(filled) > 3)
+            count = f"{len(filled)} row" + "s" * (len(filled) > 1)
+            self._note(f"Passed over {count} {where}: {', '.join(quoted)}")
+
+    def _note_footer(self, line: int, rows: Sequence[Row]) -> None:
+        self._note_passed(f"as a footer, from row {line}", rows)
+
+
+def _shown(text: str) -> str:
+    return repr(text if len(text) <= 40 else text[:37] + "...")
 
 
 def _is_plain(cells: pa.Array, mark: str) -> bool:

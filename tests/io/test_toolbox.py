@@ -99,7 +99,7 @@ def test_the_forms_that_people_save(tmp_path, version, variables):
         ({"D": D, "P": [2, 1], "w": W, "input_names": cell(1, 2)}, "must be 2 strings"),
         ({"D": D, "P": [2, 1], "w": cell(W, W)}, "D must be a cell array of 2"),
         ({"D": cell(D), "P": 1, "w": cell(W[:4]), "columns": cell([0, 1])}, "at least 1"),
-        ({"D": D, "P": 1e9, "w": W}, "the limit is"),
+        ({"D": D, "P": 1e9, "w": W}, "[Tt]he limit is"),
         ({"D": D, "P": 1, "w": np.empty((0, 0), object)}, "w is empty"),
     ],
 )

@@ -137,5 +137,5 @@ def test_eight_inputs_take_memory_in_proportion_to_the_non_zeros(regress, rng):
 
 def test_memory_does_not_grow_with_the_rows(regress, rng):
     X, y = (array.astype(np.float32) for array in smooth_data(rng, 6_000_000, 2))
-    threads = min(mobydic.threads.numba.config.NUMBA_NUM_THREADS, 46)
+    threads = min(mobydic.threads.thread_count(), 46)
     assert peak_bytes(lambda: regress(X, y, 8, lam=0.1)) < (1 + threads) * 5e6

@@ -1,6 +1,8 @@
 """Workbooks, Parquet and MAT files."""
 
 import datetime
+import subprocess
+import sys
 from decimal import Decimal
 
 import matio
@@ -184,7 +186,7 @@ def test_doubles_stored_as_big_endian_integers(tmp_path):
 
 
 @pytest.mark.parametrize("form", ["grids", "breakpoints"])
-@pytest.mark.parametrize("sizes", [(4, 3), (2, 40), (3, 4, 5)])
+@pytest.mark.parametrize("sizes", [(4, 3), (4, 60), (3, 4, 5)])
 def test_a_map_gives_a_row_to_each_node(mat, form, sizes):
     axes = [np.arange(size) ** 2.0 for size in sizes]
     grids = np.meshgrid(*axes)
@@ -192,6 +194,30 @@ def test_a_map_gives_a_row_to_each_node(mat, form, sizes):
     values = open_table(mat(z=grids[0] + 10 * grids[1], **inputs)).read(["a", "b", "z"]).values
     assert len(np.unique(values, axis=0)) == sizes[0] * sizes[1]
     assert_array_equal(values[:, 2], values[:, 0] + 10 * values[:, 1])
+
+
+def test_limits_beside_signals_are_no_breakpoints(mat, rng):
+    signals = rng.random((50, 2))
+    table = open_table(mat(t=np.arange(50.0), X=signals, limits=[0.0, 1.0]))
+    assert table.numeric == ("t", "X_1", "X_2")
+    assert_array_equal(table.read().values[:, 1:], signals)
+
+
+def test_matrices_that_are_taken_for_maps_are_noted(mat, rng):
+    table = open_table(mat(**{name: rng.random((20, 3)) for name in "UVW"}))
+    assert table.notes == ["Taken for maps, with a row for each node: 'U', 'V', 'W'"]
+
+
+def test_mat_files_leave_pandas_and_the_warnings_alone(tmp_path):
+    code = (
+        "import sys, warnings, pandas as pd, mobydic;"
+        "warnings.simplefilter('ignore'); pd.set_option('future.infer_string', False);"
+        "warnings.simplefilter('error');"
+        "f = mobydic.PWASFunction.from_table([[0, 1]], [0, 1], input_names=['a']);"
+        "assert mobydic.load(mobydic.save(f, sys.argv[1])).input_names == ('a',);"
+        "warnings.simplefilter('ignore'); assert not pd.get_option('future.infer_string')"
+    )
+    subprocess.run([sys.executable, "-c", code, tmp_path / "f.mat"], check=True)
 
 
 def test_a_square_map_does_not_show_its_orientation(mat):

@@ -37,7 +37,6 @@ SAME = {
     "doubled returns": CLEAN.replace("\n", "\r\r\n"),
     "old mac": CLEAN.replace("\n", "\r"),
     "no last line end": CLEAN.strip(),
-    "end-of-file mark": CLEAN + "\x1a",
     "byte-order mark": "\ufeff" + CLEAN,
     "semicolons": CLEAN.replace(",", ";"),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
@@ -89,6 +88,8 @@ SAME = {
     "labels": 'run,x,y\n#1,1.5,20\n"b; 2, ""c""\nd",-3,1234.25\n5" pipe,0.125,7\n',
     "numbered labels": "run,x,y\n#1,1.5,20\n#2,-3,1234.25\n#3,0.125,7\n",
     "labels called max": "mode,x,y\nmax,1.5,20\nmin,-3,1234.25\nmax,0.125,7\n",
+    "a last label called max": "mode,x,y\nidle,1.5,20\npart,-3,1234.25\nmax,0.125,7\n",
+    "a setting is off": "Bench,A,B\nFilter,off,off\nid,x,y\na,1.5,20\nb,-3,1234.25\nc,0.125,7\n",
     "labels with spaces": "test name\tx\ty\nrun 1\t1.5\t20\nrun 2\t-3\t1234.25\nrun 3\t0.125\t7\n",
     "rows that end early": "x,y,remark\n1.5,20\n-3,1234.25,hot\n0.125,7\n",
 }
@@ -118,6 +119,11 @@ def test_another_code_page_is_named_by_the_user(opened):
     content = ("Ток,Напряжение\n" + BODY).encode("cp1251")
     assert "--encoding" in opened(content).notes[0]
     assert opened(content, encoding="cp1251").names == ("Ток", "Напряжение")
+
+
+@pytest.mark.parametrize("mark", ["\x1a", "\0"])
+def test_an_end_of_file_mark(opened, mark):
+    assert_array_equal(opened("x,y\n" + BODY * 20 + mark).read().values, XY * 20)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
@@ -159,6 +165,9 @@ def test_no_header(opened, text):
         ("T,T,p\n1,2,3\n", ("T_1", "T_2", "p")),
         ("T,T,T_1\n1,2,3\n", ("T_2", "T_3", "T_1")),
         ("a,,c\n1,2,3\n", ("a", "column2", "c")),
+        ("%CO,%O2\n1,2\n", ("%CO", "%O2")),
+        ("error\n1\n2\n", ("error",)),
+        ("Error 1,Error 2\n1,2\n", ("Error 1", "Error 2")),
         ("#,x\n1,2\n2,3\n", ("#", "x")),
         ('"Speed\n[rpm]", y \n1,2\n', ("Speed [rpm]", "y")),
         ("T, °C;p, bar\n1,5;2,5\n", ("T, °C", "p, bar")),
@@ -205,6 +214,34 @@ def test_rows_of_nothing_but_gaps_are_kept(opened):
     assert_array_equal(block.values, [[NAN, NAN], [1, 2], [3, NAN], [NAN, NAN]])
 
 
+@pytest.mark.parametrize("above", ["x,y\n", "x,y\nrpm,Nm\n", CLEAN, CLEAN + "\n"])
+@pytest.mark.parametrize(
+    "row", ["error,error", "ERR 12,n/a", "invalid,overflow", "OL,", ",error", "<0.1,<0.5"]
+)
+def test_a_failed_first_or_last_row_is_no_heading_or_footer(opened, above, row):
+    text, line = f"{above}{row}\n" + BODY * (BODY not in above), above.count("\n") + 1
+    with pytest.raises(InputError, match=f"row {line}, column .* is not a number"):
+        opened(text).read()
+
+
+def test_a_last_row_of_gaps_is_kept_after_a_blank_row(opened):
+    assert opened("id,x,y\na,1,2\nb,2,3\n\nc,n/a,n/a\n").read().lines.tolist() == [2, 3, 5]
+
+
+def test_rows_that_are_passed_over_are_counted_and_quoted(opened):
+    table = opened("n,M\nx,y\nrpm,Nm\n" + BODY + "\nkaputt,kaputt\nTotal,3\n")
+    table.read()
+    assert table.notes[1:] == [
+        "Passed over 1 row under the names: 'rpm, Nm'",
+        "Passed over 1 row above the names: 'n, M'",
+        "Passed over 2 rows as a footer, from row 8: 'kaputt, kaputt', 'Total, 3'",
+    ]
+
+
+def test_tabs_around_empty_cells_keep_the_columns_apart(opened):
+    assert_array_equal(opened("1\t\t3\n4\t5\t\n").read().values, [[1, NAN, 3], [4, 5, NAN]])
+
+
 def test_lines_are_the_file_s_own(opened):
     text = 'Title\n\nx,note\n1,a\n\n2,"b\nc"\n# remark\n3,d\n'
     assert opened(text).read().lines.tolist() == [4, 6, 9]
@@ -237,6 +274,13 @@ def test_lines_are_the_file_s_own(opened):
         ("x,y\n1,2\n3,4\n,off\n", "row 4, column 'y'"),
         ("x,y\n1,2\n3,off\n4,off\n", "row 3, column 'y'"),
         ("x,y\n10%,2\n20%,4\n", "row 2, column 'x': '10%'"),
+        ("x y\n1.5 20;\n2.5 30;\n", "row 2, column 'y': '20;'"),
+        ('x,y\n="1.5",2\n="2.5",3\n', "row 2, column 'x'"),
+        ("x,y\n1,2\n####,5\n3,4\n", "row 3, column 'x': '####'"),
+        ("x,y\n1,2\n#NAAM?,5\n3,4\n", "row 3, column 'x'"),
+        ("id,x,y\na,error,timeout\nb,1,2\nc,2,3\n", "row 2, column 'x'"),
+        ("error,error\n" + BODY, "row 1, column 'column1'"),
+        ("7,8\n" + CLEAN, "row 2.*--header 2"),
         ("x,2\n0.1,5\n0.2,7\n", "row 1.*--header 1"),
         ("x,y\n(1.5),2\n2.5-,4\n", "row 2, column 'x'"),
         ("", "is empty"),
@@ -322,7 +366,7 @@ def test_blocks_stream_and_start_again(opened, small_chunks):
         assert max(len(block.lines) for block in blocks) < 1000
         assert_array_equal(np.concatenate([block.values[:, 0] for block in blocks]), range(4000))
     assert blocks[-1].lines[-1] == 1 + 4000 + 572
-    assert table.notes == ["From row 4574 on is a footer, not data"]
+    assert table.notes == ["Passed over 1 row as a footer, from row 4574: 'End'"]
 
 
 def test_records_keep_text_and_respell_numbers(opened):
