@@ -4,13 +4,17 @@ function [status, printed] = run_program(program, options, argument)
 names = {'MOBYDIC_RUN_PROGRAM', 'MOBYDIC_RUN_ARGUMENT'};
 values = {program, argument};
 if ispc()
-    command = ['"%MOBYDIC_RUN_PROGRAM%" ', options, ' "%MOBYDIC_RUN_ARGUMENT%" 2>&1'];
+    command = ['"%MOBYDIC_RUN_PROGRAM%" ', options, ' "%MOBYDIC_RUN_ARGUMENT%"'];
 else
-    command = ['"$MOBYDIC_RUN_PROGRAM" ', options, ' "$MOBYDIC_RUN_ARGUMENT" 2>&1'];
+    command = ['"$MOBYDIC_RUN_PROGRAM" ', options, ' "$MOBYDIC_RUN_ARGUMENT"'];
     if ~isempty(getenv('LD_LIBRARY_PATH'))
         names{end + 1} = 'LD_LIBRARY_PATH';
         values{end + 1} = without_matlab(getenv('LD_LIBRARY_PATH'));
     end
+end
+% MATLAB returns the error stream anyway, and runs the user's own shell, where tcsh has no 2>&1.
+if exist('OCTAVE_VERSION', 'builtin')
+    command = [command, ' 2>&1'];
 end
 before = cellfun(@getenv, names, 'UniformOutput', false);
 cleanup = onCleanup(@() set_all(names, before));
