@@ -63,6 +63,19 @@ def whole_number(value: Any, name: str, *, least: int = 0, most: float = np.inf)
     return int(found)
 
 
+def positive(value: Any, name: str) -> float:
+    """Return one finite number above 0."""
+    found = number(value, name)
+    if found <= 0:
+        raise InputError(f"{name} must be above 0, not {found:g}")
+    return found
+
+
+def flag(value: Any, name: str) -> bool:
+    """Return true or false, which may arrive as 1 or 0."""
+    return bool(whole_number(value, name, most=1))
+
+
 def one_of(value: Any, choices: Collection[str], name: str) -> str:
     """Return `value` if it is among `choices`; otherwise suggest the nearest."""
     if isinstance(value, str) and value in choices:

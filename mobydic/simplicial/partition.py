@@ -84,6 +84,13 @@ def require_span(axes: Sequence[Axis | None], domain: FloatArray, name: str) -> 
         )
 
 
+def checked_grid(value: Any, domain: FloatArray, name: str) -> Grid:
+    """Return the grid of a user's counts or knots over a domain."""
+    axes = checked_axes(value, domain.shape[1], name)
+    require_span(axes, domain, name)
+    return grid_over(domain, axes)
+
+
 def flat_axes(box: FloatArray) -> list[int]:
     """Return the axes on which the box has no width beyond rounding."""
     return [int(i) for i in np.flatnonzero(box[1] - box[0] <= rounding_margin(box))]
