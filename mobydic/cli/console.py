@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import click
@@ -26,13 +26,6 @@ def answer(text: str, facts: Mapping[str, Any], as_json: bool) -> None:
     from mobydic.io.json_text import laid_out, plain
 
     say(laid_out(plain(facts)) if as_json else text)
-
-
-def aligned(rows: Iterable[Sequence[str]]) -> list[str]:
-    """Return indented lines with the cells in columns."""
-    table = list(rows)
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
 
 
 def _harmless(text: str) -> str:

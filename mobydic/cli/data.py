@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from mobydic.aligning import aligned
 from mobydic.arguments import FloatArray
 from mobydic.cli import values
-from mobydic.cli.console import aligned, answer, note
+from mobydic.cli.console import answer, note
 from mobydic.cli.flags import TABLE_OPTIONS
 from mobydic.errors import InputError
 from mobydic.tables import Table, open_table

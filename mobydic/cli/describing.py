@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from mobydic.cli.console import aligned, answer
+from mobydic.aligning import aligned
+from mobydic.cli.console import answer
 from mobydic.io import Saved, read
 from mobydic.io.model_file import part_for
 from mobydic.simplicial import PWASFunction

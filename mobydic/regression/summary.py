@@ -1,9 +1,11 @@
 """A fit in a few lines of text."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from mobydic.aligning import aligned
 
 if TYPE_CHECKING:
     from mobydic.regression.result import Fit
@@ -36,8 +38,8 @@ def summarise(fit: "Fit") -> str:
         f"PWAS fit of {', '.join(function.output_labels)} to {fit.rows:,} rows: "
         f"{function.size:,} weights in {terms} term{'s' * (terms > 1)}"
     )
-    lines = _aligned((name, value) for name, value in facts.items() if value)
-    return "\n".join([title, *lines, "", *_aligned(_term_rows(fit))])
+    lines = aligned((name, value) for name, value in facts.items() if value)
+    return "\n".join([title, *lines, "", *aligned(_term_rows(fit))])
 
 
 def _term_rows(fit: "Fit") -> Iterator[tuple[str, ...]]:
@@ -64,9 +66,3 @@ def _skipped(rows: int) -> str:
 
 def _figures(values: Any, layout: str = ".4g") -> str:
     return ", ".join(format(value, layout) for value in np.ravel(values))
-
-
-def _aligned(rows: Iterable[tuple[str, ...]]) -> list[str]:
-    table = list(rows)
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
