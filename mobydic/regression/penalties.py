@@ -17,6 +17,7 @@ from mobydic.solvers.pencil import Coarsening, Penalty
 
 RIGID_EDGE = 1e9
 SMALL, SHORT_REACH = 10_000, 12  # within both, sweeps cost less than setting up a coarser grid
+LONG_AXIS = 2000  # knots: the stiffness of curvatures spans the fourth power of their count
 
 
 def unit_free(basis: Basis, order: int) -> Penalty:
@@ -44,6 +45,7 @@ def penalty_of(terms: Sequence[Roughness], orders: Sequence[int]) -> Penalty:
         coarsen=partial(_coarsened, terms, orders),
         profiles=partial(_profiles, [term.shape for term in terms]) if terms[1:] else None,
         cut=0 if terms[1:] else terms[0].cut,
+        is_long=list(orders) == [2] and max(terms[0].shape) > LONG_AXIS,
     )
 
 

@@ -8,6 +8,7 @@ from math import prod
 from typing import Self, TypeAlias
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import sparse
 
 from mobydic.arguments import FloatArray, IntArray
@@ -15,6 +16,9 @@ from mobydic.regression.stencils import Bands, kronecker_sum, squares
 
 Derivative: TypeAlias = tuple[int, ...]
 """The axes to differentiate along: (0,) is a slope, (0, 0) a curvature and (0, 1) a twist."""
+
+STIFFEST_CELL = 1e8  # against the cells around it, which it would otherwise round away
+AROUND = 3  # cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,8 +87,12 @@ class Roughness:
         factors: dict[Derivative, float],
     ) -> Self:
         """The integral over the box of `positions`, which need not follow the knots' spacing."""
-        twists = {ij: 2 * factor for ij, factor in factors.items() if len(set(ij)) == 2}
         # The Hessian holds each twist twice.
+        twists = {ij: 2 * factor for ij, factor in factors.items() if len(set(ij)) == 2}
+        if order := max(map(len, factors), default=0):
+            knots, positions = (
+                [_parted(axis, order) for axis in axes] for axes in (knots, positions)
+            )
         return cls(tuple(map(Axis.integrating, knots, positions)), factors | twists)
 
     @property
@@ -150,3 +158,13 @@ def derivatives(shape: Sequence[int], order: int) -> list[Derivative]:
     """Return the derivatives of this order on a grid with so many knots on each axis."""
     curvatures = [(i, i) for i, count in enumerate(shape) if count > 2 and order == 2]
     return [*curvatures, *combinations(range(len(shape)), order)]
+
+
+def _parted(knots: FloatArray, order: int) -> FloatArray:
+    """Move knots that nearly coincide apart. Their weights stay as good as tied together."""
+    widths = np.diff(knots)
+    share = STIFFEST_CELL ** (-1 / order)
+    if widths.min() >= share * widths.max():
+        return knots
+    nearby = sliding_window_view(np.pad(widths, AROUND), 2 * AROUND + 1).max(axis=1)
+    return np.asarray(knots + np.r_[0.0, np.maximum(share * nearby - widths, 0.0).cumsum()])

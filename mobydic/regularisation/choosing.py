@@ -8,15 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mobydic.arguments import BoolArray, FloatArray, finite_array, one_of
-from mobydic.errors import InputError, NoRootError, NoRootWarning
+from mobydic.errors import InputError, NoRootError, NoRootWarning, TooLargeError
 from mobydic.regularisation import rules
-from mobydic.regularisation.paths import Path
+from mobydic.regularisation.paths import TRIALS, FactoredPath, Path
+from mobydic.regularisation.problem import Problem
 from mobydic.regularisation.roots import Principle
 from mobydic.regularisation.search import Curve, search
+from mobydic.solvers.direct import cheapest
 
 ROOTS = ("discrepancy", "chi2")
 NEED_NOISE = ("upre", *ROOTS)
 RULES = ("gcv", "loo", "test", "kfold", "aic", "bic", "reml", "lcurve", *NEED_NOISE)
+LONGEST_SEARCH = 600.0  # estimated seconds
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,10 +81,23 @@ def choose(
         return Choice(problem.rigid)
     if name in ROOTS:
         return _solve(name, path, aids, explained, complete)
+    if name in ("loo", "reml") and problem.probes is not None:
+        _require_factorable(name, problem)
     curve = replace(search(path, _rule(name, path, aids), fine=fine), rule=name)
     if name == "lcurve" and (curve.score.min(axis=0) >= 1)[~explained].any():
         raise NoRootError('The L-curve has no corner. Use another rule, such as "gcv"', "small")
     return Choice(np.where(explained, problem.rigid, curve.lam[curve.best]), curve, len(curve.lam))
+
+
+def _require_factorable(name: str, problem: Problem) -> None:
+    """Refuse a rule that factors the system at every trial, if that would take too long."""
+    pencil = problem.pencil
+    seconds = FactoredPath.cost(pencil) if name == "loo" else cheapest(pencil).cost(pencil)
+    if TRIALS * seconds > LONGEST_SEARCH:
+        raise TooLargeError(
+            f'The rule "{name}" must factor the system for every lambda that it tries, and '
+            f'{pencil.size:,} weights on this grid are too many. Use "gcv", or fewer intervals'
+        )
 
 
 def _rule(name: str, path: Path, aids: Aids) -> rules.Rule:

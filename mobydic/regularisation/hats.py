@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from mobydic.arguments import FloatArray
-from mobydic.errors import TooLargeError
+from mobydic.errors import ConvergenceError
 from mobydic.regularisation.leverages import Leverages
 from mobydic.regularisation.problem import Problem
 from mobydic.solvers import solve
@@ -69,13 +69,11 @@ class FactoredHat(NamedTuple):
     factors: Factorisation | None = None
 
     def complexity(self) -> float:
-        pencil, factors = self.problem.pencil, self.factors
-        if factors is None:
-            if (method := cheapest(pencil)).cost(pencil) == np.inf:
-                raise TooLargeError(
-                    f'"reml" must factor the system, and {pencil.size:,} unknowns are too many'
-                )
-            factors = factorise(pencil, self.lam, method)
+        pencil = self.problem.pencil
+        try:
+            factors = self.factors or factorise(pencil, self.lam, cheapest(pencil))
+        except ConvergenceError:
+            return np.inf
         rank = pencil.size - pencil.penalty.free.shape[1]
         return float(factors.log_determinant - rank * np.log(factors.lam))
 

@@ -69,6 +69,8 @@ def dof_at(problem: Problem, lam: float) -> float:
         return _mean_product(problem.probes, echoes)
     if lam >= RIGID * pencil.balance:
         return float(pencil.free.shape[1])
+    while thinned := pencil.thinned_for(lam):
+        pencil = thinned[1]
     method = cheapest(pencil, INVERTIBLE)
     with blas_threads_for(method.cost(pencil)):
         return factorise(pencil, lam, method).dof()
@@ -88,6 +90,8 @@ class FactoredPath:
 
     def at(self, lam: float) -> Trial | None:
         problem = self.problem
+        if problem.pencil.thinned_for(lam):
+            return self._on_fewer_knots(lam)
         try:
             with blas_threads_for(self._method.cost(problem.pencil)):
                 factors = Factorisation(problem.pencil, lam, self._method)
@@ -96,6 +100,14 @@ class FactoredPath:
         except np.linalg.LinAlgError:
             return None
         return trial if factors.sound or lam >= 1e-6 * problem.pencil.balance else None
+
+    def _on_fewer_knots(self, lam: float) -> Trial | None:
+        problem = self.problem
+        try:
+            steps, dof = solve(problem.pencil, lam, problem.rhs).weights, dof_at(problem, lam)
+        except ConvergenceError:
+            return None
+        return Trial(problem.prior + steps, dof, lam, FactoredHat(problem, lam, steps))
 
 
 class SpectralPath:

@@ -36,6 +36,13 @@ class Problem:
         """The weights at such a lam, with the open directions left as the prior has them."""
         return np.asarray(self.prior + self.pencil.free @ (self.pencil.free.T @ self.rhs))
 
+    @property
+    def least_dof(self) -> float:
+        """The dof at such a lam, as trials report it: probes only estimate the free part's."""
+        if self.probes is None:
+            return float(self.pencil.free.shape[1])
+        return float(np.sum((self.pencil.free.T @ self.probes) ** 2) / self.probes.shape[1])
+
     def solve(self, lams: FloatArray) -> Solution:
         """Return the weights, given each output's lam. Outputs with equal lams share the work."""
         weights, solver = self.prior.copy(), ""

@@ -101,7 +101,7 @@ class Principle:
 
         problem, shift = self.path.problem, 0.0 if self.mean is None else rss(self.mean)
         excess = rss(self.path) - shift - self._target
-        return Point(float(problem.rigid[0]), excess, 0.0, problem.pencil.free.shape[1], shift)
+        return Point(float(problem.rigid[0]), excess, 0.0, problem.least_dof, shift)
 
     def _guess(self, top: Point) -> float:
         """The lam at which the prior would explain what the free part and the noise leave."""

@@ -90,7 +90,7 @@ class _Trials:
 
     def climb(self) -> None:
         """Walk up from the balance until only the free part is left, or nothing can be better."""
-        free, worse = self.path.problem.pencil.free.shape[1], 0
+        free, worse = self.path.problem.least_dof, 0
         for place in range(0, FARTHEST * DECADE, DECADE):
             trial = self._try(place)
             if trial is None and place:

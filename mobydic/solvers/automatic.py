@@ -11,6 +11,7 @@ from mobydic.solvers.conjugate_gradients import conjugate_gradients
 from mobydic.solvers.direct import FAINT, Factorisation, cheapest, factorise
 from mobydic.solvers.multigrid import Multigrid, step_cost
 from mobydic.solvers.pencil import Pencil
+from mobydic.solvers.symmetric import Symmetric
 from mobydic.threads import blas_threads_for
 
 RIGID = 1e30
@@ -20,6 +21,7 @@ BACKWARD_ERROR = 1e-9
 FORWARD_ERROR = 1e-3
 USUAL_STEPS, MOST_STEPS = 40, 20_000  # the first includes the setting up
 REFINEMENTS = 2
+SMOOTHING_SWEEPS = 8
 
 
 class Solution(NamedTuple):
@@ -45,6 +47,11 @@ def solve(
     An iterative method begins at `start`, and goes on until it is as accurate as a direct one or
     until each column's relative error in the energy norm is under its `tolerance`.
     """
+    if lam < RIGID * pencil.balance and (thinned := pencil.thinned_for(lam)):
+        spread, coarse = thinned
+        found = solve(coarse, lam, spread.T @ rhs, tolerance=tolerance, most_steps=most_steps)
+        weights = _smoothed(pencil, lam, rhs, spread @ found.weights)
+        return found._replace(weights=pencil.settle(weights))
     tolerances = np.broadcast_to(tolerance, rhs.shape[1])
     free_part = pencil.free.T @ rhs
     rest, rest_rhs = Solution(np.zeros_like(rhs), "free part"), rhs - pencil.gram_free @ free_part
@@ -59,6 +66,16 @@ def solve(
         if not (np.abs(residual).max(axis=0) <= allowed).all():
             raise pencil.failure(rest.solver)
     return rest._replace(weights=pencil.settle(pencil.free @ free_part + rest.weights))
+
+
+def _smoothed(pencil: Pencil, lam: float, rhs: FloatArray, weights: FloatArray) -> FloatArray:
+    """Spread the curvature, which interpolation gathers at every other knot."""
+    matrix = Symmetric.sum(pencil.gram, lam, pencil.penalty.matrix)
+    columns, scratch = weights.T[:, :, None].copy(), np.empty((pencil.size, 1))
+    for k, column in enumerate(columns):
+        for _ in range(SMOOTHING_SWEEPS):
+            matrix.sweep_up(rhs[:, [k]], column, scratch)
+    return np.ascontiguousarray(columns[:, :, 0].T)
 
 
 def _solve_rest(

@@ -8,10 +8,13 @@ from numpy.lib.stride_tricks import as_strided
 from scipy.linalg import blas, lapack
 
 from mobydic.arguments import FloatArray, IntArray
-from mobydic.solvers.cholesky import FLOPS, MAX_FACTOR_ENTRIES
+from mobydic.solvers.cholesky import CALL_FLOPS, FLOPS, MAX_FACTOR_ENTRIES
 from mobydic.solvers.pencil import Entries, Pencil
 
 LEAST_WIDTH = 24  # the inverse takes a Python step for each block of this many unknowns
+LEAST_RUN = 2  # blocks
+MANY_COLUMNS, BLOCK_FLOPS = 32, 1e6  # from both, a Python step for each block pays
+NEGLIGIBLE = 1e-70
 
 
 class BandedCholesky:
@@ -28,9 +31,8 @@ class BandedCholesky:
         band[0, pencil.size :] = 1.0  # padding to whole blocks
         for rows, columns, values in parts:
             np.add.at(band.ravel(order="F"), self._index(rows, columns), values)
-        self._factor, failed = lapack.dpbtrf(band, lower=True, overwrite_ab=True)
-        if failed:
-            raise np.linalg.LinAlgError
+        self._factor = band
+        self._factor_in_place()
         self.pivots: FloatArray = self._factor[0, self._place] ** 2
 
     @staticmethod
@@ -40,6 +42,8 @@ class BandedCholesky:
         return entries * (width + 250) / FLOPS if entries <= MAX_FACTOR_ENTRIES else np.inf
 
     def solve(self, rhs: FloatArray) -> FloatArray:
+        if rhs.shape[1] >= MANY_COLUMNS and rhs.shape[1] * self._width**2 >= BLOCK_FLOPS:
+            return self._solve_by_blocks(rhs)
         padded = np.zeros((self._factor.shape[1], rhs.shape[1]), order="F")
         padded[self._place] = rhs
         solved, _ = lapack.dpbtrs(self._factor, padded, lower=True, overwrite_b=True)
@@ -51,6 +55,50 @@ class BandedCholesky:
         below = np.minimum(np.maximum(rows, columns) - block * self._width, 2 * self._width)
         return self._inverse[block, within, below]
 
+    def _solve_by_blocks(self, rhs: FloatArray) -> FloatArray:
+        """LAPACK's own solve reads the whole factor again for every column."""
+        padded = np.zeros((self._factor.shape[1], rhs.shape[1]))
+        padded[self._place] = rhs
+        parts = padded.reshape(-1, self._width, rhs.shape[1])
+        diagonal, below = self._blocks(0), self._blocks(1)
+        least = NEGLIGIBLE * np.abs(rhs).max(axis=0)
+        least_entry = NEGLIGIBLE * self._factor[0, self._place].min()
+
+        def substitute(k: int, forward: bool) -> None:
+            source = k - 1 if forward else k + 1
+            if 0 <= source < len(parts):
+                coupling = _flushed(below[min(k, source)], least_entry)
+                parts[k] -= blas.dtrmm(1.0, coupling, parts[source].T, side=1, trans_a=forward).T
+            own, part = _flushed(diagonal[k], least_entry), _flushed(parts[k], least)
+            parts[k] = blas.dtrsm(1.0, own, part.T, side=1, lower=True, trans_a=forward).T
+
+        for k in range(len(parts)):
+            substitute(k, forward=True)
+        least = NEGLIGIBLE * np.abs(padded).max(axis=0)
+        for k in reversed(range(len(parts))):
+            substitute(k, forward=False)
+        return np.asarray(padded[self._place])
+
+    def _factor_in_place(self) -> None:
+        """Factor a run of blocks at a time. Each run starts again at the last one's final block."""
+        width, blocks = self._width, self._factor.shape[1] // self._width
+        run = max(int(CALL_FLOPS / width**3), LEAST_RUN)
+        for first in range(0, max(blocks - 1, 1), run):
+            if first:  # L L' is what elimination had left of that block
+                block = self._blocks(0)[first]
+                lower = np.tril(block)
+                np.copyto(block, lower @ lower.T, where=np.tri(width, dtype=bool))
+            columns = self._factor[:, first * width : (first + run + 1) * width]
+            if lapack.dpbtrf(columns, lower=True, overwrite_ab=True)[1]:
+                raise np.linalg.LinAlgError
+
+    def _blocks(self, down: int) -> FloatArray:
+        """View the blocks on the diagonal (0) or below it (1). Half of each is not its own."""
+        width, flat = self._width, self._factor.ravel(order="F")
+        shape = self._factor.shape[1] // width - down, width, width
+        strides = np.array([width * (width + 1), 1, width]) * flat.itemsize
+        return as_strided(flat[down * width :], shape, strides)
+
     def _index(self, rows: IntArray, columns: IntArray) -> IntArray:
         rows, columns = self._place[rows], self._place[columns]
         return np.asarray(np.maximum(rows, columns) + np.minimum(rows, columns) * self._width)
@@ -61,11 +109,8 @@ class BandedCholesky:
 
         Takahashi's recurrence finds them from the last block up, and needs no other entries.
         """
-        width, flat = self._width, self._factor.ravel(order="F")
-        blocks = self._factor.shape[1] // width
-        strides = np.array([width * (width + 1), 1, width]) * flat.itemsize
-        diagonal = as_strided(flat, (blocks, width, width), strides)
-        below = as_strided(flat[width:], (blocks - 1, width, width), strides)
+        diagonal, below = self._blocks(0), self._blocks(1)
+        blocks, width = len(diagonal), self._width
         in_band = np.triu(np.ones((width, width)))
         inverse = np.zeros((blocks, width, 2 * width + 1))
         inverse[:, :, -1] = np.nan  # stands for every entry further from the diagonal
@@ -78,3 +123,8 @@ class BandedCholesky:
                 inverse[k, :, width:-1] = under.T
             inverse[k, :, :width] = block.T
         return inverse
+
+
+def _flushed(values: FloatArray, least: FloatArray | float) -> FloatArray:
+    """Drop what has decayed to nothing: arithmetic on subnormal numbers is very slow."""
+    return np.where(np.abs(values) < least, 0.0, values)

@@ -10,6 +10,9 @@ FLOPS = 3e10
 
 MAX_FACTOR_ENTRIES = 2**28
 
+CALL_FLOPS = 2e10
+"""A LAPACK call cannot be interrupted, so longer factorisations are made in steps of about this."""
+
 
 class Cholesky(Protocol):
     """A factorisation of a positive definite matrix. It raises LinAlgError if that is not."""

@@ -4,11 +4,13 @@ from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from mobydic.arguments import FloatArray, IntArray
-from mobydic.solvers.cholesky import FLOPS, MAX_FACTOR_ENTRIES
+from mobydic.solvers.cholesky import CALL_FLOPS, FLOPS, MAX_FACTOR_ENTRIES
 from mobydic.solvers.pencil import Entries, Pencil
+
+PANEL = 256  # columns
 
 
 class DenseCholesky:
@@ -20,9 +22,7 @@ class DenseCholesky:
         matrix = np.zeros((pencil.size, pencil.size), order="F")
         for rows, columns, values in parts:
             np.add.at(matrix.ravel(order="F"), rows + columns * pencil.size, values)
-        self._factor, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True, clean=False)
-        if failed:
-            raise np.linalg.LinAlgError
+        self._factor = _by_panels(matrix) if pencil.size**3 > 3 * CALL_FLOPS else _whole(matrix)
         self.pivots: FloatArray = self._factor.diagonal() ** 2
 
     @staticmethod
@@ -39,3 +39,21 @@ class DenseCholesky:
     @cached_property
     def _inverse(self) -> FloatArray:
         return np.asarray(lapack.dpotri(self._factor, lower=True)[0])
+
+
+def _whole(matrix: FloatArray) -> FloatArray:
+    factor, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True, clean=False)
+    if failed:
+        raise np.linalg.LinAlgError
+    return np.asarray(factor)
+
+
+def _by_panels(matrix: FloatArray) -> FloatArray:
+    """Factor the lower triangle in place, some columns at a time."""
+    for start in range(0, len(matrix), PANEL):
+        done, panel = matrix[start:, :start], matrix[start:, start : start + PANEL]
+        panel -= (done[:PANEL] @ done.T).T
+        panel[:PANEL] = corner = _whole(panel[:PANEL])
+        if len(panel) > PANEL:
+            panel[PANEL:] = blas.dtrsm(1.0, corner, panel[PANEL:], side=1, lower=True, trans_a=True)
+    return matrix

@@ -16,6 +16,7 @@ from mobydic.errors import ConvergenceError
 OPEN_BELOW = 1e-11  # data that weigh this little on a free direction are rounding noise
 NARROW_BAND = 80  # not worth the search for a better order
 LARGE = 3000  # unknowns
+OVERWHELMING = 1e11  # lam Q against H: five digits of H survive in their sum
 
 
 class Entries(NamedTuple):
@@ -73,6 +74,8 @@ class Penalty:
     """For a sum: rows that span each term's functions of one input."""
     cut: int = 0
     """On a single grid, how many unknowns must go to split the rest in two. Otherwise 0."""
+    is_long: bool = False
+    """Whether an axis has so many knots that Q's smoothest modes are lost in its own rounding."""
 
     @cached_property
     def coarser(self) -> Coarsening | None:
@@ -162,6 +165,15 @@ class Pencil:
             return None
         spread, penalty = self.penalty.coarser
         return spread, Pencil(spread.T.tocsr() @ (self.gram @ spread), penalty)
+
+    def thinned_for(self, lam: float) -> "tuple[sparse.csr_array, Pencil] | None":
+        """Return `coarser` if rounding would spoil this lam here.
+
+        The fit then bends only over hundreds of knots, so half of them carry it just as well.
+        """
+        data, stiffness = self.diagonals
+        is_spoilt = self.penalty.is_long and lam * stiffness.sum() > OVERWHELMING * data.sum()
+        return self.coarser if is_spoilt else None
 
     def reweighted(self, matrix: sparse.csr_array) -> "Pencil":
         """Return the pencil with another Q of the same pattern and null space, sharing the work."""
