@@ -15,19 +15,23 @@ from mobydic.simplicial import PWASFunction
 LABELS = {
     "rows": "rows",
     "skipped_rows": "rows skipped for empty cells",
+    "skipped_test_rows": "test rows skipped",
     "order": "order of the penalty",
     "loss": "loss",
+    "l1_ratio": "L1 ratio",
     "lam": "lambda",
     "dof": "degrees of freedom",
     "rmse": "training RMSE",
     "cv_rmse": "cross-validated RMSE",
     "test_rmse": "test RMSE",
+    "noise": "noise",
     "max_error": "largest error",
     "outliers": "outliers",
     "constraints": "constraints",
     "active": "active constraints",
     "solver": "solver",
 }
+SHOWN_UNLESS_ZERO = ("skipped_rows", "skipped_test_rows", "l1_ratio")
 
 
 def run(model: Path, as_json: bool) -> None:
@@ -75,9 +79,13 @@ def description(saved: Saved) -> str:
 
 
 def _record_rows(record: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    remarks = {"dof": " (estimated)"} if record.get("dof_is_estimated") else {}
     for key, label in LABELS.items():
-        if text := ", ".join(map(_shown, np.ravel(record.get(key, [])).tolist())):
-            yield label, text
+        value = record.get(key, [])
+        if key in SHOWN_UNLESS_ZERO and not value:
+            continue
+        if text := ", ".join(map(_shown, value if isinstance(value, list) else [value])):
+            yield label, text + remarks.get(key, "")
 
 
 def _shown(value: Any) -> str:

@@ -42,8 +42,7 @@ def run(data: Path, output: Path | None, report: Path | None, as_json: bool, **g
         **options,
     )
 
-    record = record_of(result, options["constraints"]) | {"loss": options.get("loss", "squared")}
-    saved, summary = Saved(result.function, record), result.summary()
+    saved, summary = Saved(result.function, record_of(result)), result.summary()
     if output:
         save(saved, output)
     if report:

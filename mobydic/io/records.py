@@ -1,6 +1,5 @@
 """How a function was fitted, as plain values that are kept beside it."""
 
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,47 +7,46 @@ import numpy as np
 from mobydic.io.fields import Fields
 
 if TYPE_CHECKING:
-    from mobydic.regression.constraints import Constraint
     from mobydic.regression.result import Fit
 
-COUNTS = ("rows", "skipped_rows", "order")
-FIGURES = ("lam", "dof", "rmse", "cv_rmse", "test_rmse", "max_error", "outliers")
+COUNTS = ("rows", "skipped_rows", "skipped_test_rows", "order")
+NUMBERS = ("l1_ratio",)
+FIGURES = ("lam", "dof", "rmse", "cv_rmse", "test_rmse", "noise", "max_error", "outliers")
+FLAGS = ("dof_is_estimated",)
 WORDS = ("solver", "loss")
 LISTS = ("constraints", "active")
 
 
-def record_of(fit: "Fit", constraints: "Iterable[Constraint] | None" = None) -> dict[str, Any]:
-    """Return a fit's figures, each with an entry an output. What is not known is left out."""
-    worst = getattr(fit, "max_error", None)  # an approximation's, from fresh points
-    figures = {
-        "lam": fit.lam,
-        "dof": fit.dof,
-        "rmse": fit.rmse,
-        "cv_rmse": fit.cv_rmse if worst is None else None,
-        "test_rmse": fit.test_rmse,
-        "max_error": worst,
-        "outliers": None if fit.outliers is None else fit.outliers.sum(axis=0),
+def record_of(fit: "Fit") -> dict[str, Any]:
+    """Return how a fit was made. A figure has an entry an output, and is left out if unknown."""
+    # An approximation's samples have no noise, and it may have been refitted under another norm.
+    unknown = ("cv_rmse", "noise", "loss") if hasattr(fit, "max_error") else ("max_error",)
+    special: dict[str, Any] = dict.fromkeys(unknown) | {"order": fit.structure.order}
+    if fit.outliers is not None:
+        special["outliers"] = fit.outliers.sum(axis=0)
+    writers: dict[tuple[str, ...], Any] = {
+        COUNTS: int,
+        NUMBERS: float,
+        FIGURES: lambda values: np.full(fit.function.outputs, np.ravel(values), float).tolist(),
+        FLAGS: bool,
+        WORDS: str,
+        LISTS: lambda constraints: list(dict.fromkeys(map(str, constraints))),
     }
-    record = {
-        "rows": int(fit.rows),
-        "skipped_rows": int(fit.skipped_rows),
-        "order": int(fit.structure.order),
-        **{
-            key: np.broadcast_to(np.ravel(values), fit.function.outputs).astype(float).tolist()
-            for key, values in figures.items()
-            if values is not None
-        },
-        "solver": fit.solver,
-        "active": list(map(str, fit.active)),
+    return {
+        key: write(value)
+        for keys, write in writers.items()
+        for key in keys
+        if (value := special[key] if key in special else getattr(fit, key)) is not None
     }
-    return record if constraints is None else record | {"constraints": list(map(str, constraints))}
 
 
 def read_record(fields: Fields, outputs: int) -> dict[str, Any]:
     """Return the record in a file."""
     readers: dict[tuple[str, ...], Any] = {
         COUNTS: fields.count,
+        NUMBERS: fields.number,
         FIGURES: lambda key: fields.array(key, outputs).tolist(),
+        FLAGS: fields.flag,
         WORDS: fields.text,
         LISTS: lambda key: list(fields.texts(key)),
     }

@@ -37,6 +37,10 @@ class Fit:
     """The terms, knots and smoothness. Pass it to `fit` as `grid` to fit again with no search."""
     left_out: tuple[int, ...]
     """The input columns that were left out because they are constant."""
+    constraints: tuple[Constraint, ...]
+    """All that were stated, whether `active` or not."""
+    loss: str
+    l1_ratio: float
     _regression: Regression
     _uncertainty: Uncertainty
     _test_squares: FloatArray | None

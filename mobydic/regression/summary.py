@@ -18,6 +18,7 @@ def summarise(fit: "Fit") -> str:
     function = fit.function
     names = function.input_labels
     unused = [i for i in np.flatnonzero(np.isinf(function.domain[0])) if i not in fit.left_out]
+    active = list(map(str, fit.active))
     facts = {
         "rows skipped": _skipped(fit.skipped_rows),
         "test rows skipped": _skipped(fit.skipped_test_rows),
@@ -30,7 +31,10 @@ def summarise(fit: "Fit") -> str:
         "vertices with data": f"{fit.supported.mean():.0%}",
         "constant, left out": ", ".join(names[i] for i in fit.left_out),
         "not used": ", ".join(names[i] for i in unused),
-        "active constraints": ", ".join(map(str, fit.active)),
+        "active constraints": ", ".join(active),
+        "inactive constraints": ", ".join(
+            dict.fromkeys(str(each) for each in fit.constraints if str(each) not in active)
+        ),
         "solver": fit.solver,
     }
     terms = len(fit.terms)

@@ -113,10 +113,20 @@ def test_a_fit_leaves_a_record(tmp_path, rng):
     function, record = read(save(fit, tmp_path / "fit.json"))
     assert bits(function) == bits(fit.function)
     assert (record["rows"], record["active"]) == (200, ["Monotone('speed', True)"])
-    for name in ("lam", "dof", "rmse", "cv_rmse", "test_rmse"):
+    for name in ("lam", "dof", "rmse", "cv_rmse", "test_rmse", "noise"):
         assert record[name] == [getattr(fit, name)]
     copy = save(read(tmp_path / "fit.json"), tmp_path / "copy.json")
     assert copy.read_bytes() == (tmp_path / "fit.json").read_bytes()
+
+
+def test_the_record_tells_what_was_minimised(tmp_path, rng):
+    X, y = rng.random((100, 2)), rng.random((100, 2))
+    bounds = mobydic.Bounds(-9, [8, 9])
+    fit = mobydic.fit(X, y, grid=2, lam=1e-3, loss="huber", l1_ratio=0.5, constraints=bounds)
+    record = read(save(fit, tmp_path / "fit.json")).record
+    assert (record["loss"], record["l1_ratio"]) == ("huber", 0.5)
+    assert (record["constraints"], record["active"]) == ([str(bounds)], [])
+    assert f"inactive constraints  {bounds}" in str(fit)
 
 
 def test_whatever_holds_a_function_can_be_saved(tmp_path, rng):
