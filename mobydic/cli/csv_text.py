@@ -1,7 +1,6 @@
 """Columns of text as CSV, with quotes only where needed and nothing that a spreadsheet runs."""
 
 import csv
-import re
 from collections.abc import Sequence
 from io import StringIO
 
@@ -11,17 +10,14 @@ import pyarrow.compute as pc
 from pyarrow.csv import WriteOptions, write_csv
 
 from mobydic.arguments import FloatArray
-from mobydic.tables.cells import NUMBER
+from mobydic.tables.cells import FORMULA, NO_FORMULA, NUMBER, inert
 
 IN_NUMBERS = b"0123456789.+-eE"
-# A spreadsheet that is set to semicolons starts a cell after each of them too.
-FORMULA = r'(^|;)([\s"]*[-+=@])'
 
 
 def header(names: Sequence[str]) -> bytes:
     """Return the first line."""
-    cells = (re.sub(FORMULA, r"\1'\2", name) for name in names)
-    csv.writer(line := StringIO(), lineterminator="\n").writerow(cells)
+    csv.writer(line := StringIO(), lineterminator="\n").writerow(map(inert, names))
     return line.getvalue().encode()
 
 
@@ -49,7 +45,7 @@ def _holds_only_numbers(column: pa.Array) -> bool:
 
 
 def _cells(texts: pa.Array) -> pa.Array:
-    inert = pc.replace_substring_regex(texts, FORMULA, r"\1'\2")
-    texts = pc.if_else(pc.match_substring_regex(texts, NUMBER["."], ignore_case=True), texts, inert)
+    safe = pc.replace_substring_regex(texts, FORMULA, NO_FORMULA)
+    texts = pc.if_else(pc.match_substring_regex(texts, NUMBER["."], ignore_case=True), texts, safe)
     quoted = pc.binary_join_element_wise('"', pc.replace_substring(texts, '"', '""'), '"', "")
     return pc.if_else(pc.match_substring_regex(texts, '[",\r\n]'), quoted, texts)
