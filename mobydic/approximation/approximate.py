@@ -11,19 +11,18 @@ from mobydic.approximation.fitting import Fitter
 from mobydic.approximation.result import Approximation
 from mobydic.approximation.sampling import (
     Sampled,
-    affordable_steps,
+    checked_steps,
     required,
     sample_cells,
     spread_over,
 )
 from mobydic.approximation.search import SCOUT_VOLUME, Search
 from mobydic.approximation.target import Target
-from mobydic.arguments import FloatArray, finite_array, one_of, whole_number
+from mobydic.arguments import FloatArray, finite_array, flag, one_of
 from mobydic.errors import InputError
 from mobydic.regression.constraints import Constraint, resolve
-from mobydic.simplicial import Grid
 from mobydic.simplicial.function import OUTSIDE_RULES
-from mobydic.simplicial.partition import checked_axes, checked_domain, grid_over, require_span
+from mobydic.simplicial.partition import checked_domain, checked_grid
 from mobydic.solvers.qp import backend
 
 LOSSES = ("squared", "minimax")
@@ -62,11 +61,15 @@ def approximate(
     """
     one_of(outside, OUTSIDE_RULES, "outside rule")
     minimax = grid is None if loss is None else one_of(loss, LOSSES, "loss") == "minimax"
-    target, box = Target(func, vectorized), checked_domain(domain, None, "domain")
+    target, box = (
+        Target(func, flag(vectorized, "vectorized")),
+        checked_domain(domain, None, "domain"),
+    )
+    chosen = backend(solver)
 
     def fitter(sampled: Sampled) -> Fitter:
         kept = resolve(constraints, box.shape[1], outputs=sampled.values.shape[1])
-        return Fitter(target, minimax, kept, backend(solver))
+        return Fitter(target, minimax, kept, chosen)
 
     if grid is None:
         if samples is not None:
@@ -75,29 +78,12 @@ def approximate(
         scouts = required(Sampled.of(points, target(points), SCOUT_VOLUME))
         found = _searched(fitter(scouts), box, _tolerance(max_error, scouts.values), scouts)
     elif max_error is None:
-        cells = checked_grid(grid, box)
+        cells = checked_grid(grid, box, "grid")
         sampled = sample_cells(target, cells, checked_steps(samples, cells))
-        found = _on_grid(fitter(sampled), cells, sampled)
+        found = fitter(sampled).approximation(cells, sampled)
     else:
         raise InputError("Give a grid or max_error, not both. On a grid, read result.max_error")
     return replace(found, function=replace(found.function, outside=outside))
-
-
-def checked_grid(grid: Any, domain: FloatArray, name: str = "grid") -> Grid:
-    """Return the grid of counts or knots over a domain."""
-    axes = checked_axes(grid, domain.shape[1], name)
-    require_span(axes, domain, name)
-    return grid_over(domain, axes)
-
-
-def checked_steps(samples: Any, grid: Grid, name: str = "samples") -> int:
-    """Return the steps between the samples along one axis of a cell."""
-    return affordable_steps(grid) if samples is None else whole_number(samples, name, least=2) - 1
-
-
-def _on_grid(fitter: Fitter, grid: Grid, sampled: Sampled) -> Approximation:
-    fit = fitter.fit(grid, sampled)
-    return Approximation.of(fit, fitter.check(fit.function))
 
 
 def _searched(

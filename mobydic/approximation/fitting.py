@@ -7,7 +7,7 @@ import numpy as np
 
 from mobydic.approximation.checking import Check, check
 from mobydic.approximation.minimax import minimax_weights
-from mobydic.approximation.result import with_weights
+from mobydic.approximation.result import Approximation, with_weights
 from mobydic.approximation.sampling import Sampled
 from mobydic.approximation.target import Target
 from mobydic.arguments import FloatArray
@@ -45,6 +45,11 @@ class Fitter:
         weights = minimax_weights(found.function, sampled, self.constraints, self.backend)
         residuals = values - PWASFunction(found.function.basis, weights)(points)
         return with_weights(found, weights, volumes @ residuals**2)
+
+    def approximation(self, grid: Grid, sampled: Sampled) -> Approximation:
+        """Fit the samples, and measure the errors at fresh points."""
+        found = self.fit(grid, sampled)
+        return Approximation.of(found, self.check(found.function))
 
     def check(self, function: PWASFunction, seed: int = 0) -> Check:
         """Search for the function's largest errors."""

@@ -8,6 +8,7 @@ import numpy as np
 from mobydic.approximation.checking import Check
 from mobydic.arguments import FloatArray
 from mobydic.regression.result import Fit
+from mobydic.simplicial import PWASFunction
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,10 +36,9 @@ class Approximation(Fit):
     def summary(self) -> str:
         """Return a few lines on the size and the errors."""
         function, found = self.function, self._check
-        intervals = " x ".join(map(str, function.basis.terms[0].grid.intervals))
         lines = [
-            f"PWAS approximation from {self.rows:,} samples: {function.size:,} weights on "
-            f"{intervals} intervals. At fresh points:"
+            f"PWAS approximation from {self.rows:,} samples: {size_in_words(function)}. "
+            "At fresh points:"
         ]
         for name, worst, where, rms in zip(function.output_labels, *found[:3], strict=True):
             place = ", ".join(f"{x:.4g}" for x in where)
@@ -47,6 +47,12 @@ class Approximation(Fit):
 
     def __repr__(self) -> str:
         return f"<Approximation: weights {self.function.size}, max_error {self.max_error}>"
+
+
+def size_in_words(table: PWASFunction) -> str:
+    """Say how many weights and intervals a function of one term has."""
+    intervals = " x ".join(map(str, table.basis.terms[0].grid.intervals))
+    return f"{table.size:,} weights on {intervals} intervals"
 
 
 def with_weights(fit: Fit, weights: FloatArray, rss: FloatArray) -> Fit:

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from functools import reduce
 from math import prod
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from mobydic.arguments import FloatArray, IntArray
+from mobydic.arguments import FloatArray, IntArray, whole_number
 from mobydic.errors import InputError, TooLargeError
 from mobydic.regression.constraints.rows import cells_of
 from mobydic.regression.samples import Columns, Samples
@@ -82,6 +82,13 @@ def volumes(lattice: Grid, upper_faces: bool = True) -> FloatArray:
     rule = [0.5, 0.5] if upper_faces else [1.0, 0.0]
     shares = [np.convolve(np.diff(knots), rule) for knots in lattice.unit_knots]
     return np.asarray(reduce(np.kron, shares[::-1]))
+
+
+def checked_steps(samples: Any, grid: Grid) -> int:
+    """Return the steps between a user's count of samples along one axis of a cell."""
+    return (
+        affordable_steps(grid) if samples is None else whole_number(samples, "samples", least=2) - 1
+    )
 
 
 def affordable_steps(grid: Grid, budget: int = USUAL_SAMPLES) -> int:

@@ -1,6 +1,6 @@
 """Integer words, and the affine map between their codes and physical values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, NamedTuple, Self
 
@@ -79,6 +79,13 @@ class Scaling:
         if step.min() < np.finfo(np.float64).tiny:
             raise InputError(f"A range is too narrow to spread over {name}: rescale the function")
         return cls(word, lowest, highest, step, offset)
+
+    def __getitem__(self, signals: slice) -> Self:
+        """Return the scaling of some of the signals."""
+        parts = {
+            key: getattr(self, key)[signals] for key in ("lowest", "highest", "step", "offset")
+        }
+        return replace(self, **parts)
 
     def encode(self, values: ArrayLike) -> IntArray:
         """Return the nearest codes; the last axis holds the signals. Values outside saturate."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from mobydic.arguments import number, one_of, real_array, whole_number
+from mobydic.arguments import number, one_of, positive, real_array, whole_number
 from mobydic.errors import InputError
 from mobydic.matlab.constraint_structs import read_solver
 from mobydic.matlab.options import is_empty, is_struct, read_options, text
@@ -111,9 +111,7 @@ def _lambda(value: Any) -> float | str | None:
         return None
     if isinstance(text(value), str):
         return one_of(text(value), RULES, "rule for lambda")
-    if (found := number(value, "lambda")) <= 0:
-        raise InputError(f"lambda must be above 0, not {found:g}")
-    return found
+    return positive(value, "lambda")
 
 
 def _folds(value: Any) -> Any:

@@ -5,14 +5,14 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from mobydic.arguments import number, one_of, real_array, whole_number
-from mobydic.errors import InputError
-from mobydic.export import Report, c_code, c_types, vhdl_code
+from mobydic.arguments import flag, one_of, positive
+from mobydic.export import Report, Scaling, c_code, c_types, vhdl_code
 from mobydic.export.fixed_point import FixedPoint, guard_bits_for
 from mobydic.export.layout import Layout
 from mobydic.export.scaling import Word
-from mobydic.matlab.options import is_empty, is_struct, read_options, text
+from mobydic.matlab.options import is_struct, output_indices, read_options, text
 from mobydic.simplicial import PWASFunction
+from mobydic.writing import checked_path
 
 C_OPTIONS = {"folder": None, "generateMain": 0, "dtype": "float", "tolerance": None}
 VHDL_OPTIONS = {
@@ -46,7 +46,7 @@ class GeneratesCode:
         `range`, the `folder`, and the core `report`.
         """
         options, function = read_options(opts, C_OPTIONS, "opts"), self.function
-        with_main = whole_number(options["generateMain"], "generateMain", most=1)
+        with_main = flag(options["generateMain"], "generateMain")
         interface = c_code.Interface(
             *self._c_names,
             test_file="main.c" if with_main else None,
@@ -75,24 +75,15 @@ class GeneratesCode:
         architecture = one_of(
             text(options["architecture"]), vhdl_code.ARCHITECTURES, "architecture"
         )
-        frequency = frequency_of(options)
+        frequency = positive(options["frequency"], "frequency")
         model = _fixed_point(_picked(self.function, idx), options)
         circuit = vhdl_code.Circuit("pwasFunction", architecture, model)
         report = vhdl_code.write_vhdl(circuit, folder_for(options, "FPGA_circuit"))
-        return result_of(report) | {
-            "latency": report.latency / frequency,
-            "cycles": report.latency,
-            "multiplier": report.multipliers,
-            "scale_x": {"A": 1 / model.x.step, "b": -model.x.offset / model.x.step},
-            "scale_u": {"A": model.y.step.copy(), "b": model.y.offset.copy()},
-        }
+        return result_of(report) | circuit_facts(report, frequency, model.x, model.y)
 
 
 def _picked(function: PWASFunction, idx: Any) -> PWASFunction:
-    if is_empty(idx):
-        return function
-    given, names = real_array(idx, "idx").ravel(), function.output_names
-    picks = [whole_number(k, "idx", least=1, most=function.outputs) - 1 for k in given]
+    picks, names = output_indices(idx, function.outputs), function.output_names
     weights = function.weights.reshape(function.basis.size, -1)[:, picks]
     return replace(function, weights=weights, output_names=names and tuple(names[k] for k in picks))
 
@@ -108,14 +99,6 @@ def _fixed_point(function: PWASFunction, options: dict[str, Any]) -> FixedPoint:
     return FixedPoint.of(Layout.of(function), x, y, weight_bits)
 
 
-def frequency_of(options: dict[str, Any]) -> float:
-    """Return the clock's frequency."""
-    frequency = number(options["frequency"], "frequency")
-    if frequency <= 0:
-        raise InputError(f"frequency must be positive, not {frequency:g}")
-    return frequency
-
-
 def word_of(options: dict[str, Any], side: str, bits: int, signals: int) -> Word:
     """Return the word of the "input" or the "output" side, with each signal's codes."""
     kind, span = f"{side}Representation", f"{side}Range"
@@ -124,10 +107,11 @@ def word_of(options: dict[str, Any], side: str, bits: int, signals: int) -> Word
     return word._replace(codes=word._replace(codes=ends.values()).code_range(signals, span))
 
 
-def folder_for(options: dict[str, Any], stem: str) -> Any:
+def folder_for(options: dict[str, Any], stem: str) -> Path:
     """Return the folder asked for, or the first unused one of stem_1, stem_2 and so on."""
     unused = (path for k in count(1) if not (path := Path(f"{stem}_{k}")).exists())
-    return text(options["folder"]) or next(unused)
+    given = text(options["folder"])
+    return next(unused) if given is None or str(given) == "" else checked_path(given, "folder")
 
 
 def result_of(report: Report) -> dict[str, Any]:
@@ -138,4 +122,16 @@ def result_of(report: Report) -> dict[str, Any]:
         "range": {"xmin": xmin, "xmax": xmax, "umin": umin, "umax": umax},
         "folder": str(report.files[0].parent),
         "report": report,
+    }
+
+
+def circuit_facts(report: Any, frequency: float, x: Scaling, y: Scaling) -> dict[str, Any]:
+    """Return the fields that `generateVHDL` adds."""
+    return {
+        "report": report,
+        "latency": report.latency / frequency,
+        "cycles": report.latency,
+        "multiplier": report.multipliers,
+        "scale_x": {"A": 1 / x.step, "b": -x.offset / x.step},
+        "scale_u": {"A": y.step.copy(), "b": y.offset.copy()},
     }

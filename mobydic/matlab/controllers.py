@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from mobydic.arguments import FloatArray, whole_number
+from mobydic.arguments import FloatArray, flag
 from mobydic.control.mpc import MPC, TableController, approximate_mpc
-from mobydic.control.mpc.limits import indices
+from mobydic.control.mpc.matrices import indices
 from mobydic.errors import InputError
 from mobydic.matlab.codegen import GeneratesCode
-from mobydic.matlab.exact_functions import Wishes
+from mobydic.matlab.exact_functions import ApproximateOptions
 from mobydic.matlab.functions import pwasFunction
 from mobydic.matlab.mpc_constraints import constraints
-from mobydic.matlab.options import as_columns, is_empty, read_options
+from mobydic.matlab.objects import Value
+from mobydic.matlab.options import as_columns, given_once, is_empty, read_options
 from mobydic.matlab.systems import ltiSys, sorted_signals
 from mobydic.simplicial import PWASFunction
 
@@ -23,7 +24,9 @@ OPTIONS = dict.fromkeys([*REQUIRED, "Nu", "P", "ref", "xref", "trackvariable"]) 
 )
 
 
-class _Controller:
+class _Controller(Value):
+    """What the exact law and its table share."""
+
     controller: Any
     """The core object."""
     _mpc: MPC
@@ -44,10 +47,6 @@ class _Controller:
         """Return Ts."""
         return self._mpc.dt
 
-    def disp(self) -> None:
-        """Print a description."""
-        print(self)
-
 
 class explicitMPCctrl(_Controller):
     """`explicitMPCctrl(sys, Ts, constr, opts)`: the exact law, NaN where it is infeasible.
@@ -57,6 +56,7 @@ class explicitMPCctrl(_Controller):
     """
 
     controller: MPC
+    """The core object."""
 
     def __init__(self, sys: Any, Ts: Any, constr: Any, opts: Any) -> None:
         dt = None if is_empty(Ts) else Ts
@@ -64,9 +64,7 @@ class explicitMPCctrl(_Controller):
         for name in REQUIRED:
             if options[name] is None:
                 raise InputError(f"opts needs {name}")
-        references = [options[name] for name in ("ref", "xref") if options[name] is not None]
-        if len(references) > 1:
-            raise InputError("opts has both ref and xref, which are the same option")
+        reference = given_once([options["ref"], options["xref"]], "ref, which xref also names,")
         sizes = self._sys.system.sizes
         track = _tracked(options, sizes["x"])
         self.controller = self._mpc = MPC(
@@ -76,12 +74,12 @@ class explicitMPCctrl(_Controller):
             dt=dt,
             limits=() if is_empty(constr) else _limits(constr, sizes | {"r": len(track)}),
             track=track,
-            reference=references[0] if references else 0.0,
+            reference=0.0 if reference is None else reference,
             input_reference=options["uref"],
             control_horizon=options["Nu"],
             K=options["K"],
             offset=options["O"],
-            hold_input=_flag(options, "constantInputAfterNu"),
+            hold_input=flag(options["constantInputAfterNu"], "constantInputAfterNu"),
         )
 
     def __repr__(self) -> str:
@@ -96,17 +94,18 @@ class ApproxMPCctrl(_Controller, GeneratesCode):
     """
 
     controller: TableController
+    """The core object."""
     _c_names = ("controller", "control")
 
     def __init__(self, ctrl: Any, opts: Any) -> None:
         if not isinstance(ctrl, explicitMPCctrl):
             raise InputError(f"ctrl must be an explicitMPCctrl, not {type(ctrl).__name__}")
         self._mpc, sys = ctrl.controller, ctrl._sys
-        wishes = Wishes.of(opts, len(self._mpc.labels))
-        axes, samples, domain = wishes
+        options = ApproximateOptions.of(opts, len(self._mpc.labels))
+        axes, samples, domain = options
         if domain is not None and (np.count_nonzero(domain.rows, axis=1) > 1).any():
             raise InputError("A controller's domain must be a box. Put slanted limits in constr")
-        table = approximate_mpc(self._mpc, axes, domain=wishes.box, samples=samples)
+        table = approximate_mpc(self._mpc, axes, domain=options.box, samples=samples)
         states, disturbances = sys.getStateNames(), range(self._mpc.sizes["d"])
         inputs = (
             *states,
@@ -134,12 +133,8 @@ class ApproxMPCctrl(_Controller, GeneratesCode):
         return str(self.controller)
 
 
-def _flag(options: dict[str, Any], name: str) -> bool:
-    return bool(whole_number(options[name], name, most=1))
-
-
 def _tracked(options: dict[str, Any], states: int) -> tuple[int, ...]:
-    tracking, given = _flag(options, "tracking"), options["trackvariable"]
+    tracking, given = flag(options["tracking"], "tracking"), options["trackvariable"]
     if given is None:
         return tuple(range(states * tracking))
     if not tracking:

@@ -7,24 +7,32 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mobydic.approximation.approximate import checked_grid, checked_steps
 from mobydic.approximation.polytopes import Polytope
 from mobydic.approximation.sampling import sample_cells
 from mobydic.approximation.target import Target
 from mobydic.arguments import FloatArray, entries, finite_array, real_array, whole_number
-from mobydic.control.mpc.system import matrix
+from mobydic.control.mpc.matrices import matrix
 from mobydic.errors import InputError
 from mobydic.matlab.functions import pwasFunction
-from mobydic.matlab.options import as_columns, fields, is_empty, is_struct, read_options
+from mobydic.matlab.objects import Value
+from mobydic.matlab.options import (
+    MAX_SIGNALS,
+    as_columns,
+    fields,
+    is_empty,
+    is_struct,
+    read_box,
+    read_options,
+)
 from mobydic.regression.penalties import edge_sum
 from mobydic.regression.regress import pose
 from mobydic.simplicial import Basis, PWASFunction
-from mobydic.simplicial.partition import checked_axes, checked_domain, spanned
+from mobydic.simplicial.partition import checked_axes, checked_domain, checked_grid, spanned
 
 OPTIONS = {"np": None, "P": None, "nsamples": 5, "domain": None}
 
 
-class Wishes(NamedTuple):
+class ApproximateOptions(NamedTuple):
     """The options of `approximate`. `domain` is None if they give none."""
 
     partition: Any
@@ -32,7 +40,7 @@ class Wishes(NamedTuple):
     domain: Polytope | None
 
     @classmethod
-    def of(cls, opts: Any, dims: int) -> "Wishes":
+    def of(cls, opts: Any, dims: int) -> "ApproximateOptions":
         """Check the options for a function of this many inputs."""
         options = read_options(opts, OPTIONS, "opts")
         given = [name for name in ("np", "P") if options[name] is not None]
@@ -48,7 +56,7 @@ class Wishes(NamedTuple):
         return None if self.domain is None else _bounded(self.domain.box)
 
 
-class _Exact(ABC):
+class _Exact(Value, ABC):
     """A function of points as columns, which is NaN outside its domain."""
 
     _inputs: int
@@ -64,14 +72,11 @@ class _Exact(ABC):
 
         The least slopes decide any weights that the samples leave open.
         """
-        wishes = Wishes.of(opts, self._inputs)
-        (axes, count, domain), box = wishes, wishes.box
+        options = ApproximateOptions.of(opts, self._inputs)
+        (axes, samples, domain), box = options, options.box
         grid = checked_grid(axes, _bounded(spanned(axes, self._box())) if box is None else box, "P")
-        target, basis = (
-            Target(partial(self._on_rows, within=domain), name="The function"),
-            Basis.of(grid),
-        )
-        sampled = sample_cells(target, grid, checked_steps(count, grid), upper_faces=False)
+        target = Target(partial(self._on_rows, within=domain), name="The function")
+        sampled, basis = sample_cells(target, grid, samples - 1, upper_faces=False), Basis.of(grid)
         problem = pose(basis, sampled.for_regression(), edge_sum(basis, 1), towards="mean")
         return pwasFunction.of(PWASFunction(basis, problem.solve(np.zeros(self._outputs)).weights))
 
@@ -108,10 +113,8 @@ class nonlinFunction(_Exact):
     """`nonlinFunction(nx, ny, handle, domain)`, where `handle` maps nx x N to ny x N."""
 
     def __init__(self, nx: Any, ny: Any, handle: Any, domain: Any = None) -> None:
-        self._inputs, self._outputs = (
-            whole_number(nx, "nx", least=1),
-            whole_number(ny, "ny", least=1),
-        )
+        self._inputs = whole_number(nx, "nx", least=1, most=MAX_SIGNALS)
+        self._outputs = whole_number(ny, "ny", least=1, most=MAX_SIGNALS)
         if not callable(handle):
             raise InputError(f"handle must be a Python function, not {type(handle).__name__}")
         self._handle, self._domain = handle, _polytope(domain, self._inputs)
@@ -178,9 +181,7 @@ def _polytope(domain: Any, dims: int) -> Polytope | None:
         given = read_options(domain, {"Hd": None, "Kd": None}, "domain")
         upper = finite_array(given["Kd"], "Kd").ravel()
         return Polytope(matrix(given["Hd"], len(upper), dims, "Hd"), upper)
-    given = read_options(domain, {"xmin": None, "xmax": None}, "domain")
-    ends = [matrix(value, 1, dims, f"domain['{key}']")[0] for key, value in given.items()]
-    return Polytope.of_box(checked_domain(ends, dims, "domain"))
+    return Polytope.of_box(read_box(domain, dims))
 
 
 def _bounded(box: FloatArray) -> FloatArray:

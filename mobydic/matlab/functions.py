@@ -1,6 +1,5 @@
 """The toolbox's two classes of PWAS function. Both give NaN outside their domain."""
 
-from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
@@ -8,31 +7,26 @@ import numpy
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from mobydic.arguments import FloatArray, IntArray, finite_array, real_array, whole_number
+from mobydic.arguments import FloatArray, IntArray, finite_array, one_of, real_array, whole_number
 from mobydic.errors import InputError
 from mobydic.matlab.codegen import GeneratesCode
-from mobydic.matlab.options import as_columns, cell, is_empty, read_options, text
+from mobydic.matlab.objects import Value
+from mobydic.matlab.options import as_columns, is_empty, output_indices, read_box, strings, text
 from mobydic.simplicial import Basis, Grid, PWASFunction
-from mobydic.simplicial.partition import checked_axes, checked_domain, grid_over, require_span
+from mobydic.simplicial.holders import function_of
+from mobydic.simplicial.partition import checked_domain, checked_grid
 from mobydic.simplicial.points import is_lazy, is_lazy_frame
 
 
-def toolbox_grid(D: Any, P: Any, name: str = "D") -> Grid:
-    """Return the grid of a domain and a partition."""
-    domain = checked_domain(D, None, name)
-    axes = checked_axes(P, domain.shape[1], "P")
-    require_span(axes, domain, "P")
-    return grid_over(domain, axes)
-
-
-class _Table:
-    """What the classes of both releases share. They are values: setters return new objects."""
+class _Table(Value, GeneratesCode):
+    """What the classes of both releases share."""
 
     _function: PWASFunction | None = None
 
     @classmethod
-    def of(cls, function: PWASFunction) -> Self:
-        """Wrap a core function of one term, such as `mobydic.fit` returns."""
+    def of(cls, function: Any) -> Self:
+        """Wrap a core function of one term, or that of a fit."""
+        function = function_of(function)
         if [term.columns for term in function.basis.terms] != [tuple(range(function.inputs))]:
             raise InputError(f"A {cls.__name__} holds one term that reads every input, in order")
         table = cls.__new__(cls)
@@ -57,9 +51,8 @@ class _Table:
         weights = finite_array(w, "The weights")
         weights = weights.T if weights.shape == (1, self._grid.size) else weights
         same_outputs = weights.size == self.function.size
-        return self._with(
-            weights=weights, output_names=self.function.output_names if same_outputs else None
-        )
+        names = self.function.output_names if same_outputs else None
+        return self._changed(weights=weights, output_names=names)
 
     def plot(self, idx: int = 1, *, ax: Any = None) -> Any:
         """Draw output `idx` as a curve, a surface or slices, and return the axes."""
@@ -73,10 +66,6 @@ class _Table:
         from mobydic import plot
 
         return plot.partition(self._named, ax=ax)
-
-    def disp(self) -> None:
-        """Print a description."""
-        print(self)
 
     def __repr__(self) -> str:
         if self._function is None:
@@ -104,27 +93,29 @@ class _Table:
             or tuple(f"y{i + 1}" for i in range(function.outputs)),
         )
 
-    def _build(self, grid: Grid, weights: Any) -> None:
+    def _build(self, domain: FloatArray, P: Any, weights: Any) -> None:
+        grid = checked_grid(P, domain, "P")
         self._function = PWASFunction(Basis.of(grid), numpy.zeros(grid.size), outside="nan")
         if not is_empty(weights):
             self._function = self.setWeights(weights).function
 
-    def _with(self, **changes: Any) -> Self:
-        changed = copy(self)
-        changed._function = replace(self.function, **changes)
-        return changed
+    def _changed(self, **changes: Any) -> Self:
+        return self._with(_function=replace(self.function, **changes))
 
 
-class pwas(_Table, GeneratesCode):
-    """Version 1: `pwas()`, `pwas(other)` or `pwas(D, P, [w], ['alpha'])`. Points are rows."""
+class pwas(_Table):
+    """Version 1's PWAS function: `pwas()`, `pwas(other)` or `pwas(D, P, [w], ['alpha'])`.
+
+    D holds minima over maxima, P counts of intervals or knots, and w a weight a vertex. `eval`
+    takes points as rows, and gives NaN outside the domain.
+    """
 
     def __init__(self, D: Any = None, P: Any = None, w: Any = None, basis: str = "alpha") -> None:
-        if text(basis) != "alpha":
-            raise InputError(f"The basis must be 'alpha', the only one there is, not {basis!r}")
-        if isinstance(D, _Table) and P is None:
+        one_of(text(basis), ("alpha",), "basis")
+        if isinstance(D, _Table) and is_empty(P) and is_empty(w):
             self._function = D._function
-        elif D is not None or P is not None:
-            self._build(toolbox_grid(D, P), w)
+        elif not all(map(is_empty, (D, P, w))):
+            self._build(checked_domain(D, None, "D"), P, w)
 
     @property
     def np(self) -> IntArray:
@@ -166,17 +157,16 @@ class pwas(_Table, GeneratesCode):
         return self.function.outputs if self._function else 0
 
 
-class pwasFunction(_Table, GeneratesCode):
-    """Version 2: `pwasFunction(domain, P, [W])`. `eval` takes points as columns."""
+class pwasFunction(_Table):
+    """Version 2's PWAS function: `pwasFunction(domain, P, [W])`.
+
+    `domain` has `xmin` and `xmax`, P holds counts of intervals or knots, and W is vertices x
+    outputs. `eval` takes points as columns, and gives NaN outside the domain.
+    """
 
     def __init__(self, domain: Any = None, P: Any = None, W: Any = None) -> None:
-        if domain is None and P is None:
-            return
-        bounds = read_options(domain, {"xmin": None, "xmax": None}, "domain")
-        low, high = (finite_array(bounds[key], f"domain['{key}']").ravel() for key in bounds)
-        if len(low) != len(high):
-            raise InputError(f"domain has {len(low)} entries in xmin but {len(high)} in xmax")
-        self._build(toolbox_grid([low, high], P, "domain"), W)
+        if not all(map(is_empty, (domain, P, W))):
+            self._build(read_box(domain, None), P, W)
 
     def eval(self, X: Any, idx: ArrayLike | None = None) -> FloatArray:
         """Return outputs x N values for n x N points. `idx` picks outputs, counting from 1."""
@@ -185,10 +175,7 @@ class pwasFunction(_Table, GeneratesCode):
         points: Any = X if stays_lazy else as_columns(X, function.inputs, "X")
         values = function(points.T)
         values = values.T if values.ndim == 2 else values[None]
-        if is_empty(idx):
-            return values
-        picks = real_array(idx, "idx").ravel()
-        return values[[whole_number(i, "idx", least=1, most=len(values)) - 1 for i in picks]]
+        return values if is_empty(idx) else values[output_indices(idx, function.outputs)]
 
     def alphaBasis(self, X: ArrayLike, nzero: Any = None) -> sparse.csr_array:
         """Return the N x vertices basis matrix. Points are rows, or columns if only that fits.
@@ -254,12 +241,8 @@ class pwasFunction(_Table, GeneratesCode):
 
     def setInputNames(self, names: Any) -> Self:
         """Return a copy with these names for the inputs."""
-        return self._with(input_names=_names(names))
+        return self._changed(input_names=strings(names, self.function.inputs))
 
     def setOutputNames(self, names: Any) -> Self:
         """Return a copy with these names for the outputs."""
-        return self._with(output_names=_names(names))
-
-
-def _names(names: Any) -> list[str]:
-    return [names] if isinstance(names, str) else [text(name) for name in cell(names, "names")]
+        return self._changed(output_names=strings(names, self.function.outputs))

@@ -8,16 +8,17 @@ from scipy import sparse
 
 from mobydic.arguments import finite_array, number
 from mobydic.errors import InputError
-from mobydic.matlab.functions import toolbox_grid
 from mobydic.regression.penalties import edge_sum
 from mobydic.regularisation.leverages import Leverages
 from mobydic.simplicial import Basis
+from mobydic.simplicial.partition import checked_domain, checked_grid
 from mobydic.solvers import Penalty, Pencil
 
 
 def QMatrix(D: ArrayLike, P: Any) -> sparse.csr_array:
     """Return the order-1 matrix Q = L'L, where L has a row for the slope along each grid edge."""
-    return edge_sum(Basis.of(toolbox_grid(D, P)), order=1).matrix
+    grid = checked_grid(P, checked_domain(D, None, "D"), "P")
+    return edge_sum(Basis.of(grid), order=1).matrix
 
 
 def GCVcost(H: Any, Q: Any, G: Any, d: ArrayLike, w: ArrayLike, lambda_: float) -> float:
@@ -25,10 +26,12 @@ def GCVcost(H: Any, Q: Any, G: Any, d: ArrayLike, w: ArrayLike, lambda_: float) 
     basis, gram, penalty = _matrix(G, "G"), _matrix(H, "H"), _matrix(Q, "Q")
     targets, weights = finite_array(d, "d").ravel(), finite_array(w, "w").ravel()
     rows, size = basis.shape
-    shapes = {"H": (gram, (size, size)), "Q": (penalty, (size, size))}
-    for name, (value, shape) in (
-        shapes | {"d": (targets, (rows,)), "w": (weights, (size,))}
-    ).items():
+    for name, value, shape in (
+        ("H", gram, (size, size)),
+        ("Q", penalty, (size, size)),
+        ("d", targets, (rows,)),
+        ("w", weights, (size,)),
+    ):
         if value.shape != shape:
             raise InputError(f"G is {rows} x {size}, so {name} must be {shape}, not {value.shape}")
     pencil = Pencil(gram, Penalty.of_differences(penalty))
@@ -38,9 +41,11 @@ def GCVcost(H: Any, Q: Any, G: Any, d: ArrayLike, w: ArrayLike, lambda_: float) 
 
 
 def _matrix(value: Any, name: str) -> sparse.csr_array:
-    dense = None if sparse.issparse(value) else np.atleast_2d(finite_array(value, name))
-    matrix = sparse.csr_array(value if dense is None else dense, dtype=np.float64, copy=True)
-    finite_array(matrix.data, name)
+    given = value if sparse.issparse(value) else np.atleast_2d(finite_array(value, name))
+    if given.ndim != 2 or 0 in given.shape:
+        raise InputError(f"{name} must be a matrix with some entries, not of shape {given.shape}")
+    matrix = sparse.csr_array(given, copy=True)
+    matrix.data = finite_array(matrix.data, name).copy()
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
     return matrix

@@ -1,7 +1,7 @@
 """The toolbox's limits for an MPC problem."""
 
 import re
-from copy import copy
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy
@@ -9,18 +9,26 @@ import numpy
 from mobydic.arguments import real_array, whole_number
 from mobydic.control.mpc import Limit
 from mobydic.control.mpc.limits import SIGNALS
+from mobydic.control.mpc.matrices import matrix
 from mobydic.control.mpc.problem import MAX_HORIZON
-from mobydic.control.mpc.system import matrix
 from mobydic.errors import InputError
+from mobydic.matlab.objects import Value
 from mobydic.matlab.options import is_empty, text
 from mobydic.matlab.systems import signal_sizes
 
-LABEL = re.compile(r"([xuypdr]|ref)(\d*)")
+LABEL = re.compile(r"([xuypdr]|ref)([0-9]{0,9})")
 
 
-class constraints:
-    """`constraints(nx, nu, ny, [np, nd], [nref], N)`: rows H [x; u; p; d; y; ref] <= K."""
+class constraints(Value):
+    """The limits of an MPC problem: `constraints(nx, nu, ny, [np, nd], [nref], N)`.
 
+    It starts with none. Each setter adds rows H [x; u; p; d; y; ref] <= K.
+    """
+
+    sizes: dict[str, int]
+    """The length of each signal."""
+    horizon: int
+    """N, the last step that can be limited."""
     limits: tuple[Limit, ...] = ()
     """The core objects."""
 
@@ -54,16 +62,14 @@ class constraints:
             raise InputError("Give (label, lb, ub, [steps]) or (H, K, [steps])")
         steps = extra[0] if extra else steps
         options = {"steps": None if is_empty(steps) else steps, "soft": soft}
-        limit = (self._on_label if labelled else self._on_rows)(*required, **options)
+        build: Callable[..., Limit] = self._on_label if labelled else self._on_rows
+        limit = build(*required, **options)
         rows = limit.rows(self.sizes, self.horizon)
         # Checked copies, which later changes to the caller's arrays cannot reach.
         fixed = Limit(self._terms(rows.matrix), rows.lower, rows.upper, steps=rows.steps, soft=soft)
-        changed = copy(self)
-        changed.limits = (*self.limits, fixed)
-        return changed
+        return self._with(limits=(*self.limits, fixed))
 
-    def _on_label(self, *arguments: Any, **options: Any) -> Limit:
-        label, lower, upper = arguments
+    def _on_label(self, label: Any, lower: Any, upper: Any, **options: Any) -> Limit:
         if not (match := LABEL.fullmatch(text(label))):
             raise InputError(
                 f"The label must be x, u, y, p, d or r, alone or as in 'x2', not {label!r}"
@@ -75,8 +81,8 @@ class constraints:
         lower, upper = (None if is_empty(side) else side for side in (lower, upper))
         return Limit(signal, lower, upper, index=index, **options)
 
-    def _on_rows(self, *arguments: Any, **options: Any) -> Limit:
-        H, K = arguments[0], real_array(arguments[1], "K").ravel()
+    def _on_rows(self, H: Any, K: Any, **options: Any) -> Limit:
+        K = real_array(K, "K").ravel()
         rows = matrix(H, len(K), sum(self.sizes.values()), "H, on [x; u; p; d; y; ref],")
         return Limit(self._terms(rows), upper=K, **options)
 

@@ -6,8 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mobydic.arguments import entries, one_of, real_array
+from mobydic.arguments import FloatArray, entries, finite_array, one_of, real_array, whole_number
 from mobydic.errors import InputError
+from mobydic.simplicial.partition import checked_domain
+
+MAX_SIGNALS = 1000  # of one kind
 
 
 def is_empty(value: Any) -> bool:
@@ -44,6 +47,29 @@ def text(value: Any) -> Any:
     return value.item() if isinstance(value, np.ndarray) and value.size == 1 else value
 
 
+def strings(value: Any, count: int) -> tuple[str, ...]:
+    """Return `count` names, given as a cell array, an array of text or one string."""
+    is_text = isinstance(value, str) or (isinstance(value, np.ndarray) and value.dtype.kind == "U")
+    listed = np.ravel(value).tolist() if is_text else list(map(text, cell(value, "names")))
+    if len(listed) != count or not all(isinstance(name, str) for name in listed):
+        raise InputError(f"names must be {count} strings, not {value!r}")
+    return tuple(listed)
+
+
+def output_indices(idx: Any, outputs: int) -> list[int]:
+    """Return indices from 0 for `idx`, which counts from 1. `[]` means every output."""
+    given = range(1, outputs + 1) if is_empty(idx) else real_array(idx, "idx").ravel()
+    return [whole_number(k, "idx", least=1, most=outputs) - 1 for k in given]
+
+
+def given_once(values: list[Any], name: str) -> Any:
+    """Return the one value that is not empty, if there is one."""
+    given = [value for value in values if not is_empty(value)]
+    if len(given) > 1:
+        raise InputError(f"{name} is given twice")
+    return given[0] if given else None
+
+
 def as_columns(value: Any, rows: int, name: str) -> NDArray[Any]:
     """Return points as columns. A vector is one point, unless a point is one number."""
     points = real_array(value, name)
@@ -78,6 +104,15 @@ def read_options(value: Any, defaults: Mapping[str, Any], name: str = "options")
         if not is_empty(given):
             options[key] = given
     return options
+
+
+def read_box(value: Any, dims: int | None) -> FloatArray:
+    """Return the two rows of a struct with `xmin` and `xmax`."""
+    given = read_options(value, {"xmin": None, "xmax": None}, "domain")
+    low, high = (finite_array(ends, f"domain['{key}']").ravel() for key, ends in given.items())
+    if len(low) != len(high):
+        raise InputError(f"domain has {len(low)} entries in xmin but {len(high)} in xmax")
+    return checked_domain([low, high], dims, "domain")
 
 
 def _unboxed(value: Any) -> Any:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mobydic.arguments import one_of
+from mobydic.arguments import one_of, positive
 from mobydic.control.sensors import VirtualSensor, exporting, vhdl_code
 from mobydic.control.sensors.signals import KINDS
 from mobydic.errors import InputError
@@ -47,13 +47,12 @@ def generate_c(sensor: VirtualSensor, windows: Windows, opts: Any) -> dict[str, 
 def generate_vhdl(sensor: VirtualSensor, opts: Any) -> dict[str, Any]:
     """Write the entity `virtualSensor`, which keeps its own past."""
     options, measured = read_options(opts, VHDL_OPTIONS, "opts"), sensor.signals.measured
-    frequency = codegen.frequency_of(options)
+    frequency = positive(options["frequency"], "frequency")
     bits = checked_bits(options["inputResolution"], "inputResolution")
     inputs = codegen.word_of(options, "input", bits, measured)
     width = bits if options["outputResolution"] is None else options["outputResolution"]
-    options["outputRepresentation"] = (
-        options["outputRepresentation"] or options["inputRepresentation"]
-    )
+    if options["outputRepresentation"] is None:
+        options["outputRepresentation"] = options["inputRepresentation"]
     output = codegen.word_of(options, "output", checked_bits(width, "outputResolution"), 1)
     if output[:2] != inputs[:2]:
         raise InputError(
@@ -69,12 +68,5 @@ def generate_vhdl(sensor: VirtualSensor, opts: Any) -> dict[str, Any]:
         NAME, text(options["architecture"]), sensor, word, sum_bits
     )
     report = vhdl_code.write_circuit(circuit, codegen.folder_for(options, "FPGA_circuit"))
-    step, offset = circuit.model.signals.step, circuit.model.signals.offset
-    return codegen.result_of(report.table) | {
-        "report": report,
-        "latency": report.latency / frequency,
-        "cycles": report.latency,
-        "multiplier": report.multipliers,
-        "scale_x": {"A": 1 / step[:measured], "b": -offset[:measured] / step[:measured]},
-        "scale_u": {"A": step[measured:].copy(), "b": offset[measured:].copy()},
-    }
+    x, z = circuit.model.signals[:measured], circuit.model.signals[measured:]
+    return codegen.result_of(report.table) | codegen.circuit_facts(report, frequency, x, z)

@@ -6,13 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from mobydic.arguments import FloatArray, entries, finite_array, is_sequence, number
+from mobydic.arguments import FloatArray, entries, finite_array, is_sequence, number, positive
 from mobydic.control.sensors import VirtualSensor
 from mobydic.control.sensors.recordings import read_recordings
-from mobydic.control.sensors.signals import KINDS, OUTWARD, Signals, Tap, delayed, depth_of
-from mobydic.errors import InputError, OutsideDomainError
+from mobydic.control.sensors.signals import (
+    KINDS,
+    OUTWARD,
+    Signals,
+    Tap,
+    delayed,
+    depth_of,
+    require_within,
+)
+from mobydic.errors import InputError
 from mobydic.matlab import call_forms
-from mobydic.matlab.options import fields, is_empty, is_struct, read_options
+from mobydic.matlab.options import fields, given_once, is_empty, is_struct, read_options
 from mobydic.matlab.regressions import Info, hierarchicalRidgeRegression
 from mobydic.simplicial import Basis, PWASFunction
 from mobydic.simplicial.partition import checked_axes, checked_domain, flat_axes
@@ -94,14 +102,12 @@ class Request:
             raise InputError(f"opts needs the field {'np' if P is None else 'Ts'!r}")
         if (version == 1 and P is not None) or (D is not None and not is_empty(given["D"])):
             raise InputError("The partition or the domain is given twice")
-        if Ts is not None and (Ts := number(Ts, "Ts")) <= 0:
-            raise InputError(f"Ts must be above 0, not {Ts:g}")
         test = given["ut"], given["yt"], given["zt"]
         return cls(
             given["P"] if P is None else P,
             None if all(map(is_empty, test)) else test,
             given["D"] if D is None else D,
-            Ts,
+            None if Ts is None else positive(Ts, "Ts"),
             known,
             version,
         )
@@ -154,14 +160,6 @@ def named(sensor: VirtualSensor, signals: Signals) -> VirtualSensor:
     return replace(sensor, function=function, signals=signals)
 
 
-def given_once(values: list[Any], name: str) -> Any:
-    """Return the one value that is not empty, if there is one."""
-    given = [value for value in values if not is_empty(value)]
-    if len(given) > 1:
-        raise InputError(f"{name} is given twice")
-    return given[0] if given else None
-
-
 def _signal_ranges(windows: Windows, values: FloatArray, request: Request) -> FloatArray:
     """Return the ranges as given or else stretched, for the signals that no function reads."""
     box = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
@@ -209,11 +207,7 @@ def _domain(windows: Windows, X: FloatArray, request: Request) -> FloatArray:
                 f"D needs a column for each of {len(own)} regressors or {count} signals"
             )
         domain = ends.copy() if ends.shape[1] == len(own) else ends[:, own]
-    for k in np.flatnonzero((box[0] < domain[0]) | (box[1] > domain[1])):
-        raise OutsideDomainError(
-            f"{windows.signals.names[own[k]]} runs from {box[0, k]} to {box[1, k]}, "
-            f"outside the domain {domain[0, k]} to {domain[1, k]}"
-        )
+    require_within(box, domain, [windows.signals.names[signal] for signal in own])
     return np.asarray(domain)
 
 

@@ -1,28 +1,32 @@
 """The toolbox's virtual sensor, in the call forms of both releases."""
 
-from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
-from mobydic.arguments import FloatArray, IntArray, number, whole_number
+from mobydic.arguments import FloatArray, IntArray, finite_array, flag, number, whole_number
 from mobydic.control.sensors import VirtualSensor
 from mobydic.control.sensors.recordings import side_by_side, signal_columns
-from mobydic.control.sensors.signals import KINDS, Signals
-from mobydic.control.sensors.wishes import window_lengths
+from mobydic.control.sensors.signals import KINDS, Signals, window_lengths
 from mobydic.errors import InputError
 from mobydic.matlab import sensor_codegen
 from mobydic.matlab.functions import pwas, pwasFunction
-from mobydic.matlab.options import cell, is_empty, is_struct, read_options, text
+from mobydic.matlab.objects import Value
+from mobydic.matlab.options import (
+    MAX_SIGNALS,
+    given_once,
+    is_empty,
+    is_struct,
+    read_options,
+    strings,
+)
 from mobydic.matlab.regressions import Info
-from mobydic.matlab.sensor_fitting import Request, Windows, given_once, identified, named
+from mobydic.matlab.sensor_fitting import Request, Windows, identified, named
 from mobydic.simplicial import Basis, PWASFunction
 
-MOST_SIGNALS = 1000
 
-
-class virtualSensor:
+class virtualSensor(Value):
     """Estimates z from windows of the inputs u, the measured outputs y and its own past estimates.
 
     `mu` and `my` are window lengths, one or one a signal, and `mz` counts past estimates. `opts`
@@ -34,9 +38,9 @@ class virtualSensor:
         self, nu: Any, ny: Any, nz: Any, mu: Any, my: Any, mz: Any, opts: Any = None
     ) -> None:
         options = read_options(opts, {"reducedComplexity": 0, "current": 1}, "opts")
-        flags = [bool(whole_number(value, key, most=1)) for key, value in options.items()]
+        flags = [flag(value, key) for key, value in options.items()]
         counts = [
-            whole_number(n, f"n{kind}", most=MOST_SIGNALS)
+            whole_number(n, f"n{kind}", most=MAX_SIGNALS)
             for kind, n in zip(KINDS, (nu, ny, nz), strict=True)
         ]
         if counts[2] != 1:
@@ -46,7 +50,8 @@ class virtualSensor:
         names, lengths = [], []
         for kind, count, window in zip(KINDS, counts, (mu, my, mz), strict=True):
             names.append(tuple(f"{kind}{k + 1}" for k in range(count)))
-            lengths += window_lengths(0 if is_empty(window) else window, count, f"m{kind}")
+            given = 0 if is_empty(window) else finite_array(window, f"m{kind}")
+            lengths += window_lengths(given, count, f"m{kind}")
         if not any(lengths[:-1]):
             raise InputError(
                 "The sensor reads nothing: give some signal of u or y a window above 0"
@@ -74,10 +79,11 @@ class virtualSensor:
         `opts` needs `np` and `Ts`, and takes `lambda` (1e-6), `order`, `gamma` and `domain`.
         `options` are those of `ridgeRegression`, so lambda is chosen if it is absent.
         """
-        request, found = Request.of(arguments, keywords), copy(self)
-        found._sensor, found._domain, found._info = identified(self._windows, (u, y, z), request)
-        found._Ts, found._version = request.Ts, request.version
-        return found
+        request = Request.of(arguments, keywords)
+        sensor, domain, info = identified(self._windows, (u, y, z), request)
+        return self._with(
+            _sensor=sensor, _domain=domain, _info=info, _Ts=request.Ts, _version=request.version
+        )
 
     def eval(self, *arguments: Any, z0: Any = None) -> FloatArray:
         """`eval([u,] y, [z0])`: a free run, which gives z0 until the windows of u and y are full.
@@ -113,7 +119,7 @@ class virtualSensor:
             z = z[1:]
         result = sensor.validate(u, y, z, first, skip=skip)
         result.warn(first=1)
-        if whole_number(options["plot"], "plot", most=1):
+        if flag(options["plot"], "plot"):
             from mobydic import plot
 
             plot.validation(result, period=self._Ts)
@@ -226,10 +232,6 @@ class virtualSensor:
         """Return a copy with these names for z."""
         return self._renamed("z", names)
 
-    def disp(self) -> None:
-        """Print a description."""
-        print(self)
-
     def __repr__(self) -> str:
         windows = self._windows
         pairs = zip(windows.signals.names, windows.lengths, strict=True)
@@ -259,14 +261,12 @@ class virtualSensor:
         return sensor, first
 
     def _renamed(self, kind: str, names: Any) -> Self:
-        listed = (names,) if isinstance(names, str) else tuple(map(text, cell(names, "names")))
-        count = len(getattr(self._windows.signals, kind))
-        if len(listed) != count or not all(isinstance(name, str) for name in listed):
-            raise InputError(f"names must be {count} strings, not {names!r}")
-        signals, changed = replace(self._windows.signals, **{kind: listed}), copy(self)
-        changed._windows = replace(self._windows, signals=signals)
-        changed._sensor = self._sensor and named(self._sensor, signals)
-        return changed
+        signals = self._windows.signals
+        signals = replace(signals, **{kind: strings(names, len(getattr(signals, kind)))})
+        return self._with(
+            _windows=replace(self._windows, signals=signals),
+            _sensor=self._sensor and named(self._sensor, signals),
+        )
 
 
 class virtualsensor(virtualSensor):

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
@@ -10,14 +9,14 @@ import numpy
 
 from mobydic.arguments import FloatArray, one_of, whole_number
 from mobydic.control.mpc import LinearSystem, Trajectory, simulate
-from mobydic.control.mpc.system import SHAPES, matrix
+from mobydic.control.mpc.matrices import matrix
+from mobydic.control.mpc.system import SHAPES
 from mobydic.errors import InputError
-from mobydic.matlab.options import cell, is_empty, text
+from mobydic.matlab.objects import Value
+from mobydic.matlab.options import MAX_SIGNALS, is_empty, strings, text
 
-MAX_SIGNALS = 1000
 
-
-class ltiSys:
+class ltiSys(Value):
     """`ltiSys(nx, nu, ny, [np, nd], 'ct')` or `(..., 'dt', Ts)`. Every matrix starts as zero.
 
     x+ = A x + B u + Ex p + Fx d + Gx, and y = C x + D u + Ey p + Fy d + Gy.
@@ -137,18 +136,8 @@ class ltiSys:
         return run
 
     def _named(self, signal: str, names: Any) -> Self:
-        if isinstance(names, str) or (isinstance(names, numpy.ndarray) and names.dtype != object):
-            names = numpy.ravel(names).tolist()
-        listed = [text(name) for name in cell(names, "names")]
-        count = len(self._names[signal])
-        if len(listed) != count or not all(isinstance(name, str) for name in listed):
-            raise InputError(f"names must be {count} strings, not {names!r}")
+        listed = list(strings(names, len(self._names[signal])))
         return self._with(_names=self._names | {signal: listed})
-
-    def _with(self, **changes: Any) -> Self:
-        changed = copy(self)
-        vars(changed).update(changes)
-        return changed
 
 
 def signal_sizes(**counts: Any) -> dict[str, int]:

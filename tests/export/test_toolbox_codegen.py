@@ -167,7 +167,7 @@ def test_each_resolution_defaults_to_the_one_before():
         ([{"coeffResolution": 40}], "coeffResolution must be at most 32"),
         ([{"outputRepresentation": "float"}], "Unknown outputRepresentation"),
         ([{"inputRange": {"min": 0, "max": 4095}}], "inputRange must lie from -2048 to 2047"),
-        ([{"frequency": 0}], "frequency must be positive"),
+        ([{"frequency": 0}], "frequency must be above 0"),
         ([2], "idx must be at most 1"),
     ],
 )

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import mobydic
+from mobydic.control.sensors.signals import Signals, Tap
 from mobydic.export import VerificationError
 from tests.export.support import needs, run
 from tests.sensors.plants import bilinear, drive, random_sensor, steps
@@ -39,7 +40,7 @@ def test_c_of_an_identified_sensor(dtype, allowed, identified, rng, tmp_path):
 
 
 @needs("gcc")
-def test_a_step_reports_strays_and_damage_is_found(tmp_path):
+def test_a_step_reports_strays(tmp_path):
     report = mobydic.export_c(random_sensor(1, ny=0), tmp_path)
     assert report.verify().points == 10_000
     (tmp_path / "main.c").write_text(
@@ -49,9 +50,39 @@ def test_a_step_reports_strays_and_damage_is_found(tmp_path):
     )
     run("gcc", "main.c", "sensor.c", "sensor_table.c", "-o", "main", folder=tmp_path)
     assert run(tmp_path / "main", folder=tmp_path) == "012"
-    source = tmp_path / "sensor.c"
-    source.write_text(source.read_text().replace("past[i - 1]", "past[0]"))
-    with pytest.raises(VerificationError, match="strays"):
+
+
+@needs("gcc")
+def test_right_c_passes_where_feedback_magnifies_rounding(tmp_path):
+    knots = np.linspace(0, 1, 9)  # a logistic map, which is chaotic
+    step = mobydic.PWASFunction.from_table(
+        [[-1, 1], knots], np.outer([3.8, 3.9], knots * (1 - knots))
+    )
+    signals, taps = Signals(("u",), (), ("z",)), (Tap(0, 0), Tap(1, 1))
+    sensor = mobydic.VirtualSensor(step, signals, taps, [0, 0.3], [[0], [1]])
+    report, u = mobydic.export_c(sensor, tmp_path), np.zeros(500)
+    assert report.verify().error < 1e-6
+    assert report.verify(u).error > 0.1
+    with pytest.raises(VerificationError, match="tolerance"):
+        report.verify(u, tolerance=0.1)
+
+
+@needs("gcc")
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ("past[i - 1]", "past[0]"),
+        ("*value = before;", "*value = before + 0.01f;"),
+        ("state->started = 0;", "state->started = 1;"),
+        ("past[0] = value;", "past[0] = value * 1.0001f;"),
+        ("(sums[0],", "(sums[0] + 1e-5f,"),
+    ],
+)
+def test_wrong_c_fails(right, wrong, tmp_path):
+    report, source = mobydic.export_c(random_sensor(0, ny=0), tmp_path), tmp_path / "sensor.c"
+    assert right in source.read_text()
+    source.write_text(source.read_text().replace(right, wrong))
+    with pytest.raises(VerificationError, match="strays at step"):
         report.verify()
 
 

@@ -10,7 +10,7 @@ from mobydic.approximation.sampling import Sampled
 from mobydic.arguments import FloatArray
 from mobydic.control.mpc.equilibria import around, resting_points, settling_error
 from mobydic.control.mpc.first_move import MoveLimits, first_move_limits
-from mobydic.control.mpc.parametric import with_one
+from mobydic.control.mpc.matrices import with_one
 from mobydic.control.mpc.problem import MPC
 from mobydic.control.mpc.softening import Softened
 from mobydic.regression.assembly import normal_equations

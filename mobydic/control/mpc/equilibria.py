@@ -6,7 +6,7 @@ import numpy as np
 
 from mobydic.approximation.sampling import Function, Sampled, places_of, points_at, spread_over
 from mobydic.arguments import FloatArray
-from mobydic.control.mpc.parametric import with_one
+from mobydic.control.mpc.matrices import with_one
 from mobydic.control.mpc.problem import MPC
 from mobydic.errors import TooLargeError
 from mobydic.simplicial import Grid, PWASFunction

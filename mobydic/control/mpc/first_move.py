@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mobydic.arguments import FloatArray
-from mobydic.control.mpc.parametric import with_one
+from mobydic.control.mpc.matrices import with_one
 from mobydic.control.mpc.problem import MPC
 
 

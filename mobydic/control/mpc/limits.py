@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mobydic.arguments import FloatArray, finite_array, is_sequence, one_of, whole_number
-from mobydic.control.mpc.system import matrix
+from mobydic.arguments import FloatArray, finite_array, flag, one_of, whole_number
+from mobydic.control.mpc.matrices import indices, matrix
 from mobydic.errors import InputError
 from mobydic.regression.constraints.kinds import limits
 
@@ -26,21 +26,22 @@ class LimitRows(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Limit:
-    """lower <= signal <= upper. Each side is None, one number, or a number an entry.
-
-    `signal` is "x", "u", "p", "d", "y" or "r" (the run-time reference), of which `index` may pick
-    entries. Or it is a sum of matrices times signals, such as `{"x": [1, -2], "u": 0.5}`.
-    `steps` count from 0. They default to the whole horizon: 0 to N for x and y, and 0 to N - 1
-    wherever u takes part. `soft` limits share one slack s, which costs 1e4 s^2.
-    """
+    """lower <= signal <= upper, at steps of an MPC problem's horizon."""
 
     signal: str | Mapping[str, Any]
+    """One of "x", "u", "p", "d", "y" and "r" (the run-time reference). Or a sum of matrices times
+    signals, such as `{"x": [1, -2], "u": 0.5}`."""
     lower: Any = None
+    """None, one number, or a number an entry."""
     upper: Any = None
+    """None, one number, or a number an entry."""
     _: KW_ONLY
     index: Any = None
+    """The entries of the signal that are limited. None means all."""
     steps: Any = None
+    """Counted from 0. None is 0 to N - 1 if u takes part, else 0 to N for x and y, else 0."""
     soft: bool = False
+    """Whether it gives way by the slack s, which all soft limits share and which costs 1e4 s^2."""
 
     def rows(self, sizes: Mapping[str, int], horizon: int) -> LimitRows:
         """Check it against the signals' lengths, and return it as rows."""
@@ -61,7 +62,7 @@ class Limit:
         else:
             given = finite_array(self.steps, "steps").ravel()
             steps = [whole_number(step, f"A step of t{name[1:]}", most=horizon) for step in given]
-        return LimitRows(rows, lower, upper, tuple(sorted(set(steps))), bool(self.soft))
+        return LimitRows(rows, lower, upper, tuple(sorted(set(steps))), flag(self.soft, "soft"))
 
     def _terms(self, sizes: Mapping[str, int]) -> dict[str, FloatArray]:
         if not isinstance(self.signal, Mapping):
@@ -74,15 +75,6 @@ class Limit:
             signal: matrix(factors, None, _size(signal, sizes), f"The matrix on {signal}")
             for signal, factors in self.signal.items()
         }
-
-
-def indices(value: Any, count: int, name: str, first: int = 0) -> tuple[int, ...]:
-    """Return one or more distinct indices from 0, given counting from `first`."""
-    given = finite_array(value if is_sequence(value) else [value], name).ravel()
-    found = tuple(whole_number(i, name, least=first, most=count - 1 + first) - first for i in given)
-    if len(set(found)) < len(found):
-        raise InputError(f"{name} names an entry twice")
-    return found
 
 
 def _size(signal: Any, sizes: Mapping[str, int]) -> int:

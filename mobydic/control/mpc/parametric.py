@@ -7,6 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from mobydic.arguments import BoolArray, FloatArray
+from mobydic.control.mpc.matrices import with_one
 from mobydic.errors import ConvergenceError
 
 ROUNDING = 1e-10  # of a row, against the size of its terms
@@ -112,8 +113,3 @@ class ParametricQP:
         rows = self.on_z[self.movable] @ self._inverse_root
         lengths = np.linalg.norm(rows, axis=1)
         return rows / lengths[:, None], lengths
-
-
-def with_one(points: FloatArray) -> FloatArray:
-    """Append a 1 to each row, so that an affine map is one matrix."""
-    return np.column_stack([points, np.ones(len(points))])

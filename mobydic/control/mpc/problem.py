@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mobydic.approximation.polytopes import Polytope
-from mobydic.arguments import FloatArray, finite_array, is_sequence, whole_number
+from mobydic.arguments import FloatArray, IntArray, finite_array, flag, is_sequence, whole_number
 from mobydic.control.mpc.condensing import condense
-from mobydic.control.mpc.limits import Limit, indices
-from mobydic.control.mpc.system import LinearSystem, matrix
+from mobydic.control.mpc.limits import Limit, LimitRows
+from mobydic.control.mpc.matrices import cost_matrix, indices, matrix, vector
+from mobydic.control.mpc.parametric import ParametricQP
+from mobydic.control.mpc.system import LinearSystem
 from mobydic.errors import InfeasibleError, InputError, TooLargeError
 from mobydic.simplicial.points import as_rows
 
@@ -19,7 +21,9 @@ MAX_HORIZON, MAX_MOVES, MAX_ROWS = 1000, 1000, 20_000
 
 
 class MPC:
-    """The first move u_0(x, p, d, r) of the sequence that keeps the limits and minimises
+    """A linear MPC problem, and its exact law.
+
+    The law is the first move u_0(x, p, d, r) of the sequence that keeps the limits and minimises
 
         sum over i < N of (x_i - ref)' Q (x_i - ref) + (u_i - uref)' R (u_i - uref),
         plus (x_N - ref)' P (x_N - ref) + 1e4 s^2.
@@ -29,15 +33,30 @@ class MPC:
     Args:
         system: A `LinearSystem`, or a state-space model of python-control or SciPy.
         horizon: N.
-        Q, R, P: Each a matrix, its diagonal or one number. P defaults to Q.
+        Q: The cost of the state's error: a matrix, its diagonal or one number.
+        R: The cost of the inputs, likewise.
+        P: The cost of the last state's error, Q by default.
         dt: The sampling time, which a continuous system needs.
         limits: `Limit`s.
         track: The states whose entries of ref come from the run-time reference r.
-        reference, input_reference: The other entries of ref, and uref. Both default to 0.
+        reference: The other entries of ref.
+        input_reference: uref.
         control_horizon: The number of free moves, N by default.
-        K, offset: After the free moves, u = K x + offset. Both default to 0.
+        K: After the free moves, u = K x + offset.
+        offset: The constant part of that input.
         hold_input: Repeat the last free move instead.
     """
+
+    system: LinearSystem
+    """The plant, in discrete time."""
+    sizes: dict[str, int]
+    """The length of each of x, u, p, d, y and r."""
+    limits: tuple[LimitRows, ...]
+    """The limits, as rows on [x; u; p; d; y; r]."""
+    program: ParametricQP
+    """The quadratic program that a call solves at each point."""
+    row_steps: IntArray
+    """The step of the horizon that each of the program's rows limits."""
 
     def __init__(
         self,
@@ -64,16 +83,21 @@ class MPC:
         self.control_horizon = whole_number(
             moves, "The control horizon", least=1, most=self.horizon
         )
-        self.Q, self.R = _weight(Q, states, "Q"), _weight(R, inputs, "R")
-        self.P = self.Q if P is None else _weight(P, states, "P")
+        self.Q, self.R = cost_matrix(Q, states, "Q"), cost_matrix(R, inputs, "R")
+        self.P = self.Q if P is None else cost_matrix(P, states, "P")
         self.track = indices(track, states, "A tracked state")
         self.sizes = self.system.sizes | {"r": len(self.track)}
         self.reference = vector(reference, states, "The reference")
         self.input_reference = vector(input_reference, inputs, "The input reference")
+        gain = finite_array(K, "K")
         self.K = matrix(
-            np.zeros((inputs, states)) if np.array_equal(K, 0) else K, inputs, states, "K"
+            gain if gain.size != 1 or gain.any() else np.zeros((inputs, states)),
+            inputs,
+            states,
+            "K",
         )
-        self.offset, self.hold_input = vector(offset, inputs, "The offset"), bool(hold_input)
+        self.offset = vector(offset, inputs, "The offset")
+        self.hold_input = flag(hold_input, "hold_input")
         if self.hold_input and (self.K.any() or self.offset.any()):
             raise InputError("The input after the free moves is held, or K x + offset: not both")
         self.limits = tuple(limit.rows(self.sizes, self.horizon) for limit in _listed(limits))
@@ -104,6 +128,7 @@ class MPC:
         return box
 
     def __call__(self, X: ArrayLike) -> FloatArray:
+        """Return the first move for each row [x, p, d, r], or NaN where there is none."""
         points, shape = as_rows(X, len(self.labels))
         inputs = self.sizes["u"]
         return self.program.solve(points.astype(np.float64), inputs).reshape(*shape, inputs)
@@ -119,22 +144,6 @@ class MPC:
                 f"The problem has {moves:,} unknowns and {rows:,} limits over its horizon, and "
                 f"may have {MAX_MOVES:,} and {MAX_ROWS:,}"
             )
-
-
-def vector(value: Any, size: int, name: str) -> FloatArray:
-    """Return a vector, given as a row, a column or one number for all entries."""
-    array = finite_array(value, name)
-    return np.full(size, array.item()) if array.size == 1 else matrix(array, size, 1, name)[:, 0]
-
-
-def _weight(value: Any, size: int, name: str) -> FloatArray:
-    array = finite_array(value, name)
-    is_diagonal = array.ndim < 2 or array.size == 1
-    weight = np.diag(vector(array, size, name)) if is_diagonal else matrix(array, size, size, name)
-    weight = (weight + weight.T) / 2
-    if np.linalg.eigvalsh(weight)[0] < -1e-10 * np.abs(weight).max():
-        raise InputError(f"{name} must be positive semidefinite")
-    return weight
 
 
 def _listed(limits: Any) -> list[Limit]:

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mobydic.arguments import FloatArray, finite_array, number, real_array, whole_number
-from mobydic.control.mpc.parametric import with_one
-from mobydic.control.mpc.problem import MPC, vector
+from mobydic.control.mpc.matrices import vector, with_one
+from mobydic.control.mpc.problem import MPC
 from mobydic.control.mpc.system import LinearSystem
 from mobydic.errors import InputError, TooLargeError
 
@@ -21,12 +21,17 @@ class Trajectory:
     """A row an instant. From a state at which the law is infeasible on, the rows hold NaN."""
 
     time: FloatArray
+    """The instants, from 0 on."""
     state: FloatArray
+    """x at each instant."""
     input: FloatArray
+    """u, which holds until the next instant."""
     output: FloatArray
+    """y at each instant."""
     reference: FloatArray
     """The state's reference, with the run-time entries filled in."""
     tracked: tuple[int, ...]
+    """The states that follow the run-time reference."""
     cost: float
     """The problem's stage cost, summed over every instant but the last."""
 
@@ -48,11 +53,19 @@ def simulate(
     plant: Any = None,
     law: Callable[[FloatArray], ArrayLike] | None = None,
 ) -> Trajectory:
-    """Run an `MPC` or a `TableController` in closed loop, for a duration or a count of steps.
+    """Run a controller in closed loop.
 
-    `p`, `d` and `reference` are each constant, or have a row for each instant from 0 on.
-    `plant` replaces the problem's own model. `law`, from a point [x, p, d, r] to the inputs,
-    replaces the controller's: compiled code, for one.
+    Args:
+        controller: An `MPC` or a `TableController`.
+        x0: The first state.
+        duration: The length of the run, in the units of the sampling time.
+        steps: In place of a duration: a count of steps.
+        p: The parameters: constant, or a row for each instant from 0 on.
+        d: The disturbances, likewise.
+        reference: The run-time reference r, likewise.
+        plant: A system to control in place of the problem's own model.
+        law: Runs in place of the controller, from a point [x, p, d, r] to the inputs: compiled
+            code, for one.
     """
     mpc = getattr(controller, "mpc", controller)
     if not isinstance(mpc, MPC):

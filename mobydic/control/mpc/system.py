@@ -6,7 +6,8 @@ from typing import Any, Self
 import numpy as np
 from scipy.linalg import expm
 
-from mobydic.arguments import FloatArray, finite_array, number
+from mobydic.arguments import FloatArray, finite_array, positive
+from mobydic.control.mpc.matrices import matrix
 from mobydic.errors import InputError
 
 SHAPES = {
@@ -33,17 +34,28 @@ class LinearSystem:
     """
 
     A: Any
+    """From the state to the next state."""
     B: Any
+    """From the inputs to the next state."""
     C: Any = None
+    """From the state to the outputs."""
     D: Any = None
+    """From the inputs to the outputs."""
     _: KW_ONLY
     Ex: Any = None
+    """From the parameters to the next state."""
     Ey: Any = None
+    """From the parameters to the outputs."""
     Fx: Any = None
+    """From the disturbances to the next state."""
     Fy: Any = None
+    """From the disturbances to the outputs."""
     Gx: Any = None
+    """The constant part of the next state."""
     Gy: Any = None
+    """The constant part of the outputs."""
     dt: float | None = None
+    """The sampling time, or None in continuous time."""
 
     def __post_init__(self) -> None:
         given = {name: getattr(self, name) for name in SHAPES}
@@ -61,7 +73,7 @@ class LinearSystem:
             zero = np.zeros([sizes.get(signal, 0) for signal in signals])
             object.__setattr__(self, name, zero if given[name] is None else given[name])
         if self.dt is not None:
-            object.__setattr__(self, "dt", sampling_time(self.dt))
+            object.__setattr__(self, "dt", positive(self.dt, "The sampling time"))
 
     @classmethod
     def of(cls, model: Any, dt: float | None = None) -> Self:
@@ -100,13 +112,14 @@ class LinearSystem:
 
     def discretize(self, dt: float | None) -> Self:
         """Return the system in discrete time, with u, p and d held over each step."""
-        if self.dt is not None:
-            if dt is not None and not np.isclose(sampling_time(dt), self.dt, rtol=1e-9, atol=0):
-                raise InputError(f"The system is discrete with a step of {self.dt:g}, not {dt}")
-            return self
-        if dt is None:
+        step = self.dt if dt is None else positive(dt, "The sampling time")
+        if step is None:
             raise InputError("A continuous system needs a sampling time dt")
-        step, rates = sampling_time(dt), self.state_map
+        if self.dt is not None:
+            if not np.isclose(step, self.dt, rtol=1e-9, atol=0):
+                raise InputError(f"The system is discrete with a step of {self.dt:g}, not {step:g}")
+            return self
+        rates = self.state_map
         with np.errstate(over="ignore", invalid="ignore"):
             held = expm(step * np.pad(rates, ((0, rates.shape[1] - len(rates)), (0, 0))))
         if not np.isfinite(held).all():
@@ -114,23 +127,3 @@ class LinearSystem:
         ends = np.cumsum([getattr(self, name).shape[1] for name in OF_STATE[:-1]])
         A, B, Ex, Fx, Gx = np.hsplit(held[: len(rates)], ends)
         return replace(self, A=A, B=B, Ex=Ex, Fx=Fx, Gx=Gx, dt=step)
-
-
-def matrix(value: Any, rows: int | None, columns: int | None, name: str) -> FloatArray:
-    """Return a matrix of this shape, where None is any length. A vector may be a row or column."""
-    array = finite_array(value, name)
-    flat = array.ndim < 2 or (array.ndim == 2 and 1 in array.shape and None not in (rows, columns))
-    shapes = [(array.size, 1), (1, array.size)] if flat else [array.shape]
-    for shape in shapes:
-        if len(shape) == 2 and rows in (None, shape[0]) and columns in (None, shape[1]):
-            return array.reshape(shape)
-    wanted = " x ".join("n" if length is None else str(length) for length in (rows, columns))
-    raise InputError(f"{name} must be {wanted}, not of shape {array.shape}")
-
-
-def sampling_time(value: Any) -> float:
-    """Return a checked sampling time."""
-    step = number(value, "The sampling time")
-    if step <= 0:
-        raise InputError(f"The sampling time must be above 0, not {step:g}")
-    return step

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mobydic.approximation.approximate import checked_grid, checked_steps
 from mobydic.approximation.checking import check
-from mobydic.approximation.sampling import sample_cells
+from mobydic.approximation.result import size_in_words
+from mobydic.approximation.sampling import checked_steps, sample_cells
 from mobydic.arguments import FloatArray
 from mobydic.control.mpc.design import Design
 from mobydic.control.mpc.equilibria import equilibria, free_equilibria, local_poles, resting_points
@@ -20,7 +20,13 @@ from mobydic.control.mpc.settling import Trials, closing_in
 from mobydic.control.mpc.simulation import held_signals
 from mobydic.errors import ConvergenceError, InputError
 from mobydic.simplicial import Grid, PWASFunction
-from mobydic.simplicial.partition import checked_axes, checked_domain, flat_axes, spanned
+from mobydic.simplicial.partition import (
+    checked_axes,
+    checked_domain,
+    checked_grid,
+    flat_axes,
+    spanned,
+)
 from mobydic.solvers.qp import backend
 
 CLEAR_GAIN = 0.02  # in the share of runs that settle
@@ -28,16 +34,20 @@ CLEAR_GAIN = 0.02  # in the share of runs that settle
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TableController:
-    """Call it like the law, on rows [x, p, d, r]. Outside its domain, it reads the nearest edge.
+    """A table that stands in for an MPC law: what `approximate_mpc` returns.
 
     The errors have an entry an input. They and `violation` come from a search of fresh feasible
     points, so they are measurements and not bounds. Print it for a summary.
     """
 
     mpc: MPC
+    """The problem whose law it stands in for."""
     function: PWASFunction
+    """The table."""
     rmse: FloatArray
+    """The root-mean-square difference from the law."""
     max_error: FloatArray
+    """The largest difference from the law."""
     worst_point: FloatArray
     """Where each largest error is, a row an input."""
     violation: float
@@ -62,6 +72,7 @@ class TableController:
         return Trials(self.mpc, domain, points[inside]).share_settled(self)
 
     def __call__(self, X: ArrayLike) -> FloatArray:
+        """Return the inputs for rows [x, p, d, r]. Outside the domain, the nearest edge counts."""
         return self.function(X)
 
     def equilibrium(self, *, p: Any = None, d: Any = None, reference: Any = None) -> FloatArray:
@@ -88,7 +99,6 @@ class TableController:
         return local_poles(self.mpc, self.function, point)
 
     def __str__(self) -> str:
-        intervals = " x ".join(map(str, self.function.basis.terms[0].grid.intervals))
         figures: dict[str, Any] = {
             "RMS error": self.rmse,
             "largest error": self.max_error,
@@ -100,9 +110,7 @@ class TableController:
             for name, values in figures.items()
         ]
         lines.append(f"  {'trial runs that settle':<28}{_verdict(self.settled)}")
-        return "\n".join(
-            [f"PWAS controller: {self.size:,} weights on {intervals} intervals", *lines]
-        )
+        return "\n".join([f"PWAS controller: {size_in_words(self.function)}", *lines])
 
     def __repr__(self) -> str:
         return f"<TableController of {', '.join(self.mpc.labels)}: weights {self.size}>"
@@ -131,12 +139,12 @@ def approximate_mpc(
     """
     if not isinstance(mpc, MPC):
         raise InputError(f"mpc must be an MPC problem, not {type(mpc).__name__}")
-    cells = checked_grid(grid, _domain(mpc, grid, domain))
-    steps = checked_steps(samples, cells)
+    cells = checked_grid(grid, _domain(mpc, grid, domain), "grid")
+    steps, chosen = checked_steps(samples, cells), backend(solver)
     movable = [np.ndim(axis) == 0 for axis in checked_axes(grid, cells.dims, "grid")]
 
     def design_on(cells: Grid) -> Design:
-        return Design(mpc, cells, sample_cells(mpc, cells, steps), backend(solver))
+        return Design(mpc, cells, sample_cells(mpc, cells, steps), chosen)
 
     design, function = _best_settling(design_on, cells, movable)
     names = tuple(f"u{i}" for i in range(mpc.sizes["u"]))

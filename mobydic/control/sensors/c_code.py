@@ -1,6 +1,6 @@
 """A sensor as C99: a state struct and a step function around the exported table."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,7 +14,7 @@ from mobydic.control.sensors.exporting import FixedSensor, SensorReport
 from mobydic.control.sensors.recordings import side_by_side
 from mobydic.control.sensors.recurrence import Recurrence
 from mobydic.export import FixedPoint, Verification, VerificationError, c_types
-from mobydic.export.c_code import Interface, write_c
+from mobydic.export.c_code import CReport, Interface, write_c
 from mobydic.export.floating_point import FloatingPoint
 from mobydic.export.layout import Layout
 from mobydic.export.names import checked_name
@@ -24,18 +24,16 @@ from mobydic.export.tools import SANITIZERS, STRICT_C, run_tool
 from mobydic.writing import Folder, write_files
 
 TRIAL_STEPS = 10_000
-DRIFT = {"float": 1e-3, "double": 1e-9}  # of the spread of the estimates, over a whole run
-ADVICE = (
-    ". A sensor may magnify rounding on made-up signals that its plant never sees, so check it on "
-    "a recording, with verify(u, y) or --test"
-)
 
 
 @dataclass(frozen=True, eq=False)
 class CSensorReport(SensorReport):
-    """A sensor's export to C, whose signals have the type `dtype`."""
+    """A sensor's export to C."""
 
+    table: CReport = field(repr=False)
+    """The report on the sensor's function, which is one step."""
     dtype: str
+    """The C type of the signals."""
 
     def run(
         self, u: Any, y: Any = None, z0: ArrayLike | None = None, *, sanitize: bool = False
@@ -57,27 +55,54 @@ class CSensorReport(SensorReport):
         tolerance: float | None = None,
         sanitize: bool = False,
     ) -> Verification:
-        """Run the C over a recording, or 10,000 made-up steps, and compare it with Python.
+        """Run the C with gcc, and raise a VerificationError if any step is off.
 
-        Fixed point must equal the model. Floating point must keep within `tolerance`: by default
-        1e-3 of the spread of the estimates in float, and 1e-9 of it in double.
+        Fixed point must equal the model. In floating point, each estimate must be within the
+        table's `worst_error` of what Python makes of the same samples and earlier estimates.
+
+        Args:
+            u: The inputs of a recording. With no u or y, the table is checked over its domain,
+                and the sensor on 10,000 made-up steps.
+            y: The recording's measured outputs.
+            z0: The first values of z, as in `simulate`.
+            tolerance: The largest error to accept.
+            sanitize: Whether to build with the address and undefined-behaviour sanitizers.
+
+        Returns:
+            The largest distance from Python: over a recording's whole run, or else in one step.
         """
-        if made_up := u is None and y is None:
-            u, y = exporting.trial_signals(self.sensor, TRIAL_STEPS)
-        found, exact = self.run(u, y, z0, sanitize=sanitize), self.sensor.run(u, y, z0).estimate
-        if self.model and not np.array_equal(found, self.model.simulate(u, y, z0)):
-            raise VerificationError("The C differs from the fixed-point model")
-        error = np.abs(found - exact).reshape(len(found), -1).max(axis=0)
-        if tolerance is not None:
-            allowed = number(tolerance, "tolerance", least=0)
+        allowed = np.inf if tolerance is None else number(tolerance, "tolerance", least=0)
+        u, y, made_up = self._trial(u, y, TRIAL_STEPS)
+        if made_up:
+            self.table.verify(sanitize=sanitize)
+        run = self.run(u, y, z0, sanitize=sanitize).reshape(-1, len(self.sensor.signals.z))
+        if self.model:
+            expected, rounding = self.model.simulate(u, y, z0).reshape(run.shape), np.zeros(1)
         else:
-            drift = DRIFT.get(self.dtype, np.inf)
-            allowed = drift * np.maximum(np.ptp(exact, axis=0), 1e-30) + self.table.worst_error
-        if not (error <= allowed).all():
+            expected, rounding = self._retraced(u, y, z0, run), self.table.worst_error
+        for step in np.flatnonzero(~(np.abs(run - expected) <= rounding).all(axis=1))[:1]:
             raise VerificationError(
-                f"The C strays from Python by {error}, and {allowed} is allowed{ADVICE * made_up}"
+                f"The C strays at step {step}: it gives {run[step].tolist()}, "
+                f"not {expected[step].tolist()}"
             )
-        return Verification(len(found), error)
+        found = self._distance(run, u, y, z0, by_step=made_up)
+        if (found.error > allowed).any():
+            raise VerificationError(
+                f"The C strays from Python by {found.error.max():.3g}, which is more than the "
+                f"tolerance {allowed:g}"
+            )
+        return found
+
+    def _retraced(self, u: Any, y: Any, z0: Any, run: FloatArray) -> FloatArray:
+        """Retrace a run from the numbers that the C holds, so only the table's rounding is left."""
+        sensor, numbers = self.sensor, self.table.numbers
+        assert isinstance(numbers, FloatingPoint)
+        constants = _constants(sensor, numbers)
+        rounded = replace(sensor, level=constants["level"], limits=constants["limits"])
+        with np.errstate(over="ignore"):
+            measured = side_by_side(sensor.signals, [u, y]).astype(numbers.real)
+            given = sensor.first_values(z0).astype(numbers.real)
+        return rounded.retraced(measured.astype(np.float64), rounded.first_values(given), run)
 
     def _execute(self, samples: NDArray[Any], given: NDArray[Any], sanitize: bool) -> NDArray[Any]:
         kind = np.dtype({"float": "float32"}.get(self.dtype, self.dtype.removesuffix("_t")))
@@ -142,10 +167,13 @@ def _facts(
         ends = np.array([model.signals.lowest, model.signals.highest])
         return facts | {"level": model.start, "inside": ends}
     assert isinstance(numbers, FloatingPoint)
+    return facts | _constants(sensor, numbers)
+
+
+def _constants(sensor: Recurrence, numbers: FloatingPoint) -> dict[str, Any]:
+    """Return the sensor's own numbers as the C holds them."""
     largest = np.finfo(numbers.real).max
-    constants = {"level": sensor.level, "inside": sensor.inside, "limits": sensor.limits}
-    rounded = {
-        key: np.clip(each, -largest, largest).astype(numbers.real)
-        for key, each in constants.items()
+    return {"largest": largest} | {
+        key: np.clip(getattr(sensor, key), -largest, largest).astype(numbers.real)
+        for key in ("level", "inside", "limits")
     }
-    return facts | rounded | {"largest": largest}

@@ -15,7 +15,7 @@ from mobydic.control.sensors.recordings import side_by_side
 from mobydic.control.sensors.recurrence import Recurrence
 from mobydic.control.sensors.signals import OUTWARD
 from mobydic.errors import InputError
-from mobydic.export import FixedPoint, Report, Scaling
+from mobydic.export import FixedPoint, Report, Scaling, Verification
 from mobydic.export.layout import Layout
 from mobydic.export.names import quoted
 from mobydic.export.scaling import Word
@@ -53,10 +53,8 @@ class FixedSensor:
     def of(cls, sensor: Recurrence, word: Word, table_word: Word, sum_word: Word) -> Self:
         """Quantise a sensor whose signals are in `word`."""
         layout, ranges = Layout.of(sensor.function), sensor.domain.copy()
-        z, reach = (
-            ranges[:, sensor.signals.measured :],
-            np.clip(layout.output_range, *sensor.limits),
-        )
+        z = ranges[:, sensor.signals.measured :]
+        reach = np.clip(layout.output_range, *sensor.limits)
         fed_back, limited = np.isfinite(z[0]), np.isfinite(sensor.limits).all(axis=0)
         z[:] = np.where(fed_back, z, reach)
         z[:, limited] = np.sort(np.vstack([z, sensor.limits]), axis=0)[[0, -1]][:, limited]
@@ -85,9 +83,8 @@ class FixedSensor:
         for k, signal in enumerate(range(measured, len(self.start))):
             step = Fraction(signals.step[signal])
             gain = Fraction(sums.step[k]) / step
-            bias = (Fraction(sums.offset[k]) - Fraction(signals.offset[signal])) / step + Fraction(
-                1, 2
-            )
+            offset = Fraction(sums.offset[k]) - Fraction(signals.offset[signal])
+            bias = offset / step + Fraction(1, 2)
             shift = PRODUCT_BITS - int(gain * 2**sums.word.bits + abs(bias) + 1).bit_length()
             shift = min(shift, GAIN_BITS - frexp(gain)[1])
             if shift < 0:
@@ -136,12 +133,16 @@ class FixedSensor:
 
 @dataclass(frozen=True, eq=False)
 class SensorReport:
-    """The files of a sensor's export. `table` is the report on its function, for one step."""
+    """The files of a sensor's export."""
 
     name: str
+    """The name of the entity, or the start of each name in C."""
     files: tuple[Path, ...]
+    """The paths written."""
     table: Report = field(repr=False)
+    """The report on the sensor's function, which is one step."""
     sensor: Recurrence = field(repr=False)
+    """The sensor that was exported."""
     model: FixedSensor | None = field(repr=False)
     """The bit-exact model, whose `signals` holds the scaling. Floating point has none."""
 
@@ -158,6 +159,25 @@ class SensorReport:
             "Files: " + ", ".join(path.name for path in self.files),
         ]
         return "\n  ".join(lines)
+
+    def _distance(self, run: FloatArray, u: Any, y: Any, z0: Any, by_step: bool) -> Verification:
+        """Measure a run against Python's, or each of its steps against one from the same past."""
+        sensor, run = self.sensor, run.reshape(len(run), -1)
+        if by_step:
+            measured = side_by_side(sensor.signals, [u, y])
+            exact = sensor.retraced(measured, sensor.first_values(z0), run)
+        else:
+            exact = sensor.run(u, y, z0).estimate.reshape(run.shape)
+        return Verification(len(run), np.abs(run - exact).max(axis=0))
+
+    def _trial(self, u: Any, y: Any, steps: int) -> tuple[Any, Any, bool]:
+        """Return the recording to check with, or else made-up signals; and whether they are."""
+        if u is None and y is None:
+            u, y = trial_signals(self.sensor, steps, gaps=not self.model)
+            return u, y, True
+        if not len(side_by_side(self.sensor.signals, [u, y])):
+            raise InputError("The recording must hold at least one sample")
+        return u, y, False
 
 
 def memory(sensor: Recurrence) -> list[int]:
@@ -196,7 +216,7 @@ def signal_lines(
     return lines
 
 
-def trial_signals(sensor: Recurrence, steps: int) -> list[FloatArray | None]:
+def trial_signals(sensor: Recurrence, steps: int, gaps: bool = False) -> list[FloatArray | None]:
     """Return a u and a y that wander over the middle of the domain, and now and then leave it."""
     random, signals = np.random.default_rng(0), sensor.signals
     domain = sensor.domain[:, : signals.measured]
@@ -204,5 +224,7 @@ def trial_signals(sensor: Recurrence, steps: int) -> list[FloatArray | None]:
     units = np.repeat(random.uniform(0.3, 0.7, (steps // 8 + 1, len(low))), 8, axis=0)[:steps]
     units += random.uniform(-0.03, 0.03, units.shape)
     units[20::97], units[50::97] = 1.2, -0.2
+    if gaps:
+        units[70::97] = np.nan
     parts = np.hsplit(low + (high - low) * units, [len(signals.u)])
     return [part if part.size else None for part in parts]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mobydic.arguments import FloatArray, number, whole_number
+from mobydic.arguments import FloatArray, flag, number, whole_number
 from mobydic.control.sensors.course import Course, unbroken
 from mobydic.control.sensors.glitches import find_glitches
 from mobydic.control.sensors.recordings import is_vector, read_recordings
@@ -74,9 +74,9 @@ def identify(
     signals, recordings = read_recordings(u, y, z)
     if not signals.measured:
         raise InputError("u and y are both missing, so there is nothing to estimate z from")
-    current = _flag(current, "current")
-    refine = None if refine is None else _flag(refine, "refine")
-    cold = None if cold_start is None else _flag(cold_start, "cold_start")
+    current = flag(current, "current")
+    refine = None if refine is None else flag(refine, "refine")
+    cold = None if cold_start is None else flag(cold_start, "cold_start")
     lam = None if lam is None else number(lam, "lam", least=0)
     room = whole_number(max_weights, "max_weights", least=2 * len(signals.z))
 
@@ -168,9 +168,8 @@ def _z_shows(course: Course) -> bool:
     values = course.values[course.scored]
     if len(values) < LONG_ENOUGH:
         return False
-    scaled = (values - values.mean(axis=0)) / np.where(
-        np.ptp(values, axis=0), values.std(axis=0), 1
-    )
+    spread = np.where(np.ptp(values, axis=0), values.std(axis=0), 1)
+    scaled = (values - values.mean(axis=0)) / spread
     measured, z = np.hsplit(scaled, [course.measured])
     return bool(((z - measured @ np.linalg.lstsq(measured, z)[0]).std(axis=0) < SHOWS).all())
 
@@ -183,9 +182,8 @@ def _keeps_its_offset(warm: Trainer, best: Trial, chilled: Course) -> bool:
     if best.refined:
         model = warm.refined(best.design, best.shape, model, warm.course.scored, STEPS)
     apart = np.abs(chilled.run(model) - warm.course.run(model))[:, chilled.measured :]
-    before, after = apart[np.array([[span.start, span.stop] for span in chilled.steps]) - 1].sum(
-        axis=0
-    )
+    ends = np.array([[span.start, span.stop] for span in chilled.steps]) - 1
+    before, after = apart[ends].sum(axis=0)
     return bool((after > before / 2).any())
 
 
@@ -195,11 +193,8 @@ def _final(trainer: Trainers, search: Search, best: Trial, cold: bool) -> tuple[
     constraints, depth = searched.wishes.constraints(shape.taps), depth_of(shape.taps)
     whole = trainer(depth, FINAL_ROWS, cold)
     if whole.lam is None:  # more rows need less smoothing
-        design = replace(
-            design,
-            stiffness=design.stiffness
-            * min(len(searched.course.values) / len(whole.course.values), 1),
-        )
+        ratio = min(len(searched.course.values) / len(whole.course.values), 1)
+        design = replace(design, stiffness=design.stiffness * ratio)
     start = whole.one_step(design, shape, whole.course.scored, constraints)
     if not best.refined and not (constraints and whole.refine is None):
         return start, False
@@ -207,13 +202,7 @@ def _final(trainer: Trainers, search: Search, best: Trial, cold: bool) -> tuple[
     some = trainer(depth, max(int(share * len(whole.course.values)), SEARCH_ROWS), cold)
     steps = 2 * STEPS if share > 2 else STEPS
     model = some.refined(design, shape, start, some.course.scored, steps, constraints)
-    before, after = (
-        np.log(
-            whole.course.squares(whole.course.run(each), whole.course.scored) + whole.exact
-        ).sum()
-        for each in (start, model)
-    )
-    return (model, True) if after < before else (start, False)
+    return (model, True) if whole.cost(model) < whole.cost(start) else (start, False)
 
 
 def _extent(signals: Signals, recordings: list[FloatArray]) -> tuple[FloatArray, FloatArray]:
@@ -230,7 +219,3 @@ def _longest_window(pieces: list[FloatArray]) -> int:
     lengths = np.array([len(piece) for piece in pieces] or [1])
     most = min(np.average(lengths, weights=lengths) / 4, lengths.sum() / 30)
     return max(window for window in WINDOWS if window <= max(most, 1))
-
-
-def _flag(value: Any, name: str) -> bool:
-    return bool(whole_number(value, name, most=1))

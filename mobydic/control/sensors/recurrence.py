@@ -11,7 +11,7 @@ from mobydic.arguments import FloatArray, IntArray, whole_number
 from mobydic.control.sensors import kernels
 from mobydic.control.sensors.recordings import is_absent, side_by_side, signal_columns
 from mobydic.control.sensors.results import Run, Validation
-from mobydic.control.sensors.signals import OUTWARD, Signals, Tap, depth_of
+from mobydic.control.sensors.signals import OUTWARD, Signals, Tap, delayed, depth_of
 from mobydic.errors import InputError
 from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.grid import rounding_margin
@@ -24,7 +24,9 @@ class Recurrence:
     """z[t] = f(recent u and y, earlier estimates of z), held within limits."""
 
     function: PWASFunction
+    """One step, with an input a regressor and an output an estimated signal."""
     signals: Signals
+    """The names of the signals in u, y and z."""
     taps: tuple[Tap, ...]
     """The signal and the lag that each input of the function reads."""
     level: FloatArray
@@ -42,6 +44,8 @@ class Recurrence:
             object.__setattr__(self, name, values)
         if (function.inputs, function.outputs) != (len(self.taps), len(signals.z)):
             raise InputError("function must have an input a tap and an output an estimated signal")
+        if function.outside != "clamp":
+            raise InputError("A sensor clamps its inputs, so its function needs outside='clamp'")
         for signal, lag in self.taps:
             whole_number(signal, "The signal of a tap", most=len(signals.names) - 1)
             whole_number(lag, "The lag of a tap", least=int(signal >= signals.measured))
@@ -131,24 +135,45 @@ class Recurrence:
         """Return a running sensor, whose `step` takes a sample at a time."""
         return Live(self, self.first_values(z0))
 
-    def _run(self, measured: FloatArray, given: FloatArray) -> Run:
+    def retraced(self, measured: FloatArray, given: FloatArray, run: FloatArray) -> FloatArray:
+        """Return the estimate that each step would make after the earlier ones of another run.
+
+        No error carries over from step to step, so feedback cannot magnify that run's rounding.
+        """
+        history, width = self._history(measured, given), measured.shape[1]
+        first = history[self.depth :, width:].copy()
+        history[self.depth :, width:] = run
+        kernels.run_free()(*self.arrays, history, self.depth, len(history))  # fills the gaps
+        values = self.function(delayed(history, self.taps)[self.depth :]).reshape(run.shape)
+        return np.where(np.isnan(first), np.clip(values, *self.limits), first)
+
+    def _history(self, measured: FloatArray, given: FloatArray) -> FloatArray:
+        """Return a steady past, and then a row a sample, with NaN for each estimate to make."""
         (rows, width), depth = measured.shape, self.depth
         history = np.full((depth + rows, len(self.level)), np.nan)
         history[depth:, :width] = measured
         history[depth : depth + len(given), width:] = given[:rows]
         if rows:
             history[:depth] = self.steady_past(history[depth])
-        kernels.run_free()(*self.arrays, history, depth, len(history))
-        estimate = history[depth:, width:].reshape(rows, *self.function.weights.shape[1:]).copy()
+        return history
+
+    def _run(self, measured: FloatArray, given: FloatArray) -> Run:
+        (rows, width), history = measured.shape, self._history(measured, given)
+        kernels.run_free()(*self.arrays, history, self.depth, len(history))
+        estimate = history[self.depth :, width:].reshape(rows, *self.function.weights.shape[1:])
         outside = (measured < self.inside[0]) | (measured > self.inside[1])
-        return Run(estimate, _rows_with(np.isnan(measured)), _rows_with(outside))
+        return Run(estimate.copy(), _rows_with(np.isnan(measured)), _rows_with(outside))
 
 
 class Live:
-    """A sensor in use. Its steps give what `simulate` gives for the same samples.
+    """A sensor in use. Its steps give what `simulate` gives for the same samples."""
 
-    After each step, `missing` and `outside` tell whether that sample strayed.
-    """
+    steps: int
+    """The number of samples taken so far."""
+    missing: bool
+    """Whether the last sample had a value that is not finite."""
+    outside: bool
+    """Whether the last sample had a value outside the domain."""
 
     def __init__(self, sensor: Recurrence, given: FloatArray) -> None:
         self.steps, self.missing, self.outside = 0, False, False

@@ -18,6 +18,7 @@ class Run:
     """The estimates of a free run, and the rows in which u or y strayed."""
 
     estimate: FloatArray
+    """An estimate of z for every row."""
     missing: IntArray
     """The rows with a value that is not finite. The value before it was used."""
     outside: IntArray
@@ -41,9 +42,11 @@ class Validation(Run):
     """A free run beside the true z. A figure is a number, or has an entry an estimated signal."""
 
     actual: FloatArray
+    """The true z."""
     scored: BoolArray
     """The rows that the figures cover. Gaps in z are left out too."""
     names: tuple[str, ...]
+    """The names of the estimated signals."""
 
     @property
     def error(self) -> FloatArray:
@@ -88,12 +91,16 @@ class Identification(NamedTuple):
     """How a sensor came about. The errors are those of free runs on held-out blocks."""
 
     structure: str
+    """The kind of sensor that was given or chosen, such as "additive"."""
     held_out_rmse: FloatArray
+    """The root-mean-square error of each estimated signal."""
     one_step_held_out_rmse: FloatArray
     """That of the same structure before refinement."""
     refined: bool
+    """Whether the weights were refined on the free-run error."""
     cold_start: bool
     """Whether the runs started from the data's level, and not from true values."""
     trials: int
+    """The number of sensors that the search tried."""
     glitches: tuple[tuple[int, int], ...] = ()
     """The recording and the row of each wild value of z that was left out."""

@@ -1,27 +1,28 @@
 """The virtual sensor that users hold."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from mobydic.arguments import FloatArray
-from mobydic.control.sensors import c_code, vhdl_code
+from mobydic.control.sensors import c_code, matlab_code, vhdl_code
 from mobydic.control.sensors.recurrence import Recurrence
 from mobydic.control.sensors.results import Identification
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class VirtualSensor(Recurrence):
-    """What `identify` returns. Print it for a summary."""
+    """Estimates z from recent u and y and from its own past estimates: what `identify` returns.
+
+    `simulate` runs it over a recording, `validate` compares such a run with the true z, and
+    `start` takes a sample at a time. Print it for a summary.
+    """
 
     identification: Identification | None = None
+    """How `identify` chose it, and its held-out errors."""
 
-    def export_c(self, *arguments: Any, **options: Any) -> Any:
-        """Write the sensor as C. `mobydic.export_c(sensor, ...)` comes here."""
-        return c_code.export_c(self, *arguments, **options)
-
-    def export_vhdl(self, *arguments: Any, **options: Any) -> Any:
-        """Write the sensor as VHDL. `mobydic.export_vhdl(sensor, ...)` comes here."""
-        return vhdl_code.export_vhdl(self, *arguments, **options)
+    # mobydic's functions of the same names hand a sensor over to these.
+    export_c = c_code.export_c
+    export_matlab = matlab_code.export_matlab
+    export_vhdl = vhdl_code.export_vhdl
 
     def __repr__(self) -> str:
         names, terms = self.regressors, self.function.basis.terms

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mobydic.arguments import FloatArray, one_of
-from mobydic.errors import InputError, TooLargeError
+from mobydic.arguments import FloatArray, entries, is_sequence, one_of, whole_number
+from mobydic.errors import InputError, OutsideDomainError, TooLargeError
 
 KINDS = ("u", "y", "z")
 MAX_LAG = 1000
@@ -29,8 +29,11 @@ class Signals:
     """The names of the inputs, measured outputs and estimated signals, numbered in that order."""
 
     u: tuple[str, ...]
+    """The inputs."""
     y: tuple[str, ...]
+    """The measured outputs."""
     z: tuple[str, ...]
+    """The estimated signals."""
 
     def __post_init__(self) -> None:
         for name, count in Counter(self.names).items():
@@ -58,7 +61,9 @@ class Signals:
 
     def parse(self, label: str, newest: Sequence[int]) -> Tap:
         """Read a label. A signal's bare name means its `newest` lag."""
-        match = None if label in self.names else re.fullmatch(r"(.*)\[t *(?:- *(\d+))?\]", label)
+        match = (
+            None if label in self.names else re.fullmatch(r"(.*)\[t *(?:- *(\d{1,9}))?\]", label)
+        )
         signal = self.names.index(one_of(match[1] if match else label, self.names, "signal"))
         lag = int(match[2] or 0) if match else newest[signal]
         if lag < newest[signal]:
@@ -67,6 +72,24 @@ class Signals:
         if lag > MAX_LAG:
             raise TooLargeError(f"{label} is past the limit of {MAX_LAG} on a lag")
         return Tap(signal, lag)
+
+
+def window_lengths(value: Any, count: int, name: str) -> list[Any]:
+    """Return a window for each of `count` signals, given one for all or one for each."""
+    given = entries(value) if is_sequence(value) else [value]
+    if len(given) not in (1, count):
+        raise InputError(f"{name} must be one length, or one for each of the {count} signals")
+    lengths = [None if each is None else whole_number(each, name, most=MAX_LAG) for each in given]
+    return lengths if len(lengths) == count else lengths * count
+
+
+def require_within(box: FloatArray, domain: FloatArray, names: Sequence[str]) -> None:
+    """Raise an error unless the box around some named signals lies in their domain."""
+    for k in np.flatnonzero((box[0] < domain[0]) | (box[1] > domain[1])).tolist():
+        raise OutsideDomainError(
+            f"{names[k]} runs from {box[0, k]} to {box[1, k]}, "
+            f"outside the domain {domain[0, k]} to {domain[1, k]}"
+        )
 
 
 def depth_of(taps: Iterable[Tap]) -> int:

@@ -83,9 +83,7 @@ class Trainer:
         """Train without each fold, and run over it. None if the design cannot be trained."""
         try:
             return self._judge(design)
-        except (
-            ConvergenceError
-        ):  # so little smoothing that near copies of a lag cannot be told apart
+        except ConvergenceError:  # too little smoothing to tell near copies of a lag apart
             return None
 
     def _judge(self, design: Design) -> Trial | None:
@@ -140,6 +138,11 @@ class Trainer:
         model, taken = refinement.improve(model, steps)
         self.spent += taken * self.step_seconds(shape)
         return model
+
+    def cost(self, model: Recurrence) -> float:
+        """Return the sum of the logarithms of each estimate's squared free-run error."""
+        course = self.course
+        return float(np.log(course.squares(course.run(model), course.scored) + self.exact).sum())
 
     def step_seconds(self, shape: Shape) -> float:
         """Estimate the time of one step of refinement."""

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from mobydic.arguments import IntArray, one_of, whole_number
+from mobydic.arguments import IntArray, flag, one_of
 from mobydic.control.sensors import exporting
 from mobydic.control.sensors.exporting import FixedSensor, SensorReport
 from mobydic.control.sensors.recurrence import Recurrence
-from mobydic.export import Verification
+from mobydic.export import Verification, VHDLReport
 from mobydic.export.names import checked_name
 from mobydic.export.rendering import render
 from mobydic.export.scaling import MAX_BITS, Word
@@ -73,21 +73,28 @@ class SensorCircuit:
 
 @dataclass(frozen=True, eq=False)
 class VHDLSensorReport(SensorReport):
-    """A sensor's export to VHDL. `latency` is in clock cycles."""
+    """A sensor's export to VHDL."""
 
+    table: VHDLReport = field(repr=False)
+    """The report on the sensor's function, which is one step."""
     latency: int
+    """Clock cycles from `start` to `done`, which is also the fewest between two samples."""
     multipliers: int
+    """The number of multipliers."""
     circuit: SensorCircuit = field(repr=False)
+    """What the files were written from."""
 
     def verify(self, u: Any = None, y: Any = None) -> Verification:
-        """Simulate the files with GHDL, over a recording or made-up steps.
+        """Simulate the files with GHDL, and raise a VerificationError if any step is off.
 
-        Every bit and the timing must equal the model's. The result has the largest distance from
-        the Python run.
+        Every bit and the timing must equal the model's. With no u or y, the table is checked over
+        its domain, and the sensor on made-up steps. The result has the largest distance from
+        Python: over a recording's whole run, or else in one step.
         """
         model, bench = self.circuit.model, f"{self.name}_tb"
-        if u is None and y is None:
-            u, y = exporting.trial_signals(self.sensor, TRIAL_STEPS)
+        u, y, made_up = self._trial(u, y, TRIAL_STEPS)
+        if made_up:
+            self.table.verify()
         with TemporaryDirectory() as scratch:
             copyfile(self.table.files[0], Path(scratch, "table.vhd"))
             copyfile(self.files[0], Path(scratch, "sensor.vhd"))
@@ -96,8 +103,7 @@ class VHDLSensorReport(SensorReport):
                 "ghdl", "-a", "--std=08", "table.vhd", "sensor.vhd", "bench.vhd", folder=scratch
             )
             run_tool("ghdl", "--elab-run", "--std=08", bench, folder=scratch)
-        errors = np.abs(model.simulate(u, y) - self.sensor.run(u, y).estimate)
-        return Verification(len(errors), errors.reshape(len(errors), -1).max(axis=0))
+        return self._distance(model.simulate(u, y), u, y, None, by_step=made_up)
 
 
 def export_vhdl(
@@ -114,7 +120,7 @@ def export_vhdl(
     `bits` is the width of u, y and z, and defaults to 16.
     """
     width = checked_bits(DEFAULT_BITS if bits is None else bits, "bits")
-    word = Word(width, bool(whole_number(signed, "signed", most=1)))
+    word = Word(width, flag(signed, "signed"))
     return write_circuit(
         SensorCircuit.of(name, architecture, sensor, word, width + SUM_BITS), folder
     )

@@ -15,8 +15,15 @@ from mobydic.arguments import (
     one_of,
     whole_number,
 )
-from mobydic.control.sensors.signals import KINDS, MAX_LAG, OUTWARD, Signals, Tap
-from mobydic.errors import InputError, OutsideDomainError
+from mobydic.control.sensors.signals import (
+    KINDS,
+    OUTWARD,
+    Signals,
+    Tap,
+    require_within,
+    window_lengths,
+)
+from mobydic.errors import InputError
 from mobydic.regression.constraints import Bounds, Constraint, resolve
 from mobydic.simplicial.partition import (
     Axis,
@@ -119,11 +126,7 @@ class Wishes:
         elif self.given_domain is not None:
             domain = checked_domain(self.given_domain, len(spread), "domain")
         require_span(self.axes or [], domain, "grid")
-        for k in np.flatnonzero((self.box[0] < domain[0]) | (self.box[1] > domain[1])):
-            raise OutsideDomainError(
-                f"{self.signals.names[k]} runs from {self.box[0, k]} to {self.box[1, k]}, "
-                f"outside the domain {domain[0, k]} to {domain[1, k]}"
-            )
+        require_within(self.box, domain, self.signals.names)
         return domain
 
     @cached_property
@@ -205,12 +208,3 @@ class Wishes:
         if self.lengths[tap.signal] is not None and tap not in self._numbered:
             raise InputError(f"{column} lies outside the windows that were given")
         return tap
-
-
-def window_lengths(value: Any, count: int, name: str) -> list[Any]:
-    """Return a window for each of `count` signals, given one for all or one for each."""
-    given = entries(value) if is_sequence(value) else [value]
-    if len(given) not in (1, count):
-        raise InputError(f"{name} must be one length, or one for each of the {count} signals")
-    lengths = [None if each is None else whole_number(each, name, most=MAX_LAG) for each in given]
-    return lengths if len(lengths) == count else lengths * count
