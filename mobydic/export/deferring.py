@@ -2,7 +2,11 @@
 
 from collections.abc import Callable
 from functools import wraps
+from inspect import signature
 from typing import Any, TypeVar, cast
+
+from mobydic.errors import InputError
+from mobydic.simplicial.holders import model_of
 
 Export = TypeVar("Export", bound=Callable[..., Any])
 
@@ -12,7 +16,12 @@ def defers(export: Export) -> Export:
 
     @wraps(export)
     def call(f: Any, *arguments: Any, **options: Any) -> Any:
-        own = getattr(f, export.__name__, None)
-        return own(*arguments, **options) if own else export(f, *arguments, **options)
+        model = model_of(f)
+        if (own := getattr(model, export.__name__, None)) is None:
+            return export(model, *arguments, **options)
+        given = {key: value for key, value in options.items() if value is not None}
+        for key in sorted(given.keys() - signature(own).parameters):
+            raise InputError(f"{export.__name__} takes no {key} for a {type(model).__name__}")
+        return own(*arguments, **given)
 
     return cast(Export, call)

@@ -10,6 +10,7 @@ from mobydic.arguments import BoolArray, FloatArray
 from mobydic.errors import InputError, TooLargeError
 from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.grid import EPSILON
+from mobydic.simplicial.holders import function_of
 
 MAX_WEIGHTS = 2**22
 NOISE = 1e-11  # an output that varies by less than this share of its size is a constant
@@ -115,14 +116,6 @@ class Layout:
                 cells = shifts[axis.column] / np.diff(axis.knots)
                 change += (table.rises(own) * cells[:, None]).max(axis=0)
         return change
-
-
-def function_of(source: Any) -> PWASFunction:
-    """Return a function, or the `function` of a fit or of any other holder."""
-    function = getattr(source, "function", source)
-    if not isinstance(function, PWASFunction):
-        raise InputError(f"f must be a PWASFunction or a fit, not {type(source).__name__}")
-    return function
 
 
 def _exportable(source: Any) -> PWASFunction:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mobydic.errors import InputError
+from mobydic.export.deferring import defers
 from mobydic.export.description import (
     NAN_RULE,
     OUTSIDE_RULES,
@@ -17,7 +17,7 @@ from mobydic.export.description import (
     size_of,
 )
 from mobydic.export.layout import Layout
-from mobydic.export.names import checked_name, quoted
+from mobydic.export.names import checked_name
 from mobydic.export.rendering import render, rows
 from mobydic.writing import Folder, write_files
 
@@ -27,10 +27,8 @@ EVALUATOR = [
     for name in ("pwas_evaluate.m", "pwas_locate.m", "pwas_prepare.m")
 ]
 LONGEST_LITERAL = 2**14  # entries; a longer vector loads faster from text
-SENSOR_RULES = [
-    "A sample that is not finite repeats the one before.",
-    OUTSIDE_RULES["clamp"],
-]
+DEFAULT_NAME = "lookup_table"
+TABLE_CAUTION = "In MATLAB, table.m clashes with the built-in table. Prefer another name there"
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,14 +46,16 @@ class MatlabReport:
             f"{self.bytes:,} bytes of constants",
             *self.description.signals,
             f"Files: {self.files[0].name}",
+            *[TABLE_CAUTION] * (self.name == "table"),
         ]
         return "\n  ".join(lines)
 
 
+@defers
 def export_matlab(
     f: Any,
     folder: Folder,
-    name: str = "lookup_table",
+    name: str = DEFAULT_NAME,
     *,
     input_units: Sequence[str] | None = None,
     output_units: Sequence[str] | None = None,
@@ -64,47 +64,36 @@ def export_matlab(
 
     `f` is a function, a fit or a controller. A sensor gives its free run, `z = name(u, y, z0)`.
     """
-    checked_name(name, "MATLAB")
-    layout, units = Layout.of(f), (input_units, output_units)
-    if hasattr(f, "taps"):
-        template, facts = "matlab/sensor.m", _sensor_facts(f, layout, units)
-    else:
-        template, facts = "matlab/function.m", {"description": _describe(layout, units)}
+    layout = Layout.of(f)
+    function = layout.function
+    columns = ports("x", function.inputs) + ports("y", function.outputs)
+    ranges = signal_ranges(layout, (input_units, output_units))
+    signals = list(map("  ".join, zip(columns, ranges, strict=True)))
+    description = Description(signals, size_of(layout), [OUTSIDE_RULES[function.outside], NAN_RULE])
+    return write_matlab("matlab/function.m", folder, name, layout, description)
+
+
+def write_matlab(
+    template: str, folder: Folder, name: str, layout: Layout, description: Description, **facts: Any
+) -> MatlabReport:
+    """Write name.m from a template that includes the evaluator and the tables."""
     text = render(
         template,
-        name=name,
+        name=checked_name(name, "MATLAB"),
         layout=layout,
         function=layout.function,
+        description=description,
         evaluator="\n".join(path.read_text(encoding="ascii") for path in EVALUATOR),
         vector=_vector,
         from_one=lambda indices: np.add(indices, 1),
         **facts,
     )
     size = 8 * sum(table.weights.size + sum(table.shape) for table in layout.tables)
-    return MatlabReport(name, write_files(folder, {f"{name}.m": text}), size, facts["description"])
+    return MatlabReport(name, write_files(folder, {f"{name}.m": text}), size, description)
 
 
-def _describe(layout: Layout, units: tuple[Any, Any]) -> Description:
-    function = layout.function
-    ports = _ports("x", function.inputs) + _ports("y", function.outputs)
-    signals = list(map("  ".join, zip(ports, signal_ranges(layout, units), strict=True)))
-    return Description(signals, size_of(layout), [OUTSIDE_RULES[function.outside], NAN_RULE])
-
-
-def _sensor_facts(sensor: Any, layout: Layout, units: tuple[Any, Any]) -> dict[str, Any]:
-    if any(given is not None for given in units):
-        raise InputError("The export of a sensor takes no input_units or output_units")
-    ports = [port for kind in "uyz" for port in _ports(kind, len(getattr(sensor.signals, kind)))]
-    signals = list(map("  ".join, zip(ports, map(quoted, sensor.signals.names), strict=True)))
-    return {
-        "sensor": sensor,
-        "taps": [tap.signal + 1 for tap in sensor.taps],
-        "lags": [tap.lag for tap in sensor.taps],
-        "description": Description(signals, size_of(layout), SENSOR_RULES),
-    }
-
-
-def _ports(matrix: str, columns: int) -> list[str]:
+def ports(matrix: str, columns: int) -> list[str]:
+    """Spell each column of a matrix, for the help text."""
     return [f"{matrix}(:, {k + 1})" for k in range(columns)]
 
 

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 from mobydic.errors import InputError, TooLargeError
 from mobydic.export.description import OUTSIDE_RULES
-from mobydic.export.layout import function_of
 from mobydic.simplicial import PWASFunction
+from mobydic.simplicial.holders import function_of
 from mobydic.tables.cells import inert
 from mobydic.writing import FilePath, writable_file, write_file
 

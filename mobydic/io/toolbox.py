@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from mobydic.arguments import FloatArray, finite_array, whole_number
 from mobydic.errors import InputError
-from mobydic.export.layout import function_of
 from mobydic.io.saved import Saved
 from mobydic.simplicial import Basis, Grid, PWASFunction
-from mobydic.simplicial.partition import checked_axes, checked_domain, grid_over, require_span
+from mobydic.simplicial.holders import function_of, model_of
+from mobydic.simplicial.partition import checked_domain, checked_grid
 from mobydic.tables.matfile import mat_library, mat_variables
 from mobydic.writing import FilePath, write_file
 
@@ -27,7 +27,7 @@ NAMES = ("input_names", "output_names")
 
 def save_mat(function: Any, path: FilePath) -> Path:
     """Write a function, or that of a fit or a controller, for `pwas(D, P, w)` in MATLAB."""
-    if Saved(function).kind == "sensor":
+    if Saved(model_of(function)).kind == "sensor":
         raise InputError(
             "A MAT file holds a function, and a sensor is more than that. Save it as .json, "
             "export it with export_matlab, or save its .function"
@@ -145,10 +145,7 @@ def _grid(D: Any, P: Any, at: str) -> Grid:
         return Grid(P)
     if isinstance(D, dict) and {"xmin", "xmax"} <= D.keys():
         D = [np.ravel(D["xmin"]), np.ravel(D["xmax"])]
-    domain = checked_domain(D, None, f"D{at}")
-    axes = checked_axes(P, domain.shape[1], f"P{at}")
-    require_span(axes, domain, f"P{at}")
-    return grid_over(domain, axes)
+    return checked_grid(P, checked_domain(D, None, f"D{at}"), f"P{at}")
 
 
 def _basis(grids: list[Grid], variables: Mapping[str, Any]) -> Basis:

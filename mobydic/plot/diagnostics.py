@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.colors import LogNorm
 
+from mobydic.approximation import Approximation
 from mobydic.arguments import whole_number
 from mobydic.errors import InputError
 from mobydic.plot.canvas import single
@@ -25,8 +26,8 @@ def residuals(
     view = View.of(model, X, y, output=output)
     if view.X is None or view.y is None:
         raise InputError("Residuals need X and y")
-    ax, values = single(ax), view(view.X)
-    along = values if input is None else view.X[:, view.index(input)]
+    values = view(view.X)
+    along, ax = values if input is None else view.X[:, view.index(input)], single(ax)
     ax.scatter(along, view.y - values, s=8, linewidths=0, alpha=0.6)
     ax.axhline(0, color="0.3", linewidth=1)
     label = f"fitted {view.output_label}" if input is None else view.label(view.index(input))
@@ -34,12 +35,13 @@ def residuals(
     return ax
 
 
-def coverage(result: Fit, *, term: int = 0, ax: Any = None) -> Any:
+def coverage(result: Any, *, term: int = 0, ax: Any = None) -> Any:
     """Draw how much data each vertex of a term has, and mark those that have none.
 
     A term of more than two inputs is added up onto its first two.
     """
-    view, basis = _view(result), result.function.basis
+    view, result = _fitted(result)
+    basis = result.function.basis
     term = whole_number(term, "term", most=len(basis.terms) - 1)
     (grid, columns), span = basis.terms[term], basis.slices[term]
     support = (result.support * result.supported)[span].reshape(grid.shape, order="F")
@@ -66,10 +68,12 @@ def coverage(result: Fit, *, term: int = 0, ax: Any = None) -> Any:
     return ax
 
 
-def lambda_curve(result: Fit, *, output: int | str = 0, ax: Any = None) -> Any:
+def lambda_curve(result: Any, *, output: int | str = 0, ax: Any = None) -> Any:
     """Draw the rule's score against lambda, and mark the lambda that the fit has."""
-    view, trials = _view(result, output), result.curve
-    ax = single(ax)
+    view, result = _fitted(result, output)
+    if isinstance(result, Approximation):
+        raise InputError("An approximation has no penalty, and so no lambda to draw")
+    trials, ax = result.curve, single(ax)
     scores, label = np.sqrt(trials.score[:, view.output]), f"estimated RMSE of {view.output_label}"
     if trials.rule == "lcurve":
         scores, label = -np.sinh(np.log(scores**2)), "curvature of the L-curve"
@@ -85,9 +89,10 @@ def lambda_curve(result: Fit, *, output: int | str = 0, ax: Any = None) -> Any:
     return ax
 
 
-def _view(result: Fit, output: int | str = 0) -> View:
-    if not isinstance(result, Fit):
+def _fitted(result: Any, output: int | str = 0) -> tuple[View, Fit]:
+    view = View.of(result, output=output)
+    if view.fit is None:
         raise InputError(
             f"This plot needs the result of mobydic.fit, not a {type(result).__name__}"
         )
-    return View.of(result, output=output)
+    return view, view.fit

@@ -5,7 +5,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 
-from mobydic.arguments import column_index, number
+from mobydic.arguments import column_index, positive
 from mobydic.control.sensors import Validation
 from mobydic.errors import InputError
 from mobydic.plot.canvas import panels, plain
@@ -23,7 +23,7 @@ def validation(
         raise InputError(f"This plot needs the result of validate, not a {type(result).__name__}")
     k, rows = column_index(output, len(result.names), result.names, "output"), len(result.scored)
     actual, estimate = (each.reshape(rows, -1)[:, k] for each in (result.actual, result.estimate))
-    times = np.arange(rows) * (1.0 if period is None else number(period, "period", least=0))
+    times = np.arange(rows) * (1.0 if period is None else positive(period, "period"))
     if ax is None:
         ax = plt.figure(layout="constrained").subplots(2, sharex=True, height_ratios=(2, 1))
     top, bottom = axes = panels(ax, 2)

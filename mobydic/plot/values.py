@@ -13,19 +13,19 @@ import numpy as np
 
 from mobydic.plot.canvas import panels, single
 from mobydic.plot.view import View
-from mobydic.regression.result import Fit
 
 Column = int | str
 DATA = {"s": 8, "color": "0.35", "linewidths": 0, "label": "data"}
 
 
 def function(
-    model: Any, X: Any = None, y: Any = None, *, output: Column = 0, ax: Any = None
+    model: Any, X: Any = None, y: Any = None, *, at: Any = None, output: Column = 0, ax: Any = None
 ) -> Any:
-    """Draw whichever suits the number of inputs: a curve, a surface or slices."""
+    """Draw a curve, a surface or slices, by the number of inputs that `at` leaves free."""
     drawers: dict[int, Callable[..., Any]] = {1: curve, 2: surface}
-    draw = drawers.get(len(View.of(model, output=output).used), slices)
-    return draw(model, X, y, output=output, ax=ax)
+    view = View.of(model, at=at, output=output)
+    draw = drawers.get(len(set(view.used) - set(view.given)), slices)
+    return draw(model, X, y, at=at, output=output, ax=ax)
 
 
 def curve(
@@ -41,7 +41,7 @@ def curve(
     """Draw the function along one input and, for a `Fit`, its 95% band."""
     view = View.of(model, X, y, at, output)
     columns = view.shown(input, 1)
-    ax = _draw_curve(single(ax), view, columns[0], model)
+    ax = _draw_curve(single(ax), view, columns[0])
     ax.set_title(fill(view.held(columns), 70), fontsize="medium")
     ax.legend()
     return ax
@@ -54,7 +54,7 @@ def slices(
     view = View.of(model, X, y, at, output)
     axes = panels(ax, len(view.used))
     for panel, column in zip(axes, view.used, strict=True):
-        _draw_curve(panel, view, column, model).axvline(view.centre[column], color="0.5", ls=":")
+        _draw_curve(panel, view, column).axvline(view.centre[column], color="0.5", ls=":")
     limits = np.array([panel.get_ylim() for panel in axes])
     for panel in axes:
         panel.set_ylim(limits.min(), limits.max())
@@ -113,27 +113,24 @@ def terms(
     whole = View.of(model, X, y, at, output)
     axes = panels(ax, len(whole.function.terms))
     for i, (panel, term) in enumerate(zip(axes, whole.function.terms, strict=True)):
-        view, columns = replace(whole, function=term), term.basis.terms[0].columns
+        view, columns = replace(whole, function=term, fit=None), term.basis.terms[0].columns
         if whole.X is not None and whole.y is not None:
             view = replace(view, y=whole.y - whole(whole.X) + view(whole.X))
         if len(columns) == 1:
-            _draw_curve(panel, view, columns[0], term)
+            _draw_curve(panel, view, columns[0])
         else:
             _draw_contour(panel, view, columns[:2])
-        share = (
-            f": {whole.pick(model.shares)[i]:.0%} of the variance" if isinstance(model, Fit) else ""
-        )
+        share = f": {whole.pick(whole.fit.shares)[i]:.0%} of the variance" if whole.fit else ""
         panel.set_title(f"term {i}{share}\n{view.held(columns[:2])}".strip(), fontsize="medium")
     return axes
 
 
-def _draw_curve(ax: Any, view: View, column: int, model: Any) -> Any:
+def _draw_curve(ax: Any, view: View, column: int) -> Any:
     points = view.points([column], 400)
     along, values = points[:, column], view(points)
     if samples := view.samples([column]):
         ax.scatter(*samples, alpha=min(0.6, 12 / np.sqrt(len(samples[1]))), **DATA)
-    if isinstance(model, Fit) and not model.dof_is_estimated:
-        reach = 1.96 * view.pick(model.standard_errors(points))
+    if (reach := view.band(points)) is not None:
         ax.fill_between(
             along, values - reach, values + reach, alpha=0.25, linewidth=0, label="95% band"
         )

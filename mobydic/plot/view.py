@@ -6,10 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from mobydic.approximation import Approximation
 from mobydic.arguments import FloatArray, column_index, is_sequence, number, real_array
 from mobydic.errors import InputError
 from mobydic.plot.canvas import plain
+from mobydic.regression.result import Fit
 from mobydic.simplicial import PWASFunction
+from mobydic.simplicial.holders import function_of, model_of
 from mobydic.simplicial.points import as_rows, by_name
 
 MOST_POINTS = 5000  # more would hide the function, and take long to draw
@@ -25,18 +28,21 @@ class View:
     centre: FloatArray
     X: FloatArray | None
     y: FloatArray | None
+    fit: Fit | None = None
+    """How the function was fitted, if that is known."""
+    given: tuple[int, ...] = ()
+    """The inputs that the user holds."""
 
     @classmethod
     def of(
         cls, model: Any, X: Any = None, y: Any = None, at: Any = None, output: int | str = 0
     ) -> Self:
         """Hold the inputs at `at`, or else at the data's medians, or else on their middle knots."""
-        function = getattr(model, "function", model)
-        if not isinstance(function, PWASFunction):
-            raise InputError(f"model must be a PWASFunction or a Fit, not {type(model).__name__}")
+        model = model_of(model)
+        function, fit = function_of(model), model if isinstance(model, Fit) else None
         output = column_index(output, function.outputs, function.output_labels, "output")
         view = cls(
-            replace(function, outside="clamp"), output, np.zeros(function.inputs), None, None
+            replace(function, outside="clamp"), output, np.zeros(function.inputs), None, None, fit
         )
         if X is not None:
             view = view._with_rows(X, y)
@@ -50,7 +56,7 @@ class View:
             raise InputError("at must map inputs to values, such as {2: 0.5}")
         for column, value in (at or {}).items():
             view.centre[view.index(column)] = number(value, "A value of at")
-        return view
+        return replace(view, given=tuple(map(view.index, at or ())))
 
     @property
     def used(self) -> list[int]:
@@ -71,15 +77,25 @@ class View:
         return column_index(column, self.function.inputs, self.function.input_labels, "input")
 
     def shown(self, inputs: Any, count: int) -> list[int]:
-        """Return `count` inputs to show: those asked for, or the first that the function reads."""
-        asked = self.used[:count] if inputs is None else inputs if is_sequence(inputs) else [inputs]
-        columns = list(map(self.index, asked))
+        """Return `count` inputs to show: those asked for, or the first that are not held."""
+        if inputs is None:
+            inputs = sorted(sorted(self.used, key=self.given.__contains__)[:count])
+        columns = list(map(self.index, inputs if is_sequence(inputs) else [inputs]))
         if len(columns) != count or len(set(columns) & set(self.used)) != count:
             names = ", ".join(map(self.label, self.used))
             raise InputError(
                 f"This plot needs {count} of the inputs that the function reads: {names}"
             )
+        if self.given and set(self.given) <= set(columns):
+            names = ", ".join(map(self.label, self.given))
+            raise InputError(f"at cannot hold {names}, since this plot runs along it")
         return columns
+
+    def band(self, points: FloatArray) -> FloatArray | None:
+        """Return half the width of the 95% band, if the function was fitted to noisy data."""
+        if self.fit is None or isinstance(self.fit, Approximation) or self.fit.dof_is_estimated:
+            return None
+        return 1.96 * self.pick(self.fit.standard_errors(points))
 
     def knots(self, column: int) -> FloatArray:
         """Return the knots that any term has on an input."""
@@ -125,13 +141,15 @@ class View:
     def _with_rows(self, X: Any, y: Any) -> Self:
         function = self.function
         rows, _ = as_rows(X, function.inputs, function.input_names)
+        if not len(rows):
+            raise InputError("X must hold at least one row")
         some = np.random.default_rng(0).choice(
             len(rows), min(len(rows), MOST_POINTS), replace=False
         )
         if y is None:
             return replace(self, X=rows[some].astype(np.float64))
         targets = real_array(by_name(y, function.output_names, "y"), "y")
-        if len(targets) != len(rows) or targets.size != len(rows) * function.outputs:
+        if targets.shape[:1] != (len(rows),) or targets.size != len(rows) * function.outputs:
             raise InputError(
                 f"y must have a row for each of the {len(rows)} of X, and a column an output"
             )
