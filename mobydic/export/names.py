@@ -72,7 +72,7 @@ _MATLAB_LIBRARY = """
     load log log2 logical mat2str max mean min NaN nan nargin nargout ndims numel ones pi plot prod
     pwas_clamped pwas_evaluate pwas_extended pwas_locate pwas_prepare pwas_rows pwas_ruler
     pwas_strays pwas_terms repmat reshape round save sin single size sort sprintf sqrt sscanf strcmp
-    string struct sum table true vertcat warning zeros
+    string struct sum true vertcat warning zeros
 """
 RESERVED = {
     "C": re.compile(

@@ -145,14 +145,18 @@ def test_names_stay_text(tmp_path):
     assert "4 weights on 2 x 2 knots" in str(report)
 
 
-@pytest.mark.parametrize(
-    "name", ["end", "endif", "table", "max", "2d", "a b", "../a", "a" * 64, ""]
-)
+@pytest.mark.parametrize("name", ["end", "endif", "max", "2d", "a b", "../a", "a" * 64, ""])
 def test_a_bad_name_is_refused_with_a_good_one(tmp_path, name):
     with pytest.raises(InputError, match="cannot be used in MATLAB"):
         export_matlab(PLANE, tmp_path, name)
     assert not list(tmp_path.iterdir())
     assert export_matlab(PLANE, tmp_path, identifier(name, "MATLAB")).files[0].exists()
+
+
+@needs_octave
+def test_the_name_of_the_c_export_works_too(tmp_path):
+    assert "built-in table" in str(export_matlab(PLANE, tmp_path, name="table"))
+    assert octave("out.y = table([1 1]);", tmp_path)["y"] == 5
 
 
 def test_what_is_no_function_is_refused(tmp_path):
