@@ -89,11 +89,14 @@ class Roughness:
         """The integral over the box of `positions`, which need not follow the knots' spacing."""
         # The Hessian holds each twist twice.
         twists = {ij: 2 * factor for ij, factor in factors.items() if len(set(ij)) == 2}
-        if order := max(map(len, factors), default=0):
-            knots, positions = (
-                [_parted(axis, order) for axis in axes] for axes in (knots, positions)
-            )
-        return cls(tuple(map(Axis.integrating, knots, positions)), factors | twists)
+        order = max(map(len, factors), default=0)
+        axes = (
+            Axis.integrating(*[_parted(own, order)] * 2)
+            if order and np.array_equal(own, places)
+            else Axis.integrating(own, places)
+            for own, places in zip(knots, positions, strict=True)
+        )
+        return cls(tuple(axes), factors | twists)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -167,4 +170,6 @@ def _parted(knots: FloatArray, order: int) -> FloatArray:
     if widths.min() >= share * widths.max():
         return knots
     nearby = sliding_window_view(np.pad(widths, AROUND), 2 * AROUND + 1).max(axis=1)
-    return np.asarray(knots + np.r_[0.0, np.maximum(share * nearby - widths, 0.0).cumsum()])
+    usual = np.quantile(widths, 0.5, method="lower")  # a far-off knot makes no other cell short
+    least = share * np.minimum(nearby, usual)
+    return np.asarray(knots + np.r_[0.0, np.maximum(least - widths, 0.0).cumsum()])

@@ -83,7 +83,7 @@ def choose(
         return _solve(name, path, aids, explained, complete)
     if name in ("loo", "reml") and problem.probes is not None:
         _require_factorable(name, problem)
-    curve = replace(search(path, _rule(name, path, aids), fine=fine), rule=name)
+    curve = replace(search(path, _rule(name, path, aids), fine=fine, judged=~explained), rule=name)
     if name == "lcurve" and (curve.score.min(axis=0) >= 1)[~explained].any():
         raise NoRootError('The L-curve has no corner. Use another rule, such as "gcv"', "small")
     return Choice(np.where(explained, problem.rigid, curve.lam[curve.best]), curve, len(curve.lam))

@@ -23,6 +23,7 @@ TRIALS = 30  # in a typical search
 EXACT_SECONDS = 12.0  # past this estimated cost of a search, the trace is estimated
 FIT_TOLERANCE = 1e-7  # the RSS may be a small part of the energy
 PROBE_TOLERANCE = 3e-4  # the error of a trace is its square
+STIFF = 1e6  # of the balance: past it, the rounding of Q swamps a residual
 TRIAL_STEPS = 400
 REMEMBERED = 6  # trials, to start from
 
@@ -64,11 +65,11 @@ def needs_probes(pencil: Pencil, rows: int, trials: int = TRIALS) -> bool:
 def dof_at(problem: Problem, lam: float) -> float:
     """Return the degrees of freedom at one lam."""
     pencil = problem.pencil
+    if lam >= RIGID * pencil.balance:
+        return float(pencil.free.shape[1])
     if problem.probes is not None:
         echoes = solve(pencil, lam, problem.probes, tolerance=PROBE_TOLERANCE).weights
         return _mean_product(problem.probes, echoes)
-    if lam >= RIGID * pencil.balance:
-        return float(pencil.free.shape[1])
     while thinned := pencil.thinned_for(lam):
         pencil = thinned[1]
     method = cheapest(pencil, INVERTIBLE)
@@ -238,6 +239,9 @@ class ProbedPath:
             del self._solved[next(iter(self._solved))]
         steps, echoes = np.hsplit(solved, [problem.rhs.shape[1]])
         dof = _mean_product(self._probes, echoes)
+        if lam < STIFF * problem.pencil.balance:
+            # A warm start leaves an error of the first order, which the residual measures.
+            dof += _mean_product(self._probes - problem.pencil.apply(lam, echoes), echoes)
         return Trial(problem.prior + steps, dof, lam, FactoredHat(problem, lam, steps))
 
     def _guess(self, place: float) -> FloatArray | None:

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from mobydic.arguments import FloatArray
+from mobydic.arguments import BoolArray, FloatArray
 from mobydic.errors import ConvergenceError
 from mobydic.progress import progress
 from mobydic.regularisation.paths import Path, Trial
@@ -40,13 +40,16 @@ class Curve:
         return np.asarray(len(self.lam) - 1 - np.argmax(equal[::-1], axis=0))
 
 
-def search(path: Path, rule: Rule, *, fine: bool = False) -> Curve:
+def search(path: Path, rule: Rule, *, fine: bool = False, judged: BoolArray | None = None) -> Curve:
     """Return the curve, whose lowest score for each output is within about 0.01% of the best.
 
     With `fine`, and where trials are cheap, lam itself is found to one step of the lattice.
+    Only the `judged` outputs, by default all, decide which trials are made.
     """
+    if judged is None:
+        judged = np.ones(len(path.problem.equations.energy), bool)
     with progress("Choosing lambda") as report:
-        return _search(_Trials(path, rule, report), fine and not path.costly)
+        return _search(_Trials(path, rule, judged, report), fine and not path.costly)
 
 
 def _search(trials: "_Trials", fine: bool) -> Curve:
@@ -71,14 +74,17 @@ def _search(trials: "_Trials", fine: bool) -> Curve:
 
 
 class _Trials:
-    """The scores found so far, by place on the lattice."""
+    """The judged outputs' scores found so far, by place on the lattice."""
 
-    def __init__(self, path: Path, rule: Rule, report: Callable[[float], object]) -> None:
-        self.path, self.rule, self.report = path, rule, report
+    def __init__(
+        self, path: Path, rule: Rule, judged: BoolArray, report: Callable[[float], object]
+    ) -> None:
+        self.path, self.rule, self.judged, self.report = path, rule, judged, report
         self.hurried = path.costly and not rule.spiky
         self.scores: dict[int, FloatArray] = {}
+        self.all_scores: dict[int, FloatArray] = {}
         self.dofs: dict[int, float] = {}
-        self.lowest = np.full_like(path.problem.equations.energy, np.inf)
+        self.lowest = np.full(judged.sum(), np.inf)
 
     def lam(self, place: int) -> float:
         return float(self.path.problem.pencil.balance * 10 ** (place / DECADE))
@@ -97,7 +103,8 @@ class _Trials:
                 return
             if trial is None:
                 continue
-            if trial.dof < free + 1e-4 or (self.rule.bound_above(trial) > self.lowest).all():
+            bound = np.broadcast_to(self.rule.bound_above(trial), self.judged.shape)[self.judged]
+            if trial.dof < free + 1e-4 or (bound > self.lowest).all():
                 return
             # Flat stretches do not count: axes of very different stiffness cause them.
             worse = worse + 1 if (self.scores[place] > self.lowest * (1 + 10 * FLAT)).all() else 0
@@ -141,7 +148,8 @@ class _Trials:
     def _try(self, place: int) -> Trial | None:
         trial = self.path.at(self.lam(place))
         self.report(1)
-        self.scores[place] = self.rule.score(trial) if trial else np.full_like(self.lowest, np.inf)
+        scores = self.rule.score(trial) if trial else np.full(len(self.judged), np.inf)
+        self.all_scores[place], self.scores[place] = scores, scores[self.judged]
         self.dofs[place] = trial.dof if trial else np.nan
         self.lowest = np.minimum(self.lowest, self.scores[place])
         return trial
@@ -150,6 +158,6 @@ class _Trials:
         places = [place for place in sorted(self.scores) if np.isfinite(self.scores[place]).all()]
         return Curve(
             np.array([self.lam(place) for place in places]),
-            np.array([self.scores[place] for place in places]),
+            np.array([self.all_scores[place] for place in places]),
             np.array([self.dofs[place] for place in places]),
         )

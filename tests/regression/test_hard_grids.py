@@ -36,6 +36,13 @@ def test_knots_that_nearly_coincide(rng, gap, count, order):
     assert chosen[0] == pytest.approx(chosen[1], rel=0.3)
 
 
+@pytest.mark.parametrize("knots", [[0, 1, 1e6], [-1e6, 0, 0.2, 0.5, 1, 1e6]])
+def test_far_off_knots_leave_planes_free(rng, knots):
+    X = np.r_[rng.random(50), knots][:, None]
+    found = fit(X, 2 * X[:, 0], grid=[knots], lam=1e40)
+    assert_allclose(found.function.weights, 2 * np.array(knots), atol=1e-6)
+
+
 def test_geometric_knots_keep_their_exact_penalty(rng):
     knots = [np.r_[0, np.geomspace(1e-6, 1, 13)]]
     X = 10 ** rng.uniform(-6, 0, (200, 1))
@@ -77,6 +84,14 @@ def test_a_search_by_probes_stops_where_only_the_free_part_is_left(rng, monkeypa
     estimated = fit(X, y, grid=12, lam="lcurve")
     assert estimated.dof_is_estimated
     assert estimated.curve.lam.max() < 11 * exact.curve.lam.max()
+
+
+def test_outputs_that_a_plane_explains_cost_no_trials(rng, monkeypatch):
+    monkeypatch.setattr(paths, "EXACT_SECONDS", 0)
+    X, y = oracles.smooth_data(rng, 500, 2)
+    alone, beside = fit(X, y, grid=12), fit(X, np.c_[0 * y, y, X[:, 0]], grid=12)
+    assert_allclose(beside.curve.lam, alone.curve.lam)
+    assert_allclose(beside.dof, [3, alone.dof, 3])
 
 
 def definite(size, width, coupling=1.0):

@@ -180,6 +180,19 @@ def test_lambda_by_probes_and_multigrid_is_as_good_as_the_exact_choice(rng, monk
     assert (check.rmse / (1 - check.dof / len(y))) ** 2 < 1.005 * exact.curve.score.min()
 
 
+def test_warm_starts_leave_the_spare_rows_of_a_near_interpolation_right(rng, monkeypatch):
+    X, y = oracles.smooth_data(rng, 300, 3)
+    problem = posed(Basis.of(Grid([np.linspace(0, 1, 15)] * 3)), X, y, 2)
+    G = baseline.basis([np.linspace(0, 1, 15)] * 3, X)
+    probes = G.T @ rng.choice([-1.0, 1.0], (len(y), 4))
+    path, pencil = paths.ProbedPath(problem, probes), problem.pencil
+    monkeypatch.setattr("mobydic.solvers.automatic.cheapest", lambda pencil: Unaffordable)
+    for lam in pencil.balance * np.logspace(-2, -5, 7):
+        echoes = direct.factorise(pencil, lam, direct.cheapest(pencil)).solve(probes)
+        spare = len(y) - np.sum(probes * echoes) / 4
+        assert len(y) - path.at(lam).dof == pytest.approx(spare, rel=0.05)
+
+
 @pytest.mark.parametrize(
     ("inputs", "options", "size"),
     [
