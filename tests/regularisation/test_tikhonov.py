@@ -338,3 +338,28 @@ def test_folds_that_cannot_be_made_are_named():
         tikhonov(np.eye(3), [1, 2, 3], lam="kfold", folds=["a", None, "b"])
     with pytest.raises(mobydic.InputError, match="at least 2 rows"):
         tikhonov([[1.0]], [1], lam="kfold")
+
+
+@pytest.mark.parametrize("lam", [0, 1e-6])
+@pytest.mark.parametrize(
+    ("rows", "size", "rank", "order"), [(100, 300, 40, 2), (150, 900, 70, 2), (200, 120, 60, 3)]
+)
+def test_hybrid_lsqr_stays_out_of_the_null_space(rng, rows, size, rank, order, lam):
+    modes, mixing = np.linalg.qr(rng.normal(size=(rows, rank)))[0], rng.normal(size=(rank, size))
+    b, L = rng.normal(size=rows), np.diff(np.eye(size), order, axis=0)
+    stacked, targets = np.vstack([mixing, 1e-3 * L]), np.append(modes.T @ b, 0 * L[:, 0])
+    found = tikhonov(aslinearoperator(modes @ mixing), b, L=order, lam=lam, method="hybrid")
+    assert_allclose(found.x, np.linalg.lstsq(stacked, targets)[0], atol=1e-6)
+    assert found.dof < 1.2 * rank
+
+
+@pytest.mark.parametrize(("decades", "method"), [(3, "cholesky"), (8, "svd")])
+def test_a_given_lam_skips_the_svd_only_at_no_loss(rng, decades, method):
+    turn = np.linalg.qr(rng.normal(size=(150, 150)))[0]
+    A, B = rng.normal(size=(300, 150)) * np.logspace(0, -decades, 150) @ turn, rng.random((300, 2))
+    options = {"lam": [0, 0.1], "L": 1, "intercept": True, "weights": 1 + rng.random(300)}
+    found, decomposed = tikhonov(A, B, **options), tikhonov(A, B, method="svd", **options)
+    assert found.method == method
+    assert not found.dof_is_estimated
+    assert (np.abs(found.x - decomposed.x) <= 1e-10 * np.abs(decomposed.x).max(axis=0)).all()
+    assert_allclose([found.dof, found.loo], [decomposed.dof, decomposed.loo])

@@ -20,6 +20,7 @@ MOST_ENTRIES = 2**27  # of the stored directions
 BLOCK = 32  # directions that are stored together, so that growing copies none
 BREAKDOWN = 1e-14  # against the largest entry of B
 NOISE = 1e-11  # the same for a singular value of B, in which the rounding of all steps adds up
+DOUBTFUL = 1e-5  # the same, below which a singular value is checked against M
 SHORT = 2**13  # unknowns, up to which keeping the directions orthogonal costs next to nothing
 
 
@@ -68,9 +69,12 @@ class Bidiagonalisation:
         """Return B, with one more column that holds the next alpha."""
         return np.asarray(np.diag(self.alphas) + np.diag(self.betas[1:], -1))
 
-    def resolved(self, values: FloatArray) -> int:
-        """Count the singular values of B that stand above its rounding."""
-        return int(np.count_nonzero(values > NOISE * self._largest))
+    def resolved(self, values: FloatArray, right: FloatArray) -> int:
+        """Count the singular values of B that are M's too, given their right vectors as rows."""
+        rank = int(np.count_nonzero(values > NOISE * self._largest))
+        while rank and self._ends_in_rounding(values[:rank], right[:rank]):
+            rank -= 1
+        return rank
 
     def grow(self, steps: int, until: Callable[[], bool] = lambda: False) -> None:
         """Grow to this size, or less if a condition comes to hold."""
@@ -79,6 +83,22 @@ class Bidiagonalisation:
             for _ in range(min(2 + self.steps // 12, steps - self.steps)):
                 if not self.exhausted:
                     self._step()
+
+    def _ends_in_rounding(self, values: FloatArray, right: FloatArray) -> bool:
+        """Tell whether M maps the last mode onto nothing but the images of the others.
+
+        Solves with L'L round far more than products do, which lends M's null space a value in B.
+        """
+        if self._roughness.is_diagonal or values[-1] > DOUBTFUL * self._largest:
+            return False
+        right = right[:, : self.steps + (not self.exhausted)]
+        image = self._free.without(self._matrix @ self.combine(right[-1]))
+        shared = right[:-1] @ self._along(self._transposed @ image, right.shape[1]) / values[:-1]
+        return bool(abs(image @ image - shared @ shared - values[-1] ** 2) > values[-1] ** 2 / 2)
+
+    def _along(self, force: FloatArray, count: int) -> FloatArray:
+        """Return V' force, for this many directions."""
+        return np.hstack([block @ force for block in self._first(count)])
 
     def _size_with_free_part(self) -> float:
         """Estimate the standard form's size. The free part may leave only rounding of it."""
@@ -108,10 +128,12 @@ class Bidiagonalisation:
             self._left *= 1 / beta
             self._right *= -beta
             self._right = daxpy(roughness.undo(self._transposed @ self._left), self._right)
-            if self._orthogonal and count:
-                force = roughness.apply(self._right)
-                self._right -= self.combine(np.hstack([own @ force for own in self._first(count)]))
-            alpha = float(np.sqrt(np.maximum(self._right @ roughness.apply(self._right), 0.0)))
+            alpha = roughness.norm(self._right)
+            for _ in range(2 if self._orthogonal and count else 0):
+                self._right -= self.combine(self._along(roughness.apply(self._right), count))
+                before, alpha = alpha, roughness.norm(self._right)
+                if alpha > before / 2:  # else what is left is largely the rounding of this pass
+                    break
         if not np.isfinite(alpha + beta):
             raise InputError("The products of A must be finite")
         self._largest = max(self._largest, alpha, beta if count else 0.0)

@@ -70,7 +70,7 @@ def elastic_net(
         return SparseSolution(ridge.x, ridge.intercept, ridge.lam / shares.sum(), ratio)
 
     scales = column_scales(matrix, shares, intercept) if standardise else np.ones(matrix.shape[1])
-    scaled, used = matrix * (1 / scales), shares > 0
+    scaled, used = matrix * (1 / scales) if standardise else matrix, shares > 0
     splits = [] if strength else [(s.training(used), s.held) for s in checked_folds(folds, used)]
     models = [_descend(scaled, y, shares, strength, ratio, intercept, splits) for y in targets.T]
     x = np.column_stack([model.coef_ / scales for model in models])
@@ -101,6 +101,7 @@ def _descend(
         matrix = sparse.csc_array(matrix)
         matrix.indices, matrix.indptr = sparse.safely_cast_index_arrays(matrix)
     shared = {"l1_ratio": ratio, "fit_intercept": intercept}
+    unequal = weights if np.ptp(weights) else None  # weights cost scikit-learn copies of the matrix
     centred = y - intercept * np.average(y, weights=weights)
     with warnings.catch_warnings():
         # The faintest trials only mark the end of the path, and the answer is checked below.
@@ -112,9 +113,9 @@ def _descend(
             search = ElasticNetCV(
                 alphas=trials, cv=splits, tol=TRIAL_GAP, max_iter=TRIAL_SWEEPS, **shared
             )
-            alpha = search.fit(matrix, y, sample_weight=weights).alpha_
+            alpha = search.fit(matrix, y, sample_weight=unequal).alpha_
         model = ElasticNet(alpha, tol=FINAL_GAP, max_iter=MOST_SWEEPS, **shared)
-        model.fit(matrix, y, sample_weight=weights)
+        model.fit(matrix, y, sample_weight=unequal)
     allowed = ACCEPTED_GAP * np.average(centred**2, weights=weights)
     if model.n_iter_ >= MOST_SWEEPS and model.dual_gap_ > allowed:
         raise ConvergenceError(

@@ -72,7 +72,7 @@ class Projected:
         """Set `path` for the subspace as it now is."""
         krylov = self.krylov
         left, values, right = np.linalg.svd(krylov.small_matrix()[:, :-1])
-        rank = krylov.resolved(values)
+        rank = krylov.resolved(values, right)
         parts = krylov.betas[0] * left[0][:, None]
         self._coefficients = right[:rank].T / values[:rank]
         self.path = DiagonalPath(
@@ -154,8 +154,8 @@ def _bounds(probe: Bidiagonalisation) -> list[Spectrum]:
     """Return Gauss-Radau and Gauss quadrature, which bound the probe's trace below and above."""
     square, bounds = probe.small_matrix(), []
     for small in (square[:, :-1], square):
-        left, values, _ = np.linalg.svd(small, full_matrices=False)
-        seen = slice(probe.resolved(values))
+        left, values, right = np.linalg.svd(small, full_matrices=False)
+        seen = slice(probe.resolved(values, right))
         bounds.append(Spectrum(values[seen] ** 2, (probe.betas[0] * left[0, seen]) ** 2))
     return bounds
 

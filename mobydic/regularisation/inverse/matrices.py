@@ -58,7 +58,8 @@ def checked_columns(value: Any, name: str, rows: int | None = None) -> FloatArra
             f"{name} must be a vector or matrix with {needed}, not of shape {array.shape}"
         )
     array = array.reshape(len(array), -1)
-    for row, column in np.argwhere(~np.isfinite(array))[:1]:
+    if not (finite := np.isfinite(array)).all():
+        row, column = np.argwhere(~finite)[0]
         raise InputError(f"{name} has {array[row, column]} in row {row}, column {column}")
     return array
 

@@ -22,6 +22,7 @@ from mobydic.regularisation.inverse.reductions import (
     solution_at,
 )
 from mobydic.regularisation.inverse.system import System
+from mobydic.regularisation.inverse.tall import by_normal_equations
 from mobydic.regularisation.leverages import ROWS_AT_ONCE
 from mobydic.regularisation.paths import EXACT_SECONDS, TRIALS, FactoredPath, Trial
 from mobydic.solvers import Penalty, Pencil
@@ -30,6 +31,7 @@ from mobydic.threads import blas_threads_for
 METHODS = ("auto", "svd", "cholesky", "hybrid")
 SMALL = 1100**3  # rows x columns x the lesser of them, for an SVD of about a second
 LARGE = 4000**3  # the same, up to which a dense matrix is decomposed
+TINY = 150**3  # the same, below which nothing is much quicker
 MOST_PAIRS = 3 * 10**7  # of entries within the rows of a sparse matrix, to form M'M
 NEED_TRACES = ("gcv", "upre", "aic", "bic", "reml")
 CHOSEN_TOLERANCE, GIVEN_TOLERANCE = 1e-3, 1e-8
@@ -68,6 +70,8 @@ class Outcome(NamedTuple):
 
 def solve_system(system: System, request: Request, method: str) -> Outcome:
     """Solve by one of `METHODS`."""
+    if method == "auto" and (outcome := _without_svd(system, request.lam)):
+        return outcome
     method = _automatic(system) if method == "auto" else method
     if method == "hybrid":
         with blas_threads_for(0.0):  # threads only slow the products of single vectors
@@ -81,6 +85,16 @@ def solve_system(system: System, request: Request, method: str) -> Outcome:
         reduction = reduce(system)
         choice = _chooser(system, request, reduction, reduce)(True)
         return Outcome(solution_at(reduction, choice.lam), choice, method, reduction)
+
+
+def _without_svd(system: System, lam: FloatArray | str) -> Outcome | None:
+    work = _svd_work(system)
+    is_dense = isinstance(system.matrix, np.ndarray)
+    if isinstance(lam, str) or not is_dense or work < TINY or _automatic(system) != "svd":
+        return None
+    with blas_threads_for(work / SMALL / 20):
+        steps = by_normal_equations(system, lam)
+    return None if steps is None else Outcome(steps, Choice(lam), "cholesky")
 
 
 def _svd_work(system: System) -> int:

@@ -24,6 +24,7 @@ from mobydic.solvers.pencil import Entries
 EPSILON = float(np.finfo(np.float64).eps)
 VANISHING = 1e-12  # of L's largest entry: a unit vector that costs less is free
 MOST_FREE = 512
+POLYNOMIALS = 4
 NEEDS_NULL_SPACE = (
     "L's null space could not be resolved. Give columns that span all of it as null_space"
 )
@@ -31,7 +32,7 @@ NEEDS_NULL_SPACE = (
 
 @dataclass(frozen=True, eq=False)
 class Roughness:
-    """|L x|^2. `known_free` spans L's null space, if the user has stated that."""
+    """|L x|^2. `known_free` spans L's null space, if that is known."""
 
     matrix: sparse.csr_array
     known_free: FloatArray | None = None
@@ -39,17 +40,21 @@ class Roughness:
     @classmethod
     def of(cls, L: Any, null_space: Any, size: int) -> Self:
         """Read a matrix, one row, the order of a difference, or None for the identity."""
+        free = None
         if L is None or np.isscalar(L):
+            order = whole_number(L or 0, "L, as an order of differences,", most=size - 1)
             matrix = sparse.eye_array(size, format="csr")
-            for _ in range(whole_number(L or 0, "L, as an order of differences,", most=size - 1)):
+            for _ in range(order):
                 matrix = matrix[1:] - matrix[:-1]
+            if 0 < order <= POLYNOMIALS:
+                free = linalg.qr(_polynomials(size, order), mode="economic")[0]
         else:
             matrix = as_sparse(checked_matrix(L, "L"), "L")
             matrix = sparse.csr_array(matrix.T) if np.ndim(L) == 1 else matrix
         if matrix.shape[1] != size:
             raise InputError(f"L has {matrix.shape[1]} columns but A has {size}")
         if null_space is None:
-            return cls(matrix)
+            return cls(matrix, free)
         free = linalg.orth(checked_columns(null_space, "null_space", size))
         if np.abs(matrix @ free).max(initial=0.0) > 1e-9 * abs(matrix).max():
             raise InputError("L @ null_space must be zero")
@@ -99,19 +104,34 @@ class Roughness:
         """Return an x with Q x = force, for a force that has no part in the null space."""
         if self.is_diagonal:
             return force if self._is_identity else force * self._inverse_diagonal
-        pencil, factors = self._pinned
-        x = factors.solve(force[:, None])[:, 0]
-        x[pencil.anchors] = 0.0
-        return x
+        x = self._solve_pinned(force)
+        return x + self._solve_pinned(force - self.apply(x))  # Q's factor has half of L's digits
 
     def apply(self, x: FloatArray) -> FloatArray:
         """Return Q x."""
         if self._is_identity:
             return x
-        return np.asarray(x * self._diagonal if self.is_diagonal else self.square @ x)
+        if self.is_diagonal:
+            return np.asarray(x * self._diagonal)
+        return np.asarray(self._transposed @ (self.matrix @ x))
+
+    def norm(self, x: FloatArray) -> float:
+        """Return |L x|."""
+        image = x if self._is_identity else self.matrix @ x
+        return float(np.sqrt(image @ image))
 
     def __getstate__(self) -> dict[str, Any]:
         return {"matrix": self.matrix, "known_free": self.known_free}  # SuperLU cannot be copied
+
+    def _solve_pinned(self, force: FloatArray) -> FloatArray:
+        pencil, factors = self._pinned
+        x = factors.solve(force[:, None])[:, 0]
+        x[pencil.anchors] = 0.0
+        return x
+
+    @cached_property
+    def _transposed(self) -> sparse.csr_array:
+        return self.matrix.T.tocsr()
 
     @cached_property
     def _diagonal(self) -> FloatArray:
@@ -144,8 +164,7 @@ class Roughness:
         shift = sparse.eye_array(size, format="csr") * (1e-13 * self._diagonal.max())
         pencil = Pencil(shift, Penalty.with_nothing_free(self.square))
         factors = _factor(pencil, [pencil.pinned_gram, pencil.pinned_penalty])
-        polynomials = np.vander(np.linspace(-1, 1, size), 4, increasing=True)
-        polynomials *= (self._diagonal > 0)[:, None]
+        polynomials = _polynomials(size, POLYNOMIALS) * (self._diagonal > 0)[:, None]
         count = 8
         while count <= MOST_FREE:
             block = np.random.default_rng(0).normal(size=(size, min(count, size)))
@@ -158,6 +177,10 @@ class Roughness:
                 return np.asarray(free)
             count *= 4
         raise InputError(NEEDS_NULL_SPACE)
+
+
+def _polynomials(size: int, count: int) -> FloatArray:
+    return np.vander(np.linspace(-1, 1, size), count, increasing=True)
 
 
 def _factor(pencil: Pencil, parts: list[Entries]) -> Cholesky:

@@ -55,15 +55,15 @@ class TikhonovSolution(LinearModel):
     def dof(self) -> Any:
         """The trace of the hat matrix, the intercept included."""
         reduction = self._outcome.reduction
-        if isinstance(reduction, Decomposed):
-            return self._figure([reduction.decomposition.kept(lam).sum() for lam in self._lams])
-        tracer = reduction or Probes(self._system)
+        if not (self.dof_is_estimated or isinstance(reduction, Factored)):
+            return self._figure(self._kept().sum(axis=0))
+        tracer = reduction if isinstance(reduction, Factored) else Probes(self._system)
         return self._figure([tracer.dof(lam) for lam in self._lams])
 
     @property
     def dof_is_estimated(self) -> bool:
         """Whether `dof` comes from seeded random probes, as it does with hybrid LSQR."""
-        return self._outcome.reduction is None
+        return self.method == "hybrid"
 
     @property
     def rss(self) -> Any:
