@@ -185,3 +185,22 @@ def test_rounding_does_not_add_up_along_a_long_axis(rng):
         1e5 + x, 900 + np.sin(5 * x), grid=1000, lam=1e-8, constraints=Convex(0)
     ).function
     assert violation(f, Convex(0), rng) <= 1e-9
+
+
+@pytest.mark.parametrize("terms", [None, [(0, 1), (1, 2), (0, 2)]])
+@pytest.mark.parametrize("kind", ["slices", "point", "line"])
+def test_redundant_equalities_far_from_zero(rng, kind, terms):
+    X = rng.random((300, 3))
+    y = np.sin(3 * X[:, 0]) * X[:, 1] + X[:, 2] + 0.1 * rng.normal(size=300)
+
+    def values(level):
+        cut = Fixed({0: 0.39}, level + 0.3)
+        constraints = {
+            "slices": [cut, Fixed({1: 0.37}, level + 0.3), Bounds(level + 0.3, None)],
+            "point": [cut, Fixed([0.39, 0.41, 0.77], level + 0.3)],
+            "line": [Fixed([t, 0.01, 0.005], level + t) for t in (0.03, 0.07, 0.13, 0.19)],
+        }[kind]
+        options = {"grid": 4, "terms": terms, "lam": 1e-5, "domain": [[0] * 3, [1] * 3]}
+        return mobydic.fit(X, y + level, constraints=constraints, **options).function(X) - level
+
+    np.testing.assert_allclose(values(1e9), values(0.0), atol=1e-4)

@@ -89,12 +89,10 @@ class Enforcer:
         unit = self._unit(region, start)
         pencil, prior = self.problem.pencil, self.problem.prior[:, 0]
         offset = weights - prior
-        if is_stiff(
-            pencil, lam
-        ):  # adding the prior rounded the weights, which would count as bends
+        if is_stiff(pencil, lam):  # adding the prior rounded the weights, which would be bends
             offset = solve(pencil, lam, self.problem.rhs).weights[:, 0]
-        around = region.around(np.append(prior, start[rows.size :]), 1.0)
-        around = around.around(np.pad(offset, (0, rows.auxiliaries)), unit)
+        around = region.around(np.append(prior, start[rows.size :]), unit)
+        around = around.around(np.pad(offset / unit, (0, rows.auxiliaries)), 1.0)
         must_bend = is_stiff(pencil, lam) and self._must_bend(rows, unit)
         objective = Objective(pencil, lam, must_bend, self._idle_open)
         gradient = objective.gradient(offset) / unit

@@ -12,6 +12,7 @@ from mobydic.solvers.qp.solving import feasible_point, solve_qp
 
 EPSILON = float(np.finfo(np.float64).eps)
 PROJECTIONS = 3
+FELT = 1e-9  # of a step: the solvers pass over a smaller contradiction
 FAR = 1e6  # times the worst excess: a projection cannot reach a limit that is this far away
 
 
@@ -38,7 +39,9 @@ class Polyhedron(NamedTuple):
         # Rounding must not part inequalities that only just meet.
         give = np.where(self.lower < self.upper, rounding, 0.0)
         lower, upper = self.lower - values - give, self.upper - values + give
-        return Polyhedron(self.rows, lower / unit, upper / unit)
+        steps = Polyhedron(self.rows, lower / unit, upper / unit)
+        doubt = 2 * rounding / unit
+        return steps._reconciled(doubt) if (doubt[lower == upper] > FELT).any() else steps
 
     def clipped(self, x: FloatArray) -> FloatArray:
         """Move each entry of x into the limits of the rows that read nothing else."""
@@ -64,13 +67,23 @@ class Polyhedron(NamedTuple):
                 return x
             give = tolerance / 2 + self._rounding(x)
             unit = float(self.excess(x).max())
-            rows, lower, upper = Polyhedron(self.rows, self.lower - give, self.upper + give).around(
-                x, unit
-            )
+            wider = Polyhedron(self.rows, self.lower - give, self.upper + give)
+            rows, lower, upper = wider.around(x, unit)
             lower[lower < -FAR], upper[upper > FAR] = -np.inf, np.inf
             identity = sparse.eye_array(len(x), format="csr")
             x = x + unit * solve_qp(QuadraticProgram(identity, 0 * x, rows, lower, upper)).x
         raise ConvergenceError(f"The constraints are still broken by {self.excess(x).max():.1e}")
+
+    def _reconciled(self, doubt: FloatArray) -> "Polyhedron":
+        """Move the limits by at most their doubt, if only that parts redundant equalities."""
+        rows, lower, upper = self
+        if self.any_point() is not None:
+            return self
+        if (point := feasible_point(rows, lower - doubt, upper + doubt)) is None:
+            return self
+        values, equal = rows @ point, lower == upper
+        lower, upper = np.minimum(lower, values), np.maximum(upper, values)
+        return Polyhedron(rows, np.where(equal, values, lower), np.where(equal, values, upper))
 
     def _centred_values(self, x: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return rows @ x and its rounding, where an offset in x does not round its differences.
