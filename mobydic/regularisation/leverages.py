@@ -1,5 +1,8 @@
 """Quadratic forms in the inverse of H + lam Q: leverages, and the variances of predictions."""
 
+from functools import reduce
+from operator import matmul
+
 import numpy as np
 from scipy import sparse
 
@@ -16,6 +19,10 @@ class Leverages:
     """One factorisation, for any number of rows."""
 
     def __init__(self, pencil: Pencil, lam: float) -> None:
+        self._spreads = []
+        while thinned := pencil.thinned_for(lam):
+            self._spreads.append(thinned[0])
+            pencil = thinned[1]
         method = cheapest(pencil, INVERTIBLE)
         self._cost = method.cost(pencil)
         if self._cost == np.inf:
@@ -25,6 +32,7 @@ class Leverages:
 
     def __call__(self, rows: sparse.csr_array) -> FloatArray:
         """Return g' (H + lam Q)^-1 g for each row g."""
+        rows = reduce(matmul, self._spreads, rows)
         forms = np.empty(rows.shape[0])
         with blas_threads_for(self._cost):
             for start in range(0, len(forms), ROWS_AT_ONCE):

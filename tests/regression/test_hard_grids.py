@@ -60,7 +60,9 @@ def test_a_very_long_axis_gives_the_smoothing_spline(rng, lam):
     spline = make_smoothing_spline(x, y, lam=lam * len(x))
     between = rng.random(500)
     assert_allclose(found.function(between[:, None]), np.outer(spline(between), [1, -1]), atol=5e-4)
-    assert found.dof == pytest.approx(fit(x[:, None], y, grid=1500, lam=lam).dof, rel=1e-3)
+    short = fit(x[:, None], y, grid=1500, lam=lam)
+    assert found.dof == pytest.approx(short.dof, rel=1e-3)
+    assert found.cv_rmse == pytest.approx([short.cv_rmse] * 2, rel=1e-3)
 
 
 def test_lambda_on_a_very_long_axis_is_that_of_a_shorter_one(rng):
