@@ -82,7 +82,7 @@ def parse_call(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Call:
         options.get("D", given.get("D")),
         whole_number(options["order"], "order", most=1),
         _lambda(options["lambda"]),
-        text(options["noise"]),
+        _noise(options["noise"]),
         _folds(options["folds"]),
         options["repeats"],
         number(options["gamma"], "gamma", least=1),
@@ -112,6 +112,11 @@ def _lambda(value: Any) -> float | str | None:
     if isinstance(text(value), str):
         return one_of(text(value), RULES, "rule for lambda")
     return positive(value, "lambda")
+
+
+def _noise(value: Any) -> Any:
+    given = text(value)
+    return given if given is None or isinstance(given, str) else real_array(given, "noise")
 
 
 def _folds(value: Any) -> Any:

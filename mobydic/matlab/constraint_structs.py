@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mobydic.arguments import number, one_of
+from mobydic.arguments import number, one_of, real_array
 from mobydic.errors import InputError
 from mobydic.matlab.options import fields, is_cell, is_empty, is_struct, read_options, text
 from mobydic.regression.constraints import Bounds, Constraint, Fixed, resolve
@@ -81,8 +81,8 @@ def _bounds(options: dict[str, Any], name: str, targets: list[Source]) -> Bounds
 
 
 def _bound(value: Any, name: str) -> float:
-    infinite = [end for end in (-np.inf, np.inf) if np.array_equal(np.ravel(value), [end])]
-    return infinite[0] if infinite else number(value, name)
+    given = real_array(value, name)
+    return float(given.item()) if given.size == 1 and np.isinf(given).all() else number(given, name)
 
 
 def _equality(options: dict[str, Any], name: str, inputs: int) -> Fixed:

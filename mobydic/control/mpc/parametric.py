@@ -82,7 +82,7 @@ class ParametricQP:
         size = rows.shape[1]
         identity, zero, steps = np.eye(size), np.zeros(size), np.full((len(points), size), np.nan)
         inequalities, model = np.zeros(len(rows), np.intc), daqp.Model()
-        model.setup(identity, zero, rows, upper[0], lower[0], inequalities)
+        model.setup(identity, zero, rows, np.ones(len(rows)), -np.ones(len(rows)), inequalities)
         model.settings = {"primal_tol": TOLERANCE}
         for k in range(len(points)):
             flag = model.update(bupper=upper[k], blower=lower[k], sense=inequalities)

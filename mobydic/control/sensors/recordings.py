@@ -110,8 +110,8 @@ def _listed(value: Any) -> list[Any]:
     if not parts or not all(map(is_sequence, parts)):
         return [value]
     flat = all(isinstance(part, list | tuple) and not any(map(is_sequence, part)) for part in parts)
-    lengths = set(map(len, parts))
-    return [value] if flat and len(lengths) == 1 and min(lengths) <= len(parts) else parts
+    lengths = set(map(len, parts)) if flat else set()
+    return [value] if len(lengths) == 1 and min(lengths) <= len(parts) else parts
 
 
 def _names(tables: list[Any], kind: str) -> tuple[str, ...]:
