@@ -4,6 +4,8 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import pytest
 
+from mobydic import matlab
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("matlab_ref/*.md")]
 
@@ -19,6 +21,11 @@ def test_the_examples_on_a_page_run(page, tmp_path, monkeypatch):
     for block in code_blocks(page):
         exec(compile(block, str(page), "exec"), namespace)
     plt.close("all")
+
+
+def test_the_matlab_page_lists_every_name():
+    names = (ROOT / "docs/matlab.md").read_text("utf-8").split("## The names")[1].split("\n## ")[0]
+    assert [name for name in matlab.__all__ if f"`{name}`" not in names] == ["dropin"]
 
 
 def test_links_lead_somewhere():
