@@ -17,7 +17,7 @@ from mobydic.regression.constraints.smoothing import relaxed
 from mobydic.regression.judging import Hints, choose_lam
 from mobydic.regression.limits import require_room_for_sums
 from mobydic.regression.source import Source
-from mobydic.regularisation.paths import TRIALS, dof_at, needs_probes
+from mobydic.regularisation.paths import TRIALS, dof_at, gains_from_probes, needs_probes
 from mobydic.regularisation.problem import Problem
 from mobydic.regularisation.search import Curve
 from mobydic.simplicial import Basis, PWASFunction
@@ -86,14 +86,16 @@ class Regression:
     @cached_property
     def freedom(self) -> tuple[Freedom, ...]:
         """Each output's dof. Rows of constraints that are tight count as equalities."""
-        known = dict(zip(self.curve.lam, self.curve.dof, strict=True)) if self.curve else {}
+        curve, is_estimated, known = self.curve, self.problem.probes is not None, {}
+        if curve and curve.dof_is_estimated == is_estimated:
+            known = dict(zip(curve.lam, curve.dof, strict=True))
 
         def of(output: int, lam: float) -> Freedom:
             if self.enforced and (face := self.enforced[output].face):
                 return face.freedom
             if lam not in known:
                 known[lam] = dof_at(self.problem, lam)
-            return Freedom(float(known[lam]), self.problem.probes is not None)
+            return Freedom(float(known[lam]), is_estimated)
 
         return tuple(of(output, lam) for output, lam in enumerate(self.lam))
 
@@ -136,8 +138,12 @@ def regress(
     curve, rule, hints = None, None, hints or Hints()
     if isinstance(lam, str):
         rule = lowering(lam)
-        problem = with_probes(problem, basis, samples, TRIALS)
-        problem, choice = choose_lam(lam, problem, basis, samples, test, hints)
+        searched = problem = with_probes(problem, basis, samples, TRIALS)
+        rows = problem.equations.rows
+        if lam == "gcv" and problem.probes is None and gains_from_probes(problem.pencil, rows):
+            searched = replace(problem, probes=trace_probes(basis, samples))
+        searched, choice = choose_lam(lam, searched, basis, samples, test, hints)
+        problem = replace(searched, probes=problem.probes)
         choice.announce()
         lam, curve = choice.lam, choice.curve
     weights, solver, _ = problem.solve(lam)

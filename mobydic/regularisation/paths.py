@@ -21,6 +21,8 @@ from mobydic.threads import blas_threads_for
 
 TRIALS = 30  # in a typical search
 EXACT_SECONDS = 12.0  # past this estimated cost of a search, the trace is estimated
+QUICK_SECONDS = 1.5  # the same for a GCV search of one table, but not for the dof that it reports
+MANY_ROWS = 2**13
 FIT_TOLERANCE = 1e-7  # the RSS may be a small part of the energy
 PROBE_TOLERANCE = 3e-4  # the error of a trace is its square
 STIFF = 1e6  # of the balance: past it, the rounding of Q swamps a residual
@@ -59,7 +61,17 @@ def choose_path(problem: Problem) -> Path:
 
 def needs_probes(pencil: Pencil, rows: int, trials: int = TRIALS) -> bool:
     """Tell whether exact traces would take too long."""
-    return min(SpectralPath.cost(pencil, rows), trials * FactoredPath.cost(pencil)) > EXACT_SECONDS
+    return _exact_seconds(pencil, rows, trials) > EXACT_SECONDS
+
+
+def gains_from_probes(pencil: Pencil, rows: int) -> bool:
+    """Tell whether probes would lead GCV to as good a lam, several times as fast."""
+    is_table = pencil.penalty.profiles is None  # on sums, iterating is slow at a faint lam
+    return is_table and rows >= MANY_ROWS and _exact_seconds(pencil, rows, TRIALS) > QUICK_SECONDS
+
+
+def _exact_seconds(pencil: Pencil, rows: int, trials: int) -> float:
+    return min(SpectralPath.cost(pencil, rows), trials * FactoredPath.cost(pencil))
 
 
 def dof_at(problem: Problem, lam: float) -> float:

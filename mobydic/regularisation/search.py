@@ -32,6 +32,7 @@ class Curve:
     """Trials x outputs."""
     dof: FloatArray
     rule: str = "gcv"
+    dof_is_estimated: bool = False
 
     @property
     def best(self) -> np.ndarray:
@@ -160,4 +161,5 @@ class _Trials:
             np.array([self.lam(place) for place in places]),
             np.array([self.all_scores[place] for place in places]),
             np.array([self.dofs[place] for place in places]),
+            dof_is_estimated=self.path.problem.probes is not None,
         )

@@ -257,3 +257,15 @@ def test_scattered_rows_of_many_inputs_are_interpolated_in_few_steps(rng):
     found = iterated(problem, 1e-9 * problem.pencil.balance)
     assert found.steps < 100
     assert problem.equations.rss(problem.prior + found.weights) < 1e-10 * len(y)
+
+
+def test_gcv_on_a_mid_size_table_probes_its_trials_but_not_its_dof(rng):
+    X = rng.random((9000, 4))
+    y = np.sin(4 * X).sum(axis=1) + 0.1 * rng.normal(size=len(X))
+    found = fit(X, y, grid=6)
+    around = [fit(X, y, grid=6, lam=found.lam * factor) for factor in (1, 0.7, 1.4)]
+    scores = [(each.rmse / (len(X) - each.dof)) ** 2 for each in around]
+    assert found.curve.dof_is_estimated
+    assert not found.dof_is_estimated
+    assert found.dof == pytest.approx(around[0].dof)
+    assert scores[0] <= 1.001 * min(scores)
