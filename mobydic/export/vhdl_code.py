@@ -7,6 +7,7 @@ from shutil import copyfile
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from mobydic.arguments import IntArray, one_of, whole_number
@@ -75,6 +76,14 @@ class Circuit:
         segment = model.x.word.bits + model.position_bits + self.slope_bits
         bits = model.layout.function.size * model.weight_bits
         return (bits + segment * sum(map(len, model.segments)) + 7) // 8
+
+    def needs_spare(self, *tables: IntArray) -> bool:
+        """Tell whether a constant of these weights needs one more, to survive GHDL 2.0's synthesis.
+
+        That turns whole 32-bit words into zeros if only the first of them holds a one.
+        """
+        weights, bits = np.concatenate(tables).ravel(order="F"), self.model.weight_bits
+        return weights.size * bits % 32 == 0 and not weights[-(-32 // bits) :].any()
 
     def render(self, template: str, **facts: Any) -> str:
         """Fill in one of the VHDL templates."""

@@ -58,6 +58,15 @@ def test_the_synthesised_netlist_passes_the_bench_too(architecture, tmp_path):
 
 
 @both
+@pytest.mark.parametrize("bits", [12, 15, 23])
+def test_no_constant_is_one_that_ghdl_synthesises_as_zeros(architecture, bits, tmp_path):
+    f = PWASFunction.from_table([[0, 1], [0, 1]], [[1, 0], [0, 0]])
+    export_vhdl(f, tmp_path, bits=bits, architecture=architecture)
+    (tmp_path / "netlist.vhd").write_text(synthesise(tmp_path))
+    assert "PASS" in run_bench(tmp_path, "netlist.vhd")
+
+
+@both
 def test_the_report_counts_the_multipliers_in_the_netlist(architecture, tmp_path):
     f = PWASFunction.from_table([[0, 0.1, 1], [0, 0.7, 1]], np.arange(9).reshape(3, 3))
     report = export_vhdl(f, tmp_path, architecture=architecture)

@@ -144,7 +144,7 @@ architecture {{ circuit.architecture }} of {{ name }} is
   function walk_from(
     corner : vertex_t; fractions : fractions_t(1 to DIMS); strides : vertices_t(1 to DIMS)
   ) return walk_t is
-    variable result : walk_t := ((others => corner), (0 => ONE, others => ZERO));
+    variable result : walk_t := ((others => corner), (DIMS + 1 => ZERO, others => ONE));
     variable turn   : natural range 1 to DIMS;
   begin
     for i in 1 to DIMS loop

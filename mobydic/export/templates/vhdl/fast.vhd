@@ -10,8 +10,9 @@
 {% set t = loop.index0 %}
 {% for k in outputs %}
   -- y{{ k + 1 }}: {{ steps.title(table) }}{{ "; a row runs along the first" if table.axes | length > 1 else "" }}
-  constant WEIGHTS_{{ t }}_Y{{ k + 1 }} : weights_t(0 to {{ table.weights | length - 1 }}) := (
-    {{ steps.weights(t, k) | indent }}
+{% set spare = circuit.needs_spare(model.weights[t].T[k]) %}
+  constant WEIGHTS_{{ t }}_Y{{ k + 1 }} : weights_t(0 to {{ table.weights | length - 1 + spare }}) := (
+    {{ steps.weights(t, k) | indent }}{{ steps.spare() if spare }}
   );
 
 {% endfor %}

@@ -7,12 +7,13 @@
 {% block weights %}
   -- A row runs along a table's first axis.
   constant VERTICES : natural := {{ function.basis.size }};
-  constant WEIGHTS  : weights_t(0 to {{ function.size - 1 }}) := (
+{% set spare = circuit.needs_spare(*model.weights) %}
+  constant WEIGHTS  : weights_t(0 to {{ function.size - 1 + spare }}) := (
 {% for k in outputs %}
 {% set last_output = loop.last %}
 {% for table in tables %}
     -- y{{ k + 1 }}: {{ steps.title(table) }}
-    {{ steps.weights(loop.index0, k) | indent }}{{ "" if loop.last and last_output else "," }}
+    {{ steps.weights(loop.index0, k) | indent }}{{ "," if not (loop.last and last_output) else steps.spare() if spare }}
 {% endfor %}
 {% endfor %}
   );

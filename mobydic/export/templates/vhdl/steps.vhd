@@ -36,6 +36,8 @@ y{{ k + 1 }} <= (others => '0');
 {{ table.shape | join(" x ") }} knots on {% for i in table.axes %}{{ "" if loop.first else ", " }}x{{ layout.axes[i].column + 1 }}{% endfor %}
 {% endmacro %}
 
+{% macro spare() %}, {{ 1 | sized(model.weight_bits) }}  -- the last is never read{% endmacro %}
+
 {% macro weights(t, k) %}
 {{ model.weights[t].T[k].tolist() | map("sized", model.weight_bits) | rows(layout.tables[t].shape[0]) }}
 {%- endmacro %}
