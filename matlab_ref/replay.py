@@ -157,7 +157,7 @@ def main(arguments: list[str] | None = None) -> int:
             name, worst = max(differences(path).items(), key=lambda item: item[1])
         except (
             MobydicError,
-            KeyError,
+            LookupError,
             ValueError,
             OSError,
             NotImplementedError,

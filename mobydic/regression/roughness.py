@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import sparse
 
 from mobydic.arguments import FloatArray, IntArray
+from mobydic.errors import InputError
 from mobydic.regression.stencils import Bands, kronecker_sum, squares
 
 Derivative: TypeAlias = tuple[int, ...]
@@ -19,6 +20,7 @@ Derivative: TypeAlias = tuple[int, ...]
 
 STIFFEST_CELL = 1e8  # against the cells around it, which it would otherwise round away
 AROUND = 3  # cells
+SHORTEST_CELL = 1e-100  # as a share of its axis. The penalty divides by its cube
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +39,8 @@ class Axis:
     def integrating(cls, knots: FloatArray, positions: FloatArray) -> Self:
         """Weigh each square by the length that it stands for, if the knots lay at `positions`."""
         lengths = np.diff(positions)
+        if lengths.min() < SHORTEST_CELL * lengths.sum():
+            raise InputError(f"Knots are closer than {SHORTEST_CELL:g} of their axis's range")
         reaches = np.convolve(lengths, [0.5, 0.5])
         # Kinks are taken on the knots, so planes stay free, and only then scaled to the positions.
         # The stretch is a harmonic mean of both sides: a very short cell cannot make it stiff.

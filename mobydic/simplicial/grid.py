@@ -107,7 +107,8 @@ def checked_knots(value: Any, name: str) -> FloatArray:
         if (steps <= 0).any():
             before, after = knots[np.argmax(steps <= 0) :][:2]
             raise InputError(f"{name} must increase, but the knot {after} follows {before}")
-        if not np.isfinite([knots[-1] - knots[0], 1 / steps.min()]).all():
+        # The kernels' buckets may be a few times narrower than the narrowest cell.
+        if not np.isfinite([knots[-1] - knots[0], 4 / steps.min()]).all():
             raise InputError(f"{name} has knots too far apart, or too close, for double precision")
     return knots
 

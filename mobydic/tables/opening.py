@@ -121,7 +121,7 @@ def _sheet(value: Any) -> str | int:
 def _encoding(value: Any) -> str:
     try:
         "".encode(value)
-    except (LookupError, TypeError):
+    except (LookupError, TypeError, ValueError):
         raise InputError(f"Unknown encoding {value!r}. Examples: utf-8, cp1252, gbk") from None
     return codecs.lookup(value).name
 

@@ -43,7 +43,8 @@ def condense(mpc: "MPC") -> Condensed:
                 cost += error.T @ mpc.P @ error
     hessian, linear = np.hsplit(cost[:unknowns], [unknowns])
     _require_definite(hessian)
-    rows, lower, upper, steps = _limit_rows(mpc, signals, slack)
+    with np.errstate(over="ignore", invalid="ignore"):
+        rows, lower, upper, steps = _limit_rows(mpc, signals, slack)
     program = ParametricQP(hessian, linear, rows[:, :unknowns], rows[:, unknowns:], lower, upper)
     return Condensed(program, steps)
 
@@ -89,7 +90,9 @@ def _limit_rows(
         for step in limit.steps:
             stacked = np.vstack(list(signals[step].values()))
             rows = limit.matrix @ stacked
-            rows[np.abs(rows) <= CANCELLED * (np.abs(limit.matrix) @ np.abs(stacked))] = 0.0
+            if not np.isfinite(sizes := np.abs(limit.matrix) @ np.abs(stacked)).all():
+                raise InputError(f"A limited signal overflows at step {step} of the prediction")
+            rows[np.abs(rows) <= CANCELLED * sizes] = 0.0
             sides = (
                 [(rows + slack, limit.lower, free), (rows - slack, -free, limit.upper)]
                 if limit.soft
