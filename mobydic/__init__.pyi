@@ -7,6 +7,7 @@ from . import io as io
 from . import matlab as matlab
 from . import plot as plot
 from . import sklearn as sklearn
+from . import tables as tables
 from .approximation import Approximation as Approximation
 from .approximation import approximate as approximate
 from .control.sensors import StraySampleWarning as StraySampleWarning
