@@ -171,7 +171,10 @@ def _analysed(
     lines: list[str], given: str | None, decimal: str | None, header: int | None
 ) -> tuple[str, list[Row], Layout]:
     """Find the separator, the first rows and the layout."""
-    separator = given or find_separator(lines[(header or 1) - 1 :] or lines, decimal)
+    try:
+        separator = given or find_separator(lines[(header or 1) - 1 :] or lines, decimal)
+    except OpenQuoteError:  # within one line, only the csv module's limit on a cell raises it
+        raise InputError("it is not a table: one of its first cells is far too long") from None
     rows = head_rows(lines, separator, whole=len(lines) < HEAD_ROWS)
     layout = find_layout(rows, header)
     if separator == "," and given is None and header is None and layout.header is None:
