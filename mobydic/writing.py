@@ -34,16 +34,19 @@ def checked_path(path: FilePath, name: str = "path") -> Path:
     """Return a user's path as an absolute one."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"{name} must be a path, not {type(path).__name__}")
-    return Path(path).expanduser().absolute()
+    if not isinstance(text := os.fspath(path), str) or "\0" in text:
+        raise InputError(f"{name} must be a path, not {text!r}")
+    return Path(os.path.expanduser(text)).absolute()  # Path's own refuses "~draft.json"
 
 
 def writable_file(path: FilePath) -> Path:
     """Return the path if a file can be written there. Ask before long work."""
     target = checked_path(path)
-    if target.exists() and not target.is_file():
-        kind = "a folder" if target.is_dir() else "a device or a pipe"
+    real = Path(os.path.realpath(target))
+    if os.path.lexists(real) and not real.is_file():
+        kind = "a folder" if real.is_dir() else "a device, a pipe or a loop of links"
         raise InputError(f"{target} is {kind}, so the file of that name cannot be written")
-    home = target.resolve().parent
+    home = real.parent
     if not home.is_dir():
         raise InputError(f"{target} cannot be written, because there is no folder {home}")
     if not os.access(home, os.W_OK) or (target.exists() and not os.access(target, os.W_OK)):

@@ -12,7 +12,7 @@ from mobydic.cli import flags
 from mobydic.cli.console import say
 from mobydic.cli.flags import FILE, many
 
-FORMATS = ("c", "vhdl", "matlab", "mat", "csv", "xlsx", "json")
+FORMATS = ("c", "vhdl", "matlab", "mat", "csv", "tsv", "xlsx", "json")
 PICTURES = ("function", "curve", "contour", "surface", "slices", "terms", "partition", "residuals")
 
 
@@ -26,6 +26,9 @@ def mobydic() -> None:
       mobydic predict model.json data.csv
       mobydic export model.json -o code --verify
     """
+
+
+mobydic.command_class = flags.Command
 
 
 @mobydic.command()
@@ -49,7 +52,11 @@ def mobydic() -> None:
 @option("--l1-ratio", type=float, metavar="SHARE", help="Up to 1, for flat patches or few kinks.")
 @flags.constraints
 @option("--solver", metavar="NAME", help="The QP back end for constraints.")
-@option("--outside", type=Choice(["clamp", "extend", "nan", "raise"]), help="Past the domain.")
+@option(
+    "--outside",
+    type=Choice(["clamp", "extend", "nan", "raise"]),
+    help="The rule for points past the domain.",
+)
 @flags.report
 @flags.as_json
 @flags.table
@@ -123,7 +130,7 @@ def plot(**given: Any) -> None:
 @option("--architecture", type=Choice(["fast", "small"]), help="VHDL: speed, or one multiplier.")
 @option("--signed/--unsigned", default=None, help="VHDL: the type of the inputs.")
 @option("--output-signed/--output-unsigned", default=None, help="VHDL: that of the outputs.")
-@option("--input-codes", metavar="LOW:HIGH", help="The codes that the inputs' ranges map onto.")
+@option("--input-codes", metavar="LOW:HIGH", help="The codes of all inputs, or of each.")
 @option("--output-codes", metavar="LOW:HIGH", help="The same for the outputs.")
 @option("--input-units", metavar="UNITS", help="A unit for each input, for the comments.")
 @option("--output-units", metavar="UNITS", help="The same for the outputs.")

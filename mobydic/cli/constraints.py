@@ -1,6 +1,7 @@
 """Constraints from flags. Their text is parsed, and never run."""
 
 import ast
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -10,10 +11,11 @@ from mobydic.arguments import one_of
 from mobydic.cli import values
 from mobydic.cli.flags import CONSTRAINT_OPTIONS
 from mobydic.cli.values import Resolver
-from mobydic.errors import InputError
+from mobydic.errors import InputError, TooLargeError
 from mobydic.regression.constraints import Bounds, Concave, Constraint, Convex, Fixed, Monotone
 
 KINDS = {kind.__name__: kind for kind in (Bounds, Monotone, Convex, Concave, Fixed)}
+MOST_CHARACTERS = 2000
 
 
 def take_constraints(
@@ -29,38 +31,52 @@ def _from_flags(texts: Mapping[str, Sequence[str]], named: Resolver) -> Iterator
     for text in texts["bounds"]:
         yield Bounds(*values.ends(text, "--bounds"))
     for text in texts["monotone"]:
-        listed, *way = re.split(r"[:=](increasing|decreasing)$", text)
-        yield from (Monotone(name, *way[:1]) for name in values.names([listed], named))
+        yield from _monotone(text, named)
     yield from map(Convex, values.names(texts["convex"], named))
     yield from map(Concave, values.names(texts["concave"], named))
     for text in texts["fixed"]:
         place, colon, value = text.rpartition(":")
-        pairs = re.findall(r"(.+?=[^=,]*)(?:,|$)", place)
-        if not colon or not pairs or ",".join(pairs) != place:
+        if not colon or "=" not in place:
             raise InputError(
                 f"--fixed needs such as speed=0:1.5 or speed=0,load=2:1.5, not {text!r}"
             )
-        at = values.by_name(pairs, named, "--fixed")
+        at = values.by_name([place], named, "--fixed")
         yield Fixed(
             {name: values.number(x, "--fixed") for name, x in at.items()},
             values.numbers(value, "--fixed"),
         )
 
 
+def _monotone(text: str, named: Resolver) -> Iterator[Constraint]:
+    """Read names, where a direction holds for all since the direction before it."""
+    *pieces, rest = re.split(r"(?i)[:=] *(increasing|decreasing) *(?:,|$)", text)
+    pieces += [rest, "increasing"] if rest or not pieces else []
+    for listed, way in zip(pieces[::2], pieces[1::2], strict=True):
+        yield from (Monotone(name, way.casefold()) for name in values.names([listed], named))
+
+
 def _written(text: str) -> Constraint:
     """Read a call such as Monotone("speed", max_slope=2), whose arguments are plain values."""
+    if len(text) > MOST_CHARACTERS:
+        raise TooLargeError(f"--constraint may have up to {MOST_CHARACTERS:,} characters")
     try:
-        match ast.parse(text.strip(), mode="eval").body:
+        match ast.parse(text.strip().removeprefix("mobydic."), mode="eval").body:
             case ast.Call(ast.Name(name), arguments, keywords):
                 kind = KINDS[one_of(name, KINDS, "constraint")]
-                options = {str(each.arg): _value(each.value) for each in keywords}
+                options = _distinct([(str(each.arg), _value(each.value)) for each in keywords])
                 if not isinstance(options.get("label", ""), str):
                     raise TypeError("label must be text")
                 return kind(*map(_value, arguments), **options)
         raise SyntaxError("it is not a call")
     except InputError:
         raise
-    except (SyntaxError, TypeError, ValueError, RecursionError) as error:
+    except (
+        SyntaxError,
+        TypeError,
+        ValueError,
+        RecursionError,
+        MemoryError,
+    ) as error:  # the parser's stack
         raise InputError(
             f"--constraint needs such as \"Monotone('speed', max_slope=2)\", not {text!r}: {error}"
         ) from error
@@ -68,15 +84,25 @@ def _written(text: str) -> Constraint:
 
 def _value(node: ast.AST | None) -> Any:
     match node:
+        case ast.Name("inf") | ast.Attribute(ast.Name("np" | "math"), "inf"):
+            return math.inf
         case ast.Constant(value) | ast.Name(value):  # a bare word is a column's name
             return value
-        case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as size)):
-            return -size
+        case ast.UnaryOp(ast.USub(), size):
+            return -_value(size)
+        case ast.UnaryOp(ast.UAdd(), size):
+            return +_value(size)
         case ast.List(entries) | ast.Tuple(entries):
             return list(map(_value, entries))
         case ast.Dict(keys, entries):
-            return dict(zip(map(_value, keys), map(_value, entries), strict=True))
+            return _distinct(list(zip(map(_value, keys), map(_value, entries), strict=True)))
     raise SyntaxError("its arguments must be plain values")
+
+
+def _distinct(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise SyntaxError("it names something twice")
+    return found
 
 
 def _named(constraint: Constraint, input_named: Resolver, output_named: Resolver) -> Constraint:

@@ -1,6 +1,6 @@
 """A command's data files, and the columns of them that a model reads."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -44,24 +44,34 @@ def matched(table: Table, names: Sequence[str]) -> list[str]:
     return columns
 
 
-def tell_notes(tables: Iterable[Table]) -> None:
+def tell_notes(tables: Iterable[Table | None]) -> None:
     """Say what the reader chose or passed over."""
-    for table in tables:
+    for table in filter(None, tables):
         for remark in table.notes:
             note(f"{table.path.name}: {remark}")
+
+
+def complete_rows(table: Table, columns: Sequence[str]) -> Iterator[FloatArray]:
+    """Yield blocks of the rows that have all these columns, and count the rest in the notes."""
+    kept = rows = 0
+    for block in table.blocks(columns):
+        complete = block.values[np.isfinite(block.values).all(axis=1)]
+        kept, rows = kept + len(complete), rows + len(block.values)
+        yield complete
+    if not kept:
+        raise InputError(f"{table.path.name} has no row with all of {', '.join(columns)}")
+    if kept < rows:
+        table.notes.append(f"Left out {rows - kept:,} of {rows:,} rows for an empty cell")
 
 
 def rows_to_draw(table: Table, columns: Sequence[str], weights: str | None = None) -> FloatArray:
     """Return a seeded choice of the complete rows, from a file of any length."""
     random, read = np.random.default_rng(0), [*columns, *filter(None, [weights])]
     kept = np.empty((0, len(read) + 1))
-    for block in table.blocks(read):
-        rows = block.values[np.isfinite(block.values).all(axis=1)]
+    for rows in complete_rows(table, read):
         rows = rows[rows[:, -1] > 0] if weights else rows
         kept = np.vstack([kept, np.column_stack([rows, random.random(len(rows))])])
         kept = kept[np.argsort(kept[:, -1])[:MOST_DRAWN]]
-    if not len(kept):
-        raise InputError(f"{table.path.name} has no row with all of {', '.join(columns)}")
     return kept[:, : len(columns)]
 
 
@@ -81,5 +91,6 @@ def list_columns(data: Path, as_json: bool, **given: Any) -> None:
         facts[name] |= {"min": least, "max": most, "empty": count}
         cells[name] = name, f"{least:g} to {most:g}", f"{count:,} empty" if count else ""
     tell_notes([table])
-    lines = [f"{data.name}: {rows:,} rows", *aligned(cells.values())]
+    size = f"{rows:,} rows" if numeric else "no columns of numbers"
+    lines = [f"{data.name}: {size}", *aligned(cells.values())]
     answer("\n".join(lines), {"rows": rows, "columns": list(facts.values())}, as_json)

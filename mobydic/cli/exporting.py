@@ -9,10 +9,10 @@ import numpy as np
 
 from mobydic.cli import values
 from mobydic.cli.console import answer
-from mobydic.cli.data import take_optional_table, tell_notes
+from mobydic.cli.data import complete_rows, take_optional_table, tell_notes
 from mobydic.cli.paths import check_outputs
 from mobydic.cli.reading import as_points, as_signals, input_columns
-from mobydic.control.sensors import c_code, vhdl_code
+from mobydic.control.sensors import c_code, matlab_code, vhdl_code
 from mobydic.errors import InputError
 from mobydic.export import export_c, export_matlab, export_vhdl
 from mobydic.io import Saved, read, save
@@ -21,7 +21,11 @@ from mobydic.tables import Table
 Exports = dict[str, Callable[..., Any]]
 
 CODE: Exports = {"c": export_c, "vhdl": export_vhdl, "matlab": export_matlab}
-SENSOR_CODE: Exports = {**CODE, "c": c_code.export_c, "vhdl": vhdl_code.export_vhdl}
+SENSOR_CODE: Exports = {
+    "c": c_code.export_c,
+    "vhdl": vhdl_code.export_vhdl,
+    "matlab": matlab_code.export_matlab,
+}
 CODE_SUFFIXES = {".c": "c", ".vhd": "vhdl", ".m": "matlab"}
 FILES = ("mat", "csv", "tsv", "xlsx", "json")
 FIGURES = ("name", "bytes", "dtype", "worst_error", "input_error", "latency", "multipliers")
@@ -47,13 +51,21 @@ def run(
     export = (SENSOR_CODE if is_sensor else CODE)[kind]
     _require_known(options, export, f"{'a sensor in ' * is_sensor}--format {kind}")
     report = export(saved.model, output.parent if is_file else output, **options)
-    _tell(report, report.verify(*trial) if verify or test else None, as_json)
+    check = report.verify(*trial) if verify or test else None
+    tell_notes([table])
+    _tell(report, check, as_json)
 
 
 def _format(asked: str | None, output: Path) -> tuple[str, bool]:
     """Return the format, and whether the output names a file and not a folder."""
     suffix = output.suffix.lower()
     implied = CODE_SUFFIXES.get(suffix, suffix[1:] if suffix[1:] in FILES else None)
+    if not (asked or implied) and suffix[1:].isalpha() and not output.is_dir():
+        known = ", ".join([*CODE_SUFFIXES, *(f".{kind}" for kind in FILES)])
+        raise InputError(
+            f"--output must be a folder, or end in one of {known}. For a folder named "
+            f"{output.name!r}, give --format"
+        )
     kind = asked or implied or "c"
     if implied not in (None, kind) or (kind in FILES and implied is None):
         wanted = f"end in .{kind}" if kind in FILES else "be a folder"
@@ -69,8 +81,16 @@ def _options(given: dict[str, Any]) -> dict[str, Any]:
         if (key := f"{side}_units") in options:
             options[key] = [unit.strip() for unit in options[key].split(",")]
         if (key := f"{side}_codes") in options:
-            options[key] = values.ends(options[key], f"--{side}-codes")
+            options[key] = _codes(options[key], f"--{side}-codes")
     return options
+
+
+def _codes(text: str, flag: str) -> Any:
+    """Return the lowest codes and the highest, from LOW:HIGH for all signals or for each."""
+    pairs = [values.ends(part, flag) for part in text.split(",")]
+    if any(None in pair for pair in pairs):
+        raise InputError(f"{flag} needs both ends of each range, not {text!r}")
+    return np.transpose(pairs)
 
 
 def _require_known(options: dict[str, Any], export: Callable[..., Any], what: str) -> None:
@@ -82,11 +102,10 @@ def _trial(saved: Saved, table: Table | None) -> list[Any]:
     """Return the arguments of the check: a sensor's whole recording, or a function's full rows."""
     if table is None:
         return []
-    rows = table.read(input_columns(saved, table)).values
-    tell_notes([table])
+    columns = input_columns(saved, table)
     if saved.kind == "sensor":
-        return as_signals(saved.model, rows)
-    return [as_points(saved.function, rows[np.isfinite(rows).all(axis=1)])]
+        return as_signals(saved.model, table.read(columns).values)
+    return [as_points(saved.function, np.vstack(list(complete_rows(table, columns))))]
 
 
 def _tell(report: Any, check: Any, as_json: bool) -> None:

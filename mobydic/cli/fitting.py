@@ -15,6 +15,7 @@ from mobydic.cli.describing import facts
 from mobydic.cli.paths import check_outputs
 from mobydic.errors import InputError
 from mobydic.io import Saved, save
+from mobydic.io.files import checked_target
 from mobydic.io.records import record_of
 from mobydic.regression.fit import fit
 from mobydic.regression.result import Fit
@@ -25,10 +26,8 @@ from mobydic.tables import Table
 def run(data: Path, output: Path | None, report: Path | None, as_json: bool, **given: Any) -> None:
     """Fit, save and summarise."""
     check_outputs([output, report], [data, given["test"]])
-    if output and output.suffix.lower() == ".m":
-        from mobydic.export.names import checked_name
-
-        checked_name(output.stem, "MATLAB")  # now, and not after a long fit
+    if output:
+        checked_target(output)
     opener = take_opener(given)
     table, test = opener(data), given["test"] and opener(given["test"])
     targets, inputs, weights = _take_columns(given, table)
@@ -45,9 +44,9 @@ def run(data: Path, output: Path | None, report: Path | None, as_json: bool, **g
     saved, summary = Saved(result.function, record_of(result)), result.summary()
     if output:
         save(saved, output)
+    tell_notes([table, test])
     if report:
         _report(report, result, summary, table, rows_to_draw(table, inputs + targets, weights))
-    tell_notes(filter(None, [table, test]))
     answer(summary, facts(saved), as_json)
 
 
@@ -80,7 +79,17 @@ def _options(
         "noise": values.numbers(given["noise"], "--noise"),
         "constraints": constraints,
     }
+    _require_used(given, translated, named)
     return values.stated(given | translated)
+
+
+def _require_used(given: dict[str, Any], options: dict[str, Any], named: values.Resolver) -> None:
+    if given["solver"] is not None and not (options["constraints"] or given["l1_ratio"]):
+        raise InputError("--solver is only for constraints and --l1-ratio")
+    gridded = values.by_name((text for text in given["grid"] if "=" in text), named, "--grid")
+    for name in gridded if options["terms"] else ():
+        if not any(name in term for term in options["terms"]):
+            raise InputError(f"--grid names {name!r}, which none of the --terms reads")
 
 
 def _report(path: Path, result: Fit, summary: str, table: Table, rows: FloatArray) -> None:

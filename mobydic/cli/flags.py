@@ -1,5 +1,6 @@
 """The flags that several commands share."""
 
+from collections import Counter
 from collections.abc import Callable
 from functools import reduce
 from pathlib import Path
@@ -12,6 +13,18 @@ PATH = click.Path(path_type=Path)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 TABLE_OPTIONS = ("separator", "decimal", "header", "sheet", "encoding")
 CONSTRAINT_OPTIONS = ("bounds", "monotone", "convex", "concave", "fixed", "constraint")
+
+
+class Command(click.Command):
+    """A command that refuses a second value for a flag, where click would drop the first."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for flag, count in Counter(given).items():
+            is_switch = getattr(flag, "is_flag", False) and not flag.secondary_opts
+            if count > 1 and not (flag.multiple or is_switch):
+                raise click.UsageError(f"{max(flag.opts, key=len)} may be given only once")
+        return super().parse_args(ctx, args)
 
 
 def together(*decorators: Callable[..., Any]) -> Callable[..., Any]:

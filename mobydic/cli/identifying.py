@@ -11,7 +11,7 @@ import pandas as pd
 
 from mobydic.arguments import FloatArray
 from mobydic.cli import values
-from mobydic.cli.console import answer
+from mobydic.cli.console import answer, note
 from mobydic.cli.constraints import take_constraints
 from mobydic.cli.data import matched, resolver, take_opener, tell_notes
 from mobydic.cli.describing import facts
@@ -22,7 +22,7 @@ from mobydic.control.sensors.signals import KINDS, Signals
 from mobydic.control.sensors.wishes import STRUCTURES
 from mobydic.errors import InputError
 from mobydic.io import Saved, save
-from mobydic.io.files import OTHER_FORMATS
+from mobydic.io.files import OTHER_FORMATS, checked_target
 from mobydic.tables import Table
 
 SCORES = ("rmse", "max_error", "bias", "fit_percent")
@@ -33,12 +33,13 @@ def run(
 ) -> None:
     """Identify a sensor, save it, and run it on the test."""
     check_outputs([output, report], [*data, given["test"]])
-    if output and output.suffix.lower() in OTHER_FORMATS:
+    if output and checked_target(output).suffix.lower() in OTHER_FORMATS:
         raise InputError(f"A sensor is saved as .json, not {output.suffix}. Export it from there")
     opener, rows, known = take_opener(given), given.pop("rows"), given.pop("given")
     tables = list(map(opener, data))
     signals = _take_signals(given, tables[0])
     recordings = [_read(table, matched(table, signals.names), rows, "--rows") for table in tables]
+    is_seen = given["test_rows"] and not (rows or given["test"] or given["test_columns"])
     test = _take_test(given, opener, tables[0], signals)
     if known is not None and (test is None or known >= len(test)):
         raise InputError("--given needs a test that has more rows than that")
@@ -50,6 +51,8 @@ def run(
     if output:
         save(sensor, output)
     tell_notes(tables)
+    if is_seen:
+        note("The test rows were trained on too. Keep them out with --rows")
     counts = {"rows": sum(map(len, recordings)), "rows_with_gaps": gaps}
     lines = [str(sensor), f"  {counts['rows']:,} rows, of which {gaps:,} have empty cells"]
     found = facts(Saved(sensor)) | counts
@@ -119,13 +122,20 @@ def _options(given: dict[str, Any], signals: Signals, spell: values.Resolver) ->
     is_family = len(structure) == 1 and structure[0] in STRUCTURES
     groups = structure[0] if is_family else [values.names([text], regressor) for text in structure]
     translated = {
-        "windows": values.numbers(given["windows"], "--windows"),
+        "windows": _windows(given["windows"]),
         "structure": groups or None,
         "grid": grid,
         "domain": values.ranges(given["domain"], signal, "--domain") or None,
         "constraints": constraints or None,
     }
     return values.stated(given | translated)
+
+
+def _windows(text: str | None) -> Any:
+    """Read one length, or one for each kind of signal. An empty one is left to the search."""
+    if text is None or "," not in text:
+        return values.numbers(text, "--windows")
+    return [values.numbers(part.strip() or None, "--windows") for part in text.split(",")]
 
 
 def _report(

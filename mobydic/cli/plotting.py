@@ -33,9 +33,10 @@ def run(
     suffix, table, saved = _prepare(output), take_optional_table(given, data), read(model)
     function = saved.function
     options = _options(function, **given)
+    suited = kind or _suited(options)
     arguments: list[Any] = [function]
     if table and saved.kind == "sensor":
-        kind = one_of(kind or "validation", ["validation"], "--kind for a sensor with data")
+        suited = one_of(kind or "validation", ["validation"], "--kind for a sensor with data")
         rows = table.read(matched(table, saved.model.signals.names)).values
         arguments = [free_run(saved.model, rows)]
     elif kind == "validation" or (kind == "residuals" and not table):
@@ -43,9 +44,9 @@ def run(
             f"--kind {kind} needs {'a sensor and ' * (kind != 'residuals')}a data file"
         )
     elif table:
-        arguments += _rows(function, table, kind)
-    axes = _draw(kind or _suited(options), arguments, options)
-    tell_notes([table] if table else [])
+        arguments += _rows(function, table, suited)
+    axes = _draw(suited, arguments, options)
+    tell_notes([table])
     if output:
         write_file(output, image(axes, suffix))
     else:
@@ -72,6 +73,8 @@ def _options(
 ) -> dict[str, Any]:
     named = values.among(function.input_labels, "input")
     shown, held = values.names(inputs, named), values.by_name(at, named, "--at")
+    for name in (name for name in shown if name in held):
+        raise InputError(f"--at cannot hold {name!r}, since --inputs draws along it")
     return values.stated(
         {
             "input": shown[0] if len(shown) == 1 else None,
@@ -83,7 +86,7 @@ def _options(
     )
 
 
-def _rows(function: PWASFunction, table: Table, kind: str | None) -> list[Any]:
+def _rows(function: PWASFunction, table: Table, kind: str) -> list[Any]:
     columns = input_columns(Saved(function), table)
     targets = [] if kind == "partition" else matched(table, function.output_labels)
     X, y = np.hsplit(rows_to_draw(table, columns + targets), [len(columns)])

@@ -17,8 +17,11 @@ if TYPE_CHECKING:
     from mobydic.control.sensors import Validation, VirtualSensor
 
 
-def input_columns(saved: Saved, table: Table, given: Sequence[str] = ()) -> list[str]:
-    """Return the columns that a model reads: by name or, if it has no names, by position."""
+def input_columns(saved: Saved, table: Table, given: Sequence[str] | None = None) -> list[str]:
+    """Return the columns that a model reads: by name or, if it has no names, by position.
+
+    `given` holds the texts of --inputs, where the command has that flag for this.
+    """
     if saved.kind == "sensor":
         labels, named = saved.model.signals.u + saved.model.signals.y, True
         used = list(range(len(labels)))
@@ -34,7 +37,10 @@ def input_columns(saved: Saved, table: Table, given: Sequence[str] = ()) -> list
         return matched(table, [labels[k] for k in used])
     except InputError as error:
         if not named and len(table.numeric) == len(labels):
+            table.notes.append(f"Read {', '.join(table.numeric)} as {', '.join(labels)}")
             return [table.numeric[k] for k in used]
+        if given is None:
+            raise
         raise InputError(
             f"{error}. Name the columns for {', '.join(labels)} with --inputs"
         ) from error

@@ -1,16 +1,20 @@
 """The text of flags as the values that the Python options take."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from mobydic.arguments import FloatArray, one_of
 from mobydic.errors import InputError
-from mobydic.simplicial.grid import MAX_VERTICES
 
 Resolver = Callable[[str], str]
 """From a name as it was typed to the name as it is. It raises an InputError for a wrong one."""
+
+MOST_COMMAS = 3  # in a name that shares its flag with other names
+MOST_STEPS = 10**6
+NUMBERS_THEN_NAME = re.compile(r"(=[^=,]*(?:,[-+.\deE :]+)*),(?=[^=]+=)")
 
 
 def stated(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -57,18 +61,19 @@ def names(texts: Iterable[str], resolve: Resolver) -> list[str]:
     """Read names between commas. A name may itself hold commas, so the longest match counts."""
     found = []
     for text in texts:
-        parts = text.split(",")
+        parts = [text] if _is(text, resolve) else text.split(",")
         while parts:
-            count = next((n for n in range(len(parts), 1, -1) if _is(parts[:n], resolve)), 1)
+            counts = range(min(len(parts), MOST_COMMAS + 1), 1, -1)
+            count = next((n for n in counts if _is(",".join(parts[:n]), resolve)), 1)
             found.append(resolve(",".join(parts[:count]).strip()))
             del parts[:count]
     return found
 
 
 def by_name(texts: Iterable[str], resolve: Resolver, flag: str) -> dict[str, str]:
-    """Read NAME=VALUE from each text."""
+    """Read NAME=VALUE from each text, or several of those between commas."""
     found = {}
-    for text in texts:
+    for text in (pair for listed in texts for pair in _pairs(listed, resolve)):
         name, equals, value = text.rpartition("=")
         if not equals:
             raise InputError(f"{flag} needs a name, then = and its value, not {text!r}")
@@ -99,6 +104,9 @@ def grid(texts: Sequence[str], columns: Sequence[str], resolve: Resolver) -> lis
             f"--grid needs one entry, or one for each of {', '.join(columns)}, not {len(general)}. "
             "Give knots as NAME=0,1,5"
         )
+    for name in named if len(general) > 1 else ():
+        if general[list(columns).index(name)].strip():
+            raise InputError(f"--grid has two entries for {name!r}")
     axes = general * len(columns) if len(general) == 1 else general or [""] * len(columns)
     return [_axis(named.get(column, axis)) for column, axis in zip(columns, axes, strict=True)]
 
@@ -113,14 +121,27 @@ def _stepped(text: str) -> FloatArray:
     """Read MATLAB's FIRST:STEP:LAST. The steps must end on LAST, so that no range is cut short."""
     parts = [number(part, "--grid") for part in text.split(":")]
     count = (parts[2] - parts[0]) / parts[1] if len(parts) == 3 and parts[1] else 0
-    if not 0.5 < count < MAX_VERTICES or abs(count - round(count)) > 1e-6:
-        raise InputError(f"--grid needs FIRST:STEP:LAST with steps that end on LAST, not {text!r}")
+    if not 0.5 < count < MOST_STEPS + 0.5 or abs(count - round(count)) > 1e-6:
+        raise InputError(
+            f"--grid needs FIRST:STEP:LAST with up to {MOST_STEPS:,} steps that end on LAST, "
+            f"not {text!r}"
+        )
     return np.linspace(parts[0], parts[2], round(count) + 1)
 
 
-def _is(parts: list[str], resolve: Resolver) -> bool:
+def _pairs(text: str, resolve: Resolver) -> Iterator[str]:
+    """Cut after each value, unless all up to the last = is one name."""
+    start = 0
+    if not _is(text.rpartition("=")[0], resolve):
+        for match in NUMBERS_THEN_NAME.finditer(text):
+            yield text[start : match.end(1)]
+            start = match.end()
+    yield text[start:]
+
+
+def _is(text: str, resolve: Resolver) -> bool:
     try:
-        resolve(",".join(parts).strip())
+        resolve(text.strip())
     except InputError:
         return False
     return True

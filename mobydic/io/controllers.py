@@ -6,7 +6,7 @@ import numpy as np
 
 from mobydic.control.mpc import MPC, Limit, LinearSystem, TableController
 from mobydic.control.mpc.limits import SIGNALS, LimitRows
-from mobydic.control.mpc.problem import MAX_HORIZON
+from mobydic.control.mpc.problem import MAX_HORIZON, MAX_ROWS
 from mobydic.errors import InputError, TooLargeError
 from mobydic.io.fields import Fields
 from mobydic.simplicial import PWASFunction
@@ -44,15 +44,8 @@ def read(fields: Fields, function: PWASFunction) -> TableController:
         raise TooLargeError(f"its prediction needs more than {MAX_PREDICTED:,} numbers")
     stated: dict[str, Any] = {key: fields.matrix(key) for key in MATRICES}
     stated |= {key: fields.array(key) for key in VECTORS}
-    mpc = MPC(
-        system,
-        horizon,
-        limits=list(map(_read_limit, fields.parts("limits"))),
-        track=track,
-        control_horizon=moves,
-        hold_input=fields.flag("hold_input"),
-        **stated,
-    )
+    stated |= {"limits": _read_limits(fields), "hold_input": fields.flag("hold_input")}
+    mpc = MPC(system, horizon, track=track, control_horizon=moves, **stated)
     errors = fields.part("errors")
     return TableController(
         mpc,
@@ -74,14 +67,16 @@ def _written_limit(limit: LimitRows, sizes: dict[str, int]) -> dict[str, Any]:
     }
 
 
-def _read_limit(fields: Fields) -> Limit:
-    return Limit(
-        {signal: fields.matrix(signal) for signal in SIGNALS if fields.has(signal)},
-        fields.array("lower"),
-        fields.array("upper"),
-        steps=fields.counts("steps"),
-        soft=fields.flag("soft"),
-    )
+def _read_limits(fields: Fields) -> list[Limit]:
+    """Each row will be padded to the width of all signals, so the rows are counted first."""
+    limits, rows = [], 0
+    for own in fields.parts("limits"):
+        terms = {signal: own.matrix(signal) for signal in SIGNALS if own.has(signal)}
+        if (rows := rows + max(map(len, terms.values()), default=1)) > MAX_ROWS:
+            raise TooLargeError(f"its limits have more than {MAX_ROWS:,} rows")
+        sides = own.array("lower"), own.array("upper")
+        limits.append(Limit(terms, *sides, steps=own.counts("steps"), soft=own.flag("soft")))
+    return limits
 
 
 def _read_plant(fields: Fields, dt: float) -> LinearSystem:
@@ -94,5 +89,6 @@ def _read_plant(fields: Fields, dt: float) -> LinearSystem:
 
 def _require_matching(function: PWASFunction, sizes: dict[str, int]) -> None:
     shape = (function.inputs, *function.weights.shape[1:])
-    if shape != (sum(sizes[name] for name in "xpdr"), sizes["u"]):
-        raise InputError("a controller's function must take [x, p, d, r] and give a vector u")
+    reads_all = np.isfinite(function.domain).all()
+    if shape != (sum(sizes[name] for name in "xpdr"), sizes["u"]) or not reads_all:
+        raise InputError("a controller's function must read [x, p, d, r] and give a vector u")

@@ -11,6 +11,7 @@ from mobydic.io.saved import Saved
 from mobydic.writing import FilePath, checked_path, writable_file, write_file
 
 OTHER_FORMATS = (".mat", ".m", ".csv", ".tsv", ".xlsx")
+MISLEADING = (".c", ".h", ".vhd", ".vhdl", ".xls", ".xlsm", ".xlsb", ".ods", ".parquet")
 
 
 def save(model: Any, path: FilePath) -> Path:
@@ -21,10 +22,25 @@ def save(model: Any, path: FilePath) -> Path:
     """
     from mobydic.io import holders, model_file
 
-    target, saved = writable_file(path), holders.unwrapped(model)
+    target, saved = checked_target(path), holders.unwrapped(model)
     if target.suffix.lower() not in OTHER_FORMATS:
         return write_file(target, model_file.text_of(saved))
     _save_table(saved.model, target)
+    return target
+
+
+def checked_target(path: FilePath) -> Path:
+    """Return the path if `save` can write what its name promises. Ask before long work."""
+    target = writable_file(path)
+    if (suffix := target.suffix.lower()) in MISLEADING:
+        raise InputError(
+            f"A model is saved as .json, or its table as {', '.join(OTHER_FORMATS)}, but not as "
+            f"{suffix}. C and VHDL come from an export"
+        )
+    if suffix == ".m":
+        from mobydic.export.names import checked_name
+
+        checked_name(target.stem, "MATLAB")
     return target
 
 

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from mobydic.errors import InputError
+from mobydic.errors import InputError, TooLargeError
 from mobydic.io.fields import Fields
 from mobydic.simplicial import Basis, Grid, PWASFunction
 
-MAX_COLUMNS = 100_000  # inputs that no term reads take memory, but no room in a file
+# An input takes memory in every term, even where it is not read and takes no room in a file.
+MAX_COLUMNS, MAX_TERMS_BY_COLUMNS = 10_000, 2**25
 
 
 def written(function: PWASFunction) -> dict[str, Any]:
@@ -33,6 +34,8 @@ def read(fields: Fields) -> PWASFunction:
     inputs, outputs = fields.count("inputs", MAX_COLUMNS), fields.count("outputs")
     terms, tables = [], []
     for term in fields.parts("terms"):
+        if (len(terms) + 1) * inputs > MAX_TERMS_BY_COLUMNS:
+            raise TooLargeError(f"its terms times its inputs pass {MAX_TERMS_BY_COLUMNS:,}")
         grid = Grid(term.arrays("knots"))
         terms.append((grid, term.counts("columns", inputs - 1)))
         tables.append(term.matrix("weights", outputs, grid.size))

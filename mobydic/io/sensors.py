@@ -7,8 +7,9 @@ import numpy as np
 from mobydic.control.sensors import VirtualSensor
 from mobydic.control.sensors.results import Identification
 from mobydic.control.sensors.signals import MAX_LAG, Signals, Tap
-from mobydic.errors import InputError
+from mobydic.errors import InputError, TooLargeError
 from mobydic.io.fields import Fields
+from mobydic.io.functions import MAX_COLUMNS
 from mobydic.simplicial import PWASFunction
 
 
@@ -43,10 +44,13 @@ def written(sensor: VirtualSensor) -> dict[str, Any]:
 def read(fields: Fields, function: PWASFunction) -> VirtualSensor:
     """Return the sensor around its function."""
     signals = Signals(fields.texts("u"), fields.texts("y"), fields.texts("z"))
+    if len(signals.names) > MAX_COLUMNS:
+        raise TooLargeError(f"its sensor has more than {MAX_COLUMNS:,} signals")
     taps = _pairs(fields.counts("signals"), fields.counts("lags", MAX_LAG), "signals and lags")
     level, outputs = fields.array("level", len(signals.names)), len(signals.z)
     limits = np.array([fields.array("lower", outputs), fields.array("upper", outputs)])
-    if not signals.measured or not np.isfinite(level).all() or (limits[0] > limits[1]).any():
+    holds_a_number = (limits[0] <= limits[1]) & (limits[0] < np.inf) & (limits[1] > -np.inf)
+    if not (signals.measured and np.isfinite(level).all() and holds_a_number.all()):
         raise InputError("a sensor needs a signal in u or y, finite levels, and limits in order")
     found = None
     if fields.has("identification"):

@@ -33,6 +33,10 @@ FIT = "fit data.csv --target torque"
             "--grid 3 --domain load=0:2 --domain speed=-1:1",
             {"grid": 3, "domain": [[-1, 0], [1, 2]]},
         ),
+        (
+            "--grid speed=0,0.3,1,load=2 --domain load=0:2,speed=0:1",
+            {"grid": [[0, 0.3, 1], 2], "domain": [[0, 0], [1, 2]]},
+        ),
         ("--grid 3 --lam kfold --folds 3", {"grid": 3, "lam": "kfold", "folds": 3}),
         ("--grid 3 --lam upre --noise 0.02", {"grid": 3, "lam": "upre", "noise": 0.02}),
         ("--grid 3 --loss huber", {"grid": 3, "loss": "huber"}),
@@ -55,6 +59,8 @@ def test_flags_give_the_model_of_the_python_options(run, engine, flags, options)
         ("--bounds -1e-1:.5", [Bounds(-0.1, 0.5)]),
         ("--bounds :0.2 --monotone Load", [Bounds(None, 0.2), Monotone("load")]),
         ("--monotone speed:decreasing", [Monotone("speed", False)]),
+        ("--monotone speed:Decreasing,load", [Monotone("speed", False), Monotone("load")]),
+        ("--constraint 'mobydic.Bounds(-inf, +0.2)'", [Bounds(-np.inf, 0.2)]),
         ("--convex speed --concave load", [Convex("speed"), Concave("load")]),
         ("--fixed load=0:0", [Fixed({"load": 0}, 0)]),
         ("--fixed speed=0.5,load=1:-1", [Fixed({"speed": 0.5, "load": 1}, -1)]),
@@ -138,6 +144,13 @@ def test_any_one_name_can_be_typed(names):
     assert [values.names([name], values.among(names, "column"))[0] for name in names] == names
 
 
+def test_a_long_list_of_names_takes_few_tries():
+    names, tried = [f"x{i}" for i in range(100)], []
+    resolve = values.among(names, "column", lambda name: tried.append(name) or name)
+    assert values.names([",".join(names)], resolve) == names
+    assert len(tried) < 5 * len(names)
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -162,6 +175,16 @@ def test_any_one_name_can_be_typed(names):
         ("--constraint 'Bounds(0, label=3)'", "label"),
         ("-o 1x.m", "MATLAB"),
         ("--loss l2", "huber"),
+        ("-o table.c", "come from an export"),
+        ("--lam 1 --lambda 2", "only once"),
+        ("--solver osqp", "only for constraints"),
+        ("--grid 2,3 --grid load=4", "two entries for 'load'"),
+        ("--terms speed --grid load=4", "none of the --terms"),
+        ("--grid 0:1e-7:1", "1,000,000 steps"),
+        ("--constraint 'Bounds(lower=0, lower=1)'", "twice"),
+        ("--constraint 'Fixed({0: 0, 0: 1}, 0)'", "twice"),
+        pytest.param(f"--constraint 'Bounds({'-' * 1900}x)'", "--constraint needs", id="deep"),
+        pytest.param(f"--constraint 'Bounds({'-' * 9999}1)'", "2,000 characters", id="long"),
     ],
 )
 def test_bad_input_gets_one_line_before_any_fit(run, engine, monkeypatch, flags, message):
@@ -173,6 +196,7 @@ def test_bad_input_gets_one_line_before_any_fit(run, engine, monkeypatch, flags,
 def test_a_fit_that_cannot_be_made_gets_one_line(run, engine):
     assert "has: speed, load, torque" in run.fails("fit data.csv")
     assert "limit" in run.fails(f"{FIT} --grid 100000")
+    assert "closer than" in run.fails(f"{FIT} --grid 2 --grid load=0,1e-300,1")
     assert "Fixed" in run.fails(f"{FIT} --grid 2 --bounds 0:1 --fixed load=0:2 -o model.json")
 
 

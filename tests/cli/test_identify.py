@@ -48,6 +48,14 @@ def test_several_recordings_a_test_and_a_report(run, log):
     assert "Free run" in Path("run.svg").read_text()
 
 
+def test_a_window_may_be_left_open_and_a_test_on_training_rows_is_flagged(run, log):
+    run("identify log.csv -u flow -z level --structure linear --windows 2,, --test-rows 301: -o s")
+    assert "trained on too" in run.errors
+    assert {"flow[t-1]", "level[t-1]"} <= set(mobydic.load("s").regressors)
+    run(f"identify log.csv {SMALL} --rows :300 --test-rows 301:")
+    assert not run.errors
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

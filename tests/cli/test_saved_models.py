@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
+from inspect import signature
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,9 @@ import pytest
 
 import mobydic
 from mobydic.cli import main
-from tests.io.test_model_file import KINDS, VERSIONS, bits
+from mobydic.cli.commands import mobydic as commands
+from tests.io.damage import KINDS, VERSIONS
+from tests.io.test_model_file import bits
 
 COMMAND = [sys.executable, "-m", "mobydic"]
 
@@ -64,7 +67,9 @@ def test_predict_goes_by_position_only_where_the_model_has_no_names(run, engine,
     mobydic.save(replace(f, input_names=None), "nameless.json")
     for line in ("model.json new.csv --inputs a,b", "nameless.json new.csv"):
         np.testing.assert_array_equal(frame_of(run(f"predict {line}")).iloc[:, -1], f(engine))
+    assert "Read a, b as x0, x1" in run.errors
     assert "--inputs" in run.fails("predict nameless.json data.csv")
+    assert "--inputs" not in run.fails("export model.json -o code --test new.csv")
 
 
 def test_predict_needs_no_column_that_the_model_leaves_out(run, engine):
@@ -126,6 +131,38 @@ def test_export_writes_what_python_does_and_checks_it(run, f):
     assert "Passed on 10,000" in run("export sensor.json -o code --verify")
 
 
+@needs("gcc")
+def test_rows_that_a_check_or_a_plot_leaves_out_are_counted(run, engine, f):
+    engine.assign(load=engine["load"].mask(engine.index < 7)).to_csv("data.csv", index=False)
+    for line in ("export model.json -o code --test data.csv", "plot model.json data.csv -o a.svg"):
+        run(line)
+        assert "Left out 7 of 300 rows" in run.errors
+
+
+def test_export_takes_codes_for_each_input(run, f):
+    run("export model.json -o a.b -f c --dtype uint16 --input-codes 0:4095,100:1023")
+    files = mobydic.export_c(
+        f, "python", dtype="uint16", input_codes=([0, 100], [4095, 1023])
+    ).files
+    assert Path("a.b/table.h").read_text() == files[0].read_text()
+
+
+@pytest.mark.parametrize(
+    ("command", "function", "without"),
+    [
+        ("fit", mobydic.fit, {"X", "y", "repeats", "constraints"}),
+        ("identify", mobydic.identify, {"constraints"}),
+        ("export", mobydic.export_c, {"f", "folder"}),
+        ("export", mobydic.export_vhdl, {"f", "folder"}),
+        ("export", mobydic.export_matlab, {"f", "folder"}),
+    ],
+)
+def test_each_python_option_has_a_flag_of_its_name(command, function, without):
+    flags = {name for flag in commands.commands[command].params for name in flag.opts}
+    options = signature(function).parameters
+    assert {name for name in options if f"--{name.replace('_', '-')}" not in flags} == without
+
+
 @needs("ghdl")
 def test_export_checks_vhdl(run, f):
     assert "Passed on 300" in run("export model.json -f vhdl -o hdl --bits 8 --test data.csv")
@@ -146,6 +183,7 @@ def test_export_goes_by_the_suffix(run, f):
         ("data.csv --inputs LOAD --at speed=0.25", "at speed = 0.25"),
         ("data.csv --kind residuals", "residual of torque"),
         ("data.csv --kind partition", "3 x 3 intervals"),
+        ("data.csv --term 0", "3 x 3 intervals"),
         ("--inputs load,speed", "load"),
     ],
 )
@@ -172,6 +210,15 @@ def test_plot_draws_what_is_asked(run, f, flags, label):
         ("export model.json -o t -f xlsx", "end in .xlsx"),
         ("export model.json -o t.m --verify", "C and VHDL only"),
         ("export model.json -o code --name 'a;b'", "name"),
+        ("export model.json -o table.xls", "end in one of"),
+        ("export model.json -o code --dtype int16 --input-codes 0:", "both ends"),
+        (
+            "export model.json -o code -f vhdl --signed --unsigned",
+            "--signed may be given only once",
+        ),
+        ("export model.json -o code --test data.csv --test data.csv", "only once"),
+        ("columns data.csv --encoding \udcff", "Unknown encoding"),
+        ("plot model.json -o p.png --inputs load --at load=1", "cannot hold 'load'"),
         ("plot model.json", "--output"),
         ("plot model.json -o p.doc", "png"),
         ("plot model.json -o p.png --kind residuals", "data file"),

@@ -18,11 +18,9 @@ import mobydic
 from mobydic import Basis, Grid, InputError, PWASFunction, TooLargeError, load, matlab, save
 from mobydic.control.mpc import MPC, Limit, LinearSystem, approximate_mpc
 from mobydic.io import read
+from tests.io.damage import KINDS, VERSIONS, places
 from tests.mpc.problems import buck_converter, double_integrator
 from tests.sensors.plants import lagged, random_sensor, steps
-
-VERSIONS = Path(__file__).parent / "versions"
-KINDS = ("function", "sensor", "controller")
 
 
 def through_a_file(model, folder):
@@ -212,13 +210,6 @@ def test_no_cut_and_no_changed_byte_goes_unnoticed(tmp_path, kind):
                 assert save(read(path), path).read_bytes() == whole
 
 
-def places(value):
-    for key in value if isinstance(value, dict) else range(len(value)):
-        yield (key,)
-        if isinstance(value[key], dict | list):
-            yield from ((key, *rest) for rest in places(value[key]))
-
-
 @pytest.mark.parametrize("kind", KINDS)
 def test_any_wrong_value_opens_or_is_an_input_error(tmp_path, kind):
     content, refused = json.loads((VERSIONS / f"1-{kind}.json").read_text()), 0
@@ -270,6 +261,30 @@ def test_files_that_are_no_models(tmp_path, data, message):
         load(tmp_path / "model.json")
 
 
+def many_limits_on_many_outputs(content):
+    content["controller"]["plant"] = {"A": [[1]], "B": [[1]], "C": [[1]] * 1000}
+    rows = {"x": [[1]] * 30_000, "lower": [0], "upper": [1], "steps": [], "soft": False}
+    content["controller"]["limits"] = [rows]
+
+
+def test_values_that_would_fail_later_are_refused_at_once(tmp_path):
+    close = {"knots": [[-1.9e-308, -6e-309, 0, 1.9e-308]], "weights": [[0, 1, 2, 3]]}
+    terms = [{"columns": [0], "knots": [[0, 1]], "weights": [[0, 1]] * 2}] * 4000
+
+    def overflowing(content):
+        content["controller"]["plant"]["A"] = [[1e154]]
+        content["controller"]["limits"][1]["x"] = [[1e200]]
+
+    for kind, change, message in [
+        ("sensor", lambda c: c["function"]["terms"][0].update(close), "too close"),
+        ("sensor", lambda c: c["sensor"].update(lower=["inf"], upper=["inf"]), "limits in order"),
+        ("function", lambda c: c["function"].update(inputs=10**4, terms=terms), "terms times"),
+        ("controller", overflowing, "overflows"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            load(edited(kind, tmp_path, change))
+
+
 def test_sizes_are_refused_before_they_are_allocated(tmp_path):
     with (tmp_path / "huge.json").open("wb") as file:
         file.truncate(2**29 + 1)
@@ -277,6 +292,11 @@ def test_sizes_are_refused_before_they_are_allocated(tmp_path):
         ("function", lambda c: c["function"].update(inputs=10**9)),
         ("function", lambda c: c["function"]["terms"][0].update(knots=[[0, 1]] * 26)),
         ("sensor", lambda c: c["sensor"].update(lags=[0, 10**9])),
+        (
+            "sensor",
+            lambda c: c["sensor"].update(y=list(map(str, range(10**4))), level=[0] * 10_002),
+        ),
+        ("controller", many_limits_on_many_outputs),
         ("controller", lambda c: c["controller"]["plant"].update(A=[[0]] * 20_000)),
     ]
     tracemalloc.start()
@@ -309,9 +329,16 @@ def test_saving_keeps_links_and_permissions_and_names_what_is_in_the_way(tmp_pat
     (tmp_path / "link.json").symlink_to(real)
     save(function, tmp_path / "link.json")
     assert (bits(load(real)), real.stat().st_mode & 0o777) == (bits(function), 0o600)
-    for path, message in ((tmp_path, "is a folder"), (tmp_path / "a/b.json", "no folder")):
+    (tmp_path / "loop").symlink_to("loop")
+    faults = {"": "is a folder", "a/b.json": "no folder", "loop": "loop", "a\0": "must be a path"}
+    for name, message in (faults | {"table.xls": "not as .xls"}).items():
         with pytest.raises(InputError, match=message):
-            save(function, path)
+            save(function, tmp_path / name)
+
+
+def test_a_name_may_start_with_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert save(load(VERSIONS / "1-function.json"), "~draft.json") == tmp_path / "~draft.json"
 
 
 def test_importing_the_package_loads_no_numbers():
