@@ -104,14 +104,15 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Return the values at X and, if asked, their standard errors too. Dask's stay lazy."""
-        check_is_fitted(self)
-        rows = self._lazy(X, reset=False) if is_lazy(X) else validate_data(self, X, reset=False)
-        values = self.function_(rows)
-        return (values, self.result_.standard_errors(rows)) if return_std else values
+        result = self.result_
+        rows = self._lazy(X, reset=False) if is_lazy(X) else self._points(X)
+        values = result.function(rows)
+        return (values, result.standard_errors(rows)) if return_std else values
 
     @property
     def result_(self) -> Fit:
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)  # which raises scikit-learn's own error
         return self._model if isinstance(self._model, Fit) else self._model.result
 
     @property
@@ -127,6 +128,16 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         rows, targets = validate_data(self, X, y, reset=reset, multi_output=True, y_numeric=True)
         is_named = column_names(y) or isinstance(getattr(y, "name", None), str)
         return X if column_names(X) else rows, y if is_named else targets
+
+    def _points(self, X: Any) -> Any:
+        """Spare points that are plainly valid scikit-learn's checks, which far outlast a lookup."""
+        names = tuple(getattr(self, "feature_names_in_", ()))
+        if column_names(X) == names if names else type(X) is np.ndarray:
+            rows = np.asarray(X)
+            is_shaped = rows.size and rows.shape[1:] == (self.n_features_in_,)
+            if is_shaped and rows.dtype.kind == "f" and np.isfinite(rows).all():
+                return rows
+        return validate_data(self, X, reset=False)
 
     def _lazy(self, X: Any, *, reset: bool) -> Any:
         """Check or record the columns alone, which computes nothing."""

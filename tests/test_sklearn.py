@@ -1,6 +1,8 @@
 import pickle
 
+import numpy as np
 import pandas as pd
+import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -32,3 +34,16 @@ def test_a_parallel_grid_search_over_a_pipeline(rng):
         pipeline, {"pwasregressor__grid": [1, 8]}, n_jobs=2, cv=3, error_score="raise"
     )
     assert search.fit(*smooth_data(rng, 300, 2)).best_params_ == {"pwasregressor__grid": 8}
+
+
+def test_predict_checks_points_that_only_look_valid(rng):
+    X = pd.DataFrame(rng.random((50, 2)), columns=["a", "b"])
+    named, plain = (PWASRegressor(grid=2).fit(rows, X.a * X.b) for rows in (X, X.to_numpy()))
+    assert_allclose(named.predict(X), plain.predict(X.to_numpy()))
+    for points in (np.full((1, 2), np.inf), np.ones((1, 3)), np.ones(2), np.ones((0, 2))):
+        with pytest.raises(ValueError, match=r"infinity|features|2D|0 sample"):
+            plain.predict(points)
+    with pytest.raises(ValueError, match="order"):
+        named.predict(X[["b", "a"]])
+    with pytest.warns(UserWarning, match="feature names"):
+        named.predict(X.to_numpy())
