@@ -4,12 +4,14 @@ from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
+from numba import float64
 from numpy.lib.stride_tricks import as_strided
 from scipy.linalg import blas, lapack
 
 from mobydic.arguments import FloatArray, IntArray
+from mobydic.compiling import kernel, reads, writes
 from mobydic.solvers.cholesky import CALL_FLOPS, FLOPS, MAX_FACTOR_ENTRIES
-from mobydic.solvers.pencil import Entries, Pencil
+from mobydic.solvers.pencil import Entries, Pencil, places_in
 
 LEAST_WIDTH = 24  # the inverse takes a Python step for each block of this many unknowns
 LEAST_RUN = 2  # blocks
@@ -25,7 +27,8 @@ class BandedCholesky:
     def __init__(self, pencil: Pencil, parts: list[Entries]) -> None:
         order, width = pencil.band
         self._width = width = max(width, LEAST_WIDTH)
-        self._place = np.arange(pencil.size) if order is None else np.argsort(order)
+        self._is_reordered = order is not None
+        self._place = np.arange(pencil.size) if order is None else places_in(order)
         blocks = -(-pencil.size // width)
         band = np.zeros((width + 1, blocks * width), order="F")
         band[0, pencil.size :] = 1.0  # padding to whole blocks
@@ -37,17 +40,26 @@ class BandedCholesky:
 
     @staticmethod
     def cost(pencil: Pencil) -> float:
-        width = max(pencil.width, LEAST_WIDTH)
-        entries = pencil.size * width
+        return BandedCholesky.cost_of(pencil.size, pencil.width)
+
+    @staticmethod
+    def cost_of(size: int, width: int) -> float:
+        """Estimate the same for so many unknowns in a band of this width."""
+        width = max(width, LEAST_WIDTH)
+        entries = size * width
         return entries * (width + 250) / FLOPS if entries <= MAX_FACTOR_ENTRIES else np.inf
 
     def solve(self, rhs: FloatArray) -> FloatArray:
         if rhs.shape[1] >= MANY_COLUMNS and rhs.shape[1] * self._width**2 >= BLOCK_FLOPS:
             return self._solve_by_blocks(rhs)
-        padded = np.zeros((self._factor.shape[1], rhs.shape[1]), order="F")
+        together = rhs.shape[1] >= MANY_COLUMNS
+        padded = np.zeros((self._factor.shape[1], rhs.shape[1]), order="C" if together else "F")
         padded[self._place] = rhs
-        solved, _ = lapack.dpbtrs(self._factor, padded, lower=True, overwrite_b=True)
-        return np.asarray(solved[self._place])
+        if together:
+            _substitute()(self._factor.T, padded)
+        else:
+            padded, _ = lapack.dpbtrs(self._factor, padded, lower=True, overwrite_b=True)
+        return np.asarray(padded[self._place])
 
     def inverse_at(self, rows: IntArray, columns: IntArray) -> FloatArray:
         rows, columns = self._place[rows], self._place[columns]
@@ -100,8 +112,10 @@ class BandedCholesky:
         return as_strided(flat[down * width :], shape, strides)
 
     def _index(self, rows: IntArray, columns: IntArray) -> IntArray:
-        rows, columns = self._place[rows], self._place[columns]
-        return np.asarray(np.maximum(rows, columns) + np.minimum(rows, columns) * self._width)
+        if self._is_reordered:
+            one, other = self._place[rows], self._place[columns]
+            rows, columns = np.maximum(one, other), np.minimum(one, other)
+        return np.asarray(rows + columns * self._width)
 
     @cached_property
     def _inverse(self) -> FloatArray:
@@ -123,6 +137,25 @@ class BandedCholesky:
                 inverse[k, :, width:-1] = under.T
             inverse[k, :, :width] = block.T
         return inverse
+
+
+@kernel(reads(float64, 2), writes(float64, 2))
+def _substitute(factor: FloatArray, x: FloatArray) -> None:
+    """Solve in place with a narrow band, for all columns at once so that the loops vectorise."""
+    (size, columns), reach = x.shape, factor.shape[1]
+    row = np.empty(columns)
+    for forward in (True, False):
+        for step in range(size):
+            i = step if forward else size - 1 - step
+            for column in range(columns):
+                row[column] = x[i, column]
+            for gap in range(1, min(reach, step + 1)):
+                j = i - gap if forward else i + gap
+                entry, known = factor[min(i, j), gap], x[j]
+                for column in range(columns if entry else 0):
+                    row[column] -= entry * known[column]
+            for column in range(columns):
+                x[i, column] = row[column] / factor[i, 0]
 
 
 def _flushed(values: FloatArray, least: FloatArray | float) -> FloatArray:

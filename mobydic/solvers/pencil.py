@@ -53,6 +53,13 @@ class Entries(NamedTuple):
         )
 
 
+def places_in(order: IntArray) -> IntArray:
+    """Return the inverse of a permutation."""
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    return places
+
+
 class Coarsening(NamedTuple):
     """The same penalty on a coarser grid, and the matrix that interpolates weights from there."""
 
@@ -224,7 +231,7 @@ class Pencil:
             return None, width
         pattern = abs(self.penalty.matrix) + self.gram
         order = reverse_cuthill_mckee(pattern, symmetric_mode=True).astype(np.int64)
-        place = np.argsort(order)
+        place = places_in(order)
         narrowed = max(
             int(np.abs(place[rows] - place[columns]).max(initial=0)) for rows, columns, _ in parts
         )

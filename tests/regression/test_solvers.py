@@ -75,3 +75,11 @@ def test_running_out_of_steps_raises(holed, monkeypatch):
         monkeypatch.setattr(method, "cost", lambda pencil: np.inf)
     with pytest.raises(ConvergenceError, match="conjugate gradients"):
         automatic.solve(holed[0].pencil, 1e-3, holed[0].rhs, most_steps=3)
+
+
+@pytest.mark.parametrize("grid", [[3], [9, 14], [60, 2]])
+def test_many_outputs_are_solved_as_each_alone(rng, grid):
+    X, Y = rng.random((400, len(grid))), rng.normal(size=(400, 40))
+    together = fit(X, Y, grid=grid, lam=1e-5).function.weights
+    alone = [fit(X, y, grid=grid, lam=1e-5).function.weights for y in Y.T]
+    assert_allclose(together.T, alone, atol=1e-9)
