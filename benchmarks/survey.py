@@ -6,6 +6,7 @@ With words, only the jobs whose names hold one of them run. All data are simulat
 the peer's time over ours.
 """
 
+import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -304,9 +305,12 @@ def files(folder):
 
 
 def processes(folder):
+    # An installed package has its bytecode, which a checkout may lack.
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder)}
+
     def python(*arguments):
         command, here = [sys.executable, *map(str, arguments)], Path(__file__).parent
-        return partial(subprocess.run, command, check=True, capture_output=True, cwd=here)
+        return partial(subprocess.run, command, check=True, capture_output=True, cwd=here, env=env)
 
     start = "import numpy as np; X = np.random.rand(200, 2); y = X[:, 0]; "
     knots = "[np.linspace(0, 1, 17)] * 2"

@@ -1,5 +1,6 @@
 """Numbers as source text that reads back to the same bits."""
 
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,11 @@ from mobydic.export.scaling import Word
 
 def c_number(value: Any) -> str:
     """Write a NumPy float or double with the fewest digits that round-trip, or an integer."""
-    if not isinstance(value, float | np.floating):
+    if not isinstance(value, (np.floating, float)):
         return str(value)
-    if not np.isfinite(value):
-        return {"nan": "NAN", "inf": "INFINITY", "-inf": "-INFINITY"}[str(float(value))]
-    plain = value == 0 or 1e-4 <= abs(float(value)) < 1e7
+    if not isfinite(number := float(value)):
+        return {"nan": "NAN", "inf": "INFINITY", "-inf": "-INFINITY"}[str(number)]
+    plain = number == 0 or 1e-4 <= abs(number) < 1e7
     digits = np.format_float_positional if plain else np.format_float_scientific
     return digits(value, trim="0") + "f" * isinstance(value, np.float32)
 

@@ -22,10 +22,11 @@ def rows(entries: Iterable[str], length: int | None = None) -> str:
     """Align entries in columns, between commas. Each run of `length` starts a line."""
     listed = list(entries)
     width, length = max(map(len, listed)), length or len(listed)
+    listed = [entry.rjust(width) for entry in listed]
     most = max(ROW_WIDTH // (width + 2), 1)
     runs = (listed[at : at + length] for at in range(0, len(listed), length))
     lines = (run[at : at + most] for run in runs for at in range(0, len(run), most))
-    return ",\n".join(", ".join(entry.rjust(width) for entry in line) for line in lines)
+    return ",\n".join(map(", ".join, lines))
 
 
 @cache

@@ -64,6 +64,9 @@ class Residuals:
 
     def median(self, values: FloatArray, among: BoolArray | bool = True) -> float:
         """Return the weighted median over some rows."""
+        if self.samples.weights is None:  # which needs no sorting
+            chosen = values[among].ravel()
+            return float(np.partition(chosen, middle := (len(chosen) - 1) // 2)[middle])
         weights = self._counts * among
         return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
 
