@@ -88,7 +88,8 @@ def one_of(value: Any, choices: Collection[str], name: str) -> str:
 
 def is_sequence(value: Any) -> bool:
     """Tell a list, tuple or array of entries from a single value."""
-    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
+    is_array = getattr(value, "ndim", 0) > 0 and hasattr(value, "__getitem__")
+    return is_array or isinstance(value, list | tuple | range)
 
 
 def entries(value: Any) -> list[Any]:
