@@ -11,7 +11,7 @@ from mobydic.regression.result import Fit
 from mobydic.simplicial import PWASFunction
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Approximation(Fit):
     """A fit to samples of a function. `max_error` and `test_rmse` come from fresh points."""
 

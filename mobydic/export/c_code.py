@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -18,7 +16,7 @@ from mobydic.export.layout import Layout
 from mobydic.export.names import checked_name
 from mobydic.export.rendering import render
 from mobydic.export.report import Report, Verification, measure_codes
-from mobydic.export.tools import SANITIZERS, STRICT_C, VerificationError, run_tool
+from mobydic.export.tools import VerificationError, run_c
 from mobydic.simplicial.points import as_rows
 from mobydic.writing import Folder, write_files
 
@@ -41,11 +39,14 @@ class Interface:
 
 @dataclass(frozen=True, eq=False)
 class CReport(Report):
-    """An export to C. `operations` counts the steps of one call."""
+    """An export to C."""
 
     dtype: str
+    """The C type of the inputs and outputs."""
     operations: dict[str, int]
+    """The reads, multiplications, divisions and search steps of one call."""
     interface: Interface = field(repr=False)
+    """How the code is called."""
 
     def run(self, inputs: ArrayLike, *, sanitize: bool = False) -> NDArray[Any]:
         """Compile the files as they now are with gcc, and return the outputs for rows of inputs.
@@ -56,16 +57,9 @@ class CReport(Report):
         rows, shape = as_rows(inputs, function.inputs, function.input_names)
         with np.errstate(over="ignore"):
             rows = (self.model.x.checked(rows) if self.model else rows).astype(kind)
-        header, source = self.files[:2]
-        with TemporaryDirectory() as scratch:
-            write_files(
-                scratch, {"run.c": render("c/run.c", **_facts(self.numbers, self.interface))}
-            )
-            flags = (*STRICT_C, "-O2", *(SANITIZERS if sanitize else ()), "-iquote", header.parent)
-            run_tool("gcc", *flags, "run.c", source, "-o", "run.exe", folder=scratch)
-            rows.tofile(Path(scratch, "inputs"))
-            run_tool(Path(scratch, "run.exe"), folder=scratch)
-            results = np.fromfile(Path(scratch, "outputs"), kind)
+        main = render("c/run.c", **_facts(self.numbers, self.interface))
+        outputs = run_c(main, [self.files[1]], {"inputs": rows.tobytes()}, sanitize)
+        results = np.frombuffer(outputs, kind).copy()
         return results.reshape(shape + function.weights.shape[1:])
 
     def verify(self, X: ArrayLike | None = None, *, sanitize: bool = False) -> Verification:
@@ -109,10 +103,20 @@ def export_c(
 ) -> CReport:
     """Write `void name(const T *x, T *y)` to name.h and name.c, and its test to name_test.c.
 
-    `dtype` is "float", "double", "int16", "int32", "uint16", "uint32", or "fixed" for the shorter
-    signed word that meets `tolerance`. An export that cannot meet `tolerance`, in the outputs' own
-    units, is refused; for float it defaults to 1e-5 of each output's range. In fixed point,
-    `input_codes` and `output_codes` are the lowest and highest codes that the ranges map onto.
+    Args:
+        f: A function, or any model that holds one. A sensor gets code for its whole run, with the
+            options of `VirtualSensor.export_c`.
+        folder: Where the files go. It is made if it is missing.
+        name: An identifier that is no keyword or library name.
+        dtype: "float", "double", "int16", "int32", "uint16", "uint32", or "fixed" for the shorter
+            signed word that meets `tolerance`.
+        tolerance: The largest error to accept, in the outputs' own units. For float it defaults to
+            1e-5 of each output's range.
+        input_units: A string for each input, for the header.
+        output_units: The same for each output.
+        input_codes: In fixed point, the lowest and highest codes that the domain maps onto.
+        output_codes: The same for the outputs' ranges.
+        weight_bits: In fixed point, the width of a stored weight.
     """
     interface = Interface(checked_name(name, "C"), name, f"{name}_test.c")
     layout = Layout.of(f)

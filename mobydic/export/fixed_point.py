@@ -43,14 +43,20 @@ class Segment(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class FixedPoint:
-    """A function from input codes to output codes. `x` and `y` say what the codes stand for."""
+    """A function from input codes to output codes."""
 
     layout: Layout
+    """The exact function, as plain tables."""
     x: Scaling
+    """What the input codes stand for."""
     y: Scaling
+    """What the output codes stand for."""
     weights: tuple[IntArray, ...]
+    """Each term's stored weights, counted up from its least."""
     guard_bits: int
+    """The binary places of a weight below an output code."""
     fraction_bits: int
+    """The binary places of a position in a cell."""
     error_codes: FloatArray
     """For each output, a bound on the distance from the exact function at the same input codes."""
 

@@ -33,12 +33,16 @@ TABLE_CAUTION = "In MATLAB, table.m clashes with the built-in table. Prefer anot
 
 @dataclass(frozen=True, eq=False)
 class MatlabReport:
-    """An export to MATLAB. `bytes` is the size of its knots and weights, as doubles."""
+    """An export to MATLAB."""
 
     name: str
+    """The name of the function."""
     files: tuple[Path, ...]
+    """The path written."""
     bytes: int
+    """The size of the knots and weights, as doubles."""
     description: Description = field(repr=False)
+    """What the file's help says about the signals."""
 
     def __str__(self) -> str:
         lines = [

@@ -13,13 +13,12 @@ from mobydic.export.floating_point import FloatingPoint
 
 
 class Verification(NamedTuple):
-    """A check that passed: how many points ran, and each output's largest error inside the domain.
-
-    The error is measured against the Python function, in the outputs' own units.
-    """
+    """A check that passed."""
 
     points: int
+    """The number of points, or of a sensor's steps, that ran."""
     error: FloatArray
+    """Each output's largest distance from Python inside the domain, in its own units."""
 
     def __str__(self) -> str:
         errors = ", ".join(f"{error:.3g}" for error in self.error)
@@ -31,10 +30,15 @@ class Report:
     """The files of an export, the size of its constants, and its accuracy."""
 
     name: str
+    """The name of the entry point or the entity."""
     files: tuple[Path, ...]
+    """The paths written."""
     bytes: int
+    """The size of the weights and of the tables that describe the axes."""
     numbers: FixedPoint | FloatingPoint = field(repr=False)
+    """The function's constants, as the code holds them."""
     description: Description = field(repr=False)
+    """What the code's header says about the signals."""
 
     @property
     def model(self) -> FixedPoint | None:

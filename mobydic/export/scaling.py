@@ -56,10 +56,15 @@ class Scaling:
     """value = step * code + offset, for codes from `lowest` to `highest`; an entry a signal."""
 
     word: Word
+    """The integer type of the codes."""
     lowest: IntArray
+    """Each signal's lowest code."""
     highest: IntArray
+    """Each signal's highest code."""
     step: FloatArray
+    """The value of one code."""
     offset: FloatArray
+    """The value that code 0 stands for."""
 
     @classmethod
     def onto(cls, word: Word, values: FloatArray, constant: BoolArray, name: str) -> Self:

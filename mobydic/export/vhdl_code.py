@@ -2,15 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from shutil import copyfile
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mobydic.arguments import IntArray, one_of, whole_number
+from mobydic.arguments import IntArray, flag, one_of, whole_number
 from mobydic.errors import InputError
 from mobydic.export import vectors
 from mobydic.export.deferring import defers
@@ -22,7 +19,7 @@ from mobydic.export.rendering import render
 from mobydic.export.report import Report, Verification, measure_codes
 from mobydic.export.scaling import MAX_BITS, MIN_BITS, Word
 from mobydic.export.tolerance import first_within
-from mobydic.export.tools import run_tool
+from mobydic.export.tools import run_bench
 from mobydic.writing import Folder, write_files
 
 ARCHITECTURES = ("fast", "small")
@@ -99,12 +96,16 @@ class Circuit:
 
 @dataclass(frozen=True, eq=False)
 class VHDLReport(Report):
-    """An export to VHDL. `latency`, and the `interval` between two inputs, are in clock cycles."""
+    """An export to VHDL."""
 
     latency: int
+    """Clock cycles from `start` to `done`."""
     interval: int
+    """The fewest clock cycles from one `start` to the next."""
     multipliers: int
+    """The number of multipliers."""
     circuit: Circuit = field(repr=False)
+    """What the files were written from."""
 
     @property
     def model(self) -> FixedPoint:
@@ -117,12 +118,8 @@ class VHDLReport(Report):
         Every bit and the timing must equal the model's. X holds physical points; the default
         covers the domain, its edges and the codes outside.
         """
-        codes, bench = vectors.trial_codes(self.model, TRIALS, X), f"{self.name}_tb"
-        with TemporaryDirectory() as scratch:
-            copyfile(self.files[0], Path(scratch, "circuit.vhd"))  # GHDL trips on quotes in a path
-            write_files(scratch, {"bench.vhd": self.circuit.test_bench(codes)})
-            run_tool("ghdl", "-a", "--std=08", "circuit.vhd", "bench.vhd", folder=scratch)
-            run_tool("ghdl", "--elab-run", "--std=08", bench, folder=scratch)
+        codes = vectors.trial_codes(self.model, TRIALS, X)
+        run_bench(self.name, self.circuit.test_bench(codes), self.files[:1])
         return measure_codes(self.model, codes, self.model(codes).reshape(len(codes), -1))
 
     def __str__(self) -> str:
@@ -153,20 +150,29 @@ def export_vhdl(
 ) -> VHDLReport:
     """Write the entity `name` to name.vhd, and a self-checking bench to name_tb.vhd.
 
-    `bits` is the width of the inputs: 12, or the fewest that meet `tolerance` if that is given.
-    The outputs are like the inputs unless `output_bits` or `output_signed` say otherwise. The
-    "fast" architecture takes an input every clock cycle, and the "small" one has one multiplier.
-    `input_codes` and `output_codes` are the lowest and highest codes that the ranges map onto.
+    Args:
+        f: A function, or any model that holds one. A sensor gets code for its whole run, with the
+            options of `VirtualSensor.export_vhdl`.
+        folder: Where the files go. It is made if it is missing.
+        name: An identifier that is no keyword or library name.
+        bits: The width of the inputs: 12, or the fewest that meet `tolerance` if that is given.
+        architecture: "fast" takes an input every clock cycle, and "small" has one multiplier.
+        tolerance: The largest error to accept, in the outputs' own units.
+        signed: Whether the inputs are signed.
+        output_bits: The width of the outputs, if it differs from that of the inputs.
+        output_signed: Whether the outputs are signed, if that differs.
+        input_units: A string for each input, for the header.
+        output_units: The same for each output.
+        input_codes: The lowest and highest codes that the domain maps onto.
+        output_codes: The same for the outputs' ranges.
+        weight_bits: The width of a stored weight.
     """
     checked_name(name, "VHDL")
     one_of(architecture, ARCHITECTURES, "architecture")
     layout = Layout.of(f)
-    x = Word(MAX_BITS, _flag(signed, "signed"), input_codes)
-    y = Word(
-        MAX_BITS,
-        x.signed if output_signed is None else _flag(output_signed, "output_signed"),
-        output_codes,
-    )
+    x = Word(MAX_BITS, flag(signed, "signed"), input_codes)
+    y_signed = x.signed if output_signed is None else flag(output_signed, "output_signed")
+    y = Word(MAX_BITS, y_signed, output_codes)
     if bits is None and tolerance is not None:
         if input_codes is not None or output_codes is not None:
             raise InputError("input_codes and output_codes belong to one word length: give bits")
@@ -203,7 +209,3 @@ def write_vhdl(
 def checked_bits(value: Any, name: str) -> int:
     """Return the width of a word."""
     return whole_number(value, name, least=MIN_BITS, most=MAX_BITS)
-
-
-def _flag(value: Any, name: str) -> bool:
-    return bool(whole_number(value, name, most=1))

@@ -42,8 +42,9 @@ class GeneratesCode:
     def generateC(self, opts: Any = None) -> dict[str, Any]:
         """Write `void calculatePWAS(float *x, float *u)` to pwas_fun.h and pwas_fun.c.
 
-        With `generateMain`, main.c runs test vectors. The result has `memory_size` in bytes,
-        `range`, the `folder`, and the core `report`.
+        A controller writes `control` to controller.h and controller.c. `opts` has `folder`,
+        `dtype`, `tolerance`, and `generateMain` for a main.c that runs test vectors. The result
+        has `memory_size` in bytes, `range`, the `folder`, and the core `report`.
         """
         options, function = read_options(opts, C_OPTIONS, "opts"), self.function
         with_main = flag(options["generateMain"], "generateMain")

@@ -49,6 +49,28 @@ class MPC:
 
     system: LinearSystem
     """The plant, in discrete time."""
+    horizon: int
+    """N."""
+    control_horizon: int
+    """The number of free moves."""
+    P: FloatArray
+    """The cost of the last state's error."""
+    Q: FloatArray
+    """The cost of the state's error."""
+    R: FloatArray
+    """The cost of the inputs."""
+    track: tuple[int, ...]
+    """The states that follow the run-time reference."""
+    reference: FloatArray
+    """The reference of the other states."""
+    input_reference: FloatArray
+    """uref."""
+    K: FloatArray
+    """The gain after the free moves."""
+    offset: FloatArray
+    """The constant input after the free moves."""
+    hold_input: bool
+    """Whether the last free move is repeated instead."""
     sizes: dict[str, int]
     """The length of each of x, u, p, d, y and r."""
     limits: tuple[LimitRows, ...]

@@ -1,8 +1,6 @@
 """A sensor as C99: a state struct and a step function around the exported table."""
 
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -20,7 +18,7 @@ from mobydic.export.layout import Layout
 from mobydic.export.names import checked_name
 from mobydic.export.rendering import render
 from mobydic.export.scaling import MAX_BITS
-from mobydic.export.tools import SANITIZERS, STRICT_C, run_tool
+from mobydic.export.tools import run_c
 from mobydic.writing import Folder, write_files
 
 TRIAL_STEPS = 10_000
@@ -108,16 +106,13 @@ class CSensorReport(SensorReport):
         kind = np.dtype({"float": "float32"}.get(self.dtype, self.dtype.removesuffix("_t")))
         facts = _facts(self.sensor, self.name, self.table.numbers, self.model)
         sources = [path for path in self.files if path.suffix == ".c"]
-        flags = (*STRICT_C, "-O2", *(SANITIZERS if sanitize else ()), "-iquote", sources[0].parent)
-        with TemporaryDirectory() as scratch, np.errstate(over="ignore"):
-            write_files(scratch, {"run.c": render("sensor/run.c", **facts)})
-            run_tool("gcc", *flags, "run.c", *sources, "-o", "run.exe", folder=scratch)
-            samples.astype(kind).tofile(Path(scratch, "samples"))
-            given.astype(kind).tofile(Path(scratch, "given"))
-            run_tool(Path(scratch, "run.exe"), folder=scratch)
-            return np.fromfile(Path(scratch, "estimates"), kind).reshape(
-                len(samples), given.shape[1]
-            )
+        with np.errstate(over="ignore"):
+            inputs = {
+                "samples": samples.astype(kind).tobytes(),
+                "given": given.astype(kind).tobytes(),
+            }
+        outputs = run_c(render("sensor/run.c", **facts), sources, inputs, sanitize)
+        return np.frombuffer(outputs, kind).reshape(len(samples), given.shape[1])
 
 
 def export_c(

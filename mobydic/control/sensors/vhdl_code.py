@@ -1,9 +1,6 @@
 """A sensor as VHDL-2008: registers for the past around the exported table."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
-from shutil import copyfile
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -16,7 +13,7 @@ from mobydic.export import Verification, VHDLReport
 from mobydic.export.names import checked_name
 from mobydic.export.rendering import render
 from mobydic.export.scaling import MAX_BITS, Word
-from mobydic.export.tools import run_tool
+from mobydic.export.tools import run_bench
 from mobydic.export.vectors import SHIPPED
 from mobydic.export.vhdl_code import ARCHITECTURES, Circuit, checked_bits, write_vhdl
 from mobydic.writing import Folder, write_files
@@ -91,18 +88,12 @@ class VHDLSensorReport(SensorReport):
         its domain, and the sensor on made-up steps. The result has the largest distance from
         Python: over a recording's whole run, or else in one step.
         """
-        model, bench = self.circuit.model, f"{self.name}_tb"
+        model = self.circuit.model
         u, y, made_up = self._trial(u, y, TRIAL_STEPS)
         if made_up:
             self.table.verify()
-        with TemporaryDirectory() as scratch:
-            copyfile(self.table.files[0], Path(scratch, "table.vhd"))
-            copyfile(self.files[0], Path(scratch, "sensor.vhd"))
-            write_files(scratch, {"bench.vhd": self.circuit.test_bench(model.encode(u, y))})
-            run_tool(
-                "ghdl", "-a", "--std=08", "table.vhd", "sensor.vhd", "bench.vhd", folder=scratch
-            )
-            run_tool("ghdl", "--elab-run", "--std=08", bench, folder=scratch)
+        bench = self.circuit.test_bench(model.encode(u, y))
+        run_bench(self.name, bench, [self.table.files[0], self.files[0]])
         return self._distance(model.simulate(u, y), u, y, None, by_step=made_up)
 
 

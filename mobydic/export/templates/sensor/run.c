@@ -1,4 +1,4 @@
-/* Runs {{ name }} over the file "samples", from the values in "given", and writes "estimates". */
+/* Runs {{ name }} over the file "samples", from the values in "given", and writes "outputs". */
 #include "{{ name }}.h"
 
 #include <stdio.h>
@@ -6,7 +6,7 @@
 int main(void)
 {
     FILE *samples = fopen("samples", "rb"), *given = fopen("given", "rb");
-    FILE *estimates = fopen("estimates", "wb");
+    FILE *estimates = fopen("outputs", "wb");
     {{ T }} x[{{ NAME }}_NU + {{ NAME }}_NY], z[{{ NAME }}_NZ];
     {{ name }}_state state;
 
