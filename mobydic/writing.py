@@ -10,6 +10,7 @@ from mobydic.errors import InputError
 
 FilePath = str | os.PathLike[str]
 Folder = FilePath
+LONGEST_NAME = 255  # of a file or a folder, on every common file system
 
 
 def write_file(path: FilePath, content: str | bytes) -> Path:
@@ -36,6 +37,8 @@ def checked_path(path: FilePath, name: str = "path") -> Path:
         raise InputError(f"{name} must be a path, not {type(path).__name__}")
     if not isinstance(text := os.fspath(path), str) or "\0" in text:
         raise InputError(f"{name} must be a path, not {text!r}")
+    if max(map(len, Path(text).parts), default=0) > LONGEST_NAME:
+        raise InputError(f"{name} holds a name of over {LONGEST_NAME} characters")
     return Path(os.path.expanduser(text)).absolute()  # Path's own refuses "~draft.json"
 
 
