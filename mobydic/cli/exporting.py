@@ -90,7 +90,7 @@ def _codes(text: str, flag: str) -> Any:
     pairs = [values.ends(part, flag) for part in text.split(",")]
     if any(None in pair for pair in pairs):
         raise InputError(f"{flag} needs both ends of each range, not {text!r}")
-    return np.transpose(pairs)
+    return list(zip(*pairs, strict=True))
 
 
 def _require_known(options: dict[str, Any], export: Callable[..., Any], what: str) -> None:

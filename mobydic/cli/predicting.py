@@ -14,7 +14,7 @@ from mobydic.cli import csv_text, values
 from mobydic.cli.console import note
 from mobydic.cli.data import take_opener, tell_notes
 from mobydic.cli.paths import check_outputs
-from mobydic.cli.reading import as_points, as_signals, input_columns
+from mobydic.cli.reading import as_signals, input_columns, narrowed
 from mobydic.errors import InputError, OutsideDomainError
 from mobydic.io import read
 from mobydic.simplicial import PWASFunction
@@ -42,7 +42,7 @@ def run(
     if saved.kind == "sensor":
         predict = _free_run(saved.model, table.read(columns), values.numbers(z0, "--z0"), strays)
     elif z0 is None:
-        predict = _lookup(function, strays)
+        predict = _lookup(narrowed(function), strays)
     else:
         raise InputError("--z0 starts a sensor, and this model is not one")
     pieces = _csv(table, columns, predict, function.output_labels)
@@ -59,7 +59,7 @@ def run(
 
 def _lookup(function: PWASFunction, strays: Counter[str]) -> Predictor:
     def predict(block: TableBlock) -> FloatArray:
-        points = as_points(function, block.values)
+        points = block.values
         beyond = function.basis.beyond(points)
         for row, k in np.argwhere(beyond)[:1] if function.outside == "raise" else ():
             raise OutsideDomainError(

@@ -1,6 +1,7 @@
 """A table's rows as the arguments of a saved model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,7 +11,7 @@ from mobydic.cli import values
 from mobydic.cli.data import matched, resolver
 from mobydic.errors import InputError
 from mobydic.io import Saved
-from mobydic.simplicial import PWASFunction
+from mobydic.simplicial import Basis, PWASFunction
 from mobydic.tables import Table
 
 if TYPE_CHECKING:
@@ -51,6 +52,13 @@ def as_points(function: PWASFunction, rows: FloatArray) -> FloatArray:
     points = np.zeros((len(rows), function.inputs))
     points[:, _used(function)] = rows
     return points
+
+
+def narrowed(function: PWASFunction) -> PWASFunction:
+    """Return the function of `input_columns` alone."""
+    place, labels = {k: at for at, k in enumerate(_used(function))}, function.input_labels
+    basis = Basis((grid, [place[k] for k in columns]) for grid, columns in function.basis.terms)
+    return replace(function, basis=basis, input_names=tuple(labels[k] for k in place))
 
 
 def as_signals(sensor: "VirtualSensor", rows: FloatArray) -> list[FloatArray | None]:

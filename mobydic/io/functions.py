@@ -32,7 +32,8 @@ def written(function: PWASFunction) -> dict[str, Any]:
 def read(fields: Fields) -> PWASFunction:
     """Return the function."""
     inputs, outputs = fields.count("inputs", MAX_COLUMNS), fields.count("outputs")
-    terms, tables = [], []
+    terms: list[tuple[Grid, tuple[int, ...]]] = []
+    tables = []
     for term in fields.parts("terms"):
         if (len(terms) + 1) * inputs > MAX_TERMS_BY_COLUMNS:
             raise TooLargeError(f"its terms times its inputs pass {MAX_TERMS_BY_COLUMNS:,}")

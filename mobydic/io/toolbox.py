@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from mobydic.arguments import FloatArray, finite_array, whole_number
 from mobydic.errors import InputError
+from mobydic.io.functions import MAX_COLUMNS
 from mobydic.io.saved import Saved
 from mobydic.simplicial import Basis, Grid, PWASFunction
 from mobydic.simplicial.holders import function_of, model_of
@@ -140,11 +141,11 @@ def _term(D: Any, P: Any, w: Any, at: str) -> tuple[Grid, FloatArray]:
 
 def _grid(D: Any, P: Any, at: str) -> Grid:
     if D is None:
-        if not isinstance(P, list) or any(np.size(axis) == 1 for axis in P):
+        if not isinstance(P, list) or any(finite_array(axis, f"P{at}").size == 1 for axis in P):
             raise InputError(f"It needs the domain D, unless P{at} is a cell array of knots")
         return Grid(P)
     if isinstance(D, dict) and {"xmin", "xmax"} <= D.keys():
-        D = [np.ravel(D["xmin"]), np.ravel(D["xmax"])]
+        D = [finite_array(D[end], f"D{at}.{end}").ravel() for end in ("xmin", "xmax")]
     return checked_grid(P, checked_domain(D, None, f"D{at}"), f"P{at}")
 
 
@@ -153,7 +154,12 @@ def _basis(grids: list[Grid], variables: Mapping[str, Any]) -> Basis:
     if "columns" not in variables:
         return Basis.of(*grids)
     columns = [
-        [whole_number(column, "An entry of columns", least=1) - 1 for column in np.ravel(own)]
+        [_count(column, "An entry of columns") - 1 for column in finite_array(own, "columns").flat]
         for own in _each(variables["columns"], len(grids), "columns")
     ]
-    return Basis(zip(grids, columns, strict=True), variables.get("inputs"))
+    inputs = _count(variables["inputs"], "inputs") if "inputs" in variables else None
+    return Basis(zip(grids, columns, strict=True), inputs)
+
+
+def _count(value: Any, name: str) -> int:
+    return whole_number(value, name, least=1, most=MAX_COLUMNS)

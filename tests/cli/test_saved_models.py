@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tracemalloc
 from dataclasses import replace
 from inspect import signature
 from pathlib import Path
@@ -78,6 +79,19 @@ def test_predict_needs_no_column_that_the_model_leaves_out(run, engine):
     engine[["load"]].to_csv("new.csv", index=False)
     found = frame_of(run("predict model.json new.csv"))
     np.testing.assert_array_equal(found.iloc[:, -1], result.function(engine))
+
+
+def test_inputs_that_are_not_read_take_no_memory(run, engine, f):
+    basis = mobydic.Basis([(f.basis.terms[0].grid, (9999, 0))])
+    mobydic.save(mobydic.PWASFunction(basis, f.weights), "wide.json")
+    pd.concat([engine] * 10).set_axis(["x9999", "x0", "y"], axis=1).to_csv("new.csv", index=False)
+    run("predict model.json data.csv")  # so that what is measured loads and compiles nothing
+    tracemalloc.start()
+    found = frame_of(run("predict wide.json new.csv"))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_array_equal(found["y_predicted"][:300], f(engine))
+    assert peak < 2e7
 
 
 def test_predict_runs_a_sensor_across_blocks(run, rng, monkeypatch):
