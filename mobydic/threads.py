@@ -32,8 +32,13 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_count(), THREAD_NAME)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # threads do not survive a fork
+def _started(work: Callable[[Item], Result], item: Item) -> Future[Result]:
+    try:
+        return _pool().submit(work, item)
+    except RuntimeError:  # the main thread has ended, and Python has closed every pool
+        done: Future[Result] = Future()
+        done.set_result(work(item))
+        return done
 
 
 def map_blocks(
@@ -54,7 +59,7 @@ def map_in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Ite
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:
-            pending.append(_pool().submit(work, item))
+            pending.append(_started(work, item))
             if len(pending) > threads + 1:
                 yield pending.popleft().result()
         while pending:
@@ -100,3 +105,14 @@ def blas_threads_for(seconds: float) -> Iterator[None]:
             restore = _restore.pop()
             if not _restore:
                 restore()
+
+
+def _forget_threads() -> None:
+    """Threads do not survive a fork, so a child must not wait for their pool or their lock."""
+    _pool.cache_clear()
+    if _limit_lock.locked():
+        _limit_lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)
