@@ -85,6 +85,11 @@ class Estimator:
         """Return the constraints that apply to one output."""
         return [each for each in self.constraints if each.output in (None, k)]
 
+    @property
+    def searches(self) -> bool:
+        """Whether a rule chooses lam."""
+        return isinstance(self.lam, str)
+
     @cached_property
     def penalty(self) -> Penalty:
         """The structure's roughness."""

@@ -42,6 +42,7 @@ def fit(
         X: A row a sample: an array, or a data frame, whose columns may then be given by name.
             Either may be Dask's. Or the path of a table, or an open one. Or blocks `(X, y)` or
             `(X, y, weights)`: an iterable, or a function that returns one for each pass.
+            X, y and weights may also each give their own blocks.
         y: A value a sample, or a column for each output. Or the name of a column of X, or a list.
         inputs: The columns of a table or data frame to read. None takes all that have no other use.
         grid: One count of intervals; or for each input a count, knots or None, as a list or by
@@ -55,7 +56,7 @@ def fit(
             "bic", "reml", "lcurve", or with `noise` also "upre", "discrepancy" or "chi2". None is
             "gcv" on a given grid, and otherwise what the search found.
         max_weights: A cap on the function's size. The search keeps to 6,000 unless told otherwise.
-        test: Held-out rows `(X, y)` or a table, for `lam="test"` and for `test_rmse`.
+        test: Held-out rows `(X, y)`, a data frame or a table, for `lam="test"` and for `test_rmse`.
         noise: The errors' standard deviation in a row of weight 1: a number, one for each output,
             or one for each row, which then also divides that row's weight by its square.
         folds: For "kfold": a count, a label for each row, or a list of each fold's rows.
@@ -90,7 +91,5 @@ def fit(
     held_out = None if test is None else held_out_rows(test, training.source)
     source, recipe = prepare(training.source, held_out and held_out.source, options)
     result = recipe.fit(source)
-    skipped = training.skipped, held_out.skipped if held_out else 0
-    if any(skipped):
-        return replace(result, skipped_rows=skipped[0], skipped_test_rows=skipped[1])
-    return result
+    skipped_test_rows = held_out.skipped if held_out else 0
+    return replace(result, skipped_rows=training.skipped, skipped_test_rows=skipped_test_rows)

@@ -1,6 +1,6 @@
 """`IncrementalFit`: the fit of all the rows so far, with only their sums kept."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
@@ -9,16 +9,15 @@ import numpy as np
 
 from mobydic.arguments import number, one_of
 from mobydic.errors import InputError
-from mobydic.regression.reading import block_samples, training_rows
+from mobydic.regression.reading import block_samples, held_out_rows, is_one_block, training_rows
 from mobydic.regression.recipe import Options, Recipe, prepare
 from mobydic.regression.result import Fit
 from mobydic.regression.samples import Samples
 from mobydic.regression.source import Columns, Source
 from mobydic.regression.sources.stream import joined
 from mobydic.regression.sources.summed import ReadOnce, Summed
-from mobydic.regression.tables import by_role
 from mobydic.simplicial import Basis
-from mobydic.simplicial.points import by_name, is_lazy
+from mobydic.simplicial.points import is_lazy
 
 RECENT_ROWS = 2**13  # short blocks wait as rows, since adding sums costs as much as that many
 
@@ -30,32 +29,51 @@ class IncrementalFit:
         forgetting: What each new row multiplies the weight of all earlier rows by, from above 0
             to 1. The fit then remembers about 1 / (1 - forgetting) rows.
         start: An earlier result on the same grid, whose rows count as the first.
-        options: Those of `fit`. `grid` is needed, and `domain` unless knots or a structure give
-            it. Those that would read rows again, such as a robust loss, are refused.
+        inputs: The columns of a table or data frame to read, as in `fit`.
+        test: Held-out rows, as in `fit`.
+        options: The others of `fit`. `grid` is needed, and `domain` unless knots or a structure
+            give it. Those that would read rows again, such as a robust loss, are refused.
     """
 
     def __init__(
-        self, *, forgetting: float = 1.0, start: Fit | None = None, **options: Any
+        self,
+        *,
+        forgetting: float = 1.0,
+        start: Fit | None = None,
+        inputs: Sequence[int | str] | str | None = None,
+        test: Any = None,
+        **options: Any,
     ) -> None:
         for name in options:
             one_of(name, [field.name for field in fields(Options)], "option")
         self._forgetting = number(forgetting, "forgetting")
         if not 0 < self._forgetting <= 1:
             raise InputError(f"forgetting must be above 0 and at most 1, not {forgetting}")
-        self._options = Options(**options)
+        self._options, self._inputs, self._test = Options(**options), inputs, test
         self._state: _State | None = None
         if self._options.grid is None:
-            raise InputError("Rows that come block by block need the grid and domain up front")
+            hint = "" if start is None else ". To keep those of start, give grid=start.structure"
+            raise InputError(
+                f"Rows that come block by block need the grid and domain up front{hint}"
+            )
         if start is not None:
             self._state = self._resumed(start)
 
-    def partial_fit(self, X: Any, y: Any, weights: Any = None) -> Self:
-        """Add a block of rows, as arrays or data frames. After an error, none of them counts."""
+    def partial_fit(self, X: Any, y: Any = None, weights: Any = None) -> Self:
+        """Add one row, or rows in any form that `fit` takes. After an error, none counts."""
         state = self._state
-        X, y, weights = by_role(X, y, weights, None)
-        X = by_name(X, self._options.input_names, "X")
-        for piece in _pieces(X, y, weights, state):
+        start, like = (state.rows, state.summed) if state else (0, None)
+        names = like.parts[0].labels if like else self._options.input_names
+        if is_one_block(X, y) and not is_lazy(weights):
+            block = block_samples((X, y, weights), self._inputs, names, start, like)
+            reading, pieces = None, iter([block] if block else [])
+        else:
+            reading = training_rows(X, y, weights, self._inputs, names)
+            pieces = _numbered(reading.source, start, like)
+        for piece in pieces:
             state = (state or self._begun(piece)).after(piece)
+        if state and reading and reading.skipped:
+            state = replace(state, skipped=state.skipped + reading.skipped)
         self._state = state
         return self
 
@@ -67,8 +85,11 @@ class IncrementalFit:
         return self._state.result
 
     def _begun(self, like: Source) -> "_State":
-        _, recipe = prepare(ReadOnce(like), None, self._options)
-        return _State(recipe, Summed(like, recipe.estimator.structure.basis), self._forgetting)
+        test = None if self._test is None else held_out_rows(self._test, like)
+        _, recipe = prepare(ReadOnce(like), test and test.source, self._options)
+        estimator = recipe.estimator
+        summed = Summed(like, estimator.structure.basis, searches=estimator.searches)
+        return _State(recipe, summed, self._forgetting, test.skipped if test else 0)
 
     def _resumed(self, start: Fit) -> "_State":
         if not isinstance(start, Fit):
@@ -81,7 +102,8 @@ class IncrementalFit:
             raise InputError("The rows so far were summed on another grid, domain or terms")
         # The result's own RSS has digits that its sums may lack.
         equations = replace(found.problem.equations.about(found.weights), energy=found.rss)
-        return replace(state, summed=state.summed.holding(equations, found.problem.probes))
+        summed = state.summed.holding(equations, found.problem.probes)
+        return replace(state, summed=summed, skipped=start.skipped_rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +111,8 @@ class _State:
     recipe: Recipe
     summed: Summed
     forgetting: float
+    skipped_tests: int
+    skipped: int = 0
     recent: Samples | None = None
 
     @property
@@ -104,20 +128,19 @@ class _State:
 
     @cached_property
     def result(self) -> Fit:
+        found = self.recipe.fit(self._source())
+        return replace(found, skipped_rows=self.skipped, skipped_test_rows=self.skipped_tests)
+
+    def _source(self) -> Source:
         if self.recent is None:
-            return self.recipe.fit(self.summed)
+            return self.summed
         if not self.summed.rows and self.forgetting == 1:
-            return self.recipe.fit(replace(self.recent, start=None))
-        return self.recipe.fit(self.summed.after(self.recent, self.forgetting))
+            return replace(self.recent, start=None)
+        return self.summed.after(self.recent, self.forgetting)
 
 
-def _pieces(X: Any, y: Any, weights: Any, state: _State | None) -> Iterator[Samples]:
-    """Yield the rows, numbered on from those before. Dask's come here a partition at a time."""
-    start, like = (state.rows, state.summed) if state else (0, None)
-    if not (is_lazy(X) or is_lazy(y) or is_lazy(weights)):
-        yield from filter(None, [block_samples(X, y, weights, start, like)])
-        return
-    source = training_rows(X, y, weights, None, like.parts[0].labels if like else None).source
+def _numbered(source: Source, start: int, like: Source | None) -> Iterator[Samples]:
+    """Yield the rows a piece at a time, numbered on from those before."""
     if like is not None:
         source.require_like(like)
     for piece in source.pieces():

@@ -70,7 +70,7 @@ class Recipe:
         estimator, options = self.estimator, self.options
         structure, test, is_sparse = estimator.structure, estimator.test, bool(estimator.sparsity)
         _ = estimator.penalty  # one that is too large is refused before any row is used up
-        source = source.on(structure.basis)
+        source = source.on(structure.basis, searches=estimator.searches)
         if is_sparse or self.screening is not None:
             found = _output_by_output(estimator, source, self.screening, options.loss)
         else:
@@ -97,8 +97,6 @@ class Recipe:
             Uncertainty(found, structure.basis, source),
             test_squares,
             _given_lam=None if isinstance(options.lam, str) else options.lam,
-            skipped_rows=0,
-            skipped_test_rows=0,
         )
 
 

@@ -1,6 +1,6 @@
 """What `fit` returns."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -45,9 +45,9 @@ class Fit:
     _uncertainty: Uncertainty
     _test_squares: FloatArray | None
     _given_lam: Any
-    skipped_rows: int
+    skipped_rows: int = field(default=0, kw_only=True)
     """How many rows of a file were left out because a cell in a column in use is empty."""
-    skipped_test_rows: int
+    skipped_test_rows: int = field(default=0, kw_only=True)
     """The same for a file of test rows."""
 
     @property

@@ -51,6 +51,8 @@ def robust_fit(
     else:
         raise ConvergenceError(f"The fit with the {loss} loss did not settle. Try a larger lam")
 
+    if rows.noise.level is None and not rows.y.any():
+        scale = 0.0  # it only stood in for a level, so that no step divided by zero
     return replace(
         found,
         problem=problem,

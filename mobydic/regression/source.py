@@ -132,8 +132,8 @@ class Source(ABC):
     def require_passes(self, option: str) -> None:  # noqa: B027  (most sources allow them)
         """Refuse an option that must read the rows more than once, unless they can be."""
 
-    def on(self, basis: Basis) -> "Source":
-        """Return a source that serves any number of sums over this basis."""
+    def on(self, basis: Basis, *, searches: bool) -> "Source":
+        """Return a source that serves any sums over this basis, and `searches` for lam."""
         return self
 
     def require_like(self, other: "Source") -> None:
@@ -145,3 +145,6 @@ class Source(ABC):
                 raise InputError(
                     f"{own.name} has {own.width} columns but {theirs.name} has {theirs.width}"
                 )
+            ours, known = own.labels or (), theirs.labels or ()
+            if ours != known and set(ours) == set(known):
+                raise InputError(f"{own.name} must have its columns as before: {', '.join(known)}")

@@ -9,7 +9,7 @@ from mobydic.arguments import column_index, is_sequence, real_array
 from mobydic.errors import InputError
 from mobydic.regression.samples import Samples
 from mobydic.regression.source import Columns
-from mobydic.simplicial.points import column_names, is_lazy, is_lazy_frame
+from mobydic.simplicial.points import by_name, column_names, is_arrow
 
 
 def names_columns(y: Any) -> bool:
@@ -24,7 +24,10 @@ def by_role(X: Any, y: Any, weights: Any, inputs: Any) -> tuple[Any, Any, Any]:
     if inputs is None and not names_columns(y) and not isinstance(weights, str):
         return X, y, weights
     if (names := column_names(X)) is None:
-        raise InputError("Columns are given by name, so X must be a data frame, a path or a table")
+        raise InputError(
+            "Columns are given by name or picked by inputs, so X must be a data frame, a path or "
+            f"a table, or give data frames as blocks. Found: {type(X).__name__}"
+        )
 
     def named(columns: Any, role: str) -> list[str]:
         return [names[column_index(each, len(names), names, role)] for each in listed(columns)]
@@ -37,23 +40,33 @@ def by_role(X: Any, y: Any, weights: Any, inputs: Any) -> tuple[Any, Any, Any]:
     for name in set(read).intersection(targets):
         raise InputError(f"{name!r} is both an input and a target")
     if targets:
-        y = X[targets[0] if isinstance(y, str) else targets]
-    return X[read], y, X[weighing[0]] if weighing else weights
+        y = _column(X, y) if isinstance(y, str) else by_name(X, targets, "X")
+    return by_name(X, read, "X"), y, X[weighing[0]] if weighing else weights
 
 
-def training_samples(X: Any, y: Any, weights: Any, start: int | None = None) -> Samples:
-    """Return the rows to fit."""
+def _column(X: Any, name: str) -> Any:
+    if is_arrow(X):  # its columns do not know their names
+        return Columns.of(X[name], f"Column {name!r}", (name,))
+    return X[name]
+
+
+def training_samples(
+    X: Any, y: Any, weights: Any, start: int | None = None, prefix: str = ""
+) -> Samples:
+    """Return arrays or frames as rows. In errors, `prefix` comes before the names X and y."""
     row_weights = None if weights is None else Columns.of(weights, "weights")
-    return Samples((columns_of(X, "X"),), columns_of(y, "y"), row_weights, start)
+    return Samples((columns_of(X, f"{prefix}X"),), columns_of(y, f"{prefix}y"), row_weights, start)
 
 
 def columns_of(table: Any, name: str) -> Columns:
     """Check an array, a series or a data frame."""
-    labels = column_names(table)
-    if not labels:
-        is_keyed = is_lazy(table) and not is_lazy_frame(table)  # a Dask array's name is its key
-        series = None if is_keyed else getattr(table, "name", None)
-        return Columns.of(table, name, (series,) if isinstance(series, str) else None)
+    if isinstance(table, Columns):
+        return table._replace(name=name)
+    if not (labels := column_names(table)):
+        # The name of a Dask array is its key, and that of an HDF5 dataset its path.
+        is_series = hasattr(table, "to_frame") or hasattr(table, "to_series")
+        label = getattr(table, "name", None) if is_series and len(table.shape) == 1 else None
+        return Columns.of(table, name, (label,) if isinstance(label, str) and label else None)
     for label, count in Counter(labels).items():
         if count > 1:
             raise InputError(f"{name} has {count} columns named {label!r}")

@@ -15,6 +15,7 @@ from mobydic.regularisation.normal_equations import NormalEquations
 from mobydic.regularisation.problem import Problem
 from mobydic.solvers import Penalty, Pencil, solve
 from mobydic.solvers.automatic import RIGID
+from mobydic.solvers.banded import BandedCholesky
 from mobydic.solvers.cholesky import FLOPS
 from mobydic.solvers.direct import INVERTIBLE, Factorisation, cheapest, factorise
 from mobydic.threads import blas_threads_for
@@ -23,6 +24,8 @@ TRIALS = 30  # in a typical search
 EXACT_SECONDS = 12.0  # past this estimated cost of a search, the trace is estimated
 QUICK_SECONDS = 1.5  # the same for a GCV search of one table, but not for the dof that it reports
 MANY_ROWS = 2**13
+ALWAYS_EXACT = 1500  # unknowns, up to which the spectral path is quick whatever the band
+TRACE_FACTOR, TRIAL_OVERHEAD = 4, 3e-4  # a trial's cost: in factorisations, and seconds besides
 FIT_TOLERANCE = 1e-7  # the RSS may be a small part of the energy
 PROBE_TOLERANCE = 3e-4  # the error of a trace is its square
 STIFF = 1e6  # of the balance: past it, the rounding of Q swamps a residual
@@ -70,6 +73,14 @@ def gains_from_probes(pencil: Pencil, rows: int) -> bool:
     return is_table and rows >= MANY_ROWS and _exact_seconds(pencil, rows, TRIALS) > QUICK_SECONDS
 
 
+def may_use_probes(size: int, width: int, *, searches: bool) -> bool:
+    """Tell, before any row is seen, whether a system with at most this band could use probes."""
+    trial = TRACE_FACTOR * BandedCholesky.cost_of(size, width) + TRIAL_OVERHEAD
+    if not searches:
+        return trial > EXACT_SECONDS
+    return size > ALWAYS_EXACT and TRIALS * trial > min(QUICK_SECONDS, EXACT_SECONDS)
+
+
 def _exact_seconds(pencil: Pencil, rows: int, trials: int) -> float:
     return min(SpectralPath.cost(pencil, rows), trials * FactoredPath.cost(pencil))
 
@@ -99,7 +110,7 @@ class FactoredPath:
     @staticmethod
     def cost(pencil: Pencil) -> float:
         """Estimate the seconds that one trial takes."""
-        return 4 * cheapest(pencil, INVERTIBLE).cost(pencil) + 3e-4
+        return TRACE_FACTOR * cheapest(pencil, INVERTIBLE).cost(pencil) + TRIAL_OVERHEAD
 
     def at(self, lam: float) -> Trial | None:
         problem = self.problem

@@ -19,8 +19,15 @@ def is_lazy_frame(value: Any) -> bool:
     return type(value).__module__.startswith("dask.dataframe")
 
 
+def is_arrow(value: Any) -> bool:
+    """Tell whether a value is a table or a record batch of PyArrow's."""
+    return type(value).__module__ == "pyarrow.lib" and hasattr(value, "column_names")
+
+
 def column_names(table: Any) -> tuple[str, ...] | None:
     """Return a data frame's column names, or None if its columns are not named with text."""
+    if is_arrow(table):
+        return tuple(table.column_names)
     columns = getattr(table, "columns", None)
     if columns is None or getattr(table, "ndim", 2) == 1:  # a Dask series has `columns` too
         return None
@@ -35,10 +42,10 @@ def by_name(table: Any, names: Sequence[str] | None, argument: str) -> Any:
         return table
     if missing := [name for name in names if name not in found]:
         raise InputError(f"{argument} has no column {missing[0]!r}. It has: {', '.join(found)}")
-    return table[list(names)]
+    return table.select(list(names)) if is_arrow(table) else table[list(names)]
 
 
-def named_row(value: Any, names: Sequence[str]) -> Any:
+def named_row(value: Any, names: Sequence[Any]) -> Any:
     """Return a series whose index holds column names as a frame of one row, or else None.
 
     With a single name, a series is that column.

@@ -112,7 +112,7 @@ def test_probes_do_not_depend_on_the_cuts_and_have_the_right_covariance():
     basis = fit(X, y, grid=12, domain=BOX, lam=1).function.basis
     whole = trace_probes(basis, training_rows(*many, None).source)
     for blocks in (cut(many, 333), iter(cut(many, 1234))):
-        source = training_rows(blocks, None, None, None).source.on(basis)
+        source = training_rows(blocks, None, None, None).source.on(basis, searches=True)
         assert_allclose(trace_probes(basis, source), whole, atol=1e-12)
     trace = many[2] @ basis.matrix(many[0]).power(2).sum(axis=1)
     assert np.mean(np.sum(whole**2, axis=0)) == pytest.approx(trace, rel=0.1)

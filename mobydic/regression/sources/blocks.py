@@ -41,8 +41,8 @@ class Blocks(Stream):
 class OneShot(Blocks, ReadOnce):
     """Blocks from an iterator. Its one pass goes into sums, and the fit works from those."""
 
-    def on(self, basis: Basis) -> Summed:
-        summed = Summed(self, basis)
+    def on(self, basis: Basis, *, searches: bool) -> Summed:
+        summed = Summed(self, basis, searches=searches)
         for piece in self.pieces():
             summed = summed.after(piece)
         return summed

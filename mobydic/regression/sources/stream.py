@@ -162,10 +162,9 @@ def joined(pieces: Sequence[Samples]) -> Samples:
     if any(piece.weights for piece in pieces):
         each = [own.weights.values if own.weights else np.ones((own.rows, 1)) for own in pieces]
         weights = Columns(np.concatenate(each), "weights")
-    lines = [piece.lines for piece in pieces if piece.lines is not None]
-    return Samples(
-        tuple(parts), targets, weights, first.start, np.concatenate(lines) if lines else None
-    )
+    numbered = [piece.lines for piece in pieces if piece.lines is not None]
+    lines = np.concatenate(numbered) if len(numbered) == len(pieces) else None
+    return Samples(tuple(parts), targets, weights, first.start, lines)
 
 
 def _if_weighted(work: Callable[[Samples], Sum], piece: Samples) -> Sum | None:

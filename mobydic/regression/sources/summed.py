@@ -24,6 +24,7 @@ from mobydic.regression.samples import Samples
 from mobydic.regression.source import Source
 from mobydic.regression.sources.stream import Stream
 from mobydic.regularisation.normal_equations import NormalEquations
+from mobydic.regularisation.paths import may_use_probes
 from mobydic.simplicial import Basis
 
 ONLY_SUMS = (
@@ -31,7 +32,6 @@ ONLY_SUMS = (
     "Pass arrays, a file, a list of blocks, or a function that starts the blocks anew"
 )
 SPARE_DIGITS = 1e-5  # the least share of the energy that an RSS may be
-ALWAYS_EXACT = 1500  # weights, up to which the hat matrix's trace never needs probes
 LEG_ENTRIES = 2e7  # of H, multiplied in one leg of the descent
 
 
@@ -58,13 +58,15 @@ class ReadOnce(Stream):
 class Summed(Sums, ReadOnce):
     """The sums of some rows over one basis. `after` returns them with more rows."""
 
-    def __init__(self, like: Source, basis: Basis) -> None:
+    def __init__(self, like: Source, basis: Basis, *, searches: bool) -> None:
+        """Probes cost more than the sums, so they are kept only where the fit could use them."""
         require_room_for_sums(basis, 0, np.inf, like.outputs)
         super().__init__(like, 0)
         self._basis, self._count = basis, 0.0
         self._equations: NormalEquations | None = None
         self._level, self._least = np.zeros(like.outputs), np.zeros(like.outputs)
-        self.probes = None if basis.size <= ALWAYS_EXACT else np.zeros((basis.size, FEWEST_PROBES))
+        is_probed = may_use_probes(basis.size, _widest_band(basis), searches=searches)
+        self.probes = np.zeros((basis.size, FEWEST_PROBES)) if is_probed else None
 
     def holding(self, equations: NormalEquations, probes: FloatArray | None) -> Self:
         """Return the source of sums that were made elsewhere."""
@@ -137,6 +139,12 @@ class Summed(Sums, ReadOnce):
         self._equations = equations
         if self.probes is not None:
             self.probes = self.probes + probes_of(basis, FEWEST_PROBES, piece)
+
+
+def _widest_band(basis: Basis) -> int:
+    """A row joins vertices one step apart on every axis, and a curvature two steps on one."""
+    strides = basis.terms[0].grid.strides
+    return basis.size if basis.terms[1:] else int(max(sum(strides), 2 * max(strides)))
 
 
 def _descend(equations: NormalEquations) -> FloatArray:
