@@ -38,7 +38,7 @@ from .regression.constraints import Locked as Locked
 from .regression.constraints import Monotone as Monotone
 from .regression.fit import fit as fit
 from .regression.incremental import IncrementalFit as IncrementalFit
-from .regression.result import Fit as Fit
+from .regression.results.result import Fit as Fit
 from .regression.structure import Structure as Structure
 from .regularisation.inverse import SparseSolution as SparseSolution
 from .regularisation.inverse import TikhonovSolution as TikhonovSolution

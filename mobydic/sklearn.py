@@ -12,7 +12,7 @@ from mobydic.errors import InputError
 from mobydic.regression.fit import fit
 from mobydic.regression.incremental import IncrementalFit
 from mobydic.regression.planning import is_stated
-from mobydic.regression.result import Fit
+from mobydic.regression.results.result import Fit
 from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.points import column_names, is_lazy, is_lazy_frame
 

@@ -10,7 +10,7 @@ import numpy as np
 from mobydic.arguments import FloatArray, IntArray, whole_number
 from mobydic.errors import InputError, TooLargeError
 from mobydic.regression.constraints.rows import cells_of
-from mobydic.regression.samples import Columns, Samples
+from mobydic.regression.rows.samples import Columns, Samples
 from mobydic.simplicial import Grid
 
 MAX_SAMPLES = 2**24

@@ -19,7 +19,7 @@ from mobydic.approximation.thinning import Survey
 from mobydic.arguments import FloatArray
 from mobydic.errors import ConvergenceError
 from mobydic.regression.constraints.rows import merged_knots
-from mobydic.regression.result import Fit
+from mobydic.regression.results.result import Fit
 from mobydic.simplicial import Grid
 
 SAFE = 0.99  # of the tolerance: the search for the worst point may fall a little short

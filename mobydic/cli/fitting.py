@@ -18,8 +18,8 @@ from mobydic.io import Saved, save
 from mobydic.io.files import checked_target
 from mobydic.io.records import record_of
 from mobydic.regression.fit import fit
-from mobydic.regression.result import Fit
-from mobydic.regression.sources.files import Roles
+from mobydic.regression.results.result import Fit
+from mobydic.regression.rows.files import Roles
 from mobydic.tables import Table
 
 

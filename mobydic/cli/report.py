@@ -14,7 +14,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from mobydic import plot
 from mobydic.arguments import FloatArray
 from mobydic.control.sensors import Validation
-from mobydic.regression.result import Fit
+from mobydic.regression.results.result import Fit
 from mobydic.writing import write_file
 
 MOST_PANELS = 24

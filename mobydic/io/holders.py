@@ -4,7 +4,7 @@ from typing import Any
 
 from mobydic.io.records import record_of
 from mobydic.io.saved import Saved
-from mobydic.regression.result import Fit
+from mobydic.regression.results.result import Fit
 from mobydic.simplicial.holders import model_of
 
 

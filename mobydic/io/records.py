@@ -7,7 +7,7 @@ import numpy as np
 from mobydic.io.fields import Fields
 
 if TYPE_CHECKING:
-    from mobydic.regression.result import Fit
+    from mobydic.regression.results.result import Fit
 
 COUNTS = ("rows", "skipped_rows", "skipped_test_rows", "order")
 NUMBERS = ("l1_ratio",)

@@ -24,7 +24,7 @@ from mobydic.matlab.options import (
     read_box,
     read_options,
 )
-from mobydic.regression.penalties import edge_sum
+from mobydic.regression.penalties.quadratic import edge_sum
 from mobydic.regression.regress import pose
 from mobydic.simplicial import Basis, PWASFunction
 from mobydic.simplicial.partition import checked_axes, checked_domain, checked_grid, spanned

@@ -12,13 +12,13 @@ from mobydic.matlab.call_forms import Call, parse_call
 from mobydic.matlab.constraint_structs import read_constraints
 from mobydic.matlab.functions import pwas, pwasFunction
 from mobydic.matlab.options import cell, is_cell, is_empty
-from mobydic.regression.assembly import residual_squares
-from mobydic.regression.judging import with_hints
-from mobydic.regression.penalties import edge_sum
+from mobydic.regression.judging.hints import with_hints
+from mobydic.regression.penalties.quadratic import edge_sum
 from mobydic.regression.regress import pose, regress
-from mobydic.regression.samples import Samples
-from mobydic.regression.source import Columns, Source
-from mobydic.regression.sources.mapped import released
+from mobydic.regression.rows.mapped import released
+from mobydic.regression.rows.samples import Samples
+from mobydic.regression.rows.source import Columns, Source
+from mobydic.regression.sums.assembly import residual_squares
 from mobydic.simplicial import Basis, Grid, PWASFunction
 from mobydic.simplicial.partition import (
     checked_axes,
@@ -127,7 +127,7 @@ def _each(value: Any, count: int, name: str) -> list[Any]:
 
 def _samples(X: list[Any], Y: Any, suffix: str, cells: list[str]) -> Source:
     if any(map(is_lazy, [*X, *_vectors(Y)])):
-        from mobydic.regression.sources.lazy import Given, Lazy
+        from mobydic.regression.rows.lazy import Given, Lazy
 
         inputs = [Given(x, f"X{suffix}{at}") for x, at in zip(X, cells, strict=True)]
         return Lazy(inputs, Given(_vector(Y, f"Y{suffix}"), f"Y{suffix}"), first=1)

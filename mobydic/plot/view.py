@@ -10,7 +10,7 @@ from mobydic.approximation import Approximation
 from mobydic.arguments import FloatArray, column_index, is_sequence, number, real_array
 from mobydic.errors import InputError
 from mobydic.plot.canvas import plain
-from mobydic.regression.result import Fit
+from mobydic.regression.results.result import Fit
 from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.holders import function_of, model_of
 from mobydic.simplicial.points import as_rows, by_name

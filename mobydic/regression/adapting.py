@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 from mobydic.arguments import FloatArray, number, real_array, whole_number
 from mobydic.compiling import kernel, reads, writes
 from mobydic.errors import InputError
-from mobydic.regression.assembly import normal_equations
-from mobydic.regression.penalties import unit_free
-from mobydic.regression.samples import Samples
-from mobydic.regression.tables import training_samples
+from mobydic.regression.penalties.quadratic import unit_free
+from mobydic.regression.rows.frames import training_samples
+from mobydic.regression.rows.samples import Samples
+from mobydic.regression.sums.assembly import normal_equations
 from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.points import as_rows
 from mobydic.threads import BLOCK_ROWS

@@ -8,15 +8,16 @@ from typing import Self
 import numpy as np
 
 from mobydic.arguments import FloatArray
-from mobydic.regression.assembly import normal_equations, residual_squares
 from mobydic.regression.constraints import Constraint
 from mobydic.regression.constraints.enforcing import Enforcer
 from mobydic.regression.constraints.outputs import enforcers
-from mobydic.regression.judging import Hints, fold_problems
+from mobydic.regression.judging.folds import fold_problems
+from mobydic.regression.judging.hints import Hints
+from mobydic.regression.penalties.sparsity import Sparsity
 from mobydic.regression.regress import Regression, constrain, pose, regress, with_probes
-from mobydic.regression.source import Source
-from mobydic.regression.sparsity import Sparsity
+from mobydic.regression.rows.source import Source
 from mobydic.regression.structure import Structure
+from mobydic.regression.sums.assembly import normal_equations, residual_squares
 from mobydic.regularisation.problem import Problem
 from mobydic.regularisation.search import Curve
 from mobydic.simplicial import Basis, PWASFunction

@@ -7,9 +7,9 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from mobydic.regression.constraints import Constraint
-from mobydic.regression.reading import held_out_rows, training_rows
 from mobydic.regression.recipe import Options, prepare
-from mobydic.regression.result import Fit
+from mobydic.regression.results.result import Fit
+from mobydic.regression.rows.reading import held_out_rows, training_rows
 
 
 def fit(

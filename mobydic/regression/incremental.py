@@ -9,13 +9,18 @@ import numpy as np
 
 from mobydic.arguments import number, one_of
 from mobydic.errors import InputError
-from mobydic.regression.reading import block_samples, held_out_rows, is_one_block, training_rows
 from mobydic.regression.recipe import Options, Recipe, prepare
-from mobydic.regression.result import Fit
-from mobydic.regression.samples import Samples
-from mobydic.regression.source import Columns, Source
-from mobydic.regression.sources.stream import joined
-from mobydic.regression.sources.summed import ReadOnce, Summed
+from mobydic.regression.results.result import Fit
+from mobydic.regression.rows.reading import (
+    block_samples,
+    held_out_rows,
+    is_one_block,
+    training_rows,
+)
+from mobydic.regression.rows.samples import Samples
+from mobydic.regression.rows.source import Columns, Source
+from mobydic.regression.rows.stream import joined
+from mobydic.regression.sums.summed import ReadOnce, Summed
 from mobydic.simplicial import Basis
 from mobydic.simplicial.points import is_lazy
 

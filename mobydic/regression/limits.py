@@ -5,7 +5,7 @@ from itertools import combinations
 from math import prod
 
 from mobydic.errors import TooLargeError
-from mobydic.regression.roughness import Roughness
+from mobydic.regression.penalties.roughness import Roughness
 from mobydic.simplicial import Basis, Term
 
 MAX_BYTES = 12e9

@@ -12,7 +12,7 @@ from mobydic.arguments import FloatArray, column_index, is_sequence, whole_numbe
 from mobydic.errors import InputError
 from mobydic.regression.automatic.choose import Wishes, choose_structure
 from mobydic.regression.constraints import Constraint, widened
-from mobydic.regression.source import Source
+from mobydic.regression.rows.source import Source
 from mobydic.regression.structure import Structure
 from mobydic.simplicial import Basis, Grid
 from mobydic.simplicial.partition import (

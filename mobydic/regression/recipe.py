@@ -6,18 +6,18 @@ from typing import Any
 
 from mobydic.arguments import FloatArray, number, one_of
 from mobydic.errors import InputError
-from mobydic.regression.assembly import residual_squares
 from mobydic.regression.constraints import Constraint, resolve
 from mobydic.regression.estimator import Estimator
-from mobydic.regression.judging import with_hints
-from mobydic.regression.outliers import Residuals, Screening, screen
+from mobydic.regression.judging.hints import with_hints
+from mobydic.regression.losses.outliers import Residuals, Screening, screen
+from mobydic.regression.losses.robust import LOSSES, robust_fit
+from mobydic.regression.penalties.sparsity import Sparsity
 from mobydic.regression.planning import Plan
 from mobydic.regression.regress import Regression, lowering
-from mobydic.regression.result import Fit
-from mobydic.regression.robust import LOSSES, robust_fit
-from mobydic.regression.source import Source
-from mobydic.regression.sparsity import Sparsity
-from mobydic.regression.uncertainty import Uncertainty
+from mobydic.regression.results.result import Fit
+from mobydic.regression.results.uncertainty import Uncertainty
+from mobydic.regression.rows.source import Source
+from mobydic.regression.sums.assembly import residual_squares
 from mobydic.regularisation.choosing import checked_lam
 from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.function import OUTSIDE_RULES

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from mobydic.arguments import FloatArray
-from mobydic.regression.penalties import penalty_of, unit_free
-from mobydic.regression.roughness import Derivative, Roughness
+from mobydic.regression.penalties.quadratic import penalty_of, unit_free
+from mobydic.regression.penalties.roughness import Derivative, Roughness
 from mobydic.simplicial import Basis
 from mobydic.solvers import Penalty
 

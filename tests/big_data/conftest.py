@@ -1,6 +1,6 @@
 import pytest
 
-from mobydic.regression.sources import files, mapped, stream
+from mobydic.regression.rows import files, mapped, stream
 
 
 @pytest.fixture

@@ -13,11 +13,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mobydic
 from mobydic import InputError, OutsideDomainError, TooLargeError, fit
-from mobydic.regression import judging
-from mobydic.regression.assembly import trace_probes
-from mobydic.regression.reading import training_rows
-from mobydic.regression.sources import stream
-from mobydic.regression.sources.mapped import Mapped
+from mobydic.regression.judging import hints
+from mobydic.regression.rows import stream
+from mobydic.regression.rows.mapped import Mapped
+from mobydic.regression.rows.reading import training_rows
+from mobydic.regression.sums.assembly import trace_probes
 from tests.big_data.cases import BOX, REREAD, SUMMABLE, assert_same_fit, cut, simulate
 
 X, Y, W = simulate(3000)
@@ -120,7 +120,7 @@ def test_probes_do_not_depend_on_the_cuts_and_have_the_right_covariance():
 
 def test_many_rows_are_dealt_to_folds_with_none_gathered(monkeypatch):
     listed = fit(X, y, weights=W, lam="kfold", **FIXED)
-    monkeypatch.setattr(judging, "LISTED_ROWS", 100)
+    monkeypatch.setattr(hints, "LISTED_ROWS", 100)
     monkeypatch.setattr(stream, "MOST_GATHERED", 100)
     dealt = fit(cut((X, y, W), 170), lam="kfold", **FIXED)
     assert_same_fit(dealt, fit(X, y, weights=W, lam="kfold", **FIXED))

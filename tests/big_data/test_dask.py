@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from mobydic import InputError, OutsideDomainError, fit
 from mobydic.matlab import hierarchicalRidgeRegression, ridgeRegression
-from mobydic.regression.sources.lazy import Lazy
+from mobydic.regression.rows.lazy import Lazy
 from mobydic.sklearn import PWASRegressor
 from tests.big_data.cases import BOX, REREAD, SUMMABLE, assert_same_fit, simulate
 

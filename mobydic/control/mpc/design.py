@@ -13,8 +13,8 @@ from mobydic.control.mpc.first_move import MoveLimits, first_move_limits
 from mobydic.control.mpc.matrices import with_one
 from mobydic.control.mpc.problem import MPC
 from mobydic.control.mpc.softening import Softened
-from mobydic.regression.assembly import normal_equations
-from mobydic.regression.penalties import unit_free
+from mobydic.regression.penalties.quadratic import unit_free
+from mobydic.regression.sums.assembly import normal_equations
 from mobydic.simplicial import Basis, Grid, PWASFunction
 from mobydic.solvers import Pencil
 from mobydic.solvers.qp import Backend, Polyhedron

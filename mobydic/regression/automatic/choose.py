@@ -14,7 +14,7 @@ from mobydic.regression.automatic.rulers import Ruler
 from mobydic.regression.automatic.search import SMALL, Model, Search
 from mobydic.regression.automatic.workshop import Workshop
 from mobydic.regression.constraints import Constraint, Fixed
-from mobydic.regression.source import Block, Source
+from mobydic.regression.rows.source import Block, Source
 from mobydic.regression.structure import Smoothness, Structure
 from mobydic.simplicial import Basis, Grid
 

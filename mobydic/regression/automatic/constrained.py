@@ -17,7 +17,7 @@ from mobydic.regression.automatic.search import SMALL, Model
 from mobydic.regression.automatic.workshop import Workshop
 from mobydic.regression.constraints import Bounds, Constraint, Fixed
 from mobydic.regression.regress import Regression, constrain, pose, regress
-from mobydic.regression.source import Source
+from mobydic.regression.rows.source import Source
 from mobydic.regression.structure import Structure
 
 TABLE_INPUTS = 4

@@ -13,9 +13,9 @@ from scipy import sparse
 
 from mobydic.arguments import FloatArray
 from mobydic.regression.automatic.pieces import Piece
-from mobydic.regression.penalties import with_free_part
+from mobydic.regression.penalties.quadratic import with_free_part
 from mobydic.regression.regress import pose
-from mobydic.regression.samples import Samples
+from mobydic.regression.rows.samples import Samples
 from mobydic.regularisation.problem import Problem
 from mobydic.simplicial import Basis, PWASFunction
 from mobydic.solvers import Pencil

@@ -14,7 +14,7 @@ from mobydic.regression.automatic.evidence import AKAIKE, Evidence
 from mobydic.regression.automatic.pieces import Piece, Shape, total_size
 from mobydic.regression.automatic.screening import SURE
 from mobydic.regression.automatic.workshop import SCREENED_ROWS, Workshop
-from mobydic.regression.samples import Samples
+from mobydic.regression.rows.samples import Samples
 
 # Other pieces hide part of a weak effect from the screen, so a small model also tries hunches.
 HUNCH_ROOM = 2500  # weights

@@ -10,8 +10,8 @@ import numpy as np
 
 from mobydic.arguments import FloatArray
 from mobydic.regression.automatic.rulers import Ruler
-from mobydic.regression.roughness import Derivative, Roughness, derivatives
-from mobydic.regression.stencils import Bands, kronecker_sum
+from mobydic.regression.penalties.roughness import Derivative, Roughness, derivatives
+from mobydic.regression.penalties.stencils import Bands, kronecker_sum
 from mobydic.simplicial import Grid, Term
 from mobydic.solvers.pencil import Entries
 

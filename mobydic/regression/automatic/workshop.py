@@ -10,7 +10,7 @@ from mobydic.regression.automatic.evidence import Evidence
 from mobydic.regression.automatic.pieces import Piece, Shape, total_size
 from mobydic.regression.automatic.rulers import Ruler
 from mobydic.regression.automatic.screening import Screen
-from mobydic.regression.samples import Block, Columns, Samples
+from mobydic.regression.rows.samples import Block, Columns, Samples
 from mobydic.threads import blas_threads_for
 
 SCREENED_ROWS = 2**15

@@ -8,7 +8,7 @@ from scipy import sparse
 from mobydic.arguments import FloatArray
 from mobydic.errors import InputError
 from mobydic.regression.regress import Regression
-from mobydic.regression.source import Source
+from mobydic.regression.rows.source import Source
 from mobydic.regularisation.leverages import Leverages
 from mobydic.simplicial import Basis
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.errors import InputError, OutsideDomainError
-from mobydic.regression.source import Block, Columns, Source, Sum
+from mobydic.regression.rows.source import Block, Columns, Source, Sum
 from mobydic.simplicial import Basis, kernels
 from mobydic.threads import BLOCK_ROWS, map_blocks
 

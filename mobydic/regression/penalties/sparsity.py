@@ -15,7 +15,7 @@ from mobydic.regression.constraints.enforcing import TOLERANCE, Enforced, Enforc
 from mobydic.regression.constraints.freedom import Face
 from mobydic.regression.constraints.objective import STIFF, Objective, padded
 from mobydic.regression.constraints.rows import Rows
-from mobydic.regression.differences import differences
+from mobydic.regression.penalties.differences import differences
 from mobydic.regularisation.normal_equations import NormalEquations
 from mobydic.regularisation.problem import Problem
 from mobydic.simplicial import Basis

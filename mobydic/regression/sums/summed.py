@@ -17,12 +17,12 @@ from scipy.sparse.linalg import cg
 
 from mobydic.arguments import FloatArray
 from mobydic.errors import InputError
-from mobydic.regression.assembly import Sums, normal_equations
 from mobydic.regression.limits import require_room_for_sums
-from mobydic.regression.probes import FEWEST_PROBES, probes_of
-from mobydic.regression.samples import Samples
-from mobydic.regression.source import Source
-from mobydic.regression.sources.stream import Stream
+from mobydic.regression.rows.samples import Samples
+from mobydic.regression.rows.source import Source
+from mobydic.regression.rows.stream import Stream
+from mobydic.regression.sums.assembly import Sums, normal_equations
+from mobydic.regression.sums.probes import FEWEST_PROBES, probes_of
 from mobydic.regularisation.normal_equations import NormalEquations
 from mobydic.regularisation.paths import may_use_probes
 from mobydic.simplicial import Basis

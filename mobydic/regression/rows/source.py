@@ -13,7 +13,7 @@ from mobydic.errors import InputError
 from mobydic.simplicial import Basis
 
 if TYPE_CHECKING:
-    from mobydic.regression.samples import Samples
+    from mobydic.regression.rows.samples import Samples
 
 Sum = TypeVar("Sum")
 

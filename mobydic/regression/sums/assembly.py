@@ -8,10 +8,10 @@ import numpy as np
 
 from mobydic.arguments import FloatArray
 from mobydic.errors import InputError
-from mobydic.regression.probes import FEWEST_PROBES, MOST_PROBES, probes_of
-from mobydic.regression.products import choose_products
-from mobydic.regression.samples import Samples
-from mobydic.regression.source import Block, Source
+from mobydic.regression.rows.samples import Samples
+from mobydic.regression.rows.source import Block, Source
+from mobydic.regression.sums.probes import FEWEST_PROBES, MOST_PROBES, probes_of
+from mobydic.regression.sums.products import choose_products
 from mobydic.regularisation.normal_equations import NormalEquations
 from mobydic.simplicial import Basis, PWASFunction
 from mobydic.threads import map_blocks

@@ -9,8 +9,8 @@ import numpy as np
 
 from mobydic.arguments import BoolArray, FloatArray
 from mobydic.regression.estimator import Estimator
-from mobydic.regression.judging import Hints, rows_in_use
-from mobydic.regression.samples import Samples
+from mobydic.regression.judging.hints import Hints, rows_in_use
+from mobydic.regression.rows.samples import Samples
 from mobydic.regression.structure import Structure
 from mobydic.regularisation.noise import Noise
 from mobydic.simplicial import Basis, PWASFunction

@@ -14,10 +14,10 @@ import numpy as np
 from dask import delayed
 
 from mobydic.errors import InputError
-from mobydic.regression.samples import Samples
-from mobydic.regression.source import Columns
-from mobydic.regression.sources.stream import Stream
-from mobydic.regression.tables import columns_of
+from mobydic.regression.rows.frames import columns_of
+from mobydic.regression.rows.samples import Samples
+from mobydic.regression.rows.source import Columns
+from mobydic.regression.rows.stream import Stream
 from mobydic.simplicial.points import is_lazy, is_lazy_frame
 
 FAN_IN = 8

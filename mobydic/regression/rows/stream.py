@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from mobydic.arguments import FloatArray
 from mobydic.errors import InputError, TooLargeError
 from mobydic.progress import progress
-from mobydic.regression.samples import Samples
-from mobydic.regression.source import Block, Columns, Source, Sum
+from mobydic.regression.rows.samples import Samples
+from mobydic.regression.rows.source import Block, Columns, Source, Sum
 from mobydic.simplicial import Basis
 
 PIECE_VALUES = 2**21  # enough to pay for adding a piece's sums, and to keep the threads busy

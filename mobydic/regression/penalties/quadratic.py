@@ -9,9 +9,9 @@ import numpy as np
 from scipy import linalg, sparse
 
 from mobydic.arguments import FloatArray
-from mobydic.regression.coarsening import kept_knots
 from mobydic.regression.limits import require_room_for_penalty
-from mobydic.regression.roughness import Axis, Roughness, derivatives
+from mobydic.regression.penalties.coarsening import kept_knots
+from mobydic.regression.penalties.roughness import Axis, Roughness, derivatives
 from mobydic.simplicial import Basis, Grid
 from mobydic.solvers.pencil import Coarsening, Penalty
 

@@ -8,7 +8,7 @@ import numpy as np
 from mobydic.aligning import aligned
 
 if TYPE_CHECKING:
-    from mobydic.regression.result import Fit
+    from mobydic.regression.results.result import Fit
 
 MOST_TERMS = 15
 

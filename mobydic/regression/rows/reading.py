@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mobydic.errors import InputError
-from mobydic.regression.samples import Samples
-from mobydic.regression.source import Source
-from mobydic.regression.sources.blocks import Blocks, OneShot
-from mobydic.regression.sources.mapped import released
-from mobydic.regression.tables import by_role, names_columns, training_samples
+from mobydic.regression.rows.blocks import Blocks, OneShot
+from mobydic.regression.rows.frames import by_role, names_columns, training_samples
+from mobydic.regression.rows.mapped import released
+from mobydic.regression.rows.samples import Samples
+from mobydic.regression.rows.source import Source
 from mobydic.simplicial.points import by_name, column_names, is_lazy, named_row
 
 
@@ -114,7 +114,7 @@ def _as_row(values: Any) -> Any:
 
 def _from_arrays(X: Any, y: Any, weights: Any, prefix: str = "") -> Source:
     if is_lazy(X) or is_lazy(y) or is_lazy(weights):
-        from mobydic.regression.sources.lazy import Given, Lazy
+        from mobydic.regression.rows.lazy import Given, Lazy
 
         weighing = None if weights is None else Given(weights, "weights")
         return Lazy([Given(X, f"{prefix}X")], Given(y, f"{prefix}y"), weighing)
@@ -189,7 +189,7 @@ def _is_table(X: Any) -> bool:
 
 
 def _from_table(X: Any, y: Any, weights: Any, inputs: Any) -> Reading:
-    from mobydic.regression.sources.files import File, Roles
+    from mobydic.regression.rows.files import File, Roles
     from mobydic.tables import open_table
 
     table = open_table(X) if isinstance(X, str | os.PathLike) else X

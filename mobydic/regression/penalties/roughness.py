@@ -13,7 +13,7 @@ from scipy import sparse
 
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.errors import InputError
-from mobydic.regression.stencils import Bands, kronecker_sum, squares
+from mobydic.regression.penalties.stencils import Bands, kronecker_sum, squares
 
 Derivative: TypeAlias = tuple[int, ...]
 """The axes to differentiate along: (0,) is a slope, (0, 0) a curvature and (0, 1) a twist."""

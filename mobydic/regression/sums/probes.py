@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from mobydic.arguments import FloatArray
 from mobydic.compiling import kernel, reads, writes
-from mobydic.regression.samples import Samples
+from mobydic.regression.rows.samples import Samples
 from mobydic.regularisation.folds import scrambled
 from mobydic.simplicial import Basis
 from mobydic.threads import map_blocks

@@ -7,9 +7,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from mobydic.regression.samples import Samples
-from mobydic.regression.source import Source
-from mobydic.regression.sources.stream import PIECE_VALUES, Stream
+from mobydic.regression.rows.samples import Samples
+from mobydic.regression.rows.source import Source
+from mobydic.regression.rows.stream import PIECE_VALUES, Stream
 
 
 class Mapped(Stream):

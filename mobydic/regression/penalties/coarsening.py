@@ -7,7 +7,7 @@ axes and crowded stretches are thinned first, and the grid evens out as it shrin
 import numpy as np
 
 from mobydic.arguments import BoolArray, IntArray
-from mobydic.regression.roughness import Roughness
+from mobydic.regression.penalties.roughness import Roughness
 
 NEAR = 1.7  # knots up to this many times as far apart as the closest count as just as stiff
 

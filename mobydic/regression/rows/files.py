@@ -8,10 +8,10 @@ import numpy as np
 
 from mobydic.arguments import is_sequence
 from mobydic.errors import InputError
-from mobydic.regression.samples import Samples
-from mobydic.regression.source import Columns, Source
-from mobydic.regression.sources.stream import Stream, coalesced, gathered
-from mobydic.regression.tables import listed
+from mobydic.regression.rows.frames import listed
+from mobydic.regression.rows.samples import Samples
+from mobydic.regression.rows.source import Columns, Source
+from mobydic.regression.rows.stream import Stream, coalesced, gathered
 from mobydic.tables import Table
 
 COMFORTABLE = 2**23  # values, up to which a file is parsed once and held in memory

@@ -7,8 +7,8 @@ import numpy as np
 
 from mobydic.arguments import column_index, is_sequence, real_array
 from mobydic.errors import InputError
-from mobydic.regression.samples import Samples
-from mobydic.regression.source import Columns
+from mobydic.regression.rows.samples import Samples
+from mobydic.regression.rows.source import Columns
 from mobydic.simplicial.points import by_name, column_names, is_arrow
 
 

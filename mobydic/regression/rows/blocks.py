@@ -5,10 +5,10 @@ from itertools import chain
 from typing import Any
 
 from mobydic.errors import InputError
-from mobydic.regression.samples import Samples
-from mobydic.regression.source import Source
-from mobydic.regression.sources.stream import Stream, coalesced
-from mobydic.regression.sources.summed import ReadOnce, Summed
+from mobydic.regression.rows.samples import Samples
+from mobydic.regression.rows.source import Source
+from mobydic.regression.rows.stream import Stream, coalesced
+from mobydic.regression.sums.summed import ReadOnce, Summed
 from mobydic.simplicial import Basis
 
 Reader = Callable[[Any, int, Source | None], Samples | None]

@@ -11,9 +11,9 @@ from mobydic.arguments import BoolArray, FloatArray
 from mobydic.errors import InputError
 from mobydic.regression.constraints import Constraint
 from mobydic.regression.regress import Regression
+from mobydic.regression.results.summary import summarise
+from mobydic.regression.results.uncertainty import Uncertainty
 from mobydic.regression.structure import Structure
-from mobydic.regression.summary import summarise
-from mobydic.regression.uncertainty import Uncertainty
 from mobydic.regularisation.normal_equations import NormalEquations
 from mobydic.regularisation.paths import choose_path
 from mobydic.regularisation.rules import gcv

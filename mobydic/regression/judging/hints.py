@@ -1,0 +1,71 @@
+"""The options that feed the rules for lam: noise, repeats and folds."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from mobydic.arguments import BoolArray
+from mobydic.regression.rows.samples import Samples
+from mobydic.regression.rows.source import Source
+from mobydic.regularisation.choosing import require_needs
+from mobydic.regularisation.folds import (
+    Split,
+    checked_count,
+    checked_folds,
+    is_count,
+)
+from mobydic.regularisation.noise import Noise, checked_noise
+
+LISTED_ROWS = 2**20  # past which random folds are not listed, so they need no rows in memory
+
+
+@dataclass(frozen=True, eq=False)
+class Hints:
+    """What the user has said of the noise and the folds."""
+
+    noise: Noise = field(default_factory=Noise)
+    splits: list[Split] | int = field(default_factory=list)
+    """The folds, or for many rows a count of random ones."""
+    per_weight: bool = False
+    """Whether the user's lam weighs against the mean, so that a fold's RSS meets less of it."""
+
+
+def with_hints(
+    source: Source,
+    rule: Any,
+    test: Source | None,
+    noise: Any,
+    folds: Any,
+    repeats: Any,
+    *,
+    per_weight: bool,
+) -> tuple[Source, Hints]:
+    """Check the options that feed the rules. A noise level for each row joins its weight."""
+    name = rule if isinstance(rule, str) else None
+    is_known = noise is not None or repeats is not None
+    require_needs(rule, noise=is_known, test=test is not None, folds=folds is not None)
+    if name in ("loo", "kfold"):
+        source.require_passes(f'The rule "{name}"')
+    known = Noise()
+    if repeats is not None or (is_known and np.size(noise) not in (1, source.outputs)):
+        source = source.in_memory("noise for each row" if repeats is None else "repeats")
+    if isinstance(source, Samples):
+        weights = None if source.weights is None else source.weights.values[:, 0]
+        known = checked_noise(noise, repeats, source.rows, source.outputs, weights)
+        source = source if known.by_row is None else source.reweighted(known.by_row**-2.0)
+    elif is_known:
+        known = checked_noise(noise, None, 0, source.outputs)
+    if name != "kfold":
+        return source, Hints(known, [], per_weight)
+    if is_count(folds) and source.rows > LISTED_ROWS:
+        return source, Hints(known, checked_count(folds, source.rows), per_weight)
+    samples = source.in_memory("folds that name their rows")
+    return samples, Hints(known, checked_folds(folds, rows_in_use(samples)), per_weight)
+
+
+def rows_in_use(samples: Samples) -> BoolArray:
+    """Tell which rows have some weight."""
+    if samples.weights is None:
+        return np.ones(samples.rows, bool)
+    return np.asarray(samples.weights.values[:, 0] > 0)

@@ -1,0 +1,1 @@
+"""What counts as roughness: its squares, its absolute values, and both on coarser grids."""

@@ -1,0 +1,1 @@
+"""The sums that stand in for the rows: normal equations, probes and residuals."""
