@@ -2,7 +2,7 @@
 
 Tables give banded systems and sums give dense ones. On both, blocked factorisations are several
 times as fast as the general sparse ones in the libraries. A few guesses at the tight rows settle
-most programs, and an interior-point method takes the rest.
+most programs, and an interior-point method takes the rest from the last guess.
 """
 
 import numpy as np
@@ -22,6 +22,7 @@ def solve(program: QuadraticProgram) -> Answer:
     except np.linalg.LinAlgError as error:
         raise ConvergenceError("The native solver could not factor the Hessian") from error
     with blas_threads_for(form.systems.cost), np.errstate(all="ignore"):
-        x, multipliers, _ = guess_active_set(form) or interior_point(form)
+        guess, is_solved = guess_active_set(form)
+        x, multipliers, _ = guess if guess and is_solved else interior_point(form, guess)
     lower, upper, equal = np.split(multipliers, np.cumsum([side.sum() for side in program.sides]))
     return Answer(x, program.multipliers(-equal, lower, upper))

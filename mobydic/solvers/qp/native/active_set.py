@@ -16,11 +16,11 @@ FEW = 12  # corrections: too few for their trend to mean anything
 REFINEMENTS = 6
 
 
-def guess_active_set(form: OneSided) -> Point | None:
-    """Return the solution, or None if this method does not get there quickly."""
+def guess_active_set(form: OneSided) -> tuple[Point | None, bool]:
+    """Return the last guess, if there is one, and whether it is the solution."""
     if not form.systems.diagonal.all():  # forces must balance exactly on an unknown with no cost
-        return None
-    grips = GRIP * (form.rows.power(2) @ form.systems.diagonal)
+        return None, False
+    grips = GRIP * (form.systems.squares @ form.systems.diagonal)
     equal = np.arange(len(form.limits)) >= form.count
     tight, corrections = equal | (form.limits > 0), np.inf
     x, multipliers = np.zeros(len(form.linear)), np.zeros(len(form.limits))
@@ -29,7 +29,7 @@ def guess_active_set(form: OneSided) -> Point | None:
         try:
             solve = form.systems.factor(stiffness)
         except np.linalg.LinAlgError:
-            return None
+            return None, False
         for _ in range(REFINEMENTS):  # the method of multipliers, on one factorisation
             x, multipliers = _pulled(form, solve, stiffness, x, multipliers)
             room = form.rows @ x - form.limits
@@ -38,11 +38,11 @@ def guess_active_set(form: OneSided) -> Point | None:
                 break
             point = Point(x, multipliers, np.where(tight, 0.0, room)[: form.count])
             if (form.residuals(point)[2] <= GOAL).all():
-                return point
+                return point, True
         if not 0 < wrong.sum() <= max(0.7 * corrections, FEW):
-            return None
+            break
         tight, corrections = tight ^ wrong, wrong.sum()
-    return None
+    return Point(x, multipliers, room[: form.count]), False
 
 
 def _pulled(

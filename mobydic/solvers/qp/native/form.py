@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from mobydic.arguments import FloatArray
 from mobydic.solvers.qp.native.newton import NewtonSystems
@@ -29,12 +28,13 @@ class OneSided:
     """Minimise x' P x / 2 + q' x, where the first `count` rows have B x >= b and the rest equal."""
 
     def __init__(self, program: QuadraticProgram) -> None:
-        (low, high), equal, rows = program.sides, program.equal, program.rows
+        (low, high), equal = program.sides, program.equal
         self.hessian, self.linear = program.hessian, program.linear
-        self.rows = sparse.vstack([rows[low], -rows[high], rows[equal]], format="csr")
+        self.count = int(low.sum() + high.sum())
+        self.rows = program.rows[np.nonzero([low, high, equal])[1]]
+        self.rows.data[self.rows.indptr[low.sum()] : self.rows.indptr[self.count]] *= -1
         self.columns = self.rows.T
         self.limits = np.hstack([program.lower[low], -program.upper[high], program.lower[equal]])
-        self.count = int(low.sum() + high.sum())
         self.systems = NewtonSystems(self.hessian, self.rows)
 
     def residuals(self, point: Point) -> tuple[FloatArray, FloatArray, FloatArray]:

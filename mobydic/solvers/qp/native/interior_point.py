@@ -15,11 +15,31 @@ CORRECTORS = 3
 WORTH_CORRECTORS = 1e-3  # seconds for one factorisation
 
 
-def interior_point(form: OneSided) -> Point:
-    """Return the best iterate. The caller checks whether it is good enough."""
+def interior_point(form: OneSided, guess: Point | None) -> Point:
+    """Return the best iterate. The caller checks whether it is good enough.
+
+    Starting near a guess saves about a third of the steps, but is less sure to succeed.
+    """
+    if guess is not None and (start := _inside_near(guess)) is not None:
+        found = _iterated(form, start)
+        if (form.residuals(found)[2] <= GOAL).all():
+            return found
     slacks = np.maximum(-form.limits[: form.count], 0.0) + 0.2
     multipliers = np.append(1 / slacks, np.zeros(len(form.limits) - form.count))
-    point = Point(np.zeros(len(form.linear)), multipliers, slacks)
+    return _iterated(form, Point(np.zeros(len(form.linear)), multipliers, slacks))
+
+
+def _inside_near(guess: Point) -> Point | None:
+    """Lift the slacks and pressures clear of 0, if the guess shows their sizes."""
+    slacks, pressures = np.maximum(guess.slacks, 0.0), np.maximum(guess.pressures, 0.0)
+    if not (pressures.any() and guess.slacks.any()):
+        return None
+    slacks += 0.02 * max(slacks.mean(), -guess.slacks.min())
+    pressures += 0.3 * pressures.mean()
+    return Point(guess.x, np.append(pressures, guess.multipliers[len(slacks) :]), slacks)
+
+
+def _iterated(form: OneSided, point: Point) -> Point:
     progress, expected = _Progress(point), np.inf
     give = 1e-9  # how far an equality may yield to a unit of force within one step
     for _ in range(MOST_STEPS):

@@ -47,12 +47,13 @@ class NewtonSystems:
         pairs, self._owners = _pairs(rows)
         each = np.arange(len(self.diagonal))
         self._places = np.append(pairs.rows, each), np.append(pairs.columns, each)
-        self._products, self._squares = pairs.values, rows.power(2).T
+        self._products, self.squares = pairs.values, rows.power(2)
+        self._column_squares = self.squares.T
         self._shift = 1e-15  # of the diagonal
 
     def factor(self, stiffness: FloatArray) -> Solve:
         """Factor with D = diag(stiffness), shifted by as little as rounding allows."""
-        diagonal = self.diagonal + self._squares @ stiffness
+        diagonal = self.diagonal + self._column_squares @ stiffness
         values = self._products * stiffness[self._owners]
         while self._shift < 1e-8:
             shifts = np.where(diagonal > 0, self._shift * diagonal, 1.0)
