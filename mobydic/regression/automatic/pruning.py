@@ -74,8 +74,7 @@ def _weak(shop: Workshop, evidence: Evidence, candidates: Sequence[int]) -> list
 
 def _gain_over_free_part(evidence: Evidence) -> float:
     problem, noise = evidence.problem, evidence.noise
-    free_part = problem.prior + problem.pencil.free @ (problem.pencil.free.T @ problem.rhs)
-    return float(np.sum(problem.equations.rss(free_part) / noise)) - evidence.deviance(noise)
+    return float(np.sum(problem.equations.rss(problem.free_fit) / noise)) - evidence.deviance(noise)
 
 
 def _weak_curves(evidence: Evidence, candidates: list[int], bar: Bar) -> list[int]:
@@ -118,9 +117,13 @@ def _eliminate(
     """
     pieces = evidence.pieces
 
+    def span(owner: int) -> slice:
+        places = np.flatnonzero(owners == owner)
+        return slice(places[0], places[-1] + 1)
+
     def gain(owner: int) -> float:
-        own = owners == owner
-        root = np.linalg.cholesky(covariance[np.ix_(own, own)])
+        own = span(owner)
+        root = np.linalg.cholesky(covariance[own, own])
         distance = np.sum(linalg.solve_triangular(root, estimate[own], lower=True) ** 2)
         if not pieces[owner].lams.size:
             return float(distance)
@@ -139,10 +142,11 @@ def _eliminate(
         if not weak:
             break
         weakest = min(weak)[-1]
-        own, rest = owners == weakest, owners != weakest
-        coupling = covariance[np.ix_(own, rest)]
-        carried = np.linalg.solve(covariance[np.ix_(own, own)], coupling).T
-        estimate = estimate[rest] - carried @ estimate[own]
-        covariance, owners = covariance[np.ix_(rest, rest)] - carried @ coupling, owners[rest]
+        own = span(weakest)
+        columns = np.delete(covariance, own, axis=1)
+        carried = np.linalg.solve(covariance[own, own], columns[own]).T
+        estimate = np.delete(estimate, own, axis=0) - carried @ estimate[own]
+        covariance, owners = np.delete(columns, own, axis=0), np.delete(owners, own)
+        covariance -= carried @ columns[own]
         dropped.append(weakest)
     return dropped
