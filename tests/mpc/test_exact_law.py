@@ -151,3 +151,10 @@ def test_problems_that_have_no_law():
         MPC((np.eye(2), np.eye(2)), 600, 1, 1, dt=1)
     with pytest.raises(InfeasibleError):
         _ = double_integrator(limits=[Limit("u", 1), Limit("u", upper=0)]).domain
+
+
+def test_a_first_point_whose_limits_round_to_nothing_is_infeasible():
+    mpc = MPC(
+        ([[-1]], [1]), 2, 1, 1, dt=1, control_horizon=1, offset=1e18, limits=Limit("x", -1, 1)
+    )
+    assert np.isnan(mpc([0.5])).all()
