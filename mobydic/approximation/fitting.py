@@ -7,13 +7,13 @@ import numpy as np
 
 from mobydic.approximation.checking import Check, check
 from mobydic.approximation.minimax import minimax_weights
-from mobydic.approximation.result import Approximation, with_weights
+from mobydic.approximation.result import Approximation, as_minimax
 from mobydic.approximation.sampling import Sampled
 from mobydic.approximation.target import Target
 from mobydic.arguments import FloatArray
 from mobydic.regression.constraints import Constraint
 from mobydic.regression.fit import fit
-from mobydic.regression.result import Fit
+from mobydic.regression.results.result import Fit
 from mobydic.simplicial import Grid, PWASFunction
 from mobydic.solvers.qp import Backend
 
@@ -44,7 +44,7 @@ class Fitter:
             return found
         weights = minimax_weights(found.function, sampled, self.constraints, self.backend)
         residuals = values - PWASFunction(found.function.basis, weights)(points)
-        return with_weights(found, weights, volumes @ residuals**2)
+        return as_minimax(found, weights, volumes @ residuals**2)
 
     def approximation(self, grid: Grid, sampled: Sampled) -> Approximation:
         """Fit the samples, and measure the errors at fresh points."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from mobydic.approximation.checking import Check
 from mobydic.arguments import FloatArray
-from mobydic.regression.result import Fit
+from mobydic.regression.results.result import Fit
 from mobydic.simplicial import PWASFunction
 
 
@@ -55,8 +55,8 @@ def size_in_words(table: PWASFunction) -> str:
     return f"{table.size:,} weights on {intervals} intervals"
 
 
-def with_weights(fit: Fit, weights: FloatArray, rss: FloatArray) -> Fit:
-    """Return the fit with the weights of another loss, and their weighted squared residuals."""
+def as_minimax(fit: Fit, weights: FloatArray, rss: FloatArray) -> Fit:
+    """Return the fit with minimax weights, and their weighted squared residuals."""
     function = replace(fit.function, weights=np.reshape(weights, fit.function.weights.shape))
     regression = replace(fit._regression, weights=weights, rss=rss)
-    return replace(fit, function=function, _regression=regression)
+    return replace(fit, function=function, loss="minimax", _regression=regression)
