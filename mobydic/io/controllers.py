@@ -14,6 +14,7 @@ from mobydic.simplicial import PWASFunction
 PLANT = ("A", "B", "C", "D", "Ex", "Ey", "Fx", "Fy", "Gx", "Gy")
 MATRICES, VECTORS = ("Q", "R", "P", "K"), ("reference", "input_reference", "offset")
 ERRORS = ("rmse", "max_error", "equilibrium_error")
+OTHER_ERRORS = ("worst_point", "violation", "settled")
 MAX_PREDICTED = 2**27  # numbers in the prediction over the horizon, which opening works out
 MAX_SIGNALS = 1000
 
@@ -30,7 +31,7 @@ def written(controller: TableController) -> dict[str, Any]:
         "hold_input": mpc.hold_input,
         "track": mpc.track,
         "limits": [_written_limit(limit, mpc.sizes) for limit in mpc.limits if limit.matrix.size],
-        "errors": {key: getattr(controller, key) for key in (*ERRORS, "worst_point", "violation")},
+        "errors": {key: getattr(controller, key) for key in (*ERRORS, *OTHER_ERRORS)},
     }
 
 
@@ -47,13 +48,15 @@ def read(fields: Fields, function: PWASFunction) -> TableController:
     stated |= {"limits": _read_limits(fields), "hold_input": fields.flag("hold_input")}
     mpc = MPC(system, horizon, track=track, control_horizon=moves, **stated)
     errors = fields.part("errors")
-    return TableController(
+    controller = TableController(
         mpc,
         function,
         worst_point=errors.matrix("worst_point", function.outputs, function.inputs),
         violation=errors.number("violation"),
         **{key: errors.array(key, function.outputs) for key in ERRORS},
     )
+    vars(controller)["settled"] = errors.number("settled")  # or printing would simulate it again
+    return controller
 
 
 def _written_limit(limit: LimitRows, sizes: dict[str, int]) -> dict[str, Any]:
