@@ -223,5 +223,6 @@ def test_only_a_fit_to_data_has_a_band():
 def test_a_plot_runs_along_the_inputs_that_are_not_held():
     ax = plot.function(built("Fit"), at={0: 0.25})
     assert (ax.get_xlabel(), ax.get_title()) == ("x1", "at x0 = 0.25")
-    with pytest.raises(InputError, match="at cannot hold x0"):
-        plot.contour(built("Fit"), at={0: 0.25})
+    for draw in (plot.contour, plot.terms):
+        with pytest.raises(InputError, match="at cannot hold x0"):
+            draw(built("Fit"), at={0: 0.25})

@@ -22,7 +22,8 @@ from mobydic.matlab.options import (
     strings,
 )
 from mobydic.matlab.regressions import Info
-from mobydic.matlab.sensor_fitting import Request, Windows, identified, named
+from mobydic.matlab.sensor_call_forms import Request
+from mobydic.matlab.sensor_fitting import Windows, identified, named
 from mobydic.simplicial import Basis, PWASFunction
 
 

@@ -111,6 +111,8 @@ def terms(
 ) -> Any:
     """Draw each term of a sum: a curve, or contours over its first two inputs."""
     whole = View.of(model, X, y, at, output)
+    hidden = {column for term in whole.function.basis.terms for column in term.columns[2:]}
+    whole.require_held(set(whole.used) - hidden)
     axes = panels(ax, len(whole.function.terms))
     for i, (panel, term) in enumerate(zip(axes, whole.function.terms, strict=True)):
         view, columns = replace(whole, function=term, fit=None), term.basis.terms[0].columns

@@ -1,6 +1,6 @@
 """One output of a function, seen along one or two of its inputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -86,10 +86,14 @@ class View:
             raise InputError(
                 f"This plot needs {count} of the inputs that the function reads: {names}"
             )
-        if self.given and set(self.given) <= set(columns):
+        self.require_held(columns)
+        return columns
+
+    def require_held(self, shown: Collection[int]) -> None:
+        """Refuse an `at` that names only inputs along which the picture runs."""
+        if self.given and set(self.given) <= set(shown):
             names = ", ".join(map(self.label, self.given))
             raise InputError(f"at cannot hold {names}, since this plot runs along it")
-        return columns
 
     def band(self, points: FloatArray) -> FloatArray | None:
         """Return half the width of the 95% band, if the function was fitted to noisy data."""

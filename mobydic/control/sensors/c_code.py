@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from mobydic.arguments import FloatArray, number
 from mobydic.control.sensors import exporting
-from mobydic.control.sensors.exporting import FixedSensor, SensorReport
+from mobydic.control.sensors.exporting import SensorReport
+from mobydic.control.sensors.fixed_point import FixedSensor
 from mobydic.control.sensors.recordings import side_by_side
 from mobydic.control.sensors.recurrence import Recurrence
 from mobydic.export import FixedPoint, Verification, VerificationError, c_types

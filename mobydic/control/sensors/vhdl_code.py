@@ -7,7 +7,8 @@ import numpy as np
 
 from mobydic.arguments import IntArray, flag, one_of
 from mobydic.control.sensors import exporting
-from mobydic.control.sensors.exporting import FixedSensor, SensorReport
+from mobydic.control.sensors.exporting import SensorReport
+from mobydic.control.sensors.fixed_point import FixedSensor
 from mobydic.control.sensors.recurrence import Recurrence
 from mobydic.export import Verification, VHDLReport
 from mobydic.export.names import checked_name
