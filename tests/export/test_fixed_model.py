@@ -117,7 +117,7 @@ def test_word_length_is_the_shortest_whose_bound_meets_the_tolerance(f, share):
         (lambda f: word_length(f, 1e-15), "32-bit inputs.*more than the tolerance"),
         (lambda f: word_length(f, 0), "tolerance must be positive"),
         (lambda f: word_length(f, [1, 2]), "one an output"),
-        (lambda f: word_length("f", 1), "must be a PWASFunction"),
+        (lambda f: word_length("f", 1), "must be a PWAS function"),
         (lambda f: model_of(f)([[0.5, 1]]), "whole numbers from -2048 to 2047, not 0.5"),
         (lambda f: model_of(f)([[0, 2048]]), "not 2048"),
         (lambda f: model_of(f).predict([0, np.nan]), "NaN"),
