@@ -279,7 +279,10 @@ def inverse_problems():
 
 
 def approximation():
-    peers = {"squared": ("baseline", plain.least_squares), "minimax": ("`linprog`", plain.minimax)}
+    peers = {
+        "squared": ("baseline, with no search for the worst error", plain.least_squares),
+        "minimax": ("`linprog`, with no search for the worst error", plain.minimax),
+    }
     for loss, (peer, theirs) in peers.items():
         ours = partial(mobydic.approximate, truth, [[0, 0], [1, 1]], grid=14, samples=5, loss=loss)
         yield Job(
