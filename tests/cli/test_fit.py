@@ -196,6 +196,7 @@ def test_bad_input_gets_one_line_before_any_fit(run, engine, monkeypatch, flags,
 def test_a_fit_that_cannot_be_made_gets_one_line(run, engine):
     assert "has: speed, load, torque" in run.fails("fit data.csv")
     assert "limit" in run.fails(f"{FIT} --grid 100000")
+    assert "too large" in run.fails(f"{FIT} --grid 2 --bounds 1e300:")
     assert "closer than" in run.fails(f"{FIT} --grid 2 --grid load=0,1e-300,1")
     assert "Fixed" in run.fails(f"{FIT} --grid 2 --bounds 0:1 --fixed load=0:2 -o model.json")
 

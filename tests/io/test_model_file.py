@@ -282,6 +282,7 @@ def test_values_that_would_fail_later_are_refused_at_once(tmp_path):
         ("sensor", lambda c: c["sensor"].update(lower=["inf"], upper=["inf"]), "limits in order"),
         ("function", lambda c: c["function"].update(inputs=10**4, terms=terms), "terms times"),
         ("controller", overflowing, "overflows"),
+        ("controller", lambda c: c["controller"].update(P=[[1e300]], reference=[1e9]), "overflows"),
     ]:
         with pytest.raises(InputError, match=message):
             load(edited(kind, tmp_path, change))

@@ -41,6 +41,8 @@ def condense(mpc: "MPC") -> Condensed:
                 cost += error.T @ mpc.Q @ error + effort.T @ mpc.R @ effort
             else:
                 cost += error.T @ mpc.P @ error
+    if not np.isfinite(cost[:unknowns]).all():
+        raise InputError("The predicted cost overflows. Shorten the horizon, or give a gain K")
     hessian, linear = np.hsplit(cost[:unknowns], [unknowns])
     _require_definite(hessian)
     with np.errstate(over="ignore", invalid="ignore"):
@@ -105,8 +107,6 @@ def _limit_rows(
 
 
 def _require_definite(hessian: FloatArray) -> None:
-    if not np.isfinite(hessian).all():
-        raise InputError("The predicted cost overflows. Shorten the horizon, or give a gain K")
     scales = np.sqrt(hessian.diagonal().clip(min=1e-300))
     if np.linalg.eigvalsh(hessian / np.outer(scales, scales))[0] < 1e-13:
         raise InputError(

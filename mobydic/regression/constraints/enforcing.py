@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from mobydic.arguments import FloatArray
-from mobydic.errors import ConvergenceError, TooLargeError
+from mobydic.errors import ConvergenceError, InputError, TooLargeError
 from mobydic.regression.constraints.blocks import Block, owners, require_consistent
 from mobydic.regression.constraints.freedom import Face
 from mobydic.regression.constraints.kinds import Constraint
@@ -23,6 +23,7 @@ from mobydic.solvers.qp import Backend, Polyhedron, QuadraticProgram, solve_qp
 
 TOLERANCE = 1e-12  # of a row, against the spread of the targets. Errors add up along an axis
 LEAST_UNIT = 1e-3  # of a step, against that spread
+FARTHEST = 1e290  # a step to the region, past which the weights would overflow
 
 
 class Enforced(NamedTuple):
@@ -86,7 +87,8 @@ class Enforcer:
     def _solve(self, lam: float, blocks: Sequence[Block], weights: FloatArray) -> Enforced:
         rows = Rows.joined([block.rows for block in blocks])
         region, start = rows.region, rows.completed(weights)
-        unit = self._unit(region, start)
+        if (unit := self._unit(region, start)) > FARTHEST:
+            raise InputError("The constraints ask for values too large for double precision")
         pencil, prior = self.problem.pencil, self.problem.prior[:, 0]
         offset = weights - prior
         if is_stiff(pencil, lam):  # adding the prior rounded the weights, which would be bends
