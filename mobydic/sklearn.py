@@ -35,13 +35,10 @@ class _NeedsGrid:
 
 
 class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
-    """A PWAS function, fitted by `mobydic.fit`, whose options these are.
+    """A PWAS function as a scikit-learn regressor, for pipelines and cross-validation.
 
+    The options are those of `mobydic.fit`, whose `weights` are `sample_weight` here.
     `forgetting` is that of `mobydic.IncrementalFit`, which serves `partial_fit`.
-
-    Attributes:
-        result_: The `mobydic.Fit`.
-        function_: Its `PWASFunction`, ready to export.
     """
 
     def __init__(
@@ -85,8 +82,9 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             del options["forgetting"]
             self._model: Fit | IncrementalFit = fit(X, y, weights=sample_weight, **options)
         else:
-            self._model = IncrementalFit(**options).partial_fit(X, y, sample_weight)
-            _ = self.result_  # so that an error shows here
+            model = IncrementalFit(**options).partial_fit(X, y, sample_weight)
+            _ = model.result  # so that an error shows here
+            self._model = model
         self._model_options = self.get_params(deep=False)
         return self
 
@@ -95,8 +93,8 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """Add rows to those of earlier calls, and of `fit`. It needs `grid` and `domain`."""
         model, options = getattr(self, "_model", None), self.get_params(deep=False)
         X, y = self._validated(X, y, reset=model is None)
-        if not isinstance(model, IncrementalFit) or any(
-            value is not self._model_options[name] for name, value in options.items()
+        if not isinstance(model, IncrementalFit) or not all(
+            _is_same(value, self._model_options[name]) for name, value in options.items()
         ):
             model = IncrementalFit(start=None if model is None else self.result_, **options)
         self._model, self._model_options = model.partial_fit(X, y, sample_weight), options
@@ -111,12 +109,14 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     @property
     def result_(self) -> Fit:
+        """The `mobydic.Fit` of all the rows so far, with its errors and its summary."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)  # which raises scikit-learn's own error
         return self._model if isinstance(self._model, Fit) else self._model.result
 
     @property
     def function_(self) -> PWASFunction:
+        """The fitted function, ready to save or export."""
         return self.result_.function
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -146,3 +146,8 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             stand_in = X._meta if is_lazy_frame(X) else np.empty((0, *X.shape[1:]))
         validate_data(self, stand_in, "no_validation", reset=reset, skip_check_array=True)
         return X
+
+
+def _is_same(value: Any, other: Any) -> bool:
+    """Pickling keeps the identity of containers, but not that of numbers."""
+    return value is other or (np.isscalar(value) and np.isscalar(other) and bool(value == other))

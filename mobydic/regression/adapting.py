@@ -20,11 +20,15 @@ from mobydic.threads import BLOCK_ROWS
 
 
 class Adapter:
-    """Holds a copy of a function's weights, and moves them down the squared error's gradient.
+    """Adapts a table as samples arrive, by steps down the squared error's gradient.
 
-    `rate` is the share of a sample's error that one step removes if the sample lies on a vertex.
-    After t samples it has fallen to rate / (1 + decay t): keep `decay` at 0 to track a drift, or
-    raise it to settle on the least-squares table. Samples outside the domain are an error.
+    Samples outside the domain are an error. The steps know nothing of constraints.
+
+    Args:
+        function: A `PWASFunction` or a `Fit`. Its weights are copied.
+        rate: The share of a sample's error that one step removes if the sample lies on a vertex.
+        decay: After t samples the rate has fallen to rate / (1 + decay t). Keep it at 0 to track
+            a drift, or raise it to settle on the least-squares table.
     """
 
     def __init__(self, function: Any, *, rate: float = 0.1, decay: float = 0.0) -> None:

@@ -127,6 +127,4 @@ class Estimator:
 
 def _spread(basis: Basis, samples: Source) -> float:
     """Return the standard deviation of the one output."""
-    sums, constant = normal_equations(basis, samples), basis.constant()[:, None]
-    mean = sums.origin + constant * (constant.T @ sums.moment) / sums.total_weight
-    return float(np.sqrt(sums.rss(mean)[0] / sums.total_weight)) or 1.0
+    return float(normal_equations(basis, samples).spread(basis.constant())[0]) or 1.0

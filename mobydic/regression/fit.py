@@ -67,9 +67,16 @@ def fit(
         l1_ratio: The share of the roughness that is charged by absolute values, not squares. At 1,
             order 1 gives flat patches and order 2 a few sharp kinks. `lam` defaults to "kfold".
         constraints: Such as `Bounds(0, 1)` or `Monotone(0)`. They hold on the whole domain.
-        solver: The QP back end for constraints, by name or as an object.
+        solver: The QP back end for constraints and `l1_ratio`, by name or as an object.
         outside: The function's rule for points outside its domain: "clamp", "extend", "nan" or
             "raise".
+
+    Returns:
+        The function, with its lam, its errors and a summary to print.
+
+    Raises:
+        InputError: An argument cannot be used. The message names it, and any row or column.
+        ConvergenceError: A solver found no answer that passes its check.
     """
     options = Options(
         grid=grid,

@@ -11,8 +11,8 @@ from mobydic.arguments import number, one_of
 from mobydic.errors import InputError
 from mobydic.regression.recipe import Options, Recipe, prepare
 from mobydic.regression.results.result import Fit
+from mobydic.regression.rows.block_forms import block_samples
 from mobydic.regression.rows.reading import (
-    block_samples,
     held_out_rows,
     is_one_block,
     training_rows,

@@ -11,7 +11,7 @@ from mobydic.arguments import BoolArray, FloatArray
 from mobydic.regression.constraints import Constraint
 from mobydic.regression.constraints.enforcing import Enforced
 from mobydic.regression.constraints.freedom import Freedom
-from mobydic.regression.constraints.outputs import enforcers, of_output
+from mobydic.regression.constraints.outputs import enforcers
 from mobydic.regression.constraints.smoothing import relaxed
 from mobydic.regression.judging.choosing import choose_lam
 from mobydic.regression.judging.hints import Hints
@@ -110,8 +110,7 @@ def pose(
     constant, level = basis.constant(), equations.origin[0]
     # With a free part any constant would do, and the sums' own keeps the most digits.
     if not penalty.free.size:
-        mean = level + constant @ equations.moment / equations.total_weight
-        level = mean if towards == "mean" else np.zeros(samples.outputs)
+        level = equations.mean(constant) if towards == "mean" else np.zeros(samples.outputs)
     return Problem(equations, Pencil(equations.gram, penalty), np.outer(constant, level))
 
 
@@ -179,7 +178,7 @@ def constrain(
         if rule is None:
             enforced = enforcer.enforce(*start)
         else:
-            enforced, lams[k] = relaxed(enforcer, *start, judge and of_output(judge, k))
+            enforced, lams[k] = relaxed(enforcer, *start, judge and judge.output(k))
         outputs.append(enforced)
     weights = np.column_stack([output.weights for output in outputs])
     solvers = ", ".join(dict.fromkeys(output.solver for output in outputs if output.solver))

@@ -24,12 +24,15 @@ class Structure:
     """What `fit` chose or was given. Pass it back as `grid` to fit again with no search."""
 
     basis: Basis
+    """The terms, each a grid on some input columns."""
     order: int
+    """What counts as roughness: the distance from the mean (0), slopes (1) or curvatures (2)."""
     smoothness: tuple[Smoothness, ...] | None = None
     """One for each term; None measures every term on the unit box, with all factors 1."""
     lam: FloatArray | None = None
     """What a fit with this structure uses unless it is given another."""
     input_names: tuple[str, ...] | None = None
+    """The columns to read from a data frame or a file. None takes them by position."""
 
     def penalty(self) -> Penalty:
         """Return the roughness, as a quadratic form in the weights."""

@@ -52,6 +52,21 @@ class NormalEquations:
             total_weight=factor * self.total_weight,
         )
 
+    def output(self, k: int) -> Self:
+        """Return the sums of one output."""
+        moment, origin = self.moment[:, [k]], self.origin[:, [k]]
+        return replace(self, moment=moment, energy=self.energy[[k]], origin=origin)
+
+    def mean(self, constant: FloatArray) -> FloatArray:
+        """Return each output's weighted mean, given the weights whose function is 1."""
+        level = self.origin[0]  # about which constant targets leave nothing to round
+        totals = constant @ self.moment_about(np.outer(constant, level))
+        return np.asarray(level + totals / self.total_weight)
+
+    def spread(self, constant: FloatArray) -> FloatArray:
+        """Return each output's weighted standard deviation, given the same."""
+        return np.sqrt(self.rss(np.outer(constant, self.mean(constant))) / self.total_weight)
+
     def moment_about(self, weights: FloatArray) -> FloatArray:
         """Return G'W(y - G weights)."""
         return np.asarray(self.moment - self.gram @ (weights - self.origin))

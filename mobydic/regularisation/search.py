@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from mobydic.arguments import BoolArray, FloatArray
+from mobydic.arguments import BoolArray, FloatArray, IntArray
 from mobydic.errors import ConvergenceError
 from mobydic.progress import progress
 from mobydic.regularisation.paths import Path, Trial
@@ -28,14 +28,18 @@ class Curve:
     """The trials of a search, in order of lam."""
 
     lam: FloatArray
+    """The lams that were tried."""
     score: FloatArray
-    """Trials x outputs."""
+    """The rule's score, with a row a trial and a column an output. The lowest wins."""
     dof: FloatArray
+    """Each trial's degrees of freedom."""
     rule: str = "gcv"
+    """The name of the rule that gave the scores."""
     dof_is_estimated: bool = False
+    """Whether `dof` comes from seeded random probes."""
 
     @property
-    def best(self) -> np.ndarray:
+    def best(self) -> IntArray:
         """Each output's best trial. Of equal scores, the smoothest wins."""
         equal = self.score <= self.score.min(axis=0) * (1 + FLAT / 100)
         return np.asarray(len(self.lam) - 1 - np.argmax(equal[::-1], axis=0))

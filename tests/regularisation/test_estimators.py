@@ -226,3 +226,10 @@ def test_an_empty_batch_is_named():
     adapter = Adapter(mobydic.PWASFunction.from_table([[0, 1]], [0, 1]))
     with pytest.raises(mobydic.InputError, match="a row a sample"):
         adapter.update(np.empty((0, 1)), [])
+
+
+@pytest.mark.parametrize("loss", ["huber", "absolute"])
+def test_a_robust_fit_of_zeros_reports_no_noise(rng, loss):
+    X, y = rng.random((50, 2)), np.zeros(50)
+    assert mobydic.fit(X, y, grid=3, loss=loss).noise == 0
+    assert mobydic.fit(X, y, grid=3, loss=loss, noise=0.1).noise == pytest.approx(0.1)

@@ -8,7 +8,6 @@ import numpy as np
 
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.errors import InputError
-from mobydic.regression.judging.hints import rows_in_use
 from mobydic.regression.rows.samples import Samples
 from mobydic.regression.rows.source import Source
 from mobydic.regression.sums.assembly import normal_equations
@@ -48,7 +47,7 @@ def _listed_sums(
     def sums(rows: IntArray) -> NormalEquations:
         return normal_equations(basis, samples.changed(itemgetter(rows)), origin)
 
-    used = rows_in_use(samples)
+    used = samples.in_use
     splits = restricted(splits, used)
     held = [sums(split.held) for split in splits]
     times_held = np.bincount(np.concatenate([split.held for split in splits]), minlength=len(used))

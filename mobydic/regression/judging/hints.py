@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from mobydic.arguments import BoolArray
 from mobydic.regression.rows.samples import Samples
 from mobydic.regression.rows.source import Source
 from mobydic.regularisation.choosing import require_needs
@@ -61,11 +60,4 @@ def with_hints(
     if is_count(folds) and source.rows > LISTED_ROWS:
         return source, Hints(known, checked_count(folds, source.rows), per_weight)
     samples = source.in_memory("folds that name their rows")
-    return samples, Hints(known, checked_folds(folds, rows_in_use(samples)), per_weight)
-
-
-def rows_in_use(samples: Samples) -> BoolArray:
-    """Tell which rows have some weight."""
-    if samples.weights is None:
-        return np.ones(samples.rows, bool)
-    return np.asarray(samples.weights.values[:, 0] > 0)
+    return samples, Hints(known, checked_folds(folds, samples.in_use), per_weight)

@@ -9,7 +9,7 @@ import numpy as np
 
 from mobydic.arguments import BoolArray, FloatArray
 from mobydic.regression.estimator import Estimator
-from mobydic.regression.judging.hints import Hints, rows_in_use
+from mobydic.regression.judging.hints import Hints
 from mobydic.regression.rows.samples import Samples
 from mobydic.regression.structure import Structure
 from mobydic.regularisation.noise import Noise
@@ -41,7 +41,7 @@ class Residuals:
     @cached_property
     def used(self) -> BoolArray:
         """Which rows have some weight."""
-        return rows_in_use(self.samples)
+        return self.samples.in_use
 
     @property
     def factors(self) -> Any:
@@ -130,7 +130,7 @@ class _Neighbours:
     def __init__(self, samples: Samples) -> None:
         from scipy.spatial import KDTree  # loaded on use
 
-        self._rows = np.flatnonzero(rows_in_use(samples))
+        self._rows = np.flatnonzero(samples.in_use)
         X = samples.read(self._rows).X
         self._points = (X - X[0]) / np.where((spread := X.std(axis=0)) > 0, spread, 1.0)
         self._tree = KDTree(self._points)

@@ -33,14 +33,17 @@ class Fit:
     """
 
     function: PWASFunction
+    """The fitted function: call it, save it or export it."""
     structure: Structure
     """The terms, knots and smoothness. Pass it to `fit` as `grid` to fit again with no search."""
     left_out: tuple[int, ...]
     """The input columns that were left out because they are constant."""
     constraints: tuple[Constraint, ...]
-    """All that were stated, whether `active` or not."""
+    """The constraints that were stated, whether `active` or not."""
     loss: str
+    """What a residual cost: "squared", "huber" or "absolute"."""
     l1_ratio: float
+    """The share of the roughness that was charged by absolute values."""
     _regression: Regression
     _uncertainty: Uncertainty
     _test_squares: FloatArray | None
@@ -48,7 +51,7 @@ class Fit:
     skipped_rows: int = field(default=0, kw_only=True)
     """How many rows of a file were left out because a cell in a column in use is empty."""
     skipped_test_rows: int = field(default=0, kw_only=True)
-    """The same for a file of test rows."""
+    """How many rows of a file of test rows were left out for an empty cell."""
 
     @property
     def terms(self) -> list[tuple[int, ...]]:
@@ -62,7 +65,7 @@ class Fit:
 
     @property
     def lam(self) -> Any:
-        """As given, or as chosen for each output."""
+        """The weight of the roughness: as given, or as chosen for each output."""
         if self._given_lam is not None:
             return self._given_lam
         return self._figure(self._regression.lam / self._equations.total_weight)
@@ -115,7 +118,7 @@ class Fit:
 
     @property
     def test_rmse(self) -> Any:
-        """The same on the test rows, or None without them."""
+        """The root-mean-square error on the test rows, or None without them."""
         return None if self._test_squares is None else self._figure(np.sqrt(self._test_squares))
 
     @cached_property

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from mobydic.arguments import FloatArray, IntArray
+from mobydic.arguments import BoolArray, FloatArray, IntArray
 from mobydic.errors import InputError, OutsideDomainError
 from mobydic.regression.rows.source import Block, Columns, Source, Sum
 from mobydic.simplicial import Basis, kernels
@@ -47,6 +47,13 @@ class Samples(Source):
     def has_weight(self) -> bool:
         """Whether any row counts. Only in a piece can none."""
         return self.weights is None or bool(self.weights.values.max() > 0)
+
+    @property
+    def in_use(self) -> BoolArray:
+        """Which rows have some weight."""
+        if self.weights is None:
+            return np.ones(self.rows, bool)
+        return np.asarray(self.weights.values[:, 0] > 0)
 
     def pieces(self) -> Iterator["Samples"]:
         yield self

@@ -72,8 +72,7 @@ class Summed(Sums, ReadOnce):
         """Return the source of sums that were made elsewhere."""
         new = copy(self)
         new._equations, new._count, new._rows = equations, equations.rows, equations.rows
-        support = equations.gram @ self._basis.constant()
-        new._level = support @ equations.origin / equations.total_weight
+        new._level = equations.mean(self._basis.constant())
         new.probes = None if probes is None else probes[:, :FEWEST_PROBES]
         return new
 
@@ -84,9 +83,7 @@ class Summed(Sums, ReadOnce):
         if forgetting < 1:
             piece = new._forget(piece, forgetting)
         else:
-            new._count += (
-                piece.rows if piece.weights is None else np.count_nonzero(piece.weights.values)
-            )
+            new._count += np.count_nonzero(piece.in_use)
         if piece.has_weight:
             new._add(piece)
         return new
@@ -100,17 +97,14 @@ class Summed(Sums, ReadOnce):
     def output(self, k: int) -> Self:
         new, own = copy(self), self._equations
         new.targets, new._level = self.targets.column(k), self._level[[k]]
-        new._equations = own and replace(
-            own, moment=own.moment[:, [k]], energy=own.energy[[k]], origin=own.origin[:, [k]]
-        )
+        new._equations = own and own.output(k)
         return new
 
     def _forget(self, piece: Samples, forgetting: float) -> Samples:
         """Fade the sums, and return the piece with its own rows faded."""
         shares = forgetting ** np.arange(piece.rows - 1, -1, -1.0)
         faded, kept = piece.reweighted(shares), forgetting * shares[0]
-        used = True if piece.weights is None else piece.weights.values[:, 0] > 0
-        self._count, self._least = kept * self._count + np.sum(shares * used), kept * self._least
+        self._count, self._least = kept * self._count + shares @ piece.in_use, kept * self._least
         self._equations = self._equations and self._equations.times(kept)
         if self.probes is not None:
             self.probes = np.sqrt(kept) * self.probes
