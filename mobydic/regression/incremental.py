@@ -32,7 +32,8 @@ class IncrementalFit:
 
     Args:
         forgetting: What each new row multiplies the weight of all earlier rows by, from above 0
-            to 1. The fit then remembers about 1 / (1 - forgetting) rows.
+            to 1. The fit then remembers about 1 / (1 - forgetting) rows. Rows of weight 0 do not
+            count.
         start: An earlier result on the same grid, whose rows count as the first.
         inputs: The columns of a table or data frame to read, as in `fit`.
         test: Held-out rows, as in `fit`.

@@ -39,11 +39,18 @@ def test_a_result_on_the_way_is_that_of_the_rows_so_far():
 @pytest.mark.parametrize("size", [700, 20_000])
 def test_forgetting_is_a_fit_with_weights_that_fade_row_by_row(size):
     model = fed(IncrementalFit(forgetting=0.9995, lam=1e-5, **FIXED), cut((X, y, W), size))
-    fading = 0.9995 ** np.arange(len(X))[::-1]
+    fading = np.zeros(len(X))
+    fading[W > 0] = 0.9995 ** np.arange(np.count_nonzero(W))[::-1]
     expected = fit(X, y, weights=W * fading, lam=1e-5, **FIXED)
     assert_allclose(model.result.function.weights, expected.function.weights, atol=1e-10)
     assert model.result.rmse == pytest.approx(expected.rmse)
     assert model.result.rows == round(fading[W > 0].sum())
+
+
+def test_rows_of_weight_zero_erase_nothing():
+    model = IncrementalFit(forgetting=0.9, **FIXED).partial_fit(X[:100], y[:100])
+    before = model.result
+    assert_same_fit(model.partial_fit(X, y, 0 * W).result, before)
 
 
 @pytest.mark.parametrize("forgetting", [0.998, 0.9])

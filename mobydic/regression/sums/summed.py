@@ -77,7 +77,7 @@ class Summed(Sums, ReadOnce):
         return new
 
     def after(self, piece: Samples, forgetting: float = 1.0) -> Self:
-        """Add a piece. Each row of it multiplies the weight of all earlier rows by `forgetting`."""
+        """Add a piece. Each row in use multiplies the weights of earlier rows by `forgetting`."""
         new = copy(self)
         new._rows = self.rows + piece.rows
         if forgetting < 1:
@@ -102,13 +102,13 @@ class Summed(Sums, ReadOnce):
 
     def _forget(self, piece: Samples, forgetting: float) -> Samples:
         """Fade the sums, and return the piece with its own rows faded."""
-        shares = forgetting ** np.arange(piece.rows - 1, -1, -1.0)
-        faded, kept = piece.reweighted(shares), forgetting * shares[0]
+        seen = np.cumsum(piece.in_use)  # a long run of unread rows would otherwise erase the fit
+        shares, kept = forgetting ** (seen[-1] - seen), forgetting ** seen[-1]
         self._count, self._least = kept * self._count + shares @ piece.in_use, kept * self._least
         self._equations = self._equations and self._equations.times(kept)
         if self.probes is not None:
             self.probes = np.sqrt(kept) * self.probes
-        return faded
+        return piece.reweighted(shares)
 
     def _add(self, piece: Samples) -> None:
         basis, before = self._basis, self._equations
