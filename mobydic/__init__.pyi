@@ -51,3 +51,5 @@ from .simplicial import PWASFunction as PWASFunction
 from .simplicial import Term as Term
 from .tables import Table as Table
 from .tables import open_table as open_table
+
+__version__: str

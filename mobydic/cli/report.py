@@ -2,7 +2,6 @@
 
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Sequence
-from importlib.metadata import version
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+import mobydic
 from mobydic import plot
 from mobydic.arguments import FloatArray
 from mobydic.control.sensors import Validation
@@ -32,7 +32,7 @@ def write_report(
     )
     page = pages.get_template("report.html").render(
         title=title,
-        version=version("mobydic"),
+        version=mobydic.__version__,
         sources=[source.name for source in sources],
         summary=summary,
         pictures=[(heading, b64encode(image(axes, "png")).decode()) for heading, axes in pictures],
