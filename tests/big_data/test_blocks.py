@@ -103,7 +103,8 @@ def test_one_pass_keeps_the_digits_of_a_near_exact_fit(rng, noise, offset, sweep
     values = offset + truth(points) + noise * rng.normal(size=len(X))
     found = fit(iter(cut((points, values), 100)), grid=knots, lam=0)
     actual = np.sqrt(np.mean((found.function(points) - values) ** 2))
-    assert found.rmse == pytest.approx(actual, rel=1e-3, abs=5e-11 * (noise == 0) + 1e-15 * offset)
+    floor = 3e-10 * values.std() * (noise == 0)  # as the docs state it
+    assert found.rmse == pytest.approx(actual, rel=1e-3, abs=floor + 1e-15 * offset)
     assert actual <= 1.01 * noise + 1e-11 + 1e-15 * offset
 
 
