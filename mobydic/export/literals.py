@@ -1,6 +1,6 @@
 """Numbers as source text that reads back to the same bits."""
 
-from math import isfinite
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,21 +8,32 @@ import numpy as np
 from mobydic.arguments import IntArray
 from mobydic.export.scaling import Word
 
+C_MACROS = {"nan": "NAN", "inf": "INFINITY", "-inf": "-INFINITY"}
+
+
+def c_numbers(values: Iterable[Any]) -> list[str]:
+    """Write floats or doubles with the fewest digits that round-trip, or integers."""
+    array = values.ravel() if isinstance(values, np.ndarray) else np.array(list(values))
+    with np.printoptions(legacy=False):  # a user's legacy mode would drop digits
+        texts = array.astype(str).tolist()
+    suffix = "f" * (array.dtype == np.float32)
+    return [C_MACROS.get(text) or text + suffix for text in texts]
+
 
 def c_number(value: Any) -> str:
-    """Write a NumPy float or double with the fewest digits that round-trip, or an integer."""
-    if not isinstance(value, (np.floating, float)):
-        return str(value)
-    if not isfinite(number := float(value)):
-        return {"nan": "NAN", "inf": "INFINITY", "-inf": "-INFINITY"}[str(number)]
-    plain = number == 0 or 1e-4 <= abs(number) < 1e7
-    digits = np.format_float_positional if plain else np.format_float_scientific
-    return digits(value, trim="0") + "f" * isinstance(value, np.float32)
+    """Write one such number."""
+    return c_numbers([value])[0]
+
+
+def vhdl_each_sized(values: Iterable[int], bits: int) -> list[str]:
+    """Write bit strings of any width in decimal. A negative value is in two's complement."""
+    prefix, modulus = f'{bits}d"', 1 << bits
+    return [f'{prefix}{int(value) % modulus}"' for value in values]
 
 
 def vhdl_sized(value: int, bits: int) -> str:
-    """Write a bit string of any width in decimal. A negative value is in two's complement."""
-    return f'{bits}d"{int(value) % (1 << bits)}"'
+    """Write one such bit string."""
+    return vhdl_each_sized([value], bits)[0]
 
 
 def vhdl_code(value: int, word: Word) -> str:
@@ -35,4 +46,4 @@ def vhdl_code(value: int, word: Word) -> str:
 
 def vhdl_packed(codes: IntArray, word: Word) -> str:
     """Write several codes as one bit string, the first on the left."""
-    return " & ".join(vhdl_sized(code, word.bits) for code in codes)
+    return " & ".join(vhdl_each_sized(codes, word.bits))

@@ -1,7 +1,7 @@
 """From templates to text."""
 
 from collections.abc import Iterable
-from functools import cache, partial
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from mobydic.export import literals
@@ -45,8 +45,9 @@ def _environment() -> "Environment":
         rows=rows,
         quoted=quoted,
         c=literals.c_number,
-        c_each=partial(map, literals.c_number),
+        c_each=literals.c_numbers,
         sized=literals.vhdl_sized,
+        sized_each=literals.vhdl_each_sized,
         code=literals.vhdl_code,
         packed=literals.vhdl_packed,
     )

@@ -130,9 +130,11 @@ def test_awkward_scales_keep_their_accuracy(knots, values, dtype, tmp_path):
 
 
 @pytest.mark.parametrize("real", [np.float32, np.float64])
-def test_constants_round_trip(real, tmp_path, rng):
+@pytest.mark.parametrize("legacy", [False, "1.13"])
+def test_constants_round_trip(real, legacy, tmp_path, rng):
     weights = rng.normal(size=50) * 10.0 ** rng.integers(-30, 30, 50)
-    source = export_c(table([range(50)], weights), tmp_path, dtype=real).files[1].read_text()
+    with np.printoptions(precision=3, legacy=legacy):
+        source = export_c(table([range(50)], weights), tmp_path, dtype=real).files[1].read_text()
     written = re.search(r"weights\[50\] = \{(.*?)\}", source, re.DOTALL)[1].replace("f", "")
     np.testing.assert_array_equal(list(map(real, written.split(","))), weights.astype(real))
 

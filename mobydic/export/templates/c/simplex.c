@@ -15,7 +15,7 @@ x[{{ column }}]{{ " " ~ function.input_names[column] | quoted if function.input_
 
  * The {{ function.outputs }} outputs of a vertex lie side by side.{% endif %} */
 static const {{ type }} {{ weights_name(loop.index0) }}[{{ table.weights.size }}] = {
-    {{ numbers.weights[loop.index0].flat | c_each | rows(table.shape[0] * function.outputs) | indent }}
+    {{ numbers.weights[loop.index0] | c_each | rows(table.shape[0] * function.outputs) | indent }}
 };
 
 {% endfor %}

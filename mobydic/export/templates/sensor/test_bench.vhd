@@ -20,7 +20,7 @@ architecture bench of {{ name }}_tb is
 
   constant SAMPLES : rows_t(0 to {{ rows | length - 1 }}) := (
 {% for row in rows %}
-    {{ loop.index0 }} => ({{ row | map("sized", word.bits) | join(", ") }}){{ "" if loop.last else "," }}
+    {{ loop.index0 }} => ({{ row | sized_each(word.bits) | join(", ") }}){{ "" if loop.last else "," }}
 {% endfor %}
   );
 

@@ -39,5 +39,5 @@ y{{ k + 1 }} <= (others => '0');
 {% macro spare() %}, {{ 1 | sized(model.weight_bits) }}  -- the last is never read{% endmacro %}
 
 {% macro weights(t, k) %}
-{{ model.weights[t].T[k].tolist() | map("sized", model.weight_bits) | rows(layout.tables[t].shape[0]) }}
+{{ model.weights[t].T[k].tolist() | sized_each(model.weight_bits) | rows(layout.tables[t].shape[0]) }}
 {%- endmacro %}
