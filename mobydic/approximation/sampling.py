@@ -139,5 +139,7 @@ def spread_over(domain: FloatArray, count: int, rng: np.random.Generator) -> Flo
 
 def worst_of_each(groups: IntArray, scores: FloatArray) -> IntArray:
     """Return the index of the highest score in each group."""
-    order = np.lexsort((-scores, groups))
-    return order[np.diff(groups[order], prepend=-1) != 0]
+    highest = np.full(groups.max(initial=0) + 1, -np.inf)
+    np.maximum.at(highest, groups, scores)
+    tops = np.flatnonzero(scores == highest[groups])
+    return tops[np.unique(groups[tops], return_index=True)[1]]
