@@ -29,7 +29,7 @@ from mobydic.solvers import Pencil, solve
 
 BASELINE_SECONDS = 600
 PEER_SECONDS = 30
-ACCURACY = 1e-8  # of every weight, against the largest
+ACCURACY = 1e-6  # of every weight, against the largest. Rounding can stop the peers at 1e-7
 
 
 def even(dims: int, intervals: int) -> list[np.ndarray]:
@@ -41,12 +41,21 @@ def public(folder: Path) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
     return file["inputs"], file["output"][:, 0], [axis.ravel() for axis in file["xGrid"].ravel()]
 
 
+def without_pivoting(knots, X, y, lam):
+    """The baseline, with SuperLU told that the matrix is definite. Pivoting fills its factors."""
+    from survey_peers import factor  # its imports would count in the others' memory
+
+    G, L = baseline.basis(knots, X), baseline.slopes(knots)
+    return factor(G.T @ G + lam * (L.T @ L)).solve(G.T @ y)
+
+
 def timed(call: str, dims: int, intervals: int) -> tuple[float, float]:
     """Return the seconds of one call on a million rows, and the process's peak in GB."""
     X, y = clustered(np.random.default_rng(1), 10**6, dims)
     knots, box = even(dims, intervals), [[0] * dims, [1] * dims]
     calls = {
         "baseline": lambda: baseline.fit([(knots, X)], y, 1e-3, 1),
+        "no pivoting": lambda: without_pivoting(knots, X, y, 1e-3),
         "order 1": lambda: mobydic.ridgeRegression(
             X, y, intervals, box, {"order": 1, "lambda": 1e-3}
         ),
@@ -70,14 +79,15 @@ def apart(call: str, dims: int, intervals: int) -> tuple[float, float]:
 
 def fits() -> Iterator[list[str]]:
     for dims, intervals in ((2, 1024), (3, 64)):
-        found = [apart(call, dims, intervals) for call in ("order 1", "baseline", "order 2", "GCV")]
+        calls = "order 1", "baseline", "no pivoting", "order 2", "GCV"
+        found = [apart(call, dims, intervals) for call in calls]
         cells = [
             f"{duration(seconds)}, {size:.1f} GB" if seconds < np.inf else "stopped"
             for seconds, size in found
         ]
-        ratio = f"{min(found[1][0], BASELINE_SECONDS) / found[0][0]:.0f}"
-        over = "over " * (found[1][0] == np.inf)
-        yield [f"{dims} x {intervals}", *cells[:2], over + ratio, *cells[2:]]
+        best = min(found[1][0], found[2][0])
+        ratio = "over " * (best == np.inf) + f"{min(best, BASELINE_SECONDS) / found[0][0]:.0f}"
+        yield [f"{dims} x {intervals}", *cells[:3], ratio, *cells[3:]]
 
 
 def growth() -> Iterator[list[str]]:
@@ -189,8 +199,8 @@ def main() -> None:
     parser.add_argument("--data", type=Path)
     arguments = parser.parse_args()
     if "fits" in arguments.parts:
-        header = ["1,000,000 clustered rows", "Order 1", "Baseline", "Ratio", "Order 2", "With GCV"]
-        print_table(header, fits())
+        header = ["Order 1", "Baseline", "Without pivoting", "Ratio", "Order 2", "With GCV"]
+        print_table(["1,000,000 clustered rows", *header], fits())
     if "growth" in arguments.parts:
         print_table(["Grid", "Vertices", "Fit", "A vertex", "Steps"], growth())
     if "solvers" in arguments.parts:
