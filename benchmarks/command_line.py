@@ -45,4 +45,4 @@ if __name__ == "__main__":
             [f"{count:,} rows", "pandas reads", "`fit`", "Difference", "`predict`"],
             (measure(Path(scratch), count, *case) for case in CASES.items()),
         )
-    print(f"--help takes {duration(race(python('-m', 'mobydic', '--help'))[0])}.")
+    print(f"`--help` takes {duration(race(python('-m', 'mobydic', '--help'))[0])}.")

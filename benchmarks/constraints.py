@@ -90,7 +90,7 @@ def backends():
         X, y = saturating(dims)
         tried = names if (intervals + 1) ** dims < 1000 else names[:-1]  # HiGHS suits small ones
         times = race(*(partial(monotone, X, y, intervals, name) for name in tried), rounds=3)
-        return f"{dims} x {intervals}", *map(duration, times), *[""] * (len(names) - len(tried))
+        return f"{dims} x {intervals}", *[*map(duration, times), "not run"][: len(names)]
 
     print_table(["Inputs x intervals", *names], (row(*size) for size in ((2, 8), (2, 24), *SIZES)))
 
@@ -128,7 +128,7 @@ def sums():
                 X, y, grid=intervals, terms=terms, lam=1e-6, constraints=constraints
             )
             times.append(perf_counter() - start)
-        return len(terms), result.function.size, *map(duration, times)
+        return len(terms), f"{result.function.size:,}", *map(duration, times)
 
     row(singles + pairs[:1] + triples[:1], 2)  # compile
     print_table(["Terms", "Weights", *kinds], (row(*structure) for structure in structures))

@@ -27,6 +27,7 @@ CHARTED = {
     "constraints.py peer": "Monotone fits, against cvxpy",
     "core.py evaluate": "A million points, against interpn",
     "core.py point": "One point, against RegularGridInterpolator",
+    "survey.py": "Every other job, against its best peer",
 }
 
 
@@ -55,7 +56,7 @@ def ratios(table: str) -> list[float]:
 
 def draw() -> None:
     blocks = dict(BLOCK.findall(read_page()))
-    figure, axes = plt.subplots(figsize=(8, 3.2), layout="constrained")
+    figure, axes = plt.subplots(figsize=(8, 3.5), layout="constrained")
     for place, command in enumerate(CHARTED):
         values = ratios(blocks[command])
         axes.plot(values, [place] * len(values), "o", color="C0", alpha=0.6)

@@ -58,11 +58,12 @@ def loops() -> Iterator[list[str]]:
     runs = [run for batch in batches for _, run in batch]
     yield ["Largest input", f"{max(np.abs(run.input).max() for run in runs):.7f}"]
     past = max((np.abs(run.state[1:]) - [8, 1]).max() for run in runs)
-    yield ["Worst violation: in a step, in a run", f"{table.violation:.2f}, {past:.2f}"]
+    yield ["State limits broken by: a step, a run", f"{table.violation:.2f}, {past:.2f}"]
     ends = [simulate(table, 0, 300, reference=r).state[-1, 0] - r for r in np.linspace(-8, 8, 33)]
-    yield ["Largest offset", f"{np.abs(ends).max():.1e}"]
+    yield ["`settled`", f"{table.settled:.0%}"]
+    yield ["Largest offset over the references", f"{np.abs(ends).max():.1e}"]
     poles = (table.poles(reference=5), np.linalg.eigvals(free_loop(table.mpc)))
-    yield ["Slowest pole: table, exact", ", ".join(f"{np.abs(p).max():.2f}" for p in poles)]
+    yield ["Slowest pole at r = 5: table, exact", ", ".join(f"{np.abs(p).max():.2f}" for p in poles)]
 
     buck = buck_table()
     yield ["Buck converter: built in", duration(warm_buck)]
@@ -77,6 +78,7 @@ def loops() -> Iterator[list[str]]:
     ]
     ends = [abs(simulate(buck, **task).state[-1, 1] - task["reference"]) for task in tasks]
     yield ["Offset at 60 other settings: median, worst", f"{median(ends):.3f}, {max(ends):.3f} V"]
+    yield ["`settled`", f"{buck.settled:.0%}"]
 
 
 def free_loop(mpc: MPC) -> np.ndarray:

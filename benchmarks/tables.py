@@ -88,7 +88,6 @@ def speed(folder: Path, rows: int, rounds: int = 5) -> None:
         ]
         return [name, *cells, "n/a"][:4]
 
-    print("Seconds with the imports, and in brackets without\n")
     header = ["File", "`open_table`", "`pandas.read_csv`", 'with `engine="pyarrow"`']
     print_table(header, (measured(*form) for form in FORMS))
 
