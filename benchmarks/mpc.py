@@ -63,7 +63,10 @@ def loops() -> Iterator[list[str]]:
     yield ["`settled`", f"{table.settled:.0%}"]
     yield ["Largest offset over the references", f"{np.abs(ends).max():.1e}"]
     poles = (table.poles(reference=5), np.linalg.eigvals(free_loop(table.mpc)))
-    yield ["Slowest pole at r = 5: table, exact", ", ".join(f"{np.abs(p).max():.2f}" for p in poles)]
+    yield [
+        "Slowest pole at r = 5: table, exact",
+        ", ".join(f"{np.abs(p).max():.2f}" for p in poles),
+    ]
 
     buck = buck_table()
     yield ["Buck converter: built in", duration(warm_buck)]

@@ -22,6 +22,7 @@ FORWARD_ERROR = 1e-3
 USUAL_STEPS, MOST_STEPS = 40, 20_000  # the first includes the setting up
 REFINEMENTS = 2
 SMOOTHING_SWEEPS = 8
+NEARLY_ALL, PLAIN_STEPS = 0.97, 100  # of the vertices; and about what exact solves cost to set up
 
 
 class Solution(NamedTuple):
@@ -92,8 +93,10 @@ def _solve_rest(
     steps = min(cost / (step_cost(pencil) * (1 + (rhs.shape[1] - 1) / 3)), MOST_STEPS)
     is_faint = lam < FAINT * pencil.balance  # a factorisation may still resolve it
     if steps > (10 if is_faint else 1) * USUAL_STEPS:
-        with suppress(ConvergenceError), blas_threads_for(0.0):
-            return _iterated(pencil, lam, rhs, tolerances, start, min(int(steps), most_steps))
+        for plain, limit in _attempts(pencil, min(int(steps), most_steps)):
+            with suppress(ConvergenceError), blas_threads_for(0.0):
+                multigrid = Multigrid(pencil, max(lam, FAINT * pencil.balance), plain=plain)
+                return _iterated(multigrid, lam, rhs, tolerances, start, limit)
     if cost == np.inf or steps > 10 * max(most_steps, USUAL_STEPS):
         raise pencil.failure("conjugate gradients")
     with blas_threads_for(cost):
@@ -106,8 +109,14 @@ def _solve_rest(
     return Solution(weights, method.name)
 
 
+def _attempts(pencil: Pencil, steps: int) -> list[tuple[bool, int]]:
+    """Where the data cover one grid, they seldom leave weak spots, so a plain cycle goes first."""
+    is_covered = pencil.penalty.profiles is None and pencil.support >= NEARLY_ALL * pencil.size
+    return [(True, min(steps, PLAIN_STEPS))] * is_covered + [(False, steps)]
+
+
 def _iterated(
-    pencil: Pencil,
+    multigrid: Multigrid,
     lam: float,
     rhs: FloatArray,
     tolerances: FloatArray,
@@ -115,10 +124,9 @@ def _iterated(
     most_steps: int,
 ) -> Solution:
     """Iterate at a lam that rounding does not hide, and remove the bias of that by refinement."""
-    multigrid = Multigrid(pencil, max(lam, FAINT * pencil.balance))
     weights, steps = conjugate_gradients(multigrid, rhs, tolerances, most_steps, start)
     for _ in range(REFINEMENTS * (multigrid.lam != lam)):
-        pull = rhs + (multigrid.lam - lam) * (pencil.penalty.matrix @ weights)
+        pull = rhs + (multigrid.lam - lam) * (multigrid.pencil.penalty.matrix @ weights)
         weights, more = conjugate_gradients(multigrid, pull, tolerances, most_steps, weights)
         steps += more
     name = "multigrid" if multigrid.is_complete else "conjugate gradients"

@@ -36,9 +36,12 @@ class Level(NamedTuple):
 
 
 class Multigrid:
-    """A symmetric V-cycle. Coarse grids get more sweeps, which cost little there."""
+    """A symmetric V-cycle. Coarse grids get more sweeps, which cost little there.
 
-    def __init__(self, pencil: Pencil, lam: float) -> None:
+    A `plain` one has only sweeps, and no exact solves for what the data cannot see.
+    """
+
+    def __init__(self, pencil: Pencil, lam: float, *, plain: bool = False) -> None:
         self.pencil, self.lam = pencil, lam
         self.levels: list[Level] = []
         self.bottom: Factorisation | None = None
@@ -46,7 +49,7 @@ class Multigrid:
         while True:
             coarser = None if _is_led_by_data(grid, lam) else grid.coarser
             matrix = Symmetric.sum(grid.gram, lam, grid.penalty.matrix)
-            unseen = subspaces(grid, lam, step)
+            unseen = [] if plain else subspaces(grid, lam, step)
             sweeps = min(round(np.sqrt(step / step_cost(grid))), MOST_SWEEPS) + bool(unseen)
             self.levels.append(Level(matrix, sweeps, unseen, coarser and coarser[0]))
             if coarser is None:
@@ -98,7 +101,5 @@ class Multigrid:
 def _is_led_by_data(pencil: Pencil, lam: float) -> bool:
     """Tell whether smooth errors cost about as much as rough ones, so that sweeps remove both."""
     data, stiffness = pencil.diagonals
-    is_one_grid = (
-        pencil.penalty.profiles is None
-    )  # the errors of a sum's terms can cancel in the data
-    return is_one_grid and bool((COVERED * data >= lam * stiffness).all())
+    # The errors of a sum's terms can cancel in the data.
+    return pencil.penalty.profiles is None and bool((COVERED * data >= lam * stiffness).all())

@@ -25,6 +25,7 @@ TEST_SWEEPS, STUCK = 6, 0.003  # so many sweeps should leave no more of a random
 MARGIN = 2  # rings of neighbours
 SEARCH_STEPS = 50  # what looking for weak spots, and solving there at each step, costs
 QUICK = 2e-3  # seconds
+LEAST_SPARSE = 3e-7  # seconds an entry, to order and factor a matrix that does not fill in
 REDUNDANCY = 1e-11  # of the diagonal: lets a spanning set that is no basis be factored
 
 
@@ -80,7 +81,7 @@ def _factored(
     if not own.size:
         return None
     costs: dict[type[Cholesky], float] = {DenseCholesky: DenseCholesky.cost(own)}
-    if costs[DenseCholesky] > QUICK:
+    if costs[DenseCholesky] > QUICK and seconds > LEAST_SPARSE * own.gram.nnz:
         costs[SuperLU] = elimination_cost(own.gram)
     if costs[method := min(costs, key=costs.__getitem__)] <= seconds:
         with suppress(np.linalg.LinAlgError):

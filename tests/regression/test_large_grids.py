@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 import tracemalloc
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -23,6 +24,7 @@ from mobydic.regression.rows.samples import Columns, Samples
 from mobydic.regularisation import paths
 from mobydic.solvers import direct, fill, solve
 from mobydic.solvers.multigrid import Multigrid
+from mobydic.solvers.subspaces import subspaces
 from mobydic.solvers.superlu import SYMMETRIC
 from tests import oracles
 
@@ -95,6 +97,19 @@ def test_the_steps_barely_grow_with_the_grid(rng, spacing, order):
         return iterated(problem, 100 * problem.pencil.balance).steps
 
     assert steps(256) <= 1.5 * steps(64) < 50
+
+
+@pytest.mark.parametrize(("rows_a_vertex", "searches"), [(30, False), (2, True)])
+def test_a_covered_grid_is_searched_for_weak_spots_only_if_it_stalls(
+    rng, monkeypatch, rows_a_vertex, searches
+):
+    X, y = oracles.smooth_data(rng, rows_a_vertex * 13**3, 3)
+    problem = posed(Basis.of(Grid([np.linspace(0, 1, 13)] * 3)), X, y, 2)
+    assert problem.pencil.support > 0.97 * problem.pencil.size
+    monkeypatch.setattr("mobydic.solvers.multigrid.subspaces", spy := Mock(wraps=subspaces))
+    lam = 1e-6 * problem.pencil.balance
+    assert_allclose(iterated(problem, lam).weights, factored(problem, lam), atol=1e-8)
+    assert spy.called == searches
 
 
 @pytest.mark.parametrize("ratio", [1e-2, 1e2])
