@@ -22,7 +22,8 @@ FORWARD_ERROR = 1e-3
 USUAL_STEPS, MOST_STEPS = 40, 20_000  # the first includes the setting up
 REFINEMENTS = 2
 SMOOTHING_SWEEPS = 8
-NEARLY_ALL, PLAIN_STEPS = 0.97, 100  # of the vertices; and about what exact solves cost to set up
+MOST_VERTICES = 2 / 3
+PLAIN_STEPS, MODEST_STEPS = 100, 1000
 
 
 class Solution(NamedTuple):
@@ -93,10 +94,10 @@ def _solve_rest(
     steps = min(cost / (step_cost(pencil) * (1 + (rhs.shape[1] - 1) / 3)), MOST_STEPS)
     is_faint = lam < FAINT * pencil.balance  # a factorisation may still resolve it
     if steps > (10 if is_faint else 1) * USUAL_STEPS:
-        for plain, limit in _attempts(pencil, min(int(steps), most_steps)):
+        for plain, limit in _attempts(pencil, int(steps)):
             with suppress(ConvergenceError), blas_threads_for(0.0):
                 multigrid = Multigrid(pencil, max(lam, FAINT * pencil.balance), plain=plain)
-                return _iterated(multigrid, lam, rhs, tolerances, start, limit)
+                return _iterated(multigrid, lam, rhs, tolerances, start, min(limit, most_steps))
     if cost == np.inf or steps > 10 * max(most_steps, USUAL_STEPS):
         raise pencil.failure("conjugate gradients")
     with blas_threads_for(cost):
@@ -110,9 +111,15 @@ def _solve_rest(
 
 
 def _attempts(pencil: Pencil, steps: int) -> list[tuple[bool, int]]:
-    """Where the data cover one grid, they seldom leave weak spots, so a plain cycle goes first."""
-    is_covered = pencil.penalty.profiles is None and pencil.support >= NEARLY_ALL * pencil.size
-    return [(True, min(steps, PLAIN_STEPS))] * is_covered + [(False, steps)]
+    """Return (is plain, steps) for each cycle to try, where factoring costs `steps`.
+
+    Where the data cover the grid, weak spots are rare. If there are some, they are everywhere,
+    and solving for them costs about as much as factoring a modest grid whole.
+    """
+    plain, full = (True, min(steps, PLAIN_STEPS)), (False, steps)
+    if pencil.support < MOST_VERTICES * pencil.size:
+        return [full]
+    return [plain] if steps < MODEST_STEPS else [plain, full]
 
 
 def _iterated(

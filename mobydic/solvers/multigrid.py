@@ -38,7 +38,7 @@ class Level(NamedTuple):
 class Multigrid:
     """A symmetric V-cycle. Coarse grids get more sweeps, which cost little there.
 
-    A `plain` one has only sweeps, and no exact solves for what the data cannot see.
+    A `plain` one does not look for weak spots, where the rows determine the weights poorly.
     """
 
     def __init__(self, pencil: Pencil, lam: float, *, plain: bool = False) -> None:
@@ -49,7 +49,7 @@ class Multigrid:
         while True:
             coarser = None if _is_led_by_data(grid, lam) else grid.coarser
             matrix = Symmetric.sum(grid.gram, lam, grid.penalty.matrix)
-            unseen = [] if plain else subspaces(grid, lam, step)
+            unseen = subspaces(grid, lam, step, plain)
             sweeps = min(round(np.sqrt(step / step_cost(grid))), MOST_SWEEPS) + bool(unseen)
             self.levels.append(Level(matrix, sweeps, unseen, coarser and coarser[0]))
             if coarser is None:

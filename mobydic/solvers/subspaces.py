@@ -50,7 +50,7 @@ class Subspace(NamedTuple):
         add_product(x, self.span, change, transposed=True)
 
 
-def subspaces(pencil: Pencil, lam: float, step_seconds: float) -> list[Subspace]:
+def subspaces(pencil: Pencil, lam: float, step_seconds: float, plain: bool) -> list[Subspace]:
     """Return those that save more time than they take, given the cost of one iteration."""
     data, stiffness = pencil.diagonals
     held = np.flatnonzero(data > lam * stiffness)
@@ -59,7 +59,7 @@ def subspaces(pencil: Pencil, lam: float, step_seconds: float) -> list[Subspace]
     # The steps saved grow as the root of how far the data outweigh the penalty.
     saved_steps = 10 / np.sqrt(np.quantile(lam * stiffness[held] / data[held], 0.25) + FAINT)
     found = []
-    if saved_steps > SEARCH_STEPS:
+    if saved_steps > SEARCH_STEPS and not plain:
         seconds = (saved_steps - SEARCH_STEPS) * step_seconds
         found.append(_factored(pencil, lam, *_weak_spots(pencil, lam, held), seconds))
     if pencil.penalty.profiles is not None:

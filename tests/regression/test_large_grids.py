@@ -22,9 +22,8 @@ from mobydic.regression.penalties.quadratic import unit_free
 from mobydic.regression.regress import pose
 from mobydic.regression.rows.samples import Columns, Samples
 from mobydic.regularisation import paths
-from mobydic.solvers import direct, fill, solve
+from mobydic.solvers import direct, fill, solve, subspaces
 from mobydic.solvers.multigrid import Multigrid
-from mobydic.solvers.subspaces import subspaces
 from mobydic.solvers.superlu import SYMMETRIC
 from tests import oracles
 
@@ -105,8 +104,8 @@ def test_a_covered_grid_is_searched_for_weak_spots_only_if_it_stalls(
 ):
     X, y = oracles.smooth_data(rng, rows_a_vertex * 13**3, 3)
     problem = posed(Basis.of(Grid([np.linspace(0, 1, 13)] * 3)), X, y, 2)
-    assert problem.pencil.support > 0.97 * problem.pencil.size
-    monkeypatch.setattr("mobydic.solvers.multigrid.subspaces", spy := Mock(wraps=subspaces))
+    assert problem.pencil.support > 0.9 * problem.pencil.size
+    monkeypatch.setattr(subspaces, "_weak_spots", spy := Mock(wraps=subspaces._weak_spots))
     lam = 1e-6 * problem.pencil.balance
     assert_allclose(iterated(problem, lam).weights, factored(problem, lam), atol=1e-8)
     assert spy.called == searches
