@@ -22,7 +22,8 @@ class DenseCholesky:
         matrix = np.zeros((pencil.size, pencil.size), order="F")
         for rows, columns, values in parts:
             np.add.at(matrix.ravel(order="F"), rows + columns * pencil.size, values)
-        self._factor = _by_panels(matrix) if pencil.size**3 > 3 * CALL_FLOPS else _whole(matrix)
+        factor = _by_panels if pencil.size**3 > 3 * CALL_FLOPS else factor_in_place
+        self._factor = factor(matrix)
         self.pivots: FloatArray = self._factor.diagonal() ** 2
 
     @staticmethod
@@ -41,7 +42,8 @@ class DenseCholesky:
         return np.asarray(lapack.dpotri(self._factor, lower=True)[0])
 
 
-def _whole(matrix: FloatArray) -> FloatArray:
+def factor_in_place(matrix: FloatArray) -> FloatArray:
+    """Return the lower Cholesky factor, which may overwrite the matrix, or raise LinAlgError."""
     factor, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True, clean=False)
     if failed:
         raise np.linalg.LinAlgError
@@ -53,7 +55,7 @@ def _by_panels(matrix: FloatArray) -> FloatArray:
     for start in range(0, len(matrix), PANEL):
         done, panel = matrix[start:, :start], matrix[start:, start : start + PANEL]
         panel -= (done[:PANEL] @ done.T).T
-        panel[:PANEL] = corner = _whole(panel[:PANEL])
+        panel[:PANEL] = corner = factor_in_place(panel[:PANEL])
         if len(panel) > PANEL:
             panel[PANEL:] = blas.dtrsm(1.0, corner, panel[PANEL:], side=1, lower=True, trans_a=True)
     return matrix

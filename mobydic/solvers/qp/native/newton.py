@@ -5,12 +5,12 @@ from contextlib import suppress
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import blas, lapack
+from scipy.linalg import blas
 
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.errors import ConvergenceError
 from mobydic.solvers.cholesky import FLOPS, MAX_FACTOR_ENTRIES
-from mobydic.solvers.dense import DenseCholesky
+from mobydic.solvers.dense import DenseCholesky, factor_in_place
 from mobydic.solvers.direct import cheapest
 from mobydic.solvers.pencil import Entries, Penalty, Pencil
 from mobydic.solvers.qp.program import QuadraticProgram
@@ -120,7 +120,7 @@ class Condensed:
         if self._idle.size:
             block = hessian[self._idle][:, self._idle].toarray().T
             block[np.diag_indices_from(block)] *= 1 + 1e-13
-            self._root = _cholesky(block)
+            self._root = factor_in_place(block)
             coupling = ordered[self._idle].toarray().T
             self._coupling = blas.dtrsm(1.0, self._root, coupling, side=1, lower=1, trans_a=1)
             self._schur = blas.dsyrk(-1.0, self._coupling, 1.0, self._schur, lower=1, overwrite_c=1)
@@ -130,7 +130,7 @@ class Condensed:
         rows, columns, values = addition.where(self._place[addition.rows] >= 0)
         self._work[:] = self._schur
         np.add.at(self._work, (self._place[rows], self._place[columns]), values)
-        self._work = _cholesky(self._work)
+        self._work = factor_in_place(self._work)
         return self._solve
 
     def _solve(self, rhs: FloatArray) -> FloatArray:
@@ -143,10 +143,3 @@ class Condensed:
         if self._idle.size:
             x[self._idle] = blas.dtrsv(self._root, half - rest @ self._coupling, lower=1, trans=1)
         return x
-
-
-def _cholesky(matrix: FloatArray) -> FloatArray:
-    factor, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True, clean=False)
-    if failed:
-        raise np.linalg.LinAlgError
-    return np.asarray(factor)
