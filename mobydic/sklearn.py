@@ -13,8 +13,9 @@ from mobydic.regression.fit import fit
 from mobydic.regression.incremental import IncrementalFit
 from mobydic.regression.planning import is_stated
 from mobydic.regression.results.result import Fit
+from mobydic.regression.rows.frames import in_row_order
 from mobydic.simplicial import PWASFunction
-from mobydic.simplicial.points import column_names, is_lazy, is_lazy_frame
+from mobydic.simplicial.points import column_names, is_lazy, is_lazy_frame, is_pandas
 
 
 class _NoGridError(InputError, AttributeError):
@@ -107,6 +108,11 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         values = result.function(rows)
         return (values, result.standard_errors(rows)) if return_std else values
 
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+        """Return R squared, with the rows paired by their labels as in `fit`."""
+        weights = in_row_order(sample_weight, "sample_weight", X, y)
+        return float(super().score(X, in_row_order(y, "y", X), weights))
+
     @property
     def result_(self) -> Fit:
         """The `mobydic.Fit` of all the rows so far, with its errors and its summary."""
@@ -127,7 +133,8 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             return self._lazy(X, reset=reset), y
         rows, targets = validate_data(self, X, y, reset=reset, multi_output=True, y_numeric=True)
         is_named = column_names(y) or isinstance(getattr(y, "name", None), str)
-        return X if column_names(X) else rows, y if is_named else targets
+        has_labels = column_names(X) or is_pandas(X)
+        return X if has_labels else rows, y if is_named or is_pandas(y) else targets
 
     def _points(self, X: Any) -> Any:
         """Spare points that are plainly valid scikit-learn's checks, which far outlast a lookup."""
@@ -137,7 +144,8 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             is_shaped = rows.size and rows.shape[1:] == (self.n_features_in_,)
             if is_shaped and rows.dtype.kind == "f" and np.isfinite(rows).all():
                 return rows
-        return validate_data(self, X, reset=False)
+        rows = validate_data(self, X, reset=False)
+        return X if is_pandas(X) else rows  # scikit-learn overlooks labels that are not text
 
     def _lazy(self, X: Any, *, reset: bool) -> Any:
         """Check or record the columns alone, which computes nothing."""

@@ -11,11 +11,11 @@ from mobydic.arguments import FloatArray, number, real_array, whole_number
 from mobydic.compiling import kernel, reads, writes
 from mobydic.errors import InputError
 from mobydic.regression.penalties.quadratic import unit_free
-from mobydic.regression.rows.frames import training_samples
+from mobydic.regression.rows.frames import in_row_order, training_samples
 from mobydic.regression.rows.samples import Samples
 from mobydic.regression.sums.assembly import normal_equations
 from mobydic.simplicial import PWASFunction
-from mobydic.simplicial.points import as_rows
+from mobydic.simplicial.points import as_before, as_rows, is_pandas
 from mobydic.threads import BLOCK_ROWS
 
 
@@ -101,7 +101,9 @@ class Adapter:
         """Check every sample before any weight moves."""
         function = self._function
         points, _ = as_rows(X, function.inputs, function.input_names)
-        targets = real_array(y, "y")
+        if is_pandas(X) and np.shape(X)[0] == len(points):  # a series may also be a single point
+            y, weights = in_row_order(y, "y", X), in_row_order(weights, "weights", X)
+        targets = real_array(as_before(y, function.output_names, "y"), "y")
         if targets.size != len(points) * function.outputs or (
             targets.ndim == 2 and len(targets) != len(points)
         ):

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from mobydic.regression.constraints import Constraint
 from mobydic.regression.recipe import Options, prepare
 from mobydic.regression.results.result import Fit
+from mobydic.regression.rows.frames import in_row_order
 from mobydic.regression.rows.reading import held_out_rows, training_rows
 
 
@@ -85,9 +86,9 @@ def fit(
         order=order,
         lam=lam,
         max_weights=max_weights,
-        noise=noise,
-        folds=folds,
-        repeats=repeats,
+        noise=in_row_order(noise, "noise", X, y),
+        folds=in_row_order(folds, "folds", X, y),
+        repeats=in_row_order(repeats, "repeats", X, y),
         loss=loss,
         l1_ratio=l1_ratio,
         constraints=constraints,

@@ -9,17 +9,31 @@ import numpy as np
 from mobydic.arguments import FloatArray
 from mobydic.errors import OutsideDomainError
 from mobydic.simplicial.basis import Basis
-from mobydic.simplicial.points import as_rows, by_name, is_lazy_frame, wrong_columns
+from mobydic.simplicial.points import (
+    as_before,
+    as_rows,
+    is_lazy_frame,
+    shuffles,
+    unfixed_order,
+    wrong_columns,
+)
 
 
 def lazily(
     method: Callable[[Any], FloatArray], X: Any, basis: Basis, names: Sequence[str] | None
 ) -> Any:
-    """Return the Dask array of `method(X)`, for a method that treats each point alone."""
+    """Return the Dask array of `method(X)`, for a method that treats each point alone.
+
+    A data frame whose order is not fixed gives a series or frame: an array would run a shuffle of
+    its own, and its values would belong to other rows.
+    """
     if is_lazy_frame(X):
-        X = by_name(X, names, "X")
+        X = as_before(X, names, "X")
         as_rows(X._meta_nonempty.head(1), basis.inputs)  # text is refused now, not on a worker
-        X = X.astype(np.float64).to_dask_array()
+        frame = X.astype(np.float64)
+        X = frame.to_dask_array()
+        if shuffles(X.__dask_graph__()):
+            return _labelled(method, frame, basis.inputs)
     if basis.inputs == 1 and X.ndim < 2:
         X = X[..., None]
     if X.shape[-1:] != (basis.inputs,):
@@ -34,6 +48,20 @@ def lazily(
         chunks=(*X.chunks[:-1], *((length,) for length in each)),
         meta=np.empty((0,) * (axes + len(each))),
     )
+
+
+def _labelled(method: Callable[[Any], FloatArray], frame: Any, inputs: int) -> Any:
+    if method(np.empty((0, inputs))).ndim > 2:
+        raise unfixed_order("X", "Persist it first")
+    work = partial(_of_partition, method)
+    return frame.map_partitions(work, meta=work(frame._meta))
+
+
+def _of_partition(method: Callable[[Any], FloatArray], points: Any) -> Any:
+    import pandas as pd
+
+    values = method(points.to_numpy())
+    return (pd.Series if values.ndim == 1 else pd.DataFrame)(values, index=points.index)
 
 
 def _of_block(

@@ -1,8 +1,9 @@
 """Query points as rows, from arrays or data frames."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from mobydic.arguments import real_array
@@ -19,39 +20,89 @@ def is_lazy_frame(value: Any) -> bool:
     return type(value).__module__.startswith("dask.dataframe")
 
 
+def shuffles(graph: Mapping[Any, Any]) -> set[Any]:
+    """Return a key for each shuffle of a Dask graph that orders its rows anew on every run.
+
+    Merges, sorts and `set_index` shuffle. On disk or between workers, the rows of a partition then
+    lie as they happened to arrive. The method "tasks" is repeatable, and so is an array's rechunk.
+    """
+    return {
+        key
+        for key, task in graph.items()
+        if (isinstance(key, tuple) and str(key[0]).startswith("zpartd-"))
+        or type(getattr(task, "spec", None)).__name__ == "DataFrameShuffleSpec"
+    }
+
+
+def unfixed_order(name: str, advice: str) -> InputError:
+    """Return the error for rows that cannot be paired by position, because of `shuffles`."""
+    return InputError(
+        f"{name} comes from a Dask merge, sort, shuffle or set_index, so its rows change their "
+        f"order each time they are computed. {advice}"
+    )
+
+
 def is_arrow(value: Any) -> bool:
     """Tell whether a value is a table or a record batch of PyArrow's."""
     return type(value).__module__ == "pyarrow.lib" and hasattr(value, "column_names")
 
 
+def is_pandas(value: Any) -> bool:
+    """Tell whether a value is a series or data frame in memory whose rows have labels."""
+    return hasattr(value, "reindex") and hasattr(value, "iloc")
+
+
 def column_names(table: Any) -> tuple[str, ...] | None:
-    """Return a data frame's column names, or None if its columns are not named with text."""
+    """Return a data frame's column labels as text. The default 0, 1, 2 and so on are no names."""
+    labels = _labels(table)
+    if labels is None or (labels and labels == list(range(len(labels)))):
+        return None
+    return tuple(map(str, labels))
+
+
+def _labels(table: Any) -> list[Any] | None:
     if is_arrow(table):
-        return tuple(table.column_names)
+        return list(table.column_names)
     columns = getattr(table, "columns", None)
     if columns is None or getattr(table, "ndim", 2) == 1:  # a Dask series has `columns` too
         return None
-    if not all(isinstance(name, str) for name in columns):
-        return None
-    return tuple(columns)
+    return list(columns)
 
 
 def by_name(table: Any, names: Sequence[str] | None, argument: str) -> Any:
     """Return these columns of a data frame, in this order. Without names, position decides."""
-    if names is None or (found := column_names(table)) is None:
+    if names is None or (labels := _labels(table)) is None:
         return table
+    found = {str(label): label for label in labels}
     if missing := [name for name in names if name not in found]:
+        if column_names(table) is None:
+            return table
         raise InputError(f"{argument} has no column {missing[0]!r}. It has: {', '.join(found)}")
-    return table.select(list(names)) if is_arrow(table) else table[list(names)]
+    return table.select(list(names)) if is_arrow(table) else table[[found[name] for name in names]]
+
+
+def as_before(table: Any, names: Sequence[str] | None, argument: str) -> Any:
+    """Return the columns in the order of earlier ones, which had these names or none.
+
+    Unnamed columns go by position, so labels that state other positions are ambiguous.
+    """
+    if names is not None:
+        return by_name(table, names, argument)
+    if (labels := _labels(table)) and column_names(table) and set(labels) == {*range(len(labels))}:
+        raise InputError(
+            f"{argument} has its columns in the order {labels}, but they are read by position. "
+            "Put them in order, or pass .to_numpy() to take them as they stand"
+        )
+    return table
 
 
 def named_row(value: Any, names: Sequence[Any]) -> Any:
-    """Return a series whose index holds column names as a frame of one row, or else None.
+    """Return a series as a frame of one row, whose columns are its index, or else None.
 
     With a single name, a series is that column.
     """
-    if len(names) > 1 and hasattr(value, "to_frame") and hasattr(value, "index"):
-        return row if column_names(row := value.to_frame().T) else None
+    if len(names) > 1 and is_pandas(value) and value.ndim == 1:
+        return value.to_frame().T
     return None
 
 
@@ -68,9 +119,10 @@ def as_rows(
 
     The last axis of X holds the inputs. With one input, that axis may be left out.
     """
-    if names is not None and (row := named_row(X, names)) is not None:
-        X = by_name(row, names, "X").to_numpy()[0]
-    array = real_array(X if names is None else by_name(X, names, "X"), "X")
+    if type(X) is not np.ndarray:
+        row = named_row(X, range(inputs))
+        X = as_before(X, names, "X") if row is None else as_before(row, names, "X").to_numpy()[0]
+    array = real_array(X, "X")
     shape = array.shape
     if inputs == 1 and len(shape) < 2:
         return array.reshape(-1, 1), shape

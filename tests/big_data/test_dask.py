@@ -15,6 +15,7 @@ from mobydic.matlab import hierarchicalRidgeRegression, ridgeRegression
 from mobydic.regression.rows.lazy import Lazy
 from mobydic.sklearn import PWASRegressor
 from tests.big_data.cases import BOX, REREAD, SUMMABLE, assert_same_fit, simulate
+from tests.big_data.test_labels import SHUFFLES, check_shuffled
 
 X, Y, W = simulate(3000)
 y = Y[:, 0]
@@ -206,3 +207,9 @@ def test_a_worker_may_be_lost_midway(client, tmp_path):
     found = fit(rows, dY, weights=dW, grid=4, domain=BOX)
     assert int(marker.read_text()) in before
     assert_same_fit(found, fit(X, Y, weights=W, grid=4, domain=BOX))
+
+
+def test_shuffles_between_workers_are_not_paired_by_position(client):
+    check_shuffled(SHUFFLES["merge"]())
+    rechunked = dX.rechunk((1000, 3), method="p2p")
+    assert_same_fit(fit(rechunked, dy, grid=4), fit(X, y, grid=4))

@@ -12,7 +12,7 @@ from mobydic.regression.rows.blocks import Blocks, OneShot
 from mobydic.regression.rows.frames import by_role, names_columns, training_samples
 from mobydic.regression.rows.samples import Samples
 from mobydic.regression.rows.source import Source
-from mobydic.simplicial.points import by_name, column_names, named_row
+from mobydic.simplicial.points import as_before, by_name, column_names, named_row
 
 
 def are_blocks(X: Any, y: Any) -> bool:
@@ -54,8 +54,10 @@ def block_samples(
     X, y, weights = by_role(X, y, weights, inputs)
     if _is_one_row(X, y, like):
         X, y = _as_row(X), _as_row(y) if np.ndim(y) else y
-    X = by_name(X, like.parts[0].labels if like else names, "X")
-    y = by_name(y, like.targets.labels if like else None, "y")
+    if like is None:
+        X = by_name(X, names, "X")
+    else:
+        X, y = as_before(X, like.parts[0].labels, "X"), as_before(y, like.targets.labels, "y")
     samples = training_samples(X, y, weights, start)
     if like is not None:
         for own, before in ((samples.parts[0], like.parts[0]), (samples.targets, like.targets)):

@@ -9,7 +9,16 @@ from mobydic.arguments import column_index, is_sequence, real_array
 from mobydic.errors import InputError
 from mobydic.regression.rows.samples import Samples
 from mobydic.regression.rows.source import Columns
-from mobydic.simplicial.points import by_name, column_names, is_arrow
+from mobydic.simplicial.points import (
+    by_name,
+    column_names,
+    is_arrow,
+    is_lazy,
+    is_lazy_frame,
+    is_pandas,
+    shuffles,
+    unfixed_order,
+)
 
 
 def names_columns(y: Any) -> bool:
@@ -30,30 +39,86 @@ def by_role(X: Any, y: Any, weights: Any, inputs: Any) -> tuple[Any, Any, Any]:
         )
 
     def named(columns: Any, role: str) -> list[str]:
-        return [names[column_index(each, len(names), names, role)] for each in listed(columns)]
+        # A number that labels a column means that column, and not the one at that position.
+        given = [str(each) if _is_label(each, X) else each for each in listed(columns)]
+        return [names[column_index(each, len(names), names, role)] for each in given]
 
     targets = named(y, "target") if names_columns(y) else []
     weighing = named(weights, "column of weights") if isinstance(weights, str) else []
     read = [name for name in names if name not in targets + weighing]
     if inputs is not None:
         read = named(inputs, "input")
-    for name in set(read).intersection(targets):
-        raise InputError(f"{name!r} is both an input and a target")
+    if both := [name for name in read if name in targets]:
+        raise InputError(f"{both[0]!r} is both an input and a target")
     if targets:
         y = _column(X, y) if isinstance(y, str) else by_name(X, targets, "X")
-    return by_name(X, read, "X"), y, X[weighing[0]] if weighing else weights
+    return by_name(X, read, "X"), y, _column(X, weighing[0]) if weighing else weights
+
+
+def _is_label(column: Any, X: Any) -> bool:
+    return isinstance(column, int | np.integer) and not is_arrow(X) and column in list(X.columns)
 
 
 def _column(X: Any, name: str) -> Any:
     if is_arrow(X):  # its columns do not know their names
         return Columns.of(X[name], f"Column {name!r}", (name,))
-    return X[name]
+    return X[next((label for label in X.columns if str(label) == name), name)]
+
+
+def in_row_order(value: Any, name: str, X: Any, y: Any = None) -> Any:
+    """Return an argument that has an entry for each row, in the order of the rows of X.
+
+    A series or data frame is paired by its index with X, or with y if X has no index. Position
+    decides where there are no labels, or none in common. Any other argument is returned as it is.
+    """
+    if not is_sequence(value):
+        return value
+    if is_lazy(X) and _may_be_per_row(value, y):
+        if shuffles(X.__dask_graph__()):
+            raise unfixed_order("X", f"Persist it first, and take {name} from the persisted rows")
+        if is_lazy_frame(X) and is_pandas(value):
+            # Dask numbers each partition of a file from 0, and such an index labels nothing.
+            index = X.index.compute()
+            return by_label(value, name, index, "X") if index.is_unique else value
+    if is_pandas(value) and is_pandas(X):
+        return by_label(value, name, X.index, "X")
+    if is_pandas(value) and is_pandas(y):
+        return by_label(value, name, y.index, "y")
+    return value
+
+
+def _may_be_per_row(value: Any, y: Any) -> bool:
+    """Tell an entry for each row from one for each output, without counting the rows."""
+    outputs = len(listed(y)) if names_columns(y) else y.shape[1] if np.ndim(y) == 2 else 1
+    return is_lazy(value) or len(value) > outputs
+
+
+def by_label(value: Any, name: str, index: Any, owner: str) -> Any:
+    """Return a series or data frame in the order of `index`, which is that of `owner`."""
+    own = value.index
+    if len(own) != len(index) or own.equals(index):  # whoever reads it reports a wrong length
+        return value
+    index, own = index.to_flat_index(), own.to_flat_index()
+    shared = index.isin(own)
+    if not shared.any():
+        return value
+    if not shared.all():
+        cause = f"{name} has no row labelled {index[~shared].tolist()[0]!r}"
+    elif not index.is_unique:
+        cause = f"the label {index[index.duplicated()].tolist()[0]!r} is on several rows"
+    else:
+        return value.iloc[own.get_indexer(index)]
+    raise InputError(
+        f"The indexes of {owner} and {name} differ, and {cause}. Give them the same index, or "
+        f"pass {name} as .to_numpy() to pair the rows by position"
+    )
 
 
 def training_samples(
     X: Any, y: Any, weights: Any, start: int | None = None, prefix: str = ""
 ) -> Samples:
     """Return arrays or frames as rows. In errors, `prefix` comes before the names X and y."""
+    y, weights = in_row_order(y, f"{prefix}y", X), in_row_order(weights, "weights", X, y)
     row_weights = None if weights is None else Columns.of(weights, "weights")
     return Samples((columns_of(X, f"{prefix}X"),), columns_of(y, f"{prefix}y"), row_weights, start)
 
@@ -71,7 +136,8 @@ def columns_of(table: Any, name: str) -> Columns:
         if count > 1:
             raise InputError(f"{name} has {count} columns named {label!r}")
     # Column by column, so that an error can name the one that holds text or dates.
-    columns = [real_array(table[label], f"Column {label!r} of {name}") for label in labels]
+    keys = labels if is_arrow(table) else table.columns
+    columns = [real_array(table[key], f"Column {key!r} of {name}") for key in keys]
     return Columns.of(np.array(columns, np.float64).T, name, labels)
 
 

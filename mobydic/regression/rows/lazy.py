@@ -14,11 +14,11 @@ import numpy as np
 from dask import delayed
 
 from mobydic.errors import InputError
-from mobydic.regression.rows.frames import columns_of
+from mobydic.regression.rows.frames import by_label, columns_of
 from mobydic.regression.rows.samples import Samples
 from mobydic.regression.rows.source import Columns
 from mobydic.regression.rows.stream import Stream
-from mobydic.simplicial.points import is_lazy, is_lazy_frame
+from mobydic.simplicial.points import is_lazy, is_lazy_frame, is_pandas, shuffles, unfixed_order
 
 FAN_IN = 8
 
@@ -39,6 +39,7 @@ class Lazy(Stream):
         given = [*parts, targets, *([weights] if weights else [])]
         likes = [_like(*each, first) for each in given]
         chunks = _chunks([each.value for each in given])
+        _require_one_order(given, chunks)
         (lengths,) = dask.compute(
             [_lengths(own, each.value) for own, each in _pairs(chunks, given)]
         )
@@ -115,7 +116,7 @@ def _chunks(values: Sequence[Any]) -> list[list[Any]]:
     chunks, places = [], iter(range(len(frames)))
     for value in values:
         if not is_lazy(value):
-            chunks.append([columns_of(value, "").values])
+            chunks.append([value if is_pandas(value) else columns_of(value, "").values])
         elif not is_lazy_frame(value):
             whole_rows = value if value.ndim == 1 else value.rechunk({1: -1})
             chunks.append(list(whole_rows.to_delayed(optimize_graph=False).ravel()))
@@ -129,6 +130,27 @@ def _chunks(values: Sequence[Any]) -> list[list[Any]]:
 
 def _bundle(*partitions: Any) -> tuple[Any, ...]:
     return partitions
+
+
+def _require_one_order(given: Sequence[Given], chunks: Sequence[list[Any]]) -> None:
+    """Refuse arguments whose rows are shuffled, unless the same shuffles order them all."""
+    run = [
+        shuffles(own[0].__dask_graph__()) if is_lazy(each.value) else set()
+        for each, own in _pairs(given, chunks)
+    ]
+    if not (together := set().union(*run)):
+        return
+    # Bundled frames share one graph, so each one's own shuffles are counted apart from it.
+    counts = [
+        len(shuffles(each.value.optimize().__dask_graph__()) if is_lazy_frame(each.value) else own)
+        for each, own in _pairs(given, run)
+    ]
+    if min(counts) < len(together):
+        raise unfixed_order(
+            given[int(np.argmax(counts))].name,
+            "Pass X, y and any weights as columns of one data frame, without .values, or persist "
+            "that frame first",
+        )
 
 
 def _lengths(chunks: list[Any], value: Any) -> list[Any]:
@@ -146,8 +168,8 @@ def _cut(chunks: list[Any], edges: Any, start: int, stop: int) -> list[Any]:
     for i in range(np.searchsorted(edges, start, "right") - 1, np.searchsorted(edges, stop)):
         low, high = max(start, edges[i]), min(stop, edges[i + 1])
         rows = slice(int(low - edges[i]), int(high - edges[i]))
-        if isinstance(chunks[i], np.ndarray):
-            parts.append(chunks[i][rows])
+        if not dask.is_dask_collection(chunks[i]):
+            parts.append(getattr(chunks[i], "iloc", chunks[i])[rows])
         elif high > low:
             parts.append(delayed(_rows)(chunks[i], rows, int(edges[i + 1] - edges[i])))
     return parts
@@ -164,10 +186,32 @@ def _rows(chunk: Any, rows: slice, expected: int) -> Any:
 
 def _piece(likes: Sequence[Columns], parts: int, start: int, *cuts: list[Any]) -> Samples:
     columns = []
-    for like, chunks in _pairs(likes, cuts):
+    for like, chunks in _pairs(likes, _paired(likes, cuts)):
         arrays = [columns_of(chunk, like.name).values for chunk in chunks]
         columns.append(like.holding(arrays[0] if len(arrays) == 1 else np.concatenate(arrays)))
     return _samples(columns, parts, start)
+
+
+def _paired(likes: Sequence[Columns], cuts: Sequence[list[Any]]) -> list[list[Any]]:
+    """Put the rows of a piece's series and data frames in the order of the first one's index."""
+    paired = list(cuts)
+    labelled = [k for k, chunks in enumerate(cuts) if is_pandas(chunks[0])]
+    for k in labelled[1:]:
+        first, name, owner = cuts[labelled[0]], likes[k].name, likes[labelled[0]].name
+        # Dask numbers each partition of a file from 0, so rising labels need not agree.
+        if all(chunk.index.is_monotonic_increasing for chunk in (*first, *cuts[k])):
+            continue
+        import pandas as pd
+
+        index = first[0].index.append([chunk.index for chunk in first[1:]])
+        own = pd.concat(cuts[k])
+        if not (index.equals(own.index) or index.isin(own.index).all()):
+            raise InputError(
+                f"The partitions of {owner} and {name} hold rows with different labels. Join them "
+                "into one data frame, or pass .values to pair the rows by position"
+            )
+        paired[k] = [by_label(own, name, index, owner)]
+    return paired
 
 
 def _samples(columns: Sequence[Columns], parts: int, start: int) -> Samples:

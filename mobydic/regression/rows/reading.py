@@ -9,7 +9,7 @@ from mobydic.regression.rows.block_forms import are_blocks, from_blocks
 from mobydic.regression.rows.frames import by_role, training_samples
 from mobydic.regression.rows.mapped import released
 from mobydic.regression.rows.source import Source
-from mobydic.simplicial.points import by_name, column_names, is_lazy
+from mobydic.simplicial.points import as_before, by_name, column_names, is_lazy
 
 
 class Reading(NamedTuple):
@@ -54,7 +54,7 @@ def held_out_rows(test: Any, training: Source) -> Reading:
     if not isinstance(test, tuple | list) or len(test) != 2:
         raise InputError("test must be a pair (X, y). Or a data frame, a path or a table")
     X, y, _ = by_role(test[0], test[1], None, None)
-    X, y = by_name(X, inputs, "The test X"), by_name(y, targets, "The test y")
+    X, y = as_before(X, inputs, "The test X"), as_before(y, targets, "The test y")
     source = _from_arrays(X, y, None, "The test ")
     source.require_like(training)
     source.check()
