@@ -14,6 +14,9 @@ from mobydic.cli.console import answer, note
 from mobydic.cli.flags import TABLE_OPTIONS
 from mobydic.errors import InputError
 from mobydic.tables import Table, open_table
+from mobydic.tables.table import CellError
+
+Ranges = dict[str, tuple[float, float, int]]
 
 MOST_DRAWN = 5000
 
@@ -53,15 +56,12 @@ def tell_notes(tables: Iterable[Table | None]) -> None:
 
 def complete_rows(table: Table, columns: Sequence[str]) -> Iterator[FloatArray]:
     """Yield blocks of the rows that have all these columns, and count the rest in the notes."""
-    kept = rows = 0
-    for block in table.blocks(columns):
-        complete = block.values[np.isfinite(block.values).all(axis=1)]
-        kept, rows = kept + len(complete), rows + len(block.values)
-        yield complete
-    if not kept:
-        raise InputError(f"{table.path.name} has no row with all of {', '.join(columns)}")
-    if kept < rows:
-        table.notes.append(f"Left out {rows - kept:,} of {rows:,} rows for an empty cell")
+    from mobydic.regression.rows.files import CompleteRows  # it loads numba
+
+    rows = CompleteRows(table, list(map(table.column, columns)))
+    yield from (block.values for block in rows)
+    for remark in rows.remarks:
+        table.note(remark)
 
 
 def rows_to_draw(table: Table, columns: Sequence[str], weights: str | None = None) -> FloatArray:
@@ -78,19 +78,42 @@ def rows_to_draw(table: Table, columns: Sequence[str], weights: str | None = Non
 def list_columns(data: Path, as_json: bool, **given: Any) -> None:
     """Print each column's name and, for numbers, its range and its count of empty cells."""
     table = take_opener(given)(data)
-    numeric, rows = table.numeric, 0
-    low, high = np.full((2, len(numeric)), np.nan)
-    empty = np.zeros(len(numeric), int)
-    for block in table.blocks() if numeric else ():
+    facts: dict[str, dict[str, Any]] = {name: {"name": name} for name in table.names}
+    cells = {name: (name, "not read by default", "") for name in table.names}
+    rows, ranges = _readable_ranges(table)
+    for name in table.numeric:
+        if name in ranges:
+            least, most, count = ranges[name]
+            facts[name] |= {"min": least, "max": most, "empty": count}
+            cells[name] = name, f"{least:g} to {most:g}", f"{count:,} empty" if count else ""
+        else:
+            cells[name] = name, "numbers and text", ""
+    tell_notes([table])
+    size = f"{rows:,} rows" if ranges else "no columns of numbers"
+    lines = [f"{data.name}: {size}", *aligned(cells.values())]
+    answer("\n".join(lines), {"rows": rows, "columns": list(facts.values())}, as_json)
+
+
+def _readable_ranges(table: Table) -> tuple[int, Ranges]:
+    """Return `_ranges` of the numeric columns, but for those with a cell that is no number."""
+    columns = list(table.numeric)
+    while columns:
+        try:
+            return _ranges(table, columns)
+        except CellError as error:
+            if len(columns) == 1:
+                raise
+            table.note(str(error).removeprefix(f"{table.path.name}: "))
+            columns.remove(error.column)
+    return 0, {}
+
+
+def _ranges(table: Table, columns: Sequence[str]) -> tuple[int, Ranges]:
+    """Count the rows, and find each column's least and greatest number and its empty cells."""
+    low, high = np.full((2, len(columns)), np.nan)
+    rows, empty = 0, np.zeros(len(columns), int)
+    for block in table.blocks(columns):
         low = np.fmin(low, np.fmin.reduce(block.values))
         high = np.fmax(high, np.fmax.reduce(block.values))
         empty, rows = empty + np.isnan(block.values).sum(axis=0), rows + len(block.lines)
-    facts: dict[str, dict[str, Any]] = {name: {"name": name} for name in table.names}
-    cells = {name: (name, "not read by default", "") for name in table.names}
-    for name, least, most, count in zip(numeric, low, high, empty, strict=True):
-        facts[name] |= {"min": least, "max": most, "empty": count}
-        cells[name] = name, f"{least:g} to {most:g}", f"{count:,} empty" if count else ""
-    tell_notes([table])
-    size = f"{rows:,} rows" if numeric else "no columns of numbers"
-    lines = [f"{data.name}: {size}", *aligned(cells.values())]
-    answer("\n".join(lines), {"rows": rows, "columns": list(facts.values())}, as_json)
+    return rows, dict(zip(columns, zip(low, high, empty, strict=True), strict=True))

@@ -38,7 +38,7 @@ def input_columns(saved: Saved, table: Table, given: Sequence[str] | None = None
         return matched(table, [labels[k] for k in used])
     except InputError as error:
         if not named and len(table.numeric) == len(labels):
-            table.notes.append(f"Read {', '.join(table.numeric)} as {', '.join(labels)}")
+            table.note(f"Read {', '.join(table.numeric)} as {', '.join(labels)}")
             return [table.numeric[k] for k in used]
         if given is None:
             raise

@@ -34,7 +34,7 @@ class SheetTable(WrittenTable):
         super().__init__(path, head, layout, decimal)
         if sheet is None and len(sheets) > 1:
             other = next(each for each in sheets if each != name)
-            self._note(
+            self.note(
                 f"Read sheet {name!r} of {', '.join(sheets)}. For another give, say, "
                 f"{option('sheet', other)}"
             )

@@ -35,12 +35,12 @@ class MatTable(Table):
         super().__init__(path, [name for name, _ in columns])
         self._columns = [column for _, column in columns]
         if maps := [i for i, name in enumerate(self.names) if np.ndim(arrays.get(name, 0)) > 1]:
-            self._note(f"Taken for maps, with a row for each node: {self._listed(maps[:12])}")
+            self.note(f"Taken for maps, with a row for each node: {self._listed(maps[:12])}")
         self._square_map = _square_map(arrays)
         counts = Counter(len(column) for column in self._columns if _is_real(column))
         self._rows = max(counts, key=lambda rows: (counts[rows] > 1, rows), default=0)
         if others := [i for i, column in enumerate(self._columns) if len(column) != self._rows]:
-            self._note(f"Not {self._rows} rows long like the rest: {self._listed(others[:12])}")
+            self.note(f"Not {self._rows} rows long like the rest: {self._listed(others[:12])}")
 
     @property
     def numeric(self) -> tuple[str, ...]:

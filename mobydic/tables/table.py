@@ -25,6 +25,14 @@ BLOCK_ROWS = 2**17
 BLOCK_CELLS = 2**21
 
 
+class CellError(InputError):
+    """A cell that is read holds no number. `column` is its column's name."""
+
+    def __init__(self, message: str, column: str = "") -> None:
+        super().__init__(message)
+        self.column = column
+
+
 @dataclass(frozen=True, eq=False)
 class TableBlock:
     """Consecutive rows of some columns.
@@ -89,6 +97,11 @@ class Table(ABC):
         """
         return (pair for pair in self._records(self._indices(columns)) if len(pair[0].lines))
 
+    def note(self, note: str) -> None:
+        """Add a sentence to `notes`, unless it is there."""
+        if note not in self.notes:
+            self.notes.append(note)
+
     @abstractmethod
     def _blocks(self, columns: list[int]) -> Iterator[TableBlock]: ...
 
@@ -110,10 +123,6 @@ class Table(ABC):
 
     def _listed(self, columns: Iterable[int]) -> str:
         return ", ".join(repr(self.names[column]) for column in columns)
-
-    def _note(self, note: str) -> None:
-        if note not in self.notes:
-            self.notes.append(note)
 
     def _error(self, message: str) -> InputError:
         return InputError(f"{self.path.name}: {message}")

@@ -53,7 +53,7 @@ class TextTable(WrittenTable):
         heading = b"" if layout.header is None else lines[layout.header].strip().encode()
         self._parser = Parser(path.name, self._separator, layout, width, heading)
         if not encoding and self._file.encoding == "cp1252" and not heading.isascii():
-            self._note(
+            self.note(
                 "Read as Western European text. If the names look wrong, give another encoding, "
                 f"such as {option('encoding', 'cp1251')}"
             )

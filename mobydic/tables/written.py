@@ -16,7 +16,7 @@ from mobydic.tables.arrays import characters, matches, parse, respelled
 from mobydic.tables.cells import NUMBER, OTHER_MARK, Kind, Row, is_blank, kind_of, marks_of, text_of
 from mobydic.tables.layout import TYPICAL_ROWS, Layout
 from mobydic.tables.rows import names_in
-from mobydic.tables.table import Table, option
+from mobydic.tables.table import CellError, Table, option
 
 NUMERIC = (Kind.NUMBER, Kind.EMPTY)  # a column that starts empty may hold numbers further down
 # $5, (5), ="5", 5-, 5;, 5% and 5 V
@@ -38,9 +38,9 @@ class WrittenTable(Table):
         data = [row for row in head[layout.start :] if not layout.passes_over(row)]
         self._head = [[row[at] if at < len(row) else "" for row in data] for at in self._places]
         if layout.header is None:
-            self._note(f"No row names the columns. Data from row {layout.start + 1}")
+            self.note(f"No row names the columns. Data from row {layout.start + 1}")
         elif layout.start > 1:
-            self._note(f"Names from row {layout.header + 1}, data from row {layout.start + 1}")
+            self.note(f"Names from row {layout.header + 1}, data from row {layout.start + 1}")
         if layout.header is not None:
             self._note_passed("under the names", head[layout.header + 1 : layout.start])
             above = head[layout.header - 1] if layout.header else []
@@ -51,9 +51,9 @@ class WrittenTable(Table):
     def numeric(self) -> tuple[str, ...]:
         held = [column for column in range(len(self.names)) if self._holds_numbers(column)]
         if others := [column for column in range(len(self.names)) if column not in held]:
-            self._note(f"Not columns of numbers: {self._listed(others)}")
+            self.note(f"Not columns of numbers: {self._listed(others)}")
         if len(held) > 1 and held[0] == 0 and self._starts_with_index():
-            self._note(f"{self.names[0]!r} is taken for a row index")
+            self.note(f"{self.names[0]!r} is taken for a row index")
             held = held[1:]
         return tuple(self.names[column] for column in held)
 
@@ -127,7 +127,8 @@ class WrittenTable(Table):
             where = f"row {lines[row]}, column {self.names[column]!r}"
             heads = self._layout.header is None and lines[row] <= self._layout.start + TITLE_ROWS
             hint = f". If that row names the columns, give {option('header', int(lines[row]))}"
-            raise self._error(f"{where}: {self._fault(cell, mark)}" + hint * bool(heads))
+            fault = self._fault(cell, mark) + (hint if heads else "")
+            raise CellError(f"{self.path.name}: {where}: {fault}", self.names[column])
         return values
 
     def _fault(self, cell: str, mark: str | None) -> str:
@@ -158,7 +159,7 @@ class WrittenTable(Table):
             quoted = [_shown(", ".join(filter(None, map(text_of, row)))) for row in filled[:3]]
             quoted += ["..."] * (len(filled) > 3)
             count = f"{len(filled)} row" + "s" * (len(filled) > 1)
-            self._note(f"Passed over {count} {where}: {', '.join(quoted)}")
+            self.note(f"Passed over {count} {where}: {', '.join(quoted)}")
 
     def _note_footer(self, line: int, rows: Sequence[Row]) -> None:
         self._note_passed(f"as a footer, from row {line}", rows)

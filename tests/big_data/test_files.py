@@ -99,3 +99,89 @@ def test_bad_columns_are_explained(save, y, options, message):
     frame.loc[:8, "a"] = np.nan
     with pytest.raises(InputError, match=message):
         fit(save(frame), y, grid=2, **options)
+
+
+def read_rows(path, y="Power", inputs=None, groups=None):
+    table = mobydic.open_table(path)
+    roles = files.Roles.of(table, y, inputs, None, groups)
+    file = files.File(table, roles)
+    file.check()
+    return file, [table.names[column] for column in roles.inputs]
+
+
+LOG = FRAME[["a", "b", "Power"]]
+COUNT = np.arange(len(LOG))
+SLOW = np.where(COUNT % 10 == 0, W, np.nan)
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("time [s]", COUNT / 50),
+        ("Zeit", COUNT // 10),
+        ("t", COUNT % 1000 / 10),
+        ("Time_ms", np.cumsum(W)),
+        ("meas.Time", COUNT / 10),
+        ("Aeg (s)", COUNT / 10),
+        ("Sample No.", 2 * COUNT),
+        ("Näyte", COUNT + 1),
+        ("oil", SLOW),
+    ],
+)
+def test_clocks_counters_and_slow_channels_are_inputs_only_when_named(save, name, values):
+    path = save(LOG.assign(**{name: values}))
+    file, inputs = read_rows(path)
+    assert (inputs, file.rows) == (["a", "b"], len(LOG))
+    (remark,) = file.remarks
+    assert remark.startswith(repr(name))
+    assert read_rows(path, inputs=["a", name])[1] == ["a", name]
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("speed", 800 + 2 * COUNT),
+        ("T", COUNT / 50),
+        ("t [°C]", COUNT / 50),
+        ("angle [deg]", COUNT),
+        ("time", COUNT // 600),
+        ("injection time [ms]", W),
+    ],
+)
+def test_sweeps_and_durations_are_inputs(save, name, values):
+    file, inputs = read_rows(save(LOG.assign(**{name: values})))
+    assert (inputs, file.remarks) == (["a", "b", name], ())
+
+
+def test_a_clock_stays_only_if_it_is_the_one_other_column(save):
+    timed = LOG[["Power"]].assign(time=COUNT / 10)
+    assert read_rows(save(timed))[1] == ["time"]
+    with pytest.raises(InputError, match=r"'time' counts.*'oil' is empty in 90%.*--inputs"):
+        read_rows(save(timed.assign(oil=SLOW)))
+
+
+def test_a_slow_channel_is_an_input_for_a_target_as_slow(save):
+    file, inputs = read_rows(save(LOG.assign(oil=SLOW, Power=2 * SLOW)))
+    assert (inputs, file.rows) == (["a", "b", "oil"], 300)
+
+
+def test_the_remarks_name_the_columns_that_cost_rows(save):
+    file, _ = read_rows(save(LOG.assign(oil=SLOW, a=LOG.a.mask(COUNT < 2))), inputs=["a", "oil"])
+    assert file.remarks == (
+        "Left out 2,701 of 3,000 rows for an empty cell: 2 in 'a', 2,700 in 'oil'",
+    )
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [COUNT // 100 / 2, [f"run {n // 100}" for n in COUNT], pd.to_datetime(COUNT // 100, unit="D")],
+    ids=["numbers", "text", "stamps"],
+)
+def test_each_row_that_is_kept_has_its_group(save, labels):
+    frame = LOG.assign(batch=labels)
+    frame.loc[5, "a"] = frame.loc[150, "batch"] = None
+    file, inputs = read_rows(path := save(frame), groups="batch")
+    assert (inputs, file.skipped) == (["a", "b"], 2)
+    expected = pd.factorize(frame.dropna().batch)[0]
+    assert pd.factorize(file.group_labels)[0].tolist() == expected.tolist()
+    assert read_rows(path)[0].group_labels is None
