@@ -1,13 +1,18 @@
 """How the numba kernels are compiled: on first use, once, and cached where that is possible."""
 
-from collections.abc import Callable
+import pickle
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
+from zlib import crc32
 
 import numba
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
 Function = Callable[..., Any]
@@ -16,15 +21,63 @@ UNROLLED = object()
 """Stands in a kernel's types for a tuple whose length is a constant of the compiled code."""
 
 
+class _CheckedFiles(IndexDataCacheFile):
+    """Cache files whose damage counts as a miss. numba itself would run whatever they hold."""
+
+    def save(self, key: Any, data: Any) -> None:
+        code = self._dump(data)
+        super().save(key, (self._checksum(key, code), code))
+
+    def load(self, key: Any) -> Any:
+        with suppress(Exception):  # a damaged pickle can raise anything
+            checksum, code = super().load(key)
+            if checksum == self._checksum(key, code):
+                return pickle.loads(code)
+        return None
+
+    def _load_index(self) -> Any:
+        with suppress(Exception):
+            return dict(super()._load_index())
+        return {}
+
+    def _checksum(self, key: Any, code: bytes) -> int:
+        """Cover the key too: processes that compile at once may give two entries one file."""
+        return crc32(code, crc32(repr((key, self._source_stamp)).encode()))
+
+
+class _Cache(FunctionCache):
+    """A cache that never fails a run: at worst, the function is compiled again."""
+
+    def __init__(self, function: Function) -> None:
+        super().__init__(function)
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(Exception):  # such as a full disk, or an index that names no file
+            super().save_overload(signature, result)
+
+
+@contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """Set NUMBA_DISABLE_JIT aside for our kernels, whose intrinsics exist only as machine code."""
+    with global_compiler_lock:
+        disabled, config.DISABLE_JIT = config.DISABLE_JIT, False
+        try:
+            yield
+        finally:
+            config.DISABLE_JIT = disabled
+
+
 def compiled(function: Function, reorder_sums: bool = False) -> Any:
     """Compile a function that releases the GIL. A sum vectorises only if it may be reordered."""
     # Not full fastmath: the kernels rely on NaN comparing as IEEE 754 says.
     liberties = {"contract", "reassoc"} if reorder_sums else {"contract"}
-    options = {"nogil": True, "error_model": "numpy", "fastmath": liberties}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # no folder is writable
-        return numba.njit(**options)(function)
+    with _jit_enabled():
+        dispatcher = numba.njit(nogil=True, error_model="numpy", fastmath=liberties)(function)
+    with suppress(RuntimeError, OSError):  # no folder is writable
+        dispatcher._cache = _Cache(function)
+    return dispatcher
 
 
 def kernel(
@@ -42,9 +95,10 @@ def kernel(
         def specialised(length: int = 1) -> Any:
             dispatcher = compiled(function, reorder_sums)
             counter = types.UniTuple(types.int64, length)
-            entry = dispatcher.compile(
-                tuple(counter if kind is UNROLLED else kind for kind in signature)
-            )
+            with _jit_enabled():
+                entry = dispatcher.compile(
+                    tuple(counter if kind is UNROLLED else kind for kind in signature)
+                )
             dispatcher.disable_compile()
             return dispatcher if checked else entry
 
