@@ -11,14 +11,14 @@ from mobydic.io.saved import Saved
 from mobydic.writing import FilePath, checked_path, writable_file, write_file
 
 OTHER_FORMATS = (".mat", ".m", ".csv", ".tsv", ".xlsx")
-MISLEADING = (".c", ".h", ".vhd", ".vhdl", ".xls", ".xlsm", ".xlsb", ".ods", ".parquet")
 
 
 def save(model: Any, path: FilePath) -> Path:
     """Write a function, a sensor or a controller to a JSON file that keeps every bit of it.
 
     `model` may also hold one, as a `Fit`, a fitted `PWASRegressor` and the MATLAB classes do. A
-    path that ends in .mat, .m, .csv, .tsv or .xlsx gets the table in that format instead.
+    path that ends in .mat, .m, .csv, .tsv or .xlsx gets the table in that format instead. Any
+    other suffix is refused.
     """
     from mobydic.io import holders, model_file
 
@@ -32,10 +32,10 @@ def save(model: Any, path: FilePath) -> Path:
 def checked_target(path: FilePath) -> Path:
     """Return the path if `save` can write what its name promises. Ask before long work."""
     target = writable_file(path)
-    if (suffix := target.suffix.lower()) in MISLEADING:
+    if (suffix := target.suffix.lower()) not in ("", ".json", *OTHER_FORMATS):
         raise InputError(
             f"A model is saved as .json, or its table as {', '.join(OTHER_FORMATS)}, but not as "
-            f"{suffix}. C and VHDL come from an export"
+            f"{suffix}. Name it {target.name}.json, or use an export for C and VHDL"
         )
     if suffix == ".m":
         from mobydic.export.names import checked_name
