@@ -2,7 +2,7 @@ import control
 import cvxpy as cp
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import linalg, signal
 
@@ -158,3 +158,47 @@ def test_a_first_point_whose_limits_round_to_nothing_is_infeasible():
         ([[-1]], [1]), 2, 1, 1, dt=1, control_horizon=1, offset=1e18, limits=Limit("x", -1, 1)
     )
     assert np.isnan(mpc([0.5])).all()
+
+
+def motor(lower, unit=1.0):
+    """A simulated motor's current and speed, with a load torque and a speed reference."""
+    system = LinearSystem([[-200, -16], [200, -0.025]], [200, 0], Ex=[0, -2500])
+    limits = [
+        Limit("u", -24 * unit, 24 * unit),
+        Limit("x", [lower * unit, -250 * unit], [5 * unit, 250 * unit]),
+    ]
+    return MPC(system, 10, [0, 1], 1e-3, dt=1e-3, limits=limits, track=1)
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 10**6), st.sampled_from([-5, 0]), st.sampled_from([1e-6, 1, 1e6]))
+def test_a_state_may_ride_its_limit(seed, lower, unit):
+    mpc, rng = motor(lower, unit), np.random.default_rng(seed)
+    points = unit * rng.uniform([lower, -100, 0, -200], [5, 100, 0.1, 200], (30, 4))
+    currents = []
+    for _ in range(50):
+        signals = np.c_[points[:, :2], mpc(points), points[:, 2], np.ones(30)]
+        points[:, :2] = signals @ mpc.system.state_map.T
+        currents.append(points[:, 0] / unit)
+    assert lower <= np.min(currents) < lower + 1e-6
+    assert 5 - 1e-6 < np.max(currents) <= 5
+
+
+def test_a_point_may_pass_a_limit_by_rounding_alone():
+    moves = motor(-5)([[5, 0, 0, 200], [5 + 5e-10, 0, 0, 200], [5.00001, 0, 0, 200]])[:, 0]
+    np.testing.assert_allclose(moves, [moves[0], moves[0], np.nan])
+    assert np.isfinite(moves[0])
+
+
+def test_limits_that_the_input_after_the_free_moves_breaks():
+    def heater(limits, **tail):
+        return MPC(([[-1]], [1]), 8, 1, 1, dt=1, control_horizon=2, limits=limits, **tail)
+
+    with pytest.raises(InfeasibleError, match=r"control_horizon of 2.*offset, \[0.0\]"):
+        heater(Limit("u", 5, 60))
+    with pytest.raises(InfeasibleError, match=r"control_horizon of 2.*K x"):
+        _ = heater([Limit("u", 5, 60), Limit("x", 1, 50)], K=-1).domain
+    with pytest.raises(InfeasibleError, match="contradict each other"):
+        heater([Limit("u", 5, 60), Limit("u", upper=4)])
+    for advice in ({"hold_input": True}, {"offset": 5}):
+        assert heater(Limit("u", 5, 60), **advice)([0]) == pytest.approx([5])

@@ -1,7 +1,7 @@
 """Write an MPC problem as a quadratic program in its moves, with the states eliminated."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,16 +16,11 @@ SLACK_COST = 1e4
 CANCELLED = 1e-13  # a coefficient this small, against its own terms, is rounding
 
 
-class Condensed(NamedTuple):
-    """The program, whose unknowns start with the first move, and where its rows come from."""
+def condense(mpc: "MPC") -> ParametricQP:
+    """Return the program, whose unknowns start with the first move.
 
-    program: ParametricQP
-    steps: IntArray
-    """The step of the horizon that each row limits."""
-
-
-def condense(mpc: "MPC") -> Condensed:
-    """Every signal is a matrix on [moves; slack; x; p; d; r; 1], so sums of signals are too."""
+    Every signal is a matrix on [moves; slack; x; p; d; r; 1], so sums of signals are too.
+    """
     moves = mpc.control_horizon * mpc.sizes["u"]
     unknowns = moves + any(limit.soft for limit in mpc.limits)
     basis = np.eye(unknowns + len(mpc.labels) + 1)
@@ -47,8 +42,8 @@ def condense(mpc: "MPC") -> Condensed:
     _require_definite(hessian)
     with np.errstate(over="ignore", invalid="ignore"):
         rows, lower, upper, steps = _limit_rows(mpc, signals, slack)
-    program = ParametricQP(hessian, linear, rows[:, :unknowns], rows[:, unknowns:], lower, upper)
-    return Condensed(program, steps)
+    on_z, on_point = np.hsplit(rows, [unknowns])
+    return ParametricQP(hessian, linear, on_z, on_point, lower, upper, steps)
 
 
 def _predicted(mpc: "MPC", moves: FloatArray, given: FloatArray) -> Iterator[dict[str, FloatArray]]:

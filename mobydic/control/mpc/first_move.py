@@ -33,7 +33,7 @@ def first_move_limits(mpc: MPC) -> tuple[MoveLimits, MoveLimits]:
     first, later = np.hsplit(qp.on_z, [mpc.sizes["u"]])
     on_input, on_point = np.vstack([first, -first]), np.vstack([qp.on_point, -qp.on_point])
     on_point[:, -1] -= np.append(qp.upper, -qp.lower)
-    decided = first.any(axis=1) & ~later.any(axis=1) & (mpc.row_steps <= 1)
+    decided = first.any(axis=1) & ~later.any(axis=1) & (qp.steps <= 1)
     kept = np.tile(decided, 2) & np.isfinite(on_point[:, -1])
     mixed = on_point[:, :-1].any(axis=1)
     alone, others = (MoveLimits(on_input[at], on_point[at]) for at in (kept & ~mixed, kept & mixed))

@@ -6,12 +6,13 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
-from mobydic.arguments import BoolArray, FloatArray
+from mobydic.arguments import BoolArray, FloatArray, IntArray
 from mobydic.control.mpc.matrices import with_one
 from mobydic.errors import ConvergenceError
 
-ROUNDING = 1e-10  # of a row, against the size of its terms
-TOLERANCE = 1e-9  # of a row, against the largest excess
+ROUNDING = 1e-12  # of a row, against the size of its terms
+ADMITTED = 1e-8  # likewise, by how much a point itself may break a row that z cannot change
+TOLERANCE = 1e-11  # of a row, against the largest excess
 BLOCK_ENTRIES = 2**20
 OPTIMAL, INFEASIBLE = 1, -1  # DAQP's exit flags
 NO_LIMIT = 1e30  # DAQP's infinity
@@ -22,6 +23,9 @@ class ParametricQP:
     """Minimise z' hessian z / 2 + (linear @ t)' z, for lower <= on_z @ z + on_point @ t <= upper.
 
     t is a point with a 1 appended. The Hessian is positive definite.
+
+    A state that rides a limit must not cross it by the solver's error, or the next program has no
+    solution. So the rows are tightened by that error for each step that they lie ahead.
     """
 
     hessian: FloatArray
@@ -30,6 +34,8 @@ class ParametricQP:
     on_point: FloatArray
     lower: FloatArray
     upper: FloatArray
+    steps: IntArray
+    """The step of the horizon that each row limits."""
 
     @cached_property
     def free_law(self) -> FloatArray:
@@ -54,47 +60,64 @@ class ParametricQP:
     def _solve_block(self, points: FloatArray) -> FloatArray:
         solutions = points @ self.free_law.T
         values = points @ self._free_values.T
-        give = ROUNDING * (np.abs(points) @ np.abs(self._free_values).T)
-        broken = (values < self.lower - give) | (values > self.upper + give)
+        lower, upper = self.lower - values, self.upper - values
+        sizes = np.abs(points) @ np.abs(self._free_values).T
+        broken = np.maximum(lower, -upper) > sizes * self._leeway
         allowed = ~broken[:, ~self.movable].any(axis=1)
         solutions[~allowed] = np.nan
         if len(rest := np.flatnonzero(allowed & broken.any(axis=1))):
-            lower, upper = self.lower - values - give / 100, self.upper - values + give / 100
             at = np.ix_(rest, self.movable)
-            steps = self._least_steps(lower[at], upper[at], points[rest])
-            solutions[rest] += steps @ self._inverse_root.T
+            changes = self._least_changes(lower[at], upper[at], ROUNDING * sizes[at], points[rest])
+            solutions[rest] += changes @ self._inverse_root.T
         return np.asarray(solutions)
 
-    def _least_steps(self, lower: FloatArray, upper: FloatArray, points: FloatArray) -> FloatArray:
-        """Return the shortest steps in z that change the movable rows by between these limits.
+    def _least_changes(
+        self, lower: FloatArray, upper: FloatArray, rounding: FloatArray, points: FloatArray
+    ) -> FloatArray:
+        """Return the shortest changes of z that move the movable rows by between these limits.
 
         They are measured in the Hessian's norm and in units of the largest excess, so DAQP's
         absolute tolerances suit a problem in any units.
         """
+        lengths = self._unit_rows[1]
+        lower, upper, rounding = lower / lengths, upper / lengths, rounding / lengths
+        units = np.maximum(np.maximum(lower, -upper), rounding).max(axis=1, keepdims=True)
+        lower, upper, error = lower / units, upper / units, rounding / units + 2 * TOLERANCE
+        inward = np.minimum(self.steps[self.movable] * error, (upper - lower) / 2)
+        changes = self._projections(lower + inward, upper - inward, points)
+        # On the very edge of the feasible set, there is no room to tighten.
+        if (left := np.isnan(changes[:, 0])).any():
+            wider = (lower - error)[left], (upper + error)[left]
+            changes[left] = self._projections(*wider, points[left])
+        return np.asarray(changes * units)
+
+    def _projections(self, lower: FloatArray, upper: FloatArray, points: FloatArray) -> FloatArray:
+        """Return the shortest vectors whose unit rows lie between the limits, or NaN."""
         import daqp
 
-        rows, lengths = self._unit_rows
-        lower, upper = lower / lengths, upper / lengths
-        units = np.maximum(lower, -upper).max(axis=1, keepdims=True)
-        lower, upper = (
-            np.clip(side / units, -NO_LIMIT, NO_LIMIT, order="C") for side in (lower, upper)
-        )
+        rows = self._unit_rows[0]
+        lower, upper = (np.clip(side, -NO_LIMIT, NO_LIMIT, order="C") for side in (lower, upper))
         size = rows.shape[1]
-        identity, zero, steps = np.eye(size), np.zeros(size), np.full((len(points), size), np.nan)
+        identity, zero, found = np.eye(size), np.zeros(size), np.full((len(points), size), np.nan)
         inequalities, model = np.zeros(len(rows), np.intc), daqp.Model()
         model.setup(identity, zero, rows, np.ones(len(rows)), -np.ones(len(rows)), inequalities)
         model.settings = {"primal_tol": TOLERANCE}
         for k in range(len(points)):
             flag = model.update(bupper=upper[k], blower=lower[k], sense=inequalities)
             if flag >= 0:
-                step, _, flag, _ = model.solve()
+                vector, _, flag, _ = model.solve()
             if flag == OPTIMAL:
-                steps[k] = step
+                found[k] = vector
             elif flag != INFEASIBLE:
                 raise ConvergenceError(
                     f"DAQP stopped with the exit flag {flag} at {points[k, :-1].tolist()}"
                 )
-        return np.asarray(steps * units)
+        return found
+
+    @cached_property
+    def _leeway(self) -> FloatArray:
+        """How far the free law may pass each row, against the size of its terms."""
+        return np.where(self.movable, -ROUNDING * self.steps, ADMITTED)
 
     @cached_property
     def _root(self) -> FloatArray:

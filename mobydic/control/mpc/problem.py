@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mobydic.approximation.polytopes import Polytope
-from mobydic.arguments import FloatArray, IntArray, finite_array, flag, is_sequence, whole_number
+from mobydic.arguments import BoolArray, FloatArray, finite_array, flag, is_sequence, whole_number
 from mobydic.control.mpc.condensing import condense
 from mobydic.control.mpc.limits import Limit, LimitRows
 from mobydic.control.mpc.matrices import cost_matrix, indices, matrix, vector
-from mobydic.control.mpc.parametric import ParametricQP
+from mobydic.control.mpc.parametric import ADMITTED, ParametricQP
 from mobydic.control.mpc.system import LinearSystem
 from mobydic.errors import InfeasibleError, InputError, TooLargeError
 from mobydic.simplicial.points import as_rows
@@ -77,8 +77,6 @@ class MPC:
     """The limits, as rows on [x; u; p; d; y; r]."""
     program: ParametricQP
     """The quadratic program that a call solves at each point."""
-    row_steps: IntArray
-    """The step of the horizon that each of the program's rows limits."""
 
     def __init__(
         self,
@@ -124,7 +122,8 @@ class MPC:
             raise InputError("The input after the free moves is held, or K x + offset: not both")
         self.limits = tuple(limit.rows(self.sizes, self.horizon) for limit in _listed(limits))
         self._require_small()
-        self.program, self.row_steps = condense(self)
+        self.program = condense(self)
+        self._require_possible_constants()
 
     @property
     def dt(self) -> float:
@@ -139,13 +138,9 @@ class MPC:
     @cached_property
     def domain(self) -> FloatArray:
         """The box around the feasible set: minima, then maxima. It may be infinite."""
-        qp = self.program
-        rows = np.hstack([qp.on_point[:, :-1], qp.on_z])
-        upper = np.append(qp.upper - qp.on_point[:, -1], qp.on_point[:, -1] - qp.lower)
-        finite = np.isfinite(upper)
-        box = Polytope(np.vstack([rows, -rows])[finite], upper[finite]).ranges(len(self.labels))
+        box = self._feasible_box(np.ones(len(self.program.steps), bool))
         if (box[0] == np.inf).any():
-            raise InfeasibleError("The limits contradict each other at every state")
+            raise self._contradiction()
         box.flags.writeable = False
         return box
 
@@ -157,6 +152,35 @@ class MPC:
 
     def __repr__(self) -> str:
         return f"<MPC law of {', '.join(self.labels)}: horizon {self.horizon}, dt {self.dt:g}>"
+
+    def _feasible_box(self, kept: BoolArray) -> FloatArray:
+        """Return the box around the points that can keep these rows, inverted if none can."""
+        qp = self.program
+        rows = np.hstack([qp.on_point[:, :-1], qp.on_z])
+        upper = np.append(qp.upper - qp.on_point[:, -1], qp.on_point[:, -1] - qp.lower)
+        used = np.isfinite(upper) & np.tile(kept, 2)
+        return Polytope(np.vstack([rows, -rows])[used], upper[used]).ranges(len(self.labels))
+
+    def _require_possible_constants(self) -> None:
+        """A limited signal that nothing can change, such as a fixed input, must keep its limit."""
+        qp = self.program
+        values = qp.on_point[:, -1]
+        broken = np.maximum(qp.lower - values, values - qp.upper) > ADMITTED * np.abs(values)
+        if (broken & ~qp.movable & ~qp.on_point[:, :-1].any(axis=1)).any():
+            raise self._contradiction()
+
+    def _contradiction(self) -> InfeasibleError:
+        """Blame the input after the free moves, if the limits can be kept until then."""
+        moves, is_free = self.control_horizon, self.program.steps < self.control_horizon
+        is_fixed = moves < self.horizon and not self.hold_input
+        if not is_fixed or (self._feasible_box(is_free)[0] == np.inf).any():
+            return InfeasibleError("The limits contradict each other at every state")
+        rule = "K x + offset" if self.K.any() else f"the offset, {self.offset.tolist()}"
+        return InfeasibleError(
+            f"The limits cannot be kept after the control_horizon of {moves}, where the input is "
+            f"fixed at {rule}. Pass hold_input=True, an offset that keeps the limits, or a longer "
+            "control_horizon"
+        )
 
     def _require_small(self) -> None:
         moves = self.control_horizon * self.sizes["u"]
