@@ -66,7 +66,7 @@ class ParametricQP:
         allowed = ~broken[:, ~self.movable].any(axis=1)
         solutions[~allowed] = np.nan
         if len(rest := np.flatnonzero(allowed & broken.any(axis=1))):
-            at = np.ix_(rest, self.movable)
+            at = np.ix_(rest, np.flatnonzero(self.movable))
             changes = self._least_changes(lower[at], upper[at], ROUNDING * sizes[at], points[rest])
             solutions[rest] += changes @ self._inverse_root.T
         return np.asarray(solutions)
@@ -85,10 +85,16 @@ class ParametricQP:
         lower, upper, error = lower / units, upper / units, rounding / units + 2 * TOLERANCE
         inward = np.minimum(self.steps[self.movable] * error, (upper - lower) / 2)
         changes = self._projections(lower + inward, upper - inward, points)
-        # On the very edge of the feasible set, there is no room to tighten.
-        if (left := np.isnan(changes[:, 0])).any():
-            wider = (lower - error)[left], (upper + error)[left]
-            changes[left] = self._projections(*wider, points[left])
+        # The very edge of the feasible set has no room for that. There the limits are widened to
+        # tell it from the outside, and then narrowed again as far as they allow.
+        edge = np.flatnonzero(np.isnan(changes[:, 0]))
+        for margin in (-error, 0 * error, inward / 8):
+            if len(edge):
+                sides = lower[edge] + margin[edge], upper[edge] - margin[edge]
+                found = self._projections(*sides, points[edge])
+                is_solved = ~np.isnan(found[:, 0])
+                edge = edge[is_solved]
+                changes[edge] = found[is_solved]
         return np.asarray(changes * units)
 
     def _projections(self, lower: FloatArray, upper: FloatArray, points: FloatArray) -> FloatArray:
