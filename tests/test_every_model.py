@@ -118,6 +118,8 @@ def drawn(draw, model, function):
 @pytest.mark.parametrize("name", MODELS)
 def test_each_export_gives_the_same_files_before_and_after_a_save(name, loaded, tmp_path):
     model, copy = built(name), loaded(name)
+    if name == "Approximation":  # `load` gives the table alone, with no error for a header to state
+        model = model.function
     for export in CODE:
         files = written(export, model, tmp_path / "before")
         assert files == written(export, copy, tmp_path / "after")
@@ -181,6 +183,8 @@ C_OPTIONS = {
     "tolerance": 1e-9,
     "input_codes": (0, 99),
     "output_codes": (0, 99),
+    "input_scaling": (1e-9, 0),
+    "output_scaling": (0.5, 0),
     "weight_bits": 9,
     "input_units": ["m", "s"],
     "output_units": ["K"],
@@ -189,6 +193,7 @@ VHDL_OPTIONS = {key: value for key, value in C_OPTIONS.items() if key != "dtype"
     "bits": 9,
     "architecture": "small",
     "signed": False,
+    "default_output": 0.1,
     "output_bits": 9,
     "output_signed": False,
 }

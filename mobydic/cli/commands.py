@@ -130,7 +130,14 @@ def plot(**given: Any) -> None:
 @option("--architecture", type=Choice(["fast", "small"]), help="VHDL: speed, or one multiplier.")
 @option("--signed/--unsigned", default=None, help="VHDL: the type of the inputs.")
 @option("--output-signed/--output-unsigned", default=None, help="VHDL: that of the outputs.")
-@option("--input-codes", metavar="LOW:HIGH", help="The codes of all inputs, or of each.")
+@option("--default-output", metavar="VALUE", help="VHDL: what the outputs show in reset.")
+@option(
+    "--input-scaling",
+    metavar="STEP:OFFSET",
+    help="value = STEP * code + OFFSET, for all inputs or for each. Raw codes are 1:0.",
+)
+@option("--output-scaling", metavar="STEP:OFFSET", help="The same for the outputs.")
+@option("--input-codes", metavar="LOW:HIGH", help="The codes to stretch the inputs' ranges over.")
 @option("--output-codes", metavar="LOW:HIGH", help="The same for the outputs.")
 @option("--input-units", metavar="UNITS", help="A unit for each input, for the comments.")
 @option("--output-units", metavar="UNITS", help="The same for the outputs.")

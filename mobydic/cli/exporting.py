@@ -16,6 +16,7 @@ from mobydic.control.sensors import c_code, matlab_code, vhdl_code
 from mobydic.errors import InputError
 from mobydic.export import export_c, export_matlab, export_vhdl
 from mobydic.io import Saved, read, save
+from mobydic.simplicial.holders import Approximant
 from mobydic.tables import Table
 
 Exports = dict[str, Callable[..., Any]]
@@ -50,7 +51,7 @@ def run(
     is_sensor = saved.kind == "sensor"
     export = (SENSOR_CODE if is_sensor else CODE)[kind]
     _require_known(options, export, f"{'a sensor in ' * is_sensor}--format {kind}")
-    report = export(saved.model, output.parent if is_file else output, **options)
+    report = export(_model(saved), output.parent if is_file else output, **options)
     check = report.verify(*trial) if verify or test else None
     tell_notes([table])
     _tell(report, check, as_json)
@@ -59,8 +60,10 @@ def run(
 def _format(asked: str | None, output: Path) -> tuple[str, bool]:
     """Return the format, and whether the output names a file and not a folder."""
     suffix = output.suffix.lower()
+    if suffix in CODE_SUFFIXES and output.suffix != suffix:
+        raise InputError(f"Code is written to {suffix}, so --output cannot end in {output.suffix}")
     implied = CODE_SUFFIXES.get(suffix, suffix[1:] if suffix[1:] in FILES else None)
-    if not (asked or implied) and suffix[1:].isalpha() and not output.is_dir():
+    if not (asked or implied) and suffix[1:2].isalpha() and not output.is_dir():
         known = ", ".join([*CODE_SUFFIXES, *(f".{kind}" for kind in FILES)])
         raise InputError(
             f"--output must be a folder, or end in one of {known}. For a folder named "
@@ -74,23 +77,32 @@ def _format(asked: str | None, output: Path) -> tuple[str, bool]:
 
 
 def _options(given: dict[str, Any]) -> dict[str, Any]:
-    options = values.stated(
-        given | {"tolerance": values.numbers(given["tolerance"], "--tolerance")}
-    )
-    for side in ("input", "output"):
-        if (key := f"{side}_units") in options:
-            options[key] = [unit.strip() for unit in options[key].split(",")]
-        if (key := f"{side}_codes") in options:
-            options[key] = _codes(options[key], f"--{side}-codes")
+    options = values.stated(given)
+    for key, text in options.items():
+        flag = f"--{key.replace('_', '-')}"
+        if key in ("tolerance", "default_output"):
+            options[key] = values.numbers(text, flag)
+        elif key.endswith("_units"):
+            options[key] = [unit.strip() for unit in text.split(",")]
+        elif key.endswith("_scaling"):
+            options[key] = _pairs(text, flag)
+        elif key.endswith("_codes"):  # the lowest codes, and then the highest
+            options[key] = list(zip(*_pairs(text, flag), strict=True))
     return options
 
 
-def _codes(text: str, flag: str) -> Any:
-    """Return the lowest codes and the highest, from LOW:HIGH for all signals or for each."""
+def _pairs(text: str, flag: str) -> list[Any]:
+    """Read two numbers around a colon, for all signals or for each."""
     pairs = [values.ends(part, flag) for part in text.split(",")]
     if any(None in pair for pair in pairs):
-        raise InputError(f"{flag} needs both ends of each range, not {text!r}")
-    return list(zip(*pairs, strict=True))
+        raise InputError(f"{flag} needs a number at both ends of each colon, not {text!r}")
+    return pairs
+
+
+def _model(saved: Saved) -> Any:
+    """The file of an approximation keeps its error in the record, beside the table."""
+    measured = (saved.record or {}).get("max_error")
+    return saved.model if measured is None else Approximant.of(saved.model, measured)
 
 
 def _require_known(options: dict[str, Any], export: Callable[..., Any], what: str) -> None:

@@ -18,7 +18,7 @@ from mobydic.export.rendering import render
 from mobydic.export.report import Report, Verification, measure_codes
 from mobydic.export.tools import VerificationError, run_c
 from mobydic.simplicial.points import as_rows
-from mobydic.writing import Folder, write_files
+from mobydic.writing import Folder, write_generated
 
 TRIALS = 20_000
 
@@ -65,7 +65,7 @@ class CReport(Report):
     def verify(self, X: ArrayLike | None = None, *, sanitize: bool = False) -> Verification:
         """Compile and run the files with gcc, and raise a VerificationError if any result is off.
 
-        Fixed point must equal the model, and floating point be within `worst_error` of Python.
+        Fixed point must equal the model, and floating point be within `rounding_error` of Python.
         X holds physical points; the default covers the domain, its edges and the outside.
         """
         numbers, function = self.numbers, self.numbers.layout.function
@@ -97,6 +97,8 @@ def export_c(
     tolerance: ArrayLike | None = None,
     input_units: Sequence[str] | None = None,
     output_units: Sequence[str] | None = None,
+    input_scaling: Any = None,
+    output_scaling: Any = None,
     input_codes: Any = None,
     output_codes: Any = None,
     weight_bits: int | None = None,
@@ -110,17 +112,28 @@ def export_c(
         name: An identifier that is no keyword or library name.
         dtype: "float", "double", "int16", "int32", "uint16", "uint32", or "fixed" for the shorter
             signed word that meets `tolerance`.
-        tolerance: The largest error to accept, in the outputs' own units. For float it defaults to
-            1e-5 of each output's range.
+        tolerance: The largest error to accept, in the outputs' own units. It covers the `max_error`
+            of an approximation or a controller. Without it, float may add 1e-5 of each range.
         input_units: A string for each input, for the header.
         output_units: The same for each output.
-        input_codes: In fixed point, the lowest and highest codes that the domain maps onto.
+        input_scaling: In fixed point, a pair (step, offset) for all inputs or for each, where
+            value = step * code + offset. `(1, 0)` is for a table on a converter's own codes.
+        output_scaling: The same for the outputs.
+        input_codes: Without a scaling, the lowest and highest codes to stretch the domain over.
         output_codes: The same for the outputs' ranges.
         weight_bits: In fixed point, the width of a stored weight.
     """
     interface = Interface(checked_name(name, "C"), name, f"{name}_test.c")
-    layout = Layout.of(f)
-    numbers = c_types.numbers_for(layout, dtype, tolerance, input_codes, output_codes, weight_bits)
+    numbers = c_types.numbers_for(
+        Layout.of(f),
+        dtype,
+        tolerance,
+        input_codes=input_codes,
+        output_codes=output_codes,
+        input_scaling=input_scaling,
+        output_scaling=output_scaling,
+        weight_bits=weight_bits,
+    )
     return write_c(numbers, folder, interface, (input_units, output_units))
 
 
@@ -129,8 +142,12 @@ def write_c(
     folder: Folder,
     interface: Interface,
     units: tuple[Any, Any] = (None, None),
+    wrappers: Mapping[str, str] | None = None,
 ) -> CReport:
-    """Write a function's numbers as C with any interface."""
+    """Write a function's numbers as C with any interface.
+
+    `wrappers` are further sources by file name, written with these or not at all, and listed last.
+    """
     function, size = numbers.layout.function, c_types.constant_bytes(numbers)
     inputs = [f"x[{k}]" for k in range(function.inputs)]
     outputs = [f"{interface.output}[{k}]" for k in range(function.outputs)]
@@ -143,7 +160,10 @@ def write_c(
     }
     if interface.test_file:
         texts[interface.test_file] = render("c/test.c", **facts, **_test_vectors(numbers))
-    files, counts = write_files(folder, texts), c_types.operations(numbers)
+    files, counts = (
+        write_generated(folder, {**texts, **(wrappers or {})}),
+        c_types.operations(numbers),
+    )
     return CReport(
         interface.entry, files, size, numbers, description, facts["T"], counts, interface
     )
@@ -163,6 +183,7 @@ def _facts(numbers: FixedPoint | FloatingPoint, interface: Interface) -> dict[st
         "y": interface.output,
         "T": c_types.type_name(numbers),
         "input_type": "const " * interface.const_input + c_types.type_name(numbers),
+        "integer": c_types.integer_name,
         "index": "int" if largest < 2**15 else "int32_t",  # an int may have only 16 bits
         "orders": c_types.order_tables(numbers),
         "fixed": isinstance(numbers, FixedPoint),

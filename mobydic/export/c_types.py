@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from mobydic.arguments import one_of
 from mobydic.errors import InputError
-from mobydic.export.fixed_point import FixedPoint
+from mobydic.export.fixed_point import FixedPoint, require_clear_codes
 from mobydic.export.floating_point import FloatingPoint, Real
 from mobydic.export.layout import Layout
 from mobydic.export.scaling import Word
@@ -38,8 +38,11 @@ def numbers_for(
     layout: Layout,
     dtype: Any,
     tolerance: ArrayLike | None = None,
+    *,
     input_codes: Any = None,
     output_codes: Any = None,
+    input_scaling: Any = None,
+    output_scaling: Any = None,
     weight_bits: int | None = None,
 ) -> FixedPoint | FloatingPoint:
     """Return a function's numbers in the type that `dtype` names."""
@@ -47,28 +50,33 @@ def numbers_for(
     given = given.removesuffix("_t")
     kind = one_of(SYNONYMS.get(given, given), [*REALS, *WORDS], "dtype")
     if kind in REALS:
-        if any(option is not None for option in (input_codes, output_codes, weight_bits)):
+        options = input_codes, output_codes, input_scaling, output_scaling, weight_bits
+        if any(option is not None for option in options):
             raise InputError(
-                f"input_codes, output_codes and weight_bits are for fixed point, not for {kind}"
+                "input_scaling, output_scaling, input_codes, output_codes and weight_bits are for "
+                f"fixed point, not for {kind}"
             )
         return FloatingPoint.of(layout, REALS[kind], tolerance)
-    models = (
-        _compact(
-            layout, word._replace(codes=input_codes), word._replace(codes=output_codes), weight_bits
-        )
-        for word in WORDS[kind]
-    )
-    return first_within(models, tolerance)
+
+    def quantise(word: Word) -> FixedPoint:
+        x, y = word._replace(codes=input_codes), word._replace(codes=output_codes)
+        return _compact(layout, x, y, weight_bits, (input_scaling, output_scaling))
+
+    model = first_within(quantise, WORDS[kind], tolerance)
+    if input_codes is not None:
+        require_clear_codes(model)
+    return model
 
 
-def _compact(layout: Layout, x: Word, y: Word, weight_bits: int | None) -> FixedPoint:
+def _compact(
+    layout: Layout, x: Word, y: Word, weight_bits: int | None, scalings: tuple[Any, Any]
+) -> FixedPoint:
     """Guard bits would double the table, so go without them if the bound is still 1 code."""
-    if (
-        weight_bits is None
-        and (model := FixedPoint.of(layout, x, y, y.bits)).error_codes.max() <= 1
-    ):
-        return model
-    return FixedPoint.of(layout, x, y, weight_bits)
+    if weight_bits is None:
+        model = FixedPoint.of(layout, x, y, y.bits, scalings)
+        if model.error_codes.max() <= 1:
+            return model
+    return FixedPoint.of(layout, x, y, weight_bits, scalings)
 
 
 @dataclass(frozen=True)
@@ -128,6 +136,13 @@ def type_name(numbers: FixedPoint | FloatingPoint) -> str:
     if isinstance(numbers, FloatingPoint):
         return numbers.type_name
     return f"{signal_type(numbers)}_t"
+
+
+def integer_name(bits: int, signed: bool) -> str:
+    """Name an integer type. A DSP whose smallest type has 16 bits has `char`, but no `uint8_t`."""
+    if bits == 8:
+        return "signed char" if signed else "unsigned char"
+    return f"int{bits}_t" if signed else f"uint{bits}_t"
 
 
 def constant_bytes(numbers: FixedPoint | FloatingPoint) -> int:

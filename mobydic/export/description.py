@@ -92,13 +92,18 @@ def _input_lines(numbers: FixedPoint | FloatingPoint, k: int) -> list[str]:
 
 
 def _output_lines(numbers: FixedPoint | FloatingPoint, k: int) -> list[str]:
-    lines, error = [], _up(numbers.worst_error[k])
+    lines, rounding = [], _up(numbers.worst_error[k])
     if isinstance(numbers, FixedPoint):
         lines += _code_lines(numbers.y, k)
-        error += f" ({_up(numbers.error_codes[k])} code)"
+        rounding += f" ({_up(numbers.error_codes[k])} code)"
+    from_inputs = f"plus {_up(numbers.input_error[k])} from rounding the inputs"
+    if not (approximating := numbers.layout.approximation_error[k]):
+        return [*lines, f"worst error {rounding}, {from_inputs}"]
     return [
         *lines,
-        f"worst error {error}, plus {_up(numbers.input_error[k])} from rounding the inputs",
+        f"worst error {_up(approximating + numbers.worst_error[k])}, {from_inputs}",
+        f"of that, a search found {_up(approximating)} between the table and what it approximates,",
+        f"and the arithmetic adds up to {rounding}",
     ]
 
 

@@ -27,6 +27,8 @@ from mobydic.simplicial.points import as_rows
 
 POSITION_ERROR = 2  # in a position's last place: see `_segments`
 MAX_WEIGHT_BITS = 48
+# A domain looks like codes if it lies among them, give or take a fit's padding, and is as large.
+CODE_MARGIN, CODE_SHARE = 0.1, 0.25
 FUZZ = 2.0**-49  # the relative rounding of the double-precision arithmetic that scales the weights
 
 
@@ -34,6 +36,7 @@ class Segment(NamedTuple):
     """From the code `first` on, position = start + ((code - first) * slope >> input bits).
 
     Codes count up from the input's lowest. An even axis is one segment; any other has one a cell.
+    A code that lies past an end of the axis has a level segment of its own.
     """
 
     first: int
@@ -61,18 +64,31 @@ class FixedPoint:
     """For each output, a bound on the distance from the exact function at the same input codes."""
 
     @classmethod
-    def of(cls, layout: Layout, x: Word, y: Word, weight_bits: int | None = None) -> Self:
-        """Quantise a function. By default the weights are wide enough for a bound of 1 code."""
-        inputs = _input_scaling(layout, x)
-        outputs = Scaling.onto(y, layout.output_range, layout.constant, "output_codes")
+    def of(
+        cls,
+        layout: Layout,
+        x: Word,
+        y: Word,
+        weight_bits: int | None = None,
+        scalings: tuple[Any, Any] = (None, None),
+    ) -> Self:
+        """Quantise a function. By default the weights are wide enough for a bound of 1 code.
+
+        `scalings` are those stated for the inputs and the outputs. Without one, each range is
+        spread over the word's codes.
+        """
+        inputs = _input_scaling(layout, x, scalings[0])
+        if scalings[1] is None:
+            outputs = Scaling.onto(y, layout.output_range, layout.constant, "output_codes")
+        else:
+            outputs = Scaling.stated(y, scalings[1], layout.output_range, "output")
         if weight_bits is None:
             weight_bits = y.bits + guard_bits_for(len(layout.tables))
         width = whole_number(weight_bits, "weight_bits", least=MIN_BITS, most=MAX_WEIGHT_BITS)
         guard_bits = width - y.bits
-        unit = outputs.step * 2.0**-guard_bits
-        weights, errors = zip(*(_quantised(table, unit) for table in layout.tables), strict=True)
-        rounding = sum(errors) * 2.0**-guard_bits + FUZZ * 2.0**y.bits
-        rises = POSITION_ERROR * layout.sensitivity.sum(axis=0) / outputs.step
+        weights, error = _quantised(layout, outputs, guard_bits)
+        rounding = error * 2.0**-guard_bits + FUZZ * 2.0**y.bits
+        rises = (POSITION_ERROR + inputs.is_stated) * layout.sensitivity.sum(axis=0) / outputs.step
         allowed = np.where(rounding < 0.5, 0.5 - rounding, rounding / 4)
         needed = ceil(log2(max((rises / allowed).max(), 4)))
         # A fraction of up to 30 places fits int32_t, and a position with up to 41 fits uint64_t.
@@ -103,21 +119,23 @@ class FixedPoint:
     @cached_property
     def input_error(self) -> FloatArray:
         """The most that rounding the inputs to their nearest codes adds to each output's error."""
-        return self.layout.input_error(self.x.step / 2)
+        x, domain = self.x, self.layout.function.domain
+        if not x.is_stated:
+            return self.layout.input_error(x.step / 2)
+        are_codes = (x.step == 1) & (x.offset % 1 == 0)  # so there is nothing to round
+        first, last = x.unrounded(domain)
+        codes = np.maximum(0.5, np.maximum(x.lowest - first, last - x.highest))
+        return self.layout.input_error(np.where(are_codes, 0, codes * x.step))
 
     @cached_property
     def base(self) -> IntArray:
         """The output codes that a sum of zero stands for."""
-        return self.y.encode(self.layout.output_range[0])
+        return self.y.lowest if self.y.is_stated else self.y.encode(self.layout.output_range[0])
 
     @cached_property
     def segments(self) -> tuple[tuple[Segment, ...], ...]:
         """For each axis, the map from codes to positions."""
-        spans = (self.x.highest - self.x.lowest).tolist()
-        return tuple(
-            _segments(axis, spans[axis.column], self.fraction_bits, self.x.word.bits)
-            for axis in self.layout.axes
-        )
+        return tuple(_segments(axis, self.x, self.fraction_bits) for axis in self.layout.axes)
 
     def __call__(self, codes: ArrayLike) -> IntArray:
         """Return the output codes for rows of input codes, shaped as the function's values are."""
@@ -173,51 +191,105 @@ class FixedPoint:
         )
 
 
+def require_clear_codes(model: FixedPoint) -> None:
+    """Refuse `input_codes` where the domain could itself be in those codes.
+
+    A table on the codes 135 to 3977 of a converter would be stretched over 0 to 4095, and give
+    wrong values that no check could notice. Only the user knows which of the two is meant.
+    """
+    x, domain = model.x, model.layout.function.domain
+    codes = np.array([x.lowest, x.highest])
+    margin = CODE_MARGIN * (x.highest - x.lowest)
+    inside = (domain[0] >= x.lowest - margin) & (domain[1] <= x.highest + margin)
+    as_large = np.abs(domain).max(axis=0) > CODE_SHARE * np.abs(codes).max(axis=0)
+    unclear = inside & as_large & (np.abs(domain - codes) > 0.5).any(axis=0)
+    if unclear.any():
+        k = int(np.argmax(unclear))
+        stretched = list(zip(x.step.tolist(), x.offset.tolist(), strict=True))
+        raw = [(1, 0) if own else pair for own, pair in zip(unclear, stretched, strict=True)]
+        raise InputError(
+            f"input_codes would stretch input {k}, which runs from {domain[0, k]:.12g} to "
+            f"{domain[1, k]:.12g}, over the codes {x.lowest[k]} to {x.highest[k]}. If its values "
+            f"are codes already, give input_scaling={raw} instead. To stretch it all the same, "
+            f"give input_scaling={stretched}"
+        )
+
+
 def guard_bits_for(terms: int) -> int:
     """Return the bits that keep the rounding of all the terms' weights within 1/4 of a code."""
     return 1 if terms == 1 else 2 + (terms - 1).bit_length()
 
 
-def _input_scaling(layout: Layout, word: Word) -> Scaling:
+def _input_scaling(layout: Layout, word: Word, stated: Any) -> Scaling:
     """Under "extend" the domain takes every code, so that no code stands for an outside point."""
     function = layout.function
     extends, unused = function.outside == "extend", np.isinf(function.domain[0])
-    if extends and word.codes is None:
-        word = word._replace(codes=word.limits)
-    scaling = Scaling.onto(word, np.where(unused, 0.0, function.domain), unused, "input_codes")
-    if extends and (scaling.highest - scaling.lowest < 2**word.bits - 1).any():
+    domain = np.where(unused, 0.0, function.domain)
+    if stated is None:
+        if extends and word.codes is None:
+            word = word._replace(codes=word.limits)
+        scaling = Scaling.onto(word, domain, unused, "input_codes")
+        spans = scaling.highest - scaling.lowest
+    else:
+        scaling = Scaling.stated(word, stated, np.where(unused, np.nan, domain), "input")
+        spans = np.ptp(scaling.unrounded(function.domain), axis=0)
+        if (spans < 1).any():
+            raise InputError(
+                f"input_scaling has a step that is wider than the range of input {spans.argmin()}"
+            )
+    if extends and (spans < 2**word.bits - 1).any():
         raise InputError(
-            "input_codes leaves codes outside the domain, where fixed point cannot extend: the "
-            "outputs would overflow. Use every code, or a function with outside='clamp'"
+            f"input_{'scaling' if scaling.is_stated else 'codes'} leaves codes outside the domain, "
+            "where fixed point cannot extend: the outputs would overflow. Use every code, or a "
+            "function with outside='clamp'"
         )
     return scaling
 
 
-def _quantised(table: Table, unit: FloatArray) -> tuple[IntArray, FloatArray]:
-    """Return a term's weights in units, and the largest rounding of each output.
+def _quantised(
+    layout: Layout, y: Scaling, guard_bits: int
+) -> tuple[tuple[IntArray, ...], FloatArray]:
+    """Return each term's weights in their last place, and their largest roundings added up.
 
-    No weight is rounded up past the term's greatest, so no sum can pass the highest code.
+    No weight is rounded up so far that a sum could pass the highest code.
     """
-    exact = (table.weights - table.weights.min(axis=0)) / unit
-    weights = np.minimum(np.rint(exact), np.floor(exact.max(axis=0) * (1 + FUZZ)))
-    return weights.astype(np.int64), np.abs(weights - exact).max(axis=0)
+    places = 2.0**guard_bits
+    exact = [(t.weights - t.weights.min(axis=0)) / (y.step / places) for t in layout.tables]
+    headroom = np.zeros(layout.function.outputs)
+    if y.is_stated:  # the range starts above the lowest code, and ends below the highest
+        first, last = y.unrounded(layout.output_range)
+        exact[0] = exact[0] + (first - y.lowest) * places
+        headroom = (y.highest - last) * places / len(exact)
+    weights, error = [], np.zeros(layout.function.outputs)
+    for table in exact:
+        rounded = np.minimum(np.rint(table), np.floor((table.max(axis=0) + headroom) * (1 + FUZZ)))
+        weights.append(rounded.astype(np.int64))
+        error += np.abs(rounded - table).max(axis=0)
+    return tuple(weights), error
 
 
-def _segments(axis: Axis, span: int, fraction_bits: int, code_bits: int) -> tuple[Segment, ...]:
-    """Map the codes 0 to `span` onto an axis, in exact arithmetic.
+def _segments(axis: Axis, x: Scaling, fraction_bits: int) -> tuple[Segment, ...]:
+    """Map the codes of an input, counted up from its lowest, onto an axis in exact arithmetic.
 
     A slope is rounded up, by less than one last place over the whole span, and the product is
     rounded down. The second place of error is the rounding of `start`, or an even axis's drift.
+    Under a stated scaling an axis can have both, which makes a third.
     """
-    one = 1 << fraction_bits
-    if axis.drift <= 0.5 / one:
-        return (Segment(0, 0, ceil(Fraction(axis.cells * one << code_bits, span))),)
-    knots = [Fraction(knot) for knot in axis.knots]
-    codes = [(knot - knots[0]) / (knots[-1] - knots[0]) * span for knot in knots]
-    segments = {}
-    for cell, (left, right) in enumerate(pairwise(codes)):
-        first, width = ceil(left), right - left
-        start = floor((cell + (first - left) / width) * one)
-        slope = ceil((one << code_bits) / width) if first + 1 <= right else 0
-        segments[first] = Segment(first, start, slope)  # replaces a cell that holds no code
+    one, own = 1 << fraction_bits, x[axis.column : axis.column + 1]
+    lowest, span = int(own.lowest[0]), int(own.highest[0] - own.lowest[0])
+    bottom, top = Fraction(0), Fraction(span)
+    if x.is_stated:
+        bottom, top = (Fraction(end) - lowest for end in own.unrounded(axis.knots[[0, -1]]))
+    cells = axis.cells if axis.drift <= 0.5 / one else 1  # in each segment
+    knots = [Fraction(knot) for knot in axis.knots[::cells]]
+    codes = [bottom + (k - knots[0]) / (knots[-1] - knots[0]) * (top - bottom) for k in knots]
+    segments = {0: Segment(0, 0, 0)}
+    for number, (left, right) in enumerate(pairwise(codes)):
+        first, rate = max(ceil(left), 0), cells * one / (right - left)
+        if first <= right and first <= span:  # or else the segment holds no code
+            start = floor(number * one + (first - left) * rate)
+            slope = ceil(rate * (1 << x.word.bits)) if first + 1 <= right else 0
+            segments[first] = Segment(first, start, slope)
+    if top < span:
+        segments[span] = Segment(span, axis.cells * one, 0)
     return tuple(segments.values())

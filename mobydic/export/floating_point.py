@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from mobydic.arguments import FloatArray
 from mobydic.errors import InputError
 from mobydic.export.layout import Axis, Layout
-from mobydic.export.tolerance import checked_tolerance
+from mobydic.export.tolerance import allowed_rounding
 from mobydic.simplicial.grid import rounding_margin
 
 FLOAT_TOLERANCE = 1e-5  # of each output's range
@@ -60,10 +60,11 @@ class FloatingPoint:
             asked = (
                 "the tolerance" if tolerance is not None else f"{FLOAT_TOLERANCE:g} of its range"
             )
+            own = 0 if tolerance is None else layout.approximation_error[output]
             raise InputError(
                 f"Output {output} runs from {low:.12g} to {high:.12g} and can be off by "
-                f"{plan.worst_error[output]:.3g} in {plan.type_name}, which is more than {asked}. "
-                f"Give a larger tolerance{', or use double' * (real is np.float32)}"
+                f"{own + plan.worst_error[output]:.3g} in {plan.type_name}, which is more than "
+                f"{asked}. Give a larger tolerance{', or use double' * (real is np.float32)}"
             )
         return plan
 
@@ -145,7 +146,7 @@ class FloatingPoint:
 
 def _allowed_error(layout: Layout, real: Real, tolerance: ArrayLike | None) -> FloatArray:
     if tolerance is not None:
-        return checked_tolerance(tolerance, layout)
+        return allowed_rounding(tolerance, layout)
     if real is np.float64:  # as precise as the Python function, which is all that can be asked
         return np.full(layout.function.outputs, np.inf)
     span = np.ptp(layout.output_range, axis=0)

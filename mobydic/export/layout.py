@@ -10,7 +10,7 @@ from mobydic.arguments import BoolArray, FloatArray
 from mobydic.errors import InputError, TooLargeError
 from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.grid import EPSILON
-from mobydic.simplicial.holders import function_of
+from mobydic.simplicial.holders import approximation_error_of, function_of
 
 MAX_WEIGHTS = 2**22
 NOISE = 1e-11  # an output that varies by less than this share of its size is a constant
@@ -63,6 +63,8 @@ class Layout:
     function: PWASFunction
     axes: tuple[Axis, ...]
     tables: tuple[Table, ...]
+    approximation_error: FloatArray
+    """Each output's error before any rounding, if the table stands in for another function."""
 
     @classmethod
     def of(cls, source: Any) -> Self:
@@ -76,7 +78,7 @@ class Layout:
             axes = tuple(numbers.setdefault(key, len(numbers)) for key in keys)
             tables.append(Table(axes, grid.shape, grid.strides, weights[span]))
         found = tuple(Axis(column, np.frombuffer(knots)) for column, knots in numbers)
-        return cls(function, found, tuple(tables))
+        return cls(function, found, tuple(tables), approximation_error_of(source))
 
     @cached_property
     def columns(self) -> list[int]:

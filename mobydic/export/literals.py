@@ -26,9 +26,12 @@ def c_number(value: Any) -> str:
 
 
 def vhdl_each_sized(values: Iterable[int], bits: int) -> list[str]:
-    """Write bit strings of any width in decimal. A negative value is in two's complement."""
-    prefix, modulus = f'{bits}d"', 1 << bits
-    return [f'{prefix}{int(value) % modulus}"' for value in values]
+    """Write bit strings in binary, the one base in which VHDL-93 has every width.
+
+    A negative value is in two's complement.
+    """
+    pattern, modulus = f'"{{:0{bits}b}}"', 1 << bits
+    return [pattern.format(int(value) % modulus) for value in values]
 
 
 def vhdl_sized(value: int, bits: int) -> str:

@@ -17,9 +17,9 @@ from mobydic.export.description import (
     size_of,
 )
 from mobydic.export.layout import Layout
-from mobydic.export.names import checked_name
+from mobydic.export.names import DEFAULT_NAME, checked_name
 from mobydic.export.rendering import render, rows
-from mobydic.writing import Folder, write_files
+from mobydic.writing import Folder, write_generated
 
 # The drop-in classes call these files where they lie, and an export carries a copy of them.
 EVALUATOR = [
@@ -27,7 +27,6 @@ EVALUATOR = [
     for name in ("pwas_evaluate.m", "pwas_locate.m", "pwas_prepare.m")
 ]
 LONGEST_LITERAL = 2**14  # entries; a longer vector loads faster from text
-DEFAULT_NAME = "lookup_table"
 TABLE_CAUTION = "In MATLAB, table.m clashes with the built-in table. Prefer another name there"
 
 
@@ -93,7 +92,7 @@ def write_matlab(
         **facts,
     )
     size = 8 * sum(table.weights.size + sum(table.shape) for table in layout.tables)
-    return MatlabReport(name, write_files(folder, {f"{name}.m": text}), size, description)
+    return MatlabReport(name, write_generated(folder, {f"{name}.m": text}), size, description)
 
 
 def ports(matrix: str, columns: int) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 from mobydic.errors import InputError
 
 MAX_LENGTH = {"C": 64, "VHDL": 64, "MATLAB": 63}
+DEFAULT_NAME = "lookup_table"  # `table` is a keyword of Verilog, and a built-in of MATLAB
 
 _C_AND_CPP = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await
@@ -53,9 +54,31 @@ _VHDL = """
 """
 # An entity of one of these names would hide a library, or something that the circuit takes from it.
 _VHDL_LIBRARY = """
-    boolean failure false ieee integer maximum minimum natural ns positive resize rising_edge
-    shift_left shift_right signed std std_logic std_logic_vector string to_integer to_signed
-    to_string to_unsigned true unsigned work
+    boolean character failure false ieee integer maximum minimum natural ns positive resize
+    rising_edge shift_left shift_right signed std std_logic std_logic_vector string to_integer
+    to_signed to_string to_unsigned true unsigned work
+"""
+# A design in Verilog or SystemVerilog could not name such an entity. `table` is left out, so that
+# one name can serve a function's C and its VHDL; the report then advises another.
+_VERILOG = """
+    accept_on always always_comb always_ff always_latch assign automatic before bind bins binsof bit
+    break buf bufif0 bufif1 byte casex casez cell chandle checker class clocking cmos config const
+    constraint continue covergroup coverpoint cross deassign defparam design disable dist do edge
+    endcase endchecker endclass endclocking endconfig endfunction endgenerate endgroup endinterface
+    endmodule endpackage endprimitive endprogram endproperty endsequence endspecify endtable endtask
+    enum event eventually expect export extends extern final first_match foreach forever fork
+    forkjoin genvar global highz0 highz1 iff ifnone ignore_bins illegal_bins implements implies
+    import incdir include initial input inside instance int interconnect interface intersect join
+    join_any join_none large let liblist local localparam logic longint macromodule matches medium
+    modport module negedge nettype nexttime nmos noshowcancelled notif0 notif1 output packed pmos
+    posedge primitive priority program pull0 pull1 pulldown pullup pulsestyle_ondetect
+    pulsestyle_onevent rand randc randcase randsequence rcmos real realtime ref reg reject_on repeat
+    rnmos rpmos rtran rtranif0 rtranif1 s_always s_eventually s_nexttime s_until s_until_with
+    scalared shortint shortreal showcancelled small soft solve specify specparam static strong0
+    strong1 struct super supply0 supply1 sync_accept_on sync_reject_on tagged task this throughout
+    time timeprecision timeunit tran tranif0 tranif1 tri tri0 tri1 triand trior trireg typedef union
+    unique unique0 until_with untyped uwire var vectored virtual void wait_order wand weak weak0
+    weak1 wildcard wire within wor
 """
 _MATLAB_AND_OCTAVE = """
     arguments break case catch classdef continue do else elseif end end_try_catch
@@ -81,9 +104,11 @@ RESERVED = {
         + r"|(u?int\w*|size|ssize|ptrdiff|wchar|wint|fpos|char\d+)_t"
         + r"|(U?INT|SIZE|FLT|L?DBL|SEEK)[A-Z0-9]*_[A-Z0-9_]+"
     ),
-    "VHDL": re.compile("|".join((_VHDL + _VHDL_LIBRARY).split()), re.IGNORECASE),
+    "VHDL": re.compile("|".join((_VHDL + _VHDL_LIBRARY + _VERILOG).split()), re.IGNORECASE),
     "MATLAB": re.compile("|".join((_MATLAB_AND_OCTAVE + _MATLAB_LIBRARY).split())),
 }
+# On Windows these name devices, whatever the suffix, so such a file cannot even be checked out.
+DEVICES = re.compile(r"aux|con|nul|prn|com\d|lpt\d", re.IGNORECASE)
 _SPELLED = str.maketrans({"°": "deg", "μ": "u", "Ω": "Ohm", "ß": "ss", "·": "."})
 
 
@@ -98,7 +123,7 @@ def checked_name(name: Any, language: str) -> str:
         raise InputError(
             f"name {name!r} cannot be used in {language}. A name starts with a letter, has up to "
             f"{MAX_LENGTH[language]} ASCII letters, digits and single underscores, and is no "
-            f"keyword or library name. Try name={usable!r}"
+            f"keyword, library name or device of Windows. Try name={usable!r}"
         )
     return name
 
@@ -106,7 +131,7 @@ def checked_name(name: Any, language: str) -> str:
 def identifier(text: str, language: str) -> str:
     """Return the nearest name to any text that "C", "VHDL" or "MATLAB" accepts."""
     name = "_".join(re.findall("[A-Za-z0-9]+", _unaccented(text)))
-    if not name[:1].isalpha() or RESERVED[language].fullmatch(name):
+    if not name[:1].isalpha() or RESERVED[language].fullmatch(name) or DEVICES.fullmatch(name):
         name = f"lookup_{name or 'table'}" if language == "MATLAB" else f"table_{name}"
     return name[: MAX_LENGTH[language]].rstrip("_")
 

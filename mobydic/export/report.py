@@ -34,7 +34,7 @@ class Report:
     files: tuple[Path, ...]
     """The paths written."""
     bytes: int
-    """The size of the weights and of the tables that describe the axes."""
+    """The size of the weights, in all their copies, and of the tables that describe the axes."""
     numbers: FixedPoint | FloatingPoint = field(repr=False)
     """The function's constants, as the code holds them."""
     description: Description = field(repr=False)
@@ -52,7 +52,17 @@ class Report:
 
     @property
     def worst_error(self) -> FloatArray:
-        """For each output, a bound on the distance from the function at the same inputs."""
+        """Each output's whole error at the same inputs: that of approximating and of rounding."""
+        return self.approximation_error + self.rounding_error
+
+    @property
+    def approximation_error(self) -> FloatArray:
+        """The `max_error` of an approximation or a controller, and 0 for any other table."""
+        return self.numbers.layout.approximation_error.copy()
+
+    @property
+    def rounding_error(self) -> FloatArray:
+        """For each output, a bound on the distance from the Python table at the same inputs."""
         return self.numbers.worst_error
 
     @property

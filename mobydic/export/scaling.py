@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from math import ceil, floor, log2
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,6 +12,10 @@ from mobydic.arguments import BoolArray, FloatArray, IntArray, finite_array, rea
 from mobydic.errors import InputError
 
 MIN_BITS, MAX_BITS = 2, 32
+
+
+class ShortWordError(InputError):
+    """A word has too few bits for the codes or the tolerance asked for."""
 
 
 class Word(NamedTuple):
@@ -65,6 +70,39 @@ class Scaling:
     """The value of one code."""
     offset: FloatArray
     """The value that code 0 stands for."""
+    is_stated: bool = False
+    """Whether the user gave the steps and offsets. A range may then end between two codes."""
+
+    @classmethod
+    def stated(cls, word: Word, given: ArrayLike, values: FloatArray, side: str) -> Self:
+        """Take pairs (step, offset), with the codes that cover each signal's range of values.
+
+        `side` is "input" or "output". A signal that is not used has NaN as its range.
+        """
+        name, signals, (least, most) = f"{side}_scaling", values.shape[1], word.limits
+        if word.codes is not None:
+            raise InputError(f"{name} decides the codes, so give it without {side}_codes")
+        pairs = finite_array(given, name)
+        if pairs.shape not in ((2,), (1, 2), (signals, 2)) or (pairs[..., 0] <= 0).any():
+            raise InputError(
+                f"{name} must be a pair (step, offset) with a step above 0, for all {side}s or for "
+                f"each of the {signals}, not {pairs.tolist()}"
+            )
+        step, offset = np.broadcast_to(pairs, (signals, 2)).T
+        ends = np.where(np.isnan(values), [[least], [most]], _unrounded(values, step, offset))
+        # A converter of n bits stops one code short of its reference, at 2^n - 1.
+        spare = int(side == "input")
+        short = (ends[0] < least - spare) | (ends[1] > most + spare)
+        if short.any():
+            k = int(np.argmax(short))
+            low, high = values[:, k].tolist()
+            raise ShortWordError(
+                f"Under {name}, {side} {k} runs from code {ends[0, k]:.12g} to {ends[1, k]:.12g}, "
+                f"but a word of {word} holds {least} to {most}. Use another word, or a scaling "
+                f"that fits, such as {_fitting(word, low, high)}"
+            )
+        lowest, highest = np.clip([np.floor(ends[0]), np.ceil(ends[1])], least, most).astype(int)
+        return cls(word, lowest, highest, step, offset, is_stated=True)
 
     @classmethod
     def onto(cls, word: Word, values: FloatArray, constant: BoolArray, name: str) -> Self:
@@ -101,6 +139,10 @@ class Scaling:
             codes = np.rint((array - self.offset) / self.step)
         return np.clip(codes, self.lowest, self.highest).astype(np.int64)
 
+    def unrounded(self, values: FloatArray) -> FloatArray:
+        """Return values in codes and fractions of a code, with no limits."""
+        return _unrounded(values, self.step, self.offset)
+
     def decode(self, codes: ArrayLike) -> FloatArray:
         """Return the values that codes stand for; the last axis holds the signals."""
         return self._signals(codes, "codes") * self.step + self.offset
@@ -119,3 +161,18 @@ class Scaling:
                 f"{name} must have {len(self.step)} columns, not the shape {array.shape}"
             )
         return array
+
+
+def _unrounded(values: FloatArray, step: FloatArray, offset: FloatArray) -> FloatArray:
+    """What misses a code only as 0.3 / 0.1 misses 3 counts as that code."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        codes = (values - offset) / step
+        rounding = 4 * np.finfo(np.float64).eps * (np.abs(values) + np.abs(offset)) / step
+        return np.where(np.abs(codes - np.rint(codes)) <= rounding, np.rint(codes), codes)
+
+
+def _fitting(word: Word, low: float, high: float) -> tuple[float, float]:
+    """Return a step and an offset with which a word holds a range. The step is a power of two."""
+    least, most = word.limits
+    step = 2.0 ** ceil(log2((high - low) / (most - least - 1) or 1))
+    return step, step * (floor(low / step) - least)

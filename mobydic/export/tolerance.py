@@ -1,7 +1,8 @@
 """From a tolerance in the outputs' own units to the shortest word that meets it."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,42 +11,64 @@ from mobydic.arguments import FloatArray, finite_array
 from mobydic.errors import InputError
 from mobydic.export.fixed_point import FixedPoint
 from mobydic.export.layout import Layout
-from mobydic.export.scaling import MAX_BITS, MIN_BITS, Word
+from mobydic.export.scaling import MAX_BITS, MIN_BITS, ShortWordError, Word
+
+Width = TypeVar("Width")
 
 
 def word_length(f: Any, tolerance: ArrayLike) -> int:
     """Return the fewest bits of signed inputs and outputs that keep f within a tolerance.
 
-    The tolerance, one number or one an output, covers the rounding of the inputs too.
+    The tolerance, one number or one an output, covers the rounding of the inputs too, and the
+    `max_error` of an approximation or a controller.
     """
     layout = Layout.of(f)
-    words = map(Word, range(MIN_BITS, MAX_BITS + 1))
-    return first_within(
-        (FixedPoint.of(layout, word, word) for word in words), tolerance
-    ).x.word.bits
+    words = [Word(bits) for bits in range(MIN_BITS, MAX_BITS + 1)]
+    return first_within(lambda w: FixedPoint.of(layout, w, w), words, tolerance).x.word.bits
 
 
-def first_within(models: Iterable[FixedPoint], tolerance: ArrayLike | None) -> FixedPoint:
-    """Return the first model that is within the tolerance at every point of the domain."""
-    for model in models:
-        if tolerance is None:
-            return model
-        allowed = checked_tolerance(tolerance, model.layout)
-        error = model.worst_error + model.input_error
-        if (error <= allowed).all():
-            return model
-    worst = int(np.argmax(error / allowed))
-    raise InputError(
-        f"With {model.x.word.bits}-bit inputs and {model.y.word.bits}-bit outputs, output {worst} "
-        f"can be off by {error[worst]:.3g}, which is more than the tolerance {allowed[worst]:g}"
-    )
+def first_within(
+    quantise: Callable[[Width], FixedPoint], widths: Sequence[Width], tolerance: ArrayLike | None
+) -> FixedPoint:
+    """Return the model of the first width that holds the codes and is within the tolerance."""
+    for width in widths[:-1]:
+        with suppress(ShortWordError):
+            return _within(quantise(width), tolerance)
+    return _within(quantise(widths[-1]), tolerance)
 
 
-def checked_tolerance(tolerance: ArrayLike, layout: Layout) -> FloatArray:
-    """Return a tolerance for each output."""
-    allowed, outputs = finite_array(tolerance, "tolerance").ravel(), layout.function.outputs
-    if len(allowed) not in (1, outputs) or (allowed <= 0).any():
+def allowed_rounding(tolerance: ArrayLike, layout: Layout) -> FloatArray:
+    """Return what each output's tolerance leaves for rounding, after the table's own error."""
+    given, outputs = finite_array(tolerance, "tolerance").ravel(), layout.function.outputs
+    if len(given) not in (1, outputs) or (given <= 0).any():
         raise InputError(
-            f"tolerance must be positive, and one number or one an output, not {allowed.tolist()}"
+            f"tolerance must be positive, and one number or one an output, not {given.tolist()}"
         )
-    return np.broadcast_to(allowed, outputs)
+    allowed: FloatArray = given - layout.approximation_error
+    if (allowed <= 0).any():
+        k = int(np.argmin(allowed))
+        raise InputError(
+            f"Before any rounding, output {k} is off by up to {layout.approximation_error[k]:.3g} "
+            f"from what the table approximates, which is more than the tolerance "
+            f"{np.broadcast_to(given, outputs)[k]:g}. Give a larger tolerance, or approximate "
+            "more closely"
+        )
+    return allowed
+
+
+def _within(model: FixedPoint, tolerance: ArrayLike | None) -> FixedPoint:
+    if tolerance is None:
+        return model
+    allowed, error = (
+        allowed_rounding(tolerance, model.layout),
+        model.worst_error + model.input_error,
+    )
+    if (error > allowed).any():
+        k = int(np.argmax(error / allowed))
+        own = model.layout.approximation_error[k]
+        raise ShortWordError(
+            f"With {model.x.word.bits}-bit inputs and {model.y.word.bits}-bit outputs, output {k} "
+            f"can be off by {own + error[k]:.3g}, which is more than the tolerance "
+            f"{own + allowed[k]:g}"
+        )
+    return model

@@ -36,8 +36,8 @@ def run_bench(entity: str, bench: str, sources: Sequence[Path]) -> None:
         # Copies, since GHDL trips on quotes in a path.
         texts = {f"source_{k}.vhd": path.read_bytes() for k, path in enumerate(sources)}
         write_files(scratch, {**texts, "bench.vhd": bench})
-        _run("ghdl", "-a", "--std=08", *texts, "bench.vhd", folder=scratch)
-        _run("ghdl", "--elab-run", "--std=08", f"{entity}_tb", folder=scratch)
+        _run("ghdl", "-a", "--std=93", *texts, "bench.vhd", folder=scratch)
+        _run("ghdl", "--elab-run", "--std=93", f"{entity}_tb", folder=scratch)
 
 
 def _run(*command: str | Path, folder: str) -> None:

@@ -1,30 +1,32 @@
-"""Export to VHDL-2008."""
+"""Export to VHDL that is valid as VHDL-93 and as VHDL-2008."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mobydic.arguments import IntArray, flag, one_of, whole_number
+from mobydic.arguments import IntArray, finite_array, flag, one_of, whole_number
 from mobydic.errors import InputError
 from mobydic.export import vectors
 from mobydic.export.deferring import defers
 from mobydic.export.description import Description
-from mobydic.export.fixed_point import FixedPoint
+from mobydic.export.fixed_point import FixedPoint, require_clear_codes
 from mobydic.export.layout import Layout
-from mobydic.export.names import checked_name
+from mobydic.export.names import DEFAULT_NAME, checked_name
 from mobydic.export.rendering import render
 from mobydic.export.report import Report, Verification, measure_codes
 from mobydic.export.scaling import MAX_BITS, MIN_BITS, Word
 from mobydic.export.tolerance import first_within
 from mobydic.export.tools import run_bench
-from mobydic.writing import Folder, write_files
+from mobydic.simplicial.holders import model_of
+from mobydic.writing import Folder, write_generated
 
 ARCHITECTURES = ("fast", "small")
 DEFAULT_BITS = 12
 TRIALS = 1_000
+TABLE_CAUTION = "`table` is a keyword of Verilog. To use the entity from there, give another name"
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +36,17 @@ class Circuit:
     name: str
     architecture: str
     model: FixedPoint
+    default_codes: IntArray | None = None
+    """What the outputs show from a reset to the first result, if not code 0."""
+
+    @property
+    def reset_codes(self) -> IntArray:
+        """Each output's code in reset."""
+        return np.zeros_like(self.model.base) if self.default_codes is None else self.default_codes
 
     @property
     def searches(self) -> bool:
-        """Whether any axis has uneven knots."""
+        """Whether any axis has uneven knots, or ends between two codes."""
         return any(len(segments) > 1 for segments in self.model.segments)
 
     @property
@@ -68,10 +77,16 @@ class Circuit:
 
     @property
     def bytes(self) -> int:
-        """The size of one copy of the weights and the segments."""
+        """The size of the weights and the segments.
+
+        The fast circuit reads n + 1 weights of a table at once, and each read takes a copy of it.
+        """
         model = self.model
         segment = model.x.word.bits + model.position_bits + self.slope_bits
-        bits = model.layout.function.size * model.weight_bits
+        bits = model.weight_bits * sum(
+            table.weights.size * (len(table.axes) + 1 if self.architecture == "fast" else 1)
+            for table in model.layout.tables
+        )
         return (bits + segment * sum(map(len, model.segments)) + 7) // 8
 
     def needs_spare(self, *tables: IntArray) -> bool:
@@ -123,18 +138,19 @@ class VHDLReport(Report):
         return measure_codes(self.model, codes, self.model(codes).reshape(len(codes), -1))
 
     def __str__(self) -> str:
-        return self._summary(
-            f"VHDL-2008, {self.circuit.architecture}",
+        summary = self._summary(
+            f"VHDL, {self.circuit.architecture}",
             f"multipliers {self.multipliers}, latency {self.latency} cycles, "
             f"a new input every {self.interval}",
         )
+        return f"{summary}\n  {TABLE_CAUTION}" if self.name.lower() == "table" else summary
 
 
 @defers
 def export_vhdl(
     f: Any,
     folder: Folder,
-    name: str = "table",
+    name: str = DEFAULT_NAME,
     bits: int | None = None,
     *,
     architecture: str = "fast",
@@ -144,6 +160,9 @@ def export_vhdl(
     output_signed: bool | None = None,
     input_units: Sequence[str] | None = None,
     output_units: Sequence[str] | None = None,
+    default_output: ArrayLike | None = None,
+    input_scaling: Any = None,
+    output_scaling: Any = None,
     input_codes: Any = None,
     output_codes: Any = None,
     weight_bits: int | None = None,
@@ -154,16 +173,22 @@ def export_vhdl(
         f: A function, or any model that holds one. A sensor gets code for its whole run, with the
             options of `VirtualSensor.export_vhdl`.
         folder: Where the files go. It is made if it is missing.
-        name: An identifier that is no keyword or library name.
+        name: An identifier that is no keyword or library name, in Verilog either.
         bits: The width of the inputs: 12, or the fewest that meet `tolerance` if that is given.
         architecture: "fast" takes an input every clock cycle, and "small" has one multiplier.
-        tolerance: The largest error to accept, in the outputs' own units.
+        tolerance: The largest error to accept, in the outputs' own units. It covers the `max_error`
+            of an approximation or a controller.
         signed: Whether the inputs are signed.
         output_bits: The width of the outputs, if it differs from that of the inputs.
         output_signed: Whether the outputs are signed, if that differs.
         input_units: A string for each input, for the header.
         output_units: The same for each output.
-        input_codes: The lowest and highest codes that the domain maps onto.
+        default_output: The physical value that the outputs show in reset, one for all or for each.
+            Without it a controller shows 0, and any other table code 0.
+        input_scaling: A pair (step, offset) for all inputs or for each, where
+            value = step * code + offset. `(1, 0)` is for a table on a converter's own codes.
+        output_scaling: The same for the outputs.
+        input_codes: Without a scaling, the lowest and highest codes to stretch the domain over.
         output_codes: The same for the outputs' ranges.
         weight_bits: The width of a stored weight.
     """
@@ -180,18 +205,55 @@ def export_vhdl(
     else:
         widths = [checked_bits(DEFAULT_BITS if bits is None else bits, "bits")]
     wide = None if output_bits is None else checked_bits(output_bits, "output_bits")
-    models = (
-        FixedPoint.of(layout, x._replace(bits=width), y._replace(bits=wide or width), weight_bits)
-        for width in widths
-    )
-    circuit = Circuit(name, architecture, first_within(models, tolerance))
+
+    def quantise(width: int) -> FixedPoint:
+        words = x._replace(bits=width), y._replace(bits=wide or width)
+        return FixedPoint.of(layout, *words, weight_bits, (input_scaling, output_scaling))
+
+    model = first_within(quantise, widths, tolerance)
+    if input_codes is not None:
+        require_clear_codes(model)
+    circuit = Circuit(name, architecture, model, default_codes(f, model, default_output))
     return write_vhdl(circuit, folder, (input_units, output_units))
 
 
+def default_codes(
+    f: Any, model: FixedPoint, given: ArrayLike | None, name: str = "default_output"
+) -> IntArray | None:
+    """Return the codes of the physical values to show in reset: those given, or a controller's.
+
+    0 asks for no action, so an output that cannot be 0 shows the nearest value that it can be.
+    """
+    if given is None and (given := getattr(model_of(f), "default_output", None)) is None:
+        return None
+    y, values = model.y, finite_array(given, name).ravel()
+    if len(values) not in (1, len(y.step)):
+        raise InputError(f"{name} must be one number, or one for each of the {len(y.step)} outputs")
+    values = np.broadcast_to(values, len(y.step))
+    # A stated scaling gives every code of the word a meaning, also those that no result takes.
+    ends = np.reshape(y.word.limits, (2, 1)) if y.is_stated else np.array([y.lowest, y.highest])
+    nearest = np.rint(y.unrounded(values))
+    codes = np.clip(nearest, *ends)
+    if (beyond := (codes != nearest) & (values != 0)).any():
+        k = int(np.argmax(beyond))
+        low, high = (ends * y.step + y.offset)[:, k]
+        raise InputError(
+            f"{name} is {values[k]:.12g}, but the codes of that output stand for {low:.12g} to "
+            f"{high:.12g}"
+        )
+    return np.asarray(codes, np.int64)
+
+
 def write_vhdl(
-    circuit: Circuit, folder: Folder, units: tuple[Any, Any] = (None, None)
+    circuit: Circuit,
+    folder: Folder,
+    units: tuple[Any, Any] = (None, None),
+    wrappers: Mapping[str, str] | None = None,
 ) -> VHDLReport:
-    """Write a circuit and its test bench."""
+    """Write a circuit and its test bench.
+
+    `wrappers` are further sources by file name, written with these or not at all, and listed last.
+    """
     name, model, function = circuit.name, circuit.model, circuit.model.layout.function
     inputs = [f"x{k + 1}" for k in range(function.inputs)]
     outputs = [f"y{k + 1}" for k in range(function.outputs)]
@@ -202,7 +264,7 @@ def write_vhdl(
     }
     multipliers = circuit.products if circuit.architecture == "fast" else 1
     costs = circuit.latency, circuit.interval, multipliers
-    files = write_files(folder, texts)
+    files = write_generated(folder, {**texts, **(wrappers or {})})
     return VHDLReport(name, files, circuit.bytes, model, description, *costs, circuit)
 
 

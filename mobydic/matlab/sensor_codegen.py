@@ -15,7 +15,6 @@ from mobydic.export.vhdl_code import checked_bits
 from mobydic.matlab import codegen
 from mobydic.matlab.options import read_options, text
 from mobydic.matlab.sensor_fitting import Windows
-from mobydic.writing import write_files
 
 NAME = "virtualSensor"
 C_OPTIONS = {"folder": None, "dtype": "float", "tolerance": None}
@@ -39,8 +38,8 @@ def generate_c(sensor: VirtualSensor, windows: Windows, opts: Any) -> dict[str, 
         "unused": [kind for kind, own in sizes.items() if not own.any()],
     }
     folder, table = codegen.folder_for(options, "C_code"), f"{NAME}_table"
-    report = c_code.write_c(numbers, folder, c_code.Interface(table, table, None))
-    write_files(folder, {f"{NAME}.{end}": render(f"sensor/toolbox.{end}", **facts) for end in "hc"})
+    texts = {f"{NAME}.{end}": render(f"sensor/toolbox.{end}", **facts) for end in "hc"}
+    report = c_code.write_c(numbers, folder, c_code.Interface(table, table, None), wrappers=texts)
     return codegen.result_of(report)
 
 

@@ -1,15 +1,32 @@
 """The model inside whatever users hand to a plot, an export or `save`."""
 
-from typing import Any
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
 
 import numpy as np
 
+from mobydic.arguments import FloatArray
 from mobydic.errors import InputError
 from mobydic.simplicial.basis import Basis
 from mobydic.simplicial.function import PWASFunction
 
 # Where an estimator, an incremental fit, the MATLAB classes and an opened file keep their model.
 PLACES = ("result_", "result", "sensor", "controller", "model")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Approximant(PWASFunction):
+    """A table that stands in for another function, and remembers how far from that it is."""
+
+    max_error: FloatArray | None = field(default=None, init=False)
+    """An entry an output. `replace` drops it, since it would not hold for other weights."""
+
+    @classmethod
+    def of(cls, function: PWASFunction, max_error: Any) -> Self:
+        """Attach an error that was measured to a table."""
+        table = cls(**{each.name: getattr(function, each.name) for each in fields(PWASFunction)})
+        object.__setattr__(table, "max_error", np.array(max_error, np.float64))
+        return table
 
 
 def model_of(holder: Any) -> Any:
@@ -33,6 +50,15 @@ def function_of(holder: Any) -> PWASFunction:
     model = model_of(holder)
     function: PWASFunction = getattr(model, "function", model)
     return function
+
+
+def approximation_error_of(holder: Any) -> FloatArray:
+    """Return each output's largest error against what a model approximates: a function or a law.
+
+    It is 0 where the table is all that there is, as for a fit to data.
+    """
+    measured = getattr(model_of(holder), "max_error", None)
+    return np.full(function_of(holder).outputs, 0.0 if measured is None else measured)
 
 
 def _summed(parts: list[PWASFunction]) -> PWASFunction:

@@ -161,6 +161,21 @@ def test_export_takes_codes_for_each_input(run, f):
     assert Path("a.b/table.h").read_text() == files[0].read_text()
 
 
+def test_export_takes_scalings_and_a_value_for_reset(run, f):
+    flags = "--input-scaling 0.001:0,0.002:-1 --output-scaling 0.01:0 --default-output 2"
+    run(f"export model.json -o hdl -f vhdl --bits 24 {flags}")
+    scalings = {"input_scaling": [(0.001, 0), (0.002, -1)], "output_scaling": (0.01, 0)}
+    written = mobydic.export_vhdl(f, "python", bits=24, default_output=2, **scalings).files[0]
+    assert Path("hdl", written.name).read_text() == written.read_text()
+
+
+def test_export_states_the_whole_error_of_a_saved_approximation(run):
+    result = mobydic.approximate(lambda x: x[:, 0] ** 2, [[0], [1]], 2)
+    mobydic.save(result, "square.json")
+    facts = json.loads(run("export square.json -o code --json"))
+    assert facts["worst_error"] == pytest.approx([result.max_error], rel=1e-4)
+
+
 @pytest.mark.parametrize(
     ("command", "function", "without"),
     [
@@ -225,6 +240,8 @@ def test_plot_draws_what_is_asked(run, f, flags, label):
         ("export model.json -o t.m --verify", "C and VHDL only"),
         ("export model.json -o code --name 'a;b'", "name"),
         ("export model.json -o table.xls", "end in one of"),
+        ("export model.json -o table.a2l", "end in one of"),
+        ("export model.json -o lookup.M", "cannot end in .M"),
         ("export model.json -o code --dtype int16 --input-codes 0:", "both ends"),
         (
             "export model.json -o code -f vhdl --signed --unsigned",

@@ -108,6 +108,7 @@ def test_the_shipped_bench_passes_and_finds_damage(identified, rng, tmp_path):
     )
     assert "PASS: 64 steps" in run("ghdl", "--elab-run", "--std=08", "sensor_tb", folder=tmp_path)
     run("ghdl", "--synth", "--std=08", "sensor", folder=tmp_path)
+    run("ghdl", "--synth", "--std=93", "sensor_table.vhd", "sensor.vhd", "-e", folder=tmp_path)
     u = steps(rng, 100)
     assert report.verify(u).error < 2e-3
     source = tmp_path / "sensor.vhd"

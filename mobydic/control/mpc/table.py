@@ -60,6 +60,11 @@ class TableController:
         """The number of weights."""
         return self.function.size
 
+    @property
+    def default_output(self) -> FloatArray:
+        """The inputs that an exported circuit applies in reset: none."""
+        return np.zeros(self.function.outputs)
+
     @cached_property
     def settled(self) -> float:
         """Of simulated runs that settle under the exact law, the share that do under the table.

@@ -20,7 +20,7 @@ from mobydic.export.names import checked_name
 from mobydic.export.rendering import render
 from mobydic.export.scaling import MAX_BITS
 from mobydic.export.tools import run_c
-from mobydic.writing import Folder, write_files
+from mobydic.writing import Folder
 
 TRIAL_STEPS = 10_000
 
@@ -138,10 +138,9 @@ def export_c(
         numbers = model.table
     facts = _facts(sensor, name, numbers, model)
     texts = {f"{name}.{end}": render(f"sensor/sensor.{end}", **facts) for end in "hc"}
-    table = write_c(numbers, folder, Interface(table_name, table_name, None))
-    return CSensorReport(
-        name, write_files(folder, texts) + table.files, table, sensor, model, facts["T"]
-    )
+    written = write_c(numbers, folder, Interface(table_name, table_name, None), wrappers=texts)
+    files, table = exporting.apart(written, texts)
+    return CSensorReport(name, files, table, sensor, model, facts["T"])
 
 
 def _facts(

@@ -1,8 +1,9 @@
 """What the exports of a sensor share: the report, the signals' names, and made-up signals."""
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from mobydic.control.sensors.recurrence import Recurrence
 from mobydic.errors import InputError
 from mobydic.export import Report, Verification
 from mobydic.export.names import quoted
+
+TableReport = TypeVar("TableReport", bound=Report)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +65,13 @@ class SensorReport:
         if not len(side_by_side(self.sensor.signals, [u, y])):
             raise InputError("The recording must hold at least one sample")
         return u, y, False
+
+
+def apart(written: TableReport, own: Collection[str]) -> tuple[tuple[Path, ...], TableReport]:
+    """Return all files with the sensor's `own` first, and a report on the table's alone."""
+    first = tuple(path for path in written.files if path.name in own)
+    rest = tuple(path for path in written.files if path.name not in own)
+    return first + rest, replace(written, files=rest)
 
 
 def memory(sensor: Recurrence) -> list[int]:

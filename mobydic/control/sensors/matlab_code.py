@@ -3,8 +3,8 @@
 from mobydic.control.sensors.recurrence import Recurrence
 from mobydic.export.description import OUTSIDE_RULES, Description, size_of
 from mobydic.export.layout import Layout
-from mobydic.export.matlab_code import DEFAULT_NAME, MatlabReport, ports, write_matlab
-from mobydic.export.names import quoted
+from mobydic.export.matlab_code import MatlabReport, ports, write_matlab
+from mobydic.export.names import DEFAULT_NAME, quoted
 from mobydic.writing import Folder
 
 RULES = ["A sample that is not finite repeats the one before.", OUTSIDE_RULES["clamp"]]

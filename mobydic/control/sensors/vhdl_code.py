@@ -1,4 +1,4 @@
-"""A sensor as VHDL-2008: registers for the past around the exported table."""
+"""A sensor as VHDL: registers for the past around the exported table."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,7 +17,7 @@ from mobydic.export.scaling import MAX_BITS, Word
 from mobydic.export.tools import run_bench
 from mobydic.export.vectors import SHIPPED
 from mobydic.export.vhdl_code import ARCHITECTURES, Circuit, checked_bits, write_vhdl
-from mobydic.writing import Folder, write_files
+from mobydic.writing import Folder
 
 DEFAULT_BITS = 16  # feedback adds up the rounding of many steps
 SUM_BITS = 8  # more than a signal has, in the table's output
@@ -123,7 +123,6 @@ def write_circuit(circuit: SensorCircuit, folder: Folder) -> VHDLSensorReport:
     name, model = circuit.name, circuit.model
     codes = model.encode(*exporting.trial_signals(model.sensor, SHIPPED))
     texts = {f"{name}.vhd": circuit.render("sensor"), f"{name}_tb.vhd": circuit.test_bench(codes)}
-    table = write_vhdl(circuit.table, folder)
-    files = write_files(folder, texts) + table.files
+    files, table = exporting.apart(write_vhdl(circuit.table, folder, wrappers=texts), texts)
     costs = circuit.latency, table.multipliers + len(model.rescales)
     return VHDLSensorReport(name, files, table, model.sensor, model, *costs, circuit)

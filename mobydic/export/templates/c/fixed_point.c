@@ -1,8 +1,9 @@
 {% import "c/simplex.c" as simplex with context %}
+{% import "c/flash.c" as flash with context %}
 {% set places, bits, split = numbers.fraction_bits, numbers.x.word.bits, widths.split %}
 {% set offset, position = "uint" ~ bits ~ "_t", "uint" ~ widths.position ~ "_t" %}
 {% set fraction = "int" ~ widths.fraction ~ "_t" %}
-{% set weight = "int64_t" if widths.weight == 64 else ("int" if numbers.weight_bits < widths.weight else "uint") ~ widths.weight ~ "_t" %}
+{% set weight = integer(widths.weight, numbers.weight_bits < widths.weight) %}
 {% set sum = "struct " ~ name ~ "_sum" if split else "int64_t" %}
 {% set axes = layout.axes | length %}
 {% set k = simplex.k() %}
@@ -16,6 +17,7 @@
 #define {{ NAME }}_PLACES {{ places }}
 #define {{ NAME }}_ONE (({{ fraction }})1 << {{ NAME }}_PLACES)
 
+{{ flash.definitions([weight, offset, position], bytes) }}
 {{ simplex.tables(weight) -}}
 /* From the code `first` on, a position rises from `start` by whole + part / 2^{{ bits }} a code.
  * Codes count up from the input's lowest. Even knots need only one segment. */
@@ -26,7 +28,7 @@ struct {{ name }}_segment {
 
 {% for segments in numbers.segments %}
 /* {{ simplex.input(loop.index0) }} */
-static const struct {{ name }}_segment {{ name }}_axis{{ loop.index0 }}[{{ segments | length }}] = {
+static const {{ flash.place() }} struct {{ name }}_segment {{ name }}_axis{{ loop.index0 }}[{{ segments | length }}] = {
 {% for segment in segments %}
     { {{- segment.start }}u, {{ segment.slope // 2 ** bits }}u, {{ segment.slope % 2 ** bits }}u, {{ segment.first }}u},
 {% endfor %}
@@ -47,13 +49,14 @@ static inline {{ fraction }} {{ name }}_locate({{ offset }} code, const struct {
 {
     while (segments > 1) {
         const {{ index }} half = segments / 2;
-        segment += code >= segment[half].first ? half : 0;
+        segment += code >= {{ flash.read(offset, "segment[half].first") }} ? half : 0;
         segments -= half;
     }
 
-    const uint{{ 2 * bits }}_t along = ({{ offset }})(code - segment->first);
+    const uint{{ 2 * bits }}_t along = ({{ offset }})(code - {{ flash.read(offset, "segment->first") }});
+    const {{ position }} start = {{ flash.read(position, "segment->start") }}, rate = {{ flash.read(position, "segment->whole") }};
     const {{ position }} position =
-        {{ "(uint32_t)(" if widths.position < 2 * bits else "" }}segment->start + along * segment->whole + (along * segment->part >> {{ bits }}){{ ")" if widths.position < 2 * bits else "" }};
+        {{ "(uint32_t)(" if widths.position < 2 * bits else "" }}start + along * rate + (along * {{ flash.read(offset, "segment->part") }} >> {{ bits }}){{ ")" if widths.position < 2 * bits else "" }};
     const {{ index }} whole = ({{ index }})(position >> {{ NAME }}_PLACES);
 
     *cell = whole - (whole == cells);
@@ -96,9 +99,9 @@ static void {{ name }}_interpolate(const {{ index }} *cell, const {{ fraction }}
 {% if t == 0 %}
 sum[{{ k }}]{{ ".high = sum[" ~ k ~ "].low" if split else "" }} = 0;
 {% endif %}
-{{ name }}_add(&sum[{{ k }}], {{ NAME }}_ONE, 0, w[{{ k }}]);
+{{ name }}_add(&sum[{{ k }}], {{ NAME }}_ONE, 0, {{ simplex.corner(weight) }});
 {% for i in table.axes %}
-{{ name }}_add(&sum[{{ k }}], f[{{ i }}], {{ simplex.tail(table, loop.index0) }}, {{ simplex.head(table, loop.index0) }});
+{{ name }}_add(&sum[{{ k }}], f[{{ i }}], {{ simplex.tail(weight, table, loop.index0) }}, {{ simplex.head(weight, table, loop.index0) }});
 {% endfor %}
 {% endcall %}
 }

@@ -1,4 +1,5 @@
 {# What floating and fixed point share: the tables, and the walk through a term's simplex. #}
+{% import "c/flash.c" as flash with context %}
 
 {% macro weights_name(t) %}{{ name }}_weights{{ t if layout.tables | length > 1 else "" }}{% endmacro %}
 
@@ -14,7 +15,7 @@ x[{{ column }}]{{ " " ~ function.input_names[column] | quoted if function.input_
 {%- if function.outputs > 1 %}
 
  * The {{ function.outputs }} outputs of a vertex lie side by side.{% endif %} */
-static const {{ type }} {{ weights_name(loop.index0) }}[{{ table.weights.size }}] = {
+static const {{ flash.place() }} {{ type }} {{ weights_name(loop.index0) }}[{{ table.weights.size }}] = {
     {{ numbers.weights[loop.index0] | c_each | rows(table.shape[0] * function.outputs) | indent }}
 };
 
@@ -43,7 +44,7 @@ const {{ type }} *w = &{{ weights_name(t) }}[
 const int order = 32 * (f[{{ b }}] > f[{{ a }}]) + 16 * (f[{{ c }}] > f[{{ a }}]) + 8 * (f[{{ d }}] > f[{{ a }}]) +
                   4 * (f[{{ c }}] > f[{{ b }}]) + 2 * (f[{{ d }}] > f[{{ b }}]) + (f[{{ d }}] > f[{{ c }}]);
 {% for i in table.axes %}
-const {{ type }} *w{{ i }} = w + {{ name }}_starts{{ t }}[order][{{ loop.index0 }}];
+const {{ type }} *w{{ i }} = w + {{ flash.read(integer(8 * orders[t].itemsize, false), "%s_starts%d[order][%d]" % (name, t, loop.index0)) }};
 {% endfor %}
 {% else %}
 {% for i in table.axes %}
@@ -62,10 +63,12 @@ const {{ type }} *w{{ i }} = w
 {% endif %}
 {% endmacro %}
 
-{# The weights of output k at the two ends of the step along a table's n-th axis. #}
-{% macro tail(table, n) %}w{{ table.axes[n] if table.axes | length > 1 else "" }}[{{ k() }}]{% endmacro %}
-{% macro head(table, n) %}
-w{{ table.axes[n] if table.axes | length > 1 else "" }}[{{ "k + " if function.outputs > 1 else "" }}{{ table.strides[n] * function.outputs }}]
+{# The weights of output k at the corner, and at the two ends of the step along a table's n-th axis. #}
+{% macro corner(type) %}{{ flash.read(type, "w[" ~ k() ~ "]") }}{% endmacro %}
+{% macro vertex(table, n) %}w{{ table.axes[n] if table.axes | length > 1 else "" }}{% endmacro %}
+{% macro tail(type, table, n) %}{{ flash.read(type, vertex(table, n) ~ "[" ~ k() ~ "]") }}{% endmacro %}
+{% macro head(type, table, n) %}
+{{ flash.read(type, vertex(table, n) ~ "[" ~ ("k + " if function.outputs > 1 else "") ~ table.strides[n] * function.outputs ~ "]") }}
 {%- endmacro %}
 
 {% macro k() %}{{ "k" if function.outputs > 1 else "0" }}{% endmacro %}

@@ -128,7 +128,7 @@ begin
   begin
     if reset = '0' then
       filled <= (others => '0');
-      {{ steps.clear_outputs() | trim | indent(6) }}
+      {{ steps.reset_outputs() | trim | indent(6) }}
     elsif rising_edge(clk) then
       if ce = '1' then
         filled <= start & filled(1 to filled'high - 1);

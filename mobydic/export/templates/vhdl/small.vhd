@@ -130,7 +130,7 @@ begin
       step <= 0;
       target <= 0;
       done <= '0';
-      {{ steps.clear_outputs() | trim | indent(6) }}
+      {{ steps.reset_outputs() | trim | indent(6) }}
     elsif rising_edge(clk) then
       if ce = '1' then
         done <= '0';

@@ -7,9 +7,9 @@ offset_of(x{{ column + 1 }}, {{ model.x.lowest[column] | code(model.x.word) }}, 
 y{{ k + 1 }} <= output_of({{ sum }}, {{ model.base[k] | code(model.y.word) }});
 {%- endmacro %}
 
-{% macro clear_outputs() %}
+{% macro reset_outputs() %}
 {% for k in range(function.outputs) %}
-y{{ k + 1 }} <= (others => '0');
+y{{ k + 1 }} <= {{ circuit.reset_codes[k] | sized(model.y.word.bits) }};
 {% endfor %}
 {% endmacro %}
 
