@@ -124,7 +124,7 @@ def deblurring():
         (
             deblurring_row(level, rule)
             for level in (0.01, 0.05, 0.1)
-            for rule in ("gcv", "discrepancy")
+            for rule in ("stable", "gcv", "discrepancy")
         ),
     )
 

@@ -18,7 +18,7 @@ from mobydic.solvers.direct import cheapest
 
 ROOTS = ("discrepancy", "chi2")
 NEED_NOISE = ("upre", *ROOTS)
-RULES = ("gcv", "loo", "test", "kfold", "aic", "bic", "reml", "lcurve", *NEED_NOISE)
+RULES = ("gcv", "loo", "test", "kfold", "aic", "bic", "reml", "stable", "lcurve", *NEED_NOISE)
 LONGEST_SEARCH = 600.0  # estimated seconds
 
 
@@ -33,6 +33,8 @@ class Aids:
     folds: Sequence[rules.Fold] = ()
     blocks: Callable[[], Iterable[rules.RowBlock]] = tuple
     mean: Path | None = None
+    most_dof: float | None = None
+    """That of the whole problem with no penalty, where the path holds only a part of it."""
 
 
 class Choice(NamedTuple):
@@ -110,6 +112,7 @@ def _rule(name: str, path: Path, aids: Aids) -> rules.Rule:
         "aic": lambda: rules.information(equations, 2.0),
         "bic": lambda: rules.information(equations, np.log(equations.rows)),
         "reml": lambda: rules.reml(problem),
+        "stable": lambda: rules.stable(problem, aids.most_dof),
         "upre": lambda: rules.upre(equations, aids.variance),
         "lcurve": lambda: rules.l_curve(problem),
     }

@@ -115,6 +115,39 @@ def upre(equations: NormalEquations, variance: FloatArray) -> Rule:
     return _above_training_error(score, equations)
 
 
+def stable(problem: Problem, most_dof: float | None = None) -> Rule:
+    """GCV, which judges only A x, times a price on the noise that reaches x.
+
+    The score is m RSS / spare^2 * gain^(4 / m). If the fit keeps d dof of r penalised modes,
+    gain = (r - d) / (lam d) is 1 / sigma^2 for the one singular value that would do the same. It
+    is constant on a well-conditioned problem, and grows as an ill-posed one admits weak modes, so
+    those must be significant. The spare dof, m - dof, are counted two short, down to a quarter of
+    them: very few cannot show the noise level, and give GCV a false minimum.
+
+    `most_dof` is the limit of the trials' dof as lam falls, if the problem does not show it.
+    """
+    equations, balance, rows = problem.equations, problem.pencil.balance, problem.equations.rows
+    # An estimated dof can pass the number of unknowns.
+    most = most_dof or (min(rows, problem.pencil.support) if problem.probes is None else rows)
+    free, power = problem.least_dof, 4 / rows
+
+    def price(dof: float, lam: float) -> float:
+        kept, lost = max(dof - free, 1e-9), max(most - dof, 1e-9)
+        return float((lost / kept * balance / lam) ** power)
+
+    def score(trial: Trial) -> FloatArray:
+        spare = max(rows - trial.dof - 2, (rows - trial.dof) / 4) / rows
+        if spare < 1e-5:  # 0 / 0 in rounding noise
+            return np.full_like(equations.energy, np.inf)
+        return _mean_square(equations, trial.weights) / spare**2 * price(trial.dof, trial.lam)
+
+    def bound_above(trial: Trial) -> FloatArray:
+        """The dof only falls as lam grows, and no search goes 30 decades past the balance."""
+        return _mean_square(equations, trial.weights) * price(trial.dof, 1e30 * balance)
+
+    return Rule(score, bound_above)
+
+
 def l_curve(problem: Problem) -> Rule:
     """exp(-asinh(k)), for the curvature k of log |residual| against log |L x|. Corners are < 1."""
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-MINIMISED = ["gcv", "loo", "test", "kfold", "aic", "bic", "reml", "upre", "lcurve"]
+MINIMISED = ["gcv", "loo", "test", "kfold", "aic", "bic", "reml", "stable", "upre", "lcurve"]
 
 
 class Textbook:
@@ -61,6 +61,13 @@ class Textbook:
     def reml(self, lam):
         determinants = np.linalg.slogdet(self.H(lam))[1] - self.p * np.log(lam)
         return self.spare * np.log(self.J(lam)) + determinants
+
+    def stable(self, lam):
+        dof, size = self.dof(lam), self.A.shape[1]
+        most = min(self.m, np.count_nonzero(self.A.any(axis=0)))
+        gain = (most - dof) / (lam * (dof - size + self.p))
+        spare = max(self.m - dof - 2, (self.m - dof) / 4)
+        return self.m * self.rss(lam) / spare**2 * gain ** (4 / self.m)
 
     def upre(self, lam):
         return self.rss(lam) + (2 * self.dof(lam) - self.m) * self.noise**2

@@ -75,12 +75,15 @@ class Projected:
         rank = krylov.resolved(values, right)
         parts = krylov.betas[0] * left[0][:, None]
         self._coefficients = right[:rank].T / values[:rank]
+        spectrum = None if self._probes is None else self._probes.spectrum()
+        # The probes' estimate of the dof at lam = 0, which errs as their other estimates do.
+        self.most_dof = len(self._free_targets) + (spectrum.dof(0.0) if spectrum else 0.0)
         self.path = DiagonalPath(
             values[:rank] ** 2,
             np.vstack([self._free_targets, parts[:rank]]),
             np.square(parts[rank:]).sum(axis=0),
             self._rows,
-            None if self._probes is None else self._probes.spectrum(),
+            spectrum,
         )
 
     def lift(self, weights: FloatArray) -> FloatArray:

@@ -33,7 +33,7 @@ SMALL = 1100**3  # rows x columns x the lesser of them, for an SVD of about a se
 LARGE = 4000**3  # the same, up to which a dense matrix is decomposed
 TINY = 150**3  # the same, below which nothing is much quicker
 MOST_PAIRS = 3 * 10**7  # of entries within the rows of a sparse matrix, to form M'M
-NEED_TRACES = ("gcv", "upre", "aic", "bic", "reml")
+NEED_TRACES = ("stable", "gcv", "upre", "aic", "bic", "reml")
 CHOSEN_TOLERANCE, GIVEN_TOLERANCE = 1e-3, 1e-8
 
 
@@ -183,7 +183,8 @@ def _chooser(
     def chosen(complete: bool) -> Choice:
         problem, energy = main.path.problem, np.square(system.targets).sum(axis=0)
         explained = problem.equations.rss(problem.free_fit) <= 1e-27 * energy
-        current = replace(aids, mean=None if mean is None else mean.path)
+        most_dof = main.most_dof if isinstance(main, Projected) else min(system.matrix.shape)
+        current = replace(aids, mean=None if mean is None else mean.path, most_dof=most_dof)
         return choose(rule, main.path, current, explained, fine=True, complete=complete)
 
     return chosen

@@ -28,7 +28,7 @@ def tikhonov(
     A: Any,
     b: ArrayLike,
     *,
-    lam: ArrayLike | str | None = "gcv",
+    lam: ArrayLike | str | None = "stable",
     L: Any = None,
     x0: ArrayLike | None = None,
     noise: Any = None,
@@ -47,8 +47,9 @@ def tikhonov(
     Args:
         A: A dense or sparse matrix, or a `LinearOperator`.
         b: A vector, or a column for each right-hand side.
-        lam: A number, one for each right-hand side, or a rule: "gcv", "loo", "test", "kfold",
-            "aic", "bic", "reml", "lcurve", or with `noise` also "upre", "discrepancy" or "chi2".
+        lam: A number, one for each right-hand side, or a rule: "stable", "gcv", "loo", "test",
+            "kfold", "aic", "bic", "reml", "lcurve", or with `noise` also "upre", "discrepancy" or
+            "chi2". "stable" is GCV with a price on the noise that reaches x.
         L: A matrix of any rank and height, or the order of a difference. None is the identity.
         x0: The solution that the penalty pulls towards.
         noise: The errors' standard deviation in a row of weight 1, as a number or one for each
@@ -82,7 +83,7 @@ def tikhonov(
     if averaged and known.level is not None and known.mean is not None:
         known = Noise(known.level / np.sqrt(targets.shape[1]))
         targets, several = targets.mean(axis=1, keepdims=True), False
-    choice = checked_lam("gcv" if lam is None else lam, outputs)
+    choice = checked_lam("stable" if lam is None else lam, outputs)
     require_needs(
         choice, noise=known.level is not None, test=test is not None, folds=folds is not None
     )
