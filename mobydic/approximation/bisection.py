@@ -72,9 +72,9 @@ def _halved(grid: Grid, points: FloatArray, gains: FloatArray) -> Grid:
     chosen, axes = gains >= WORTH_HALVING * gains.max(axis=0), []
     for knots, cells, wanted in zip(grid.knots, cells_at(grid, points), chosen, strict=True):
         least = max(NARROWEST * np.ptp(knots), 64 * float(rounding_margin(knots)))
-        for point in points[wanted & (np.diff(knots)[cells] < least)][:1]:
+        if len(stuck := points[wanted & (np.diff(knots)[cells] < least)]):
             raise ConvergenceError(
-                f"No table meets max_error near {point.tolist()}: the function jumps there, or "
+                f"No table meets max_error near {stuck[0].tolist()}: the function jumps there, or "
                 "is noisier than max_error. Raise max_error, or give a grid"
             )
         axes.append(np.union1d(knots, (knots[cells] + knots[cells + 1])[wanted] / 2))

@@ -1,123 +1,126 @@
-"""A small table that meets a given error: find the features, thin the knots, fit and check."""
+"""A small table that meets a given error: the first rung of a ladder of grids that passes.
 
-from itertools import count
-from math import prod
+The error asked for decides only where the climb starts and what passes. What is tried on a rung
+does not depend on it, which is why a looser error never takes more weights.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from mobydic.approximation.bisection import bisected, filled
 from mobydic.approximation.fitting import Fitter
+from mobydic.approximation.ladder import RUNGS, Ladder, Rung
 from mobydic.approximation.result import Approximation
-from mobydic.approximation.sampling import (
-    Sampled,
-    affordable_steps,
-    sample_cells,
-    subdivided,
-    volumes,
-)
-from mobydic.approximation.thinning import Survey
+from mobydic.approximation.sampling import Sampled, affordable_steps, sample_cells
 from mobydic.arguments import FloatArray
 from mobydic.errors import ConvergenceError
+from mobydic.progress import progress
 from mobydic.regression.constraints.rows import merged_knots
-from mobydic.regression.results.result import Fit
-from mobydic.simplicial import Grid
+from mobydic.simplicial import Grid, PWASFunction
 
 SAFE = 0.99  # of the tolerance: the search for the worst point may fall a little short
-AIM = 0.96
-SURVEYED = 2**18
 SCOUT_VOLUME = 1e-30  # the lattices already stand for the whole domain
-MOST_ROUNDS, REFITS = 24, 4
-FEW_INPUTS = 4  # past this, a fine survey takes too long
-MISSED = 1.5
-HOPELESS = 1 / 16  # interpolation this far within the tolerance should leave any fit within it
+REFITS = 4
+SQUARED_EXCESS = 4 / 3  # on a parabola, the largest error of least squares against minimax's
+HOPEFUL, QUICK_VERTICES = 1.3, 256  # a small grid is tried even if its level is this much too high
+MISSED = 4  # times a rung's level: interpolation that is so far off has met an unknown feature
+BEYOND_THE_GRID = 8  # times a rung's level: so large an error is the constraints' doing
+MOST_RUNGS, MOST_LADDERS = 5 * RUNGS, 24
+
+
+class Miss(NamedTuple):
+    """The worst error of a table that failed, and its place."""
+
+    error: float
+    where: FloatArray
+    unseen: FloatArray
+    """Any points on a feature that the ladder has passed over."""
 
 
 class Search:
-    """`scouts` are scattered samples, which find features that fall between the knots."""
+    """`scouts` are scattered samples, which find features that fall between the knots.
+
+    Errors are counted in units that make every output's tolerance the same number.
+    """
 
     def __init__(
         self, fitter: Fitter, domain: FloatArray, tolerance: FloatArray, scouts: Sampled
     ) -> None:
-        self._fitter, self._tolerance, self._scouts = fitter, tolerance, scouts
-        self._seeds = count()
-        self._kept = self._fine = _needed_knots(domain, fitter)
+        self._fitter, self._scouts = fitter, scouts
+        self._kept = _needed_knots(domain, fitter)
+        # Ten digits, so that tolerances in the same proportions give the very same units.
+        self._units = np.array([float(f"{ratio:.9e}") for ratio in tolerance / tolerance[0]])
+        self._allowed = SAFE * float(tolerance[0])
 
     def run(self) -> Approximation:
         """Return the first table that passes a check at points which it has never seen."""
-        # Off the curve, a table can halve the error of interpolation; least squares gains less.
-        allowed = AIM * (2.0 if self._fitter.minimax else 1.5)
-        surveyed = np.inf
-        for _ in range(MOST_ROUNDS):
-            if surveyed > allowed:
-                surveyed = allowed / 2 if self._fine.dims <= FEW_INPUTS else allowed
-                self._refine(surveyed)
-                survey, on_lattice = self._survey()
-            grid = survey.thinned(self._fine, self._kept, allowed)
-            found, error, where = self._attempt(grid, on_lattice)
-            if found is not None:
-                return found
-            if error > MISSED and self._refine(surveyed):  # the check has found a new feature
-                survey, on_lattice = self._survey()
-            elif (allowed := allowed * np.clip(AIM / error, 0.5, 0.95)) < HOPELESS:
-                break
+        with progress("Searching for a grid", unit="grids") as report:
+            for _ in range(MOST_LADDERS):
+                outcome = self._climb(report)
+                if isinstance(outcome, Approximation):
+                    return outcome
+                error, where, unseen = outcome
+                if not len(unseen):
+                    break
+                self._scouts = self._with(self._scouts, unseen)
         cause = "the constraints keep the table from it" if self._fitter.constraints else "it jumps"
         raise ConvergenceError(
-            f"No table was found that meets max_error: the error near {where.tolist()} is still "
-            f"{error:.3g} times as large. Check whether {cause} there"
+            f"No table was found that meets max_error: the error near {where.tolist()} is "
+            f"still {SAFE * error / self._allowed:.3g} times as large. Check "
+            f"whether {cause} there"
         )
 
-    def _attempt(
-        self, grid: Grid, on_lattice: Sampled
-    ) -> tuple[Approximation | None, float, FloatArray]:
-        """Return the table if it passes; and its worst error against the tolerance, and where.
-
-        The worst points of a failed check become samples, with which a minimax fit may pass.
-        """
-        for _ in range(REFITS if self._fitter.minimax else 1):
-            fit, error, where = self._fit(grid, on_lattice)
-            if error > SAFE:
+    def _climb(self, report: Callable[[float], object]) -> Approximation | Miss:
+        """Try rung after rung, until one passes or shows that the later ones will not."""
+        fitter, tried = self._fitter, None
+        scouts = self._scouts._replace(values=self._scouts.values / self._units)
+        ladder = Ladder(lambda x: fitter.target(x) / self._units, self._kept, scouts)
+        aim = self._allowed / (1 if fitter.minimax else SQUARED_EXCESS)
+        first = ladder.first_within(HOPEFUL * aim)
+        for k in range(first, first + MOST_RUNGS):
+            rung, level = ladder.rung(k), ladder.level(k)
+            if rung is tried or (level > aim and rung.grid.size > QUICK_VERTICES):
+                continue
+            outcome, tried = self._attempt(rung, level), rung
+            report(1)
+            if isinstance(outcome, Approximation) or len(outcome.unseen):
                 break
-            check = self._fitter.check(fit.function, next(self._seeds))
-            errors = check.worst / self._tolerance
-            error, where = float(errors.max()), check.where[errors.argmax()]
-            if not error > SAFE:
-                return Approximation.of(fit, check), error, where
-            self._remember(check.peaks)
-        return None, error, where
+            if fitter.constraints and outcome.error > self._allowed + BEYOND_THE_GRID * level:
+                break
+        return outcome
 
-    def _refine(self, level: float) -> bool:
-        """Make the fine grid interpolate within `level` tolerances. Tell whether it changed."""
-        target, unit, before = self._fitter.target, level * self._tolerance, self._fine
-        scouts = self._scouts._replace(values=self._scouts.values / unit)
-        self._fine = bisected(lambda x: target(x) / unit, before, scouts)
-        return self._fine is not before
+    def _attempt(self, rung: Rung, level: float) -> Approximation | Miss:
+        """Fit a rung. The worst points of a failed check become samples for a minimax refit."""
+        fitter, grid = self._fitter, rung.grid
+        own = sample_cells(fitter.target, grid, affordable_steps(grid))
+        surveyed = rung.sampled._replace(values=rung.sampled.values * self._units)
+        sampled = Sampled.joined(own, surveyed, self._scouts)
+        for seed in range(REFITS if fitter.minimax else 1):
+            fit = fitter.fit(grid, sampled)
+            errors, places = self._errors(fit.function, sampled), sampled.points
+            if errors.max() > self._allowed:
+                break
+            check = fitter.check(fit.function, seed)
+            errors, places = check.worst / self._units, check.where
+            if not errors.max() > self._allowed:
+                return Approximation.of(fit, check)
+            sampled = self._with(sampled, check.peaks)
+        unseen = sampled.points[:0]
+        if errors.max() > MISSED * level:
+            exact, fitted = fitter.target(grid.vertices()), fit.function.weights
+            corners = np.where(np.isnan(exact), fitted.reshape(exact.shape), exact)
+            gaps = self._errors(PWASFunction(fit.function.basis, corners), sampled)
+            unseen = sampled.points[gaps > max(MISSED * level, gaps.max() / 2)]
+        return Miss(float(errors.max()), places[errors.argmax()], unseen)
 
-    def _survey(self) -> tuple[Survey, Sampled]:
-        """Sample the cells of the fine grid."""
-        steps = affordable_steps(self._fine, SURVEYED)
-        lattice = subdivided(self._fine, max(steps, 4 if _small(self._fine) else 2))
-        points = lattice.vertices()
-        values = self._fitter.target(points)
-        sampled = Sampled.of(points, values, volumes(lattice))
-        corners = filled(values, points, self._fine, Sampled.joined(sampled, self._scouts))
-        return Survey(lattice, values / self._tolerance, corners / self._tolerance), sampled
+    def _errors(self, table: PWASFunction, sampled: Sampled) -> FloatArray:
+        residuals = sampled.values - table(sampled.points).reshape(sampled.values.shape)
+        return np.asarray(np.abs(residuals / self._units).max(axis=1))
 
-    def _fit(self, grid: Grid, on_lattice: Sampled) -> tuple[Fit, float, FloatArray]:
-        """Return the fit, its worst error at the samples against the tolerance, and the place."""
-        own = sample_cells(self._fitter.target, grid, affordable_steps(grid))
-        sampled = Sampled.joined(own, on_lattice, self._scouts)
-        fit = self._fitter.fit(grid, sampled)
-        residuals = sampled.values - fit.function(sampled.points).reshape(sampled.values.shape)
-        errors = np.abs(residuals / self._tolerance).max(axis=1)
-        return fit, float(errors.max()), sampled.points[errors.argmax()]
-
-    def _remember(self, points: FloatArray) -> None:
+    def _with(self, sampled: Sampled, points: FloatArray) -> Sampled:
         found = Sampled.of(points, self._fitter.target(points), SCOUT_VOLUME)
-        self._scouts = Sampled.joined(self._scouts, found)
-
-
-def _small(grid: Grid) -> bool:
-    return prod(4 * cells + 1 for cells in grid.intervals) <= 8 * SURVEYED
+        return Sampled.joined(sampled, found)
 
 
 def _needed_knots(domain: FloatArray, fitter: Fitter) -> Grid:

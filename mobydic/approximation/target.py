@@ -25,7 +25,8 @@ class Target:
         starts = range(0, len(points), BLOCK_ROWS)
         values = np.vstack([self._batch(points[start : start + BLOCK_ROWS]) for start in starts])
         if not np.isfinite(values).all():
-            for row, output in np.argwhere(np.isinf(values))[:1]:
+            if np.isinf(values).any():
+                row, output = np.argwhere(np.isinf(values))[0]
                 raise InputError(
                     f"{self.name} is {values[row, output]} at the sample {points[row].tolist()}, "
                     "and no table can hold an infinite value. Move the domain off that point, "

@@ -1,5 +1,6 @@
 import math
 import pickle
+from itertools import product
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from mobydic import (
     TooLargeError,
     approximate,
 )
+from mobydic.approximation.thinning import Survey
 
 SQUARE = [[0, 0], [1, 1]]
 LINE = np.unique(np.r_[np.linspace(0, 1, 200_001), np.geomspace(1e-14, 1, 20_000)])[:, None]
@@ -117,6 +119,58 @@ def test_random_curves_in_any_units_meet_their_error(seed):
 
     result = approximate(func, [0, span], max_error=2e-3 * size)
     assert true_error(func, result, span * LINE) <= 2e-3 * size
+
+
+def test_a_saddle_takes_few_weights():
+    def angle(X):
+        return np.arctan2(X[:, 1], X[:, 0])
+
+    errors = [0.005, 0.008, 0.01, 0.012, 0.02]
+    results = [approximate(angle, [[0.1, 0.1], [1, 1]], max_error=error) for error in errors]
+    sizes = [result.function.size for result in results]
+    assert sizes == sorted(sizes, reverse=True)
+    assert sizes[2] <= 64
+    assert true_error(angle, results[2], 0.1 + 0.9 * PLANE) <= 0.01
+
+
+@settings(max_examples=6)
+@given(st.integers(0, 10**6), st.integers(1, 2), st.sampled_from(["minimax", "squared"]))
+def test_a_looser_error_never_takes_more_weights(seed, dims, loss):
+    rng = np.random.default_rng(seed)
+    slopes, shifts = rng.normal(0, 2, (dims, 3)), rng.normal(size=3)
+
+    def func(X):
+        a, b, c = (X @ slopes + shifts).T
+        return np.sin(a) * np.tanh(b) + 0.2 * np.abs(c)
+
+    errors = 0.02 * np.cumprod(rng.uniform(1, 1.15, 4))
+    results = [approximate(func, [[0] * dims, [1] * dims], max_error=e, loss=loss) for e in errors]
+    sizes = [result.function.size for result in results]
+    assert sizes == sorted(sizes, reverse=True)
+
+
+@pytest.mark.parametrize("dims", [1, 2, 3])
+def test_thinning_measures_the_residuals_of_the_table(dims, rng):
+    lattice = mobydic.Grid([np.sort(rng.random(6)) for _ in range(dims)])
+    values = rng.normal(size=(lattice.size, 2))
+    picks = [np.array([0, middle, 5]) for middle in rng.integers(1, 5, dims)]
+    points, table = (
+        rows.reshape(*lattice.shape, -1, order="F") for rows in (lattice.vertices(), values)
+    )
+    knots = [axis[own] for axis, own in zip(lattice.knots, picks, strict=True)]
+    residuals = table - mobydic.PWASFunction.from_table(knots, table[np.ix_(*picks)])(points)
+    spans = [[slice(0, own[1] + 1), slice(own[1], 6)] for own in picks]
+    ranges = [np.ptp(residuals[cell].reshape(-1, 2), axis=0) for cell in product(*spans)]
+    assert Survey(lattice, values, values)._error(picks) == pytest.approx(np.max(ranges) / 2)
+
+
+@pytest.mark.parametrize("centre", [0, 0.5])
+def test_a_spike_that_the_first_scan_misses(centre):
+    def spike(X):
+        return np.exp(-(((X[:, 0] - centre) / 1e-7) ** 2))
+
+    near = centre + np.linspace(0, 1e-6, 1000)[:, None]
+    assert true_error(spike, approximate(spike, [0, 1], max_error=0.01), near) <= 0.01
 
 
 def test_an_input_that_acts_linearly_gets_one_interval():
