@@ -24,6 +24,8 @@ from mobydic.solvers.qp import Backend, Polyhedron, QuadraticProgram, solve_qp
 TOLERANCE = 1e-12  # of a row, against the spread of the targets. Errors add up along an axis
 LEAST_UNIT = 1e-3  # of a step, against that spread
 FARTHEST = 1e290  # a step to the region, past which the weights would overflow
+FACTORISATIONS = 30  # about what a fit under active constraints takes
+MOST_SECONDS = 600  # at the cost model's nominal rate, so the same on every machine
 
 
 class Enforced(NamedTuple):
@@ -51,11 +53,7 @@ class Enforcer:
         holding = [self._holds(block.rows, weights) for block in self.blocks]
         if all(holding):
             return Enforced(self._clipped(weights))
-        if cheapest(pencil := self.problem.pencil).cost(pencil) == np.inf:
-            raise TooLargeError(
-                f"{pencil.size:,} weights on this grid are too many to factor, which an active "
-                "constraint needs. Use fewer intervals, or a sum of terms with a few inputs each"
-            )
+        self._require_affordable()
         # Auxiliaries make a program dearer, so rows that have them wait until they are broken.
         waits = [
             ok and block.rows.auxiliaries for block, ok in zip(self.blocks, holding, strict=True)
@@ -66,6 +64,23 @@ class Enforcer:
         if not all(self._holds(block.rows, found.weights) for block in waiting):
             found = self._solve(lam, self.blocks, weights)
         return found._replace(weights=self._clipped(found.weights))
+
+    def _require_affordable(self) -> None:
+        """Refuse a program that would not fit in memory or, with no solver named, take too long."""
+        pencil = self.problem.pencil
+        seconds = FACTORISATIONS * cheapest(pencil).cost(pencil)
+        advice = "Use fewer intervals, or a sum of terms with a few inputs each"
+        if seconds == np.inf:
+            raise TooLargeError(
+                f"{pencil.size:,} weights on this grid are too many to factor, which an active "
+                f"constraint needs. {advice}"
+            )
+        if seconds > MOST_SECONDS and self.backend is None:
+            raise TooLargeError(
+                f"Keeping the constraints on {pencil.size:,} weights of this grid would take about "
+                f"{seconds / 60:.0f} minutes, and the limit is {MOST_SECONDS // 60}. {advice}. Or "
+                'name the solver "native" to wait for it'
+            )
 
     def _holds(self, rows: Rows, weights: FloatArray) -> bool:
         region, point = rows.region, rows.completed(weights)

@@ -7,11 +7,13 @@ from scipy import sparse
 
 from mobydic.arguments import BoolArray, FloatArray
 from mobydic.errors import ConvergenceError
+from mobydic.progress import progress
 from mobydic.solvers.qp.backends import Backend, bundled
 from mobydic.solvers.qp.native.newton import suits_lapack
 from mobydic.solvers.qp.program import ACCEPTED, Answer, QuadraticProgram, Residuals
 
 PIQP_ENTRIES = 4_000_000  # of a Hessian. A second try with more would take many minutes
+NOTICED_UNKNOWNS = 5000
 
 
 class Optimum(NamedTuple):
@@ -50,7 +52,10 @@ def feasible_point(
 
 
 def _checked(program: QuadraticProgram, backend: Backend) -> Optimum:
-    answer = _well_formed(backend.solve(program), program, backend.name)
+    # Only the native method counts its steps. A library is one long call, so it gets a notice.
+    is_long = backend.name != "native" and len(program.linear) > NOTICED_UNKNOWNS
+    with progress(f"Solving under constraints with {backend.name}", unit="", at_once=is_long):
+        answer = _well_formed(backend.solve(program), program, backend.name)
     residuals = program.residuals(answer)
     for name, found, most in zip(Residuals._fields, residuals, ACCEPTED, strict=True):
         if not found <= most:

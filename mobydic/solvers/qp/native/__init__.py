@@ -8,6 +8,7 @@ most programs, and an interior-point method takes the rest from the last guess.
 import numpy as np
 
 from mobydic.errors import ConvergenceError
+from mobydic.progress import DELAY, progress
 from mobydic.solvers.qp.native.active_set import guess_active_set
 from mobydic.solvers.qp.native.form import OneSided
 from mobydic.solvers.qp.native.interior_point import interior_point
@@ -21,7 +22,9 @@ def solve(program: QuadraticProgram) -> Answer:
             form = OneSided(program)
     except np.linalg.LinAlgError as error:
         raise ConvergenceError("The native solver could not factor the Hessian") from error
-    with blas_threads_for(form.systems.cost), np.errstate(all="ignore"):
+    cost = form.systems.cost
+    bar = progress("Solving under constraints", unit="steps", at_once=cost > DELAY)
+    with blas_threads_for(cost), np.errstate(all="ignore"), bar as form.systems.report:
         guess, is_solved = guess_active_set(form)
         x, multipliers, _ = guess if guess and is_solved else interior_point(form, guess)
     lower, upper, equal = np.split(multipliers, np.cumsum([side.sum() for side in program.sides]))

@@ -50,6 +50,8 @@ class NewtonSystems:
         self._products, self.squares = pairs.values, rows.power(2)
         self._column_squares = self.squares.T
         self._shift = 1e-15  # of the diagonal
+        self.report: Callable[[float], object] = lambda count: None
+        """Is told of each factorisation, which is where the time goes."""
 
     def factor(self, stiffness: FloatArray) -> Solve:
         """Factor with D = diag(stiffness), shifted by as little as rounding allows."""
@@ -58,7 +60,9 @@ class NewtonSystems:
         while self._shift < 1e-8:
             shifts = np.where(diagonal > 0, self._shift * diagonal, 1.0)
             with suppress(np.linalg.LinAlgError):
-                return self._method.factor(Entries(*self._places, np.append(values, shifts)))
+                solve = self._method.factor(Entries(*self._places, np.append(values, shifts)))
+                self.report(1)
+                return solve
             self._shift *= 30
         raise np.linalg.LinAlgError
 

@@ -1,0 +1,37 @@
+"""A long solve under constraints shows its progress, and one that is too long is refused."""
+
+import re
+import sys
+
+import numpy as np
+import pytest
+
+import mobydic
+from mobydic import Bounds, Monotone, TooLargeError
+
+RNG = np.random.default_rng(0)
+X = RNG.random((5000, 4))
+y = np.sin(3 * X[:, 0]) * (1 + X[:, 1]) + RNG.normal(0, 0.1, 5000)
+OPTIONS = {"constraints": [Monotone(0), Bounds(0, 1.5)], "lam": 1e-4}
+
+
+def test_too_long_a_solve_is_refused_before_it_starts(monkeypatch):
+    monkeypatch.delattr("mobydic.regression.constraints.enforcing.solve_qp")
+    with pytest.raises(TooLargeError, match=r"38,416 weights.*minutes"):
+        mobydic.fit(X, y, grid=13, **OPTIONS)
+
+
+def test_naming_the_solver_lifts_the_limit_on_time(monkeypatch):
+    monkeypatch.setattr("mobydic.regression.constraints.enforcing.MOST_SECONDS", 0)
+    with pytest.raises(TooLargeError, match='"native"'):
+        mobydic.fit(X, y, grid=2, **OPTIONS)
+    assert mobydic.fit(X, y, grid=2, solver="native", **OPTIONS).solver == "native"
+
+
+@pytest.mark.parametrize(("solver", "shown"), [(None, r": \d+ steps"), ("piqp", " with piqp")])
+def test_a_terminal_shows_the_solve(monkeypatch, capsys, solver, shown):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setattr("mobydic.solvers.qp.native.DELAY", 0)
+    monkeypatch.setattr("mobydic.solvers.qp.solving.NOTICED_UNKNOWNS", 0)
+    mobydic.fit(X, y, grid=2, solver=solver, **OPTIONS)
+    assert re.search(f"Solving under constraints{shown}", capsys.readouterr().err)
