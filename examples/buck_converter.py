@@ -51,7 +51,7 @@ print(f"After 10 ms the output is {signals['output'][-1, 0]:.4f} V.\n")
 task = {"x0": [0, 0], "duration": 0.01, "p": 0.8, "reference": 1.8}
 runs = {"exact": simulate(exact.controller, **task), "table": simulate(approx.controller, **task)}
 
-print(f"The C holds {approx.generateC({'folder': 'generated'})['memory_size']:,} bytes of data.")
+print(f"The C holds {approx.generateC({'folder': 'generated'})['memory_size']:,} weights.")
 if shutil.which("gcc"):
     library = Path("generated/controller.so").resolve()
     build = ["gcc", "-O2", "-shared", "-fPIC", "generated/controller.c", "-o", library]

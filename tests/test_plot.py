@@ -84,7 +84,7 @@ def test_the_lambda_curve_marks_the_choice(rng, options):
 
 @pytest.mark.parametrize("dims", [1, 2, 3])
 def test_the_matlab_classes_plot_with_their_own_names(dims):
-    assert np.ravel(pwas([[0] * dims, [1] * dims], 2).plot())[0].get_xlabel() == "x1"
+    assert np.ravel(pwas([[0] * dims, [1] * dims], 2).plot())[0].get_xlabel() == "x_1"
 
 
 def test_bad_requests(fitted):

@@ -17,7 +17,7 @@ from mobydic.export.layout import Layout
 from mobydic.export.names import DEFAULT_NAME, checked_name
 from mobydic.export.rendering import render
 from mobydic.export.report import Report, Verification, measure_codes
-from mobydic.export.scaling import MAX_BITS, MIN_BITS, Word
+from mobydic.export.scaling import MAX_BITS, MIN_BITS, Scaling, Word
 from mobydic.export.tolerance import first_within
 from mobydic.export.tools import run_bench
 from mobydic.simplicial.holders import model_of
@@ -36,13 +36,8 @@ class Circuit:
     name: str
     architecture: str
     model: FixedPoint
-    default_codes: IntArray | None = None
-    """What the outputs show from a reset to the first result, if not code 0."""
-
-    @property
-    def reset_codes(self) -> IntArray:
-        """Each output's code in reset."""
-        return np.zeros_like(self.model.base) if self.default_codes is None else self.default_codes
+    reset_codes: IntArray
+    """What the outputs show from a reset to the first result."""
 
     @property
     def searches(self) -> bool:
@@ -213,20 +208,20 @@ def export_vhdl(
     model = first_within(quantise, widths, tolerance)
     if input_codes is not None:
         require_clear_codes(model)
-    circuit = Circuit(name, architecture, model, default_codes(f, model, default_output))
+    if default_output is None:
+        default_output = getattr(model_of(f), "default_output", None)  # a controller has one
+    circuit = Circuit(name, architecture, model, default_codes(model.y, default_output))
     return write_vhdl(circuit, folder, (input_units, output_units))
 
 
-def default_codes(
-    f: Any, model: FixedPoint, given: ArrayLike | None, name: str = "default_output"
-) -> IntArray | None:
-    """Return the codes of the physical values to show in reset: those given, or a controller's.
+def default_codes(y: Scaling, given: ArrayLike | None, name: str = "default_output") -> IntArray:
+    """Return the codes of the physical values that the outputs show in reset, or else code 0.
 
     0 asks for no action, so an output that cannot be 0 shows the nearest value that it can be.
     """
-    if given is None and (given := getattr(model_of(f), "default_output", None)) is None:
-        return None
-    y, values = model.y, finite_array(given, name).ravel()
+    if given is None:
+        return np.zeros_like(y.lowest)
+    values = finite_array(given, name).ravel()
     if len(values) not in (1, len(y.step)):
         raise InputError(f"{name} must be one number, or one for each of the {len(y.step)} outputs")
     values = np.broadcast_to(values, len(y.step))

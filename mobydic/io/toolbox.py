@@ -1,7 +1,8 @@
 """A function in a MAT file, as the `D`, `P` and `w` that the toolbox's constructors take.
 
 For a sum, each of the three is a cell array with an entry a term, and `columns` holds the inputs
-that each term reads, counted from 1.
+that each term reads, counted from 1. The toolbox calls a grid even only if `P` holds counts, so
+`exact_knots` is added where counts would not give back every bit of the knots.
 """
 
 from collections.abc import Iterable, Mapping
@@ -17,13 +18,15 @@ from mobydic.errors import InputError
 from mobydic.io.functions import MAX_COLUMNS
 from mobydic.io.saved import Saved
 from mobydic.simplicial import Basis, Grid, PWASFunction
+from mobydic.simplicial.grid import rounding_margin
 from mobydic.simplicial.holders import function_of, model_of
-from mobydic.simplicial.partition import checked_domain, checked_grid
+from mobydic.simplicial.partition import checked_domain, checked_grid, grid_over
 from mobydic.tables.matfile import mat_library, mat_variables
 from mobydic.writing import FilePath, write_file
 
-SPELLINGS = {"P": ("P", "np"), "w": ("w", "W")}
-NAMES = ("input_names", "output_names")
+# The last spelling of each, and the names', are those in `struct(f)` of the drop-in classes.
+SPELLINGS = {"P": ("P", "np", "knots"), "w": ("w", "W", "weights")}
+NAMES = {"input_names": "inputNames", "output_names": "outputNames"}
 
 
 def save_mat(function: Any, path: FilePath) -> Path:
@@ -58,9 +61,11 @@ def _variables(function: PWASFunction) -> dict[str, Any]:
     weights = function.weights.reshape(function.basis.size, -1)
     parts: dict[str, list[Any]] = {
         "D": [grid.domain for grid, _ in terms],
-        "P": [_cell(knots[None] for knots in grid.knots) for grid, _ in terms],
+        "P": [_partition(grid) for grid, _ in terms],
         "w": [weights[span] for span in function.basis.slices],
     }
+    if any(_is_even(grid) and not _is_even(grid, exactly=True) for grid, _ in terms):
+        parts["exact_knots"] = [_knots(grid) for grid, _ in terms]
     variables: dict[str, Any]
     if [term.columns for term in terms] == [tuple(range(function.inputs))]:
         variables = {name: listed[0] for name, listed in parts.items()}
@@ -74,7 +79,30 @@ def _variables(function: PWASFunction) -> dict[str, Any]:
     for field in NAMES:
         if names := getattr(function, field):
             variables[field] = _cell(np.array([name]) for name in names)
+    # A MAT file does not count its variables. With w last, a file that is cut short lacks it.
+    variables["w"] = variables.pop("w")
     return variables
+
+
+def _partition(grid: Grid) -> NDArray[Any]:
+    return np.array([grid.intervals], np.float64) if _is_even(grid) else _knots(grid)
+
+
+def _knots(grid: Grid) -> NDArray[np.object_]:
+    return _cell(knots[None] for knots in grid.knots)
+
+
+def _is_even(grid: Grid, *, exactly: bool = False) -> bool:
+    margins = np.zeros(grid.dims) if exactly else rounding_margin(grid.domain)
+    return _agree(grid, grid_over(grid.domain, list(map(int, grid.intervals))), margins)
+
+
+def _agree(grid: Grid, other: Grid, margins: FloatArray) -> bool:
+    """Tell whether two grids have the same knots, to within a margin on each axis."""
+    return grid.shape == other.shape and all(
+        np.abs(ours - theirs).max() <= margin
+        for ours, theirs, margin in zip(grid.knots, other.knots, margins, strict=True)
+    )
 
 
 def _cell(values: Iterable[Any]) -> NDArray[np.object_]:
@@ -83,11 +111,14 @@ def _cell(values: Iterable[Any]) -> NDArray[np.object_]:
 
 def _function(variables: Mapping[str, Any]) -> PWASFunction:
     P, w = _required(variables, "P"), _required(variables, "w")
-    D = variables.get("D", variables.get("domain"))
+    D = variables.get("D", variables.get("domain", variables if "Hd" in variables else None))
+    knots = variables.get("exact_knots")
     if not isinstance(w, list):
-        terms = [_term(D, P, w, "")]
+        terms = [_term(D, P, knots, w, "")]
     elif w:
-        parts = zip(_each(D, len(w), "D"), _each(P, len(w), "P"), w, strict=True)
+        count = len(w)
+        D, P, knots = _each(D, count, "D"), _each(P, count, "P"), _each(knots, count, "exact_knots")
+        parts = zip(D, P, knots, w, strict=True)
         terms = [_term(*part, f"{{{k}}}") for k, part in enumerate(parts, start=1)]
     else:
         raise InputError("w is empty")
@@ -98,7 +129,7 @@ def _function(variables: Mapping[str, Any]) -> PWASFunction:
         _basis([grid for grid, _ in terms], variables),
         weights if weights.shape[1] > 1 or "outputs" in variables else weights[:, 0],
         outside=variables.get("outside", "nan"),
-        **{field: variables.get(field) for field in NAMES},
+        **{field: variables.get(field, variables.get(alias)) for field, alias in NAMES.items()},
     )
 
 
@@ -109,13 +140,18 @@ def _unpacked(variables: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _required(variables: Mapping[str, Any], name: str) -> Any:
-    for spelling in SPELLINGS[name]:
-        if spelling in variables:
-            return variables[spelling]
+    """Return the first spelling that is there. A struct may hold an empty P beside its np."""
+    found = [variables[spelling] for spelling in SPELLINGS[name] if spelling in variables]
+    if found:
+        return next((value for value in found if not _is_empty(value)), found[0])
     raise InputError(
         f"It needs the variables D, P and w, but has no {name}. "
         f"It has: {', '.join(variables) or 'nothing'}"
     )
+
+
+def _is_empty(value: Any) -> bool:
+    return not (len(value) if isinstance(value, list) else np.size(value))
 
 
 def _each(value: Any, count: int, name: str) -> list[Any]:
@@ -127,8 +163,11 @@ def _each(value: Any, count: int, name: str) -> list[Any]:
     return value
 
 
-def _term(D: Any, P: Any, w: Any, at: str) -> tuple[Grid, FloatArray]:
+def _term(D: Any, P: Any, knots: Any, w: Any, at: str) -> tuple[Grid, FloatArray]:
     grid, weights = _grid(D, P, at), finite_array(w, f"w{at}")
+    # Those knots only add the last bits, so D and P still decide if a script has changed them.
+    if isinstance(knots, list) and _agree(grid, exact := Grid(knots), rounding_margin(grid.domain)):
+        grid = exact
     if weights.shape == (1, grid.size):
         weights = weights.T
     if weights.ndim != 2 or len(weights) != grid.size:
@@ -144,9 +183,24 @@ def _grid(D: Any, P: Any, at: str) -> Grid:
         if not isinstance(P, list) or any(finite_array(axis, f"P{at}").size == 1 for axis in P):
             raise InputError(f"It needs the domain D, unless P{at} is a cell array of knots")
         return Grid(P)
-    if isinstance(D, dict) and {"xmin", "xmax"} <= D.keys():
-        D = [finite_array(D[end], f"D{at}.{end}").ravel() for end in ("xmin", "xmax")]
-    return checked_grid(P, checked_domain(D, None, f"D{at}"), f"P{at}")
+    box = _box(D, f"D{at}") if isinstance(D, dict) else D
+    return checked_grid(P, checked_domain(box, None, f"D{at}"), f"P{at}")
+
+
+def _box(domain: Mapping[str, Any], name: str) -> list[FloatArray]:
+    """Return the minima and maxima of a struct with `xmin` and `xmax`, or with Hd x <= Kd."""
+    if {"xmin", "xmax"} <= domain.keys():
+        return [finite_array(domain[end], f"{name}.{end}").ravel() for end in ("xmin", "xmax")]
+    if not {"Hd", "Kd"} <= domain.keys():
+        raise InputError(f"{name} must have the fields xmin and xmax, or Hd and Kd")
+    rows, upper = finite_array(domain["Hd"], "Hd"), finite_array(domain["Kd"], "Kd").ravel()
+    if rows.ndim != 2 or len(rows) != len(upper) or (np.count_nonzero(rows, axis=1) != 1).any():
+        raise InputError("Hd and Kd must describe a box: each row limits one input, by its Kd")
+    ends = (upper / rows.sum(axis=1))[:, None] + 0.0  # no -0
+    return [
+        np.where(rows < 0, ends, -np.inf).max(axis=0, initial=-np.inf),
+        np.where(rows > 0, ends, np.inf).min(axis=0, initial=np.inf),
+    ]
 
 
 def _basis(grids: list[Grid], variables: Mapping[str, Any]) -> Basis:

@@ -1,20 +1,25 @@
 """`generateC` and `generateVHDL`, with the toolbox's files, entry points, ports and options."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
-from mobydic.arguments import flag, one_of, positive
+import numpy as np
+
+from mobydic.arguments import FloatArray, finite_array, flag, one_of, positive
+from mobydic.errors import InputError
 from mobydic.export import Report, Scaling, c_code, c_types, vhdl_code
 from mobydic.export.fixed_point import FixedPoint, guard_bits_for
 from mobydic.export.layout import Layout
 from mobydic.export.scaling import Word
 from mobydic.matlab.options import is_struct, output_indices, read_options, text
 from mobydic.simplicial import PWASFunction
+from mobydic.simplicial.holders import Approximant, approximation_error_of
 from mobydic.writing import checked_path
 
-C_OPTIONS = {"folder": None, "generateMain": 0, "dtype": "float", "tolerance": None}
+C_OPTIONS = {"folder": None, "dtype": "float", "tolerance": None}
 VHDL_OPTIONS = {
     "architecture": "fast",
     "inputResolution": vhdl_code.DEFAULT_BITS,
@@ -29,67 +34,119 @@ VHDL_OPTIONS = {
 }
 
 
+class Wrapper(NamedTuple):
+    """The entity that `generateInterface` adds: its name, its ports, and its period in seconds."""
+
+    entity: str
+    inputs: list[str]
+    outputs: list[str]
+    Ts: float | None
+
+
 class GeneratesCode:
     """The toolbox's code generators, for a class that has a core `function`."""
 
     _c_names = ("pwas_fun", "calculatePWAS")  # of the files, and of the entry point
+    # The options that a class adds to the common ones, with their defaults.
+    _c_options: ClassVar[Mapping[str, Any]] = {}
+    _vhdl_options: ClassVar[Mapping[str, Any]] = {"defaultOutput": None, "Ts": None}
 
     @property
     def function(self) -> PWASFunction:
         """The core object."""
         raise NotImplementedError
 
-    def generateC(self, opts: Any = None) -> dict[str, Any]:
-        """Write `void calculatePWAS(float *x, float *u)` to pwas_fun.h and pwas_fun.c.
+    def generateC(self, idx: Any = None, opts: Any = None) -> dict[str, Any]:
+        """Write `void calculatePWAS(float *x, float *u)`, for the outputs `idx` or for all.
 
-        A controller writes `control` to controller.h and controller.c. `opts` has `folder`,
-        `dtype`, `tolerance`, and `generateMain` for a main.c that runs test vectors. The result
-        has `memory_size` in bytes, `range`, the `folder`, and the core `report`.
+        The files are pwas_fun.h and pwas_fun.c; a controller writes `control` to controller.h and
+        controller.c. `opts` has `folder`, `dtype`, `tolerance`, and `generateMain` (1) for a main.c
+        that runs test vectors. The result has `memory_size` in stored weights, `range`, the
+        `folder`, and the core `report`.
         """
-        options, function = read_options(opts, C_OPTIONS, "opts"), self.function
-        with_main = flag(options["generateMain"], "generateMain")
+        picks, options = self._read(idx, opts, {**C_OPTIONS, "generateMain": 1, **self._c_options})
+        layout = self._layout(picks)
         interface = c_code.Interface(
             *self._c_names,
-            test_file="main.c" if with_main else None,
+            test_file="main.c" if flag(options["generateMain"], "generateMain") else None,
             test_has_main=True,
             output="u",
             const_input=False,
             macros={
-                "nDim": function.inputs,
-                "nY": function.outputs,
-                "nWeight": function.basis.size,
+                "nDim": layout.function.inputs,
+                "nY": layout.function.outputs,
+                "nWeight": layout.function.basis.size,
             },
         )
-        layout = Layout.of(function)
         numbers = c_types.numbers_for(layout, text(options["dtype"]), options["tolerance"])
         return result_of(c_code.write_c(numbers, folder_for(options, "C_code"), interface))
 
     def generateVHDL(self, idx: Any = None, opts: Any = None) -> dict[str, Any]:
         """Write the entity `pwasFunction` and its test bench, for the outputs `idx` or for all.
 
-        The result adds to that of `generateC`: `latency` in seconds and its `cycles`, the count
-        `multiplier`, `scale_x` (code = A * x + b) and `scale_u` (value = A * code + b).
+        With `generateInterface`, a second entity runs it once every Ts. The result adds to that of
+        `generateC`: `latency` in clock cycles, the count `multiplier`, `scale_x`
+        (code = A * x + b) and `scale_u` (value = A * code + b), with an entry a signal.
         """
-        if opts is None and is_struct(idx):
-            idx, opts = None, idx
-        options = read_options(opts, VHDL_OPTIONS, "opts")
+        known = {**VHDL_OPTIONS, "generateInterface": 0, **self._vhdl_options}
+        picks, options = self._read(idx, opts, known)
         architecture = one_of(
             text(options["architecture"]), vhdl_code.ARCHITECTURES, "architecture"
         )
         frequency = positive(options["frequency"], "frequency")
-        model = _fixed_point(_picked(self.function, idx), options)
-        circuit = vhdl_code.Circuit("pwasFunction", architecture, model)
-        report = vhdl_code.write_vhdl(circuit, folder_for(options, "FPGA_circuit"))
-        return result_of(report) | circuit_facts(report, frequency, model.x, model.y)
+        model, in_reset = _fixed_point(self._layout(picks), options), options["defaultOutput"]
+        if in_reset is not None:
+            in_reset = finite_array(in_reset, "defaultOutput").ravel()
+            in_reset = in_reset[picks] if len(in_reset) == self.function.outputs else in_reset
+        reset_codes = vhdl_code.default_codes(model.y, in_reset, "defaultOutput")
+        circuit, wrappers = vhdl_code.Circuit("pwasFunction", architecture, model, reset_codes), {}
+        if flag(options["generateInterface"], "generateInterface"):
+            wrappers = _interface(circuit, self._wrapper(len(picks), options), frequency)
+        report = vhdl_code.write_vhdl(
+            circuit, folder_for(options, "FPGA_circuit"), wrappers=wrappers
+        )
+        return result_of(report) | circuit_facts(report, model.x, model.y)
+
+    def _read(
+        self, idx: Any, opts: Any, known: Mapping[str, Any]
+    ) -> tuple[list[int], dict[str, Any]]:
+        """Return the outputs and the options of `([idx], [opts])`."""
+        if opts is None and is_struct(idx):
+            idx, opts = None, idx
+        return output_indices(idx, self.function.outputs), read_options(opts, known, "opts")
+
+    def _layout(self, picks: list[int]) -> Layout:
+        function, names = self.function, self.function.output_names
+        if picks != list(range(function.outputs)):
+            weights = function.weights.reshape(function.basis.size, -1)[:, picks]
+            names = names and tuple(names[k] for k in picks)
+            function = replace(function, weights=weights, output_names=names)
+        return Layout.of(Approximant.of(function, approximation_error_of(self)[picks]))
+
+    def _wrapper(self, outputs: int, options: dict[str, Any]) -> Wrapper:
+        Ts = None if options["Ts"] is None else positive(options["Ts"], "Ts")
+        return Wrapper("pwasFunctionInterface", ports(x=self.function.inputs), ports(y=outputs), Ts)
 
 
-def _picked(function: PWASFunction, idx: Any) -> PWASFunction:
-    picks, names = output_indices(idx, function.outputs), function.output_names
-    weights = function.weights.reshape(function.basis.size, -1)[:, picks]
-    return replace(function, weights=weights, output_names=names and tuple(names[k] for k in picks))
+def ports(**counts: int) -> list[str]:
+    """Name so many ports of each kind: x1, x2, p1 and so on."""
+    return [f"{kind}{k + 1}" for kind, signals in counts.items() for k in range(signals)]
 
 
-def _fixed_point(function: PWASFunction, options: dict[str, Any]) -> FixedPoint:
+def _interface(circuit: vhdl_code.Circuit, wrapper: Wrapper, frequency: float) -> dict[str, str]:
+    """Return the wrapper's file. Without a Ts, each result starts the next."""
+    cycles = circuit.latency if wrapper.Ts is None else wrapper.Ts * frequency
+    if not circuit.latency - 0.5 < cycles < 2**63:
+        raise InputError(
+            f"At a frequency of {frequency:g}, Ts is {cycles:.6g} clock cycles. It must be from "
+            f"{circuit.latency}, which the circuit takes, to 2^63"
+        )
+    source = circuit.render("interface", period=round(cycles), **wrapper._asdict())
+    return {f"{wrapper.entity}.vhd": source}
+
+
+def _fixed_point(layout: Layout, options: dict[str, Any]) -> FixedPoint:
+    function = layout.function
     widths: list[int] = []
     for key in ("inputResolution", "coeffResolution", "outputResolution"):
         given = options[key]
@@ -97,7 +154,7 @@ def _fixed_point(function: PWASFunction, options: dict[str, Any]) -> FixedPoint:
     x = word_of(options, "input", widths[0], function.inputs)
     y = word_of(options, "output", widths[2], function.outputs)
     weight_bits = widths[1] + guard_bits_for(len(function.basis.terms))
-    return FixedPoint.of(Layout.of(function), x, y, weight_bits)
+    return FixedPoint.of(layout, x, y, weight_bits)
 
 
 def word_of(options: dict[str, Any], side: str, bits: int, signals: int) -> Word:
@@ -117,20 +174,28 @@ def folder_for(options: dict[str, Any], stem: str) -> Path:
 
 def result_of(report: Report) -> dict[str, Any]:
     """Return the fields that every generator gives."""
-    (xmin, xmax), (umin, umax) = report.numbers.layout.function.domain.copy(), report.output_range
+    function, model = report.numbers.layout.function, report.model
+    x, y = (model.x, model.y) if model else (None, None)
     return {
-        "memory_size": report.bytes,
-        "range": {"xmin": xmin, "xmax": xmax, "umin": umin, "umax": umax},
+        "memory_size": function.size,
+        "range": limits("x", function.domain, x) | limits("u", report.output_range, y),
         "folder": str(report.files[0].parent),
         "report": report,
     }
 
 
-def circuit_facts(report: Any, frequency: float, x: Scaling, y: Scaling) -> dict[str, Any]:
+def limits(letter: str, ends: FloatArray, scaling: Scaling | None) -> dict[str, Any]:
+    """Return one side's fields of `range`. In floating point, a value is its own code."""
+    codes = ends if scaling is None else scaling.encode(ends)
+    names = (f"{letter}{end}{form}" for form in ("", "_cir") for end in ("min", "max"))
+    return dict(zip(names, np.vstack([ends, codes]), strict=True))
+
+
+def circuit_facts(report: Any, x: Scaling, y: Scaling) -> dict[str, Any]:
     """Return the fields that `generateVHDL` adds."""
     return {
         "report": report,
-        "latency": report.latency / frequency,
+        "latency": report.latency,
         "cycles": report.latency,
         "multiplier": report.multipliers,
         "scale_x": {"A": 1 / x.step, "b": -x.offset / x.step},

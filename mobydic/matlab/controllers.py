@@ -1,7 +1,8 @@
 """The toolbox's MPC controllers: the exact law, and its PWAS approximation."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -9,12 +10,12 @@ from mobydic.arguments import FloatArray, flag
 from mobydic.control.mpc import MPC, TableController, approximate_mpc
 from mobydic.control.mpc.matrices import indices
 from mobydic.errors import InputError
-from mobydic.matlab.codegen import GeneratesCode
+from mobydic.matlab.codegen import GeneratesCode, Wrapper, ports
 from mobydic.matlab.exact_functions import ApproximateOptions
 from mobydic.matlab.functions import pwasFunction
 from mobydic.matlab.mpc_constraints import constraints
 from mobydic.matlab.objects import Value
-from mobydic.matlab.options import as_columns, given_once, is_empty, read_options
+from mobydic.matlab.options import as_columns, default_names, given_once, is_empty, read_options
 from mobydic.matlab.systems import ltiSys, sorted_signals
 from mobydic.simplicial import PWASFunction
 
@@ -96,6 +97,12 @@ class ApproxMPCctrl(_Controller, GeneratesCode):
     controller: TableController
     """The core object."""
     _c_names = ("controller", "control")
+    # Scripts pass `range`, `useADC` and `useDAC`, which the toolbox's class ignores too.
+    _c_options: ClassVar[Mapping[str, Any]] = {"range": None}
+    _vhdl_options: ClassVar[Mapping[str, Any]] = {
+        "defaultOutput": 0,
+        **dict.fromkeys(["range", "useADC", "useDAC"]),
+    }
 
     def __init__(self, ctrl: Any, opts: Any) -> None:
         if not isinstance(ctrl, explicitMPCctrl):
@@ -106,11 +113,11 @@ class ApproxMPCctrl(_Controller, GeneratesCode):
         if domain is not None and (np.count_nonzero(domain.rows, axis=1) > 1).any():
             raise InputError("A controller's domain must be a box. Put slanted limits in constr")
         table = approximate_mpc(self._mpc, axes, domain=options.box, samples=samples)
-        states, disturbances = sys.getStateNames(), range(self._mpc.sizes["d"])
+        states = sys.getStateNames()
         inputs = (
             *states,
             *sys.getParameterNames(),
-            *(f"d{i + 1}" for i in disturbances),
+            *default_names("d", self._mpc.sizes["d"]),
             *(f"{states[i]} reference" for i in self._mpc.track),
         )
         named = replace(table.function, input_names=inputs, output_names=tuple(sys.getInputNames()))
@@ -123,11 +130,16 @@ class ApproxMPCctrl(_Controller, GeneratesCode):
 
     def getFunction(self) -> pwasFunction:
         """Return the table."""
-        return pwasFunction.of(self.function)
+        return pwasFunction.of(self.controller)
 
-    def plot(self, idx: int = 1, *, ax: Any = None) -> Any:
-        """Draw input `idx` of the plant against the table's axes, and return the axes."""
-        return self.getFunction().plot(idx, ax=ax)
+    def plot(self, sec: Any = None, idx: Any = None, *, ax: Any = None) -> Any:
+        """`plot([sec], [idx])` draws the plant's inputs `idx`, as a `pwasFunction` does."""
+        return self.getFunction().plot(sec, idx, ax=ax)
+
+    def _wrapper(self, outputs: int, options: dict[str, Any]) -> Wrapper:
+        x, p, d, r = (self._mpc.sizes[signal] for signal in "xpdr")
+        inputs = ports(x=x, p=p, d=d, xref=r)
+        return Wrapper("controllerInterface", inputs, ports(u=outputs), self._mpc.dt)
 
     def __repr__(self) -> str:
         return str(self.controller)

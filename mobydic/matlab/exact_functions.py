@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mobydic.approximation.checking import check
 from mobydic.approximation.polytopes import Polytope
 from mobydic.approximation.sampling import sample_cells
 from mobydic.approximation.target import Target
@@ -27,6 +28,7 @@ from mobydic.matlab.options import (
 from mobydic.regression.penalties.quadratic import edge_sum
 from mobydic.regression.regress import pose
 from mobydic.simplicial import Basis, PWASFunction
+from mobydic.simplicial.holders import Approximant
 from mobydic.simplicial.partition import checked_axes, checked_domain, checked_grid, spanned
 
 OPTIONS = {"np": None, "P": None, "nsamples": 5, "domain": None}
@@ -70,7 +72,8 @@ class _Exact(Value, ABC):
     def approximate(self, opts: Any = None) -> pwasFunction:
         """Fit a table by least squares. `opts`: `np` or `P`; `nsamples` (5); `domain`.
 
-        The least slopes decide any weights that the samples leave open.
+        The least slopes decide any weights that the samples leave open. The table's `max_error`
+        comes from a search of fresh points, and its generated code states it.
         """
         options = ApproximateOptions.of(opts, self._inputs)
         (axes, samples, domain), box = options, options.box
@@ -78,7 +81,14 @@ class _Exact(Value, ABC):
         target = Target(partial(self._on_rows, within=domain), name="The function")
         sampled, basis = sample_cells(target, grid, samples - 1, upper_faces=False), Basis.of(grid)
         problem = pose(basis, sampled.for_regression(), edge_sum(basis, 1), towards="mean")
-        return pwasFunction.of(PWASFunction(basis, problem.solve(np.zeros(self._outputs)).weights))
+        table = PWASFunction(basis, problem.solve(np.zeros(self._outputs)).weights)
+
+        def errors(points: FloatArray) -> FloatArray:
+            exact = self._on_rows(points, within=domain)
+            return np.abs(table(points).reshape(exact.shape) - exact)
+
+        with np.errstate(all="ignore"):  # as for the samples, NaN says "undefined"
+            return pwasFunction.of(Approximant.of(table, check(errors, grid).worst))
 
     def getDomainDimensions(self) -> int:
         """Return the number of inputs."""

@@ -11,9 +11,19 @@ from mobydic.arguments import FloatArray, IntArray, finite_array, one_of, real_a
 from mobydic.errors import InputError
 from mobydic.matlab.codegen import GeneratesCode
 from mobydic.matlab.objects import Value
-from mobydic.matlab.options import as_columns, is_empty, output_indices, read_box, strings, text
+from mobydic.matlab.options import (
+    as_columns,
+    default_names,
+    is_empty,
+    is_struct,
+    output_indices,
+    read_box,
+    read_options,
+    strings,
+    text,
+)
 from mobydic.simplicial import Basis, Grid, PWASFunction
-from mobydic.simplicial.holders import function_of
+from mobydic.simplicial.holders import approximation_error_of, function_of
 from mobydic.simplicial.partition import checked_domain, checked_grid
 from mobydic.simplicial.points import is_lazy, is_lazy_frame
 
@@ -22,15 +32,18 @@ class _Table(Value, GeneratesCode):
     """What the classes of both releases share."""
 
     _function: PWASFunction | None = None
+    max_error: FloatArray | None = None
+    """Each output's largest error against what the table approximates, if it approximates any."""
 
     @classmethod
     def of(cls, function: Any) -> Self:
         """Wrap a core function of one term, or that of a fit."""
-        function = function_of(function)
+        function, error = function_of(function), approximation_error_of(function)
         if [term.columns for term in function.basis.terms] != [tuple(range(function.inputs))]:
             raise InputError(f"A {cls.__name__} holds one term that reads every input, in order")
         table = cls.__new__(cls)
         table._function = replace(function, outside="nan")
+        table.max_error = error if error.any() else None
         return table
 
     @property
@@ -52,14 +65,22 @@ class _Table(Value, GeneratesCode):
         weights = weights.T if weights.shape == (1, self._grid.size) else weights
         same_outputs = weights.size == self.function.size
         names = self.function.output_names if same_outputs else None
-        return self._changed(weights=weights, output_names=names)
+        return self._changed(weights=weights, output_names=names)._with(max_error=None)
 
-    def plot(self, idx: int = 1, *, ax: Any = None) -> Any:
-        """Draw output `idx` as a curve, a surface or slices, and return the axes."""
+    def plot(self, sec: Any = None, idx: Any = None, *, ax: Any = None) -> Any:
+        """`plot([sec], [idx])` draws a curve, a surface or slices, and returns the axes.
+
+        `sec` holds the inputs `dim` at the values `val`. `idx` picks the output, the first by
+        default. Several outputs get a figure each, and give a list.
+        """
         from mobydic import plot
 
-        output = whole_number(idx, "idx", least=1, most=self.function.outputs) - 1
-        return plot.function(self._named, output=output, ax=ax)
+        if idx is None and not is_struct(sec):
+            sec, idx = None, sec
+        at = self._section(sec)
+        outputs = output_indices(1 if is_empty(idx) else idx, self.function.outputs)
+        drawn = [plot.function(self._named, at=at, output=output, ax=ax) for output in outputs]
+        return drawn if len(drawn) > 1 else drawn[0]
 
     def plotPartition(self, *, ax: Any = None) -> Any:
         """Draw the simplices, and return the axes."""
@@ -88,10 +109,24 @@ class _Table(Value, GeneratesCode):
         function = self.function
         return replace(
             function,
-            input_names=function.input_names or tuple(f"x{i + 1}" for i in range(function.inputs)),
-            output_names=function.output_names
-            or tuple(f"y{i + 1}" for i in range(function.outputs)),
+            input_names=function.input_names or default_names("x", function.inputs),
+            output_names=function.output_names or default_names("y", function.outputs),
         )
+
+    def _section(self, sec: Any) -> dict[int, float]:
+        """Return the value at which each input of `sec` is held, by its index from 0."""
+        given, inputs = read_options(sec, {"dim": (), "val": ()}, "sec"), self.function.inputs
+        dims, values = (finite_array(given[key], f"sec.{key}").ravel() for key in ("dim", "val"))
+        held = [whole_number(dim, "sec.dim", least=1, most=inputs) - 1 for dim in dims]
+        if not len(values) == len(held) == len(set(held)) < inputs:
+            raise InputError(
+                "sec needs different inputs in dim and a value for each in val, and must leave "
+                "an input to draw along"
+            )
+        low, high = self._grid.domain[:, held]
+        if ((values < low) | (values > high)).any():
+            raise InputError(f"sec.val must lie in the domain, but is {values.tolist()}")
+        return dict(zip(held, values.tolist(), strict=True))
 
     def _build(self, domain: FloatArray, P: Any, weights: Any) -> None:
         grid = checked_grid(P, domain, "P")
@@ -113,7 +148,7 @@ class pwas(_Table):
     def __init__(self, D: Any = None, P: Any = None, w: Any = None, basis: str = "alpha") -> None:
         one_of(text(basis), ("alpha",), "basis")
         if isinstance(D, _Table) and is_empty(P) and is_empty(w):
-            self._function = D._function
+            self._function, self.max_error = D._function, D.max_error
         elif not all(map(is_empty, (D, P, w))):
             self._build(checked_domain(D, None, "D"), P, w)
 
@@ -232,11 +267,11 @@ class pwasFunction(_Table):
         return numpy.vstack([identity, -identity]), numpy.concatenate([high, -low])
 
     def getInputNames(self) -> list[str]:
-        """Return the inputs' names: x1, x2 and so on unless they were set."""
+        """Return the inputs' names: x_1, x_2 and so on unless they were set."""
         return list(self._named.input_labels)
 
     def getOutputNames(self) -> list[str]:
-        """Return the outputs' names: y1, y2 and so on unless they were set."""
+        """Return the outputs' names: y_1, y_2 and so on unless they were set."""
         return list(self._named.output_labels)
 
     def setInputNames(self, names: Any) -> Self:

@@ -56,6 +56,11 @@ def strings(value: Any, count: int) -> tuple[str, ...]:
     return tuple(listed)
 
 
+def default_names(letter: str, count: int) -> tuple[str, ...]:
+    """Return the names that the toolbox gives signals: x_1, x_2 and so on."""
+    return tuple(f"{letter}_{k + 1}" for k in range(count))
+
+
 def output_indices(idx: Any, outputs: int) -> list[int]:
     """Return indices from 0 for `idx`, which counts from 1. `[]` means every output."""
     given = range(1, outputs + 1) if is_empty(idx) else real_array(idx, "idx").ravel()

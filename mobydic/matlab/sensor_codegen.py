@@ -17,13 +17,12 @@ from mobydic.matlab.options import read_options, text
 from mobydic.matlab.sensor_fitting import Windows
 
 NAME = "virtualSensor"
-C_OPTIONS = {"folder": None, "dtype": "float", "tolerance": None}
 VHDL_OPTIONS = codegen.VHDL_OPTIONS | {"outputRepresentation": None}
 
 
 def generate_c(sensor: VirtualSensor, windows: Windows, opts: Any) -> dict[str, Any]:
     """Write `estimate`, which reads the caller's buffers."""
-    options, signals = read_options(opts, C_OPTIONS, "opts"), sensor.signals
+    options, signals = read_options(opts, codegen.C_OPTIONS, "opts"), sensor.signals
     dtype = one_of(text(options["dtype"]), c_types.REALS, "dtype")
     numbers = c_types.numbers_for(Layout.of(sensor.function), dtype, options["tolerance"])
     ports, lengths = exporting.ports(sensor, "buf_{}[{}]", 0), np.array(windows.lengths)
@@ -46,7 +45,7 @@ def generate_c(sensor: VirtualSensor, windows: Windows, opts: Any) -> dict[str, 
 def generate_vhdl(sensor: VirtualSensor, opts: Any) -> dict[str, Any]:
     """Write the entity `virtualSensor`, which keeps its own past."""
     options, measured = read_options(opts, VHDL_OPTIONS, "opts"), sensor.signals.measured
-    frequency = positive(options["frequency"], "frequency")
+    positive(options["frequency"], "frequency")  # the circuit is the same at any
     bits = checked_bits(options["inputResolution"], "inputResolution")
     inputs = codegen.word_of(options, "input", bits, measured)
     width = bits if options["outputResolution"] is None else options["outputResolution"]
@@ -68,4 +67,7 @@ def generate_vhdl(sensor: VirtualSensor, opts: Any) -> dict[str, Any]:
     )
     report = vhdl_code.write_circuit(circuit, codegen.folder_for(options, "FPGA_circuit"))
     x, z = circuit.model.signals[:measured], circuit.model.signals[measured:]
-    return codegen.result_of(report.table) | codegen.circuit_facts(report, frequency, x, z)
+    # The ports are the signals, and not the table's regressors and sums.
+    x_ends, z_ends = (side.decode([side.lowest, side.highest]) for side in (x, z))
+    limits = codegen.limits("x", x_ends, x) | codegen.limits("u", z_ends, z)
+    return codegen.result_of(report.table) | codegen.circuit_facts(report, x, z) | {"range": limits}

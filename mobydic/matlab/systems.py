@@ -13,7 +13,7 @@ from mobydic.control.mpc.matrices import matrix
 from mobydic.control.mpc.system import SHAPES
 from mobydic.errors import InputError
 from mobydic.matlab.objects import Value
-from mobydic.matlab.options import MAX_SIGNALS, is_empty, strings, text
+from mobydic.matlab.options import MAX_SIGNALS, default_names, is_empty, strings, text
 
 
 class ltiSys(Value):
@@ -35,7 +35,7 @@ class ltiSys(Value):
         sizes = signal_sizes(x=nx, u=nu, y=ny, p=np, d=nd) | {"1": 1}
         zeros = {name: numpy.zeros([sizes[k] for k in shape]) for name, shape in SHAPES.items()}
         self.system = LinearSystem(**zeros, dt=step[0] if step else None)
-        self._names = {k: [f"{k}{i + 1}" for i in range(sizes[k])] for k in "xuypd"}
+        self._names = {k: list(default_names(k, sizes[k])) for k in "xuypd"}
         self._controller: Any = None
 
     @classmethod

@@ -58,7 +58,8 @@ def approximation_error_of(holder: Any) -> FloatArray:
     It is 0 where the table is all that there is, as for a fit to data.
     """
     measured = getattr(model_of(holder), "max_error", None)
-    return np.full(function_of(holder).outputs, 0.0 if measured is None else measured)
+    errors = np.full(function_of(holder).outputs, 0.0 if measured is None else measured)
+    return np.fmax(errors, 0)  # NaN where the search found no point with a value
 
 
 def _summed(parts: list[PWASFunction]) -> PWASFunction:

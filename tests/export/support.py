@@ -1,6 +1,7 @@
 """Random functions to export, and the tools that build the exports."""
 
 import os
+import re
 import shutil
 import subprocess
 
@@ -24,6 +25,45 @@ def run(*command, folder):
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout + done.stderr
+
+
+def watch_interface(result, entity, inputs, output):
+    """Run a wrapper of 12-bit unsigned ports for 100 cycles, on constant codes.
+
+    Return the cycles in which sample is high, those of done, and the first and the last output.
+    """
+    ports = "".join(f'{port} => "{int(code):012b}", ' for port, code in inputs.items())
+    bench = f"""
+        library ieee; use ieee.std_logic_1164.all; use ieee.numeric_std.all;
+        entity watch is end;
+        architecture plain of watch is
+          signal clk, reset, sample, done : std_logic := '0';
+          signal y : std_logic_vector(11 downto 0);
+        begin
+          circuit : entity work.{entity} port map (
+            clk => clk, ce => '1', reset => reset, {ports}{output} => y,
+            sample => sample, done => done);
+          process begin
+            wait for 1 ns;
+            for cycle in 0 to 100 loop
+              report "shows " & integer'image(to_integer(unsigned(y)));
+              assert sample = '0' report "sample " & integer'image(cycle) severity note;
+              assert done = '0' report "done " & integer'image(cycle) severity note;
+              reset <= '1'; wait for 1 ns; clk <= '1'; wait for 1 ns; clk <= '0';
+            end loop;
+            wait;
+          end process;
+        end;"""
+    folder, sources = result["folder"], ["pwasFunction.vhd", f"{entity}.vhd"]
+    with open(f"{folder}/watch.vhd", "w") as file:
+        file.write(bench)
+    run("ghdl", "--synth", "--std=08", "-Werror", *sources, "-e", entity, folder=folder)
+    run("ghdl", "-a", "--std=93", *sources, "watch.vhd", folder=folder)
+    said = run("ghdl", "--elab-run", "--std=93", "watch", folder=folder)
+    samples, results, shown = (
+        list(map(int, re.findall(rf"{word} (\d+)", said))) for word in ("sample", "done", "shows")
+    )
+    return samples, results, np.array([shown[0], shown[-1]])
 
 
 def random_function(seed, terms, *, outputs=1, uneven=0.5, cells=4, level=0.0, **options):

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from mobydic import InputError
-from mobydic.matlab import pwas, pwasFunction
-from tests.export.support import STRICT, needs, run
+from mobydic.matlab import nonlinFunction, pwas, pwasFunction
+from tests.export.support import STRICT, needs, run, watch_interface
 
 SQUARE = {"xmin": [0, 0], "xmax": [1, 1]}
 UNEVEN = [[0, 0.1, 1], [0, 0.7, 1]]
@@ -77,7 +77,7 @@ def simulate(result, codes):
     run("ghdl", "-a", "--std=08", "pwasFunction.vhd", "bench.vhd", folder=folder)
     said = run("ghdl", "--elab-run", "--std=08", "bench", folder=folder)
     outputs, cycles = np.array(re.findall(r"result (\S+) (\d+)", said), int).T
-    assert (cycles == result["cycles"]).all()
+    assert (cycles == result["latency"]).all()
     return result["scale_u"]["A"] * outputs + result["scale_u"]["b"]
 
 
@@ -88,7 +88,7 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 
 @needs("gcc")
 def test_generate_c_has_the_toolbox_files_macros_and_entry_point(tmp_path):
-    result = TWO_OUTPUTS.generateC({"folder": "out"})
+    result = TWO_OUTPUTS.generateC({"folder": "out", "generateMain": 0})
     assert sorted(os.listdir("out")) == ["pwas_fun.c", "pwas_fun.h"]
     (tmp_path / "out/caller.c").write_text(CALLER)
     run("gcc", *STRICT, "caller.c", "pwas_fun.c", folder="out")
@@ -96,13 +96,13 @@ def test_generate_c_has_the_toolbox_files_macros_and_entry_point(tmp_path):
     np.testing.assert_allclose(
         printed, [2, 2, 9, *TWO_OUTPUTS.eval([0.5, 0.5])[:, 0], np.nan], 1e-6
     )
-    assert result["memory_size"] == 4 * (18 + 6)
+    assert result["memory_size"] == 18
     np.testing.assert_array_equal(result["range"]["umax"], TWO_OUTPUTS.getWeights().max(axis=0))
 
 
 @needs("gcc")
-def test_generate_main_writes_a_program_that_passes():
-    folder = pwas([[0], [2e8]], 2, [1e-7, 3e-7, 2e-7]).generateC({"generateMain": 1.0})["folder"]
+def test_main_is_by_default_a_program_that_passes():
+    folder = pwas([[0], [2e8]], 2, [1e-7, 3e-7, 2e-7]).generateC()["folder"]
     run("gcc", *STRICT, "main.c", "pwas_fun.c", folder=folder)
     assert "PASS" in run("./a.out", folder=folder)
 
@@ -150,9 +150,59 @@ def test_the_defaults_are_the_toolbox_defaults():
     os.mkdir("FPGA_circuit_1")
     result = RIDGE.generateVHDL({"frequency": 100e6})
     assert os.path.basename(result["folder"]) == "FPGA_circuit_2"
-    assert (result["cycles"], result["latency"], result["multiplier"]) == (7, 7e-8, 5)
+    assert (result["cycles"], result["latency"], result["multiplier"]) == (7, 7, 5)
+    assert result["memory_size"] == 9
+    codes = {name: ends.tolist() for name, ends in result["range"].items() if "_cir" in name}
+    assert codes == {
+        "xmin_cir": [-2048] * 2,
+        "xmax_cir": [2047] * 2,
+        "umin_cir": [-2048],
+        "umax_cir": [2047],
+    }
     np.testing.assert_allclose([*result["scale_x"].values()], [[4095] * 2, [-2048] * 2])
     np.testing.assert_allclose([*result["scale_u"].values()], [[1 / 4095], [2048 / 4095]])
+
+
+@needs("gcc")
+@pytest.mark.parametrize(("idx", "picks"), [(2, [1]), ([2.0, 1.0], [1, 0]), ([], [0, 1])])
+def test_generate_c_writes_the_outputs_asked_for(idx, picks):
+    report = TWO_OUTPUTS.generateC(idx, {"folder": "out"})["report"]
+    expected = TWO_OUTPUTS.eval([0.5, 0.25])[picks, 0]
+    np.testing.assert_allclose(report.run([0.5, 0.25]), expected, rtol=1e-6)
+
+
+def test_a_main_of_the_users_own_is_kept(tmp_path):
+    (tmp_path / "main.c").write_text("mine")
+    with pytest.raises(InputError, match=r"main\.c was not generated"):
+        RIDGE.generateC({"folder": "."})
+    RIDGE.generateC({"folder": ".", "generateMain": 0})
+    assert (tmp_path / "main.c").read_text() == "mine"
+
+
+@needs("ghdl")
+@pytest.mark.parametrize("architecture", ["fast", "small"])
+@pytest.mark.parametrize("Ts", [None, 6e-7])
+def test_the_interface_fires_the_circuit_at_a_fixed_rate(Ts, architecture):
+    words = dict.fromkeys(["inputRepresentation", "outputRepresentation"], "unsigned")
+    options = {"generateInterface": 1, "Ts": Ts, "architecture": architecture} | words
+    result = TWO_OUTPUTS.generateVHDL(2, options | {"defaultOutput": [0, 900]})
+    inputs, u = {"x1": 4095, "x2": 0}, result["scale_u"]
+    samples, results, shown = watch_interface(result, "pwasFunctionInterface", inputs, "y1")
+    period = 30 if Ts else result["latency"]
+    assert samples == list(range(1, 101, period))
+    assert results == list(range(1 + result["latency"], 101, period))
+    expected = [900, TWO_OUTPUTS.eval([1, 0], 2).item()]
+    assert u["A"] * shown + u["b"] == pytest.approx(expected, abs=u["A"].item())
+
+
+def test_the_code_of_an_approximation_states_the_whole_error():
+    exact = nonlinFunction(1, 2, lambda x: np.vstack([x, x**2]), {"xmin": 0, "xmax": 1})
+    f, x = exact.approximate({"np": 2}), np.linspace(0, 1, 1001)
+    true = np.abs(f.eval(x) - exact.eval(x)).max()
+    assert f.generateC(2)["report"].worst_error == pytest.approx(true, rel=1e-3)
+    with pytest.raises(InputError, match="Before any rounding"):
+        f.generateC({"tolerance": true / 2})
+    assert not f.setWeights([0, 1, 2]).generateC()["report"].approximation_error
 
 
 def test_each_resolution_defaults_to_the_one_before():

@@ -19,6 +19,8 @@ from tests.sensors.plants import random_sensor
 
 NAMES = st.text(st.characters(exclude_categories=["Cs", "Cc"]), max_size=5)
 D, W = np.array([[0.0, 0], [2, 1]]), np.array([[0.0, 2, 4, 3, 5, 7]]).T  # 2 x + 3 y
+HD, KD = np.vstack([np.eye(2), -np.eye(2)]), np.array([[2.0, 1, 0, 0]]).T
+NONE = np.empty((0, 0))
 
 
 def assert_plane(f):
@@ -44,6 +46,28 @@ def test_the_variables_are_those_of_the_constructor(tmp_path):
     assert_array_equal(pwas(saved["D"], saved["P"], saved["w"]).eval(X), f(X))
 
 
+@pytest.mark.parametrize("knots", [np.linspace(0, 0.3, 4), [0, 0.1, 0.2, 0.3]])
+def test_an_even_grid_is_saved_as_counts_and_keeps_every_bit(knots, tmp_path):
+    path = save_mat(PWASFunction.from_table([knots, [0, 1]], np.eye(4, 2)), tmp_path / "f.mat")
+    saved = {name: value for name, value in loadmat(path).items() if name[0] != "_"}
+    assert_array_equal(saved["P"], [[3.0, 1.0]], strict=True)
+    assert_array_equal(load_mat(path).basis.terms[0].grid.knots[0], knots)
+    savemat(path, saved | {"D": 2 * saved["D"]})
+    assert_array_equal(load_mat(path).domain, [[0, 0], [0.6, 2]])
+
+
+def test_a_file_cut_between_two_variables_is_an_error(tmp_path):
+    f = random_function(2, [[2, 0], [1]], outputs=2, input_names=["a", "b", "c"])
+    whole, ends = save_mat(f, tmp_path / "f.mat").read_bytes(), [128]
+    while ends[-1] < len(whole):  # each variable starts with its type and its length
+        ends.append(ends[-1] + 8 + int.from_bytes(whole[ends[-1] + 4 : ends[-1] + 8], "little"))
+    assert len(ends) > 8
+    for end in ends[:-1]:
+        (tmp_path / "cut.mat").write_bytes(whole[:end])
+        with pytest.raises(InputError):
+            load_mat(tmp_path / "cut.mat")
+
+
 @needs_octave
 def test_octave_rebuilds_a_sum_and_reads_its_names(tmp_path):
     f = random_function(2, [[2, 0], [1]], input_names=["T °C", "速度", "=1"])
@@ -65,9 +89,10 @@ def test_files_that_octave_saved(tmp_path):
         P = [2 1]; save -v4 counts4.mat D P w; save -v6 counts6.mat D P w;
         P = {0:2; [0; 1]}; input_names = {'speed'; 'load'}; save -v7 knots.mat P w input_names;
         D = {[0; 2], [0; 1]}; P = 1; w = {[0 4], [0; 3]}; save -v7 sum.mat D P w;
+        s = struct(pwas([0 0; 2 1], [2 1], [0 2 4 3 5 7])); save -v7 struct.mat s;
     """
-    octave(script, tmp_path, {"D": D, "w": W})
-    for name in ("counts4", "counts6", "knots", "sum"):
+    octave(script, tmp_path, {"D": D, "w": W}, path=[dropin.folder()])
+    for name in ("counts4", "counts6", "knots", "sum", "struct"):
         assert_plane(load_mat(tmp_path / f"{name}.mat"))
     assert load_mat(tmp_path / "knots.mat").input_names == ("speed", "load")
 
@@ -80,6 +105,15 @@ def test_files_that_octave_saved(tmp_path):
         {"D": D, "np": np.array([[2, 1]], np.uint8), "W": W.T},
         {"D": D, "P": cell(np.array([[0.0, 1, 2]]), np.ones((1, 1))), "w": W},
         {"domain": {"xmin": D[:1], "xmax": D[1:]}, "P": np.array([[2.0, 1]]), "W": W},
+        {
+            "f": {
+                "domain": {"Hd": HD, "Kd": KD},
+                "P": cell(np.array([[0.0, 1, 2]]), np.array([[0.0, 1]])),
+                "w": W,
+            }
+        },
+        {"domain": {"Hd": 2 * HD[::-1], "Kd": 2 * KD[::-1]}, "P": NONE, "np": D[1:].T, "w": W},
+        {"Hd": HD, "Kd": KD, "np": D[1:], "w": W},
         {"model": {"D": D, "P": np.array([[2.0, 1]]), "w": W}},
     ],
 )
@@ -103,6 +137,9 @@ def test_the_forms_that_people_save(tmp_path, version, variables):
         ({"D": D, "P": [2, 1], "w": W, "columns": cell([1, 1e12])}, "at most 10000"),
         ({"D": D, "P": [2, 1], "w": W, "columns": cell(cell(1, [1, 2]))}, "columns must be an"),
         ({"D": {"xmin": cell(1, [1, 2]), "xmax": 1}, "P": 1, "w": W}, "D.xmin must be an"),
+        ({"domain": {"Hd": HD + 1, "Kd": KD}, "P": 1, "w": W}, "must describe a box"),
+        ({"domain": {"Hd": HD[1:], "Kd": KD[1:]}, "P": 1, "w": W}, "must be finite"),
+        ({"domain": {"low": 0}, "P": 1, "w": W}, "xmin and xmax, or Hd and Kd"),
         ({"D": D, "P": 1e9, "w": W}, "[Tt]he limit is"),
         ({"D": D, "P": 1, "w": np.empty((0, 0), object)}, "w is empty"),
     ],

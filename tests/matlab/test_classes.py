@@ -1,3 +1,4 @@
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -37,7 +38,7 @@ def test_setters_leave_the_original_alone():
     g.getWeights()[:] = 0
     assert_array_equal(g.getWeights(), PLANE[:, None])
     assert (g.getInputNames(), g.getOutputNames()) == (["speed", "load"], ["torque"])
-    assert (f.getInputNames(), f.getOutputNames()) == (["x1", "x2"], ["y1"])
+    assert (f.getInputNames(), f.getOutputNames()) == (["x_1", "x_2"], ["y_1"])
     assert not f.getWeights().any()
 
 
@@ -86,3 +87,20 @@ def test_pwasfunction_getters(capsys):
 def test_bad_construction(build, message):
     with pytest.raises(InputError, match=message):
         build()
+
+
+def test_plot_takes_a_section_and_outputs():
+    vertices = np.array([0, 2, 3, 5, 10, 12, 13, 15])  # of 2 x1 + 3 x2 + 10 x3
+    f = pwasFunction({"xmin": [0] * 3, "xmax": [1] * 3}, 1, np.outer(vertices, [1, -1]))
+    sec = {"dim": [3.0, 1.0], "val": [[0.5], [0.25]]}
+    drawn = [f.plot(sec), f.plot(sec, 2), *f.plot(sec, [2, 1])]
+    for ax, sign in zip(drawn, [1, -1, -1, 1], strict=True):
+        x, y = ax.lines[0].get_data()
+        np.testing.assert_allclose(y, sign * (5.5 + 3 * x))
+        assert ax.get_xlabel() == "x_2"
+    assert f.plot({"dim": 2, "val": 0}).get_ylabel() == "x_3"
+    assert f.plot(2)[0].get_ylabel() == f.plot(idx=2)[0].get_ylabel() == "y_2"
+    plt.close("all")
+    for dim, val in [(4, 0), ([1, 1], [0, 0]), (1, []), ([1, 2, 3], [0, 0, 0]), (1, 7)]:
+        with pytest.raises(InputError, match="sec"):
+            f.plot({"dim": dim, "val": val})

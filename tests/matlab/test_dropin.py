@@ -123,7 +123,7 @@ def test_the_forms_of_version_1(run, data):
     assert_array_equal(out["D"], D)
     assert np.isnan(out["outside"]).all()
     assert_array_equal(out["copies"], 1)
-    assert "x2: 0 to 1 in 2 intervals" in out["printed"]
+    assert "x_2: 0 to 1 in 2 intervals" in out["printed"]
 
 
 def test_constraints_as_cells_and_as_struct_arrays(run, data):
@@ -187,16 +187,111 @@ def test_the_members_of_version_2(run, tmp_path):
     assert np.isnan(out["G"][2]).any()
     assert '"T degC"' in Path(out["c"]["folder"], "pwas_fun.h").read_text()
     assert (tmp_path / "FPGA_circuit_1" / "pwasFunction.vhd").exists()
-    assert out["vhdl"]["cycles"] == 7
+    assert out["vhdl"]["latency"] == 7
     assert out["cost"] == pytest.approx((2 / 0.75) ** 2 / 2)
 
 
-def test_what_is_plotted(run, tmp_path):
-    # Octave may have no graphics, so these stand in for its drawing functions.
-    for name in ("plot", "trisurf", "triplot", "xlabel", "ylabel", "zlabel"):
+def test_results_have_the_toolbox_shapes(run, tmp_path):
+    script = """
+        f = pwasFunction(struct('xmin', [0 -1], 'xmax', [1 3]), [2 1], [1:6; 2:2:12]');
+        r = f.generateVHDL(struct('inputRepresentation', 'unsigned', 'generateInterface', true));
+        out.codes = r.scale_x.A * [0.25; 2] + r.scale_x.b;
+        out.ends = [r.scale_x.A * r.range.xmax + r.scale_x.b, r.range.xmax_cir, r.range.xmin_cir];
+        out.values = r.scale_u.A * r.range.umin_cir + r.scale_u.b;
+        c = f.generateC(2, struct());
+        out.counts = [r.latency, r.memory_size, c.memory_size];
+        out.columns = [isequal(f.getNumberOfPartitions(), [2; 1]), ...
+                       isequal(f.getInputNames(), {'x_1'; 'x_2'}), ...
+                       isequal(f.setOutputNames({'a', 'b'}).getOutputNames(), {'a'; 'b'})];
+    """
+    out = run(script)
+    assert_allclose(out["codes"], [4095 / 4, 4095 * 3 / 4])
+    assert_allclose(out["ends"], [[4095, 4095, 0]] * 2)
+    assert_allclose(out["values"], [1, 2])
+    assert_array_equal(out["counts"], [6, 12, 6])
+    assert out["columns"].all()
+    assert (tmp_path / "C_code_1" / "main.c").exists()
+    assert (tmp_path / "FPGA_circuit_1" / "pwasFunctionInterface.vhd").exists()
+
+
+def test_a_sensors_whole_struct_passes_but_a_typing_error_does_not(run, data):
+    script = """
+        opts = struct('np', 3, 'lambda', 1e-6, 'Ts', 0.1, 'domain', struct('umin', 0));
+        out.w = getWeights(ridgeRegression(X, Y, opts));
+        out.parts = numel(hierarchicalRidgeRegression({X(:, 1), X(:, 2)}, Y, opts));
+        opts.lamda = 1;
+    """
+    out = run(script + failure("ridgeRegression(X, Y, opts)", "typo"), data)
+    f, _ = matlab.ridgeRegression(data["X"], data["Y"], {"np": 3, "lambda": 1e-6})
+    assert_allclose(out["w"], f.getWeights()[:, 0])
+    assert out["parts"] == 2
+    assert "Did you mean 'lambda'" in out["typo"]
+
+
+def test_text_and_the_current_folder_reach_python_whatever_the_shell_does(run, tmp_path):
+    # Like cmd.exe in a UNC folder, this starts Python elsewhere. It keeps a copy of the request.
+    python = tmp_path / "elsewhere" / "python"
+    python.parent.mkdir()
+    python.write_text(
+        f'#!/bin/sh\ncd "{python.parent}"\ncp "$4/request.mat" .\nexec "{sys.executable}" "$@"\n'
+    )
+    python.chmod(0o700)
+    script = """
+        mkdir('温度'); cd('温度');
+        f = pwasFunction(struct('xmin', [0 0], 'xmax', [1 1]), 1, 1:4).setInputNames({'T °C', ''});
+        f.generateC(struct('folder', 'Prüfstand', 'dtype', ''));
+        cd('..');
+    """
+    run(script, MOBYDIC_PYTHON=python)
+    assert '"T degC"' in (tmp_path / "温度" / "Prüfstand" / "pwas_fun.h").read_text()
+    # MATLAB would have garbled anything but ASCII in the file's character arrays.
+    assert repr(loadmat(python.with_name("request.mat"))).isascii()
+
+
+def test_matlab_is_told_which_methods_have_no_result(run):
+    script = """
+        f = pwas([0; 1], 1);
+        count = @(varargin) numArgumentsFromSubscript(f, substruct(varargin{:}), []);
+        out.none = [count('.', 'plot', '()', {}), count('{}', {1}, '.', 'disp')];
+        out.one = [count('.', 'eval', '()', {0}), count('.', 'np'), count('{}', {1})];
+    """
+    out = run(script)
+    assert_array_equal(out["none"], 0)
+    assert_array_equal(out["one"], 1)
+
+
+@pytest.fixture
+def _no_graphics(tmp_path):
+    """Octave may have no graphics, so these stand in for its drawing functions."""
+    for name in ("figure", "plot", "trisurf", "triplot", "xlabel", "ylabel", "zlabel"):
         (tmp_path / f"{name}.m").write_text(
             f"function {name}(varargin), global drawn; drawn.{name} = varargin; end"
         )
+
+
+@pytest.mark.usefixtures("_no_graphics")
+def test_a_section_is_plotted(run):
+    script = """
+        global drawn;
+        w = [0 2 3 5 10 12 13 15]';
+        f = pwasFunction(struct('xmin', [0 0 0], 'xmax', [2 1 1]), 1, [w, -w]);
+        f.plot(struct('dim', [3; 1], 'val', [0.5 1]));
+        f.plot(struct('dim', 1, 'val', 0.5), [1 2]);
+        out = drawn;
+    """
+    wrong = ["'dim', 4, 'val', 0", "'dim', [1 1], 'val', [0 0]", "'dim', 1", "'dim', 1, 'val', 7"]
+    script += "".join(failure(f"f.plot(struct({sec}))", f"e{k}") for k, sec in enumerate(wrong))
+    out = run(script)
+    assert_array_equal(list(out["plot"]), [[0, 1], [6, 9]])
+    _, x2, x3, y = out["trisurf"]
+    assert_allclose(-y, 0.5 + 3 * x2 + 10 * x3)
+    assert [out[f"{axis}label"][0] for axis in "xyz"] == ["x_2", "x_3", "y_2"]
+    assert "figure" in out
+    assert all(out[f"e{k}"].startswith("mobydic:InputError sec") for k in range(len(wrong)))
+
+
+@pytest.mark.usefixtures("_no_graphics")
+def test_what_is_plotted(run):
     script = """
         global drawn;
         f = pwas([0 0 0; 2 1 1], 1, [0 2 3 5 10 12 13 15]);
@@ -209,7 +304,7 @@ def test_what_is_plotted(run, tmp_path):
     assert_array_equal(triangles, [[1, 2, 4], [1, 3, 4]])
     assert_array_equal(triangles, out["triplot"][0])
     assert_allclose(y, x1 + 3 * x2 + 5)
-    assert [out[f"{axis}label"][0] for axis in "xyz"] == ["x1", "x2", "y1"]
+    assert [out[f"{axis}label"][0] for axis in "xyz"] == ["x_1", "x_2", "y_1"]
 
 
 def test_errors_and_warnings_cross_over(run, data):

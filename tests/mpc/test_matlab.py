@@ -14,7 +14,7 @@ from mobydic.matlab import (
     pwagFunction,
     pwasFunction,
 )
-from tests.export.support import STRICT, needs, run
+from tests.export.support import STRICT, needs, run, watch_interface
 
 SYS = ltiSys(2, 1, 1, "ct").setMatrices("A", [[0, 1], [0, 0]]).setMatrices("B", [[0], [1]])
 SYS = SYS.setMatrices("C", [1, 0]).setStateNames(["position", "speed"]).setInputNames("force")
@@ -75,7 +75,7 @@ def test_the_closed_loop(approx):
 
 @needs("gcc")
 def test_generated_c_equals_eval_inside_and_outside(approx, tmp_path, rng):
-    assert approx.generateC({"folder": tmp_path})["memory_size"] >= 810 * 4
+    assert approx.generateC({"folder": tmp_path})["memory_size"] == 810
     run("gcc", *STRICT, "-shared", "-fPIC", "controller.c", "-o", "c.so", folder=tmp_path)
     control, u = ctypes.CDLL(str(tmp_path / "c.so")).control, (ctypes.c_float * 1)()
     for point in rng.uniform([-10, -2, -9], [10, 2, 9], (200, 3)):
@@ -86,6 +86,25 @@ def test_generated_c_equals_eval_inside_and_outside(approx, tmp_path, rng):
 @needs("ghdl")
 def test_generated_vhdl_passes_its_test_bench(approx, tmp_path):
     assert approx.generateVHDL({"folder": tmp_path})["report"].verify().error < 0.01
+
+
+@needs("ghdl")
+def test_the_interface_runs_the_law_once_every_ts_and_rests_at_no_force(approx, tmp_path):
+    words = dict.fromkeys(["inputRepresentation", "outputRepresentation"], "unsigned")
+    ignored = {"range": {"xmin": [0, 0]}, "useADC": 1, "useDAC": 1}
+    options = {"folder": tmp_path, "frequency": 40, "generateInterface": 1} | words | ignored
+    for given, at_rest in [({}, 0), ({"defaultOutput": [[-0.1]]}, -0.1)]:
+        result = approx.generateVHDL(options | given)
+        x, u = result["scale_x"], result["scale_u"]
+        codes = np.rint(x["A"] * [4, 0.5, 5] + x["b"])
+        inputs = dict(zip(["x1", "x2", "xref1"], codes, strict=True))
+        samples, results, shown = watch_interface(result, "controllerInterface", inputs, "u1")
+        assert samples == [1, 41, 81]
+        assert results == [cycle + result["latency"] for cycle in samples]
+        law = approx.eval((codes - x["b"])[:2] / x["A"][:2], 5).item()
+        assert u["A"] * shown + u["b"] == pytest.approx([at_rest, law], abs=2 * u["A"].item())
+    with pytest.raises(InputError, match="Ts is 3 clock cycles"):
+        approx.generateVHDL(options | {"frequency": 3})
 
 
 def test_uneven_samples_weigh_by_volume_and_undefined_ones_are_dropped():

@@ -102,7 +102,7 @@ def test_no_inputs_and_names():
 
 @needs("gcc")
 def test_generated_c_reads_the_callers_buffers(tmp_path):
-    assert FULL.generateC({"folder": tmp_path})["memory_size"] >= 4 * 81
+    assert FULL.generateC({"folder": tmp_path})["memory_size"] == 81
     (tmp_path / "main.c").write_text(
         '#include "virtualSensor.h"\n#include <stdio.h>\n'
         "int main(void) { float u[1][2] = {{0.5f, -0.25f}}, y[1][1] = {{0.125f}};\n"
@@ -117,7 +117,10 @@ def test_generated_c_reads_the_callers_buffers(tmp_path):
 def test_generated_vhdl(tmp_path):
     result = FULL.generateVHDL({"folder": tmp_path, "inputRepresentation": "unsigned"})
     assert result["report"].verify(U[:60], Y[:60]).error < 4 * result["scale_u"]["A"]
-    assert result["latency"] == result["cycles"] / 50e6
+    assert result["latency"] == result["report"].latency
+    limits, scale = result["range"], result["scale_x"]
+    np.testing.assert_allclose(scale["A"] * limits["xmax"] + scale["b"], limits["xmax_cir"])
+    assert (limits["umin_cir"], limits["umax_cir"]) == (0, 4095)
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,8 @@ class SensorCircuit:
         table_name = checked_name(f"{checked_name(name, 'VHDL')}_table", "VHDL")
         one_of(architecture, ARCHITECTURES, "architecture")
         model = FixedSensor.of(sensor, word, word, Word(min(sum_bits, MAX_BITS)))
-        return cls(name, model, Circuit(table_name, architecture, model.table))
+        unread = np.zeros_like(model.table.base)  # the sensor reads its table only at `done`
+        return cls(name, model, Circuit(table_name, architecture, model.table, unread))
 
     @property
     def latency(self) -> int:

@@ -10,7 +10,7 @@ gc.disable()
 
 from mobydic.matlab.dropin.answering import answer  # noqa: E402
 
-answer(Path(sys.argv[1]))
+answer(Path(sys.argv[1]).absolute())
 sys.stdout.flush()
 sys.stderr.flush()
 os._exit(0)

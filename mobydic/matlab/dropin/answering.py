@@ -1,5 +1,6 @@
 """One call from MATLAB: request.mat holds its name and arguments, and reply.mat what came of it."""
 
+import os
 import traceback
 import warnings
 from collections.abc import Callable, Iterable
@@ -13,6 +14,11 @@ from scipy.io import loadmat, savemat
 
 from mobydic import matlab
 from mobydic.errors import MobydicError
+from mobydic.matlab.options import fields, is_struct
+
+TEXT = "mobydic_utf8"  # the one field of a struct that stands for text: see private/call_python.m
+# The toolbox's `virtualSensor.identify` hands the regressions its whole struct, with these in it.
+SENSOR_FIELDS = ("Ts", "domain", "reducedComplexity", "current", "plot", "initialCondition")
 
 
 def answer(folder: Path) -> None:
@@ -21,7 +27,8 @@ def answer(folder: Path) -> None:
     with warnings.catch_warnings(record=True) as caught:
         try:
             request = loadmat(folder / "request.mat")
-            results = CALLS[request["name"].item()](*request["given"].ravel())
+            os.chdir(_decoded(request["pwd"]).item())  # cmd.exe cannot start in a UNC folder
+            results = CALLS[request["name"].item()](*_decoded(request["given"]).ravel())
         except Exception as error:
             if not isinstance(error, MobydicError | OSError | MemoryError):
                 traceback.print_exc()
@@ -34,14 +41,34 @@ def answer(folder: Path) -> None:
     savemat(folder / "reply.mat", reply)
 
 
+def _decoded(value: Any) -> Any:
+    """Return a value with its text as `loadmat` gives it: an array with a string a row."""
+    if value.dtype.names == (TEXT,):
+        return np.array([row.tobytes().decode() for row in value[TEXT].item().flat], str)
+    if value.dtype.names:
+        for name in value.dtype.names:
+            _decoded(value[name])
+    elif value.dtype == object:
+        for place in np.ndindex(value.shape):
+            value[place] = _decoded(value[place])
+    return value
+
+
 def _ridge(*given: Any) -> list[Any]:
-    function, info = matlab.ridgeRegression(*map(_dense, given))
+    function, info = matlab.ridgeRegression(*map(_argument, given))
     return [[_table(function)], info]
 
 
 def _hierarchical(*given: Any) -> list[Any]:
-    functions, info = matlab.hierarchicalRidgeRegression(*map(_dense, given))
+    functions, info = matlab.hierarchicalRidgeRegression(*map(_argument, given))
     return [list(map(_table, functions)), info]
+
+
+def _argument(value: Any) -> Any:
+    """Return an argument of a regression. From a sensor's options, keep those of the fit."""
+    if is_struct(value) and "Ts" in (options := fields(value, "opts")):
+        return {name: entry for name, entry in options.items() if name not in SENSOR_FIELDS}
+    return _dense(value)
 
 
 def _dense(value: Any) -> Any:
@@ -65,10 +92,18 @@ def _generator(method: str) -> Callable[..., list[Any]]:
     def generate(D: Any, P: Any, w: Any, inputs: Any, outputs: Any, *given: Any) -> list[Any]:
         table = matlab.pwasFunction({"xmin": D[0], "xmax": D[1]}, P, w)
         table = table.setInputNames(_texts(inputs)).setOutputNames(_texts(outputs))
-        result = getattr(table, method)(*given)
-        return [{field: value for field, value in result.items() if field != "report"}]
+        return [_in_matlabs_shapes(getattr(table, method)(*given))]
 
     return generate
+
+
+def _in_matlabs_shapes(result: dict[str, Any]) -> dict[str, Any]:
+    """Make each vector a column, and each A a diagonal matrix, so that A * x + b is right."""
+    shaped = {field: value for field, value in result.items() if field != "report"}
+    shaped["range"] = {name: ends[:, None] for name, ends in result["range"].items()}
+    for field in result.keys() & {"scale_x", "scale_u"}:
+        shaped[field] = {"A": np.diag(result[field]["A"]), "b": result[field]["b"][:, None]}
+    return shaped
 
 
 CALLS: dict[str, Callable[..., list[Any]]] = {

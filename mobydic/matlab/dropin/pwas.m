@@ -43,7 +43,7 @@ classdef pwas < pwasTable
         end
 
         function intervals = get.np(obj)
-            intervals = obj.getNumberOfPartitions();
+            intervals = obj.getNumberOfPartitions()';
         end
 
         function count = get.nb(obj)

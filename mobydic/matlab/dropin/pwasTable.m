@@ -32,11 +32,11 @@ classdef pwasTable
         end
 
         function intervals = getNumberOfPartitions(obj)
-            intervals = cellfun(@numel, obj.knots) - 1;
+            intervals = cellfun(@numel, obj.knots(:)) - 1;
         end
 
         function result = generateC(obj, varargin)
-            % GENERATEC(opts) writes pwas_fun.h and pwas_fun.c.
+            % GENERATEC([idx], [opts]) writes pwas_fun.h, pwas_fun.c and main.c.
             result = call_python('generateC', [obj.described(), varargin]);
         end
 
@@ -45,26 +45,43 @@ classdef pwasTable
             result = call_python('generateVHDL', [obj.described(), varargin]);
         end
 
-        function plot(obj, idx)
-            % PLOT([idx]) draws one output. Inputs past the second are held at mid-range.
+        function plot(obj, sec, idx)
+            % PLOT([sec], [idx]) draws the outputs idx, the first by default, in a figure each.
+            % sec holds the inputs dim at the values val. Of the others, the first two are shown,
+            % and the rest are held at mid-range.
             if nargin < 2
+                sec = [];
+            end
+            if nargin < 3 && isstruct(sec)
+                idx = [];
+            elseif nargin < 3
+                [sec, idx] = deal([], sec);
+            end
+            if isempty(idx)
                 idx = 1;
+            elseif ~is_finite(idx) || ~all(ismember(idx(:), 1:size(obj.weights, 2)))
+                error('mobydic:InputError', 'idx must list outputs from 1 to %d', ...
+                      size(obj.weights, 2));
             end
-            [points, triangles] = obj.firstPlane();
+            [held, at] = obj.section(sec);
+            [points, triangles, shown] = obj.firstPlane(held, at);
             values = obj.evaluate(points);
-            if isempty(triangles)
-                plot(points, values(:, idx));
-                labels = [obj.inputNames(1), obj.outputNames(idx)];
-            else
-                trisurf(triangles, points(:, 1), points(:, 2), values(:, idx));
-                labels = [obj.inputNames(1:2), obj.outputNames(idx)];
+            for k = 1:numel(idx)
+                if k > 1
+                    figure();
+                end
+                if isempty(triangles)
+                    plot(points(:, shown), values(:, idx(k)));
+                else
+                    trisurf(triangles, points(:, shown(1)), points(:, shown(2)), values(:, idx(k)));
+                end
+                label_axes([obj.inputNames(shown(:)); obj.outputNames(idx(k))]);
             end
-            label_axes(labels);
         end
 
         function plotPartition(obj)
             % PLOTPARTITION draws the simplices of the first two inputs.
-            [points, triangles] = obj.firstPlane();
+            [points, triangles] = obj.firstPlane([], []);
             if isempty(triangles)
                 plot(points, zeros(size(points)), 'o-');
             else
@@ -85,6 +102,18 @@ classdef pwasTable
                 path(1).type = '()';
             end
             [varargout{1:nargout}] = builtin('subsref', obj, path);
+        end
+
+        function count = numArgumentsFromSubscript(obj, path, ~)
+            % Up to R2019a, MATLAB would ask subsref for a result even of a method that has none.
+            members = {path(strcmp({path.type}, '.')).subs};
+            if ~isempty(members) && any(strcmp(members{end}, {'plot', 'plotPartition', 'disp'}))
+                count = 0;
+            elseif isscalar(path) && isscalar(members)
+                count = numel(obj);
+            else
+                count = 1;
+            end
         end
     end
 
@@ -136,14 +165,41 @@ classdef pwasTable
             given = {obj.bounds(), obj.knots, obj.weights, obj.inputNames, obj.outputNames};
         end
 
-        function [points, triangles] = firstPlane(obj)
+        function [held, at] = section(obj, sec)
+            % The inputs that a plot's sec holds, and their values, as rows.
+            [held, at] = deal([]);
+            if isempty(sec)
+                return
+            end
+            n = numel(obj.counts());
+            if isstruct(sec) && all(isfield(sec, {'dim', 'val'}))
+                [held, at] = deal(sec.dim(:)', sec.val(:)');
+            end
+            if ~all(isfield(sec, {'dim', 'val'})) || ~isnumeric(held) || ~isnumeric(at) || ...
+               numel(held) ~= numel(at) || numel(intersect(held, 1:n)) ~= numel(held) || ...
+               numel(held) == n
+                error('mobydic:InputError', ...
+                      ['sec needs different inputs in dim and a value for each in val, ', ...
+                       'and must leave an input to draw along']);
+            end
+            D = obj.bounds();
+            if ~all(at >= D(1, held) & at <= D(2, held))
+                error('mobydic:InputError', 'sec.val must lie in the domain');
+            end
+        end
+
+        function [points, triangles, shown] = firstPlane(obj, held, at)
+            % The vertices and triangles over the first two inputs that are not held.
             n = obj.counts();
-            shown = 1:min(2, numel(n));
+            shown = setdiff(1:numel(n), held);
+            shown = shown(1:min(2, end));
+            centre = mean(obj.bounds());
+            centre(held) = at;
             plane = grid_vertices(obj.knots(shown));
-            points = ones(size(plane, 1), 1) * mean(obj.bounds());
+            points = ones(size(plane, 1), 1) * centre;
             points(:, shown) = plane;
             triangles = [];
-            if numel(n) > 1
+            if numel(shown) > 1
                 triangles = grid_simplices(n(shown));
             end
         end

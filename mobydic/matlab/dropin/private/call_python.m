@@ -5,7 +5,7 @@ folder = tempname();
 make_private(folder);
 cleanup = onCleanup(@() remove(folder));
 
-request = struct('name', name, 'given', {plain(given)});
+request = struct('name', name, 'pwd', plain(pwd()), 'given', {plain(given)});
 save(fullfile(folder, 'request.mat'), '-struct', 'request', '-v6');
 [status, printed] = run_program(python, '-P -m mobydic.matlab.dropin', folder);
 answer = fullfile(folder, 'reply.mat');
@@ -48,9 +48,11 @@ end
 function value = plain(value)
 % A value in the types that SciPy reads from a MAT file.
 if isa(value, 'string') && isscalar(value)
-    value = char(value);
+    value = encoded(char(value));
 elseif isa(value, 'string')
-    value = cellstr(value);
+    value = plain(cellstr(value));
+elseif ischar(value)
+    value = encoded(value);
 elseif isa(value, 'table')
     value = table2array(value);
 elseif isstruct(value) && (isempty(value) || isempty(fieldnames(value)))
@@ -59,10 +61,20 @@ elseif iscell(value) || isstruct(value)
     value = map_entries(@plain, value);
 elseif islogical(value)
     value = double(value);
-elseif ~isnumeric(value) && ~ischar(value)
+elseif ~isnumeric(value)
     error('mobydic:InputError', ...
           'The arguments may hold numbers, text, cells and structs, but not a %s', class(value));
 end
+end
+
+function value = encoded(text)
+% MATLAB's -v6 files keep only ASCII text, so each row goes as UTF-8 bytes, in a struct of its own.
+lines = {};
+if ~isempty(text)
+    lines = cellfun(@(line) unicode2native(line, 'UTF-8'), num2cell(text, 2), ...
+                    'UniformOutput', false);
+end
+value = struct('mobydic_utf8', {lines});
 end
 
 function value = decoded(value)

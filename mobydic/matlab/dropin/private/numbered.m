@@ -1,4 +1,4 @@
 function names = numbered(letter, count)
-% The names x1, x2 and so on.
-names = arrayfun(@(k) sprintf('%s%d', letter, k), 1:count, 'UniformOutput', false);
+% A column of the names x_1, x_2 and so on.
+names = arrayfun(@(k) sprintf('%s_%d', letter, k), (1:count)', 'UniformOutput', false);
 end
