@@ -35,7 +35,7 @@ def checked_target(path: FilePath) -> Path:
     if (suffix := target.suffix.lower()) not in ("", ".json", *OTHER_FORMATS):
         raise InputError(
             f"A model is saved as .json, or its table as {', '.join(OTHER_FORMATS)}, but not as "
-            f"{suffix}. Name it {target.name}.json, or use an export for C and VHDL"
+            f"{suffix}. Name it {target.name}.json. C and VHDL come from an export"
         )
     if suffix == ".m":
         from mobydic.export.names import checked_name
