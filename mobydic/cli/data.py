@@ -14,7 +14,6 @@ from mobydic.cli.console import answer, note
 from mobydic.cli.flags import TABLE_OPTIONS
 from mobydic.errors import InputError
 from mobydic.tables import Table, open_table
-from mobydic.tables.table import CellError
 
 Ranges = dict[str, tuple[float, float, int]]
 
@@ -96,16 +95,19 @@ def list_columns(data: Path, as_json: bool, **given: Any) -> None:
 
 def _readable_ranges(table: Table) -> tuple[int, Ranges]:
     """Return `_ranges` of the numeric columns, but for those with a cell that is no number."""
-    columns = list(table.numeric)
-    while columns:
-        try:
-            return _ranges(table, columns)
-        except CellError as error:
-            if len(columns) == 1:
-                raise
-            table.note(str(error).removeprefix(f"{table.path.name}: "))
-            columns.remove(error.column)
-    return 0, {}
+    try:
+        return _ranges(table, table.numeric) if table.numeric else (0, {})
+    except InputError:
+        rows, ranges = 0, Ranges()
+        for column in table.numeric:
+            try:
+                rows, found = _ranges(table, [column])
+                ranges |= found
+            except InputError as error:
+                if f"column {column!r}" not in str(error):  # the fault is the whole file's
+                    raise
+                table.note(str(error).removeprefix(f"{table.path.name}: "))
+        return rows, ranges
 
 
 def _ranges(table: Table, columns: Sequence[str]) -> tuple[int, Ranges]:

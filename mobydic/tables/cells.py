@@ -37,6 +37,7 @@ def _number_pattern(mark: str) -> str:
 
 NUMBER = {mark: _number_pattern(mark) for mark in OTHER_MARK}
 _MATCHERS = {mark: re.compile(pattern).match for mark, pattern in NUMBER.items()}
+_PLAIN = {m: str.maketrans(m + MINUS, ".-", other + GAPS) for m, other in OTHER_MARK.items()}
 _STAMP = re.compile(r"\d+([-/.])\w+\1\d|\d+:\d\d|\d{4}-\d\d$|\d{8}T\d").match
 # What a spreadsheet shows for a failed formula, or for a number too wide for its column.
 _NO_COMMENT = re.compile(r"#\S+[!?]|###+").fullmatch
@@ -67,6 +68,14 @@ def kind_of(cell: Cell) -> Kind:
 def text_of(cell: Cell) -> str:
     """Spell a cell on one line, without the spaces around it."""
     return " ".join(cell.split()) if isinstance(cell, str) else repr(cell).removesuffix(".0")
+
+
+def number_in(cell: Cell, mark: str) -> float:
+    """Return a cell's number, or NaN. It is lenient, and serves only to compare rows."""
+    try:
+        return float(cell.translate(_PLAIN[mark]) if isinstance(cell, str) else cell)
+    except ValueError:
+        return float("nan")
 
 
 def inert(text: str) -> str:

@@ -32,6 +32,7 @@ class TextFile:
     def __init__(self, path: Path, encoding: str | None) -> None:
         self.path = path
         self.encoding = encoding or _detected(path)
+        self.ends_in_a_row = False  # without a line end; known once the end has been read
 
     def pieces(self, size: int) -> Iterator[bytes]:
         """Yield whole lines, about `size` bytes at a time. Every line ends in a line feed."""
@@ -44,6 +45,7 @@ class TextFile:
             if len(rest) > LONGEST_ROW:
                 raise TooLargeError(f"{self.path.name} has a row of over {LONGEST_ROW} bytes")
         if rest := rest.rstrip(END_MARKS):
+            self.ends_in_a_row = not rest.endswith(b"\r")
             yield _with_line_feeds(rest + b"\n")
 
     def _as_utf8(self, size: int) -> Iterator[bytes]:

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from python_calamine import CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
+import python_calamine as calamine
 
 from mobydic.arguments import FloatArray, one_of
 from mobydic.errors import InputError
 from mobydic.tables.cells import Cell, Kind, Row, kind_of, text_of
 from mobydic.tables.layout import FOOTER_ROWS, HEAD_ROWS, find_layout
-from mobydic.tables.table import TableBlock, option, reading
-from mobydic.tables.written import WrittenTable
+from mobydic.tables.table import TableBlock, naming, option, reading
+from mobydic.tables.written import AMONG_THE_DATA, WrittenTable
 
 
 class SheetTable(WrittenTable):
@@ -25,25 +25,28 @@ class SheetTable(WrittenTable):
         header: int | None = None,
     ) -> None:
         with reading(path, "a workbook"), path.open("rb") as file:
-            name, rows, sheets = _read_sheet(CalamineWorkbook.from_filelike(file), sheet)
-        head = rows[: HEAD_ROWS + (header or 0)]
-        try:
+            book = calamine.CalamineWorkbook.from_filelike(file)
+            on_view = calamine.SheetTypeEnum.WorkSheet, calamine.SheetVisibleEnum.Visible
+            sheets = [s.name for s in book.sheets_metadata if (s.typ, s.visible) == on_view]
+            asked = [] if sheet is None else [_sheet_name(book.sheet_names, sheet)]
+            name, rows = _first_table(book, asked or sheets or book.sheet_names)
+        head, source = rows[: HEAD_ROWS + (header or 0)], f"{path.name}, sheet {name!r}"
+        with naming(source):
             layout = find_layout(head, header)
-        except InputError as error:
-            raise InputError(f"{path.name}, sheet {name!r}: {error}") from None
         super().__init__(path, head, layout, decimal)
         if sheet is None and len(sheets) > 1:
-            other = next(each for each in sheets if each != name)
-            self.note(
-                f"Read sheet {name!r} of {', '.join(sheets)}. For another give, say, "
-                f"{option('sheet', other)}"
-            )
-        end = len(rows) - layout.footer(rows[layout.start :][-FOOTER_ROWS:])
-        if end < len(rows):
-            self._note_footer(end + 1, rows[end:])
-        kept = [place for place in range(layout.start, end) if not layout.passes_over(rows[place])]
-        self._lines = np.array(kept, np.int64) + 1
-        self._columns = [[rows[row][place] for row in kept] for place in self._places]
+            other = option("sheet", next(each for each in sheets if each != name))
+            self.note(f"Read sheet {name!r} of {', '.join(sheets)}. For another give, say, {other}")
+        self._numbered, text = list(enumerate(rows, 1))[len(layout.above) :], dict[int, Row]()
+        no_data = self._no_data(self._numbered[-FOOTER_ROWS:])
+        with naming(source):
+            kept = dict(layout.data((r for r in self._numbered if r[0] not in no_data), text))
+        self._note_passed(AMONG_THE_DATA, text)
+        self._lines = np.array(list(kept), np.int64)
+        self._columns = [[row[place] for row in kept.values()] for place in self._places]
+
+    def _rows(self) -> list[tuple[int, Row]]:
+        return self._numbered
 
     def _blocks(self, columns: list[int]) -> Iterator[TableBlock]:
         values = np.column_stack([self._numbers(column) for column in columns])
@@ -74,24 +77,13 @@ class SheetTable(WrittenTable):
         return values
 
 
-def _read_sheet(
-    book: CalamineWorkbook, sheet: str | int | None
-) -> tuple[str, list[Row], list[str]]:
-    """Return the name and rows of a sheet, and the names of those on view."""
-    shown = [
-        each.name
-        for each in book.sheets_metadata
-        if each.typ == SheetTypeEnum.WorkSheet and each.visible == SheetVisibleEnum.Visible
-    ]
-    if sheet is not None:
-        name = _sheet_name(book.sheet_names, sheet)
-        return name, _rows(book, name), shown
-    found: list[tuple[str, list[Row], list[str]]] = []
-    for name in shown or book.sheet_names:
-        found.append((name, rows := _rows(book, name), shown))
-        # A cover sheet has a labelled number here and there, and a table several to a row.
+def _first_table(book: calamine.CalamineWorkbook, names: list[str]) -> tuple[str, list[Row]]:
+    """A cover sheet has a labelled number here and there, and a table several to a row."""
+    found = []
+    for name in names:
+        found.append((name, rows := _rows(book, name)))
         if sum(_numbers_in(row) > 1 for row in rows[:HEAD_ROWS]) > 1:
-            return found[-1]
+            return name, rows
     return max(found, key=lambda each: sum(map(_numbers_in, each[1][:HEAD_ROWS])))
 
 
@@ -110,13 +102,25 @@ def _sheet_name(names: list[str], sheet: str | int) -> str:
     return names[int(sheet) - 1]
 
 
-def _rows(book: CalamineWorkbook, name: str) -> list[Row]:
-    sheet = book.get_sheet_by_name(name, load_merged_cells=False)
-    rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
-    return [[cell if type(cell) is float else _cell(cell) for cell in row] for row in rows]
+def _rows(book: calamine.CalamineWorkbook, name: str) -> list[Row]:
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        merged = sheet.merged_cell_ranges
+    except calamine.MergedCellsNotSupported:  # in OpenDocument
+        sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), []
+    cells = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    rows = [[cell if type(cell) is float else _cell(cell) for cell in row] for row in cells]
+    # A merged cell holds for all its rows. Only a number does for its columns: text is a title.
+    for (top, left), (bottom, right) in merged:
+        if top < len(rows) and left < len(rows[top]):
+            cell = rows[top][left]
+            width = 1 if isinstance(cell, str) else len(rows[top][left : right + 1])
+            for row in rows[top : bottom + 1]:
+                row[left : left + width] = [cell] * width
+    return rows
 
 
 def _cell(value: Any) -> Cell:
-    if isinstance(value, CellError):
+    if isinstance(value, calamine.CellError):
         return value.value if kind_of(value.value) is Kind.EMPTY else "#N/A"
     return float(value) if isinstance(value, int) else str(value)

@@ -1,41 +1,31 @@
-"""Where the table stands among the rows of a text file or a sheet: titles, names, units, footer."""
+"""Where the table stands among the rows of a text file or a sheet.
+
+The longest stretch of rows with numbers shows what each column holds. Rows that fit those kinds
+are data, and all others are text: above the data, where one of them names the columns, among the
+data, or below them.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, pairwise, takewhile, zip_longest
+from itertools import dropwhile, islice, pairwise, takewhile, zip_longest
 
 from mobydic.errors import InputError
 from mobydic.tables.cells import Kind, Row, is_blank, is_comment, kind_of, text_of
-from mobydic.tables.rows import (
-    MEASURED,
-    count_filled,
-    count_kind,
-    count_misfits,
-    count_units,
-    describes,
-    is_failed,
-    is_heading,
-    is_remark,
-    is_rule,
-    names_in,
-    rises,
-)
+from mobydic.tables.rows import MEASURED, Kinds, count_filled, count_units, is_rule, names_in, rises
 from mobydic.tables.table import option
+
+Numbered = Iterable[tuple[int, Row]]
 
 HEAD_ROWS = 1000  # the table must start within these
 TYPICAL_ROWS = 100
 FOOTER_ROWS = 50
+SETTING_ROWS = 3  # rows of numbers that the text above the names may hold
 EXTRA_CELLS = "A decimal comma, or any separator inside a cell, needs quotes around that cell"
 
-
-_SUMMARY = re.compile(
-    r"(grand |sub)?(totals?|sums?|summe|gesamt|mean|average|avg|mittelwert|moyenne|media|median"
-    r"|min(imum)?|max(imum)?|std|st(d|andard)?\.? ?dev(iation)?|count|rows)[.:]?",
-    re.IGNORECASE,
-).fullmatch
+_STARTS_AS_NUMBER = re.compile(r"-?\d").match
 _WHOLE = re.compile(r"-?\d+").fullmatch
 
 
@@ -43,105 +33,104 @@ _WHOLE = re.compile(r"-?\d+").fullmatch
 class Layout:
     """The shape of a table. Places count rows or cells from 0."""
 
-    start: int  # the place of the first row of data
+    above: list[Row]  # all rows before the data
     header: int | None  # the place of the names
     names: list[str]  # one for each cell of a row, empty where the file has none
-    kinds: list[Kind]  # what each column mostly holds
-    headings: list[Row]  # the rows of names and units
-    other_names: list[list[str]]  # rows beside the names that might have been taken for them
-    labels: frozenset[str]  # texts that belong to the data, such as a mode called "max"
+    kinds: Kinds
 
     @cached_property
     def places(self) -> list[int]:
         """The columns that have a name or content."""
         return [i for i, name in enumerate(self.names) if name or self.kinds[i] is not Kind.EMPTY]
 
-    def passes_over(self, row: Row) -> bool:
-        """Tell the rows among the data that are none: blanks, comments and repeated headings."""
-        if is_comment(row):
-            return is_remark(row, self.kinds)
-        return is_blank(row) or (row in self.headings and is_heading(row, self.kinds))
+    def data(self, rows: Numbered, text: dict[int, Row] | None = None) -> Iterator[tuple[int, Row]]:
+        """Yield the data. Given `text`, put the other rows there and refuse a different header."""
+        for line, row in rows:
+            if (row and _STARTS_AS_NUMBER(str(row[0]))) or not self._is_text(row):
+                yield line, row
+            elif text is not None and not is_blank(row):
+                text[line] = row
+                if self.has_other_names(row) and row not in self.above:
+                    raise _named_anew(line)
 
-    def footer(self, last: Sequence[Row]) -> int:
-        """Count the rows at the end that are closing remarks or totals."""
-        count = 0
-        for place in reversed(range(len(last))):
-            if self.passes_over(row := last[place]):
-                continue
-            if not self._closes(row, after_gap=any(map(is_blank, last[max(place - 3, 0) : place]))):
-                break
-            count = len(last) - place
-        return count
-
-    def _closes(self, row: Row, after_gap: bool) -> bool:
-        column, label = next((i, text_of(cell)) for i, cell in enumerate(row) if text_of(cell))
-        if kind_of(label) is not Kind.WORD or is_failed(row, self.kinds):
+    def _is_text(self, row: Row) -> bool:
+        if self.kinds[0] is Kind.WORD and self.kinds.numbers(row) == len(self.kinds.numeric):
             return False
-        if _SUMMARY(label) and label.lower() not in self.labels:
-            return True
-        if count_kind(row, self.kinds, Kind.NUMBER):
-            return after_gap and label.endswith(":")
-        return after_gap or (column <= self.places[0] and self.kinds[column] is not Kind.WORD)
+        # Joined files repeat the text above their data, where a setting may have a new value.
+        settings = (each[:1] for each in self.above[: self.header] if each and each[0])
+        again = row in self.above or row[:1] in settings or self.has_other_names(row)
+        return is_blank(row) or self.kinds.is_text(row) or (again and self.kinds.misfits(row) > 0)
+
+    def has_other_names(self, row: Row) -> bool:
+        """Tell a header that moves, adds or renames columns."""
+        cells, names = ([name for name in each if name] for each in (names_in(row), self.names))
+        alike = cells != names and 2 * len({*cells} & {*names}) >= len(cells) > 1
+        return alike and self.kinds.is_heading(row)
+
+    def footer(self, last: Sequence[tuple[int, Row]], summaries: Container[int]) -> dict[int, Row]:
+        """Return the text at the end, which may have summaries in it."""
+        kinds, rows, top = self.kinds, [row for _, row in last], len(last)
+        for place, (line, row) in reversed(list(enumerate(last))):
+            # A row with numbers must stand apart under a label of its own, or lack the time stamp.
+            apart = any(map(is_blank, rows[max(place - 10, 0) : place]))
+            labelled = kinds.starts_amiss(row) or (row and text_of(row[0]).endswith(":"))
+            if kinds.numbers(row):
+                own = sum(each[:1] == row[:1] for each in rows) == 1
+                closes = (apart and labelled and own) or kinds.lacks_stamp(row)
+            else:
+                closes = labelled or (apart and kinds.misfits(row) > 0)
+            if closes and not (kinds.is_failed(row) or kinds.is_remark(row)):
+                top = place
+            elif line not in summaries and not self._is_text(row):
+                break
+        return dict(last[top:])
 
 
 def find_layout(rows: Sequence[Row], header: int | None) -> Layout:
     """Find the table in the first rows of a file. `header` counts from 1, and 0 means none."""
     if header and (header > len(rows) or is_blank(rows[header - 1])):
         raise InputError(f"header is row {header}, but that row is empty or past the file's head")
-    below = header or 0
-    typical = _typical_rows(rows[below:])
-    kinds = [_usual_kind(column) for column in zip_longest(*typical, fillvalue="")]
-    if Kind.NUMBER not in kinds:
+    typical = _typical_rows(rows[header or 0 :])
+    kinds = Kinds(map(_usual_kind, zip_longest(*typical, fillvalue="")))
+    if not kinds.numeric:
         raise InputError(_without_numbers(rows))
-    first = _first_full_row(rows, below, typical, kinds)
-    named = _find_header(rows, first, kinds) if header is None else header - 1 if header else None
-    start = _first_data(rows, named, first, kinds)
-    names = [] if named is None else names_in(rows[named])
-    if named is not None:
-        _check_width(rows, named, start, kinds)
-    data = [row for row in rows[start:] if not is_remark(row, kinds)]
-    kinds += [Kind.EMPTY] * (len(names) - len(kinds))
-    for place, kind in enumerate(kinds):
-        if kind is Kind.EMPTY:
-            kinds[place] = _usual_kind([row[place] for row in data if place < len(row)])
-    names += [""] * (len(kinds) - len(names))
-    headings = [] if named is None else [row for row in rows[named:start] if not is_blank(row)]
-    return Layout(
-        start, named, names, kinds, headings, _rivals(rows, named, start), _labels(typical, kinds)
+    sure = list(islice(_sure_rows(rows, header or 0, typical, kinds), 4 * SETTING_ROWS))
+    top = _below_settings(rows, sure, kinds) if header is None else header
+    first = next((place for place in sure if place >= top), None)
+    first = rows.index(typical[0], top) if first is None else first
+    named = header - 1 if header else None
+    if header is None:
+        named = _find_header(rows, top, first, kinds)
+    start = _first_data(rows, top if named is None else named + 1, first, kinds, named is not None)
+    names = [] if named is None else _names(rows, named, start, kinds)
+    kinds = Kinds([*kinds, *[Kind.EMPTY] * (len(names) - len(kinds))])
+    layout = Layout([*rows[:start]], named, names + [""] * (len(kinds) - len(names)), kinds)
+    earlier = dropwhile(lambda row: not layout.has_other_names(row), rows[top:named])
+    if named and any(row and kind_of(row[0]) in MEASURED for row in earlier):
+        raise _named_anew(named + 1)
+    # A column that the typical rows leave empty may hold something in others.
+    data = [row for _, row in layout.data(enumerate(rows[start:]))] if Kind.EMPTY in kinds else []
+    cells = ([row[i] for row in data if i < len(row)] for i in range(len(kinds)))
+    seen = (_usual_kind(c) if k is Kind.EMPTY else k for k, c in zip(kinds, cells, strict=True))
+    return replace(layout, kinds=Kinds(seen))
+
+
+def _named_anew(line: int) -> InputError:
+    return InputError(
+        f"row {line} names the columns anew. Save the rows from there on as a file of their own, "
+        f"or give {option('header', line)} to read them alone"
     )
-
-
-def _rivals(rows: Sequence[Row], named: int | None, start: int) -> list[list[str]]:
-    """List the rows beside the names that are as full as they are, and are no units."""
-    if named is None:
-        return []
-    beside = (
-        row
-        for row in rows[max(named - 1, 0) : start]
-        if count_filled(row) == count_filled(rows[named])
-    )
-    return [names_in(row) for row in beside if 2 * count_units(row) <= count_filled(row)]
-
-
-def _labels(rows: Sequence[Row], kinds: list[Kind]) -> frozenset[str]:
-    pairs = (pair for row in rows for pair in zip(row, kinds, strict=False))
-    words = Counter(cell for cell, usual in pairs if kind_of(cell) is usual is Kind.WORD)
-    labels = {text_of(word).lower() for word, count in words.items() if count > 1}
-    # A summary has more than one extreme, while operating points may well end with "max".
-    summaries = [text_of(word).lower() for word in words if _SUMMARY(text_of(word))]
-    if len(summaries) == 1 and summaries[0].startswith(("min", "max")):
-        labels.update(summaries)
-    return frozenset(labels)
 
 
 def _without_numbers(rows: Sequence[Row]) -> str:
     message = "no rows of numbers" + f" in the first {len(rows)} rows" * (len(rows) >= HEAD_ROWS)
-    filled = [place for place, row in enumerate(rows) if not is_blank(row)]
-    if len(filled) < 2:
-        return message
-    cells = [text_of(cell)[:40] for cell in rows[filled[-1]][:6]]
-    hint = f". In a text file, give the separator, as in {option('separator', ':')}"
-    return f"{message}. Row {filled[-1] + 1} has the cells {cells}" + hint * (len(cells) == 1)
+    filled = [(line, row) for line, row in enumerate(rows, 1) if not is_blank(row)]
+    if len(filled) > 1:
+        cells = [text_of(cell)[:40] for cell in filled[-1][1][:6]]
+        message += f". Row {filled[-1][0]} has the cells {cells}"
+        if len(cells) == 1 and (found := re.search(r"\d([!#&*/:=@^_~])[-\d]", cells[0])):
+            message += f". If {found[1]} divides the cells, give {option('separator', found[1])}"
+    return message
 
 
 def _typical_rows(rows: Sequence[Row]) -> list[Row]:
@@ -154,7 +143,7 @@ def _typical_rows(rows: Sequence[Row]) -> list[Row]:
             runs.append([])
         runs[-1].append(rows[place])
     best = max(reversed(runs), key=_weight, default=[])
-    return best[-TYPICAL_ROWS:]
+    return best[len(best) // 4 :][-TYPICAL_ROWS:]
 
 
 def _weight(rows: Sequence[Row]) -> tuple[int, int]:
@@ -169,57 +158,61 @@ def _usual_kind(cells: Sequence[str | float]) -> Kind:
     return usual if counts[usual] else Kind.EMPTY
 
 
-def _first_full_row(rows: Sequence[Row], below: int, typical: list[Row], kinds: list[Kind]) -> int:
-    """Find the first row with as many numbers as most, and no words among them."""
-    counts = sorted(count_kind(row, kinds, Kind.NUMBER) for row in typical)
-    usual = max(counts[len(counts) // 4], 1)
-    places = [i for i in range(below, len(rows)) if not is_remark(rows[i], kinds)]
-    full = (i for i in places if count_kind(rows[i], kinds, Kind.NUMBER) >= usual)
-    if (first := next(full, None)) is None:
-        raise InputError(_without_numbers(rows))
-    first = next((i for i in chain([first], full) if not count_misfits(rows[i], kinds)), first)
-    # Under names for all columns the data have begun, even if some channels start late.
-    width = sum(kind is not Kind.EMPTY for kind in kinds)
-    above = list(takewhile(lambda place: place < first, places))
-    headings = [i for i in above if is_heading(rows[i], kinds) and count_filled(rows[i]) >= width]
+def _sure_rows(rows: Sequence[Row], top: int, typical: list[Row], kinds: Kinds) -> Iterator[int]:
+    """Yield rows with as many numbers as most. Under names, some channels may start late."""
+    usual, named = max(sorted(map(kinds.numbers, typical))[len(typical) // 4], 1), False
+    for place, row in enumerate(rows[top:], top):
+        leads = named and row and kind_of(row[0]) is kinds[0] and kinds[0] in MEASURED
+        if (leads or kinds.numbers(row) >= usual) and not (
+            kinds.misfits(row) or kinds.is_text(row)
+        ):
+            yield place
+        named = named or kinds.names_all(row)
+
+
+def _below_settings(rows: Sequence[Row], sure: list[int], kinds: Kinds) -> int:
+    """Find the place below a few rows of numbers that stand amid text, above other names."""
+    for count in range((len(sure) - 1) // 3, 0, -1):
+        above, between = rows[: sure[0]], rows[sure[count - 1] + 1 : sure[count]]
+        names = {cell for row in between if kinds.names_all(row) for cell in names_in(row)} - {""}
+        words = {cell for row in above for cell in names_in(row)} - {""}
+        apart = any(map(is_blank, between)) or not any(map(kinds.names_all, above))
+        if names and words and apart and names.isdisjoint(words):
+            return sure[count - 1] + 1
+    return 0
+
+
+def _find_header(rows: Sequence[Row], top: int, first: int, kinds: Kinds) -> int | None:
+    """Find the names: the best of the adjacent rows of words that stand nearest the data."""
+    words = [i for i in range(top, first) if kinds.is_heading(rows[i])]
     # A row such as "error, overflow" names the columns only if no other does.
-    sound = [i for i in headings if not is_failed(rows[i], kinds)] or headings[:1]
-    last_names = max(sound, default=first)
-    for place in above:
-        row = rows[place]
-        leads = bool(row) and kind_of(row[0]) is kinds[0] and kinds[0] in MEASURED
-        failed = place > last_names and is_failed(row, kinds)
-        if failed or (headings and place > headings[0] and leads and not count_misfits(row, kinds)):
-            return place
-    return first
-
-
-def _find_header(rows: Sequence[Row], first: int, kinds: list[Kind]) -> int | None:
-    """Find the names above the first full row of numbers."""
-    headings = [i for i in range(first) if is_heading(rows[i], kinds)]
-    # A column may be called "error", but not all of them.
-    headings = [i for i in headings if not is_failed(rows[i], kinds) or _differ(rows[i])]
-    plain = [i for i in headings if not is_comment(rows[i]) or text_of(rows[i][0]) in "#%"]
+    sound = [i for i in words if not kinds.is_failed(rows[i])]
+    words = sound or [i for i in words[:1] if not _repeats(rows[i])]
+    plain = [i for i in words if not is_comment(rows[i]) or text_of(rows[i][0]) in "#%"]
     # Without numbers is best: a row of data with a slip in it may also look like breakpoints.
-    plain = [i for i in plain if not count_kind(rows[i], kinds, Kind.NUMBER)] or plain[:1]
-    width = sum(kind is not Kind.EMPTY for kind in kinds)
-    fitting = [i for i in headings if is_comment(rows[i]) and count_filled(rows[i]) == width]
-    if not (candidates := plain or fitting):
-        return _numeric_header(rows, first, kinds)
-    named = candidates[-1]
-    while named - 1 in headings and describes(rows[named], rows[named - 1]):
-        named -= 1
-    return named
+    plain = [i for i in plain if not kinds.numbers(rows[i])] or plain[:1]
+    if not (found := plain or [i for i in words if count_filled(rows[i]) == len(kinds.content)]):
+        return _numeric_header(rows, _first_data(rows, top, first, kinds, False), kinds)
+    width, upwards = max(len(kinds), len(rows[found[-1]])), range(found[-1], -1, -1)
+    near = takewhile(lambda i: i in words or count_filled(rows[i]) == 1, upwards)
+    indexed = any(text_of(cell).isdigit() for cell in rows[first][kinds.content[0] :][:1])
+
+    def merit(place: int) -> tuple[int, int, int]:
+        """Names leave out no column but a row index, are no units, and do not repeat."""
+        row, units = rows[place], count_units(rows[place])
+        named = [i for i in kinds.content if i < len(row) and text_of(row[i])]
+        index = indexed and not units and len(named) > 1 and named[0] > kinds.content[0]
+        return len(named) + index, -units if units > min(1, len(named) / 2) else 0, -_repeats(row)
+
+    return max((i for i in near if i in words and count_filled(rows[i]) <= width), key=merit)
 
 
-def _differ(row: Row) -> bool:
-    names = [text_of(cell) for cell in row if text_of(cell)]
-    return len(set(names)) == len(names)
+def _repeats(row: Row) -> int:
+    return count_filled(row) - len({*map(text_of, row)} - {""})
 
 
-def _numeric_header(rows: Sequence[Row], first: int, kinds: list[Kind]) -> int | None:
+def _numeric_header(rows: Sequence[Row], top: int, kinds: Kinds) -> int | None:
     """Find names that are numbers, and refuse a first row that may or may not be such names."""
-    top = _first_data(rows, None, first, kinds)
     cells = [text_of(cell) for cell in rows[top][: len(kinds)]]
     cornered = len(cells) > 2 and not cells[0]
     labels = cells[cornered:]
@@ -238,37 +231,30 @@ def _numeric_header(rows: Sequence[Row], first: int, kinds: list[Kind]) -> int |
     return None
 
 
-def _first_data(rows: Sequence[Row], named: int | None, first: int, kinds: list[Kind]) -> int:
+def _first_data(rows: Sequence[Row], top: int, first: int, kinds: Kinds, named: bool) -> int:
     """Find where the data start, which may be with rows that have gaps or slips in them."""
 
     def is_data(row: Row) -> bool:
-        if is_rule(row) or is_remark(row, kinds):
+        if is_rule(row) or kinds.is_text(row) or kinds.lacks_stamp(row):
             return False
-        if is_failed(row, kinds):
-            return True
-        if named is None:
-            numbers, words = count_kind(row, kinds, Kind.NUMBER), count_misfits(row, kinds)
-            only_gaps = all(kind_of(cell) is Kind.EMPTY for cell in row) and len(row) == len(kinds)
-            return only_gaps or numbers > 1 or (numbers >= max(words, 1) and len(row) >= len(kinds))
-        if count_misfits(row, kinds):  # units or remarks, unless there are values among them
-            return any(kind_of(cell) in MEASURED for cell in row) and count_units(
-                row
-            ) < count_filled(row)
-        return True
+        numbers, words = kinds.numbers(row), kinds.misfits(row)
+        if named:
+            values = numbers or Kind.STAMP in map(kind_of, row[: kinds.content[-1] + 1])
+            return not words or bool(values and count_units(row) < count_filled(row))
+        return numbers > 1 or (numbers >= max(words, 1) and len(row) >= len(kinds))
 
-    below = 0 if named is None else named + 1
-    return next((place for place in range(below, first) if is_data(rows[place])), first)
+    return next(
+        (i for i in range(top, first) if kinds.is_failed(rows[i]) or is_data(rows[i])), first
+    )
 
 
-def _check_width(rows: Sequence[Row], named: int, start: int, kinds: list[Kind]) -> None:
+def _names(rows: Sequence[Row], named: int, start: int, kinds: Kinds) -> list[str]:
     """Refuse columns beyond the names: nothing shows which cell was split or which name is lost."""
-    width = len(rows[named])
-    last = max(place for place, kind in enumerate(kinds) if kind is not Kind.EMPTY)
-    names = max(place for place, name in enumerate(names_in(rows[named]), 1) if name)
-    if last < names or len(kinds) <= width:
-        return
+    names = max((place for place, name in enumerate(names_in(rows[named]), 1) if name), default=0)
+    if kinds.content[-1] < names or len(kinds) <= len(rows[named]):
+        return names_in(rows[named])
     extra = next((i for i in range(start, len(rows)) if not is_blank(rows[i][names:])), start)
     raise InputError(
         f"row {extra + 1} has {len(rows[extra])} cells, but row {named + 1} names {names} columns. "
-        f"{EXTRA_CELLS}. If that row does not name the columns, give {option('header', 0)}"
+        f"{EXTRA_CELLS}. Else add the lost name, or give {option('header', 0)} for no names"
     )

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -40,17 +41,17 @@ class MatTable(Table):
         counts = Counter(len(column) for column in self._columns if _is_real(column))
         self._rows = max(counts, key=lambda rows: (counts[rows] > 1, rows), default=0)
         if others := [i for i, column in enumerate(self._columns) if len(column) != self._rows]:
-            self.note(f"Not {self._rows} rows long like the rest: {self._listed(others[:12])}")
+            self.note(f"Not {self._rows} rows long like the rest: {self._listed(others)}")
 
-    @property
+    @cached_property
     def numeric(self) -> tuple[str, ...]:
         if self._square_map:
             raise self._error(
                 f"{self._square_map!r} looks like a map over two vectors of one length, which does "
                 "not show along which each runs. Save their ndgrid or meshgrid, or name the columns"
             )
-        pairs = zip(self.names, self._columns, strict=True)
-        return tuple(name for name, each in pairs if _is_real(each) and len(each) == self._rows)
+        lengths = dict(zip(self.names, map(len, self._columns), strict=True))
+        return tuple(name for name in super().numeric if lengths[name] == self._rows)
 
     def _blocks(self, columns: list[int]) -> Iterator[TableBlock]:
         rows = len(self._columns[columns[0]])
@@ -93,7 +94,8 @@ def _arrays(name: str, value: Any) -> Iterator[tuple[str, NDArray[Any]]]:
     """Yield the arrays inside a variable, each under the name that MATLAB would index it by."""
     if isinstance(value, np.ndarray):
         if value.dtype.kind == "m":
-            value = value / np.timedelta64(1, "s")
+            calendar = np.datetime_data(value.dtype)[0] in ("Y", "M")  # have no fixed ratio to "s"
+            value = (value.astype("m8[s]") if calendar else value) / np.timedelta64(1, "s")
         yield name, value.squeeze()
     elif isinstance(value, dict):
         for field, content in value.items():

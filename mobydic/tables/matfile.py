@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from mobydic.isolating import isolated
 from mobydic.tables.table import reading
 
 
@@ -29,10 +30,12 @@ def mat_variables(path: str | os.PathLike[str]) -> dict[str, Any]:
     Arrays keep MATLAB's shape and class. A struct or a table is a dict and a line of text a str.
     Cell arrays, struct arrays and several lines of text are flat lists, in MATLAB's order.
     """
-    matio = mat_library()
-    with reading(Path(path), "a MAT file"), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about objects of classes that hold no data for us
-        variables = matio.load_from_mat(os.fspath(path))
+    with reading(Path(path), "a MAT file"):  # a damaged one can crash the library
+        return isolated(_variables, os.path.abspath(path))
+
+
+def _variables(path: str) -> dict[str, Any]:
+    variables = mat_library().load_from_mat(path)
     return {name: _plain(value) for name, value in variables.items() if not name.startswith("__")}
 
 
@@ -42,8 +45,8 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "columns"):  # a table or timetable, which arrives as a DataFrame
         frame = value.reset_index() if value.index.name else value
         return {str(name): _plain(frame[name].to_numpy()[:, None]) for name in frame.columns}
-    if not isinstance(value, np.ndarray):
-        return value
+    if not isinstance(value, np.ndarray):  # the library's own objects would import it
+        return None if type(value).__module__.startswith("matio") else value
     if value.dtype.kind in "UT":
         lines = value.ravel(order="F").tolist()
         return lines if len(lines) > 1 else "".join(lines)

@@ -3,6 +3,7 @@
 import codecs
 import os
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from mobydic.arguments import one_of, whole_number
@@ -14,12 +15,14 @@ SEPARATOR_NAMES = {
     **{"space": " ", "spaces": " ", "whitespace": " ", "\\s+": " "},
 }
 DECIMAL_NAMES = {".": ".", ",": ",", "point": ".", "dot": ".", "comma": ","}
-OPTIONS = {
-    "text": ("separator", "decimal", "header", "encoding"),
-    "a workbook": ("sheet", "decimal", "header"),
-    "Parquet": (),
-    "a MAT file": (),
+# For each kind of file: its reader, which is loaded only when needed, and the options it takes.
+READERS = {
+    "text": ("text:TextTable", "separator", "decimal", "header", "encoding"),
+    "a workbook": ("excel:SheetTable", "sheet", "decimal", "header"),
+    "Parquet": ("parquet:ParquetTable",),
+    "a MAT file": ("mat:MatTable",),
 }
+MAT_VERSIONS = (b"\0\1IM", b"\0\2IM", b"\1\0MI", b"\2\0MI")
 
 
 def open_table(
@@ -44,18 +47,13 @@ def open_table(
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path must name a file, not be a {type(path).__name__}")
     file = Path(path).expanduser()
-    given: dict[str, Any] = {
-        "separator": separator,
-        "decimal": decimal,
-        "header": header,
-        "sheet": sheet,
-        "encoding": encoding,
-    }
-    options = {name: _CHECKS[name](value) for name, value in given.items() if value is not None}
-    kind = _kind(file)
-    for name in options.keys() - OPTIONS[kind]:
+    given = (separator, decimal, header, sheet, encoding)
+    pairs = zip(_CHECKS, given, strict=True)
+    options = {name: _CHECKS[name](value) for name, value in pairs if value is not None}
+    reader, *known = READERS[kind := _kind(file)]
+    if name := next((name for name in options if name not in known), None):
         raise InputError(f"{name} (--{name}) does not apply to {file.name}, which is {kind}")
-    return _reader(kind)(file, **options)
+    return resolve_name(f"mobydic.tables.{reader}")(file, **options)
 
 
 def _kind(path: Path) -> str:
@@ -69,29 +67,7 @@ def _kind(path: Path) -> str:
     if start.startswith(b"PAR1") and not start[4:5].decode("latin-1").isalnum() and b"\0" in start:
         return "Parquet"
     version_4 = path.suffix.lower() == ".mat" and b"\0" in start[:4]
-    return "a MAT file" if version_4 or start[124:] in _MAT_VERSIONS else "text"
-
-
-_MAT_VERSIONS = (b"\0\1IM", b"\0\2IM", b"\1\0MI", b"\2\0MI")
-
-
-def _reader(kind: str) -> Any:
-    """Load the reader, and with it the one library that it needs."""
-    if kind == "text":
-        from mobydic.tables.text import TextTable
-
-        return TextTable
-    if kind == "a workbook":
-        from mobydic.tables.excel import SheetTable
-
-        return SheetTable
-    if kind == "Parquet":
-        from mobydic.tables.parquet import ParquetTable
-
-        return ParquetTable
-    from mobydic.tables.mat import MatTable
-
-    return MatTable
+    return "a MAT file" if version_4 or start[124:] in MAT_VERSIONS else "text"
 
 
 def _separator(value: Any) -> str:
@@ -102,20 +78,10 @@ def _separator(value: Any) -> str:
     return SEPARATOR_NAMES[one_of(str(value).lower(), SEPARATOR_NAMES, "separator")]
 
 
-def _decimal(value: Any) -> str:
-    return DECIMAL_NAMES[one_of(str(value).lower(), DECIMAL_NAMES, "decimal mark")]
-
-
 def _header(value: Any) -> int:
-    if isinstance(value, str) and value.lower() in ("none", "no", "false"):
-        return 0
-    return whole_number(
-        int(value) if isinstance(value, str) and value.isdecimal() else value, "header"
-    )
-
-
-def _sheet(value: Any) -> str | int:
-    return value if isinstance(value, str) else whole_number(value, "sheet")
+    text = value.lower() if isinstance(value, str) else ""
+    number = 0 if text in ("none", "no", "false") else int(text) if text.isdecimal() else value
+    return whole_number(number, "header")
 
 
 def _encoding(value: Any) -> str:
@@ -126,10 +92,10 @@ def _encoding(value: Any) -> str:
     return codecs.lookup(value).name
 
 
-_CHECKS = {
+_CHECKS: dict[str, Any] = {
     "separator": _separator,
-    "decimal": _decimal,
+    "decimal": lambda mark: DECIMAL_NAMES[one_of(str(mark).lower(), DECIMAL_NAMES, "decimal mark")],
     "header": _header,
-    "sheet": _sheet,
+    "sheet": lambda sheet: sheet if isinstance(sheet, str) else whole_number(sheet, "sheet"),
     "encoding": _encoding,
 }

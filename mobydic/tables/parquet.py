@@ -17,14 +17,6 @@ class ParquetTable(Table):
             self._schema = file.schema_arrow
         super().__init__(path, [name.strip() for name in self._schema.names])
 
-    @property
-    def numeric(self) -> tuple[str, ...]:
-        return tuple(
-            name
-            for name, field in zip(self.names, self._schema, strict=True)
-            if _is_number(field.type) and not name.startswith(("__index_level_", "__null_dask_"))
-        )
-
     def _blocks(self, columns: list[int]) -> Iterator[TableBlock]:
         return (block for block, _ in self._batches(columns, columns))
 

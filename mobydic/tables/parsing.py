@@ -1,7 +1,8 @@
 """Rows of delimited text as columns. Arrow reads the regular stretches, and `csv` the rest."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -11,15 +12,16 @@ import pyarrow.csv
 from mobydic.arguments import BoolArray, IntArray
 from mobydic.errors import InputError
 from mobydic.tables.arrays import floats
-from mobydic.tables.cells import EMPTY_SPELLINGS, Row, is_blank
+from mobydic.tables.cells import EMPTY_SPELLINGS, Kind, Row, is_blank
 from mobydic.tables.chunks import LINE_FEED, QUOTE, RETURN, lines_of
 from mobydic.tables.layout import EXTRA_CELLS, Layout
-from mobydic.tables.separators import SPACES, OpenQuoteError, open_quote, split
+from mobydic.tables.separators import SPACES, split
 from mobydic.tables.table import TableBlock
 
 NO_MARK = "\1"  # a decimal mark that lets only whole numbers pass
 _COMMENT = re.compile(rb"\n[ \t]*(?:%|//|#(?!N/A|DIV/0))").search
-_NUMBER_STARTS = frozenset("0123456789-")
+# A line that starts with a word, which the commonest spellings of numbers and gaps are not.
+_WORD = re.compile(rb'\n[ \t",;|]*+(?!(?i:nan?|inf|true|false)\b)[^-+.\d\r\n]').search
 
 
 class Chunk(NamedTuple):
@@ -32,11 +34,11 @@ class Chunk(NamedTuple):
 
 @dataclass(frozen=True)
 class Parser:
-    file: str  # for messages
     separator: str
     layout: Layout
     width: int  # cells in most rows, the empty ones at the end included
     heading: bytes  # the line of names, which comes again where files were joined
+    text: dict[int, Row] = field(default_factory=dict)  # the rows passed over, by their numbers
 
     def numbers(self, chunk: Chunk, places: list[int], mark: str) -> TableBlock | None:
         """Read columns directly as numbers, if the rows are regular and all is spelled plainly."""
@@ -46,20 +48,29 @@ class Parser:
         values = np.empty((len(lines), len(places)), order="F")
         for position, place in enumerate(places):
             floats(table[str(place)], values[:, position])
-        if np.isnan(values[:, 0]).any() and (blank := self._blank(chunk, lines)).any():
-            return TableBlock(values[~blank], lines[~blank])
-        return TableBlock(values, lines)
+        if not np.isnan(values[:, 0]).any():
+            return TableBlock(values, lines)
+        filled = ~self._blank(chunk, lines)
+        values, lines = (values, lines) if filled.all() else (values[filled], lines[filled])
+        may_be_text = np.isnan(values).all(axis=1).any() and self._has_text(chunk)
+        return None if may_be_text else TableBlock(values, lines)
 
     def cells(self, chunk: Chunk) -> tuple[list[pa.Array], IntArray]:
         """Return the text of every column, and the rows' numbers."""
         places = self.layout.places
-        if (found := self._regular(chunk, dict.fromkeys(places, pa.string()), ".")) is None:
+        types = dict.fromkeys(places, pa.string())
+        if self._has_text(chunk) or (found := self._regular(chunk, types, ".")) is None:
             return self._irregular(chunk)
         table, lines = found
         cells = [table[str(place)].combine_chunks() for place in places]
         if (blank := self._blank(chunk, lines)).any():
             return [column.filter(~blank) for column in cells], lines[~blank]
         return cells, lines
+
+    def _has_text(self, chunk: Chunk) -> bool:
+        """Tell whether a row may be text that is padded to the width of the data."""
+        kinds = self.layout.kinds
+        return kinds[kinds.content[0]] is not Kind.WORD and bool(_WORD(b"\n" + chunk.data))
 
     def _blank(self, chunk: Chunk, lines: IntArray) -> BoolArray:
         """Tell which rows hold nothing but separators."""
@@ -108,25 +119,23 @@ class Parser:
         spaced_quote = self.separator.encode() + b' "'
         return QUOTE in data and self.separator != SPACES and spaced_quote in data
 
+    def rows(self, chunk: Chunk) -> Iterator[tuple[int, Row]]:
+        """Yield each row with its number."""
+        return split(lines_of(chunk.data), self.separator, chunk.first)
+
+    def emptied(self, chunk: Chunk, rows: list[int]) -> Chunk:
+        """Empty the rows with these numbers, so that the others keep theirs."""
+        starts = [line for line, _ in self.rows(chunk)]
+        gone = np.repeat(np.isin(starts, rows), np.diff([*starts, chunk.first + chunk.lines]))
+        pairs = zip(chunk.data.split(b"\n"), [*gone, False], strict=True)
+        return chunk._replace(data=b"\n".join(b"" if is_gone else line for line, is_gone in pairs))
+
     def _irregular(self, chunk: Chunk) -> tuple[list[pa.Array], IntArray]:
-        places = self.layout.places
+        places, data = self.layout.places, self.layout.data(self.rows(chunk), self.text)
         width = places[-1] + 1
-        columns: list[list[str | float]] = [[] for _ in places]
-        appends = [(place, cells.append) for place, cells in zip(places, columns, strict=True)]
-        lines = []
-        try:
-            for at, row in split(lines_of(chunk.data), self.separator):
-                surely_data = row and str(row[0])[:1] in _NUMBER_STARTS
-                if not surely_data and self.layout.passes_over(row):
-                    continue
-                if len(row) != width:
-                    row = self._fitted(row, width, chunk.first + at)
-                for place, append in appends:
-                    append(row[place])
-                lines.append(chunk.first + at)
-        except OpenQuoteError as error:
-            raise InputError(f"{self.file}: {open_quote(chunk.first + error.args[0])}") from None
-        return [pa.array(cells, pa.string()) for cells in columns], np.array(lines, np.int64)
+        kept = {n: row if len(row) == width else self._fitted(row, width, n) for n, row in data}
+        columns = [pa.array([row[i] for row in kept.values()], pa.string()) for i in places]
+        return columns, np.array(list(kept), np.int64)
 
     def _fitted(self, row: Row, width: int, line: int) -> Row:
         """Fill a row that ends early, where it is clear which cells it lacks."""
@@ -136,10 +145,7 @@ class Parser:
             advice = "Spaces do not show which cell is empty, so write NaN there"
         else:
             return row + [""] * (width - len(row))
-        raise InputError(
-            f"{self.file}: row {line} has {len(row)} cells, but the table has {width} columns. "
-            + advice
-        )
+        raise InputError(f"row {line} has {len(row)} cells for {width} columns. {advice}")
 
 
 def _line_lengths(data: bytes) -> IntArray:

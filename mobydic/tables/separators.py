@@ -3,12 +3,12 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import takewhile
 from statistics import mode
 from typing import Any
 
 from mobydic.errors import InputError
-from mobydic.tables.cells import Kind, Row, is_blank, is_comment, kind_of, text_of
+from mobydic.tables.cells import Kind, Row, is_blank, is_comment, kind_of, marks_of, text_of
+from mobydic.tables.layout import Layout
 from mobydic.tables.table import option
 
 SPACES = " "  # any run of spaces and tabs
@@ -20,14 +20,10 @@ _MARKER = re.compile(r"^\s*(#+|%+|//)[ \t]+")  # of a comment
 _TOKEN = re.compile(r'"((?:[^"]|"")*)"(?!\S)|([^ \t\r\n]+)').findall
 
 
-class OpenQuoteError(Exception):
-    """A quoted cell runs on into other rows. The argument is the place of its first line."""
-
-
-def split(lines: Sequence[str], separator: str) -> Iterator[tuple[int, Row]]:
-    """Yield each row with the place of its first line. A quoted cell may span lines."""
+def split(lines: Sequence[str], separator: str, first: int = 1) -> Iterator[tuple[int, Row]]:
+    """Yield each row with the number of its first line. A quoted cell may span lines."""
     if separator == SPACES:
-        for place, line in enumerate(lines):
+        for place, line in enumerate(lines, first):
             tokens = _TOKEN(_MARKER.sub(r"\1", line))
             yield place, [bare or quoted.replace('""', '"') for quoted, bare in tokens]
         return
@@ -36,10 +32,12 @@ def split(lines: Sequence[str], separator: str) -> Iterator[tuple[int, Row]]:
         for row in reader:
             if reader.line_num > place + 1:  # a stray quotation mark must not swallow rows
                 next(_reader(lines[place : reader.line_num], separator, strict=True))
-            yield place, row
+            yield first + place, row
             place = reader.line_num
     except csv.Error:
-        raise OpenQuoteError(place) from None
+        raise InputError(
+            f"a quotation mark in row {first + place} is never closed, or a cell is far too long"
+        ) from None
 
 
 def _reader(lines: Sequence[str], separator: str, strict: bool) -> Any:
@@ -56,33 +54,45 @@ def head_rows(lines: Sequence[str], separator: str, whole: bool) -> list[Row]:
     """Split the first lines so that each row stands at the place of its line."""
     rows: list[Row] = [[] for _ in lines]
     try:
-        for place, row in split(lines, separator):
-            rows[place] = [] if _DECLARED(lines[place]) else row
-    except OpenQuoteError as error:
-        if whole or not _digits(rows):  # otherwise the head may just end inside the cell
-            raise InputError(open_quote(error.args[0] + 1)) from None
-    if separator == SPACES and (widths := [len(row) for row in rows if _is_data(row)]):
-        width = mode(reversed(widths))
-        for place in takewhile(lambda at: not _is_data(rows[at], width), range(len(rows))):
-            rows[place] = _regrouped(lines[place], rows[place], width)
+        for line, row in split(lines, separator):
+            rows[line - 1] = [] if _DECLARED(lines[line - 1]) else row
+    except InputError:
+        if whole or not _digits(rows):  # otherwise the head may just end inside a quoted cell
+            raise
+    if not (widths := [len(row) for row in rows[::-1][: 3 * SAMPLE_LINES] if _is_data(row)]):
+        return rows
+    width = mode(widths)
+    start = next(place for place, row in enumerate(rows) if _is_data(row, width))
+    for place in range(start):
+        if separator == SPACES and len(rows[place]) != width:
+            rows[place] = _regrouped(lines[place], rows[place], lines[start], width)
+        # Quoted names, one short, over rows with a quoted label first: the labels have no name.
+        quoted = lines[place].count('"') == 2 * len(rows[place]) == 2 * width - 2
+        if quoted and lines[start][0] == '"' and lines[start].count('"') < 2 * width:
+            rows[place] = ["", *rows[place]]
     return rows
-
-
-def open_quote(line: int) -> str:
-    return f"a quotation mark in row {line} is never closed"
 
 
 def _is_data(row: Row, width: int | None = None) -> bool:
     return width in (None, len(row)) and not is_comment(row) and _digits([row]) > 0
 
 
-def _regrouped(line: str, row: Row, width: int) -> Row:
-    """Join the words of names such as `Speed (rpm)`, where that gives one name to a column."""
-    if len(row) > width:
-        for gap in (r"\s{2,}|\t", r"\s+(?![\s\[(])"):
-            if len(names := re.split(gap, _MARKER.sub(r"\1", line.strip()))) == width:
-                return [*names]
-    return row
+def _regrouped(line: str, row: Row, below: str, width: int) -> Row:
+    """Make one name a column of the words in a line: by their gaps, or by where they stand."""
+    for gap in (r"\s{2,}|\t", r"\s+(?![\s\[(])"):
+        if len(row) > width == len(names := re.split(gap, _MARKER.sub(r"\1", line.strip()))):
+            return [*names]
+    spans = [cell.span() for cell in re.finditer(r"\S+", below)]
+    names = [""] * len(spans)
+    for word in re.finditer(r"\S+", line):
+        under = [i for i, (a, b) in enumerate(spans) if a < word.end() and word.start() < b]
+        if len(under) != 1:
+            return row
+        names[under[0]] += f" {word[0]}"
+    aligned = (
+        len(names) == width and all(names[1:]) and "  " in line + below and "\t" not in line + below
+    )
+    return [*names] if aligned else row
 
 
 def find_separator(lines: Sequence[str], decimal: str | None) -> str:
@@ -145,22 +155,20 @@ def _names_fit(lines: Sequence[str], separator: str) -> bool:
     return False
 
 
-def check_lone_column(rows: Sequence[Row], start: int) -> None:
-    """Refuse what may be a name above decimal commas, or a title above two columns."""
-    data = [",".join(map(text_of, row)) for row in rows[start:] if not is_blank(row)]
+def check_names(rows: Sequence[Row], layout: Layout, separator: str, guessed: bool) -> None:
+    """Refuse names that leave it open where the cells divide."""
+    header, start = layout.header, len(layout.above)
+    data = [row for row in rows[start:] if not is_blank(row)]
     above = rows[start - 1] if start else []
     titled = len(above) == 1 and not is_blank(above) and not is_comment(above)
-    if titled and all(kind_of(line) is Kind.NUMBER for line in data):
+    lines = (",".join(map(text_of, row)) for row in data)
+    if separator == "," and guessed and header is None and titled and all(map(marks_of, lines)):
         raise InputError(
-            f"{data[0]!r} in row {start + 1} may be one number or two. Give "
+            f"{','.join(map(text_of, data[0]))!r} in row {start + 1} is one number or two. Give "
             f"{option('decimal', ',')} for one column, or {option('separator', ',')} for two"
         )
-
-
-def check_spaced_names(rows: Sequence[Row], header: int, start: int) -> None:
-    """Refuse more words than columns, since spaces do not show which words make one name."""
-    words, width = len(rows[header]), max(map(len, rows[start : start + SAMPLE_LINES]))
-    if words > width:
+    width = max(map(len, data[:SAMPLE_LINES]))
+    if separator == SPACES and header is not None and (words := len(rows[header])) > width:
         raise InputError(
             f"row {header + 1} has {words} words for {width} columns. Put quotes around names "
             f"with spaces in them, or give {option('header', 0)} to do without names"

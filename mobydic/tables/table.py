@@ -4,12 +4,13 @@ import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -23,14 +24,6 @@ Columns: TypeAlias = str | int | Iterable[str | int] | None
 
 BLOCK_ROWS = 2**17
 BLOCK_CELLS = 2**21
-
-
-class CellError(InputError):
-    """A cell that is read holds no number. `column` is its column's name."""
-
-    def __init__(self, message: str, column: str = "") -> None:
-        super().__init__(message)
-        self.column = column
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,21 +49,27 @@ class Table(ABC):
         self.path = path
         self.names = _distinct(names)
         self.notes: list[str] = []
+        self._headings: list[Sequence[str]] = [self.names]  # under which columns are found
 
     def __repr__(self) -> str:
         return f"<Table {self.path.name!r}: {', '.join(self.names)}>"
 
-    @property
-    @abstractmethod
+    @cached_property
     def numeric(self) -> tuple[str, ...]:
         """The names of the columns that hold numbers, without a saved row index."""
+        columns = range(len(self.names))
+        held = [column for column in columns if self._holds_numbers(column)]
+        if others := [column for column in columns if column not in held]:
+            self.note(f"Not columns of numbers, or empty: {self._listed(others)}")
+        if len(held) > 1 and (indices := [*filter(self._is_index, held)]):
+            self.note(f"Taken for a row index: {self._listed(indices)}")
+            held = [column for column in held if column not in indices]
+        return tuple(self.names[column] for column in held)
 
     def column(self, column: str | int) -> int:
         """Return the index of a column. A name may differ in case and spaces, or lack its unit."""
         if isinstance(column, str):
-            for names, spelling in product(
-                self._spellings(), (_exact, _loose, _without_unit, _letters)
-            ):
+            for names, spelling in product(self._headings, (str, _loose, _without_unit, _letters)):
                 if found := _spelled(column, names, spelling):
                     if len(found) > 1:
                         raise self._error(f"{column!r} could be any of {self._listed(found)}")
@@ -108,6 +107,17 @@ class Table(ABC):
     @abstractmethod
     def _records(self, columns: list[int]) -> Iterator[tuple[TableBlock, "pa.Table"]]: ...
 
+    def _holds_numbers(self, column: int) -> bool:
+        """A channel may start late. A lone value in the first of many rows is a setting."""
+        try:
+            blocks = enumerate(block.values for block in self._blocks([column]))
+            return any(not np.isnan(v[not at and len(v) > 3 :]).all() for at, v in blocks)
+        except InputError:
+            return False
+
+    def _is_index(self, column: int) -> bool:
+        return self.names[column].startswith(("__index_level_", "__null_dask_"))
+
     def _indices(self, columns: Columns) -> list[int]:
         if columns is None:
             columns = self.numeric
@@ -116,10 +126,6 @@ class Table(ABC):
         if not (indices := [self.column(column) for column in columns]):
             raise self._error(f"no column of numbers to read among {', '.join(self.names)}")
         return indices
-
-    def _spellings(self) -> list[Sequence[str]]:
-        """List the rows of names under which columns are found, the best first."""
-        return [self.names]
 
     def _listed(self, columns: Iterable[int]) -> str:
         return ", ".join(repr(self.names[column]) for column in columns)
@@ -140,9 +146,20 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         raise InputError(f"Cannot read {path} as {kind}: {reason}") from error
 
 
+@contextmanager
+def naming(source: str) -> Iterator[None]:
+    """Start the messages of errors with the file that they are about."""
+    try:
+        yield
+    except InputError as error:
+        raise (
+            error if str(error).startswith(source) else type(error)(f"{source}: {error}")
+        ) from None
+
+
 def option(name: str, value: object) -> str:
     """Spell a setting for those who call Python and those who type a command."""
-    flag = f'"{value}"' if value in (";", "|") else value
+    flag = value if re.fullmatch(r"[\w.,:-]+", str(value)) else f'"{value}"'
     return f"{name}={value!r} (--{name} {flag})"
 
 
@@ -178,15 +195,11 @@ def _distinct(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(filled)
 
 
-def _spelled(column: str, names: Sequence[str], spelling: Callable[[str], str]) -> list[int]:
+def _spelled(column: str, names: Sequence[str], spelling: Any) -> list[int]:
     """List the places of the names that have the same spelling as `column`."""
     # The wanted name keeps its unit, since "p [bar]" must not find "p [kPa]".
     wanted = _loose(column) if spelling is _without_unit else spelling(column)
     return [place for place, name in enumerate(names) if wanted and spelling(name) == wanted]
-
-
-def _exact(name: str) -> str:
-    return name
 
 
 def _loose(name: str) -> str:

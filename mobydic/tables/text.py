@@ -1,32 +1,25 @@
 """Delimited text, streamed."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain, islice, pairwise
 from pathlib import Path
 from statistics import mode
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from mobydic.arguments import IntArray
 from mobydic.errors import InputError
 from mobydic.tables import chunks
-from mobydic.tables.cells import Row, marks_of, text_of
+from mobydic.tables.cells import Row, marks_of, number_in, text_of
 from mobydic.tables.chunks import LINE_FEED, QUOTE, TextFile, count_of, lines_of
-from mobydic.tables.layout import FOOTER_ROWS, HEAD_ROWS, Layout, find_layout
+from mobydic.tables.layout import FOOTER_ROWS, HEAD_ROWS, Numbered, find_layout
 from mobydic.tables.parsing import NO_MARK, Chunk, Parser
-from mobydic.tables.separators import (
-    SPACES,
-    OpenQuoteError,
-    check_lone_column,
-    check_spaced_names,
-    find_separator,
-    head_rows,
-    split,
-)
-from mobydic.tables.table import TableBlock, option
-from mobydic.tables.written import WrittenTable
+from mobydic.tables.separators import SPACES, check_names, find_separator, head_rows
+from mobydic.tables.table import TableBlock, naming, option
+from mobydic.tables.written import AMONG_THE_DATA, WrittenTable
 from mobydic.threads import map_in_threads
 
 HEAD_PIECES = 8
@@ -44,14 +37,16 @@ class TextTable(WrittenTable):
     ) -> None:
         self._file = TextFile(path, encoding)
         lines = _first_lines(self._file, header or 0)
-        try:
-            self._separator, rows, layout = _analysed(lines, separator, decimal, header)
-        except InputError as error:
-            raise InputError(f"{path.name}: {error}") from None
+        with naming(path.name):
+            below = lines[(header or 1) - 1 :] or lines
+            self._separator = separator or find_separator(below, decimal)
+            rows = head_rows(lines, self._separator, whole=len(lines) < HEAD_ROWS)
+            layout = find_layout(rows, header)
+            check_names(rows, layout, self._separator, guessed=separator is None and header is None)
         super().__init__(path, rows, layout, decimal)
-        width = mode(len(row) for row in rows[layout.start :] if row)
+        width = mode(len(row) for row in rows[len(layout.above) :] if row)
         heading = b"" if layout.header is None else lines[layout.header].strip().encode()
-        self._parser = Parser(path.name, self._separator, layout, width, heading)
+        self._parser = Parser(self._separator, layout, width, heading)
         if not encoding and self._file.encoding == "cp1252" and not heading.isascii():
             self.note(
                 "Read as Western European text. If the names look wrong, give another encoding, "
@@ -59,34 +54,30 @@ class TextTable(WrittenTable):
             )
 
     def _blocks(self, columns: list[int]) -> Iterator[TableBlock]:
-        mark = self._common_mark(columns)
-
-        def block(chunk: Chunk) -> TableBlock:
-            plain = self._plain_block(chunk, columns, mark)
-            return plain or self._block(*self._parser.cells(chunk), columns)
-
-        return map_in_threads(block, self._chunks())
+        return self._each_chunk(partial(self._block, columns))
 
     def _records(self, columns: list[int]) -> Iterator[tuple[TableBlock, pa.Table]]:
-        mark = self._common_mark(columns)
-
         def record(chunk: Chunk) -> tuple[TableBlock, pa.Table]:
             cells, lines = self._parser.cells(chunk)
-            block = self._plain_block(chunk, columns, mark) or self._block(cells, lines, columns)
+            block = self._block(columns, chunk)
             texts = [self._respelled(text, column) for column, text in enumerate(cells)]
-            return block, pa.Table.from_arrays(texts, self.names)
+            kept = np.isin(block.lines, lines) if len(lines) < len(block.lines) else slice(None)
+            return TableBlock(block.values[kept], lines), pa.Table.from_arrays(texts, self.names)
 
-        return map_in_threads(record, self._chunks())
+        return self._each_chunk(record)
 
-    def _common_mark(self, columns: list[int]) -> str | None:
-        marks = {self._marks[column] or NO_MARK for column in columns}
-        return marks.pop() if len(marks) == 1 else None
+    def _each_chunk(self, work: Callable[[Chunk], Any]) -> Iterator[Any]:
+        with naming(self.path.name):
+            _ = self._marks  # found once, before the threads start
+            yield from map_in_threads(work, self._chunks())
+        self._note_passed(AMONG_THE_DATA, self._parser.text)
 
-    def _plain_block(self, chunk: Chunk, columns: list[int], mark: str | None) -> TableBlock | None:
+    def _block(self, columns: list[int], chunk: Chunk) -> TableBlock:
+        mark, *others = {self._marks[column] or NO_MARK for column in columns}
         places = [self._places[column] for column in columns]
-        return self._parser.numbers(chunk, places, mark) if mark else None
-
-    def _block(self, cells: list[pa.Array], lines: IntArray, columns: list[int]) -> TableBlock:
+        if not others and (plain := self._parser.numbers(chunk, places, mark)):
+            return plain
+        cells, lines = self._parser.cells(chunk)
         values = [self._parsed(cells[column], column, lines) for column in columns]
         return TableBlock(np.column_stack(values), lines)
 
@@ -115,41 +106,62 @@ class TextTable(WrittenTable):
         return [[text for text in map(text_of, cells) if marks_of(text)] for cells in self._head]
 
     def _chunks(self) -> Iterator[Chunk]:
-        """Yield the rows of data, without what stands above and below them."""
-        pieces = self._file.pieces(chunks.CHUNK_BYTES)
-        held, following, first = b"", b"", self._layout.start + 1
-        for piece in _after_lines(pieces, self._layout.start):
-            following += piece
-            if not _has_lines(following, FOOTER_ROWS):  # the footer must lie in the last chunk
+        """Yield the rows of data. Summaries, the footer and a cut row are left as empty lines."""
+        no_data = self._no_data([])
+        for chunk, is_last in self._all_chunks():
+            if is_last:
+                late = self._no_data(last := self._last_rows(chunk)) - no_data
+                if late and min(late) < chunk.first:  # it has already been passed on as data
+                    raise InputError(f"row {min(late)} is a subtotal. Remove all such rows")
+                no_data |= late | self._cut_row(last, no_data | late)
+            inside = [line for line in no_data if 0 <= line - chunk.first < chunk.lines]
+            yield self._parser.emptied(chunk, inside) if inside else chunk
+
+    def _all_chunks(self) -> Iterator[tuple[Chunk, bool]]:
+        """Yield all from the first row of data on, each chunk with whether it is the last."""
+        above = len(self._layout.above)
+        held, following, first = b"", b"", above + 1
+        for piece in self._file.pieces(chunks.CHUNK_BYTES):
+            *skipped, rest = piece.split(b"\n", above) if above else [piece]
+            above, following = above - len(skipped), following + rest
+            # The footer must lie in the last chunk.
+            if len(list(islice(re.finditer(b"\n", following), FOOTER_ROWS))) < FOOTER_ROWS:
                 continue
             if held and not self._ends_in_quotes(held):
-                yield (chunk := Chunk(held, first, count_of(LINE_FEED, held)))
+                yield (chunk := Chunk(held, first, count_of(LINE_FEED, held))), False
                 held, first = b"", first + chunk.lines
             held, following = held + following, b""
-        if held := self._without_footer(held + following, first):
-            yield Chunk(held, first, count_of(LINE_FEED, held))
+        if held := held + following:
+            yield Chunk(held, first, count_of(LINE_FEED, held)), True
+
+    def _rows(self) -> Numbered:
+        return chain.from_iterable(self._parser.rows(chunk) for chunk, _ in self._all_chunks())
 
     def _ends_in_quotes(self, data: bytes) -> bool:
         if QUOTE not in data or self._separator == SPACES or len(data) > chunks.LONGEST_ROW:
             return False
         return bool(count_of(QUOTE, data) % 2)
 
-    def _without_footer(self, data: bytes, first: int) -> bytes:
-        start = len(data)
-        for _ in range(FOOTER_ROWS):
-            start = data.rfind(b"\n", 0, max(start - 1, 0)) + 1
-        lines = lines_of(data[start:])
-        try:
-            rows = list(split(lines, self._separator))
-        except OpenQuoteError:
-            return data
-        if not (count := self._layout.footer([row for _, row in rows])):
-            return data
-        kept = data[:start] + "".join(lines[: rows[-count][0]]).encode()
-        if self._ends_in_quotes(kept) and not self._ends_in_quotes(data):
-            return data  # the lines were those of one cell
-        self._note_footer(first + count_of(LINE_FEED, kept), [row for _, row in rows[-count:]])
-        return kept
+    def _last_rows(self, chunk: Chunk) -> list[tuple[int, Row]]:
+        head, *tail = chunk.data.rsplit(b"\n", FOOTER_ROWS + 1)
+        if len(tail) > FOOTER_ROWS and not self._ends_in_quotes(head):
+            chunk = Chunk(b"\n".join(tail), chunk.first + chunk.lines - FOOTER_ROWS, FOOTER_ROWS)
+        return list(self._parser.rows(chunk))[-FOOTER_ROWS:]
+
+    def _cut_row(self, last: list[tuple[int, Row]], no_data: set[int]) -> set[int]:
+        """Look for a last row that was cut off: it has no line end, and is shorter than others."""
+        data, line = dict(self._layout.data(last)), last[-1][0]
+        if not self._file.ends_in_a_row or len(data) < 4 or line not in data or line in no_data:
+            return set()
+        *above, row = data.values()
+        *cells, cell = (text_of(r[len(row) - 1]) for r in data.values() if len(r) >= len(row))
+        is_cut = len(row) < min(map(len, above))
+        if is_cut or len(cell) < min(map(len, cells[-3:]), default=0):
+            *values, value = (number_in(each.replace(",", "."), ".") for each in [*cells, cell])
+            is_cut = is_cut or abs(value - values[-1]) > 2 * (max(values) - min(values))
+            fate = "is left out as cut off: end its line to keep it" if is_cut else "may be cut off"
+            self.note(f"Row {line}, the last, is short and has no line end. It {fate}")
+        return {line} if is_cut else set()
 
 
 def _first_lines(file: TextFile, header: int) -> list[str]:
@@ -165,34 +177,3 @@ def _first_lines(file: TextFile, header: int) -> list[str]:
     if any(a.startswith("# name: ") and b.startswith("# type: ") for a, b in pairwise(lines)):
         raise InputError(f"{file.path.name} is in Octave's own text format. Save it with save -v7")
     return lines
-
-
-def _analysed(
-    lines: list[str], given: str | None, decimal: str | None, header: int | None
-) -> tuple[str, list[Row], Layout]:
-    """Find the separator, the first rows and the layout."""
-    try:
-        separator = given or find_separator(lines[(header or 1) - 1 :] or lines, decimal)
-    except OpenQuoteError:  # within one line, only the csv module's limit on a cell raises it
-        raise InputError("it is not a table: one of its first cells is far too long") from None
-    rows = head_rows(lines, separator, whole=len(lines) < HEAD_ROWS)
-    layout = find_layout(rows, header)
-    if separator == "," and given is None and header is None and layout.header is None:
-        check_lone_column(rows, layout.start)
-    if separator == SPACES and layout.header is not None:
-        check_spaced_names(rows, layout.header, layout.start)
-    return separator, rows, layout
-
-
-def _after_lines(pieces: Iterator[bytes], count: int) -> Iterator[bytes]:
-    for piece in pieces:
-        *skipped, rest = piece.split(b"\n", count)
-        count -= len(skipped)
-        if rest:
-            yield rest
-            break
-    yield from pieces
-
-
-def _has_lines(data: bytes, count: int) -> bool:
-    return len(list(islice(re.finditer(b"\n", data), count))) == count

@@ -3,20 +3,21 @@
 import re
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterator
+from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from mobydic.arguments import FloatArray, IntArray
-from mobydic.errors import InputError
 from mobydic.tables.arrays import characters, matches, parse, respelled
-from mobydic.tables.cells import NUMBER, OTHER_MARK, Kind, Row, is_blank, kind_of, marks_of, text_of
-from mobydic.tables.layout import TYPICAL_ROWS, Layout
-from mobydic.tables.rows import names_in
-from mobydic.tables.table import CellError, Table, option
+from mobydic.tables.cells import NUMBER, OTHER_MARK, Kind, Row, kind_of, marks_of, text_of
+from mobydic.tables.layout import TYPICAL_ROWS, Layout, Numbered
+from mobydic.tables.rows import count_filled, count_units, names_in
+from mobydic.tables.summaries import MOST_ROWS, Summaries
+from mobydic.tables.table import Table, option
 
 NUMERIC = (Kind.NUMBER, Kind.EMPTY)  # a column that starts empty may hold numbers further down
 # $5, (5), ="5", 5-, 5;, 5% and 5 V
@@ -24,6 +25,8 @@ _QUANTITY = re.compile(
     r'(?:[$€£(]|=")-?[\d.,]+[)"]?|-?[\d.,]*\d(?:[-;,]| ?[%€°]C?| [^\W\d]{1,3})'
 ).fullmatch
 TITLE_ROWS = 10  # a title of numbers above the names is taken for data
+SCREENED_ROWS = 300  # those at the top that are looked over for summaries in every file
+AMONG_THE_DATA = "of text among the data, from row {}"
 MARK_NAMES = {".": "point", ",": "comma"}
 
 
@@ -31,42 +34,43 @@ class WrittenTable(Table):
     """A table with a layout to find and numbers to tell from text."""
 
     def __init__(self, path: Path, head: list[Row], layout: Layout, decimal: str | None) -> None:
-        self._layout = layout
-        self._places = layout.places
-        self._decimal = decimal
+        self._layout, self._places, self._decimal = layout, layout.places, decimal
         super().__init__(path, [layout.names[place] for place in self._places])
-        data = [row for row in head[layout.start :] if not layout.passes_over(row)]
-        self._head = [[row[at] if at < len(row) else "" for row in data] for at in self._places]
-        if layout.header is None:
-            self.note(f"No row names the columns. Data from row {layout.start + 1}")
-        elif layout.start > 1:
-            self.note(f"Names from row {layout.header + 1}, data from row {layout.start + 1}")
-        if layout.header is not None:
-            self._note_passed("under the names", head[layout.header + 1 : layout.start])
-            above = head[layout.header - 1] if layout.header else []
-            if names_in(above) in layout.other_names:
-                self._note_passed("above the names", [above])
-
-    @cached_property
-    def numeric(self) -> tuple[str, ...]:
-        held = [column for column in range(len(self.names)) if self._holds_numbers(column)]
-        if others := [column for column in range(len(self.names)) if column not in held]:
-            self.note(f"Not columns of numbers: {self._listed(others)}")
-        if len(held) > 1 and held[0] == 0 and self._starts_with_index():
-            self.note(f"{self.names[0]!r} is taken for a row index")
-            held = held[1:]
-        return tuple(self.names[column] for column in held)
-
-    def _spellings(self) -> list[Sequence[str]]:
-        rows = (row + [""] * len(self._layout.names) for row in self._layout.other_names)
-        return [self.names, *([row[place] for place in self._places] for row in rows)]
+        above, header, start = layout.above, layout.header, len(layout.above)
+        self._top = dict(layout.data(enumerate(head[start:], start + 1)))
+        padded = [row + [""] * len(layout.names) for row in self._top.values()]
+        self._head = [[row[place] for row in padded] for place in self._places]
+        self._summaries: list[int] | None = None
+        if header is None:
+            self.note(f"No row names the columns. Data from row {start + 1}")
+            self._note_passed("above the data", dict(enumerate(above)))
+        else:
+            if start > 1:
+                self.note(f"Names from row {header + 1}, data from row {start + 1}")
+            self._note_passed("under the names", dict(enumerate(above[header + 1 :])))
+            self._note_passed("above the names", dict(enumerate(above[:header])))
+            for row in above[max(header - 1, 0) :]:  # rows that might have been taken for the names
+                if count_filled(row) == count_filled(above[header]) >= 2 * count_units(row):
+                    names = names_in(row) + [""] * len(layout.names)
+                    self._headings.append([names[place] for place in self._places])
 
     @abstractmethod
-    def _texts(self, columns: list[int]) -> Iterator[list[pa.Array]]:
-        """Yield the text cells of some columns, block by block."""
+    def _rows(self) -> Numbered:
+        """Yield every row from the first of the data on, with its number."""
 
-    def _kind(self, column: int) -> Kind:
-        return self._layout.kinds[self._places[column]]
+    def _no_data(self, last: list[tuple[int, Row]]) -> set[int]:
+        """Return the numbers of the summary rows and the footer, given the last rows if known."""
+        layout, some = self._layout, [cell for cells in self._head for cell in cells[:TYPICAL_ROWS]]
+        search = partial(Summaries, layout.kinds, self._decimal or _mark_in_head(some) or ".")
+        top, text = islice(self._top.items(), SCREENED_ROWS), layout.footer(last, ())
+        seen = {line: row for line, row in [*top, *layout.data(last)] if line not in text}
+        if self._summaries is None and search(seen.items()).are_likely(has_end=bool(last)):
+            self._summaries = search(layout.data(self._rows())).found()
+        footer = layout.footer(last, summaries := self._summaries or [])
+        if last and (rest := [str(line) for line in summaries if line not in footer]):
+            self.note(f"Passed over as statistics of the other rows: row {_few(rest, MOST_ROWS)}")
+        self._note_passed("as a footer, from row {}", footer)
+        return {*summaries, *footer}
 
     def _holds_numbers(self, column: int) -> bool:
         cells = self._head[column]
@@ -75,19 +79,20 @@ class WrittenTable(Table):
             texts = [text for text in map(text_of, cells[:TYPICAL_ROWS]) if text]
             meant = sum(bool(marks_of(text) or _QUANTITY(text)) for text in texts)
             return 4 * meant >= len(texts) > 0
-        if any(kind_of(cell) is Kind.NUMBER for cell in cells[len(cells) > 3 :]):
-            return True
-        # A channel may start late. A lone value in the first row is a setting, such as a period.
-        try:
-            blocks = enumerate(self._blocks([column]))
-            return any(not np.isnan(block.values[not at :]).all() for at, block in blocks)
-        except InputError:
-            return False
+        early = any(kind_of(cell) is Kind.NUMBER for cell in cells[len(cells) > 3 :])
+        return early or super()._holds_numbers(column)
 
-    def _starts_with_index(self) -> bool:
-        nameless = self._layout.names[self._places[0]] in ("", "Unnamed: 0")
-        labels = [text_of(cell) for cell in self._head[0][:TYPICAL_ROWS]]
+    def _is_index(self, column: int) -> bool:
+        nameless = column == 0 and self._layout.names[self._places[0]] in ("", "Unnamed: 0")
+        labels = map(text_of, self._head[0][:TYPICAL_ROWS])
         return self._layout.header is not None and nameless and all(map(str.isdigit, labels))
+
+    @abstractmethod
+    def _texts(self, columns: list[int]) -> Iterator[list[pa.Array]]:
+        """Yield the text cells of some columns, block by block."""
+
+    def _kind(self, column: int) -> Kind:
+        return self._layout.kinds[self._places[column]]
 
     @cached_property
     def _marks(self) -> list[str | None]:
@@ -123,12 +128,12 @@ class WrittenTable(Table):
             values, faulty = np.where(faulty, other, values), differ | (faulty & faulty_too)
         if faulty.any():
             row = int(faulty.argmax())
-            cell = cells[row].as_py().strip()
-            where = f"row {lines[row]}, column {self.names[column]!r}"
-            heads = self._layout.header is None and lines[row] <= self._layout.start + TITLE_ROWS
-            hint = f". If that row names the columns, give {option('header', int(lines[row]))}"
-            fault = self._fault(cell, mark) + (hint if heads else "")
-            raise CellError(f"{self.path.name}: {where}: {fault}", self.names[column])
+            line, kinds = int(lines[row]), self._layout.kinds
+            fault, top = self._fault(cells[row].as_py().strip(), mark), self._top.get(line, [])
+            early = self._layout.header is None and line <= len(self._layout.above) + TITLE_ROWS
+            if kinds.names_all(top) or (early and kinds.misfits(top)):
+                fault += f". If that row names the columns, give {option('header', line)}"
+            raise self._error(f"row {line}, column {self.names[column]!r}: {fault}")
         return values
 
     def _fault(self, cell: str, mark: str | None) -> str:
@@ -149,36 +154,32 @@ class WrittenTable(Table):
     def _respelled(self, cells: pa.Array, column: int) -> pa.Array:
         """Respell a column of numbers, where the file's notation is not the plain one."""
         mark = self._marks[column]
-        if mark is None or self._kind(column) not in NUMERIC or _is_plain(cells, mark):
-            return cells
-        return respelled(cells, mark)
+        others = characters(cells).translate(None, b"0123456789+-eE" + b"." * (mark == "."))
+        return (
+            respelled(cells, mark) if mark and others and self._kind(column) in NUMERIC else cells
+        )
 
-    def _note_passed(self, where: str, rows: Sequence[Row]) -> None:
+    def _note_passed(self, where: str, rows: dict[int, Row]) -> None:
         """Count and quote rows that are not taken for data, so that a wrong guess shows."""
-        if filled := [row for row in rows if not is_blank(row)]:
-            quoted = [_shown(", ".join(filter(None, map(text_of, row)))) for row in filled[:3]]
-            quoted += ["..."] * (len(filled) > 3)
-            count = f"{len(filled)} row" + "s" * (len(filled) > 1)
-            self.note(f"Passed over {count} {where}: {', '.join(quoted)}")
+        texts = (", ".join(filter(None, map(text_of, rows[line]))) for line in sorted(rows))
+        if quoted := [_shown(text) for text in texts if text]:
+            count = "1 row" if len(quoted) == 1 else f"{len(quoted)} rows"
+            self.note(f"Passed over {count} {where.format(min(rows))}: {_few(quoted, 3)}")
 
-    def _note_footer(self, line: int, rows: Sequence[Row]) -> None:
-        self._note_passed(f"as a footer, from row {line}", rows)
+
+def _few(texts: list[str], most: int) -> str:
+    return ", ".join(texts if len(texts) <= most else [*texts[:most], "..."])
 
 
 def _shown(text: str) -> str:
     return repr(text if len(text) <= 40 else text[:37] + "...")
 
 
-def _is_plain(cells: pa.Array, mark: str) -> bool:
-    return not characters(cells).translate(None, b"0123456789+-eE" + b"." * (mark == "."))
-
-
 def _mark_in_head(cells: Row) -> str | None:
-    if not any(isinstance(cell, str) and "," in cell for cell in cells):  # then one vote settles it
-        return next(
-            ("." for cell in cells if isinstance(cell, str) and marks_of(cell) == "."), None
-        )
-    votes = Counter(marks_of(cell) for cell in cells if isinstance(cell, str))
+    texts = [cell for cell in cells if isinstance(cell, str)]
+    if not any("," in text for text in texts):  # then one vote settles it
+        return next(("." for text in texts if "." in text and marks_of(text) == "."), None)
+    votes = Counter(map(marks_of, texts))
     return _winner({mark: votes[mark] for mark in OTHER_MARK})
 
 

@@ -1,8 +1,10 @@
 """Workbooks, Parquet and MAT files."""
 
 import datetime
+import os
 import subprocess
 import sys
+import warnings
 from decimal import Decimal
 
 import matio
@@ -16,6 +18,7 @@ import scipy.io
 from numpy.testing import assert_array_equal
 
 from mobydic.errors import InputError
+from mobydic.isolating import isolated
 from mobydic.tables import mat_variables, open_table
 
 X, Y = np.array([1.5, -3, 0.1]), np.array([20, 1234.25, 7])
@@ -252,3 +255,36 @@ def test_damaged_files_and_options_that_do_not_apply(tmp_path, mat, workbook):
         path.write_bytes(path.read_bytes()[:-40])
         with pytest.raises(InputError, match=f"Cannot read .*{path.name}"):
             open_table(path)
+
+
+def test_an_empty_column_of_parquet_is_left_out(tmp_path):
+    frame = pd.DataFrame({"x": X, "never": np.nan, "late": [np.nan, np.nan, 1]})
+    frame.to_parquet(tmp_path / "a.parquet")
+    table = open_table(tmp_path / "a.parquet")
+    assert table.numeric == ("x", "late")
+    assert "'never'" in table.notes[0]
+
+
+def test_a_duration_in_years(mat):
+    years = np.array([[1], [2], [3]], "timedelta64[Y]")
+    with warnings.catch_warnings(action="ignore"):
+        path = mat("7.3", age=years, x=X[:, None])
+    assert open_table(path).read("age").values.ravel().tolist() == [31556952 * n for n in (1, 2, 3)]
+
+
+def test_a_changed_byte_in_a_mat_file_is_an_error_and_no_crash(tmp_path):
+    scipy.io.savemat(path := tmp_path / "a.mat", {"x": X, "y": Y}, do_compression=False)
+    sound = path.read_bytes()
+    path.write_bytes(sound[:177] + b"\x7f" + sound[178:])  # in the type of the numbers of x
+    with pytest.raises(InputError, match=r"Cannot read .*a\.mat"):
+        open_table(path)
+    path.write_bytes(sound)
+    assert_array_equal(open_table(path).read().values, XY)
+
+
+def test_a_crash_ends_only_the_child():
+    first = isolated(os.getpid)
+    assert isolated(os.getpid) == first != os.getpid()
+    with pytest.raises(ChildProcessError, match="crashed"):
+        isolated(os._exit, 1)
+    assert isolated(os.getpid) != first
