@@ -4,6 +4,7 @@ import os
 import pickle
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from subprocess import DEVNULL, PIPE, Popen
 from typing import Any, TypeVar
 
@@ -15,22 +16,30 @@ _idle: dict[int, Any] = {}
 
 def isolated(function: Callable[..., Result], *arguments: object) -> Result:
     """Return what a module's function returns in the child, or raise `ChildProcessError`."""
-    child = _idle.pop(os.getpid(), None)
-    if child is None or child.poll() is not None:
-        child = _started()
+    answer = None
+    if waiting := _idle.pop(os.getpid(), None):  # it may have ended, or an earlier file spoilt it
+        answer = _asked(waiting, function, arguments)
+    if (answer := answer or _asked(_started(), function, arguments)) is None:
+        raise ChildProcessError("it is damaged, and crashed the process that was reading it")
+    result, failure = answer
+    if failure:
+        raise ChildProcessError(failure)
+    return result
+
+
+def _asked(child: Any, *call: object) -> tuple[Any, str] | None:
+    """Return the result and the text of an error, or None if the child dies."""
     try:
-        pickle.dump((function, arguments), child.stdin)
+        pickle.dump(call, child.stdin)
         child.stdin.flush()
-        if not child.stdout.peek():
-            raise ChildProcessError("it is damaged, and crashed the process that was reading it")
-        result, failure = pickle.load(child.stdout)
-        if failure:
-            raise ChildProcessError(failure)
+        answer = pickle.load(child.stdout)
         _idle.setdefault(os.getpid(), child)
-        return result
+        return answer
+    except (OSError, EOFError, pickle.UnpicklingError):
+        return None
     finally:
-        if _idle.get(os.getpid()) is not child:  # after a failure its memory may be spoilt
-            with child:
+        if _idle.get(os.getpid()) is not child:
+            with suppress(OSError), child:
                 child.kill()
 
 

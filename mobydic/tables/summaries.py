@@ -43,7 +43,7 @@ class Summaries:
         is_total = larger.any() and (larger | np.isnan(edge))[(low > 0) | (high < 0)].all()
         counts = np.bincount(self._labels)
         stands_out = counts[self._labels[rows[0]]] == 1 and 2 * len(counts) < len(rows)
-        apart = np.sum(np.abs(np.diff(self._lines[rows[:MOST_ROWS]])) > 1) == 1
+        apart = has_end and np.sum(np.abs(np.diff(self._lines[rows[:MOST_ROWS]])) > 1) == 1
         return bool(is_total or stands_out or apart) and not self._continues(rows)
 
     def found(self) -> list[int]:

@@ -26,6 +26,7 @@ _QUANTITY = re.compile(
 ).fullmatch
 TITLE_ROWS = 10  # a title of numbers above the names is taken for data
 SCREENED_ROWS = 300  # those at the top that are looked over for summaries in every file
+MOST_SEARCHED = 2**24  # cells, since the search for summaries holds them in memory
 AMONG_THE_DATA = "of text among the data, from row {}"
 MARK_NAMES = {".": "point", ",": "comma"}
 
@@ -65,7 +66,11 @@ class WrittenTable(Table):
         top, text = islice(self._top.items(), SCREENED_ROWS), layout.footer(last, ())
         seen = {line: row for line, row in [*top, *layout.data(last)] if line not in text}
         if self._summaries is None and search(seen.items()).are_likely(has_end=bool(last)):
-            self._summaries = search(layout.data(self._rows())).found()
+            rows, most = layout.data(self._rows()), MOST_SEARCHED // len(layout.names)
+            self._summaries = search(islice(rows, most)).found()
+            if next(rows, None):
+                self._summaries = []
+                self.note("A first or last row stands out. The file is too long to check why")
         footer = layout.footer(last, summaries := self._summaries or [])
         if last and (rest := [str(line) for line in summaries if line not in footer]):
             self.note(f"Passed over as statistics of the other rows: row {_few(rest, MOST_ROWS)}")

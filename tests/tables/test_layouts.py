@@ -284,3 +284,10 @@ def test_merged_titles_names_and_values(tmp_path):
     table = open_table(tmp_path / "a.xlsx")
     assert table.names == ("speed", "cold", "hot")
     assert table.read().values.tolist() == [[1000, 1, 2], [1000, 3, 3], [9, 4, 5]]
+
+
+def test_a_file_too_long_to_search_says_so(opened, monkeypatch):
+    monkeypatch.setattr(written, "MOST_SEARCHED", 1000)
+    table = opened("p,x,y\n" + lines(LONG, "P{n},{x:g},{y:g}") + "stop,0,0\n")
+    assert len(table.read().lines) == len(LONG) + 1
+    assert "too long" in table.notes[-1]
