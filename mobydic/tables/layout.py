@@ -10,11 +10,20 @@ from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import dropwhile, islice, pairwise, takewhile, zip_longest
+from itertools import dropwhile, islice, pairwise, zip_longest
 
 from mobydic.errors import InputError
 from mobydic.tables.cells import Kind, Row, is_blank, is_comment, kind_of, text_of
-from mobydic.tables.rows import MEASURED, Kinds, count_filled, count_units, is_rule, names_in, rises
+from mobydic.tables.rows import (
+    MEASURED,
+    Kinds,
+    are_units,
+    count_filled,
+    count_units,
+    is_rule,
+    names_in,
+    rises,
+)
 from mobydic.tables.table import option
 
 Numbered = Iterable[tuple[int, Row]]
@@ -78,7 +87,7 @@ class Layout:
                 own = sum(each[:1] == row[:1] for each in rows) == 1
                 closes = (apart and labelled and own) or kinds.lacks_stamp(row)
             else:
-                closes = labelled or (apart and kinds.misfits(row) > 0)
+                closes = labelled or (apart and Kind.WORD in map(kind_of, row))
             if closes and not (kinds.is_failed(row) or kinds.is_remark(row)):
                 top = place
             elif line not in summaries and not self._is_text(row):
@@ -160,7 +169,7 @@ def _usual_kind(cells: Sequence[str | float]) -> Kind:
 
 def _sure_rows(rows: Sequence[Row], top: int, typical: list[Row], kinds: Kinds) -> Iterator[int]:
     """Yield rows with as many numbers as most. Under names, some channels may start late."""
-    usual, named = max(sorted(map(kinds.numbers, typical))[len(typical) // 4], 1), False
+    usual, named = max(sorted(map(kinds.numbers, typical))[len(typical) // 2], 1), False
     for place, row in enumerate(rows[top:], top):
         leads = named and row and kind_of(row[0]) is kinds[0] and kinds[0] in MEASURED
         if (leads or kinds.numbers(row) >= usual) and not (
@@ -173,9 +182,9 @@ def _sure_rows(rows: Sequence[Row], top: int, typical: list[Row], kinds: Kinds) 
 def _below_settings(rows: Sequence[Row], sure: list[int], kinds: Kinds) -> int:
     """Find the place below a few rows of numbers that stand amid text, above other names."""
     for count in range((len(sure) - 1) // 3, 0, -1):
-        above, between = rows[: sure[0]], rows[sure[count - 1] + 1 : sure[count]]
+        above, between = rows[: sure[count - 1] + 1], rows[sure[count - 1] + 1 : sure[count]]
         names = {cell for row in between if kinds.names_all(row) for cell in names_in(row)} - {""}
-        words = {cell for row in above for cell in names_in(row)} - {""}
+        words = {cell for row in above for cell in names_in(row) if kind_of(cell) is Kind.WORD}
         apart = any(map(is_blank, between)) or not any(map(kinds.names_all, above))
         if names and words and apart and names.isdisjoint(words):
             return sure[count - 1] + 1
@@ -193,18 +202,22 @@ def _find_header(rows: Sequence[Row], top: int, first: int, kinds: Kinds) -> int
     plain = [i for i in plain if not kinds.numbers(rows[i])] or plain[:1]
     if not (found := plain or [i for i in words if count_filled(rows[i]) == len(kinds.content)]):
         return _numeric_header(rows, _first_data(rows, top, first, kinds, False), kinds)
-    width, upwards = max(len(kinds), len(rows[found[-1]])), range(found[-1], -1, -1)
-    near = takewhile(lambda i: i in words or count_filled(rows[i]) == 1, upwards)
+    near, width = found[-1:], max(len(kinds), len(rows[found[-1]]))
+    for place, row in reversed(list(enumerate(rows[: found[-1]]))):
+        if place in words and count_filled(row) <= width and not kinds.numbers(row):
+            near.append(place)
+        elif count_filled(row) != 1 or (row[0] and not count_units(row)):  # [Units] may stand there
+            break
+    units = (k for k, (i, j) in enumerate(pairwise(near), 1) if are_units(rows[i], rows[j]))
     indexed = any(text_of(cell).isdigit() for cell in rows[first][kinds.content[0] :][:1])
 
-    def merit(place: int) -> tuple[int, int, int]:
-        """Names leave out no column but a row index, are no units, and do not repeat."""
-        row, units = rows[place], count_units(rows[place])
-        named = [i for i in kinds.content if i < len(row) and text_of(row[i])]
-        index = indexed and not units and len(named) > 1 and named[0] > kinds.content[0]
-        return len(named) + index, -units if units > min(1, len(named) / 2) else 0, -_repeats(row)
+    def merit(place: int) -> tuple[int, int]:
+        """Names stand above any units, leave out no column but a row index, and differ."""
+        named = [i for i in kinds.content if i < len(rows[place]) and text_of(rows[place][i])]
+        repeats, skips_first = _repeats(rows[place]), named[:1] != kinds.content[:1]
+        return len(named) + (indexed and skips_first and len(named) > 1 and not repeats), -repeats
 
-    return max((i for i in near if i in words and count_filled(rows[i]) <= width), key=merit)
+    return max(near[next(units, 0) :], key=merit)
 
 
 def _repeats(row: Row) -> int:

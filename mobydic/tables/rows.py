@@ -103,6 +103,13 @@ def count_units(row: Row) -> int:
     return sum(bool(_UNIT(text)) for text in names_in(row))
 
 
+def are_units(row: Row, above: Row) -> bool:
+    """Tell whether a row gives the units of the names in the row above it."""
+    units, filled = count_units(row), count_filled(row)
+    mostly = units == filled or (units > count_units(above) and units > 1)
+    return mostly and count_filled(above) >= filled
+
+
 def is_rule(row: Row) -> bool:
     """Tell a row that is blank or only underlines the names."""
     return not any(text_of(cell).strip("-=:_") for cell in row)
