@@ -68,6 +68,9 @@ def rows_to_draw(table: Table, columns: Sequence[str], weights: str | None = Non
     random, read = np.random.default_rng(0), [*columns, *filter(None, [weights])]
     kept = np.empty((0, len(read) + 1))
     for rows in complete_rows(table, read):
+        if np.isinf(rows).any():
+            table.note("Rows with an infinite value are not drawn")
+            rows = rows[np.isfinite(rows).all(axis=1)]
         rows = rows[rows[:, -1] > 0] if weights else rows
         kept = np.vstack([kept, np.column_stack([rows, random.random(len(rows))])])
         kept = kept[np.argsort(kept[:, -1])[:MOST_DRAWN]]

@@ -14,16 +14,7 @@ from itertools import dropwhile, islice, pairwise, zip_longest
 
 from mobydic.errors import InputError
 from mobydic.tables.cells import Kind, Row, is_blank, is_comment, kind_of, text_of
-from mobydic.tables.rows import (
-    MEASURED,
-    Kinds,
-    are_units,
-    count_filled,
-    count_units,
-    is_rule,
-    names_in,
-    rises,
-)
+from mobydic.tables.rows import MEASURED, Kinds, count_filled, count_units, is_rule, names_in, rises
 from mobydic.tables.table import option
 
 Numbered = Iterable[tuple[int, Row]]
@@ -172,9 +163,8 @@ def _sure_rows(rows: Sequence[Row], top: int, typical: list[Row], kinds: Kinds) 
     usual, named = max(sorted(map(kinds.numbers, typical))[len(typical) // 2], 1), False
     for place, row in enumerate(rows[top:], top):
         leads = named and row and kind_of(row[0]) is kinds[0] and kinds[0] in MEASURED
-        if (leads or kinds.numbers(row) >= usual) and not (
-            kinds.misfits(row) or kinds.is_text(row)
-        ):
+        is_full = leads or kinds.numbers(row) >= usual
+        if is_full and not kinds.misfits(row) and not kinds.is_text(row):
             yield place
         named = named or kinds.names_all(row)
 
@@ -208,7 +198,7 @@ def _find_header(rows: Sequence[Row], top: int, first: int, kinds: Kinds) -> int
             near.append(place)
         elif count_filled(row) != 1 or (row[0] and not count_units(row)):  # [Units] may stand there
             break
-    units = (k for k, (i, j) in enumerate(pairwise(near), 1) if are_units(rows[i], rows[j]))
+    units = (k for k, (i, j) in enumerate(pairwise(near), 1) if _are_units(rows[i], rows[j]))
     indexed = any(text_of(cell).isdigit() for cell in rows[first][kinds.content[0] :][:1])
 
     def merit(place: int) -> tuple[int, int]:
@@ -218,6 +208,13 @@ def _find_header(rows: Sequence[Row], top: int, first: int, kinds: Kinds) -> int
         return len(named) + (indexed and skips_first and len(named) > 1 and not repeats), -repeats
 
     return max(near[next(units, 0) :], key=merit)
+
+
+def _are_units(row: Row, above: Row) -> bool:
+    """Tell whether a row gives the units of the names in the row above it."""
+    units, filled = count_units(row), count_filled(row)
+    mostly = units == filled or (units > count_units(above) and units > 1)
+    return mostly and count_filled(above) >= filled
 
 
 def _repeats(row: Row) -> int:
@@ -256,9 +253,8 @@ def _first_data(rows: Sequence[Row], top: int, first: int, kinds: Kinds, named: 
             return not words or bool(values and count_units(row) < count_filled(row))
         return numbers > 1 or (numbers >= max(words, 1) and len(row) >= len(kinds))
 
-    return next(
-        (i for i in range(top, first) if kinds.is_failed(rows[i]) or is_data(rows[i])), first
-    )
+    places = (i for i in range(top, first) if kinds.is_failed(rows[i]) or is_data(rows[i]))
+    return next(places, first)
 
 
 def _names(rows: Sequence[Row], named: int, start: int, kinds: Kinds) -> list[str]:

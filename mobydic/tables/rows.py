@@ -66,7 +66,7 @@ class Kinds(tuple[Kind, ...]):
             return self.is_remark(row)
         other_width = len(row) <= self.numeric[-1] or not is_blank(row[len(self) :])
         if self.starts_amiss(row):
-            return other_width or not (self.numbers(row) or count_filled(row) >= len(self.content))
+            return other_width or not (self.numbers(row) or all(row[i] for i in self.numeric))
         return other_width and {*map(kind_of, row)} - {Kind.EMPTY} == {Kind.WORD}
 
     def is_heading(self, row: Row) -> bool:
@@ -101,13 +101,6 @@ def names_in(row: Row) -> list[str]:
 
 def count_units(row: Row) -> int:
     return sum(bool(_UNIT(text)) for text in names_in(row))
-
-
-def are_units(row: Row, above: Row) -> bool:
-    """Tell whether a row gives the units of the names in the row above it."""
-    units, filled = count_units(row), count_filled(row)
-    mostly = units == filled or (units > count_units(above) and units > 1)
-    return mostly and count_filled(above) >= filled
 
 
 def is_rule(row: Row) -> bool:

@@ -268,6 +268,11 @@ def test_the_advice_of_a_refusal_works(opened, text, cause, names, rows):
     assert (table.names, len(table.read().lines)) == (tuple(names.split(",")), rows)
 
 
+def test_joined_logs_in_other_units_are_refused(opened):
+    with pytest.raises(InputError, match="row 16, column 'x': 'rpm'"):
+        opened("t,x,y\n,rpm,Nm\n" + TIMED + "t,x,y\n,rpm,lbft\n" + TIMED).read()
+
+
 def test_merged_titles_names_and_values(tmp_path):
     book = openpyxl.Workbook()
     rows = [
