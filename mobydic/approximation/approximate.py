@@ -11,13 +11,13 @@ from mobydic.approximation.fitting import Fitter
 from mobydic.approximation.result import Approximation
 from mobydic.approximation.sampling import (
     Sampled,
+    Target,
     checked_steps,
     required,
     sample_cells,
     spread_over,
 )
-from mobydic.approximation.search import SCOUT_VOLUME, Search
-from mobydic.approximation.target import Target
+from mobydic.approximation.search import SCOUT_VOLUME, GridSearch
 from mobydic.arguments import FloatArray, finite_array, flag, one_of
 from mobydic.errors import InputError
 from mobydic.regression.constraints import Constraint, resolve
@@ -92,7 +92,7 @@ def _searched(
     for constraint in fitter.constraints:
         if constraint.needs_grid:
             raise InputError(f"{constraint} refers to particular weights, so it needs a grid")
-    return Search(fitter, domain, tolerance, scouts).run()
+    return GridSearch(fitter, domain, tolerance, scouts).run()
 
 
 def _tolerance(max_error: Any, values: FloatArray) -> FloatArray:

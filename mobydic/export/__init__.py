@@ -4,10 +4,10 @@ from mobydic.export.c_code import CReport, export_c
 from mobydic.export.fixed_point import FixedPoint
 from mobydic.export.matlab_code import MatlabReport, export_matlab
 from mobydic.export.names import identifier
-from mobydic.export.report import Report, Verification
+from mobydic.export.report import Report
 from mobydic.export.scaling import Scaling
 from mobydic.export.tolerance import word_length
-from mobydic.export.tools import VerificationError
+from mobydic.export.verification import Verification, VerificationError
 from mobydic.export.vhdl_code import VHDLReport, export_vhdl
 
 __all__ = [

@@ -7,16 +7,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mobydic.export import c_types, vectors
+from mobydic.export import c_types
 from mobydic.export.deferring import defers
-from mobydic.export.description import Description
 from mobydic.export.fixed_point import FixedPoint
 from mobydic.export.floating_point import FloatingPoint
-from mobydic.export.layout import Layout
+from mobydic.export.layout import TableLayout
 from mobydic.export.names import checked_name
 from mobydic.export.rendering import render
-from mobydic.export.report import Report, Verification, measure_codes
-from mobydic.export.tools import VerificationError, run_c
+from mobydic.export.report import Description, Report
+from mobydic.export.verification import (
+    SHIPPED,
+    Verification,
+    VerificationError,
+    expected_values,
+    measure_codes,
+    run_c,
+    trial_codes,
+    trial_points,
+)
 from mobydic.simplicial.points import as_rows
 from mobydic.writing import Folder, write_generated
 
@@ -70,13 +78,13 @@ class CReport(Report):
         """
         numbers, function = self.numbers, self.numbers.layout.function
         if isinstance(numbers, FixedPoint):
-            codes = vectors.trial_codes(numbers, TRIALS, X)
+            codes = trial_codes(numbers, TRIALS, X)
             results = self.run(codes, sanitize=sanitize).reshape(len(codes), -1)
             _require_close(codes, results, numbers(codes).reshape(results.shape), 0)
             return measure_codes(numbers, codes, results)
-        points = vectors.trial_points(numbers, TRIALS, X)
+        points = trial_points(numbers, TRIALS, X)
         results = self.run(points, sanitize=sanitize).reshape(len(points), -1)
-        expected, allowed = vectors.expected_values(numbers, points)
+        expected, allowed = expected_values(numbers, points)
         _require_close(points, results, expected, allowed)
         inside = ~function.basis.beyond(points).any(axis=1)
         errors = np.fmax.reduce(np.abs(results[inside] - expected[inside]), initial=0)
@@ -125,7 +133,7 @@ def export_c(
     """
     interface = Interface(checked_name(name, "C"), name, f"{name}_test.c")
     numbers = c_types.numbers_for(
-        Layout.of(f),
+        TableLayout.of(f),
         dtype,
         tolerance,
         input_codes=input_codes,
@@ -193,10 +201,10 @@ def _facts(numbers: FixedPoint | FloatingPoint, interface: Interface) -> dict[st
 
 def _test_vectors(numbers: FixedPoint | FloatingPoint) -> dict[str, Any]:
     if isinstance(numbers, FixedPoint):
-        codes = vectors.trial_codes(numbers, vectors.SHIPPED)
+        codes = trial_codes(numbers, SHIPPED)
         return {"inputs": codes, "results": numbers(codes).reshape(len(codes), -1)}
-    points = vectors.trial_points(numbers, vectors.SHIPPED)
-    expected, allowed = vectors.expected_values(numbers, points)
+    points = trial_points(numbers, SHIPPED)
+    expected, allowed = expected_values(numbers, points)
     results = expected.astype(numbers.real)
     allowed = np.fmax.reduce(allowed + np.abs(results - expected)).astype(numbers.real)
     return {"inputs": points, "results": results, "allowed": np.nextafter(allowed, np.inf)}

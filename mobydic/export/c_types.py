@@ -11,7 +11,7 @@ from mobydic.arguments import one_of
 from mobydic.errors import InputError
 from mobydic.export.fixed_point import FixedPoint, require_clear_codes
 from mobydic.export.floating_point import FloatingPoint, Real
-from mobydic.export.layout import Layout
+from mobydic.export.layout import TableLayout
 from mobydic.export.scaling import Word
 from mobydic.export.tolerance import first_within
 
@@ -35,7 +35,7 @@ SYNONYMS = {
 
 
 def numbers_for(
-    layout: Layout,
+    layout: TableLayout,
     dtype: Any,
     tolerance: ArrayLike | None = None,
     *,
@@ -69,7 +69,7 @@ def numbers_for(
 
 
 def _compact(
-    layout: Layout, x: Word, y: Word, weight_bits: int | None, scalings: tuple[Any, Any]
+    layout: TableLayout, x: Word, y: Word, weight_bits: int | None, scalings: tuple[Any, Any]
 ) -> FixedPoint:
     """Guard bits would double the table, so go without them if the bound is still 1 code."""
     if weight_bits is None:

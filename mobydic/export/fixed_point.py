@@ -21,7 +21,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from mobydic.arguments import FloatArray, IntArray, whole_number
 from mobydic.errors import InputError
-from mobydic.export.layout import Axis, Layout, Table
+from mobydic.export.layout import KnotAxis, TableLayout, TermTable
 from mobydic.export.scaling import MIN_BITS, Scaling, Word
 from mobydic.simplicial.points import as_rows
 
@@ -48,7 +48,7 @@ class Segment(NamedTuple):
 class FixedPoint:
     """A function from input codes to output codes."""
 
-    layout: Layout
+    layout: TableLayout
     """The exact function, as plain tables."""
     x: Scaling
     """What the input codes stand for."""
@@ -66,7 +66,7 @@ class FixedPoint:
     @classmethod
     def of(
         cls,
-        layout: Layout,
+        layout: TableLayout,
         x: Word,
         y: Word,
         weight_bits: int | None = None,
@@ -174,7 +174,7 @@ class FixedPoint:
         return cell.astype(np.int64), (position - (cell << self.fraction_bits)).astype(np.int64)
 
     def _interpolate(
-        self, table: Table, weights: IntArray, places: list[tuple[IntArray, IntArray]]
+        self, table: TermTable, weights: IntArray, places: list[tuple[IntArray, IntArray]]
     ) -> NDArray[Any]:
         """Return one term's exact value, as rows x outputs."""
         cells, fractions = np.transpose([places[number] for number in table.axes], (1, 2, 0))
@@ -220,7 +220,7 @@ def guard_bits_for(terms: int) -> int:
     return 1 if terms == 1 else 2 + (terms - 1).bit_length()
 
 
-def _input_scaling(layout: Layout, word: Word, stated: Any) -> Scaling:
+def _input_scaling(layout: TableLayout, word: Word, stated: Any) -> Scaling:
     """Under "extend" the domain takes every code, so that no code stands for an outside point."""
     function = layout.function
     extends, unused = function.outside == "extend", np.isinf(function.domain[0])
@@ -247,7 +247,7 @@ def _input_scaling(layout: Layout, word: Word, stated: Any) -> Scaling:
 
 
 def _quantised(
-    layout: Layout, y: Scaling, guard_bits: int
+    layout: TableLayout, y: Scaling, guard_bits: int
 ) -> tuple[tuple[IntArray, ...], FloatArray]:
     """Return each term's weights in their last place, and their largest roundings added up.
 
@@ -268,7 +268,7 @@ def _quantised(
     return tuple(weights), error
 
 
-def _segments(axis: Axis, x: Scaling, fraction_bits: int) -> tuple[Segment, ...]:
+def _segments(axis: KnotAxis, x: Scaling, fraction_bits: int) -> tuple[Segment, ...]:
     """Map the codes of an input, counted up from its lowest, onto an axis in exact arithmetic.
 
     A slope is rounded up, by less than one last place over the whole span, and the product is

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from mobydic.arguments import FloatArray
 from mobydic.errors import InputError
-from mobydic.export.layout import Axis, Layout
+from mobydic.export.layout import KnotAxis, TableLayout
 from mobydic.export.tolerance import allowed_rounding
 from mobydic.simplicial.grid import rounding_margin
 
@@ -38,13 +38,13 @@ class Locator(NamedTuple):
 class FloatingPoint:
     """Rounded tables, whose sum plus `base` is the function."""
 
-    layout: Layout
+    layout: TableLayout
     real: Real
     locators: tuple[Locator, ...]
     centred: bool = False
 
     @classmethod
-    def of(cls, layout: Layout, real: Real, tolerance: ArrayLike | None = None) -> Self:
+    def of(cls, layout: TableLayout, real: Real, tolerance: ArrayLike | None = None) -> Self:
         """Round a function's constants, or refuse with the reason why the type cannot hold it."""
         _require_room(layout, real)
         plan = cls(layout, real, tuple(_cheapest(axis, real) for axis in layout.axes))
@@ -144,7 +144,7 @@ class FloatingPoint:
         return replace(self, locators=tuple(locators))
 
 
-def _allowed_error(layout: Layout, real: Real, tolerance: ArrayLike | None) -> FloatArray:
+def _allowed_error(layout: TableLayout, real: Real, tolerance: ArrayLike | None) -> FloatArray:
     if tolerance is not None:
         return allowed_rounding(tolerance, layout)
     if real is np.float64:  # as precise as the Python function, which is all that can be asked
@@ -162,7 +162,7 @@ def _rounding(size: ArrayLike, real: Real) -> FloatArray:
     return np.spacing(np.nextafter(np.asarray(size, real), real(0))).astype(np.float64) / 2
 
 
-def _require_room(layout: Layout, real: Real) -> None:
+def _require_room(layout: TableLayout, real: Real) -> None:
     """Refuse a function that overflows `float`, or whose axes it cannot resolve."""
     if real is np.float64:
         return
@@ -189,7 +189,7 @@ def _require_room(layout: Layout, real: Real) -> None:
                 )
 
 
-def _cheapest(axis: Axis, real: Real) -> Locator:
+def _cheapest(axis: KnotAxis, real: Real) -> Locator:
     knots, numbers, limits = axis.knots.astype(real), np.arange(axis.cells + 1), np.finfo(real)
     span = axis.knots[-1] - axis.knots[0]
     if axis.drift <= 8 * limits.eps * axis.cells and axis.cells / span < float(limits.max):
@@ -205,7 +205,7 @@ def _cheapest(axis: Axis, real: Real) -> Locator:
     return Locator("search", knots, float(misplaced) + 1.5 * float(limits.eps))
 
 
-def _exact(axis: Axis, real: Real) -> Locator:
+def _exact(axis: KnotAxis, real: Real) -> Locator:
     """Knots are rounded up, so that comparing a value with them always picks the true cell."""
     knots = axis.knots.astype(real)
     knots = np.where(knots < axis.knots, np.nextafter(knots, real(np.inf)), knots)

@@ -17,7 +17,7 @@ NOISE = 1e-11  # an output that varies by less than this share of its size is a 
 
 
 @dataclass(frozen=True, eq=False)
-class Axis:
+class KnotAxis:
     """Knots on one input. Terms with the same knots share an axis, so it is searched once."""
 
     column: int
@@ -36,7 +36,7 @@ class Axis:
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class TermTable:
     """One term: a row of weights a vertex, with the first axis fastest, and a column an output."""
 
     axes: tuple[int, ...]
@@ -57,12 +57,12 @@ class Table:
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class TableLayout:
     """The axes to search and the tables to add."""
 
     function: PWASFunction
-    axes: tuple[Axis, ...]
-    tables: tuple[Table, ...]
+    axes: tuple[KnotAxis, ...]
+    tables: tuple[TermTable, ...]
     approximation_error: FloatArray
     """Each output's error before any rounding, if the table stands in for another function."""
 
@@ -76,8 +76,8 @@ class Layout:
         for (grid, columns), span in zip(function.basis.terms, function.basis.slices, strict=True):
             keys = zip(columns, (knots.tobytes() for knots in grid.knots), strict=True)
             axes = tuple(numbers.setdefault(key, len(numbers)) for key in keys)
-            tables.append(Table(axes, grid.shape, grid.strides, weights[span]))
-        found = tuple(Axis(column, np.frombuffer(knots)) for column, knots in numbers)
+            tables.append(TermTable(axes, grid.shape, grid.strides, weights[span]))
+        found = tuple(KnotAxis(column, np.frombuffer(knots)) for column, knots in numbers)
         return cls(function, found, tuple(tables), approximation_error_of(source))
 
     @cached_property

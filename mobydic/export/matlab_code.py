@@ -9,16 +9,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mobydic.export.deferring import defers
-from mobydic.export.description import (
+from mobydic.export.layout import TableLayout
+from mobydic.export.names import DEFAULT_NAME, checked_name
+from mobydic.export.rendering import render, rows
+from mobydic.export.report import (
     NAN_RULE,
     OUTSIDE_RULES,
     Description,
     signal_ranges,
     size_of,
 )
-from mobydic.export.layout import Layout
-from mobydic.export.names import DEFAULT_NAME, checked_name
-from mobydic.export.rendering import render, rows
 from mobydic.writing import Folder, write_generated
 
 # The drop-in classes call these files where they lie, and an export carries a copy of them.
@@ -67,7 +67,7 @@ def export_matlab(
 
     `f` is a function, a fit or a controller. A sensor gives its free run, `z = name(u, y, z0)`.
     """
-    layout = Layout.of(f)
+    layout = TableLayout.of(f)
     function = layout.function
     columns = ports("x", function.inputs) + ports("y", function.outputs)
     ranges = signal_ranges(layout, (input_units, output_units))
@@ -77,7 +77,12 @@ def export_matlab(
 
 
 def write_matlab(
-    template: str, folder: Folder, name: str, layout: Layout, description: Description, **facts: Any
+    template: str,
+    folder: Folder,
+    name: str,
+    layout: TableLayout,
+    description: Description,
+    **facts: Any,
 ) -> MatlabReport:
     """Write name.m from a template that includes the evaluator and the tables."""
     text = render(

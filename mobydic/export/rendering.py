@@ -4,13 +4,18 @@ from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from mobydic.export import literals
+import numpy as np
+
+from mobydic.arguments import IntArray
 from mobydic.export.names import quoted
+from mobydic.export.scaling import Word
 
 if TYPE_CHECKING:
     from jinja2 import Environment
 
 ROW_WIDTH = 92
+
+C_MACROS = {"nan": "NAN", "inf": "INFINITY", "-inf": "-INFINITY"}
 
 
 def render(template: str, **facts: Any) -> str:
@@ -44,11 +49,52 @@ def _environment() -> "Environment":
     environment.filters.update(
         rows=rows,
         quoted=quoted,
-        c=literals.c_number,
-        c_each=literals.c_numbers,
-        sized=literals.vhdl_sized,
-        sized_each=literals.vhdl_each_sized,
-        code=literals.vhdl_code,
-        packed=literals.vhdl_packed,
+        c=c_number,
+        c_each=c_numbers,
+        sized=vhdl_sized,
+        sized_each=vhdl_each_sized,
+        code=vhdl_code,
+        packed=vhdl_packed,
     )
     return environment
+
+
+def c_numbers(values: Iterable[Any]) -> list[str]:
+    """Write floats or doubles with the fewest digits that round-trip, or integers."""
+    array = values.ravel() if isinstance(values, np.ndarray) else np.array(list(values))
+    with np.printoptions(legacy=False):  # a user's legacy mode would drop digits
+        texts = array.astype(str).tolist()
+    suffix = "f" * (array.dtype == np.float32)
+    return [C_MACROS.get(text) or text + suffix for text in texts]
+
+
+def c_number(value: Any) -> str:
+    """Write one such number."""
+    return c_numbers([value])[0]
+
+
+def vhdl_each_sized(values: Iterable[int], bits: int) -> list[str]:
+    """Write bit strings in binary, the one base in which VHDL-93 has every width.
+
+    A negative value is in two's complement.
+    """
+    pattern, modulus = f'"{{:0{bits}b}}"', 1 << bits
+    return [pattern.format(int(value) % modulus) for value in values]
+
+
+def vhdl_sized(value: int, bits: int) -> str:
+    """Write one such bit string."""
+    return vhdl_each_sized([value], bits)[0]
+
+
+def vhdl_code(value: int, word: Word) -> str:
+    """Write a code of a word's type, as an integer wherever VHDL's integers reach it."""
+    kind = "signed" if word.signed else "unsigned"
+    if abs(value) < 2**31:
+        return f"to_{kind}({value}, {word.bits})"
+    return f"{kind}'({vhdl_sized(value, word.bits)})"
+
+
+def vhdl_packed(codes: IntArray, word: Word) -> str:
+    """Write several codes as one bit string, the first on the left."""
+    return " & ".join(vhdl_each_sized(codes, word.bits))

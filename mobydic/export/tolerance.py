@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from mobydic.arguments import FloatArray, finite_array
 from mobydic.errors import InputError
 from mobydic.export.fixed_point import FixedPoint
-from mobydic.export.layout import Layout
+from mobydic.export.layout import TableLayout
 from mobydic.export.scaling import MAX_BITS, MIN_BITS, ShortWordError, Word
 
 Width = TypeVar("Width")
@@ -22,7 +22,7 @@ def word_length(f: Any, tolerance: ArrayLike) -> int:
     The tolerance, one number or one an output, covers the rounding of the inputs too, and the
     `max_error` of an approximation or a controller.
     """
-    layout = Layout.of(f)
+    layout = TableLayout.of(f)
     words = [Word(bits) for bits in range(MIN_BITS, MAX_BITS + 1)]
     return first_within(lambda w: FixedPoint.of(layout, w, w), words, tolerance).x.word.bits
 
@@ -37,7 +37,7 @@ def first_within(
     return _within(quantise(widths[-1]), tolerance)
 
 
-def allowed_rounding(tolerance: ArrayLike, layout: Layout) -> FloatArray:
+def allowed_rounding(tolerance: ArrayLike, layout: TableLayout) -> FloatArray:
     """Return what each output's tolerance leaves for rounding, after the table's own error."""
     given, outputs = finite_array(tolerance, "tolerance").ravel(), layout.function.outputs
     if len(given) not in (1, outputs) or (given <= 0).any():

@@ -9,17 +9,21 @@ from numpy.typing import ArrayLike
 
 from mobydic.arguments import IntArray, finite_array, flag, one_of, whole_number
 from mobydic.errors import InputError
-from mobydic.export import vectors
 from mobydic.export.deferring import defers
-from mobydic.export.description import Description
 from mobydic.export.fixed_point import FixedPoint, require_clear_codes
-from mobydic.export.layout import Layout
+from mobydic.export.layout import TableLayout
 from mobydic.export.names import DEFAULT_NAME, checked_name
 from mobydic.export.rendering import render
-from mobydic.export.report import Report, Verification, measure_codes
+from mobydic.export.report import Description, Report
 from mobydic.export.scaling import MAX_BITS, MIN_BITS, Scaling, Word
 from mobydic.export.tolerance import first_within
-from mobydic.export.tools import run_bench
+from mobydic.export.verification import (
+    SHIPPED,
+    Verification,
+    measure_codes,
+    run_bench,
+    trial_codes,
+)
 from mobydic.simplicial.holders import model_of
 from mobydic.writing import Folder, write_generated
 
@@ -128,7 +132,7 @@ class VHDLReport(Report):
         Every bit and the timing must equal the model's. X holds physical points; the default
         covers the domain, its edges and the codes outside.
         """
-        codes = vectors.trial_codes(self.model, TRIALS, X)
+        codes = trial_codes(self.model, TRIALS, X)
         run_bench(self.name, self.circuit.test_bench(codes), self.files[:1])
         return measure_codes(self.model, codes, self.model(codes).reshape(len(codes), -1))
 
@@ -189,7 +193,7 @@ def export_vhdl(
     """
     checked_name(name, "VHDL")
     one_of(architecture, ARCHITECTURES, "architecture")
-    layout = Layout.of(f)
+    layout = TableLayout.of(f)
     x = Word(MAX_BITS, flag(signed, "signed"), input_codes)
     y_signed = x.signed if output_signed is None else flag(output_signed, "output_signed")
     y = Word(MAX_BITS, y_signed, output_codes)
@@ -255,7 +259,7 @@ def write_vhdl(
     description = Description.of(model, (inputs, outputs), units)
     texts = {
         f"{name}.vhd": circuit.render(circuit.architecture, description=description),
-        f"{name}_tb.vhd": circuit.test_bench(vectors.trial_codes(model, vectors.SHIPPED)),
+        f"{name}_tb.vhd": circuit.test_bench(trial_codes(model, SHIPPED)),
     }
     multipliers = circuit.products if circuit.architecture == "fast" else 1
     costs = circuit.latency, circuit.interval, multipliers

@@ -8,7 +8,7 @@ from mobydic.control.mpc import MPC, Limit, LinearSystem, TableController
 from mobydic.control.mpc.limits import SIGNALS, LimitRows
 from mobydic.control.mpc.problem import MAX_HORIZON, MAX_ROWS
 from mobydic.errors import InputError, TooLargeError
-from mobydic.io.fields import Fields
+from mobydic.io.json_text import Fields
 from mobydic.simplicial import PWASFunction
 
 PLANT = ("A", "B", "C", "D", "Ex", "Ey", "Fx", "Fy", "Gx", "Gy")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mobydic.errors import InputError, TooLargeError
-from mobydic.io.fields import Fields
+from mobydic.io.json_text import Fields
 from mobydic.simplicial import Basis, Grid, PWASFunction
 
 # An input takes memory in every term, even where it is not read and takes no room in a file.

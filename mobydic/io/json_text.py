@@ -9,7 +9,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from mobydic.arguments import FloatArray
 from mobydic.errors import InputError
+
+NOT_FINITE = ("inf", "-inf", "nan")  # JSON has no such numbers, so they are written as text
 
 
 def plain(value: Any) -> Any:
@@ -82,3 +85,104 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _refuse(word: str) -> NoReturn:
     raise InputError(f"it holds {word}, which is not JSON")
+
+
+class Fields:
+    """One JSON object, whose numbers are all floats. It notes which keys have been read."""
+
+    def __init__(self, value: Any, place: str = "") -> None:
+        if not isinstance(value, dict):
+            raise InputError(f"{place or 'its content'} must be an object")
+        self._values, self._prefix = value, f"{place}." if place else ""
+        self._unread, self._parts = set(value), list[Fields]()
+
+    def has(self, key: str) -> bool:
+        """Tell whether an optional key is there."""
+        return key in self._values
+
+    def part(self, key: str) -> "Fields":
+        """Return an object."""
+        self._parts.append(Fields(self._take(key, dict, "an object"), self._prefix + key))
+        return self._parts[-1]
+
+    def parts(self, key: str) -> Iterator["Fields"]:
+        """Yield a list of objects."""
+        for i, value in enumerate(self._take(key, list, "a list")):
+            self._parts.append(Fields(value, f"{self._prefix}{key}[{i}]"))
+            yield self._parts[-1]
+
+    def flag(self, key: str) -> bool:
+        """Return true or false."""
+        return bool(self._take(key, bool, "true or false"))
+
+    def text(self, key: str) -> str:
+        """Return a string."""
+        return str(self._take(key, str, "text"))
+
+    def texts(self, key: str) -> tuple[str, ...]:
+        """Return a list of strings."""
+        values = self._take(key, list, "a list")
+        if not all(isinstance(value, str) for value in values):
+            raise self._wrong(key, "a list of texts")
+        return tuple(values)
+
+    def number(self, key: str) -> float:
+        """Return a number, which need not be finite."""
+        return float(self._numbers(key, [self._take(key, object, "")])[0])
+
+    def count(self, key: str, most: int = 2**53) -> int:
+        """Return a whole number from 0 to `most`."""
+        return self._whole(key, [self._take(key, float, "a number")], most)[0]
+
+    def counts(self, key: str, most: int = 2**53) -> tuple[int, ...]:
+        """Return a list of whole numbers from 0 to `most`."""
+        return self._whole(key, self._take(key, list, "a list"), most)
+
+    def array(self, key: str, length: int | None = None) -> FloatArray:
+        """Return a list of numbers."""
+        values = self._numbers(key, self._take(key, list, "a list"))
+        if length not in (None, len(values)):
+            raise self._wrong(key, f"{length} numbers, not {len(values)}")
+        return values
+
+    def arrays(self, key: str) -> list[FloatArray]:
+        """Return a list of lists of numbers."""
+        return [self._numbers(key, row) for row in self._take(key, list, "a list")]
+
+    def matrix(self, key: str, rows: int | None = None, columns: int | None = None) -> FloatArray:
+        """Return one or more lists of equally many numbers."""
+        found = self.arrays(key)
+        widths = set(map(len, found))
+        if len(widths) != 1 or rows not in (None, len(found)) or columns not in (None, *widths):
+            raise self._wrong(key, f"{rows or 'some'} lists of {columns or 'equally many'} numbers")
+        return np.array(found)
+
+    def require_all_read(self) -> None:
+        """Refuse a key that nothing has read: ignoring it could change what the model means."""
+        for key in sorted(self._unread):
+            raise InputError(f"it has the unknown key {(self._prefix + key)[:80]!r}")
+        for part in self._parts:
+            part.require_all_read()
+
+    def _take(self, key: str, kind: type, wanted: str) -> Any:
+        if key not in self._values:
+            raise InputError(f"{self._prefix}{key} is missing")
+        if not isinstance(self._values[key], kind):
+            raise self._wrong(key, wanted)
+        self._unread.discard(key)
+        return self._values[key]
+
+    def _numbers(self, key: str, values: Any) -> FloatArray:
+        if not isinstance(values, list):
+            raise self._wrong(key, "a list of lists")
+        if not all(type(value) is float or value in NOT_FINITE for value in values):
+            raise self._wrong(key, "made of numbers")
+        return np.fromiter(map(float, values), np.float64, len(values))
+
+    def _whole(self, key: str, values: list[Any], most: int) -> tuple[int, ...]:
+        if not all(type(x) is float and x.is_integer() and 0 <= x <= most for x in values):
+            raise self._wrong(key, f"whole, and from 0 to {most:,}")
+        return tuple(map(int, values))
+
+    def _wrong(self, key: str, wanted: str) -> InputError:
+        return InputError(f"{self._prefix}{key} must be {wanted}")

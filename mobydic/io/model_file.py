@@ -12,7 +12,7 @@ from typing import Any
 from mobydic.arguments import one_of
 from mobydic.errors import InputError, TooLargeError
 from mobydic.io import functions, json_text
-from mobydic.io.fields import Fields
+from mobydic.io.json_text import Fields
 from mobydic.io.records import read_record
 from mobydic.io.saved import Saved
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mobydic.io.fields import Fields
+from mobydic.io.json_text import Fields
 
 if TYPE_CHECKING:
     from mobydic.regression.results.result import Fit

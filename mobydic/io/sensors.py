@@ -8,8 +8,8 @@ from mobydic.control.sensors import VirtualSensor
 from mobydic.control.sensors.results import Identification
 from mobydic.control.sensors.signals import MAX_LAG, Signals, Tap
 from mobydic.errors import InputError, TooLargeError
-from mobydic.io.fields import Fields
 from mobydic.io.functions import MAX_COLUMNS
+from mobydic.io.json_text import Fields
 from mobydic.simplicial import PWASFunction
 
 

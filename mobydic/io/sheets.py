@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mobydic.errors import InputError, TooLargeError
-from mobydic.export.description import OUTSIDE_RULES
+from mobydic.export.report import OUTSIDE_RULES
 from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.holders import function_of
 from mobydic.tables.cells import inert

@@ -12,7 +12,7 @@ from mobydic.arguments import FloatArray, finite_array, flag, one_of, positive
 from mobydic.errors import InputError
 from mobydic.export import Report, Scaling, c_code, c_types, vhdl_code
 from mobydic.export.fixed_point import FixedPoint, guard_bits_for
-from mobydic.export.layout import Layout
+from mobydic.export.layout import TableLayout
 from mobydic.export.scaling import Word
 from mobydic.matlab.options import is_struct, output_indices, read_options, text
 from mobydic.simplicial import PWASFunction
@@ -115,13 +115,13 @@ class GeneratesCode:
             idx, opts = None, idx
         return output_indices(idx, self.function.outputs), read_options(opts, known, "opts")
 
-    def _layout(self, picks: list[int]) -> Layout:
+    def _layout(self, picks: list[int]) -> TableLayout:
         function, names = self.function, self.function.output_names
         if picks != list(range(function.outputs)):
             weights = function.weights.reshape(function.basis.size, -1)[:, picks]
             names = names and tuple(names[k] for k in picks)
             function = replace(function, weights=weights, output_names=names)
-        return Layout.of(Approximant.of(function, approximation_error_of(self)[picks]))
+        return TableLayout.of(Approximant.of(function, approximation_error_of(self)[picks]))
 
     def _wrapper(self, outputs: int, options: dict[str, Any]) -> Wrapper:
         Ts = None if options["Ts"] is None else positive(options["Ts"], "Ts")
@@ -145,7 +145,7 @@ def _interface(circuit: vhdl_code.Circuit, wrapper: Wrapper, frequency: float) -
     return {f"{wrapper.entity}.vhd": source}
 
 
-def _fixed_point(layout: Layout, options: dict[str, Any]) -> FixedPoint:
+def _fixed_point(layout: TableLayout, options: dict[str, Any]) -> FixedPoint:
     function = layout.function
     widths: list[int] = []
     for key in ("inputResolution", "coeffResolution", "outputResolution"):

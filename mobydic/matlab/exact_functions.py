@@ -9,8 +9,7 @@ from numpy.typing import ArrayLike
 
 from mobydic.approximation.checking import check
 from mobydic.approximation.polytopes import Polytope
-from mobydic.approximation.sampling import sample_cells
-from mobydic.approximation.target import Target
+from mobydic.approximation.sampling import Target, sample_cells
 from mobydic.arguments import FloatArray, entries, finite_array, real_array, whole_number
 from mobydic.control.mpc.matrices import matrix
 from mobydic.errors import InputError

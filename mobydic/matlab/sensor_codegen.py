@@ -9,7 +9,7 @@ from mobydic.control.sensors import VirtualSensor, exporting, vhdl_code
 from mobydic.control.sensors.signals import KINDS
 from mobydic.errors import InputError
 from mobydic.export import c_code, c_types
-from mobydic.export.layout import Layout
+from mobydic.export.layout import TableLayout
 from mobydic.export.rendering import render
 from mobydic.export.vhdl_code import checked_bits
 from mobydic.matlab import codegen
@@ -24,7 +24,7 @@ def generate_c(sensor: VirtualSensor, windows: Windows, opts: Any) -> dict[str, 
     """Write `estimate`, which reads the caller's buffers."""
     options, signals = read_options(opts, codegen.C_OPTIONS, "opts"), sensor.signals
     dtype = one_of(text(options["dtype"]), c_types.REALS, "dtype")
-    numbers = c_types.numbers_for(Layout.of(sensor.function), dtype, options["tolerance"])
+    numbers = c_types.numbers_for(TableLayout.of(sensor.function), dtype, options["tolerance"])
     ports, lengths = exporting.ports(sensor, "buf_{}[{}]", 0), np.array(windows.lengths)
     sizes = {kind: lengths[np.equal(signals.kinds, k)] for k, kind in enumerate(KINDS)}
     facts = {

@@ -7,10 +7,8 @@ medians. Nothing is shown or saved: call `plt.show()` or `ax.figure.savefig(...)
 """
 
 from mobydic.plot.diagnostics import coverage, lambda_curve, residuals
-from mobydic.plot.grids import partition
-from mobydic.plot.sensors import validation
-from mobydic.plot.trajectories import closed_loop
-from mobydic.plot.values import contour, curve, function, slices, surface, terms
+from mobydic.plot.runs import closed_loop, validation
+from mobydic.plot.values import contour, curve, function, partition, slices, surface, terms
 
 __all__ = [
     "closed_loop",

@@ -3,16 +3,15 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mobydic.arguments import FloatArray, finite_array, is_sequence, one_of
+from mobydic.arguments import BoolArray, FloatArray, finite_array, is_sequence, one_of
 from mobydic.errors import InputError
 from mobydic.simplicial import kernels
-from mobydic.simplicial.basis import Basis
-from mobydic.simplicial.extension import Overhang, overhangs
+from mobydic.simplicial.basis import Basis, Term
 from mobydic.simplicial.grid import Grid
 from mobydic.simplicial.lazy import lazily
 from mobydic.simplicial.points import as_rows, is_lazy
@@ -190,7 +189,7 @@ class PWASFunction:
         unknown = np.isnan(points) & np.isfinite(self.domain[0])
         slopes[(unknown | beyond if self.outside == "nan" else unknown).any(axis=1)] = np.nan
 
-    def _overhangs(self, points: FloatArray) -> Iterator[tuple[Self, Overhang]]:
+    def _overhangs(self, points: FloatArray) -> Iterator[tuple[Self, "Overhang"]]:
         beyond = self.basis.beyond(points)
         for term in self._clamped_terms:
             for overhang in overhangs(term.basis.terms[0], points, beyond):
@@ -210,3 +209,32 @@ def _checked_names(names: Sequence[str] | None, count: int, field: str) -> tuple
     if len(listed) != count or not all(isinstance(name, str) for name in listed):
         raise InputError(f"{field} must be {count} strings, not {names!r}")
     return tuple(map(str, listed))
+
+
+class Overhang(NamedTuple):
+    """The points that lie past one end of one axis of a term."""
+
+    rows: BoolArray
+    column: int
+    inward: FloatArray  # the points c_i, before clamping
+    step: float  # from c_i to c along the axis
+    cells: FloatArray  # t_i
+
+    def times(self, differences: FloatArray) -> FloatArray:
+        """Multiply each point's differences by t_i. Flat stays flat, even at infinity."""
+        with np.errstate(invalid="ignore", over="ignore"):
+            return np.where(differences == 0, 0.0, (differences.T * self.cells).T)
+
+
+def overhangs(term: Term, points: FloatArray, beyond: BoolArray) -> Iterator[Overhang]:
+    """Yield the term's overhangs, given which entries of the points are outside the domain."""
+    for knots, column in zip(term.grid.knots, term.columns, strict=True):
+        below = points[:, column] < knots[0]
+        for side, edge, inner in ((below, knots[0], knots[1]), (~below, knots[-1], knots[-2])):
+            rows = beyond[:, column] & side
+            if rows.any():
+                inward = points[rows]
+                with np.errstate(over="ignore"):
+                    cells = (inward[:, column] - edge) / (edge - inner)
+                inward[:, column] = inner
+                yield Overhang(rows, column, inward, edge - inner, cells)

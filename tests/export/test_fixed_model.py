@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from mobydic import Basis, Grid, InputError, PWASFunction
 from mobydic.export import FixedPoint, word_length
-from mobydic.export.layout import Layout
+from mobydic.export.layout import TableLayout
 from mobydic.export.scaling import Word
 from tests.export.support import (
     FUNCTIONS,
@@ -21,13 +21,13 @@ WORDS = st.builds(Word, st.integers(2, 32), st.booleans(), st.none())
 
 
 def model_of(f, bits=12, **options):
-    return FixedPoint.of(Layout.of(f), Word(bits), Word(bits), **options)
+    return FixedPoint.of(TableLayout.of(f), Word(bits), Word(bits), **options)
 
 
 @settings(max_examples=200)
 @given(FUNCTIONS, WORDS, WORDS)
 def test_the_error_is_within_the_bound_and_the_bound_within_one_code(f, x, y):
-    model = FixedPoint.of(Layout.of(f), x, y)
+    model = FixedPoint.of(TableLayout.of(f), x, y)
     codes = random_codes(model, 300)
     results = model(codes)
     assert (error_in_codes(f, model, codes, results) <= model.error_codes).all()
@@ -78,7 +78,7 @@ def test_the_range_of_a_sum_is_the_sum_of_the_ranges():
 @pytest.mark.parametrize("signed", [True, False])
 def test_equal_weights_decode_exactly_at_every_code(value, signed):
     f = PWASFunction.from_table([[0, 0.1, 1]], [value] * 3)
-    model = FixedPoint.of(Layout.of(f), Word(12), Word(12, signed))
+    model = FixedPoint.of(TableLayout.of(f), Word(12), Word(12, signed))
     assert (model.y.decode(model(np.arange(-2048, 2048))) == value).all()
 
 
@@ -90,7 +90,7 @@ def test_rounding_noise_in_a_constant_is_not_spread_over_the_codes():
 
 def test_codes_outside_the_range_count_as_the_nearest_inside():
     f = PWASFunction.from_table([[0, 1]], [5, 7], outside="nan")
-    model = FixedPoint.of(Layout.of(f), Word(12, codes=(-100, 1000)), Word(12))
+    model = FixedPoint.of(TableLayout.of(f), Word(12, codes=(-100, 1000)), Word(12))
     assert model.y.decode(model([-2048, -101, 1001, 2047])) == pytest.approx([5, 5, 7, 7])
     assert model.x.encode([-np.inf, -1, 1e308]).tolist() == [-100, -100, 1000]
 
@@ -99,7 +99,7 @@ def test_under_extend_no_code_lies_outside_the_domain():
     f = PWASFunction.from_table([[0, 1]], [5, 7], outside="extend")
     assert model_of(f).x.decode([-2048, 2047]) == pytest.approx([0, 1])
     with pytest.raises(InputError, match="cannot extend"):
-        FixedPoint.of(Layout.of(f), Word(12, codes=(0, 1000)), Word(12))
+        FixedPoint.of(TableLayout.of(f), Word(12, codes=(0, 1000)), Word(12))
 
 
 @given(FUNCTIONS, st.floats(1e-3, 1))

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from mobydic import InputError, PWASFunction
 from mobydic.export import FixedPoint, export_c, export_vhdl
-from mobydic.export.layout import Layout
+from mobydic.export.layout import TableLayout
 from mobydic.export.scaling import Word
 from tests.export.support import FUNCTIONS, error_in_codes, needs, random_codes, random_points
 
@@ -31,7 +31,7 @@ def some_scalings(f, word, seed):
     rng, (least, most), found = np.random.default_rng(seed), word.limits, []
     for low, high in (
         np.where(np.isfinite(f.domain), f.domain, [[0], [1]]),
-        Layout.of(f).output_range,
+        TableLayout.of(f).output_range,
     ):
         first, last = least + (most - least) * rng.uniform(
             [[0], [0.6]], [[0.4], [1]], (2, len(low))
@@ -46,7 +46,7 @@ def some_scalings(f, word, seed):
 def test_any_scaling_is_kept_and_the_error_stays_within_one_code(f, bits, signed, seed):
     word = Word(bits, signed)
     scalings = some_scalings(f, word, seed)
-    model = FixedPoint.of(Layout.of(f), word, word, scalings=scalings)
+    model = FixedPoint.of(TableLayout.of(f), word, word, scalings=scalings)
     for scaling, pairs in zip((model.x, model.y), scalings, strict=True):
         np.testing.assert_array_equal([scaling.step, scaling.offset], pairs.T)
     ends = [model.x.lowest, model.x.lowest + 1, model.x.highest - 1, model.x.highest]

@@ -20,7 +20,7 @@ from mobydic import (
     TooLargeError,
     approximate,
 )
-from mobydic.approximation.thinning import Survey
+from mobydic.approximation.knots import Survey
 
 SQUARE = [[0, 0], [1, 1]]
 LINE = np.unique(np.r_[np.linspace(0, 1, 200_001), np.geomspace(1e-14, 1, 20_000)])[:, None]

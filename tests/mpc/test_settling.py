@@ -3,7 +3,7 @@ import pytest
 
 import mobydic
 from mobydic.control.mpc import MPC, Limit, approximate_mpc, simulate
-from mobydic.control.mpc.settling import closing_in
+from mobydic.control.mpc.table import closing_in
 from tests.export.support import needs
 from tests.mpc.problems import INTEGRATOR, double_integrator
 

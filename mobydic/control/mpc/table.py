@@ -1,6 +1,6 @@
 """A table that stands in for an MPC law, and what is known about it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,11 +12,15 @@ from mobydic.approximation.checking import check
 from mobydic.approximation.result import size_in_words
 from mobydic.approximation.sampling import checked_steps, sample_cells
 from mobydic.arguments import FloatArray
-from mobydic.control.mpc.design import Design
-from mobydic.control.mpc.equilibria import equilibria, free_equilibria, local_poles, resting_points
-from mobydic.control.mpc.first_move import first_move_limits
+from mobydic.control.mpc.closed_loop import (
+    Trials,
+    equilibria,
+    free_equilibria,
+    local_poles,
+    resting_points,
+)
+from mobydic.control.mpc.fitting import LawFit, first_move_limits
 from mobydic.control.mpc.problem import MPC
-from mobydic.control.mpc.settling import Trials, closing_in
 from mobydic.control.mpc.simulation import held_signals
 from mobydic.errors import ConvergenceError, InputError
 from mobydic.simplicial import Grid, PWASFunction
@@ -30,6 +34,8 @@ from mobydic.simplicial.partition import (
 from mobydic.solvers.qp import backend
 
 CLEAR_GAIN = 0.02  # in the share of runs that settle
+NARROWINGS = (1.0, 1 / 2, 1 / 4, 1 / 16, 1 / 64, 1 / 256)
+AT_THE_EDGE = 1e-6  # of an axis
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -148,8 +154,8 @@ def approximate_mpc(
     steps, chosen = checked_steps(samples, cells), backend(solver)
     movable = [np.ndim(axis) == 0 for axis in checked_axes(grid, cells.dims, "grid")]
 
-    def design_on(cells: Grid) -> Design:
-        return Design(mpc, cells, sample_cells(mpc, cells, steps), chosen)
+    def design_on(cells: Grid) -> LawFit:
+        return LawFit(mpc, cells, sample_cells(mpc, cells, steps), chosen)
 
     design, function = _best_settling(design_on, cells, movable)
     names = tuple(f"u{i}" for i in range(mpc.sizes["u"]))
@@ -169,8 +175,8 @@ def approximate_mpc(
 
 
 def _best_settling(
-    design_on: Callable[[Grid], Design], grid: Grid, movable: list[bool]
-) -> tuple[Design, PWASFunction]:
+    design_on: Callable[[Grid], LawFit], grid: Grid, movable: list[bool]
+) -> tuple[LawFit, PWASFunction]:
     """Move a regulator's knots towards its equilibrium, no further than its loop needs."""
     design = design_on(grid)
     best, resting = (design, design.table()), design.resting.points
@@ -186,6 +192,41 @@ def _best_settling(
         if (share := trials.share_settled(table)) > most + CLEAR_GAIN or share == 1:
             best, most = (design, table), share
     return best
+
+
+def closing_in(grid: Grid, point: FloatArray, movable: Sequence[bool]) -> Iterator[Grid]:
+    """Yield grids of the same size with a vertex at the point, and ever narrower cells around it.
+
+    Every vertex keeps the input limits. So a table can have the law's gain at the point only if
+    its cells there are about as small as the region in which no limit binds.
+    """
+    seen = {np.concatenate(grid.knots).tobytes()}
+    for narrowing in NARROWINGS:
+        axes = [
+            _graded(knots, centre, narrowing) if free and len(knots) > 2 else knots
+            for knots, centre, free in zip(grid.knots, point, movable, strict=True)
+        ]
+        if (key := np.concatenate(axes).tobytes()) not in seen:
+            seen.add(key)
+            yield Grid(axes)
+
+
+def _graded(knots: FloatArray, centre: float, narrowing: float) -> FloatArray:
+    low, high, count = knots[0], knots[-1], len(knots) - 1
+    share = (centre - low) / (high - low)
+    if min(share, 1 - share) <= AT_THE_EDGE:
+        centre, below = (low, 0) if share < 0.5 else (high, count)
+    else:
+        fewest = min(2, count // 2)  # a side needs two intervals to have a narrow one
+        below = int(np.clip(round(share * count), fewest, count - fewest))
+    lower = centre + (low - centre) * _widening(below, narrowing)[::-1]
+    upper = centre + (high - centre) * _widening(count - below, narrowing)
+    return np.concatenate([[low], np.concatenate([lower, [centre], upper])[1:-1], [high]])
+
+
+def _widening(count: int, narrowing: float) -> FloatArray:
+    """Return `count` places up to 1: even ones, of which the first is moved in by this factor."""
+    return np.arange(1, count + 1) / max(count, 1) * np.geomspace(1, narrowing, count)[::-1]
 
 
 def _verdict(settled: float) -> str:

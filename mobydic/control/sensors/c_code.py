@@ -15,11 +15,11 @@ from mobydic.control.sensors.recurrence import Recurrence
 from mobydic.export import FixedPoint, Verification, VerificationError, c_types
 from mobydic.export.c_code import CReport, Interface, write_c
 from mobydic.export.floating_point import FloatingPoint
-from mobydic.export.layout import Layout
+from mobydic.export.layout import TableLayout
 from mobydic.export.names import checked_name
 from mobydic.export.rendering import render
 from mobydic.export.scaling import MAX_BITS
-from mobydic.export.tools import run_c
+from mobydic.export.verification import run_c
 from mobydic.writing import Folder
 
 TRIAL_STEPS = 10_000
@@ -129,7 +129,7 @@ def export_c(
     `dtype` and `tolerance` are as for a function. The tolerance is that of one step.
     """
     table_name = checked_name(f"{checked_name(name, 'C')}_table", "C")
-    numbers = c_types.numbers_for(Layout.of(sensor.function), dtype, tolerance)
+    numbers = c_types.numbers_for(TableLayout.of(sensor.function), dtype, tolerance)
     model = None
     if isinstance(numbers, FixedPoint):
         word = numbers.x.word

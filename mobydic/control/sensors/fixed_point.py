@@ -15,7 +15,7 @@ from mobydic.control.sensors.recurrence import Recurrence
 from mobydic.control.sensors.signals import OUTWARD
 from mobydic.errors import InputError
 from mobydic.export import FixedPoint, Scaling
-from mobydic.export.layout import Layout
+from mobydic.export.layout import TableLayout
 from mobydic.export.scaling import Word
 
 PRODUCT_BITS = 62
@@ -50,7 +50,7 @@ class FixedSensor:
     @classmethod
     def of(cls, sensor: Recurrence, word: Word, table_word: Word, sum_word: Word) -> Self:
         """Quantise a sensor whose signals are in `word`."""
-        layout, ranges = Layout.of(sensor.function), sensor.domain.copy()
+        layout, ranges = TableLayout.of(sensor.function), sensor.domain.copy()
         z = ranges[:, sensor.signals.measured :]
         reach = np.clip(layout.output_range, *sensor.limits)
         fed_back, limited = np.isfinite(z[0]), np.isfinite(sensor.limits).all(axis=0)

@@ -14,8 +14,7 @@ from mobydic.export import Verification, VHDLReport
 from mobydic.export.names import checked_name
 from mobydic.export.rendering import render
 from mobydic.export.scaling import MAX_BITS, Word
-from mobydic.export.tools import run_bench
-from mobydic.export.vectors import SHIPPED
+from mobydic.export.verification import SHIPPED, run_bench
 from mobydic.export.vhdl_code import ARCHITECTURES, Circuit, checked_bits, write_vhdl
 from mobydic.writing import Folder
 

@@ -1,11 +1,13 @@
 """Where a closed loop rests, and its poles there."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import permutations, product
 
 import numpy as np
 
 from mobydic.approximation.sampling import Function, Sampled, places_of, points_at, spread_over
-from mobydic.arguments import FloatArray
+from mobydic.arguments import BoolArray, FloatArray
 from mobydic.control.mpc.matrices import with_one
 from mobydic.control.mpc.problem import MPC
 from mobydic.errors import TooLargeError
@@ -19,6 +21,10 @@ RESTING_POINTS, TRIAL_RUNS = 1024, 256
 FEW_FREE = 0.1
 NEARBY = 0.3  # cells
 TIME_CONSTANTS, FEWEST_STEPS, MOST_STEPS = 30, 100, 1000
+
+NEAREST, FARTHEST = 1e-3, 0.1  # starts, as shares of an axis
+CLOSER = 0.1
+OFFSET = 0.01  # of an axis: a table need not be exact along a line of equilibria
 
 
 def free_equilibria(mpc: MPC, held: FloatArray) -> FloatArray:
@@ -141,3 +147,33 @@ def _drift(mpc: MPC, points: FloatArray, inputs: FloatArray) -> FloatArray:
     """Return x+ - x."""
     x, measured = points[:, : mpc.sizes["x"]], points[:, mpc.sizes["x"] : -mpc.sizes["r"] or None]
     return with_one(np.hstack([x, inputs, measured])) @ mpc.system.state_map.T - x
+
+
+@dataclass(frozen=True, eq=False)
+class Trials:
+    """Runs that start at many distances from the exact loop's equilibria, `resting`."""
+
+    mpc: MPC
+    domain: FloatArray
+    resting: FloatArray
+
+    def share_settled(self, law: Function) -> float:
+        """Of the runs that settle under the exact law, return the share that do under this one."""
+        if not len(self.resting) or not self._exact.any():
+            return np.nan
+        return float(self._settle(law)[self._exact].mean())
+
+    @cached_property
+    def _exact(self) -> BoolArray:
+        return self._settle(self.mpc)
+
+    def _settle(self, law: Function) -> BoolArray:
+        states, spans = self.mpc.sizes["x"], np.ptp(self.domain, axis=0)
+        goals = np.resize(self.resting, (TRIAL_RUNS, len(spans)))
+        ways = np.random.default_rng(0).normal(size=(TRIAL_RUNS, states))
+        distances = np.geomspace(NEAREST, FARTHEST, TRIAL_RUNS)
+        steps = ways * (distances / np.abs(ways).max(axis=1))[:, None]
+        starts = np.clip(goals + spans * (steps @ np.eye(states, len(spans))), *self.domain)
+        ends = after(self.mpc, law, starts, settling_steps(self.mpc))
+        allowed = CLOSER * distances if len(spans) == states else OFFSET
+        return np.asarray((np.abs(ends - goals) / spans).max(axis=1) <= allowed)

@@ -1,23 +1,28 @@
-"""The weights of a table for an MPC law: near the law, within its limits, and exact at rest."""
+"""The hard limits of an MPC problem that its first move alone decides, and so a table can keep."""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.linalg import spsolve
 
 from mobydic.approximation.sampling import Sampled
 from mobydic.arguments import FloatArray
-from mobydic.control.mpc.equilibria import around, resting_points, settling_error
-from mobydic.control.mpc.first_move import MoveLimits, first_move_limits
+from mobydic.control.mpc.closed_loop import around, resting_points, settling_error
 from mobydic.control.mpc.matrices import with_one
 from mobydic.control.mpc.problem import MPC
-from mobydic.control.mpc.softening import Softened
+from mobydic.errors import ConvergenceError
 from mobydic.regression.penalties.quadratic import unit_free
 from mobydic.regression.sums.assembly import normal_equations
 from mobydic.simplicial import Basis, Grid, PWASFunction
 from mobydic.solvers import Pencil
-from mobydic.solvers.qp import Backend, Polyhedron
+from mobydic.solvers.qp import Backend, Polyhedron, QuadraticProgram, solve_qp
+
+MOST_STEPS = 200
+SETTLED = 1e-5  # of a weight, where those are of order 1
+STEP_LENGTHS = 0.5 ** np.arange(20)
 
 CHARGE = 1e4  # on the mean squared violation, against the mean squared error
 PULLS = (3.0, 10.0, 30.0, 300.0, 1e4, 1e6)  # the same for the error at the equilibria
@@ -28,8 +33,95 @@ MARGIN = 1e-6  # of an input's size: this far inside its limits, rounding in flo
 TOLERANCE = 1e-12
 
 
+class MoveLimits(NamedTuple):
+    """on_input @ u + on_point @ [x; p; d; r; 1] <= 0."""
+
+    on_input: FloatArray
+    on_point: FloatArray
+
+    def excess(self, points: FloatArray, inputs: FloatArray) -> FloatArray:
+        """Return by how much the inputs break each row, as points x rows."""
+        return inputs @ self.on_input.T + with_one(points) @ self.on_point.T
+
+    def rescaled(self, centre: FloatArray, unit: FloatArray) -> "MoveLimits":
+        """Return them as rows of unit length on (u - centre) / unit."""
+        on_input, on_point = self.on_input * unit, self.on_point.copy()
+        on_point[:, -1] += self.on_input @ centre
+        lengths = np.linalg.norm(on_input, axis=1, keepdims=True)
+        return MoveLimits(on_input / lengths, on_point / lengths)
+
+
+def first_move_limits(mpc: MPC) -> tuple[MoveLimits, MoveLimits]:
+    """Return the limits on the inputs alone, and the others of steps 0 and 1."""
+    qp = mpc.program
+    first, later = np.hsplit(qp.on_z, [mpc.sizes["u"]])
+    on_input, on_point = np.vstack([first, -first]), np.vstack([qp.on_point, -qp.on_point])
+    on_point[:, -1] -= np.append(qp.upper, -qp.lower)
+    decided = first.any(axis=1) & ~later.any(axis=1) & (qp.steps <= 1)
+    kept = np.tile(decided, 2) & np.isfinite(on_point[:, -1])
+    mixed = on_point[:, :-1].any(axis=1)
+    alone, others = (MoveLimits(on_input[at], on_point[at]) for at in (kept & ~mixed, kept & mixed))
+    return alone, others
+
+
 @dataclass(frozen=True, eq=False)
-class Design:
+class Softened:
+    """The charge is the sum of the squares of max(matrix @ W @ factors.T - room, 0).
+
+    W has a row a vertex and a column an input. The unknowns are W, column after column.
+    """
+
+    matrix: sparse.csr_array
+    factors: FloatArray
+    room: FloatArray
+    hard: Polyhedron
+    backend: Backend | None
+
+    def solve(
+        self, gram: sparse.csr_array, moment: FloatArray, start: FloatArray | None = None
+    ) -> FloatArray:
+        """Minimise trace(W' gram W - 2 moment' W) plus the charge, from a W that keeps the rows.
+
+        This is Newton's method: each step takes the limits that are now broken as targets.
+        """
+
+        def cost(W: FloatArray) -> float:
+            return float(np.sum(W * (gram @ W - 2 * moment)) + np.sum(self._excess(W) ** 2))
+
+        W = self._aimed(gram, moment, np.zeros(self.room.shape, bool)) if start is None else start
+        for _ in range(MOST_STEPS):
+            broken = self._excess(W) > 0
+            step = self._aimed(gram, moment, broken) - W
+            if np.abs(step).max() <= SETTLED or ((self._excess(W + step) > 0) == broken).all():
+                return W + step
+            now = cost(W)
+            length = next((t for t in STEP_LENGTHS if cost(W + t * step) < now), None)
+            if length is None:  # the step is only the QP solver's rounding
+                return W
+            W = W + length * step
+        raise ConvergenceError(f"The fit to the law has not settled after {MOST_STEPS} steps")
+
+    def _excess(self, W: FloatArray) -> FloatArray:
+        return np.asarray(np.maximum(self.matrix @ W @ self.factors.T - self.room, 0.0))
+
+    def _aimed(self, gram: sparse.csr_array, moment: FloatArray, broken: np.ndarray) -> FloatArray:
+        """Solve the quadratic program in which these samples are charged, on either side."""
+        hessian = sparse.kron(np.eye(moment.shape[1]), gram, format="csr")
+        for factors, room, charged in zip(self.factors, self.room.T, broken.T, strict=True):
+            rows = self.matrix[np.flatnonzero(charged)]
+            hessian += sparse.kron(np.outer(factors, factors), rows.T @ rows, format="csr")
+            moment = moment + np.outer(rows.T @ room[charged], factors)
+        if not len(self.hard.lower):
+            return np.asarray(spsolve(hessian, moment.ravel("F"))).reshape(moment.shape, order="F")
+        scale = len(moment)  # the mean squared error gives each weight about its inverse
+        program = QuadraticProgram(
+            sparse.csr_array(scale * hessian), -scale * moment.ravel(order="F"), *self.hard
+        )
+        return solve_qp(program, self.backend).x.reshape(moment.shape, order="F")
+
+
+@dataclass(frozen=True, eq=False)
+class LawFit:
     """The inputs are scaled here, so that the law's values run from -1 to 1."""
 
     mpc: MPC

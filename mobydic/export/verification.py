@@ -1,19 +1,86 @@
-"""The inputs that an export is tested on: vertices, edges, ties, points inside and outside."""
+"""Building and running exported code with gcc and GHDL."""
 
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mobydic.arguments import FloatArray, IntArray
-from mobydic.errors import InputError
+from mobydic.errors import InputError, MobydicError
 from mobydic.export.fixed_point import FixedPoint
 from mobydic.export.floating_point import FloatingPoint
-from mobydic.export.layout import Layout
+from mobydic.export.layout import TableLayout
 from mobydic.simplicial.points import as_rows
+from mobydic.writing import write_files
+
+STRICT_C = ("-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Werror")
+SANITIZERS = ("-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
 
 SHIPPED = 64  # about as many vectors are written beside an export
+
+
+class VerificationError(MobydicError, RuntimeError):
+    """Exported code could not be built and run, or it differs from its model."""
+
+
+class Verification(NamedTuple):
+    """A check that passed."""
+
+    points: int
+    """The number of points, or of a sensor's steps, that ran."""
+    error: FloatArray
+    """Each output's largest distance from Python inside the domain, in its own units."""
+
+    def __str__(self) -> str:
+        errors = ", ".join(f"{error:.3g}" for error in self.error)
+        return f"Passed on {self.points:,} points; largest error {errors}"
+
+
+def run_c(main: str, sources: Sequence[Path], inputs: Mapping[str, bytes], sanitize: bool) -> bytes:
+    """Build a program around sources of one folder, and return the file "outputs" that it writes.
+
+    It finds each of `inputs` in a file of that name.
+    """
+    flags = (*STRICT_C, "-O2", *(SANITIZERS if sanitize else ()), "-iquote", sources[0].parent)
+    with TemporaryDirectory() as scratch:
+        write_files(scratch, {"run.c": main, **inputs})
+        _run("gcc", *flags, "run.c", *sources, "-o", "run.exe", folder=scratch)
+        _run(Path(scratch, "run.exe"), folder=scratch)
+        return Path(scratch, "outputs").read_bytes()
+
+
+def run_bench(entity: str, bench: str, sources: Sequence[Path]) -> None:
+    """Simulate the self-checking bench of an entity. A source comes after those that it uses."""
+    with TemporaryDirectory() as scratch:
+        # Copies, since GHDL trips on quotes in a path.
+        texts = {f"source_{k}.vhd": path.read_bytes() for k, path in enumerate(sources)}
+        write_files(scratch, {**texts, "bench.vhd": bench})
+        _run("ghdl", "-a", "--std=93", *texts, "bench.vhd", folder=scratch)
+        _run("ghdl", "--elab-run", "--std=93", f"{entity}_tb", folder=scratch)
+
+
+def _run(*command: str | Path, folder: str) -> None:
+    program = str(command[0])
+    if shutil.which(program) is None:
+        raise VerificationError(f"This check needs {program}, which is not on the PATH")
+    done = subprocess.run(command, cwd=folder, capture_output=True, check=False)
+    if done.returncode:
+        said = (done.stderr or done.stdout).decode(errors="replace").strip()
+        raise VerificationError(f"{Path(program).name} failed: {said[-4000:]}")
+
+
+def measure_codes(model: FixedPoint, codes: IntArray, results: IntArray) -> Verification:
+    """Compare output codes with the Python function at the same input codes."""
+    function = model.layout.function
+    points = np.clip(model.x.decode(codes), *function.domain)
+    errors = model.y.decode(results) - function(points).reshape(results.shape)
+    return Verification(len(codes), np.abs(errors).max(axis=0))
 
 
 def trial_codes(model: FixedPoint, count: int, X: ArrayLike | None = None) -> IntArray:
@@ -64,19 +131,19 @@ def expected_values(plan: FloatingPoint, points: NDArray[Any]) -> tuple[FloatArr
     return values, np.outer(growth, plan.worst_error)
 
 
-def _given(layout: Layout, X: ArrayLike) -> NDArray[Any]:
+def _given(layout: TableLayout, X: ArrayLike) -> NDArray[Any]:
     points, _ = as_rows(X, layout.function.inputs, layout.function.input_names)
     if not len(points):
         raise InputError("X must hold at least one point")
     return points
 
 
-def _box(layout: Layout) -> FloatArray:
+def _box(layout: TableLayout) -> FloatArray:
     domain = layout.function.domain
     return np.where(np.isfinite(domain), domain, [[0.0], [1.0]])
 
 
-def _inside(layout: Layout, count: int, random: np.random.Generator) -> FloatArray:
+def _inside(layout: TableLayout, count: int, random: np.random.Generator) -> FloatArray:
     """About a quarter are vertices, an eighth lie on the diagonal, and the rest anywhere."""
     low, high = _box(layout)
     units = random.random((count * 3 // 4, len(low)))
