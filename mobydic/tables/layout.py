@@ -47,6 +47,8 @@ class Layout:
         """Yield the data. Given `text`, put the other rows there and refuse a different header."""
         for line, row in rows:
             if (row and _STARTS_AS_NUMBER(str(row[0]))) or not self._is_text(row):
+                if text and line - 1 in text and self._start_a_table(text[line - 1], row):
+                    raise _named_anew(line - 1)
                 yield line, row
             elif text is not None and not is_blank(row):
                 text[line] = row
@@ -60,6 +62,13 @@ class Layout:
         settings = (each[:1] for each in self.above[: self.header] if each and each[0])
         again = row in self.above or row[:1] in settings or self.has_other_names(row)
         return is_blank(row) or self.kinds.is_text(row) or (again and self.kinds.misfits(row) > 0)
+
+    def _start_a_table(self, words: Row, row: Row) -> bool:
+        """Tell names, and a row under them, that fill the same few of the columns."""
+        filled, under = ([i for i, cell in enumerate(r) if text_of(cell)] for r in (words, row))
+        is_narrow = filled == under and 1 < len(filled) < len(self.kinds.content)
+        is_new = words not in self.above and not is_comment(words)
+        return is_narrow and is_new and self.kinds.is_heading(words)
 
     def has_other_names(self, row: Row) -> bool:
         """Tell a header that moves, adds or renames columns."""

@@ -62,7 +62,13 @@ def head_rows(lines: Sequence[str], separator: str, whole: bool) -> list[Row]:
     if not (widths := [len(row) for row in rows[::-1][: 3 * SAMPLE_LINES] if _is_data(row)]):
         return rows
     width = mode(widths)
-    start = next(place for place, row in enumerate(rows) if _is_data(row, width))
+    numbers = {
+        place: [*map(kind_of, row)].count(Kind.NUMBER)
+        for place, row in enumerate(rows)
+        if _is_data(row, width)
+    }
+    most = max(numbers.values())
+    start = next(place for place, count in numbers.items() if 2 * count > most)
     for place in range(start):
         if separator == SPACES and len(rows[place]) != width:
             rows[place] = _regrouped(lines[place], rows[place], lines[start], width)
@@ -79,6 +85,8 @@ def _is_data(row: Row, width: int | None = None) -> bool:
 
 def _regrouped(line: str, row: Row, below: str, width: int) -> Row:
     """Make one name a column of the words in a line: by their gaps, or by where they stand."""
+    if len(row) == width + 1 and re.fullmatch(r"[!*;@~]\w?", text_of(row[0])):
+        return row[1:]  # the first word only marks the line as no data
     for gap in (r"\s{2,}|\t", r"\s+(?![\s\[(])"):
         if len(row) > width == len(names := re.split(gap, _MARKER.sub(r"\1", line.strip()))):
             return [*names]

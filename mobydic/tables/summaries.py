@@ -37,14 +37,23 @@ class Summaries:
         rows = np.arange(len(self._lines))[:: -1 if has_end else 1]
         if len(rows) < 2 or (has_end and self._lines[-1] <= SHORT_FILE) or self._subtotals():
             return True
+        apart = has_end and np.sum(np.abs(np.diff(self._lines[rows[:MOST_ROWS]])) > 1) == 1
+        return self._stands_out(rows) or (bool(apart) and not self._continues(rows))
+
+    def odd_last_row(self) -> int | None:
+        """Return the number of the last row if it looks like a summary, whatever it adds up to."""
+        rows = np.flatnonzero(~np.isnan(self._values).all(axis=1))[::-1]
+        return int(self._lines[rows[0]]) if len(rows) > 4 and self._stands_out(rows) else None
+
+    def _stands_out(self, rows: IntArray) -> bool:
+        """Tell whether the first of these rows has a label of its own, or the size of a total."""
         edge, others = self._values[rows[0]], self._values[rows[1:]]
         low, high = np.fmin.reduce(others), np.fmax.reduce(others)
         larger = np.abs(edge) / 1.5 > np.fmax(-low, high)
         is_total = larger.any() and (larger | np.isnan(edge))[(low > 0) | (high < 0)].all()
         counts = np.bincount(self._labels)
-        stands_out = counts[self._labels[rows[0]]] == 1 and 2 * len(counts) < len(rows)
-        apart = has_end and np.sum(np.abs(np.diff(self._lines[rows[:MOST_ROWS]])) > 1) == 1
-        return bool(is_total or stands_out or apart) and not self._continues(rows)
+        has_own_label = counts[self._labels[rows[0]]] == 1 and 2 * len(counts) < len(rows)
+        return bool(is_total or has_own_label) and not self._continues(rows)
 
     def found(self) -> list[int]:
         """Return the numbers of the summary rows."""

@@ -75,7 +75,15 @@ class WrittenTable(Table):
         if last and (rest := [str(line) for line in summaries if line not in footer]):
             self.note(f"Passed over as statistics of the other rows: row {_few(rest, MOST_ROWS)}")
         self._note_passed("as a footer, from row {}", footer)
-        return {*summaries, *footer}
+        no_data = {*summaries, *footer}
+        kept = search(each for each in seen.items() if each[0] not in no_data)
+        if last and (odd := kept.odd_last_row()):
+            shown = _shown(", ".join(map(text_of, seen[odd])))
+            self.note(
+                f"Row {odd}, the last, stands out but is read as data: {shown}. If it is a total "
+                "or a mean, remove it"
+            )
+        return no_data
 
     def _holds_numbers(self, column: int) -> bool:
         cells = self._head[column]
@@ -89,7 +97,8 @@ class WrittenTable(Table):
 
     def _is_index(self, column: int) -> bool:
         nameless = column == 0 and self._layout.names[self._places[0]] in ("", "Unnamed: 0")
-        labels = map(text_of, self._head[0][:TYPICAL_ROWS])
+        cells = self._head[0][:TYPICAL_ROWS]  # a summary row has a word there
+        labels = (text_of(cell) for cell in cells if kind_of(cell) is not Kind.WORD)
         return self._layout.header is not None and nameless and all(map(str.isdigit, labels))
 
     @abstractmethod

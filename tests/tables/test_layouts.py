@@ -88,6 +88,10 @@ LAYOUTS = {
     .replace("\n", "\n\t")
     .replace("\n\tLen", "\nLen")
     .replace("\n\tX", "\nX"),
+    "names behind a marker": "! Analyser 8753\n! Date 2020\n! x y\n" + SPACED,
+    "a saved index and a mean": ",x,y\n"
+    + lines(form="{n},{x:g},{y:g}")
+    + "mean,{},{}\n".format(*XY.mean(axis=0)),
     "row names from R": '"x","y"\n' + lines(form='"car {n}",{x:g},{y:g}'),
     "a printed frame": pd.DataFrame(XY, columns=["x", "y"]).to_string() + "\n",
     "a padded remark below labels": "p,x,y\n" + NAMED + ",,\nEnd of data,,\n",
@@ -178,6 +182,28 @@ def test_subtotals(opened, labels):
     )
     total = summary(["Summe"]).replace("Summe", "Gesamt")
     assert_array_equal(opened("p,x,y\n" + text + total).read().values, XY)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "p,x,y\n" + NAMED + summary(["Summe"], XY[:9]),
+        "p,x,y\n" + NAMED + summary(["Moyenne"], XY[:9]),
+        "x,y\n" + BODY + summary(["Summe"], XY[:9], "{1:g},{2:g}\n"),
+    ],
+    ids=range(3),
+)
+def test_a_summary_that_is_out_of_date_is_named(opened, text):
+    table = opened(text)
+    assert len(table.read().values) == 13
+    assert "Row 14, the last, stands out" in table.notes[-1]
+
+
+def test_a_narrower_table_below_the_data_is_refused(opened):
+    text = "t,x,y\n" + lines(form="{n},{x:g},{y:g}") + "\nResults\nk,v\n1,2\n3,4\n5,6\n"
+    with pytest.raises(InputError, match="row 16 names the columns anew"):
+        opened(text).read(["t", "x"])
+    assert opened(text, header=16).read(["k", "v"]).values.tolist() == [[1, 2], [3, 4], [5, 6]]
 
 
 def test_a_summary_in_a_sheet(tmp_path):
@@ -297,4 +323,4 @@ def test_a_file_too_long_to_search_says_so(opened, monkeypatch):
     monkeypatch.setattr(written, "MOST_SEARCHED", 1000)
     table = opened("p,x,y\n" + lines(LONG, "P{n},{x:g},{y:g}") + "stop,0,0\n")
     assert len(table.read().lines) == len(LONG) + 1
-    assert "too long" in table.notes[-1]
+    assert "too long" in " ".join(table.notes)
