@@ -11,6 +11,7 @@ from mobydic.arguments import FloatArray, column_index, is_sequence, number, rea
 from mobydic.errors import InputError
 from mobydic.plot.canvas import plain
 from mobydic.regression.results.result import Fit
+from mobydic.regression.rows.frames import in_row_order
 from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.holders import function_of, model_of
 from mobydic.simplicial.points import as_rows, by_name
@@ -152,7 +153,7 @@ class View:
         )
         if y is None:
             return replace(self, X=rows[some].astype(np.float64))
-        targets = real_array(by_name(y, function.output_names, "y"), "y")
+        targets = real_array(by_name(in_row_order(y, "y", X), function.output_names, "y"), "y")
         if targets.shape[:1] != (len(rows),) or targets.size != len(rows) * function.outputs:
             raise InputError(
                 f"y must have a row for each of the {len(rows)} of X, and a column an output"

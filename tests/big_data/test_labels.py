@@ -1,6 +1,7 @@
 """Rows and columns are paired by their labels, or refused."""
 
 import dask.dataframe as dd
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from mobydic import IncrementalFit, InputError, fit
+from mobydic import IncrementalFit, InputError, fit, identify, plot
 from mobydic.sklearn import PWASRegressor
 
 RNG = np.random.default_rng(0)
@@ -54,6 +55,20 @@ def test_blocks_and_the_estimator_pair_by_label():
     model = PWASRegressor(**OPTIONS).fit(unnamed, y.rename(None))
     assert_same(model.function_)
     assert model.score(unnamed, y) == pytest.approx(model.score(X.values, y.values))
+
+
+def test_plots_pair_by_label():
+    drawn = plot.residuals(EXPECTED, X.sort_values("a"), y).collections[0].get_offsets()
+    plt.close("all")
+    assert_allclose(np.sort(drawn[:, 1]), np.sort(y - EXPECTED(X.to_numpy())))
+
+
+def test_sensors_pair_by_label():
+    u, z = FRAME.a, (2 * FRAME.a.shift(fill_value=0) + FRAME.a).rename("z")
+    sensor = identify(u, None, z.sample(frac=1, random_state=0), structure="linear")
+    assert_allclose(sensor.simulate(u)[50:], z[50:], atol=1e-3)
+    with pytest.raises(InputError, match="z has no row labelled 0"):
+        identify(u[:-1], None, z[1:])
 
 
 def test_indexes_that_cannot_be_paired():

@@ -7,7 +7,8 @@ import numpy as np
 from mobydic.arguments import FloatArray, entries, is_sequence, real_array
 from mobydic.control.sensors.signals import KINDS, Signals
 from mobydic.errors import InputError
-from mobydic.simplicial.points import by_name, column_names, named_row
+from mobydic.regression.rows.frames import by_label
+from mobydic.simplicial.points import by_name, column_names, is_pandas, named_row
 
 
 def read_recordings(
@@ -30,10 +31,16 @@ def read_recordings(
 
 
 def side_by_side(signals: Signals, tables: list[Any], suffix: str = "") -> FloatArray:
-    """Join one recording's u, y and perhaps z. Whatever is not finite becomes NaN."""
-    parts = {}
+    """Join one recording's u, y and perhaps z. Whatever is not finite becomes NaN.
+
+    pandas objects are paired by their index, in the order of the first.
+    """
+    parts, order = {}, None
     for kind, table in zip(KINDS, tables, strict=False):
         if names := getattr(signals, kind):
+            if is_pandas(table):
+                order = order or (table.index, kind + suffix)
+                table = by_label(table, kind + suffix, *order)
             _refuse_swap(table, names, signals, kind + suffix)
             parts[kind + suffix] = signal_columns(table, names, kind + suffix)
         elif not is_absent(table):
