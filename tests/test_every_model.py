@@ -118,8 +118,6 @@ def drawn(draw, model, function):
 @pytest.mark.parametrize("name", MODELS)
 def test_each_export_gives_the_same_files_before_and_after_a_save(name, loaded, tmp_path):
     model, copy = built(name), loaded(name)
-    if name == "Approximation":  # `load` gives the table alone, with no error for a header to state
-        model = model.function
     for export in CODE:
         files = written(export, model, tmp_path / "before")
         assert files == written(export, copy, tmp_path / "after")

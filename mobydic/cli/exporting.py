@@ -16,7 +16,6 @@ from mobydic.control.sensors import c_code, matlab_code, vhdl_code
 from mobydic.errors import InputError
 from mobydic.export import export_c, export_matlab, export_vhdl
 from mobydic.io import Saved, read, save
-from mobydic.simplicial.holders import Approximant
 from mobydic.tables import Table
 
 Exports = dict[str, Callable[..., Any]]
@@ -51,7 +50,7 @@ def run(
     is_sensor = saved.kind == "sensor"
     export = (SENSOR_CODE if is_sensor else CODE)[kind]
     _require_known(options, export, f"{'a sensor in ' * is_sensor}--format {kind}")
-    report = export(_model(saved), output.parent if is_file else output, **options)
+    report = export(saved.model, output.parent if is_file else output, **options)
     check = report.verify(*trial) if verify or test else None
     tell_notes([table])
     _tell(report, check, as_json)
@@ -97,12 +96,6 @@ def _pairs(text: str, flag: str) -> list[Any]:
     if any(None in pair for pair in pairs):
         raise InputError(f"{flag} needs a number at both ends of each colon, not {text!r}")
     return pairs
-
-
-def _model(saved: Saved) -> Any:
-    """The file of an approximation keeps its error in the record, beside the table."""
-    measured = (saved.record or {}).get("max_error")
-    return saved.model if measured is None else Approximant.of(saved.model, measured)
 
 
 def _require_known(options: dict[str, Any], export: Callable[..., Any], what: str) -> None:

@@ -52,6 +52,7 @@ def load(path: FilePath) -> Any:
 def read(path: FilePath) -> Saved:
     """Return what `load` does, with the record of its fit."""
     from mobydic.io import model_file
+    from mobydic.simplicial.holders import Approximant
 
     source = checked_path(path)
     if source.suffix.lower() == ".mat":
@@ -60,7 +61,10 @@ def read(path: FilePath) -> Saved:
         return Saved(load_mat(source))
     if source.suffix.lower() in OTHER_FORMATS:
         raise InputError(f"{source} is not a model file. A model is loaded from .json or .mat")
-    return model_file.read(source)
+    saved = model_file.read(source)
+    if (measured := (saved.record or {}).get("max_error")) is None:
+        return saved
+    return saved._replace(model=Approximant.of(saved.model, measured))  # for its exports to state
 
 
 def _save_table(model: Any, target: Path) -> None:
