@@ -75,13 +75,24 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.outside = outside
         self.forgetting = forgetting
 
-    def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit the function. Data frames keep their column names, and Dask's stay where they are."""
+    def fit(
+        self, X: Any, y: Any, sample_weight: ArrayLike | None = None, groups: Any = None
+    ) -> Self:
+        """Fit the function. Data frames keep their column names, and Dask's stay where they are.
+
+        `groups` has a label for each row. Rows with the same label share their errors.
+        """
+        if isinstance(groups, str):
+            raise InputError("Here groups must be a label for each row, since all of X are inputs")
         X, y = self._validated(X, y, reset=True)
         options = self.get_params(deep=False)
         if options["forgetting"] == 1:
             del options["forgetting"]
-            self._model: Fit | IncrementalFit = fit(X, y, weights=sample_weight, **options)
+            self._model: Fit | IncrementalFit = fit(
+                X, y, weights=sample_weight, groups=groups, **options
+            )
+        elif groups is not None:
+            raise InputError("groups cannot be used with forgetting, which keeps only sums")
         else:
             model = IncrementalFit(**options).partial_fit(X, y, sample_weight)
             _ = model.result  # so that an error shows here

@@ -48,6 +48,9 @@ mobydic.command_class = flags.Command
 @option("--noise", metavar="SIGMA", help="The errors' standard deviation.")
 @option("--folds", type=int, metavar="N", help="The number of folds for --lam kfold.")
 @option("--weights", metavar="NAME", help="The column that holds each row's weight.")
+@option(
+    "--groups", metavar="NAME", help="The column whose equal labels mark rows that share errors."
+)
 @option("--loss", type=Choice(["squared", "huber", "absolute"]), help="What a residual costs.")
 @option("--l1-ratio", type=float, metavar="SHARE", help="Up to 1, for flat patches or few kinks.")
 @flags.constraints

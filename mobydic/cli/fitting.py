@@ -1,6 +1,7 @@
 """`mobydic fit`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,9 @@ import numpy as np
 
 from mobydic.arguments import FloatArray
 from mobydic.cli import values
-from mobydic.cli.console import answer
+from mobydic.cli.console import answer, note
 from mobydic.cli.constraints import take_constraints
-from mobydic.cli.data import resolver, rows_to_draw, take_opener, tell_notes
+from mobydic.cli.data import resolver, rows_to_draw, take_opener
 from mobydic.cli.describing import facts
 from mobydic.cli.paths import check_outputs
 from mobydic.errors import InputError
@@ -30,7 +31,7 @@ def run(data: Path, output: Path | None, report: Path | None, as_json: bool, **g
         checked_target(output)
     opener = take_opener(given)
     table, test = opener(data), given["test"] and opener(given["test"])
-    targets, inputs, weights = _take_columns(given, table)
+    targets, inputs, weights, groups = _take_columns(given, table)
     options = _options(given | {"test": test}, table, inputs, targets)
 
     result = fit(
@@ -38,27 +39,33 @@ def run(data: Path, output: Path | None, report: Path | None, as_json: bool, **g
         targets if len(targets) > 1 else targets[0],
         inputs=inputs,
         weights=weights,
+        groups=groups,
         **options,
     )
 
     saved, summary = Saved(result.function, record_of(result)), result.summary()
     if output:
         save(saved, output)
-    tell_notes([table, test])
+    for remark in result.remarks:
+        note(remark)
     if report:
         _report(report, result, summary, table, rows_to_draw(table, inputs + targets, weights))
-    answer(summary, facts(saved), as_json)
+    answer(replace(result, remarks=()).summary(), facts(saved), as_json)
 
 
-def _take_columns(given: dict[str, Any], table: Table) -> tuple[list[str], list[str], str | None]:
+def _take_columns(
+    given: dict[str, Any], table: Table
+) -> tuple[list[str], list[str], str | None, str | None]:
     named = resolver(table)
     if not (targets := values.names(given.pop("target"), named)):
         raise InputError(
             f"Name the column to fit with --target. {table.path.name} has: {', '.join(table.names)}"
         )
-    weights = None if (typed := given.pop("weights")) is None else named(typed)
-    roles = Roles.of(table, targets, values.names(given.pop("inputs"), named) or None, weights)
-    return targets, [table.names[column] for column in roles.inputs], weights
+    weights, groups = (given.pop(role) for role in ("weights", "groups"))
+    weights, groups = (None if typed is None else named(typed) for typed in (weights, groups))
+    inputs = values.names(given.pop("inputs"), named) or None
+    roles = Roles.of(table, targets, inputs, weights, groups)
+    return targets, [table.names[column] for column in roles.inputs], weights, groups
 
 
 def _options(
@@ -97,4 +104,4 @@ def _report(path: Path, result: Fit, summary: str, table: Table, rows: FloatArra
 
     title = f"Fit of {', '.join(result.function.output_labels)}"
     pictures = fit_pictures(result, *np.hsplit(rows, [result.function.inputs]))
-    write_report(path, title, [table.path], "\n".join([summary, *table.notes]), pictures)
+    write_report(path, title, [table.path], summary, pictures)

@@ -12,6 +12,7 @@ from mobydic.matlab.call_forms import Call, parse_call
 from mobydic.matlab.constraint_structs import read_constraints
 from mobydic.matlab.functions import pwas, pwasFunction
 from mobydic.matlab.options import cell, is_cell, is_empty
+from mobydic.regression.dependence.examining import with_copies_counted_once
 from mobydic.regression.judging.hints import with_hints
 from mobydic.regression.penalties.quadratic import edge_sum
 from mobydic.regression.regress import pose, regress
@@ -42,8 +43,9 @@ def ridgeRegression(X: Any, Y: Any, *arguments: Any, **keywords: Any) -> tuple[A
     X has a row a sample. P is one count of intervals, or a count or knots for each axis. D is the
     domain, minima over maxima. `opts` holds `np` (that is, P), `D` and the options: `order`,
     `lambda`, `gamma`, `nsplits`, `solver`, `constraints` and `verbose`. Without `lambda`, the
-    error on Xt and Yt chooses it, or else GCV does. It may also name any rule of `mobydic.fit`,
-    with the options `noise`, `folds` and `repeats`.
+    error on Xt and Yt chooses it, or else GCV does, guarded against copied rows and against its
+    false minimum. It may also name any rule of `mobydic.fit`, with the options `noise`, `folds`
+    and `repeats`.
 
     `info` has `wnorm`, `residual`, `test_error`, `lambda` and the `solver` that ran.
     """
@@ -88,10 +90,12 @@ def _regress(X: list[Any], Y: Any, call: Call, cells: list[str]) -> tuple[list[A
     if test is not None:
         test.require_like(samples)
     basis = Basis.of(*_grids(samples, test, call, cells))
-    given = call.lam or ("gcv" if test is None else "test")
+    given = call.lam or ("local" if test is None else "test")
     rows, hints = with_hints(
         samples, given, test, call.noise, call.folds, call.repeats, per_weight=False
     )
+    if given in ("auto", "local"):
+        rows = with_copies_counted_once(rows)
 
     report(f"Summing {samples.rows} rows over {basis.size} vertices")
     data = np.inf if isinstance(given, str) else samples.rows / basis.size / given

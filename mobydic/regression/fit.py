@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from mobydic.regression.constraints import Constraint
-from mobydic.regression.recipe import Options, prepare
+from mobydic.regression.recipe import Options, Request, fit_until_settled
 from mobydic.regression.results.result import Fit
 from mobydic.regression.rows.frames import in_row_order
 from mobydic.regression.rows.reading import held_out_rows, training_rows
@@ -29,6 +29,7 @@ def fit(
     folds: Any = None,
     repeats: ArrayLike | None = None,
     weights: ArrayLike | str | None = None,
+    groups: Any = None,
     loss: str = "squared",
     l1_ratio: float = 0.0,
     constraints: Constraint | Sequence[Constraint] | None = None,
@@ -50,12 +51,14 @@ def fit(
             column; or an earlier result's `structure`, to fit again with no search.
         terms: The input columns of each summed function, such as `[(0, 1), (2,)]`. With a whole
             grid given, None means one function of all the inputs.
-        domain: Two rows, the minima and the maxima. None takes the data's own box.
+        domain: Two rows, the minima and the maxima. None takes the data's own box, and
+            where the knots are chosen, a margin for new rows.
         order: What counts as roughness: the distance from the mean (0), the slope (1) or, by
             default, the curvature (2). It is integrated over the unit box, so units do not matter.
-        lam: A number, one for each output, or a rule: "gcv", "loo", "test", "kfold", "aic",
-            "bic", "reml", "lcurve", or with `noise` also "upre", "discrepancy" or "chi2". None is
-            "gcv" on a given grid, and otherwise what the search found.
+        lam: A number, one for each output, or a rule: "auto", "gcv", "local", "loo", "test",
+            "kfold", "aic", "bic", "reml", "stable", "lcurve", or with `noise` also "upre",
+            "discrepancy" or "chi2". None is "auto" on a given grid, and otherwise what the search
+            found.
         max_weights: A cap on the function's size. The search keeps to 6,000 unless told otherwise.
         test: Held-out rows `(X, y)`, a data frame or a table, for `lam="test"` and for `test_rmse`.
         noise: The errors' standard deviation in a row of weight 1: a number, one for each output,
@@ -64,6 +67,9 @@ def fit(
         repeats: Repeated measurements of y, a column each. They give `noise` if that is None, or
             one for each row if it is "rows", and "chi2" takes its non-central form.
         weights: A weight for each row, or the name of their column. Rows of weight 0 are not read.
+        groups: A label for each row, or the name of their column. Rows with the same label share
+            their errors, as those of one batch or recording do. None finds copies, repeats at an
+            operating point and neighbours in a log from the data.
         loss: "squared", or against outliers "huber" or "absolute".
         l1_ratio: The share of the roughness that is charged by absolute values, not squares. At 1,
             order 1 gives flat patches and order 2 a few sharp kinks. `lam` defaults to "kfold".
@@ -95,9 +101,13 @@ def fit(
         solver=solver,
         outside=outside,
     )
-    training = training_rows(X, y, weights, inputs, options.input_names)
+    training = training_rows(X, y, weights, inputs, options.input_names, groups)
     held_out = None if test is None else held_out_rows(test, training.source)
-    source, recipe = prepare(training.source, held_out and held_out.source, options)
-    result = recipe.fit(source)
-    skipped_test_rows = held_out.skipped if held_out else 0
-    return replace(result, skipped_rows=training.skipped, skipped_test_rows=skipped_test_rows)
+    source, request = Request.checked(training.source, held_out and held_out.source, options)
+    result = fit_until_settled(request.examine(source, training.groups), request.recipe)
+    return replace(
+        result,
+        skipped_rows=training.skipped,
+        skipped_test_rows=held_out.skipped if held_out else 0,
+        remarks=(*training.remarks, *result.remarks, *(held_out.remarks if held_out else ())),
+    )

@@ -9,7 +9,8 @@ import numpy as np
 
 from mobydic.arguments import number, one_of
 from mobydic.errors import InputError
-from mobydic.regression.recipe import Options, Recipe, prepare
+from mobydic.regression.dependence.examining import Examination
+from mobydic.regression.recipe import Options, Recipe, Request, fit_until_settled
 from mobydic.regression.results.result import Fit
 from mobydic.regression.rows.block_forms import block_samples
 from mobydic.regression.rows.reading import (
@@ -78,8 +79,9 @@ class IncrementalFit:
             pieces = _numbered(reading.source, start, like)
         for piece in pieces:
             state = (state or self._begun(piece)).after(piece)
-        if state and reading and reading.skipped:
-            state = replace(state, skipped=state.skipped + reading.skipped)
+        if state and reading:
+            remarks = tuple(dict.fromkeys(state.remarks + reading.remarks))
+            state = replace(state, skipped=state.skipped + reading.skipped, remarks=remarks)
         self._state = state
         return self
 
@@ -92,10 +94,12 @@ class IncrementalFit:
 
     def _begun(self, like: Source) -> "_State":
         test = None if self._test is None else held_out_rows(self._test, like)
-        _, recipe = prepare(ReadOnce(like), test and test.source, self._options)
-        estimator = recipe.estimator
-        summed = Summed(like, estimator.structure.basis, searches=estimator.searches)
-        return _State(recipe, summed, self._forgetting, test.skipped if test else 0)
+        source, request = Request.checked(ReadOnce(like), test and test.source, self._options)
+        recipe = request.recipe(Examination(source))
+        basis, searches = recipe.estimator.structure.basis, recipe.estimator.searches
+        summed = Summed(like, basis, searches=searches, examine=request.examiner(source))
+        skipped, remarks = (test.skipped, test.remarks) if test else (0, ())
+        return _State(request, recipe, summed, self._forgetting, skipped, remarks)
 
     def _resumed(self, start: Fit) -> "_State":
         if not isinstance(start, Fit):
@@ -109,15 +113,17 @@ class IncrementalFit:
         # The result's own RSS has digits that its sums may lack.
         equations = replace(found.problem.equations.about(found.weights), energy=found.rss)
         summed = state.summed.holding(equations, found.problem.probes)
-        return replace(state, summed=summed, skipped=start.skipped_rows)
+        return replace(state, summed=summed, skipped=start.skipped_rows, remarks=start.remarks)
 
 
 @dataclass(frozen=True, eq=False)
 class _State:
+    request: Request
     recipe: Recipe
     summed: Summed
     forgetting: float
     skipped_tests: int
+    remarks: tuple[str, ...]
     skipped: int = 0
     recent: Samples | None = None
 
@@ -134,8 +140,20 @@ class _State:
 
     @cached_property
     def result(self) -> Fit:
-        found = self.recipe.fit(self._source())
-        return replace(found, skipped_rows=self.skipped, skipped_test_rows=self.skipped_tests)
+        found = fit_until_settled(self.request.examine(self._source()), lambda _: self.recipe)
+        return replace(
+            found,
+            skipped_rows=self.skipped,
+            skipped_test_rows=self.skipped_tests,
+            remarks=self.remarks + found.remarks,
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Add the waiting rows to the sums, so that a pickle holds no row."""
+        if self.recent is None:
+            return vars(self)
+        summed = self.summed.after(self.recent, self.forgetting)
+        return vars(self) | {"summed": summed, "recent": None}
 
     def _source(self) -> Source:
         if self.recent is None:

@@ -1,14 +1,14 @@
 """From the options of `fit` to a structure: the one that they state, or one searched for."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from mobydic.arguments import FloatArray, column_index, is_sequence, whole_number
+from mobydic.arguments import BoolArray, FloatArray, column_index, is_sequence, whole_number
 from mobydic.errors import InputError
 from mobydic.regression.automatic.choose import Wishes, choose_structure
 from mobydic.regression.constraints import Constraint, widened
@@ -50,13 +50,13 @@ class Plan:
             if self.max_weights is None
             else whole_number(self.max_weights, "max_weights", least=2 * self.samples.outputs)
         )
-        if not isinstance(self.grid, Structure) and any(axis is None for axis in self._axes):
+        if self.searches:
             self.samples.require_passes("Without a grid and a domain up front, the search")
         if isinstance(self.grid, Structure):
             structure = self._repeated(self.grid)
         elif len(self.constant) == self.samples.inputs or not any(self._terms or [True]):
             structure = Structure(self._one_cell(), self._order)
-        elif any(axis is None for axis in self._axes):
+        elif self.searches:
             structure = self._searched(limit)
         else:
             groups = [group for group in self._terms or [self._varying] if group]
@@ -66,6 +66,18 @@ class Plan:
         if limit is not None and size > limit:
             raise InputError(f"max_weights is {limit}, but this model needs {size} weights")
         return structure
+
+    @property
+    def searches(self) -> bool:
+        """Whether the options leave any knots to be chosen."""
+        return not isinstance(self.grid, Structure) and any(axis is None for axis in self._axes)
+
+    @property
+    def open_ranges(self) -> BoolArray:
+        """Which inputs take their range from the rows."""
+        if isinstance(self.grid, Structure) or self.domain is not None:
+            return np.zeros(self.samples.inputs, bool)
+        return np.array([not isinstance(axis, np.ndarray) for axis in self._axes])
 
     @cached_property
     def constant(self) -> tuple[int, ...]:
@@ -151,7 +163,7 @@ class Plan:
         }
         for option in (name for name, agrees in agreed.items() if not agrees):
             raise InputError(f"grid is a structure, which has its own {option}. Leave {option} out")
-        return structure
+        return replace(structure, search_dof=0.0)
 
     def _searched(self, limit: int | None) -> Structure:
         for constraint in self.constraints:
@@ -173,6 +185,7 @@ class Plan:
             knots,
             frozenset(needed.union(knots).difference(self.constant)),
             self.constraints,
+            has_margins=self.domain is None,
         )
         return choose_structure(self.samples, wishes)
 

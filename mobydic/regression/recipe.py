@@ -1,14 +1,17 @@
 """From the options of `fit` to a recipe, and from that and the rows to a result."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
-from mobydic.arguments import FloatArray, number, one_of
+import numpy as np
+
+from mobydic.arguments import FloatArray, IntArray, number, one_of
 from mobydic.errors import InputError
 from mobydic.regression.constraints import Constraint, resolve
+from mobydic.regression.dependence.examining import Examination, Examiner
 from mobydic.regression.estimator import Estimator
-from mobydic.regression.judging.hints import with_hints
+from mobydic.regression.judging.hints import Hints, with_hints
 from mobydic.regression.losses.outliers import Residuals, Screening, screen
 from mobydic.regression.losses.robust import LOSSES, robust_fit
 from mobydic.regression.penalties.sparsity import Sparsity
@@ -16,14 +19,21 @@ from mobydic.regression.planning import Plan
 from mobydic.regression.regress import Regression, lowering
 from mobydic.regression.results.result import Fit
 from mobydic.regression.results.uncertainty import Uncertainty
+from mobydic.regression.rows.samples import Samples
 from mobydic.regression.rows.source import Source
+from mobydic.regression.structure import Structure
 from mobydic.regression.sums.assembly import residual_squares
 from mobydic.regularisation.choosing import checked_lam
+from mobydic.regularisation.folds import USUAL_FOLDS, dealt, is_count
 from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.function import OUTSIDE_RULES
-from mobydic.solvers.qp import backend
+from mobydic.solvers.qp import Backend, backend
 
 SPARSE_WEIGHTS = 300  # an output, for the search: each trial of an L1 penalty is a program
+# The other rules take the rows as given.
+DISCOUNTING = ("auto", "local", "loo", "kfold", "aic", "bic", "reml")
+LEAVING_OUT_FOLDS = 10
+MOST_REFITS = 2
 
 
 @dataclass(eq=False, kw_only=True)
@@ -65,12 +75,13 @@ class Recipe:
     left_out: tuple[int, ...]
     screening: Screening | None
 
-    def fit(self, source: Source) -> Fit:
+    def fit(self, rows: Examination) -> Fit:
         """Fit the rows."""
         estimator, options = self.estimator, self.options
         structure, test, is_sparse = estimator.structure, estimator.test, bool(estimator.sparsity)
         _ = estimator.penalty  # one that is too large is refused before any row is used up
-        source = source.on(structure.basis, searches=estimator.searches)
+        rows = rows.on(structure.basis, searches=estimator.searches)
+        source = rows.fitted
         if is_sparse or self.screening is not None:
             found = _output_by_output(estimator, source, self.screening, options.loss)
         else:
@@ -82,9 +93,6 @@ class Recipe:
             input_names=source.parts[0].labels,
             output_names=source.targets.labels,
         )
-        test_squares = None
-        if test is not None:
-            test_squares = residual_squares(replace(function, outside="clamp"), test) / test.rows
         lam = None if is_sparse else found.lam / found.problem.equations.total_weight
         return Fit(
             function,
@@ -94,47 +102,137 @@ class Recipe:
             options.loss,
             number(options.l1_ratio, "l1_ratio"),
             found,
-            Uncertainty(found, structure.basis, source),
-            test_squares,
+            Uncertainty(found, function, rows, structure.search_dof),
+            None if test is None else _mean_squares(function, test),
             _given_lam=None if isinstance(options.lam, str) else options.lam,
+            _training_squares=_mean_squares(function, rows.source) if rows.is_reweighted else None,
+            remarks=rows.findings.remarks,
         )
 
 
-def prepare(source: Source, test: Source | None, options: Options) -> tuple[Source, Recipe]:
-    """Check the options, and find the structure. Some of them bring the rows into memory."""
-    grid, lam, max_weights = options.grid, options.lam, options.max_weights
-    names, outputs = source.parts[0].labels, source.outputs
-    choice = None if lam is None else checked_lam(lam, outputs)
-    if ratio := number(options.l1_ratio, "l1_ratio", least=0):
-        choice = _checked_for_l1(choice, ratio)
-        if grid is None and max_weights is None:
-            max_weights = SPARSE_WEIGHTS * outputs
-    kept = resolve(options.constraints, source.inputs, names, outputs, source.targets.labels)
-    qp_solver = backend(options.solver)
-    if options.loss != "squared":
-        source = source.in_memory(f'loss="{options.loss}"')
-    source, hints = with_hints(
-        source, choice, test, options.noise, options.folds, options.repeats, per_weight=True
-    )
+@dataclass(frozen=True, eq=False)
+class Request:
+    """The options of `fit`, checked against the columns of the rows."""
 
-    plan = Plan(source, kept, grid, options.terms, options.domain, options.order, max_weights)
-    screening = None
-    if options.loss != "squared":
-        rows = source.in_memory("loss")
-        screening = screen(rows, hints.noise, lambda own: replace(plan, samples=own).structure())
-    structure = plan.structure() if screening is None else screening.structure
-    if choice is None:
-        known = structure.lam
-        choice = known if known is not None and len(known) == outputs else "gcv"
-    # A lam that the search chose knows nothing of the constraints, so GCV may lower it for them.
-    searched = lam is None and structure is not grid
-    rule = lowering(choice) if isinstance(choice, str) else "gcv" if searched else None
-    sparsity = None
-    if ratio:  # the searched factors are those of a squared penalty
-        structure = replace(structure, smoothness=None)
-        sparsity = Sparsity.of(structure.basis, structure.order, ratio)
-    estimator = Estimator(structure, choice, hints, test, kept, qp_solver, rule, sparsity)
-    return source, Recipe(estimator, options, plan.constant, screening)
+    options: Options
+    lam: FloatArray | str | None
+    constraints: Sequence[Constraint]
+    backend: Backend | None
+    hints: Hints
+    test: Source | None
+
+    @classmethod
+    def checked(cls, source: Source, test: Source | None, options: Options) -> tuple[Source, Self]:
+        """Check the options. Some of them weigh the rows, or bring them into memory."""
+        lam = None if options.lam is None else checked_lam(options.lam, source.outputs)
+        if ratio := number(options.l1_ratio, "l1_ratio", least=0):
+            lam = _checked_for_l1(lam, ratio)
+        names, targets = source.parts[0].labels, source.targets.labels
+        constraints = resolve(options.constraints, source.inputs, names, source.outputs, targets)
+        qp_solver = backend(options.solver)
+        if options.loss != "squared":
+            source = source.in_memory(f'loss="{options.loss}"')
+        source, hints = with_hints(
+            source, lam, test, options.noise, options.folds, options.repeats, per_weight=True
+        )
+        return source, cls(options, lam, constraints, qp_solver, hints, test)
+
+    def examine(self, source: Source, groups: IntArray | None = None) -> Examination:
+        """Look for wild and dependent rows, as far as anything will be chosen from the rows."""
+        examiner = self.examiner(source)
+        if examiner is None:
+            return Examination(source, groups)
+        return Examination.of(source, groups, examiner, balanced=self._lam_discounts)
+
+    def examiner(self, source: Source) -> Examiner | None:
+        """Return what to look for in such rows. With a given grid and lam, that is nothing."""
+        plan = self._plan(source)
+        if isinstance(self.lam, np.ndarray) and not plan.searches:
+            return None
+        counts = plan.searches or self._lam_discounts
+        return Examiner(plan.open_ranges, self.options.loss == "squared", counts)
+
+    def recipe(self, rows: Examination) -> Recipe:
+        """Find the structure, and settle how lam is chosen."""
+        options, ratio = self.options, number(self.options.l1_ratio, "l1_ratio")
+        plan, screening = self._plan(rows.searched), None
+        if options.loss != "squared":
+            samples, noise = rows.searched.in_memory("loss"), self.hints.noise
+            screening = screen(samples, noise, lambda own: replace(plan, samples=own).structure())
+        structure = plan.structure() if screening is None else screening.structure
+        lam, hints = self._rule(structure, rows)
+        # The search's own lam knows nothing of the constraints, so GCV may lower it for them.
+        searched = options.lam is None and not isinstance(options.grid, Structure)
+        rule = lowering(lam) if isinstance(lam, str) else "gcv" if searched else None
+        sparsity = None
+        if ratio:  # the searched factors are those of a squared penalty
+            structure = replace(structure, smoothness=None)
+            sparsity = Sparsity.of(structure.basis, structure.order, ratio)
+        estimator = Estimator(
+            structure, lam, hints, self.test, self.constraints, self.backend, rule, sparsity
+        )
+        return Recipe(estimator, options, plan.constant, screening)
+
+    @property
+    def _lam_discounts(self) -> bool:
+        """Whether lam comes from a rule that counts dependent rows as fewer."""
+        if isinstance(self.lam, str):
+            return self.lam in DISCOUNTING and is_count(self.options.folds)
+        return self.lam is None
+
+    def _plan(self, source: Source) -> Plan:
+        options, size = self.options, self.options.max_weights
+        if options.l1_ratio and options.grid is None and size is None:
+            size = SPARSE_WEIGHTS * source.outputs
+        return Plan(
+            source,
+            self.constraints,
+            options.grid,
+            options.terms,
+            options.domain,
+            options.order,
+            size,
+        )
+
+    def _rule(self, structure: Structure, rows: Examination) -> tuple[FloatArray | str, Hints]:
+        """Return lam or its rule. A cross-validation holds out dependent rows together."""
+        lam, dependence = self.lam, rows.dependence
+        if lam is None:
+            known = structure.lam
+            lam = known if known is not None and len(known) == rows.source.outputs else "auto"
+        if (
+            not isinstance(lam, str)
+            or not rows.is_balanced
+            or not (dependence and dependence.is_found)
+        ):
+            return lam, self.hints
+        count = len(self.hints.splits) if isinstance(self.hints.splits, list) else self.hints.splits
+        splits = dealt(
+            dependence.labels, count or (LEAVING_OUT_FOLDS if lam == "loo" else USUAL_FOLDS)
+        )
+        by_batches = (
+            self.lam is None and dependence.layout.has_batches and len(splits) == USUAL_FOLDS
+        )
+        if len(splits) > 1 and (lam in ("loo", "kfold") or by_batches):
+            return "kfold", replace(self.hints, splits=splits)
+        return lam, replace(self.hints, is_log=dependence.sharing.is_serial)
+
+
+def fit_until_settled(rows: Examination, recipe: Callable[[Examination], Recipe]) -> Fit:
+    """Fit, and fit again while the residuals give another account of the rows' dependence."""
+    for _ in range(MOST_REFITS):
+        result = recipe(rows).fit(rows)
+        function = replace(result.function, outside="clamp")
+        if (revised := rows.revised(function, result._regression.dofs)) is None:
+            return result
+        rows = revised
+    return recipe(rows).fit(rows)
+
+
+def _mean_squares(function: PWASFunction, source: Source) -> FloatArray:
+    weights = source.weights if isinstance(source, Samples) else None
+    total = source.rows if weights is None else weights.values.sum()
+    return np.asarray(residual_squares(replace(function, outside="clamp"), source) / total)
 
 
 def _checked_for_l1(lam: FloatArray | str | None, ratio: float) -> FloatArray | str:

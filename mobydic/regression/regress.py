@@ -84,6 +84,10 @@ class Regression:
             {id(each): each for output in self.enforced for each in output.active}.values()
         )
 
+    def dofs(self) -> FloatArray:
+        """Return each output's degrees of freedom."""
+        return np.array([freedom.dof for freedom in self.freedom])
+
     @cached_property
     def freedom(self) -> tuple[Freedom, ...]:
         """Each output's dof. Rows of constraints that are tight count as equalities."""
@@ -140,7 +144,14 @@ def regress(
         rule = lowering(lam)
         searched = problem = with_probes(problem, basis, samples, TRIALS)
         rows = problem.equations.rows
-        if lam == "gcv" and problem.probes is None and gains_from_probes(problem.pencil, rows):
+        # A log counts as few rows, and GCV then charges too much for each dof. REML does not.
+        if lam == "auto" and hints.is_log and problem.probes is None:
+            lam = "reml"
+        if (
+            lam in ("auto", "gcv", "local")
+            and problem.probes is None
+            and gains_from_probes(problem.pencil, rows)
+        ):
             searched = replace(problem, probes=trace_probes(basis, samples))
         searched, choice = choose_lam(lam, searched, basis, samples, test, hints)
         problem = replace(searched, probes=problem.probes)

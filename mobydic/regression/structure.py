@@ -14,7 +14,7 @@ class Smoothness:
     """How one term's roughness is measured."""
 
     positions: tuple[FloatArray, ...]
-    """Where each knot counts as lying, from 0 to 1."""
+    """Where each knot counts as lying. The rows lie from 0 to 1."""
     factors: dict[Derivative, float]
     """What each squared derivative is multiplied by. (0, 0) is the curvature along axis 0."""
 
@@ -33,6 +33,8 @@ class Structure:
     """What a fit with this structure uses unless it is given another."""
     input_names: tuple[str, ...] | None = None
     """The columns to read from a data frame or a file. None takes them by position."""
+    search_dof: float = 0.0
+    """What the search's own choices took from the rows, which `cv_rmse` pays for."""
 
     def penalty(self) -> Penalty:
         """Return the roughness, as a quadratic form in the weights."""

@@ -18,7 +18,25 @@ from mobydic.solvers.direct import cheapest
 
 ROOTS = ("discrepancy", "chi2")
 NEED_NOISE = ("upre", *ROOTS)
-RULES = ("gcv", "loo", "test", "kfold", "aic", "bic", "reml", "stable", "lcurve", *NEED_NOISE)
+RULES = (
+    "auto",
+    "gcv",
+    "local",
+    "loo",
+    "test",
+    "kfold",
+    "aic",
+    "bic",
+    "reml",
+    "stable",
+    "lcurve",
+    *NEED_NOISE,
+)
+FEW_SPARE, MANY_DOF = 200, 1 / 8  # rows, and a share of the rows: where GCV's minimum is checked
+FALSE_MINIMUM = 1.3  # times the dof that REML chooses
+# Shares of the rows: the dof from which GCV nearly interpolates, and below which a minimum among
+# dof <= m / 2 is a true dip, and not just pressed against that cap.
+INTERPOLATING, INSIDE_CAP = 0.75, 0.45
 LONGEST_SEARCH = 600.0  # estimated seconds
 
 
@@ -77,10 +95,14 @@ def choose(
 ) -> Choice:
     """Apply a rule. Outputs that the free part has `explained` leave it nothing to judge."""
     problem = path.problem
-    rows, free = problem.equations.rows, problem.pencil.free.shape[1]
+    rows, free = problem.equations.independent.max(), problem.pencil.free.shape[1]
     most = min(rows / 2 if name in ("aic", "bic") else rows, problem.pencil.size)
     if explained.all() or most <= free:
         return Choice(problem.rigid)
+    if name == "auto":
+        return _guarded_gcv(path, aids, explained, fine)
+    if name == "local":
+        return _local_gcv(path, aids, explained, fine)
     if name in ROOTS:
         return _solve(name, path, aids, explained, complete)
     if name in ("loo", "reml") and problem.probes is not None:
@@ -89,6 +111,54 @@ def choose(
     if name == "lcurve" and (curve.score.min(axis=0) >= 1)[~explained].any():
         raise NoRootError('The L-curve has no corner. Use another rule, such as "gcv"', "small")
     return Choice(np.where(explained, problem.rigid, curve.lam[curve.best]), curve, len(curve.lam))
+
+
+def _guarded_gcv(path: Path, aids: Aids, explained: BoolArray, fine: bool) -> Choice:
+    """Take GCV's minimum, unless it rests on few spare rows and REML wants far fewer dof.
+
+    GCV judges a fit by its m - dof spare rows. Where those are few, chance can dig a false minimum
+    that interpolates the noise. REML judges by all the rows, and has no such minimum.
+    """
+    first = choose("gcv", path, aids, explained, fine=fine)
+    if first.curve is None:
+        return first
+    rows, dof = path.problem.equations.independent, first.curve.dof[first.curve.best]
+    is_doubtful = ~explained & (rows - dof < FEW_SPARE) & (dof > MANY_DOF * rows)
+    if not is_doubtful.any():
+        return first
+    # REML needs a factorisation. On a grid too large for one, AIC keeps half the rows spare.
+    arbiter = "reml" if path.problem.probes is None else "aic"
+    second = choose(arbiter, path, aids, ~is_doubtful, fine=False)
+    least = path.problem.least_dof if second.curve is None else second.curve.dof[second.curve.best]
+    is_false = is_doubtful & (dof > FALSE_MINIMUM * least)
+    return _overruled(first, second, is_false, explained)
+
+
+def _local_gcv(path: Path, aids: Aids, explained: BoolArray, fine: bool) -> Choice:
+    """Take GCV's minimum, unless it nearly interpolates and GCV has another among dof <= m / 2.
+
+    Unlike REML, this does not trust the penalty as a prior, so it suits one that ignores the
+    inputs' units or pulls towards zero.
+    """
+    first, equations = choose("gcv", path, aids, explained, fine=fine), path.problem.equations
+    if first.curve is None:
+        return first
+    rows = equations.independent
+    is_doubtful = ~explained & (first.curve.dof[first.curve.best] > INTERPOLATING * rows)
+    is_doubtful &= rows / 2 > path.problem.least_dof + 1
+    if not is_doubtful.any():
+        return first
+    curve = search(path, rules.gcv(equations, most_share=0.5), fine=fine, judged=is_doubtful)
+    is_false = is_doubtful & (curve.dof[curve.best] < INSIDE_CAP * rows)
+    second = Choice(curve.lam[curve.best], curve, len(curve.lam))
+    return _overruled(first, second, is_false, explained)
+
+
+def _overruled(first: Choice, second: Choice, is_false: BoolArray, explained: BoolArray) -> Choice:
+    """Take the second choice for each output whose first is false."""
+    curve = second.curve if (is_false | explained).all() else first.curve
+    lam = np.where(is_false, second.lam, first.lam)
+    return Choice(lam, curve, first.evaluations + second.evaluations)
 
 
 def _require_factorable(name: str, problem: Problem) -> None:
@@ -110,7 +180,7 @@ def _rule(name: str, path: Path, aids: Aids) -> rules.Rule:
         "test": lambda: aids.test,
         "kfold": lambda: rules.k_fold(aids.folds),
         "aic": lambda: rules.information(equations, 2.0),
-        "bic": lambda: rules.information(equations, np.log(equations.rows)),
+        "bic": lambda: rules.information(equations, np.log(equations.independent)),
         "reml": lambda: rules.reml(problem),
         "stable": lambda: rules.stable(problem, aids.most_dof),
         "upre": lambda: rules.upre(equations, aids.variance),

@@ -71,6 +71,12 @@ def checked_folds(folds: Any, used: BoolArray) -> list[Split]:
     return restricted(splits, used)
 
 
+def dealt(labels: IntArray, count: int) -> list[Split]:
+    """Deal whole groups in turn into at most `count` folds. Rows labelled -1 are in none."""
+    folds = np.where(labels < 0, -1, labels % count)
+    return [Split(rows) for k in range(count) if len(rows := np.flatnonzero(folds == k))]
+
+
 def restricted(splits: list[Split], used: BoolArray) -> list[Split]:
     """Take the rows that are not in use out of the splits."""
     kept = [

@@ -24,10 +24,20 @@ class NormalEquations:
     origin: FloatArray
     rows: int  # of non-zero weight
     total_weight: float
+    redundancy: FloatArray | None = None  # rows to one independent row, one an output. None is 1
+
+    @property
+    def independent(self) -> FloatArray:
+        """How many independent rows the rows are worth, for each output."""
+        rows = np.full(len(self.energy), float(self.rows))
+        return rows if self.redundancy is None else rows / self.redundancy
 
     def __add__(self, other: Self) -> Self:
         if self.moment.shape != other.moment.shape:
             raise InputError("Only sums over the same basis and outputs can be added")
+        redundancy = None
+        if self.redundancy is not None or other.redundancy is not None:
+            redundancy = (self.rows + other.rows) / (self.independent + other.independent)
         return type(self)(
             self.gram + other.gram,
             self.moment + other.moment_about(self.origin),
@@ -35,6 +45,7 @@ class NormalEquations:
             self.origin,
             self.rows + other.rows,
             self.total_weight + other.total_weight,
+            redundancy,
         )
 
     def about(self, origin: FloatArray) -> Self:
@@ -55,7 +66,10 @@ class NormalEquations:
     def output(self, k: int) -> Self:
         """Return the sums of one output."""
         moment, origin = self.moment[:, [k]], self.origin[:, [k]]
-        return replace(self, moment=moment, energy=self.energy[[k]], origin=origin)
+        redundancy = None if self.redundancy is None else self.redundancy[[k]]
+        return replace(
+            self, moment=moment, energy=self.energy[[k]], origin=origin, redundancy=redundancy
+        )
 
     def mean(self, constant: FloatArray) -> FloatArray:
         """Return each output's weighted mean, given the weights whose function is 1."""

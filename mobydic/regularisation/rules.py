@@ -37,15 +37,19 @@ class Fold(NamedTuple):
     rss: Callable[[float], FloatArray]
 
 
-def gcv(equations: NormalEquations) -> Rule:
-    """Generalised cross-validation: m RSS / (m - dof)^2, over the total weight."""
-    rows = equations.rows
+def gcv(equations: NormalEquations, most_share: float = 1.0) -> Rule:
+    """Generalised cross-validation: m RSS / (m - dof)^2, over the total weight.
+
+    Only fits with dof <= `most_share` m compete.
+    """
+    rows = equations.independent
 
     def score(trial: Trial) -> FloatArray:
         spare = 1 - trial.dof / rows
-        if spare < 1e-5:  # 0 / 0 in rounding noise; the score has long since reached its limit
-            return np.full_like(equations.energy, np.inf)
-        return _mean_square(equations, trial.weights) / spare**2
+        # Below this it is 0 / 0 in rounding noise; the score has long since reached its limit.
+        is_resolved = spare >= max(1e-5, 1 - most_share)
+        squares = _mean_square(equations, trial.weights)
+        return np.where(is_resolved, squares / np.maximum(spare, 1e-5) ** 2, np.inf)
 
     return _above_training_error(score, equations)
 
@@ -77,14 +81,13 @@ def k_fold(folds: Sequence[Fold]) -> Rule:
     return Rule(lambda trial: np.sum([fold.rss(trial.lam) for fold in folds], axis=0) / weight)
 
 
-def information(equations: NormalEquations, price: float) -> Rule:
+def information(equations: NormalEquations, price: FloatArray | float) -> Rule:
     """m log(RSS / m) + price dof, over m and exponentiated. It needs dof <= m / 2."""
 
     def score(trial: Trial) -> FloatArray:
-        share = trial.dof / equations.rows
-        if share > 0.5:
-            return np.full_like(equations.energy, np.inf)
-        return np.asarray(_mean_square(equations, trial.weights) * np.exp(price * share))
+        share = trial.dof / equations.independent
+        scores = _mean_square(equations, trial.weights) * np.exp(price * np.minimum(share, 0.5))
+        return np.where(share > 0.5, np.inf, scores)
 
     return _above_training_error(score, equations)
 
@@ -92,7 +95,7 @@ def information(equations: NormalEquations, price: float) -> Rule:
 def reml(problem: Problem) -> Rule:
     """The restricted likelihood, at the noise level that suits each lam best."""
     equations = problem.equations
-    spare = equations.rows - problem.pencil.free.shape[1]
+    spare = np.maximum(equations.independent - problem.pencil.free.shape[1], 1)
     offset: list[float] = []  # the complexity has an arbitrary constant, which could overflow
 
     def score(trial: Trial) -> FloatArray:

@@ -160,7 +160,7 @@ class _Trials:
         return trial
 
     def curve(self) -> Curve:
-        places = [place for place in sorted(self.scores) if np.isfinite(self.scores[place]).all()]
+        places = [place for place in sorted(self.scores) if np.isfinite(self.scores[place]).any()]
         return Curve(
             np.array([self.lam(place) for place in places]),
             np.array([self.all_scores[place] for place in places]),

@@ -120,11 +120,11 @@ def test_the_estimator_adds_to_its_fit_and_heeds_new_options():
     assert model.fit(frame[:100], y[:100]).result_.rows == 100
 
 
-def test_pickling_changes_nothing_in_the_estimator():
+def test_pickling_changes_nothing_but_rounding_in_the_estimator():
     blocks = cut((X[:900], y[:900]), 300)
     model = fed(PWASRegressor(forgetting=0.99, **FIXED), blocks[:1])
     copy = pickle.loads(pickle.dumps(model))
-    assert_same_fit(fed(copy, blocks[1:]).result_, fed(model, blocks[1:]).result_, 0)
+    assert_same_fit(fed(copy, blocks[1:]).result_, fed(model, blocks[1:]).result_, 1e-12)
 
 
 def test_the_estimators_fit_forgets_too():

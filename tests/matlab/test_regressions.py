@@ -94,7 +94,25 @@ def test_the_chosen_lambda_matches_a_dense_scan(seed, order, summed, with_test):
         weights, _ = oracles.ridge(G, y[:rows], L, lam)
         return np.sum((dense(functions, test, order)[0] @ weights - y[rows:]) ** 2)
 
-    assert score(info["lambda"]) <= 1.001 * min(map(score, np.logspace(-7, 9, 81)))
+    def dof(lam):
+        return np.trace(np.linalg.lstsq(G.T @ G + lam * L.T @ L, G.T @ G)[0])
+
+    scan = np.logspace(-7, 9, 81)
+    if not with_test and dof(info["lambda"]) < rows / 2 and dof(min(scan, key=score)) > 0.7 * rows:
+        scan = [lam for lam in scan if dof(lam) <= rows / 2]  # the lowest minimum was a false one
+    assert score(info["lambda"]) <= 1.001 * min(map(score, scan))
+
+
+def test_gcv_is_guarded_against_its_false_minimum():
+    def error(seed, options):
+        rng, fresh = np.random.default_rng(seed), np.linspace(0.1, 0.9, 200)[:, None]
+        x = rng.random(50)
+        y = np.sin(3 * x) + 0.1 * rng.normal(size=50)
+        function, _ = ridgeRegression(x, y, 200, {"order": 1} | options)
+        return np.sqrt(np.mean((np.ravel(function.eval(fresh)) - np.sin(3 * fresh[:, 0])) ** 2))
+
+    assert max(error(seed, {"lambda": "gcv"}) for seed in range(40)) > 0.15
+    assert max(error(seed, {}) for seed in range(40)) < 0.08
 
 
 def test_verbose_reports_and_the_default_is_silent(capsys):

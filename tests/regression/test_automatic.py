@@ -71,7 +71,6 @@ def test_never_clearly_worse_than_a_line(rng, rows, inputs, slope):
     ours, lines = [], []
     for _ in range(10):
         X, y, fresh = simulate(rng, lambda X: slope * X.sum(axis=1), rows, inputs, noise=0.2)
-        fresh = fresh.clip(X.min(axis=0), X.max(axis=0))
         target = slope * fresh.sum(axis=1) + 0.2 * rng.normal(size=len(fresh))
         ours.append(fit(X, y).function(fresh) - target)
         lines.append(LinearRegression().fit(X, y).predict(fresh) - target)
@@ -153,15 +152,12 @@ def test_a_result_repeats_without_the_search(rng, monkeypatch):
         fit(X, y, grid=first, order=1)
 
 
-def test_weights_steer_the_search_and_equal_repeats(rng):
+def test_weights_steer_the_search(rng):
     X, y, fresh = simulate(rng, lambda X: np.sin(6 * X[:, 0]), 600, 2)
     trusted = rng.random(600) < 0.5
     y += ~trusted * 5 * rng.normal(size=600)
     result = fit(X, y, weights=np.where(trusted, 1 / 0.1**2, 1 / 5**2))
     assert rms(result.function(fresh) - np.sin(6 * fresh[:, 0])) < 0.04
-    counts = rng.integers(0, 4, 600)
-    repeated = fit(X.repeat(counts, axis=0), y.repeat(counts))
-    assert_allclose(fit(X, y, weights=counts).function(fresh), repeated.function(fresh), atol=1e-8)
 
 
 def test_each_output_gets_its_own_smoothness(rng):

@@ -51,7 +51,7 @@ def test_the_penalty_is_the_integral_over_the_unit_box(order, integral):
 )
 def test_gcv_matches_a_dense_scan(rng, order, rows, dims, grid, terms):
     X, y = smooth_data(rng, rows, dims)
-    result = fit(X, y, grid=grid, terms=terms, order=order)
+    result = fit(X, y, grid=grid, terms=terms, order=order, lam="gcv")
     (G, L), centred = dense(result, X, order), y - y.mean()
     best = min(oracles.gcv(G, centred, L, lam * rows) for lam in np.logspace(-9, 3, 97))
     assert oracles.gcv(G, centred, L, result.lam * rows) <= 1.001 * best

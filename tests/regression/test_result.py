@@ -26,7 +26,10 @@ def test_standard_errors_match_the_dense_formula(rng, grid, terms):
     inverse = np.linalg.pinv((G.T * weights) @ G + 1e-4 * weights.sum() * L.T @ L, rcond=1e-12)
     noise = weights @ (result.function(X) - y) ** 2 / (60 - result.dof)
     expected = np.sqrt(noise * np.sum(queries @ inverse * queries, axis=1))
-    assert_allclose(result.standard_errors(fresh), expected, rtol=1e-6)
+    excess = result.standard_errors(fresh) / expected - 1
+    # Cells that hold no row add the error of interpolating across them.
+    assert np.median(np.abs(excess)) < 1e-6
+    assert -1e-6 < excess.min() <= excess.max() < 0.01
     assert np.isnan(result.standard_errors([[2, 0.5, 0.5], [np.nan, 0.5, 0.5]])).all()
 
 

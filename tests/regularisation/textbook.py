@@ -38,6 +38,8 @@ class Textbook:
     def gcv(self, lam):
         return self.m * self.rss(lam) / (self.m - self.dof(lam)) ** 2
 
+    auto = local = gcv  # which is what they choose wherever GCV's minimum is no false one
+
     def loo(self, lam):
         return np.mean(((self.A @ self.x(lam) - self.b) / (1 - self.leverages(lam))) ** 2)
 
@@ -92,4 +94,4 @@ class Textbook:
         else:
             factors = 10 ** np.r_[np.linspace(-4, 4, 33), np.linspace(-0.2, 0.2, 41)]
             best = min(factors, key=lambda factor: self.score(rule, lam * factor))
-            assert abs(np.log(best)) < np.log(1.35 if rule == "gcv" else 1.08)
+            assert abs(np.log(best)) < np.log(1.35 if rule in ("auto", "local", "gcv") else 1.08)

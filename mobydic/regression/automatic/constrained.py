@@ -88,7 +88,7 @@ def _fixed_apart(constraints: Sequence[Constraint]) -> list[int]:
 def _trial(structure: Structure, samples: Source, constraints: Sequence[Constraint]) -> Trial:
     problem = pose(structure.basis, samples, structure.penalty(), towards="mean")
     total = problem.equations.total_weight
-    lam = "gcv" if structure.lam is None else structure.lam * total
+    lam = "auto" if structure.lam is None else structure.lam * total
     free = regress(problem, structure.basis, samples, lam)
     try:
         held = constrain(free, structure.basis, samples, constraints, rule="gcv")
@@ -100,6 +100,6 @@ def _trial(structure: Structure, samples: Source, constraints: Sequence[Constrai
 
 def _score(found: Regression) -> float:
     equations = found.problem.equations
-    spare = 1 - np.array([freedom.dof for freedom in found.freedom]) / equations.rows
+    spare = 1 - found.dofs() / equations.independent
     squares = np.maximum(found.rss, 1e-12 * equations.energy + 1e-300)
     return float(np.mean(np.log(squares / np.maximum(spare, 1e-3) ** 2)))

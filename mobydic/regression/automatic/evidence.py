@@ -37,6 +37,7 @@ class Evidence:
     def __init__(self, pieces: Sequence[Piece], basis: Basis, problem: Problem) -> None:
         self.pieces, self.basis, self.problem = tuple(pieces), basis, problem
         pencil, equations = problem.pencil, problem.equations
+        self.rows = round(equations.independent[0])
         self.factors = Factorisation(pencil, 1.0, DenseCholesky if pieces[1:] else BandedCholesky)
         self._prior = BandedCholesky(
             Pencil(sparse.csr_array(pencil.gram.shape), pencil.penalty),
@@ -47,7 +48,7 @@ class Evidence:
         self.rss = equations.rss(self.weights)
         roughness = np.einsum("ij,ij->j", self.penalised, pencil.penalty.matrix @ self.penalised)
         self.objective = self.rss + roughness
-        spare = max(equations.rows - pencil.free.shape[1], 1)
+        spare = max(self.rows - pencil.free.shape[1], 1)
         self.noise: FloatArray = np.maximum(self.objective / spare, LEAST_NOISE)
 
     @classmethod
@@ -102,12 +103,12 @@ class Evidence:
         return np.maximum(self._mean_square_over(self.dof + tuned), self.noise)
 
     def _mean_square_over(self, dof: float) -> FloatArray:
-        rows = self.problem.equations.rows
+        rows = self.rows
         return np.maximum(self.rss / rows, LEAST_NOISE) / max(1 - dof / rows, 0.5 / rows) ** 2
 
     def tuned(self) -> list[Piece]:
         """Return the pieces after one step of Fellner and Schall's update towards the best lams."""
-        rows = self.problem.equations.rows
+        rows = self.rows
         return [
             _stepped(piece, *moments, rows, self.noise.min())
             for piece, moments in zip(self.pieces, self._moments, strict=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import combinations
-from math import comb
+from math import comb, log
 from typing import NamedTuple
 
 import numpy as np
@@ -81,12 +81,42 @@ def _doublings(
                 break
 
 
+def clear_slopes(shop: Workshop, ranked: list[int]) -> list[int]:
+    """Pick among inputs that are so many, for the rows, that some of them would fit any noise.
+
+    All are kept if a plane through them passes an F test. Otherwise forward selection takes as
+    many as minimise the extended BIC, m log RSS + k log m + 2 log C(n, k), and at least one.
+    """
+    from scipy.special import fdtrc  # loaded on use
+
+    roots = np.sqrt(np.ones(len(shop.y)) if shop.weights is None else shop.weights)[:, None]
+    X = shop.X[:, ranked]
+    X, y = roots * (X - np.average(X, axis=0, weights=shop.weights)), roots * shop.y
+    X /= np.linalg.norm(X, axis=0) + 1e-300
+    rows, count, total = shop.rows, len(ranked), np.sum(y**2) + 1e-300
+    if (spare := rows - count - 1) >= 1:
+        rss = np.sum((y - X @ np.linalg.lstsq(X, y)[0]) ** 2) + 1e-20 * total
+        if fdtrc(count, spare, (total - rss) / count / (rss / spare)) < 0.01:
+            return ranked
+    picks, scores = [], []
+    for k in range(1, max(min(rows // 3, count), 1) + 1):
+        lengths = np.sum(X**2, axis=0)
+        gains = np.sum((y.T @ X) ** 2, axis=0) / np.where(lengths > 1e-12, lengths, np.inf)
+        picks.append(best := int(np.argmax((gains / total).round(10))))
+        direction = X[:, [best]] / np.sqrt(max(lengths[best], 1e-12))
+        X, y = X - direction @ (direction.T @ X), y - direction @ (direction.T @ y)
+        fit = rows * np.log(np.sum(y**2) / total + 1e-20)
+        scores.append(fit + k * np.log(rows) + 2 * log(comb(count, k)))
+    return [ranked[i] for i in picks[: 1 + int(np.argmin(scores))]]
+
+
 def new_lines(shop: Workshop, evidence: Evidence, residuals: FloatArray) -> Iterator[Move]:
     """Offer back inputs that were dropped while the noise still hid their slopes."""
+    used = int(np.isfinite(evidence.basis.domain[0]).sum())
     for column in shop.rulers:
         if np.isinf(evidence.basis.domain[0, column]) and evidence.dof < shop.rows / 2:
             gain = shop.slope_gain(column, residuals / np.sqrt(evidence.noise))
-            if gain > 1 + shop.negligible:
+            if gain > 1 + shop.negligible + shop.luck(1 + used):
                 yield Move(gain, shop.line(column))
 
 

@@ -44,7 +44,7 @@ class Shape:
     @cached_property
     def positions(self) -> tuple[FloatArray, ...]:
         """The positions of the knots on their rulers."""
-        return tuple(map(Ruler.position, self.rulers, self.knots))
+        return tuple(map(Ruler.knot_positions, self.rulers, self.knots))
 
     @cached_property
     def derivatives(self) -> dict[Derivative, list[Bands]]:

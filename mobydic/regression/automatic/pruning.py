@@ -62,7 +62,10 @@ def _weak(shop: Workshop, evidence: Evidence, candidates: Sequence[int]) -> list
         return float(spare * np.expm1(min(bar / spare, 50)))
 
     def line_bar(owner: int, dropped: Sequence[int]) -> float:
-        return shop.negligible + evidence.dof / spare / 2  # low: a linear fit would keep them all
+        # Low while most inputs are in use, since a linear fit would keep them all.
+        kept = [piece for i, piece in enumerate(pieces) if i not in dropped]
+        used = {column for piece in kept for column in piece.shape.columns}
+        return float(shop.negligible + evidence.dof / spare / 2 + shop.luck(len(used)))
 
     if len(pieces) == 1 and curves:
         return curves if _gain_over_free_part(evidence) < curve_bar(0, []) else []

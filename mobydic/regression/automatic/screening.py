@@ -35,7 +35,9 @@ class Screen:
     def leads(self, groups: Iterable[tuple[int, ...]], residuals: FloatArray) -> list[Lead]:
         """Return each group's lead, the strongest first."""
         weighted = residuals.T * self._weights
-        spread = np.sqrt(np.mean(weighted * residuals.T, axis=1, keepdims=True))
+        spread = np.sqrt(
+            np.mean(weighted * residuals.T, axis=1, keepdims=True) / self._weights.mean()
+        )
         weighted = weighted / np.maximum(spread, 1e-150)
         return sorted((self._lead(group, weighted) for group in groups), reverse=True)
 

@@ -13,6 +13,7 @@ from mobydic.regression.automatic.evidence import Evidence
 from mobydic.regression.automatic.growth import (
     HUNCH_ROOM,
     MOST_PIECES,
+    clear_slopes,
     grown,
     new_curves,
     new_lines,
@@ -177,9 +178,11 @@ class Search:
         )
 
     def _lines(self) -> list[Piece]:
-        """Start with a line in each input or, of too many, in those that correlate best."""
+        """Start with a line in each input or, of too many, in those that clearly matter."""
         shop, columns = self.shop, sorted(self.shop.rulers)
         ranked = sorted(columns, key=lambda i: -round(shop.slope_gain(i, shop.y) / shop.rows, 8))
+        if len(columns) > shop.rows / 2:
+            ranked = clear_slopes(shop, ranked)
         most = max(min(shop.rows - 4, self.max_weights // 2, MOST_PIECES - 50), len(self.needed), 1)
         chosen = list(dict.fromkeys([*self.needed, *ranked]))[:most]
         return [shop.line(column) for column in sorted(chosen)]

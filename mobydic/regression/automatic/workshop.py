@@ -20,10 +20,19 @@ class Workshop:
     """Effort is counted in estimated seconds, never measured ones, so a search repeats exactly."""
 
     def __init__(
-        self, block: Block, rulers: dict[int, Ruler], order: int, report: Callable[[float], object]
+        self,
+        block: Block,
+        independent: float,
+        rulers: dict[int, Ruler],
+        order: int,
+        report: Callable[[float], object],
     ) -> None:
-        self.X, self.y, self.rows = block.X, block.y, len(block.y)
+        """The weights are scaled to add up to the number of `independent` rows."""
+        self.X, self.y, self.rows = block.X, block.y, max(round(independent), 1)
         self.weights = block.weights
+        if self.weights is not None or self.rows != len(self.y):
+            weights = np.ones(len(self.y)) if self.weights is None else self.weights
+            self.weights = weights * (self.rows / weights.sum())
         self.rulers, self.order, self._report = rulers, order, report
         self.samples = self.samples_of(self.y)
         self.tried: set[tuple[int, ...]] = set()
@@ -41,10 +50,17 @@ class Workshop:
         """A gain in deviance that is worth less than 0.2% of the error, and could be chance."""
         return min(self.rows / 300, 12.0)
 
+    def luck(self, used: int) -> float:
+        """Return the gain in deviance that chance gives the weakest of the best `used` inputs."""
+        return float(2 * np.log(len(self.rulers) / used))
+
     def samples_of(self, targets: FloatArray) -> Samples:
         """Return the rows with other targets."""
         weights = None if self.weights is None else Columns.of(self.weights, "weights")
-        return Samples((Columns.of(self.X, "X"),), Columns.of(targets, "y"), weights)
+        redundancy = np.full(targets.shape[1], len(self.y) / self.rows)
+        return Samples(
+            (Columns.of(self.X, "X"),), Columns.of(targets, "y"), weights, redundancy=redundancy
+        )
 
     def shape(
         self, columns: Sequence[int], intervals: int | Sequence[int], damped: bool = False
@@ -86,7 +102,7 @@ class Workshop:
     def weigh(self, pieces: Sequence[Piece], samples: Samples | None = None) -> Evidence:
         """Fit the pieces to the rows, or to other targets."""
         slots = sum(len(piece.shape.columns) + 1 for piece in pieces)
-        summing = self.rows * slots * (slots + 4) * 4e-10 + len(pieces) ** 2 * 2e-5
+        summing = len(self.y) * slots * (slots + 4) * 4e-10 + len(pieces) ** 2 * 2e-5
         self.spend(self.cost(pieces) / 2 + 3e-3 + summing)
         with blas_threads_for(self.cost(pieces)):
             return Evidence.of(pieces, samples or self.samples)

@@ -31,7 +31,7 @@ def relaxed(
         if test is not None:
             return error(fit.weights)
         dof = dof_at(problem, lam) if fit.face is None else fit.face.freedom.dof
-        spare = 1 - dof / judge.rows
+        spare = 1 - dof / judge.independent[0]
         return error(fit.weights) / spare**2 if spare > 1e-3 else np.inf
 
     if found.face is None or error(found.weights) <= (1 + NOTICEABLE) * error(free_fit):

@@ -52,7 +52,9 @@ def choose_lam(
         if name == "test" and test is not None:
             judge = normal_equations(basis, test, origin, clamp=True)
             aids = replace(aids, test=rules.test_error(judge))
-        choice = choose(name, _path(name, problem), aids, explained, fine=name != "gcv")
+        choice = choose(
+            name, _path(name, problem), aids, explained, fine=name not in ("auto", "gcv", "local")
+        )
         if (explained | (_rss(name, problem, judge, choice) >= SEARCHABLE * judge.energy)).all():
             break
         problem = about(origin := problem.solve(choice.lam).weights)
@@ -61,9 +63,14 @@ def choose_lam(
 
 def _rss(name: str, problem: Problem, judge: NormalEquations, choice: Choice) -> FloatArray:
     """Return the judge's RSS at the choice. The usual rules' scores give it with no solve."""
-    if (curve := choice.curve) is None or name not in ("gcv", "test"):
+    curve = choice.curve
+    if (
+        curve is None
+        or curve.rule not in ("gcv", "test")
+        or (curve.lam[curve.best] < choice.lam).any()
+    ):
         return judge.rss(problem.solve(choice.lam).weights)
-    spare = 1 if name == "test" else 1 - curve.dof[curve.best] / judge.rows
+    spare = 1 if name == "test" else 1 - curve.dof[curve.best] / judge.independent
     return np.asarray(curve.score.min(axis=0) * spare**2 * judge.total_weight)
 
 

@@ -28,6 +28,8 @@ class Hints:
     """The folds, or for many rows a count of random ones."""
     per_weight: bool = False
     """Whether the user's lam weighs against the mean, so that a fold's RSS meets less of it."""
+    is_log: bool = False
+    """Whether consecutive rows were found to share their errors."""
 
 
 def with_hints(

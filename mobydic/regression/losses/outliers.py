@@ -155,9 +155,9 @@ def _next_pilot(
 ) -> _Pilot:
     """Fit the rows that are kept, then let all rows pull with a bounded force."""
     basis, kept = structure.basis, ~last.outliers
-    estimator = Estimator(structure, "aic", Hints())  # AIC leaves half the rows to show the noise
+    estimator = Estimator(structure, "auto", Hints())
     found = estimator.fit(rows.samples.reweighted(kept))
-    count = found.problem.equations.rows
+    count = found.problem.equations.independent[0]
     inflation = np.sqrt(count / max(count - found.freedom[0].dof, 1.0))
     sizes = rows.sizes(unpulled := rows.values(basis, found.weights))
     # Where most rows fit exactly, the median says nothing of the rest.

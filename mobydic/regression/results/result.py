@@ -48,6 +48,9 @@ class Fit:
     _uncertainty: Uncertainty
     _test_squares: FloatArray | None
     _given_lam: Any
+    _training_squares: FloatArray | None = field(default=None, kw_only=True)
+    remarks: tuple[str, ...] = field(default=(), kw_only=True)
+    """Sentences on each row or column that was left out, and on what a file's reader assumed."""
     skipped_rows: int = field(default=0, kw_only=True)
     """How many rows of a file were left out because a cell in a column in use is empty."""
     skipped_test_rows: int = field(default=0, kw_only=True)
@@ -62,6 +65,16 @@ class Fit:
     def rows(self) -> int:
         """The number of training rows of non-zero weight."""
         return self._equations.rows
+
+    @property
+    def independent_rows(self) -> Any:
+        """How many independent rows those are worth, given the errors that they share."""
+        return self._figure(self._uncertainty.independent)
+
+    @property
+    def shared_errors(self) -> str:
+        """One line on which rows share their errors: copies, repeats, a log or stated groups."""
+        return self._uncertainty.finding
 
     @property
     def lam(self) -> Any:
@@ -97,7 +110,7 @@ class Fit:
 
         It is one number if `lam` is, unless constraints have made the outputs differ.
         """
-        dofs = np.array([freedom.dof for freedom in self._regression.freedom])
+        dofs = self._regression.dofs()
         return (
             dofs
             if np.ndim(self.lam) or (self._regression.is_held and len(dofs) > 1)
@@ -114,6 +127,8 @@ class Fit:
     @property
     def rmse(self) -> Any:
         """The weighted root-mean-square error on the training rows."""
+        if self._training_squares is not None:
+            return self._figure(np.sqrt(self._training_squares))
         return self._figure(np.sqrt(self._regression.rss / self._equations.total_weight))
 
     @property
@@ -121,13 +136,14 @@ class Fit:
         """The root-mean-square error on the test rows, or None without them."""
         return None if self._test_squares is None else self._figure(np.sqrt(self._test_squares))
 
-    @cached_property
+    @property
     def cv_rmse(self) -> Any:
-        """The leave-one-out error, with the structure and lam held as they are.
+        """The error to expect on a new point, batch or recording, by cross-validation.
 
-        With active constraints, an L1 penalty or an estimated `dof`, it is GCV's estimate of that.
+        Rows that share their errors are held out together, and others one at a time. The structure
+        and lam stay as they are, and the figure is raised for what the search took from the rows.
         """
-        return self._figure(np.sqrt(self._uncertainty.cross_validated()))
+        return self._figure(np.sqrt(self._uncertainty.cross_validated))
 
     @cached_property
     def curve(self) -> Curve:
@@ -175,22 +191,26 @@ class Fit:
     def coverage(self, X: ArrayLike) -> FloatArray:
         """Return how much of each point's value comes from supported vertices, from 0 to 1.
 
-        In a sum, the term with the least decides. Outside the domain it is 0.
+        In a sum, the term with the least decides. It is also 0 in a wide gap between the rows along
+        any input, however coarse the grid, and outside the domain.
         """
         if is_lazy(X):
             return lazily(self.coverage, X, self.function.basis, self.function.input_names)
         marks = replace(
             self.function, weights=self.supported.astype(float), outside="nan", output_names=None
         )
-        return np.asarray(
-            np.nan_to_num(np.min([term(X) for term in marks.terms], axis=0)).round(12)
-        )
+        shares = np.min([term(X) for term in marks.terms], axis=0)
+        if (gaps := self._uncertainty.gaps) is not None:
+            points, shape = as_rows(X, marks.inputs, marks.input_names)
+            shares = np.minimum(shares, gaps.coverage(points).reshape(shape))
+        return np.asarray(np.nan_to_num(shares).round(12))
 
     def standard_errors(self, X: ArrayLike) -> FloatArray:
-        """Return the standard error of each value of `function(X)`, smoothing bias included.
+        """Return the standard error of each value of `function(X)`.
 
         The value plus or minus 1.96 of them is a 95% band for the true function, not for new
-        noisy rows. It takes no credit for constraints. Outside the domain it is NaN.
+        noisy rows. It includes the bias of smoothing, the error of too coarse a grid, and errors
+        that rows share. It takes no credit for constraints. Outside the domain it is NaN.
         """
         function = self.function
         if is_lazy(X):
@@ -199,7 +219,7 @@ class Fit:
         rows = function.basis.matrix(points, outside="nan")
         known = ~np.isnan(rows.sum(axis=1))
         errors = np.full((len(points), function.outputs), np.nan)
-        errors[known] = self._uncertainty.standard_errors(rows[known])
+        errors[known] = self._uncertainty.standard_errors(points[known], rows[known])
         return errors.reshape(shape + function.weights.shape[1:])[()]
 
     def summary(self) -> str:

@@ -22,6 +22,7 @@ def summarise(fit: "Fit") -> str:
     facts = {
         "rows skipped": _skipped(fit.skipped_rows),
         "test rows skipped": _skipped(fit.skipped_test_rows),
+        "shared errors": fit.shared_errors,
         "lambda": _figures(fit.lam),
         "degrees of freedom": _figures(fit.dof) + " (estimated)" * fit.dof_is_estimated,
         "training RMSE": _figures(fit.rmse),
@@ -43,7 +44,8 @@ def summarise(fit: "Fit") -> str:
         f"{function.size:,} weights in {terms} term{'s' * (terms > 1)}"
     )
     lines = aligned((name, value) for name, value in facts.items() if value)
-    return "\n".join([title, *lines, "", *aligned(_term_rows(fit))])
+    remarks = ["", *fit.remarks] if fit.remarks else []
+    return "\n".join([title, *lines, "", *aligned(_term_rows(fit)), *remarks])
 
 
 def _term_rows(fit: "Fit") -> Iterator[tuple[str, ...]]:

@@ -1,68 +1,214 @@
-"""How far a fit can be trusted: standard errors, and the leave-one-out error."""
+"""How far a fit can be trusted: its error on new rows, and the standard errors of its values."""
 
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from mobydic.arguments import FloatArray
-from mobydic.errors import InputError
+from mobydic.errors import ConvergenceError, InputError, TooLargeError
+from mobydic.regression.dependence.examining import Examination
+from mobydic.regression.dependence.finding import Dependence, described
+from mobydic.regression.judging.folds import fold_problems
 from mobydic.regression.regress import Regression
-from mobydic.regression.rows.source import Source
+from mobydic.regression.results.resolution import Gaps, lack_of_fit
+from mobydic.regression.rows.samples import Samples
+from mobydic.regression.rows.source import Block
+from mobydic.regularisation.folds import dealt
 from mobydic.regularisation.leverages import Leverages
-from mobydic.simplicial import Basis
+from mobydic.simplicial import PWASFunction
 
-KEPT_ROWS = 4096
+COPIED_ROWS = 2**14  # up to which the rows are copied. More stay in the user's own arrays
+LEFT_OUT_ROWS = 2**12  # which tell by how much leaving a row out raises its error
+PAIRED_ROWS = 2**15
+FOLDS = 10
+NEARLY_ALL = 0.95  # of the rows. If they count as that many, leaving out single rows is fair
 
 
 class Uncertainty:
-    """Figures that need the inverse of H + lam Q, which is found when first asked for."""
+    """Figures that are costly, and so are found from the rows when first asked for.
 
-    def __init__(self, regression: Regression, basis: Basis, samples: Source) -> None:
-        self._regression, self._basis = regression, basis
+    A pickle holds the figures, and not the rows. Without rows, as after a stream, each figure
+    falls back on what the sums show.
+    """
+
+    def __init__(
+        self, regression: Regression, function: PWASFunction, rows: Examination, search_dof: float
+    ) -> None:
+        self._regression, self._search_dof = regression, search_dof
+        self._function = replace(function, outside="clamp")
         self._leverages: dict[float, Leverages] = {}
-        self._rows = samples.at_hand(KEPT_ROWS)
+        self._stream_findings = rows.findings.dependence
+        self._rows = rows if isinstance(rows.source, Samples) else None
+        if isinstance(samples := rows.source, Samples):
+            if samples.rows <= COPIED_ROWS:
+                self._rows = rows.moved_to(samples.copied())
+            self._fingerprint = _fingerprint(samples)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_leverages": {}}  # far larger than the rest, and can be found again
+        for figure in (
+            "independent",
+            "finding",
+            "gaps",
+            "_lack_of_fit",
+            "_folds",
+            "cross_validated",
+        ):
+            with suppress(ConvergenceError, TooLargeError):
+                getattr(self, figure)
+        return vars(self) | {"_leverages": {}, "_rows": None, "_dependence": None}
+
+    @cached_property
+    def independent(self) -> FloatArray:
+        """How many independent rows the rows are worth, for each output."""
+        if self._dependence is None:
+            return self._regression.problem.equations.independent
+        return self._dependence.sharing.counts
+
+    @cached_property
+    def finding(self) -> str:
+        """One line on which rows share their errors, or "" if no row could be examined."""
+        if self._dependence is not None:
+            return described(self._dependence.findings, self.independent)
+        return (self._stream_findings and described(self._stream_findings, self.independent)) or ""
+
+    @cached_property
+    def gaps(self) -> Gaps | None:
+        """Where, along each input, the rows leave the function unmeasured."""
+        samples = self._samples
+        return None if samples is None else Gaps.of(self._function, samples)
 
     def noise(self) -> FloatArray:
         """Return each output's noise variance for a row of weight 1, or NaN if no row is spare."""
-        if self._regression.variance is not None:
-            return self._regression.variance
-        spare = self._spare_rows()
-        return np.asarray(self._regression.rss / np.where(spare > 1e-6, spare, np.nan))
+        found = self._regression
+        if found.variance is not None:
+            return found.variance
+        rows, spare = found.problem.equations.rows, self._spare_rows()
+        variance = found.rss / rows * self.independent / np.where(spare > 1e-6, spare, np.nan)
+        if (self.independent < NEARLY_ALL * rows).any() and self._folds is not None:
+            # A given lam may have spent more dof than there are independent rows.
+            weight = found.problem.equations.total_weight / rows
+            return np.fmin(variance, weight * self.cross_validated)
+        return np.asarray(variance)
 
-    def standard_errors(self, rows: sparse.csr_array) -> FloatArray:
-        """Return the Bayesian standard errors at rows of the basis matrix, a column an output."""
+    def standard_errors(self, points: FloatArray, rows: sparse.csr_array) -> FloatArray:
+        """Return the standard errors at points, given their rows of G, with a column an output.
+
+        The variance is the posterior's, s^2 g' (H + lam Q)^-1 g, times the rows that make one
+        independent row; plus the squared errors of a grid that is too coarse.
+        """
         found = self._regression
         if found.is_sparse:
             raise InputError("Standard errors need a squared penalty, but this fit has l1_ratio")
-        return np.sqrt(np.maximum(self._forms(rows), 0.0) * self.noise() * found.inflation)
+        redundancy = found.problem.equations.rows / self.independent
+        # On average a dof adds s^2 / m to the variance, and so do about half of the search's.
+        searching = self._search_dof / 2 / found.problem.equations.total_weight
+        forms = np.maximum(self._forms(rows), 0.0) + searching
+        variance = forms * self.noise() * redundancy * found.inflation
+        if self._folds is not None and (batches := self._folds[1]) is not None:
+            variance = np.maximum(variance, _jackknife_variance(rows, batches))
+        if self.gaps is not None:
+            variance += self.gaps.squared_errors(points)
+        return np.sqrt(variance + self._lack_of_fit)
 
+    @cached_property
     def cross_validated(self) -> FloatArray:
-        """Return each output's leave-one-out mean squared error, or GCV's estimate of it.
+        """Each output's mean squared error on new rows, which share no error with the old ones."""
+        found = self._regression
+        if found.curve is not None and found.curve.rule == "kfold":
+            squares = found.curve.score.min(axis=0)
+        else:
+            squares = found.rss / found.problem.equations.total_weight * self._optimism()
+        spare = np.maximum(self._spare_rows(), 1.0)
+        return np.asarray(squares * (1 + np.minimum(self._search_dof / spare, 1.0)) ** 2)
 
-        With many rows, those kept tell by how much leaving a row out raises its error.
+    def _optimism(self) -> FloatArray:
+        """Return the error on new rows over that on the training rows.
+
+        Rows that share errors are held out together, in folds. Others are left out one at a
+        time, by their leverages. Where neither can be done, GCV estimates it.
         """
-        found, rows = self._regression, self._rows
-        equations = found.problem.equations
-        training = found.rss / equations.total_weight
-        if found.is_held or found.problem.probes is not None or rows is None or not len(rows.X):
-            return np.asarray(
-                training * (equations.rows / np.maximum(self._spare_rows(), 1e-9)) ** 2
-            )
-        X, y, weights = rows
-        basis, weights = self._basis.matrix(X), np.ones(len(X)) if weights is None else weights
+        found, samples = self._regression, self._samples
+        if self._folds is not None:
+            return self._folds[0]
+        if found.is_held or found.problem.probes is not None or samples is None:
+            return (self.independent / np.maximum(self._spare_rows(), 1e-9)) ** 2
+        X, y, weights = _some_rows(samples, LEFT_OUT_ROWS)
+        basis = self._function.basis.matrix(X)
+        weights = np.ones(len(X)) if weights is None else weights
         squares = weights[:, None] * (y - basis @ found.weights) ** 2
         kept = 1 - weights[:, None] * self._forms(basis)
         left_out = squares / np.maximum(kept, 1e-9) ** 2
         inflation = (left_out.sum(axis=0) + 1e-300) / (squares.sum(axis=0) + 1e-300)
-        return np.where(self._spare_rows() > 1e-6, training * inflation, np.nan)
+        return np.where(self._spare_rows() > 1e-6, inflation, np.nan)
+
+    @cached_property
+    def _folds(self) -> tuple[FloatArray, FloatArray | None] | None:
+        """The optimism from holding out whole groups and, for batches, each fold's weights."""
+        found, dependence, samples = self._regression, self._dependence, self._samples
+        if dependence is None or samples is None or found.is_sparse:
+            return None
+        equations, has_batches = found.problem.equations, dependence.layout.has_batches
+        if not has_batches and (self.independent >= NEARLY_ALL * equations.rows).all():
+            return None
+        if len(splits := dealt(dependence.labels, FOLDS)) < 2:
+            return None
+        lam, held_rss, fits = found.lam / equations.total_weight, np.zeros(len(found.lam)), []
+        for fitted, held in fold_problems(found.problem, self._function.basis, samples, splits):
+            fits.append(fitted.solve(lam * fitted.equations.total_weight).weights)
+            held_rss += held.rss(fits[-1])
+        # The folds know no constraints and no robust loss, so they are set against such a fit.
+        is_plain = not found.is_held and found.outliers is None
+        rss = found.rss if is_plain else equations.rss(found.problem.solve(found.lam).weights)
+        return (held_rss + 1e-300) / (rss + 1e-300), np.array(fits) if has_batches else None
+
+    @cached_property
+    def _lack_of_fit(self) -> FloatArray:
+        """The part of each output's residual variance that is the grid's error, and not noise."""
+        found, dependence = self._regression, self._dependence
+        if dependence is None:
+            return np.zeros(len(found.rss))
+        block = dependence.independent_rows(PAIRED_ROWS)
+        rows = found.problem.equations.rows
+        shares = lack_of_fit(
+            self._function, block, np.maximum(self._spare_rows(), 1e-9) / self.independent
+        )
+        variance = self.noise() if found.variance is None else self._residual_variance()
+        return np.nan_to_num(shares * variance * rows / found.problem.equations.total_weight)
+
+    def _residual_variance(self) -> FloatArray:
+        found = self._regression
+        if found.outliers is not None and found.variance is not None:
+            return found.variance
+        rows = found.problem.equations.rows
+        return found.rss / rows * self.independent / np.maximum(self._spare_rows(), 1.0)
+
+    @cached_property
+    def _dependence(self) -> Dependence | None:
+        """That which the fit used or, if it needed none, that which its residuals show."""
+        if self._rows is None or (samples := self._samples) is None:
+            return None
+        if self._rows.dependence is not None:
+            return self._rows.dependence
+        found = Dependence.of(samples, self._rows.groups)
+        if found.sharing.groups is not None:  # the fit may have absorbed what they share
+            return found
+        return found.revised(self._function, self._regression.dofs) or found
+
+    @property
+    def _samples(self) -> Samples | None:
+        """The rows as they were weighted in the fit, unless the user has since overwritten them."""
+        if self._rows is None or not isinstance(samples := self._rows.source, Samples):
+            return None
+        if _fingerprint(samples) != self._fingerprint:
+            return None
+        return self._rows.fitted.in_memory("cv_rmse")
 
     def _spare_rows(self) -> FloatArray:
-        found = self._regression
-        return found.problem.equations.rows - np.array([freedom.dof for freedom in found.freedom])
+        return self.independent - self._regression.dofs()
 
     def _forms(self, rows: sparse.csr_array) -> FloatArray:
         lams = self._regression.lam.tolist()
@@ -72,3 +218,28 @@ class Uncertainty:
                 self._leverages = {lam: Leverages(self._regression.problem.pencil, lam)}
             forms[lam] = self._leverages[lam](rows)
         return np.column_stack([forms[lam] for lam in lams])
+
+
+def _jackknife_variance(rows: sparse.csr_array, fits: FloatArray) -> FloatArray:
+    """Return the variance of the values, from fits that each leave some batches out.
+
+    It is widened so that 1.96 of its roots reach as far as Student's t does for so few fits.
+    """
+    from scipy.special import stdtrit  # loaded on use
+
+    spread = sum(np.square(rows @ change) for change in fits - fits.mean(axis=0))
+    count = len(fits)
+    return np.asarray(spread * (count - 1) / count * (stdtrit(count - 1, 0.975) / 1.96) ** 2)
+
+
+def _some_rows(samples: Samples, count: int) -> Block:
+    if samples.rows <= count:
+        return samples.read(slice(None))
+    rows = samples.rows if samples.weights is None else np.flatnonzero(samples.in_use)
+    count = min(count, int(np.count_nonzero(samples.in_use)))
+    return samples.read(np.random.default_rng(0).choice(rows, count, replace=False))
+
+
+def _fingerprint(samples: Samples) -> int:
+    stride = 1 + samples.rows // 256
+    return hash(tuple(own.values[::stride].tobytes() for own in (*samples.parts, samples.targets)))

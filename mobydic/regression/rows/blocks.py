@@ -6,7 +6,7 @@ from typing import Any
 
 from mobydic.errors import InputError
 from mobydic.regression.rows.samples import Samples
-from mobydic.regression.rows.source import Source
+from mobydic.regression.rows.source import Examine, Source
 from mobydic.regression.rows.stream import Stream, coalesced
 from mobydic.regression.sums.summed import ReadOnce, Summed
 from mobydic.simplicial import Basis
@@ -41,8 +41,8 @@ class Blocks(Stream):
 class OneShot(Blocks, ReadOnce):
     """Blocks from an iterator. Its one pass goes into sums, and the fit works from those."""
 
-    def on(self, basis: Basis, *, searches: bool) -> Summed:
-        summed = Summed(self, basis, searches=searches)
+    def on(self, basis: Basis, *, searches: bool, examine: Examine | None = None) -> Summed:
+        summed = Summed(self, basis, searches=searches, examine=examine)
         for piece in self.pieces():
             summed = summed.after(piece)
         return summed

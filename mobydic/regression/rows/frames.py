@@ -55,6 +55,19 @@ def by_role(X: Any, y: Any, weights: Any, inputs: Any) -> tuple[Any, Any, Any]:
     return by_name(X, read, "X"), y, _column(X, weighing[0]) if weighing else weights
 
 
+def without_column(X: Any, name: str, inputs: Any) -> tuple[Any, Any]:
+    """Return a data frame less its column of groups, unless `inputs` picks; and that column."""
+    if (names := column_names(X)) is None:
+        raise InputError(
+            f"groups names a column, so X must be a data frame, a path or a table. Found: "
+            f"{type(X).__name__}. Pass a label for each row instead"
+        )
+    name = names[column_index(name, len(names), names, "column of groups")]
+    labels = X[name] if is_arrow(X) else _column(X, name)
+    others = [other for other in names if other != name]
+    return X if inputs is not None else by_name(X, others, "X"), labels
+
+
 def _is_label(column: Any, X: Any) -> bool:
     return isinstance(column, int | np.integer) and not is_arrow(X) and column in list(X.columns)
 

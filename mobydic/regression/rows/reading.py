@@ -4,40 +4,76 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from mobydic.arguments import IntArray
 from mobydic.errors import InputError
 from mobydic.regression.rows.block_forms import are_blocks, from_blocks
-from mobydic.regression.rows.frames import by_role, training_samples
+from mobydic.regression.rows.frames import by_role, in_row_order, training_samples, without_column
 from mobydic.regression.rows.mapped import released
 from mobydic.regression.rows.source import Source
 from mobydic.simplicial.points import as_before, by_name, column_names, is_lazy
 
 
 class Reading(NamedTuple):
-    """A source, and the file that it came from if any."""
+    """A source, the file that it came from if any, and the number of each row's stated group."""
 
     source: Source
     file: Any = None
+    groups: IntArray | None = None
 
     @property
     def skipped(self) -> int:
         """How many rows were left out for an empty cell, once all have been read."""
         return 0 if self.file is None else int(self.file.skipped)
 
+    @property
+    def remarks(self) -> tuple[str, ...]:
+        """What the file's reader left out or assumed, once all the rows have been read."""
+        return () if self.file is None else tuple(self.file.remarks)
+
 
 def training_rows(
-    X: Any, y: Any, weights: Any, inputs: Any, names: Sequence[str] | None = None
+    X: Any,
+    y: Any,
+    weights: Any,
+    inputs: Any,
+    names: Sequence[str] | None = None,
+    groups: Any = None,
 ) -> Reading:
     """Return the rows to fit. `names` are the inputs that an earlier structure reads."""
     if _is_table(X):
-        return _from_table(X, y, weights, names if inputs is None else inputs)
+        reading = _from_table(X, y, weights, names if inputs is None else inputs, groups)
+        return _grouped(reading, reading.file.group_labels)
     if hasattr(X, "collect_schema") and not hasattr(X, "shape"):
         raise InputError("X is a lazy frame of Polars. Pass X.collect(), or X.collect_batches()")
+    if isinstance(groups, str):
+        X, groups = without_column(X, groups, inputs)
     if are_blocks(X, y):
-        return Reading(from_blocks(X, y, weights, inputs, names))
+        return _grouped(Reading(from_blocks(X, y, weights, inputs, names)), groups)
     if y is None:
         raise InputError("y is missing. Only an iterable of blocks (X, y) can do without it")
+    groups = in_row_order(groups, "groups", X, y)
     X, y, weights = by_role(X, y, weights, inputs)
-    return Reading(_from_arrays(by_name(X, names, "X"), y, weights))
+    return _grouped(Reading(_from_arrays(by_name(X, names, "X"), y, weights)), groups)
+
+
+def _grouped(reading: Reading, labels: Any) -> Reading:
+    """Number the groups. A group may span any pieces, so the rows are brought into memory."""
+    if labels is None:
+        return reading
+    import pandas as pd  # loaded on use
+
+    samples, labels = reading.source.in_memory("groups"), np.asarray(labels)
+    if labels.shape not in ((samples.rows,), (samples.rows, 1)):
+        raise InputError(
+            f"groups must have a label for each of the {samples.rows} rows, or name their column. "
+            f"It has the shape {labels.shape}"
+        )
+    numbers = pd.factorize(labels.ravel())[0]
+    if len(missing := np.flatnonzero((numbers < 0) & samples.in_use)):
+        raise InputError(f"groups has no label in row {missing[0]}")
+    return Reading(samples, reading.file, numbers)
 
 
 def held_out_rows(test: Any, training: Source) -> Reading:
@@ -79,10 +115,10 @@ def _is_table(X: Any) -> bool:
     return isinstance(X, str | os.PathLike) or (hasattr(X, "blocks") and hasattr(X, "names"))
 
 
-def _from_table(X: Any, y: Any, weights: Any, inputs: Any) -> Reading:
+def _from_table(X: Any, y: Any, weights: Any, inputs: Any, groups: Any = None) -> Reading:
     from mobydic.regression.rows.files import File, Roles
     from mobydic.tables import open_table
 
     table = open_table(X) if isinstance(X, str | os.PathLike) else X
-    file = File(table, Roles.of(table, y, inputs, weights))
+    file = File(table, Roles.of(table, y, inputs, weights, groups))
     return Reading(file.at_its_best(), file)

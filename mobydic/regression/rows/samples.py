@@ -27,6 +27,8 @@ class Samples(Source):
     """In a piece of a larger source, the index there of the first row."""
     lines: IntArray | None = None
     """Each row's number in its file."""
+    redundancy: FloatArray | None = None
+    """For each output, how many rows it takes to make one independent row. None is 1."""
 
     def __post_init__(self) -> None:
         for other in (*self.parts, self.weights or self.targets):
@@ -76,14 +78,11 @@ class Samples(Source):
         return Block(X[weights > 0], y[weights > 0], weights[weights > 0])
 
     def output(self, k: int) -> Self:
-        return replace(self, targets=self.targets.column(k))
+        redundancy = None if self.redundancy is None else self.redundancy[[k]]
+        return replace(self, targets=self.targets.column(k), redundancy=redundancy)
 
     def in_memory(self, option: str) -> Self:
         return self
-
-    def at_hand(self, count: int) -> Block:
-        random = np.random.default_rng(0)
-        return self.read(random.choice(self.rows, min(self.rows, count), replace=False))
 
     def reweighted(self, factors: Any) -> Self:
         """Return the rows with their weights multiplied."""
@@ -168,6 +167,14 @@ class Samples(Source):
             )
         if largest == 0 and self.start is None:
             raise InputError(f"{weights.name} are all zero")
+
+    def describe(self, row: int, column: int) -> str:
+        """Say what one entry holds and where it is. The targets' columns follow the inputs'."""
+        for columns in self.parts:
+            if column < columns.width:
+                return self._describe(columns, row, column)
+            column -= columns.width
+        return self._describe(self.targets, row, column)
 
     def _describe(self, columns: Columns, row: int, column: int) -> str:
         """Say what one entry holds, and where it is."""

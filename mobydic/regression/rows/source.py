@@ -65,6 +65,21 @@ class Block(NamedTuple):
     weights: FloatArray | None
 
 
+class Findings(NamedTuple):
+    """What an examination of some rows has shown, in words. Those of two pieces can be joined."""
+
+    remarks: tuple[str, ...] = ()
+    dependence: tuple[str, ...] = ()
+
+    def joined(self, other: "Findings") -> "Findings":
+        """Keep all the remarks, and the first account of which rows share their errors."""
+        return Findings(self.remarks + other.remarks, self.dependence or other.dependence)
+
+
+Examine = Callable[["Samples"], tuple["Samples", Findings]]
+"""From a piece of a stream, to the rows as they should be summed."""
+
+
 class Source(ABC):
     """Inputs, whose parts stand side by side, and targets. They come in pieces that fit in memory.
 
@@ -73,6 +88,8 @@ class Source(ABC):
 
     parts: tuple[Columns, ...]
     targets: Columns
+    findings = Findings()
+    """Of a stream whose pieces were examined in its last pass."""
 
     @property
     @abstractmethod
@@ -125,14 +142,10 @@ class Source(ABC):
     def in_memory(self, option: str) -> "Samples":
         """Return all the rows at once, for an option that needs them so, or refuse it."""
 
-    def at_hand(self, count: int) -> Block | None:
-        """Return up to this many random rows, unless they would cost a pass or have to travel."""
-        return None
-
     def require_passes(self, option: str) -> None:  # noqa: B027  (most sources allow them)
         """Refuse an option that must read the rows more than once, unless they can be."""
 
-    def on(self, basis: Basis, *, searches: bool) -> "Source":
+    def on(self, basis: Basis, *, searches: bool, examine: Examine | None = None) -> "Source":
         """Return a source that serves any sums over this basis, and `searches` for lam."""
         return self
 

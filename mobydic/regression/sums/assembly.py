@@ -84,7 +84,9 @@ def _equations_of(
         raise InputError(f"{samples.targets.name} is too large to square. Scale it down")
     origin = np.outer(basis.constant(), level) if origin is None else origin
     moment = np.ascontiguousarray(moments.T)
-    return NormalEquations(layout.gram(products), moment, energy, origin, rows, float(total_weight))
+    return NormalEquations(
+        layout.gram(products), moment, energy, origin, rows, float(total_weight), samples.redundancy
+    )
 
 
 def _squares_of(function: PWASFunction, samples: Samples) -> FloatArray:

@@ -19,7 +19,7 @@ from mobydic.arguments import FloatArray
 from mobydic.errors import InputError
 from mobydic.regression.limits import require_room_for_sums
 from mobydic.regression.rows.samples import Samples
-from mobydic.regression.rows.source import Source
+from mobydic.regression.rows.source import Examine, Source
 from mobydic.regression.rows.stream import Stream
 from mobydic.regression.sums.assembly import Sums, normal_equations
 from mobydic.regression.sums.probes import FEWEST_PROBES, probes_of
@@ -58,11 +58,13 @@ class ReadOnce(Stream):
 class Summed(Sums, ReadOnce):
     """The sums of some rows over one basis. `after` returns them with more rows."""
 
-    def __init__(self, like: Source, basis: Basis, *, searches: bool) -> None:
+    def __init__(
+        self, like: Source, basis: Basis, *, searches: bool, examine: Examine | None
+    ) -> None:
         """Probes cost more than the sums, so they are kept only where the fit could use them."""
         require_room_for_sums(basis, 0, np.inf, like.outputs)
         super().__init__(like, 0)
-        self._basis, self._count = basis, 0.0
+        self._basis, self._count, self._examine = basis, 0.0, examine
         self._equations: NormalEquations | None = None
         self._level, self._least = np.zeros(like.outputs), np.zeros(like.outputs)
         is_probed = may_use_probes(basis.size, _widest_band(basis), searches=searches)
@@ -80,6 +82,9 @@ class Summed(Sums, ReadOnce):
         """Add a piece. Each row in use multiplies the weights of earlier rows by `forgetting`."""
         new = copy(self)
         new._rows = self.rows + piece.rows
+        if self._examine is not None:
+            piece, findings = self._examine(piece)
+            new.findings = self.findings.joined(findings)
         if forgetting < 1:
             piece = new._forget(piece, forgetting)
         else:

@@ -1,0 +1,156 @@
+"""The error of a grid that is too coarse for the truth, which the posterior knows nothing of.
+
+Where rows fill the cells, it shows in the residuals: see `lack_of_fit`. Where they do not, as
+between the levels of a factorial design, it can only be inferred from the curvature: see `Gaps`.
+"""
+
+from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement
+from typing import Self
+
+import numpy as np
+
+from mobydic.arguments import FloatArray, IntArray
+from mobydic.regression.dependence.pilot import unit_box
+from mobydic.regression.rows.samples import Samples
+from mobydic.regression.rows.source import Block
+from mobydic.simplicial import PWASFunction
+from mobydic.threads import BLOCK_ROWS
+
+FEWEST_ROWS = 50
+NEIGHBOURS, QUERIES = 4, 2**12
+SIGNIFICANT = 2.5  # standard deviations
+BINS = 256  # along an input, in which the presence of rows is noted
+# Coverage fades out around a reach from the nearest row: 1/16 of the range or, among few rows,
+# five of their mean spacings, which chance rarely leaves empty on both sides.
+LEAST_REACH, REACH_IN_SPACINGS, FADE = 1 / 16, 5, 0.2
+INTERPOLATION_SIGMAS = 1.6  # the estimated error of interpolation, in standard errors
+
+
+def lack_of_fit(function: PWASFunction, block: Block, spare_share: FloatArray) -> FloatArray:
+    """Return the share of each output's residual variance that neighbouring rows have in common.
+
+    Half the squared difference of two residuals, the variogram, tends to the noise's variance as
+    the rows close in. A straight line through the nearest pairs gives that limit. The rows must be
+    independent, and `spare_share` is 1 - dof / rows, by which the fit has shrunk the residuals.
+    """
+    from scipy.spatial import KDTree  # loaded on use
+
+    points = unit_box(block.X[:, np.isfinite(function.domain[0])])
+    if len(points) < FEWEST_ROWS or not points.size:
+        return np.zeros(function.outputs)
+    residuals = block.y - function(block.X).reshape(block.y.shape)
+    if block.weights is not None:
+        residuals *= np.sqrt(block.weights)[:, None]
+    some = np.arange(0, len(points), 1 + len(points) // QUERIES)
+    distances, near = KDTree(points).query(points[some], NEIGHBOURS + 1, eps=0.2)
+    is_pair = (near != some[:, None]) & (distances <= np.quantile(distances[:, 1:], 0.6))
+    own, other = residuals[some[np.nonzero(is_pair)[0]]], residuals[near[is_pair]]
+    # What each pair lacks of the semivariance that pure noise would give it.
+    variances = (own**2 + other**2) / 2 / spare_share
+    shortfalls = variances - (own - other) ** 2 / 2
+    line = np.column_stack([np.ones(len(own)), distances[is_pair]])
+    intercept = np.linalg.pinv(line, 1e-3 * line[:, 1].mean())[0]
+    shared = intercept @ shortfalls
+    scatter = shortfalls - line @ np.linalg.lstsq(line, shortfalls)[0]
+    error = np.sqrt(2 * intercept**2 @ scatter**2)  # most pairs are found from both ends
+    shares = shared / (variances.mean(axis=0) + 1e-300)
+    return np.where(shared > SIGNIFICANT * error, shares.clip(0, 1), 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Gaps:
+    """Where the rows lie along each input. It keeps counts alone, and no row."""
+
+    function: PWASFunction
+    unseen: list[list[FloatArray]]
+    """For each term, axis and cell: 0 if rows are spread across it, up to 1 if none is in it."""
+    covered: dict[int, FloatArray]
+    """For each input in use and each bin along it: 1 near rows, falling to 0 in a gap."""
+
+    @classmethod
+    def of(cls, function: PWASFunction, samples: Samples) -> Self:
+        """Go through the rows."""
+        terms, domain = function.basis.terms, function.domain
+        X = samples.read(slice(None, None, 1 + samples.rows // BLOCK_ROWS)).X
+        unseen = [
+            [
+                _unseen(knots, X[:, column])
+                for knots, column in zip(grid.knots, columns, strict=True)
+            ]
+            for grid, columns in terms
+        ]
+        used = np.flatnonzero(np.isfinite(domain[0])).tolist()
+        occupied = {column: np.zeros(BINS, bool) for column in used}
+        for start in range(0, samples.rows, BLOCK_ROWS):
+            X = samples.read(slice(start, start + BLOCK_ROWS)).X
+            for column, marks in occupied.items():
+                marks[_bins(X[:, column], domain[:, column])] = True
+        reach = BINS * max(LEAST_REACH, REACH_IN_SPACINGS / np.count_nonzero(samples.in_use))
+        covered = {}
+        for column, marks in occupied.items():
+            distances = np.abs(np.arange(BINS)[:, None] - np.flatnonzero(marks)).min(axis=1)
+            covered[column] = np.interp(distances / reach, [1 - FADE, 1 + FADE], [1, 0])
+        return cls(function, unseen, covered)
+
+    def coverage(self, points: FloatArray) -> FloatArray:
+        """Return 1 for points among the rows, falling to 0 in a gap along any one input."""
+        domain = self.function.domain
+        shares = [own[_bins(points[:, k], domain[:, k])] for k, own in self.covered.items()]
+        return np.asarray(np.min(shares, axis=0))
+
+    def squared_errors(self, points: FloatArray) -> FloatArray:
+        """Return the variance that stands for interpolating across cells that no row has seen.
+
+        At the place t in a cell with widths h, a simplex misses a quadratic by the sum over the
+        axes i and j of f_ij h_i h_j (min(t_i, t_j) - t_i t_j) / 2. The table's own second
+        differences stand in for f_ij.
+        """
+        function = self.function
+        errors = np.zeros((len(points), function.outputs))
+        weights = function.weights.reshape(function.basis.size, -1)
+        for term, span, unseen in zip(
+            function.terms, function.basis.slices, self.unseen, strict=True
+        ):
+            if not any(cells.any() for cells in unseen):
+                continue
+            grid, columns = term.basis.terms[0]
+            table = weights[span].reshape((*grid.shape, -1), order="F")
+            cells, t = zip(*map(_located, grid.knots, points.T[list(columns)]), strict=True)
+            widths = [np.diff(knots)[at] for knots, at in zip(grid.knots, cells, strict=True)]
+            for i, j in combinations_with_replacement(range(grid.dims), 2):
+                share = np.maximum(unseen[i][cells[i]], unseen[j][cells[j]])
+                reach = widths[i] * widths[j] * (np.minimum(t[i], t[j]) - t[i] * t[j])
+                bend = _second_derivative(table, grid.knots, i, j).reshape(grid.size, -1, order="F")
+                at_points = replace(term, weights=bend, output_names=None)(points)
+                errors += np.abs(at_points) * (share * reach / (2 if i == j else 1))[:, None]
+        return (errors / INTERPOLATION_SIGMAS) ** 2
+
+
+def _bins(values: FloatArray, ends: FloatArray) -> IntArray:
+    places = np.nan_to_num((values - ends[0]) / (ends[1] - ends[0])).clip(0, 1)
+    return np.asarray(np.minimum(places * BINS, BINS - 1), np.int64)
+
+
+def _located(knots: FloatArray, values: FloatArray) -> tuple[IntArray, FloatArray]:
+    """Return each value's cell, and its place there from 0 to 1."""
+    cells = (np.searchsorted(knots, values, "right") - 1).clip(0, len(knots) - 2)
+    return cells, ((values - knots[cells]) / np.diff(knots)[cells]).clip(0, 1)
+
+
+def _unseen(knots: FloatArray, values: FloatArray) -> FloatArray:
+    """Rows spread evenly across a cell have a mean t (1 - t) of 1/6, and rows on its knots 0."""
+    cells, t = _located(knots, values)
+    counts = np.bincount(cells, minlength=len(knots) - 1)
+    inside = 6 * np.bincount(cells, t * (1 - t), len(counts)) / np.maximum(counts, 1)
+    return np.asarray((1 - 2 * inside).clip(0, 1))
+
+
+def _second_derivative(
+    table: FloatArray, knots: tuple[FloatArray, ...], i: int, j: int
+) -> FloatArray:
+    """Return the divided differences of a table along axes i and j, at every vertex."""
+    if i == j and len(knots[i]) < 3:
+        return np.zeros_like(table)
+    slopes = np.gradient(table, knots[i], axis=i, edge_order=2 if i == j else 1)
+    return np.asarray(np.gradient(slopes, knots[j], axis=j))
