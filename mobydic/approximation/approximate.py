@@ -13,11 +13,11 @@ from mobydic.approximation.sampling import (
     Sampled,
     Target,
     checked_steps,
-    required,
+    latin_hypercube,
+    require_samples,
     sample_cells,
-    spread_over,
 )
-from mobydic.approximation.search import SCOUT_VOLUME, GridSearch
+from mobydic.approximation.search import SCAN_VOLUME, GridSearch
 from mobydic.arguments import FloatArray, finite_array, flag, one_of
 from mobydic.errors import InputError
 from mobydic.regression.constraints import Constraint, resolve
@@ -26,8 +26,13 @@ from mobydic.simplicial.partition import checked_domain, checked_grid
 from mobydic.solvers.qp import backend
 
 LOSSES = ("squared", "minimax")
-SCOUTS = 2**15
-USUAL_ERROR = 0.01  # of each output's range
+# The first scan must hit a narrow feature for the search to resolve it. This many points find one
+# that spans about 1e-4 of a single axis, or 1% of each of two.
+SCAN_POINTS = 2**15
+DEFAULT_ERROR = 0.01  # of each output's range
+# These are shares of an output's largest value.
+LEAST_ERROR = 1e-14  # a smaller max_error would be lost in the rounding of the values
+CONSTANT_ERROR = 1e-12  # the default for an output that has no range
 
 
 def approximate(
@@ -58,13 +63,23 @@ def approximate(
         vectorized: False if `func` takes one point at a time.
         solver: The QP back end for constraints and for minimax.
         outside: The table's rule for points outside its domain, as in `fit`.
+
+    Returns:
+        The table as `.function`, with its errors at points that it was not fitted to.
+
+    Example:
+        >>> import numpy as np
+        >>> import mobydic
+        >>> result = mobydic.approximate(lambda X: np.sqrt(X[:, 0]), [[0], [4]], max_error=0.01)
+        >>> result.max_error <= 0.01
+        True
+        >>> print(f"{result.function(2.0):.1f}")
+        1.4
     """
     one_of(outside, OUTSIDE_RULES, "outside rule")
     minimax = grid is None if loss is None else one_of(loss, LOSSES, "loss") == "minimax"
-    target, box = (
-        Target(func, flag(vectorized, "vectorized")),
-        checked_domain(domain, None, "domain"),
-    )
+    target = Target(func, flag(vectorized, "vectorized"))
+    box = checked_domain(domain, None, "domain")
     chosen = backend(solver)
 
     def fitter(sampled: Sampled) -> Fitter:
@@ -74,9 +89,9 @@ def approximate(
     if grid is None:
         if samples is not None:
             raise InputError("samples needs a grid: the search for max_error chooses its own")
-        points = spread_over(box, SCOUTS, np.random.default_rng(SCOUTS))
-        scouts = required(Sampled.of(points, target(points), SCOUT_VOLUME))
-        found = _searched(fitter(scouts), box, _tolerance(max_error, scouts.values), scouts)
+        points = latin_hypercube(box, SCAN_POINTS, np.random.default_rng(SCAN_POINTS))
+        scan = require_samples(Sampled.of(points, target(points), SCAN_VOLUME))
+        found = _searched(fitter(scan), box, _tolerance(max_error, scan.values), scan)
     elif max_error is None:
         cells = checked_grid(grid, box, "grid")
         sampled = sample_cells(target, cells, checked_steps(samples, cells))
@@ -87,24 +102,27 @@ def approximate(
 
 
 def _searched(
-    fitter: Fitter, domain: FloatArray, tolerance: FloatArray, scouts: Sampled
+    fitter: Fitter, domain: FloatArray, tolerance: FloatArray, scan: Sampled
 ) -> Approximation:
     for constraint in fitter.constraints:
         if constraint.needs_grid:
             raise InputError(f"{constraint} refers to particular weights, so it needs a grid")
-    return GridSearch(fitter, domain, tolerance, scouts).run()
+    return GridSearch(fitter, domain, tolerance, scan).run()
 
 
 def _tolerance(max_error: Any, values: FloatArray) -> FloatArray:
+    """Return the error allowed in each output, given samples of the function (N x outputs)."""
     sizes = np.abs(values).max(axis=0)
     if max_error is None:
-        return np.maximum(USUAL_ERROR * np.ptp(values, axis=0), np.where(sizes, 1e-12 * sizes, 1))
+        return np.maximum(
+            DEFAULT_ERROR * np.ptp(values, axis=0), np.where(sizes, CONSTANT_ERROR * sizes, 1)
+        )
     given = finite_array(max_error, "max_error").ravel()
     if len(given) not in (1, len(sizes)) or (given <= 0).any():
         raise InputError(
             f"max_error must be above 0, as one number or one for each of the {len(sizes)} "
             f"outputs, not {max_error}"
         )
-    if (given < 1e-14 * sizes).any():
+    if (given < LEAST_ERROR * sizes).any():
         raise InputError(f"max_error is below the rounding of values as large as {sizes.max():g}")
     return np.broadcast_to(given, len(sizes))

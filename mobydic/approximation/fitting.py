@@ -1,4 +1,4 @@
-"""Fit one grid to samples of the function, and check the result at fresh points."""
+"""Fit one grid to samples of the function, by least squares or by minimax."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from mobydic.approximation.checking import Check, check
+from mobydic.approximation.error_search import MeasuredErrors, measure_errors
 from mobydic.approximation.result import Approximation, as_minimax
-from mobydic.approximation.sampling import Sampled, Target, worst_of_each
+from mobydic.approximation.sampling import Sampled, Target, argmax_by_group
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.errors import ConvergenceError
 from mobydic.regression.constraints import Constraint
@@ -21,15 +21,17 @@ from mobydic.simplicial import Grid, PWASFunction
 from mobydic.solvers.qp import Backend, Polyhedron, QuadraticProgram, solve_qp
 from mobydic.solvers.qp.backends import bundled
 
-CHARGE = 1e4  # on the squared largest error, against the mean squared step
-EXACT = 1e-11  # an error this small, against the values, is rounding
-CLOSE = 1e-4  # of the start's largest error
-MOST_ROUNDS = 60
+# The weight of the squared largest error against the mean squared step. It is large, so that the
+# step only decides between tables whose largest errors are all but equal.
+ERROR_WEIGHT = 1e4
+EXACT = 1e-11  # an error this small, relative to the values, is rounding and needs no refit
+EXCHANGE_TOLERANCE = 1e-4  # by which a sample may pass the bound, relative to the first error
+MOST_ROUNDS = 60  # of the exchange method, after which it counts as failed
 
 
 @dataclass(frozen=True, eq=False)
 class Fitter:
-    """Everything about an approximation but its grid. The constraints are resolved."""
+    """Fits the target on any grid. The constraints refer to inputs and outputs by index."""
 
     target: Target
     minimax: bool
@@ -37,7 +39,10 @@ class Fitter:
     backend: Backend | None
 
     def fit(self, grid: Grid, sampled: Sampled) -> Fit:
-        """Fit the samples. The least slopes decide the weights that they leave open."""
+        """Fit the samples, each weighted by its volume, with no penalty.
+
+        Where the samples leave weights undetermined, the table with the least slopes is taken.
+        """
         points, values, volumes = sampled
         found = fit(
             points,
@@ -58,15 +63,15 @@ class Fitter:
     def approximation(self, grid: Grid, sampled: Sampled) -> Approximation:
         """Fit the samples, and measure the errors at fresh points."""
         found = self.fit(grid, sampled)
-        return Approximation.of(found, self.check(found.function))
+        return Approximation.of(found, self.measure(found.function))
 
-    def check(self, function: PWASFunction, seed: int = 0) -> Check:
-        """Search for the function's largest errors."""
+    def measure(self, function: PWASFunction, seed: int = 0) -> MeasuredErrors:
+        """Search for a table's largest errors against the target."""
 
         def errors(points: FloatArray) -> FloatArray:
             return np.abs(self.target(points) - function(points).reshape(len(points), -1))
 
-        return check(errors, function.basis.terms[0].grid, seed)
+        return measure_errors(errors, function.basis.terms[0].grid, seed)
 
 
 def minimax_weights(
@@ -75,10 +80,11 @@ def minimax_weights(
     constraints: Sequence[Constraint],
     backend: Backend | None,
 ) -> FloatArray:
-    """Move a least-squares fit that keeps the resolved constraints to a minimax one that does.
+    """Return the weights (vertices x outputs) with the least largest error at the samples.
 
-    Many weights have the same largest error. These are the nearest to the start, so the fit stays
-    good away from its worst place.
+    `start` is the least-squares fit, and both it and the result keep the constraints. Many weights
+    have the same largest error. These are the nearest to the start, so the fit stays good away
+    from its worst place.
     """
     basis = start.basis
     matrix = basis.matrix(sampled.points)
@@ -97,7 +103,10 @@ def minimax_weights(
 
 
 def _region(blocks: Sequence[Rows], weights: FloatArray) -> tuple[Polyhedron, FloatArray]:
-    """Return the constraints' rows, and the weights with any auxiliaries that those need."""
+    """Return the constraints as a polyhedron, and the point in it that these weights stand for.
+
+    Some constraints bring auxiliary unknowns, which follow the weights in that point.
+    """
     if not blocks:
         return Polyhedron(sparse.csr_array((0, len(weights))), np.empty(0), np.empty(0)), weights
     rows = Rows.joined(blocks)
@@ -110,39 +119,43 @@ def _best_step(
     allowed: Polyhedron,
     backend: Backend | None,
 ) -> FloatArray:
-    """Minimise the mean squared step plus CHARGE t^2, where |residuals - matrix @ step| <= t.
+    """Solve the discrete Chebyshev problem for a step s in `allowed`, by an exchange method:
 
-    Few samples ever bind, so each round adds only each cell's worst on either side.
+        minimise  mean(s^2) + ERROR_WEIGHT t^2   subject to  |residuals - matrix @ s| <= t
+
+    `matrix` is samples x weights. Few of its rows ever bind, so the quadratic program holds only
+    the active ones. Each round adds each cell's worst sample of either sign, until none passes t.
     """
     size, unknowns = matrix.shape[1], allowed.rows.shape[1]
     objective = sparse.diags_array(
-        np.append(np.arange(unknowns) < size, CHARGE * size), format="csr"
+        np.append(np.arange(unknowns) < size, ERROR_WEIGHT * size), format="csr"
     )
-    cells = matrix.indices[matrix.indptr[:-1]].astype(np.int64)
+    cells = matrix.indices[matrix.indptr[:-1]].astype(np.int64)  # each sample's first vertex
 
-    def solve(held: IntArray, signs: FloatArray) -> FloatArray:
-        signed = sparse.csr_array(matrix[held] * signs[:, None])
-        signed.resize(len(held), unknowns)
+    def solve(active: IntArray, signs: FloatArray) -> FloatArray:
+        signed = sparse.csr_array(matrix[active] * signs[:, None])
+        signed.resize(len(active), unknowns)
         rows = sparse.block_array(
-            [[allowed.rows, None], [signed, np.ones((len(held), 1))]], format="csr"
+            [[allowed.rows, None], [signed, np.ones((len(active), 1))]], format="csr"
         )
-        lower = np.append(allowed.lower, signs * residuals[held])
-        upper = np.append(allowed.upper, np.full(len(held), np.inf))
+        lower = np.append(allowed.lower, signs * residuals[active])
+        upper = np.append(allowed.upper, np.full(len(active), np.inf))
         program = QuadraticProgram(objective, np.zeros(unknowns + 1), rows, lower, upper)
         if backend is None:  # t is in every row, which leaves no band for the native solver
             with suppress(ConvergenceError):
                 return solve_qp(program, bundled("piqp")).x
         return solve_qp(program, backend).x
 
-    held, signs, errors, bound = np.empty(0, np.int64), np.empty(0), residuals, 0.5
+    # The residuals reach 1, and the first round takes those above half of that.
+    active, signs, errors, bound = np.empty(0, np.int64), np.empty(0), residuals, 0.5
     for _ in range(MOST_ROUNDS):
-        broken = np.flatnonzero(np.abs(errors) > bound + CLOSE)
+        broken = np.flatnonzero(np.abs(errors) > bound + EXCHANGE_TOLERANCE)
         sides = 2 * cells[broken] + (errors[broken] > 0)
-        worst = broken[worst_of_each(sides, np.abs(errors[broken]))]
-        held, signs = np.append(held, worst), np.append(signs, np.sign(errors[worst]))
-        step = solve(held, signs)[:-1]
+        worst = broken[argmax_by_group(sides, np.abs(errors[broken]))]
+        active, signs = np.append(active, worst), np.append(signs, np.sign(errors[worst]))
+        step = solve(active, signs)[:-1]
         errors = residuals - matrix @ step[:size]
-        bound = float((signs * errors[held]).max(initial=0.0))
-        if np.abs(errors).max() <= bound + CLOSE:
+        bound = float((signs * errors[active]).max(initial=0.0))
+        if np.abs(errors).max() <= bound + EXCHANGE_TOLERANCE:
             return step
     raise ConvergenceError(f"The minimax fit has not settled after {MOST_ROUNDS} rounds")

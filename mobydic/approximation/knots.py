@@ -1,4 +1,8 @@
-"""Find a function's features: halve intervals until interpolation meets the tolerance."""
+"""Placing knots for a given error: refine by bisection, and then thin the knots greedily.
+
+Bisection finds the function's features, but leaves more knots than are needed. Thinning then goes
+along each axis in turn, and makes every interval as long as the error allows.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,10 +16,10 @@ from numba import float64, int64
 from mobydic.approximation.sampling import (
     Function,
     Sampled,
+    argmax_by_group,
     cells_at,
-    required,
+    require_samples,
     subdivided,
-    worst_of_each,
 )
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.compiling import kernel, reads
@@ -24,38 +28,44 @@ from mobydic.regression.fit import fit
 from mobydic.simplicial import Basis, Grid, PWASFunction
 from mobydic.simplicial.grid import rounding_margin
 
-MOST_VERTICES = 2**18
-NARROWEST = 2.0**-44  # of an axis
-WORTH_HALVING = 0.5  # against the axis that gains most
+MOST_VERTICES = 2**18  # bounds the time and memory of a search that cannot succeed
+# An interval is not halved below this share of its axis, or this many rounding errors of a knot.
+# An error that is still there by then comes from a jump or from noise.
+NARROWEST, NARROWEST_IN_ROUNDINGS = 2.0**-44, 64
+WORTH_HALVING = 0.5  # an axis is halved if it gains this share of what the best axis gains
 
-EVENING_TRIALS = 4
+EVENING_TRIALS = 4  # bisections of the limit in `_even_steps`, which find it to 4%
 
-Slab = Callable[[int, int], float]
-"""From two candidates on an axis to the error of the cells between them."""
+IntervalError = Callable[[int, int], float]
+"""Maps two candidate knots on one axis, by index, to the largest error of the cells between."""
 
 
-def bisected(function: Function, grid: Grid, scouts: Sampled) -> Grid:
-    """Refine the grid until it interpolates within 1, at its midpoints and at the scouts.
+def bisected(function: Function, grid: Grid, scan: Sampled) -> Grid:
+    """Halve intervals until interpolating the function on the grid is off by at most 1.
 
-    The function's values, and the scouts', are in units of the tolerance.
+    The function's values, and those of the scan, are in units of the error allowed. The error is
+    tested at the scan's points and at the midpoints of the cells, faces and edges.
     """
     while True:
         lattice = subdivided(grid, 2)
         points = lattice.vertices()
         values = function(points)
-        sampled = required(Sampled.joined(Sampled.of(points, values, 1.0), scouts))
+        sampled = require_samples(Sampled.joined(Sampled.of(points, values, 1.0), scan))
         at_knots = function(grid.vertices())
         table = PWASFunction(Basis.of(grid), filled(at_knots, grid.vertices(), grid, sampled))
         errors = np.abs(sampled.values - table(sampled.points)).max(axis=1)
         if errors.max() <= 1:
             return grid
         bad, errors = sampled.points[errors > 1], errors[errors > 1]
-        worst = np.unique(np.hstack([worst_of_each(at, errors) for at in cells_at(grid, bad)]))
+        worst = np.unique(np.hstack([argmax_by_group(at, errors) for at in cells_at(grid, bad)]))
         grid = _halved(grid, bad[worst], _gains(function, table, bad[worst]))
 
 
 def filled(values: FloatArray, points: FloatArray, grid: Grid, sampled: Sampled) -> FloatArray:
-    """Replace NaN by a straight continuation of the samples, so that edge cells have corners."""
+    """Return the values at the points, with NaN replaced by a linear continuation of the samples.
+
+    A cell on the edge of the region where the function is defined needs values at all its corners.
+    """
     missing = np.isnan(values[:, 0])
     if not missing.any():
         return values
@@ -66,7 +76,8 @@ def filled(values: FloatArray, points: FloatArray, grid: Grid, sampled: Sampled)
 def _gains(function: Function, table: PWASFunction, points: FloatArray) -> FloatArray:
     """Return how much of the error at each point a finer axis would remove, as axes x points.
 
-    That is the part which is not already there on the cell's two faces across that axis.
+    Refining an axis leaves the errors on the cell's two faces across it as they are. So the gain is
+    the error at the point, less the linear interpolation of the errors on those faces.
     """
     grid = table.basis.terms[0].grid
     errors, gains = function(points) - table(points), []
@@ -80,9 +91,12 @@ def _gains(function: Function, table: PWASFunction, points: FloatArray) -> Float
 
 
 def _halved(grid: Grid, points: FloatArray, gains: FloatArray) -> Grid:
+    """Halve the cell of each point along the axes that gain most there."""
     chosen, axes = gains >= WORTH_HALVING * gains.max(axis=0), []
     for knots, cells, wanted in zip(grid.knots, cells_at(grid, points), chosen, strict=True):
-        least = max(NARROWEST * np.ptp(knots), 64 * float(rounding_margin(knots)))
+        least = max(
+            NARROWEST * np.ptp(knots), NARROWEST_IN_ROUNDINGS * float(rounding_margin(knots))
+        )
         if len(stuck := points[wanted & (np.diff(knots)[cells] < least)]):
             raise ConvergenceError(
                 f"No table meets max_error near {stuck[0].tolist()}: the function jumps there, or "
@@ -99,43 +113,57 @@ def _halved(grid: Grid, points: FloatArray, gains: FloatArray) -> Grid:
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
-    """A function's values on a fine lattice, whose coordinates are the candidates for knots."""
+class KnotSelector:
+    """Selects knots among the coordinates of a fine lattice, on which the function is known.
+
+    A cell's error is taken as half the range of the interpolation's residuals there. That is about
+    what a minimax fit leaves, since it can shift the table to the middle of the range.
+
+    The methods hold a grid as `picks`: for each axis, the indices of its knots in the lattice.
+    """
 
     lattice: Grid
     values: FloatArray
-    """A row a vertex, and NaN where the function is undefined."""
+    """The function at the lattice's vertices (vertices x outputs), NaN where it is undefined."""
     corners: FloatArray
-    """The same without NaN."""
+    """The same with the NaN filled in, to serve as the corners of cells."""
 
     def thinned(self, start: Grid, kept: Grid, allowed: float) -> Grid:
         """Return a small grid that has the knots of `kept`, and errors within `allowed`.
 
-        From the error of `start`, the allowance grows axis by axis, so that each gets a share. A
-        second sweep takes up what is left.
+        Beginning with the fine grid `start`, one axis is thinned at a time. The limit rises in
+        equal steps from the error of `start` to `allowed`, so that the first axis cannot use it all
+        up. A second sweep, at the full limit, takes what is left.
         """
-        picks, stops = self._picks(start), self._picks(kept)
+        picks, required = self._picks(start), self._picks(kept)
         dims = self.lattice.dims
-        if (least := self._error(picks)) > allowed / 2:
+        if (least := self._error(picks)) > allowed / 2:  # too little is left to share out
             picks = [np.union1d(own, (own[:-1] + own[1:]) // 2) for own in picks]
             least = self._error(picks)
         shares = np.linspace(np.clip(least, allowed / 4, allowed), allowed, dims + 1)[1:]
         walk = _even_steps if dims > 1 else _longest_steps
-        for turn, limit in enumerate([*shares, *[allowed] * dims] if dims > 1 else [allowed]):
-            if len(picks[axis := turn % dims]) == len(stops[axis]):
+        limits = [*shares, *[allowed] * dims] if dims > 1 else [allowed]
+        for turn, limit in enumerate(limits):
+            axis = turn % dims
+            if len(picks[axis]) == len(required[axis]):  # only the required knots are left
                 continue
-            found = walk(self._slab(picks, axis, limit), limit, stops[axis])
-            # Where the other axes use up the allowance, a walk crawls from candidate to candidate.
+            found = walk(self._interval_error(picks, axis, limit), limit, required[axis])
+            # Where the other axes use up the allowed error, the walk takes every candidate. The
+            # earlier knots are then kept.
             if len(found) <= len(picks[axis]):
                 picks[axis] = found
         return Grid(knots[own] for knots, own in zip(self.lattice.knots, picks, strict=True))
 
     def _error(self, picks: Sequence[IntArray]) -> float:
-        error = self._slab(picks, 0, np.inf)
+        """Return the largest error of any cell."""
+        error = self._interval_error(picks, 0, np.inf)
         return max(error(low, high) for low, high in pairwise(picks[0].tolist()))
 
-    def _slab(self, picks: Sequence[IntArray], axis: int, limit: float) -> Slab:
-        """Hold the knots of the other axes, on which each line along this one has its simplex."""
+    def _interval_error(self, picks: Sequence[IntArray], axis: int, limit: float) -> IntervalError:
+        """Return the error of any interval on one axis, with the knots of the other axes fixed.
+
+        An error above `limit` may be understated, since the computation stops there.
+        """
         knots = list(self.lattice.knots)
         along = knots.pop(axis)
         simplices = _simplices(knots, [*picks[:axis], *picks[axis + 1 :]])
@@ -143,7 +171,7 @@ class Survey:
 
     @cached_property
     def _lines(self) -> list[list[FloatArray]]:
-        """For each axis, the values and the corners as outputs x lines along it x candidates."""
+        """For each axis, `values` and `corners` as outputs x lines along that axis x candidates."""
         shape = self.lattice.shape
 
         def lines(rows: FloatArray, axis: int) -> FloatArray:
@@ -159,11 +187,14 @@ class Survey:
 def _simplices(
     axes: Sequence[FloatArray], picks: Sequence[IntArray]
 ) -> tuple[IntArray, IntArray, IntArray, FloatArray]:
-    """List a lattice's points cell by cell, for the knots picked. One on a face is in both cells.
+    """Locate the P points of a lattice on d axes in the Kuhn triangulation of the picked knots.
+
+    The points are listed cell by cell, and one on a face is listed for both cells.
 
     Returns:
-        Where each cell starts in the list. Then for each point its index in C order, those of its
-        simplex's vertices, and its fractions of the cell in falling order, from a 1 to a 0.
+        Where each cell starts in the list (cells + 1). Then for each point: its index in C order
+        (P), those of its simplex's vertices (P x d + 1), and its fractions of the cell in falling
+        order, between a leading 1 and a trailing 0 (P x d + 2).
     """
     cells, points, origins = np.zeros((3, 1), np.int64)
     fractions, strides = np.empty((1, 0)), np.empty((1, 0), np.int64)
@@ -209,8 +240,13 @@ def _half_range(
 ) -> float:
     """Return the largest error of the cells from `low` to `high`, or the first that passes `limit`.
 
-    A line crosses Kuhn's simplices at its own `fractions` of the way from `low` to `high`. From
-    fractions[j + 1] to fractions[j], the table along it has the slope of the edge at vertex j.
+    The cells are scanned along lines of the lattice, parallel to the axis whose candidates are
+    `along`. `values` and `corners` come from `KnotSelector._lines`. The next four arrays come from
+    `_simplices` on the other axes, where each line is a point.
+
+    In Kuhn's triangulation, a line passes into the next simplex whenever its fraction of the way
+    from `low` to `high` passes one of its `fractions` on the other axes. From fractions[j + 1] to
+    fractions[j], the table along the line has the slope of the cell's edge at vertex j.
     """
     worst, rises = 0.0, np.empty(vertices.shape[1])
     places = (along[low : high + 1] - along[low]) / (along[high] - along[low])
@@ -230,7 +266,7 @@ def _half_range(
                         j -= 1
                     rise = passed + (places[i] - fractions[k, j + 1]) * rises[j]
                     residual = values[output, lines[k], low + i] - at_low - rise
-                    least = residual if residual < least else least  # which passes over NaN
+                    least = residual if residual < least else least  # unlike min, this skips NaN
                     most = residual if residual > most else most
             worst = max(worst, (most - least) / 2)
             if worst > limit:
@@ -238,22 +274,29 @@ def _half_range(
     return worst
 
 
-def _even_steps(error: Slab, limit: float, stops: IntArray) -> IntArray:
-    """Take the fewest steps, under the lowest limit that needs no more. That leaves room."""
-    picks, too_low = _longest_steps(error, limit, stops), limit / 2
+def _even_steps(error: IntervalError, limit: float, required: IntArray) -> IntArray:
+    """Return as few knots as `_longest_steps` does, under the lowest limit that needs no more.
+
+    That evens out the intervals' errors, and leaves more of the allowed error to the other axes.
+    """
+    picks, too_low = _longest_steps(error, limit, required), limit / 2
     for _ in range(EVENING_TRIALS):
         trial = (too_low * limit) ** 0.5
-        if len(found := _longest_steps(error, trial, stops)) <= len(picks):
+        if len(found := _longest_steps(error, trial, required)) <= len(picks):
             picks, limit = found, trial
         else:
             too_low = trial
     return picks
 
 
-def _longest_steps(error: Slab, limit: float, stops: IntArray) -> IntArray:
-    """Walk through all the stops, each step as long as fits: double it, then halve the doubt."""
-    picks, step = [int(stops[0])], 2
-    for stop in stops[1:].tolist():
+def _longest_steps(error: IntervalError, limit: float, required: IntArray) -> IntArray:
+    """Return knots that include the required ones, making each interval as long as `limit` allows.
+
+    Each interval's end is found by exponential search: double the length until it fails, and then
+    bisect.
+    """
+    picks, step = [int(required[0])], 2
+    for stop in required[1:].tolist():
         while (low := picks[-1]) < stop:
             good, bad = low + 1, stop + 1
             trial = min(low + max(step, 2), stop)

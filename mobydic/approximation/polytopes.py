@@ -10,22 +10,22 @@ from mobydic.arguments import BoolArray, FloatArray
 from mobydic.errors import ConvergenceError
 
 SOLVED, EMPTY, UNBOUNDED = 0, 2, 3  # the statuses of linprog
-ROUNDING = 1e-13  # of a row, against the size of its terms
+ROUNDING = 1e-13  # what a point on a face may be off by, relative to the terms of that row
 
 
 @dataclass(frozen=True, eq=False)
 class Polytope:
-    """The x with rows @ x <= upper."""
+    """The points x with rows @ x <= upper, where `rows` is m x n and `upper` has m entries."""
 
     rows: FloatArray
     upper: FloatArray
 
     @classmethod
     def of_box(cls, box: FloatArray) -> Self:
-        """Take two rows, the minima and the maxima."""
+        """Return the box whose minima and maxima are the two rows of `box`."""
         identity = np.eye(box.shape[1])
         polytope = cls(np.vstack([identity, -identity]), np.append(box[1], -box[0]))
-        vars(polytope)["box"] = box
+        vars(polytope)["box"] = box  # fills the cache, which saves the linear programs
         return polytope
 
     def contains(self, points: FloatArray) -> BoolArray:
@@ -37,16 +37,20 @@ class Polytope:
 
     @cached_property
     def box(self) -> FloatArray:
-        """The range of every entry of x."""
+        """The bounding box: a row of minima and a row of maxima."""
         return self.ranges(self.rows.shape[1])
 
     def ranges(self, axes: int) -> FloatArray:
-        """Return the minima and maxima of the first entries of x. If empty: inf, then -inf."""
+        """Return the bounding box of the first `axes` entries of x, by two linear programs each.
+
+        An unbounded end is infinite. An empty polytope has the minima inf and the maxima -inf.
+        """
         directions = np.eye(axes, self.rows.shape[1])
         ends = [[sign * self._least(sign * way) for way in directions] for sign in (1, -1)]
-        return np.array(ends) + 0.0  # no -0
+        return np.array(ends) + 0.0  # adding 0 turns -0 into 0
 
     def _least(self, costs: FloatArray) -> float:
+        """Return the minimum of costs @ x over the polytope."""
         from scipy.optimize import linprog
 
         # Presolve can report an unbounded problem as empty.

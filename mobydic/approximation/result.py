@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from mobydic.approximation.checking import Check
+from mobydic.approximation.error_search import MeasuredErrors
 from mobydic.arguments import FloatArray
 from mobydic.regression.results.result import Fit
 from mobydic.simplicial import PWASFunction
@@ -13,29 +13,42 @@ from mobydic.simplicial import PWASFunction
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Approximation(Fit):
-    """A fit to samples of a function. `max_error` and `test_rmse` come from fresh points."""
+    """What `approximate` returns: a `Fit` to samples of a function.
 
-    _check: Check
+    `max_error` and `test_rmse` are measured at points that the table was not fitted to.
+
+    Example:
+        The best line through x^2 on 0 to 1 is x - 1/8.
+
+        >>> import mobydic
+        >>> line = mobydic.approximate(lambda X: X[:, 0] ** 2, [[0], [1]], 1, loss="minimax")
+        >>> line.function.weights.round(3)
+        array([-0.125,  0.875])
+        >>> round(line.max_error, 3)
+        0.125
+    """
+
+    _measured: MeasuredErrors
 
     @classmethod
-    def of(cls, fit: Fit, check: Check) -> Self:
+    def of(cls, fit: Fit, errors: MeasuredErrors) -> Self:
         """Add the errors at fresh points to a fit."""
         own = {field.name: getattr(fit, field.name) for field in fields(Fit)}
-        return replace(cls(**own, _check=check), _test_squares=check.rms**2)
+        return replace(cls(**own, _measured=errors), _test_squares=errors.rms**2)
 
     @property
     def max_error(self) -> Any:
         """The largest absolute error that a search of fresh points found. It is not a proof."""
-        return self._figure(self._check.worst)
+        return self._figure(self._measured.worst)
 
     @property
     def worst_point(self) -> FloatArray:
         """Where that error is: a point, or a row for each output."""
-        return self._check.where if self.function.weights.ndim == 2 else self._check.where[0]
+        return self._measured.where if self.function.weights.ndim == 2 else self._measured.where[0]
 
     def summary(self) -> str:
         """Return a few lines on the size and the errors."""
-        function, found = self.function, self._check
+        function, found = self.function, self._measured
         lines = [
             f"PWAS approximation from {self.rows:,} samples: {size_in_words(function)}. "
             "At fresh points:"

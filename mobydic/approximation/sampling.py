@@ -1,4 +1,4 @@
-"""Where a function is sampled: on a lattice in every cell, and at scattered points."""
+"""Sampling the user's function: on a lattice in every cell, and at scattered points."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -14,16 +14,20 @@ from mobydic.regression.rows.samples import Columns, Samples
 from mobydic.simplicial import Grid
 from mobydic.threads import BLOCK_ROWS
 
-MAX_SAMPLES = 2**24
-USUAL_SAMPLES = 2**16
-MOST_STEPS = 32
-ON_A_KNOT = 0.25  # the chance for each coordinate of a point in `in_cells`
+MAX_SAMPLES = 2**24  # on one grid, which bounds the memory
+DEFAULT_SAMPLES = 2**16  # the budget that decides the steps in a cell, unless the user does
+MOST_STEPS = 32  # along one axis of a cell
+ON_A_KNOT = 0.25  # the chance that `random_in_cells` puts a coordinate on a knot
 
 Function = Callable[[FloatArray], FloatArray]
+"""Maps N x n points to N x outputs values, with a row of NaN where it is undefined."""
 
 
 class Target:
-    """Maps rows to rows of float64. A row is all NaN wherever some output is undefined."""
+    """The user's function as a `Function`: called in batches, with its results checked.
+
+    A row of the result is all NaN wherever some output is undefined.
+    """
 
     def __init__(self, func: Any, vectorized: bool = True, name: str = "func") -> None:
         if not callable(func):
@@ -31,7 +35,7 @@ class Target:
         self._func: Callable[[FloatArray], Any] = func
         self._vectorized, self.name = vectorized, name
         self.shape: tuple[int, ...] | None = None
-        """That of the value at one point, once it is known."""
+        """The shape of the value at one point: () or (outputs,). None until the first call."""
 
     def __call__(self, points: FloatArray) -> FloatArray:
         starts = range(0, len(points), BLOCK_ROWS)
@@ -68,8 +72,11 @@ class Sampled(NamedTuple):
     """Points where a function is defined, its values, and the volume that each stands for."""
 
     points: FloatArray
+    """N x n."""
     values: FloatArray
+    """N x outputs."""
     volumes: FloatArray
+    """N quadrature weights, with which a sum over the samples estimates an integral."""
 
     @classmethod
     def of(cls, points: FloatArray, values: FloatArray, volumes: FloatArray | float) -> Self:
@@ -89,14 +96,17 @@ class Sampled(NamedTuple):
 
 
 def sample_cells(function: Function, grid: Grid, steps: int, upper_faces: bool = True) -> Sampled:
-    """Sample each cell in `steps` even steps an axis. The toolbox leaves out the upper faces."""
+    """Sample the function on a lattice that cuts each cell into `steps` even steps an axis.
+
+    Without `upper_faces` the upper end of each axis is left out, as the MATLAB toolbox does.
+    """
     lattice = subdivided(grid, steps)
     points, shares = lattice.vertices(), volumes(lattice, upper_faces)
     points, shares = points[shares > 0], shares[shares > 0]
-    return required(Sampled.of(points, function(points), shares))
+    return require_samples(Sampled.of(points, function(points), shares))
 
 
-def required(sampled: Sampled) -> Sampled:
+def require_samples(sampled: Sampled) -> Sampled:
     """Return the samples, of which there must be some."""
     if not len(sampled.points):
         raise InputError(
@@ -115,27 +125,33 @@ def subdivided(grid: Grid, steps: int) -> Grid:
             f"a cell and axis, takes {count:,} samples, and the limit is {MAX_SAMPLES:,}"
         )
     return Grid(
-        np.unique(at_places(knots, np.arange(steps * cells + 1) / steps))
+        np.unique(_from_cell_units(knots, np.arange(steps * cells + 1) / steps))
         for knots, cells in zip(grid.knots, grid.intervals, strict=True)
     )
 
 
 def volumes(lattice: Grid, upper_faces: bool = True) -> FloatArray:
-    """Return each vertex's share of the domain, by the trapezoid rule or else by left sums."""
+    """Return each vertex's share of the domain, as the weight of a product quadrature rule.
+
+    The rule is the trapezoid rule or, without `upper_faces`, the left rectangle rule.
+    """
     rule = [0.5, 0.5] if upper_faces else [1.0, 0.0]
     shares = [np.convolve(np.diff(knots), rule) for knots in lattice.unit_knots]
     return np.asarray(reduce(np.kron, shares[::-1]))
 
 
 def checked_steps(samples: Any, grid: Grid) -> int:
-    """Return the steps between a user's count of samples along one axis of a cell."""
-    return (
-        affordable_steps(grid) if samples is None else whole_number(samples, "samples", least=2) - 1
-    )
+    """Return the steps along one axis of a cell, for the user's count of samples or None."""
+    if samples is None:
+        return affordable_steps(grid)
+    return whole_number(samples, "samples", least=2) - 1
 
 
-def affordable_steps(grid: Grid, budget: int = USUAL_SAMPLES) -> int:
-    """Return the most steps a cell that fit the budget: an even count, to meet the midpoints."""
+def affordable_steps(grid: Grid, budget: int = DEFAULT_SAMPLES) -> int:
+    """Return the most steps along an axis of a cell that keep the samples within the budget.
+
+    The count is even and at least 2, so that the midpoints of the cells are sampled.
+    """
     fitting = (
         steps
         for steps in range(MOST_STEPS, 2, -2)
@@ -144,18 +160,18 @@ def affordable_steps(grid: Grid, budget: int = USUAL_SAMPLES) -> int:
     return next(fitting, 2)
 
 
-def at_places(knots: FloatArray, places: FloatArray) -> FloatArray:
-    """Return the coordinates of places that are counted in cells, held within the axis."""
+def _from_cell_units(knots: FloatArray, places: FloatArray) -> FloatArray:
+    """Do as `from_cell_units` on one axis."""
     return np.asarray(np.interp(places, np.arange(len(knots)), knots))
 
 
-def points_at(grid: Grid, places: FloatArray) -> FloatArray:
-    """Return the points whose coordinates, counted in cells, are the rows of `places`."""
-    return np.column_stack(list(map(at_places, grid.knots, places.T)))
+def from_cell_units(grid: Grid, places: FloatArray) -> FloatArray:
+    """The inverse of `to_cell_units`. A place beyond the grid gives the nearest edge."""
+    return np.column_stack(list(map(_from_cell_units, grid.knots, places.T)))
 
 
-def places_of(grid: Grid, points: FloatArray) -> FloatArray:
-    """The inverse of `points_at`."""
+def to_cell_units(grid: Grid, points: FloatArray) -> FloatArray:
+    """Return N x n points in units of cells: 2.5 is halfway between the knots 2 and 3."""
     pairs = zip(points.T, grid.knots, strict=True)
     return np.column_stack([np.interp(x, knots, np.arange(len(knots))) for x, knots in pairs])
 
@@ -165,22 +181,22 @@ def cells_at(grid: Grid, points: FloatArray) -> Sequence[IntArray]:
     return list(map(cells_of, grid.knots, points.T))
 
 
-def in_cells(grid: Grid, count: int, rng: np.random.Generator) -> FloatArray:
+def random_in_cells(grid: Grid, count: int, rng: np.random.Generator) -> FloatArray:
     """Return random points, equally likely in every cell. Some lie on faces, where errors peak."""
     places = rng.uniform(0, grid.intervals, (count, grid.dims))
     on_knot = rng.random(places.shape) < ON_A_KNOT
     on_knot[on_knot.all(axis=1)] = False
-    return points_at(grid, np.where(on_knot, places.round(), places))
+    return from_cell_units(grid, np.where(on_knot, places.round(), places))
 
 
-def spread_over(domain: FloatArray, count: int, rng: np.random.Generator) -> FloatArray:
-    """Return uniform points of a Latin hypercube, which leaves no gap along any one axis."""
+def latin_hypercube(domain: FloatArray, count: int, rng: np.random.Generator) -> FloatArray:
+    """Return `count` points of a Latin hypercube sample, which leaves no gap along any one axis."""
     strata = rng.permuted(np.tile(np.arange(count), (domain.shape[1], 1)), axis=1).T
     unit = (strata + rng.random(strata.shape)) / count
     return np.asarray(np.minimum(domain[0] + unit * (domain[1] - domain[0]), domain[1]))
 
 
-def worst_of_each(groups: IntArray, scores: FloatArray) -> IntArray:
+def argmax_by_group(groups: IntArray, scores: FloatArray) -> IntArray:
     """Return the index of the highest score in each group."""
     highest = np.full(groups.max(initial=0) + 1, -np.inf)
     np.maximum.at(highest, groups, scores)

@@ -1,7 +1,10 @@
-"""A small table that meets a given error: the first rung of a ladder of grids that passes.
+"""The search for a small table that meets a given error.
 
-The error asked for decides only where the climb starts and what passes. What is tried on a rung
-does not depend on it, which is why a looser error never takes more weights.
+A `GridSequence` holds grids for ever smaller errors, none with fewer vertices than the one before.
+`GridSearch` fits them in turn, and returns the first fit that is within the error.
+
+The sequence depends on the function alone. The error asked for decides only where in it the search
+starts, and what passes. That is why a looser error never takes more weights.
 """
 
 from collections.abc import Callable
@@ -11,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mobydic.approximation.fitting import Fitter
-from mobydic.approximation.knots import Survey, bisected, filled
+from mobydic.approximation.knots import KnotSelector, bisected, filled
 from mobydic.approximation.result import Approximation
 from mobydic.approximation.sampling import (
     Function,
@@ -26,183 +29,211 @@ from mobydic.progress import progress
 from mobydic.regression.constraints.rows import merged_knots
 from mobydic.simplicial import Grid, PWASFunction
 
-RUNGS = 16  # to each halving of the error. A power of two
-SAFE = 0.99  # of the tolerance: the search for the worst point may fall a little short
-SCOUT_VOLUME = 1e-30  # the lattices already stand for the whole domain
-REFITS = 4
-SQUARED_EXCESS = 4 / 3  # on a parabola, the largest error of least squares against minimax's
-HOPEFUL, QUICK_VERTICES = 1.3, 256  # a small grid is tried even if its level is this much too high
-MISSED = 4  # times a rung's level: interpolation that is so far off has met an unknown feature
-BEYOND_THE_GRID = 8  # times a rung's level: so large an error is the constraints' doing
-MOST_RUNGS, MOST_LADDERS = 5 * RUNGS, 24
+GRIDS_PER_HALVING = 16  # of the error, so they are 4% apart. `candidate` needs a power of two
+# The lattice of candidate knots: (steps in a fine cell, the most points to spend on so many). The
+# most steps that either pair affords are taken, since more steps place the knots better.
+LATTICES = ((32, 2**17), (4, 2**21))
+SAFETY = 0.99  # of the tolerance, since the search for the worst point may fall a little short
+SCAN_VOLUME = 1e-30  # scattered points only bound the error: the lattices have all the volume
+REFITS = 4  # the most minimax fits on one grid
+SQUARED_EXCESS = 4 / 3  # on a parabola, the largest error of least squares over that of minimax
+# A fit can beat its grid's nominal error. So a grid that is quick to fit is tried even if that
+# error is too high by this factor.
+OPTIMISM, QUICK_VERTICES = 1.3, 256
+# An error of so many times the nominal one has another cause than the size of the grid.
+MISSED_FEATURE = 4  # in interpolation: a feature that the scan missed
+FORCED_BY_CONSTRAINTS = 8  # in a constrained fit: the constraints
+MOST_GRIDS, MOST_RESTARTS = 5 * GRIDS_PER_HALVING, 24  # after which the search gives up
 
-# Steps to a fine cell, and the points that they are worth. More steps place the knots better.
-SURVEYS = ((32, 2**17), (4, 2**21))
 
-
-class Stage(NamedTuple):
-    """What the rungs of one halving of the error share."""
+class Resolution(NamedTuple):
+    """What the grids within one halving of the error are all made from."""
 
     fine: Grid
     """A grid that resolves the function's features."""
-    survey: Survey
+    selector: KnotSelector
+    """Thins that grid."""
     sampled: Sampled
     """Samples of the fine grid's cells."""
 
 
-class Rung(NamedTuple):
+class CandidateGrid(NamedTuple):
     """A grid, and samples that cover the function's features."""
 
     grid: Grid
     sampled: Sampled
 
 
-class Ladder:
-    """Rung k aims at the error `level(k)`. Rung 0 has only the knots of `kept`, as all others do.
+class GridSequence:
+    """Grids for ever smaller errors, built on request. Grid k aims at `nominal_error(k)`.
 
-    `scouts` are scattered samples, which find features that fall between the knots.
+    Args:
+        function: The function to approximate.
+        kept: Grid 0, whose knots every other grid has too.
+        scan: Scattered samples, which reveal features that fall between the knots.
     """
 
-    def __init__(self, function: Function, kept: Grid, scouts: Sampled) -> None:
-        self._function, self._kept, self._scouts = function, kept, scouts
-        known = np.vstack([scouts.values, function(kept.vertices())])
+    def __init__(self, function: Function, kept: Grid, scan: Sampled) -> None:
+        self._function, self._kept, self._scan = function, kept, scan
+        known = np.vstack([scan.values, function(kept.vertices())])
         self._top = float(np.max(np.nanmax(known, axis=0) - np.nanmin(known, axis=0)))
-        self._stages: list[Stage] = []
-        self._rungs = {0: Rung(kept, scouts)}
+        self._resolutions: list[Resolution] = []
+        self._candidates = {0: CandidateGrid(kept, scan)}
 
-    def level(self, k: int) -> float:
-        """Return the error that a rung aims at."""
-        return float(self._top * 2 ** (-k / RUNGS))
+    def nominal_error(self, k: int) -> float:
+        """Return the error that grid k aims at. For grid 0 it is the function's whole range."""
+        return float(self._top * 2 ** (-k / GRIDS_PER_HALVING))
 
     def first_within(self, error: float) -> int:
-        """Return the first rung that aims at this error or less."""
-        return ceil(RUNGS * log2(max(self._top / error, 1.0)))
+        """Return the index of the first grid that aims at this error or less."""
+        return ceil(GRIDS_PER_HALVING * log2(max(self._top / error, 1.0)))
 
-    def rung(self, k: int) -> Rung:
-        """Return a rung, whose size is held between those of its neighbours in a binary tree.
+    def candidate(self, k: int) -> CandidateGrid:
+        """Return grid k.
 
-        So all the sizes rise, although only a few rungs are ever built.
+        Thinning is greedy, so a smaller error can happen to give a smaller grid. To keep the sizes
+        rising without building every grid, the indices form a binary tree: the size of grid k is
+        held between those of the grids k - stride and k + stride, by taking one of them instead.
         """
-        if k not in self._rungs:
-            stride = min(k & -k, RUNGS)
-            below = self.rung(k - stride)
-            stage = self._stage((k - 1) // RUNGS)
-            found = Rung(stage.survey.thinned(stage.fine, self._kept, self.level(k)), stage.sampled)
-            if stride < RUNGS and found.grid.size >= (above := self.rung(k + stride)).grid.size:
-                found = above
-            self._rungs[k] = below if found.grid.size < below.grid.size else found
-        return self._rungs[k]
+        if k not in self._candidates:
+            stride = min(k & -k, GRIDS_PER_HALVING)  # the largest power of two that divides k
+            below = self.candidate(k - stride)
+            resolution = self._resolution((k - 1) // GRIDS_PER_HALVING)
+            found = CandidateGrid(
+                resolution.selector.thinned(resolution.fine, self._kept, self.nominal_error(k)),
+                resolution.sampled,
+            )
+            if stride < GRIDS_PER_HALVING:
+                above = self.candidate(k + stride)
+                found = above if found.grid.size >= above.grid.size else found
+            self._candidates[k] = below if found.grid.size < below.grid.size else found
+        return self._candidates[k]
 
-    def _stage(self, halvings: int) -> Stage:
-        if halvings == len(self._stages):
-            unit, before = self.level(halvings * RUNGS), self._stages[-1:]
-            scouts = self._scouts._replace(values=self._scouts.values / unit)
-            start = before[0].fine if before else self._kept
-            fine = bisected(lambda x: self._function(x) / unit, start, scouts)
-            self._stages.append(before[0] if before and fine is start else self._surveyed(fine))
-        return self._stages[halvings]
+    def _resolution(self, halvings: int) -> Resolution:
+        """Return the resolution after so many halvings. Each refines the one before it."""
+        if halvings == len(self._resolutions):
+            unit = self.nominal_error(halvings * GRIDS_PER_HALVING)
+            last = self._resolutions[-1] if self._resolutions else None
+            scan = self._scan._replace(values=self._scan.values / unit)
+            start = last.fine if last else self._kept
+            fine = bisected(lambda x: self._function(x) / unit, start, scan)
+            self._resolutions.append(last if last and fine is start else self._resolved_on(fine))
+        return self._resolutions[halvings]
 
-    def _surveyed(self, fine: Grid) -> Stage:
-        steps = max(min(most, affordable_steps(fine, budget)) for most, budget in SURVEYS)
+    def _resolved_on(self, fine: Grid) -> Resolution:
+        steps = max(min(most, affordable_steps(fine, budget)) for most, budget in LATTICES)
         lattice = subdivided(fine, steps)
         points = lattice.vertices()
         values = self._function(points)
         sampled = sample_cells(self._function, fine, affordable_steps(fine))
-        corners = filled(values, points, fine, Sampled.joined(sampled, self._scouts))
-        return Stage(fine, Survey(lattice, values, corners), sampled)
+        corners = filled(values, points, fine, Sampled.joined(sampled, self._scan))
+        return Resolution(fine, KnotSelector(lattice, values, corners), sampled)
 
 
-class Miss(NamedTuple):
+class FailedFit(NamedTuple):
     """The worst error of a table that failed, and its place."""
 
     error: float
     where: FloatArray
     unseen: FloatArray
-    """Any points on a feature that the ladder has passed over."""
+    """Any points on a feature that the sequence of grids has missed."""
 
 
 class GridSearch:
-    """`scouts` are scattered samples, which find features that fall between the knots.
+    """Finds the first grid of a `GridSequence` whose fit is within the tolerance.
 
     Errors are counted in units that make every output's tolerance the same number.
+
+    Args:
+        fitter: The function, the loss and the constraints.
+        domain: A row of minima and a row of maxima.
+        tolerance: The error allowed in each output.
+        scan: Scattered samples, which reveal features that fall between the knots.
     """
 
     def __init__(
-        self, fitter: Fitter, domain: FloatArray, tolerance: FloatArray, scouts: Sampled
+        self, fitter: Fitter, domain: FloatArray, tolerance: FloatArray, scan: Sampled
     ) -> None:
-        self._fitter, self._scouts = fitter, scouts
+        self._fitter, self._scan = fitter, scan
         self._kept = _needed_knots(domain, fitter)
         # Ten digits, so that tolerances in the same proportions give the very same units.
         self._units = np.array([float(f"{ratio:.9e}") for ratio in tolerance / tolerance[0]])
-        self._allowed = SAFE * float(tolerance[0])
+        self._allowed = SAFETY * float(tolerance[0])
 
     def run(self) -> Approximation:
-        """Return the first table that passes a check at points which it has never seen."""
+        """Return the first table that is within the tolerance at points that it has never seen.
+
+        If a fit reveals a feature that the scan missed, the search starts again with those points.
+        """
         with progress("Searching for a grid", unit="grids") as report:
-            for _ in range(MOST_LADDERS):
-                outcome = self._climb(report)
+            for _ in range(MOST_RESTARTS):
+                outcome = self._try_grids(report)
                 if isinstance(outcome, Approximation):
                     return outcome
                 error, where, unseen = outcome
                 if not len(unseen):
                     break
-                self._scouts = self._with(self._scouts, unseen)
+                self._scan = self._extended(self._scan, unseen)
         cause = "the constraints keep the table from it" if self._fitter.constraints else "it jumps"
         raise ConvergenceError(
             f"No table was found that meets max_error: the error near {where.tolist()} is "
-            f"still {SAFE * error / self._allowed:.3g} times as large. Check "
+            f"still {SAFETY * error / self._allowed:.3g} times as large. Check "
             f"whether {cause} there"
         )
 
-    def _climb(self, report: Callable[[float], object]) -> Approximation | Miss:
-        """Try rung after rung, until one passes or shows that the later ones will not."""
+    def _try_grids(self, report: Callable[[float], object]) -> Approximation | FailedFit:
+        """Try grid after grid, until one passes or shows that the later ones will not."""
         fitter, tried = self._fitter, None
-        scouts = self._scouts._replace(values=self._scouts.values / self._units)
-        ladder = Ladder(lambda x: fitter.target(x) / self._units, self._kept, scouts)
+        scan = self._scan._replace(values=self._scan.values / self._units)
+        grids = GridSequence(lambda x: fitter.target(x) / self._units, self._kept, scan)
         aim = self._allowed / (1 if fitter.minimax else SQUARED_EXCESS)
-        first = ladder.first_within(HOPEFUL * aim)
-        for k in range(first, first + MOST_RUNGS):
-            rung, level = ladder.rung(k), ladder.level(k)
-            if rung is tried or (level > aim and rung.grid.size > QUICK_VERTICES):
+        first = grids.first_within(OPTIMISM * aim)
+        for k in range(first, first + MOST_GRIDS):
+            candidate, nominal_error = grids.candidate(k), grids.nominal_error(k)
+            if candidate is tried or (nominal_error > aim and candidate.grid.size > QUICK_VERTICES):
                 continue
-            outcome, tried = self._attempt(rung, level), rung
+            outcome, tried = self._attempt(candidate, nominal_error), candidate
             report(1)
             if isinstance(outcome, Approximation) or len(outcome.unseen):
                 break
-            if fitter.constraints and outcome.error > self._allowed + BEYOND_THE_GRID * level:
+            hopeless = self._allowed + FORCED_BY_CONSTRAINTS * nominal_error
+            if fitter.constraints and outcome.error > hopeless:
                 break
         return outcome
 
-    def _attempt(self, rung: Rung, level: float) -> Approximation | Miss:
-        """Fit a rung. The worst points of a failed check become samples for a minimax refit."""
-        fitter, grid = self._fitter, rung.grid
+    def _attempt(self, candidate: CandidateGrid, nominal_error: float) -> Approximation | FailedFit:
+        """Fit one grid. Under minimax, the worst points found join the samples for a refit."""
+        fitter, grid = self._fitter, candidate.grid
         own = sample_cells(fitter.target, grid, affordable_steps(grid))
-        surveyed = rung.sampled._replace(values=rung.sampled.values * self._units)
-        sampled = Sampled.joined(own, surveyed, self._scouts)
+        on_fine_grid = candidate.sampled._replace(values=candidate.sampled.values * self._units)
+        sampled = Sampled.joined(own, on_fine_grid, self._scan)
         for seed in range(REFITS if fitter.minimax else 1):
             fit = fitter.fit(grid, sampled)
             errors, places = self._errors(fit.function, sampled), sampled.points
             if errors.max() > self._allowed:
                 break
-            check = fitter.check(fit.function, seed)
-            errors, places = check.worst / self._units, check.where
+            measured = fitter.measure(fit.function, seed)
+            errors, places = measured.worst / self._units, measured.where
             if not errors.max() > self._allowed:
-                return Approximation.of(fit, check)
-            sampled = self._with(sampled, check.peaks)
+                return Approximation.of(fit, measured)
+            sampled = self._extended(sampled, measured.peaks)
+        # Plain interpolation tells a missed feature from an error that the constraints force.
         unseen = sampled.points[:0]
-        if errors.max() > MISSED * level:
+        if errors.max() > MISSED_FEATURE * nominal_error:
             exact, fitted = fitter.target(grid.vertices()), fit.function.weights
             corners = np.where(np.isnan(exact), fitted.reshape(exact.shape), exact)
             gaps = self._errors(PWASFunction(fit.function.basis, corners), sampled)
-            unseen = sampled.points[gaps > max(MISSED * level, gaps.max() / 2)]
-        return Miss(float(errors.max()), places[errors.argmax()], unseen)
+            unseen = sampled.points[gaps > max(MISSED_FEATURE * nominal_error, gaps.max() / 2)]
+        return FailedFit(float(errors.max()), places[errors.argmax()], unseen)
 
     def _errors(self, table: PWASFunction, sampled: Sampled) -> FloatArray:
+        """Return each sample's largest error over the outputs."""
         residuals = sampled.values - table(sampled.points).reshape(sampled.values.shape)
         return np.asarray(np.abs(residuals / self._units).max(axis=1))
 
-    def _with(self, sampled: Sampled, points: FloatArray) -> Sampled:
-        found = Sampled.of(points, self._fitter.target(points), SCOUT_VOLUME)
+    def _extended(self, sampled: Sampled, points: FloatArray) -> Sampled:
+        """Return the samples with more at these points."""
+        found = Sampled.of(points, self._fitter.target(points), SCAN_VOLUME)
         return Sampled.joined(sampled, found)
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mobydic.approximation.checking import check
+from mobydic.approximation.error_search import measure_errors
 from mobydic.approximation.polytopes import Polytope
 from mobydic.approximation.sampling import Target, sample_cells
 from mobydic.arguments import FloatArray, entries, finite_array, real_array, whole_number
@@ -87,7 +87,7 @@ class _Exact(Value, ABC):
             return np.abs(table(points).reshape(exact.shape) - exact)
 
         with np.errstate(all="ignore"):  # as for the samples, NaN says "undefined"
-            return pwasFunction.of(Approximant.of(table, check(errors, grid).worst))
+            return pwasFunction.of(Approximant.of(table, measure_errors(errors, grid).worst))
 
     def getDomainDimensions(self) -> int:
         """Return the number of inputs."""

@@ -96,7 +96,9 @@ def disturbed():
 def test_a_controller_keeps_its_table_its_law_and_its_errors(tmp_path, rng, monkeypatch, problem):
     table = approximate_mpc(problem(), 2)
     again = through_a_file(table, tmp_path)
-    monkeypatch.setattr("mobydic.control.mpc.table.Trials", lambda *_: pytest.fail("It simulated"))
+    monkeypatch.setattr(
+        "mobydic.control.mpc.table.SettlingTrials", lambda *_: pytest.fail("It simulated")
+    )
     assert str(again) == str(table)
     X = rng.uniform(*table.function.domain, (200, table.function.inputs))
     assert bits(again.function) == bits(table.function)

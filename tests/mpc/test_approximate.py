@@ -20,7 +20,7 @@ from mobydic import (
     TooLargeError,
     approximate,
 )
-from mobydic.approximation.knots import Survey
+from mobydic.approximation.knots import KnotSelector
 
 SQUARE = [[0, 0], [1, 1]]
 LINE = np.unique(np.r_[np.linspace(0, 1, 200_001), np.geomspace(1e-14, 1, 20_000)])[:, None]
@@ -161,7 +161,7 @@ def test_thinning_measures_the_residuals_of_the_table(dims, rng):
     residuals = table - mobydic.PWASFunction.from_table(knots, table[np.ix_(*picks)])(points)
     spans = [[slice(0, own[1] + 1), slice(own[1], 6)] for own in picks]
     ranges = [np.ptp(residuals[cell].reshape(-1, 2), axis=0) for cell in product(*spans)]
-    assert Survey(lattice, values, values)._error(picks) == pytest.approx(np.max(ranges) / 2)
+    assert KnotSelector(lattice, values, values)._error(picks) == pytest.approx(np.max(ranges) / 2)
 
 
 @pytest.mark.parametrize("centre", [0, 0.5])

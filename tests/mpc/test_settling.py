@@ -3,7 +3,7 @@ import pytest
 
 import mobydic
 from mobydic.control.mpc import MPC, Limit, approximate_mpc, simulate
-from mobydic.control.mpc.table import closing_in
+from mobydic.control.mpc.table import graded_grids
 from tests.export.support import needs
 from tests.mpc.problems import INTEGRATOR, double_integrator
 
@@ -67,7 +67,7 @@ def test_the_tracking_table_settles_in_every_trial():
 @pytest.mark.parametrize("centre", [-1, -1 + 1e-9, -0.99, 0.123, 2])
 def test_closer_grids_keep_their_size_and_domain(count, centre):
     grid = mobydic.Grid([np.linspace(-1, 2, count + 1), [0, 0.1, 1]])
-    for closer in closing_in(grid, np.array([centre, 0.5]), [True, False]):
+    for closer in graded_grids(grid, np.array([centre, 0.5]), [True, False]):
         assert closer.size == grid.size
         np.testing.assert_array_equal(closer.domain, grid.domain)
         np.testing.assert_array_equal(closer.knots[1], grid.knots[1])

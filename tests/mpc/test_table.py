@@ -59,7 +59,7 @@ def test_the_report_matches_a_dense_lattice(table):
 
 
 def test_softening_lowers_the_violations(table, around, monkeypatch):
-    monkeypatch.setattr("mobydic.control.mpc.fitting.CHARGE", 0.0)
+    monkeypatch.setattr("mobydic.control.mpc.fitting.VIOLATION_WEIGHT", 0.0)
     plain = approximate_mpc(table.mpc, [8, 9, 8], samples=4)
     X = around[~np.isnan(table.mpc(around)[:, 0])]
     ours, theirs = (np.maximum(np.abs(X[:, 1] + f(X)[:, 0]) - 1, 0).mean() for f in (table, plain))

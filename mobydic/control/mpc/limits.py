@@ -26,7 +26,20 @@ class LimitRows(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Limit:
-    """lower <= signal <= upper, at steps of an MPC problem's horizon."""
+    """lower <= signal <= upper, at steps of an MPC problem's horizon.
+
+    The arguments are the attributes below.
+
+    Example:
+        A limit on the input, and one on the sum of the state and the input:
+
+        >>> from mobydic.control.mpc import MPC, Limit, LinearSystem
+        >>> limits = [Limit("u", -1, 1), Limit({"x": 1, "u": 1}, upper=2)]
+        >>> law = MPC(LinearSystem(A=1, B=1, dt=1), horizon=3, Q=1, R=1, limits=limits)
+        >>> law([[-5], [5]]).round(6)  # from 5, no input within 1 keeps the sum below 2
+        array([[ 1.],
+               [nan]])
+    """
 
     signal: str | Mapping[str, Any]
     """One of "x", "u", "p", "d", "y" and "r" (the run-time reference). Or a sum of matrices times
@@ -41,30 +54,31 @@ class Limit:
     steps: Any = None
     """Counted from 0. None is 0 to N - 1 if u takes part, else 0 to N for x and y, else 0."""
     soft: bool = False
-    """Whether it gives way by the slack s, which all soft limits share and which costs 1e4 s^2."""
+    """Whether it may be broken by a slack s. All soft limits share s, which costs 1e4 s^2."""
 
     def rows(self, sizes: Mapping[str, int], horizon: int) -> LimitRows:
         """Check it against the signals' lengths, and return it as rows."""
         terms = self._terms(sizes)
         count = len(next(iter(terms.values())))
-        name = f"The limit on {', '.join(terms)}"
+        name = f"limit on {', '.join(terms)}"
         if any(len(term) != count for term in terms.values()):
-            raise InputError(f"{name} must have equally many rows in each of its matrices")
-        sides = limits(self.lower, self.upper, name[0].lower() + name[1:])
+            raise InputError(f"The {name} must have equally many rows in each of its matrices")
+        sides = limits(self.lower, self.upper, f"the {name}")
         for side in sides:
             if len(side) not in (1, count):
-                raise InputError(f"{name} has {count} rows but {len(side)} bounds")
+                raise InputError(f"The {name} has {count} rows but {len(side)} bounds")
         lower, upper = (np.broadcast_to(side, count) for side in sides)
         rows = np.hstack([terms.get(each, np.zeros((count, sizes[each]))) for each in SIGNALS])
         if self.steps is None:
             used = {signal for signal, term in terms.items() if term.any()}
-            steps = list(range(horizon if "u" in used else horizon + 1 if used & {*"xy"} else 1))
+            steps = list(_default_steps(used, horizon))
         else:
             given = finite_array(self.steps, "steps").ravel()
-            steps = [whole_number(step, f"A step of t{name[1:]}", most=horizon) for step in given]
+            steps = [whole_number(step, f"A step of the {name}", most=horizon) for step in given]
         return LimitRows(rows, lower, upper, tuple(sorted(set(steps))), flag(self.soft, "soft"))
 
     def _terms(self, sizes: Mapping[str, int]) -> dict[str, FloatArray]:
+        """Return the matrix that multiplies each signal that takes part."""
         if not isinstance(self.signal, Mapping):
             size = _size(self.signal, sizes)
             picks = range(size) if self.index is None else indices(self.index, size, "index")
@@ -75,6 +89,13 @@ class Limit:
             signal: matrix(factors, None, _size(signal, sizes), f"The matrix on {signal}")
             for signal, factors in self.signal.items()
         }
+
+
+def _default_steps(signals: set[str], horizon: int) -> range:
+    """Return every step at which a sum of these signals can take another value."""
+    if "u" in signals:
+        return range(horizon)
+    return range(horizon + 1 if signals & {"x", "y"} else 1)
 
 
 def _size(signal: Any, sizes: Mapping[str, int]) -> int:

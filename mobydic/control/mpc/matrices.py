@@ -7,6 +7,8 @@ import numpy as np
 from mobydic.arguments import FloatArray, finite_array, whole_number
 from mobydic.errors import InputError
 
+SEMIDEFINITE = 1e-10  # a negative eigenvalue up to this share of the largest entry is rounding
+
 
 def matrix(value: Any, rows: int | None, columns: int | None, name: str) -> FloatArray:
     """Return a matrix of this shape, where None is any length. A vector may be a row or column."""
@@ -32,13 +34,13 @@ def cost_matrix(value: Any, size: int, name: str) -> FloatArray:
     is_diagonal = array.ndim < 2 or array.size == 1
     cost = np.diag(vector(array, size, name)) if is_diagonal else matrix(array, size, size, name)
     cost = cost / 2 + cost.T / 2
-    if np.linalg.eigvalsh(cost)[0] < -1e-10 * np.abs(cost).max():
+    if np.linalg.eigvalsh(cost)[0] < -SEMIDEFINITE * np.abs(cost).max():
         raise InputError(f"{name} must be positive semidefinite")
     return cost
 
 
 def indices(value: Any, count: int, name: str, first: int = 0) -> tuple[int, ...]:
-    """Return one or more distinct indices from 0, given counting from `first`."""
+    """Return distinct indices that count from 0, given ones that count from `first`."""
     given = finite_array(value, name).ravel()
     found = tuple(whole_number(i, name, least=first, most=count - 1 + first) - first for i in given)
     if len(set(found)) < len(found):

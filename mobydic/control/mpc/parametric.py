@@ -10,10 +10,11 @@ from mobydic.arguments import BoolArray, FloatArray, IntArray
 from mobydic.control.mpc.matrices import with_one
 from mobydic.errors import ConvergenceError
 
-ROUNDING = 1e-12  # of a row, against the size of its terms
-ADMITTED = 1e-8  # likewise, by how much a point itself may break a row that z cannot change
-TOLERANCE = 1e-11  # of a row, against the largest excess
-BLOCK_ENTRIES = 2**20
+# The first two are relative to the sum of the absolute terms of a row.
+ROUNDING = 1e-12  # the error in evaluating a row
+POINT_TOLERANCE = 1e-8  # by which a point may break a row that z cannot change, and still count
+TOLERANCE = 1e-11  # by which DAQP may break a row, relative to the largest violation without it
+BLOCK_ENTRIES = 2**20  # points times rows at a time, which bounds the memory
 OPTIMAL, INFEASIBLE = 1, -1  # DAQP's exit flags
 NO_LIMIT = 1e30  # DAQP's infinity
 
@@ -22,28 +23,34 @@ NO_LIMIT = 1e30  # DAQP's infinity
 class ParametricQP:
     """Minimise z' hessian z / 2 + (linear @ t)' z, for lower <= on_z @ z + on_point @ t <= upper.
 
-    t is a point with a 1 appended. The Hessian is positive definite.
+    t is a point with a 1 appended, and the Hessian is positive definite, with the Cholesky factor
+    R. Where the unconstrained minimum z0 breaks a row, z = z0 + R^-1 v, and v is the shortest
+    vector that restores the rows. DAQP's dual active-set method solves that least-distance problem.
 
-    A state that rides a limit must not cross it by the solver's error, or the next program has no
-    solution. So the rows are tightened by that error for each step that they lie ahead.
+    A state that runs along a limit must not cross it by the solver's error, or the next program
+    has no solution. So each row is tightened by that error times the steps that it lies ahead.
     """
 
     hessian: FloatArray
+    """len(z) x len(z)."""
     linear: FloatArray
+    """len(z) x len(t)."""
     on_z: FloatArray
+    """Rows x len(z)."""
     on_point: FloatArray
+    """Rows x len(t)."""
     lower: FloatArray
     upper: FloatArray
     steps: IntArray
     """The step of the horizon that each row limits."""
 
     @cached_property
-    def free_law(self) -> FloatArray:
+    def unconstrained_law(self) -> FloatArray:
         """The matrix that takes t to the solution wherever no row binds."""
         return np.asarray(-linalg.cho_solve((self._root, False), self.linear))
 
     @cached_property
-    def movable(self) -> BoolArray:
+    def depends_on_z(self) -> BoolArray:
         """Which rows depend on z. The others only say which points are allowed."""
         return np.asarray(self.on_z.any(axis=1))
 
@@ -58,15 +65,15 @@ class ParametricQP:
         return solutions
 
     def _solve_block(self, points: FloatArray) -> FloatArray:
-        solutions = points @ self.free_law.T
-        values = points @ self._free_values.T
+        solutions = points @ self.unconstrained_law.T
+        values = points @ self._unconstrained_rows.T
         lower, upper = self.lower - values, self.upper - values
-        sizes = np.abs(points) @ np.abs(self._free_values).T
-        broken = np.maximum(lower, -upper) > sizes * self._leeway
-        allowed = ~broken[:, ~self.movable].any(axis=1)
+        sizes = np.abs(points) @ np.abs(self._unconstrained_rows).T
+        broken = np.maximum(lower, -upper) > sizes * self._allowed_violation
+        allowed = ~broken[:, ~self.depends_on_z].any(axis=1)
         solutions[~allowed] = np.nan
         if len(rest := np.flatnonzero(allowed & broken.any(axis=1))):
-            at = np.ix_(rest, np.flatnonzero(self.movable))
+            at = np.ix_(rest, np.flatnonzero(self.depends_on_z))
             changes = self._least_changes(lower[at], upper[at], ROUNDING * sizes[at], points[rest])
             solutions[rest] += changes @ self._inverse_root.T
         return np.asarray(solutions)
@@ -74,19 +81,19 @@ class ParametricQP:
     def _least_changes(
         self, lower: FloatArray, upper: FloatArray, rounding: FloatArray, points: FloatArray
     ) -> FloatArray:
-        """Return the shortest changes of z that move the movable rows by between these limits.
+        """Return the shortest v for each point that moves the rows by between these limits, or NaN.
 
-        They are measured in the Hessian's norm and in units of the largest excess, so DAQP's
-        absolute tolerances suit a problem in any units.
+        `lower`, `upper` and `rounding` are points x rows that depend on z. They are scaled to each
+        point's largest violation, so that DAQP's absolute tolerances suit a problem in any units.
         """
         lengths = self._unit_rows[1]
         lower, upper, rounding = lower / lengths, upper / lengths, rounding / lengths
         units = np.maximum(np.maximum(lower, -upper), rounding).max(axis=1, keepdims=True)
         lower, upper, error = lower / units, upper / units, rounding / units + 2 * TOLERANCE
-        inward = np.minimum(self.steps[self.movable] * error, (upper - lower) / 2)
+        inward = np.minimum(self.steps[self.depends_on_z] * error, (upper - lower) / 2)
         changes = self._projections(lower + inward, upper - inward, points)
-        # The very edge of the feasible set has no room for that. There the limits are widened to
-        # tell it from the outside, and then narrowed again as far as they allow.
+        # A point on the very edge of the feasible set has no room for tightened rows. Widened rows
+        # tell such a point from one outside. It then takes the tightest rows that it can keep.
         edge = np.flatnonzero(np.isnan(changes[:, 0]))
         for margin in (-error, 0 * error, inward / 8):
             if len(edge):
@@ -98,7 +105,7 @@ class ParametricQP:
         return np.asarray(changes * units)
 
     def _projections(self, lower: FloatArray, upper: FloatArray, points: FloatArray) -> FloatArray:
-        """Return the shortest vectors whose unit rows lie between the limits, or NaN."""
+        """Return the shortest v with lower <= unit rows @ v <= upper for each point, or NaN."""
         import daqp
 
         rows = self._unit_rows[0]
@@ -121,9 +128,9 @@ class ParametricQP:
         return found
 
     @cached_property
-    def _leeway(self) -> FloatArray:
-        """How far the free law may pass each row, against the size of its terms."""
-        return np.where(self.movable, -ROUNDING * self.steps, ADMITTED)
+    def _allowed_violation(self) -> FloatArray:
+        """How far z0 may pass each row, relative to its terms. Negative if it is tightened."""
+        return np.where(self.depends_on_z, -ROUNDING * self.steps, POINT_TOLERANCE)
 
     @cached_property
     def _root(self) -> FloatArray:
@@ -134,11 +141,13 @@ class ParametricQP:
         return np.asarray(linalg.solve_triangular(self._root, np.eye(len(self._root))))
 
     @cached_property
-    def _free_values(self) -> FloatArray:
-        return self.on_z @ self.free_law + self.on_point
+    def _unconstrained_rows(self) -> FloatArray:
+        """The matrix that takes t to the value of each row at z0."""
+        return self.on_z @ self.unconstrained_law + self.on_point
 
     @cached_property
     def _unit_rows(self) -> tuple[FloatArray, FloatArray]:
-        rows = self.on_z[self.movable] @ self._inverse_root
+        """The rows on v, scaled to length 1, and the lengths that they had."""
+        rows = self.on_z[self.depends_on_z] @ self._inverse_root
         lengths = np.linalg.norm(rows, axis=1)
         return rows / lengths[:, None], lengths

@@ -1,4 +1,4 @@
-"""A linear MPC problem, and its exact law."""
+"""A linear MPC problem, its condensing into a quadratic program, and its exact law."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -19,15 +19,16 @@ from mobydic.arguments import (
 )
 from mobydic.control.mpc.limits import Limit, LimitRows
 from mobydic.control.mpc.matrices import cost_matrix, indices, matrix, vector
-from mobydic.control.mpc.parametric import ADMITTED, ParametricQP
+from mobydic.control.mpc.parametric import POINT_TOLERANCE, ParametricQP
 from mobydic.control.mpc.system import LinearSystem
 from mobydic.errors import InfeasibleError, InputError, TooLargeError
 from mobydic.simplicial.points import as_rows
 
-MAX_HORIZON, MAX_MOVES, MAX_ROWS = 1000, 1000, 20_000
+MAX_HORIZON, MAX_MOVES, MAX_ROWS = 1000, 1000, 20_000  # the program is held in dense matrices
 
-SLACK_COST = 1e4
-CANCELLED = 1e-13  # a coefficient this small, against its own terms, is rounding
+SLACK_COST = 1e4  # of the square of the soft limits' slack
+CANCELLED = 1e-13  # a coefficient this small, relative to the terms of its sum, is rounding
+SINGULAR = 1e-13  # so is an eigenvalue this small, of a Hessian scaled to a unit diagonal
 
 
 class MPC:
@@ -55,6 +56,16 @@ class MPC:
         K: After the free moves, u = K x + offset.
         offset: The constant part of that input.
         hold_input: Repeat the last free move instead.
+
+    Example:
+        For x+ = x + u and one step, the cost u^2 + (x + u)^2 is least at u = -x / 2.
+
+        >>> from mobydic.control.mpc import MPC, Limit, LinearSystem
+        >>> plant = LinearSystem(A=1, B=1, dt=1)
+        >>> law = MPC(plant, horizon=1, Q=1, R=1, limits=Limit("u", -1, 1))
+        >>> law([[1], [4]]).round(6)
+        array([[-0.5],
+               [-1. ]])
     """
 
     system: LinearSystem
@@ -120,12 +131,9 @@ class MPC:
         self.reference = vector(reference, states, "The reference")
         self.input_reference = vector(input_reference, inputs, "The input reference")
         gain = finite_array(K, "K")
-        self.K = matrix(
-            gain if gain.size != 1 or gain.any() else np.zeros((inputs, states)),
-            inputs,
-            states,
-            "K",
-        )
+        if gain.size == 1 and not gain.any():  # a single 0 stands for a whole matrix
+            gain = np.zeros((inputs, states))
+        self.K = matrix(gain, inputs, states, "K")
         self.offset = vector(offset, inputs, "The offset")
         self.hold_input = flag(hold_input, "hold_input")
         if self.hold_input and (self.K.any() or self.offset.any()):
@@ -164,7 +172,10 @@ class MPC:
         return f"<MPC law of {', '.join(self.labels)}: horizon {self.horizon}, dt {self.dt:g}>"
 
     def _feasible_box(self, kept: BoolArray) -> FloatArray:
-        """Return the box around the points that can keep these rows, inverted if none can."""
+        """Return the box around the points at which the `kept` rows of the program are feasible.
+
+        If there is no such point, the minima are inf.
+        """
         qp = self.program
         rows = np.hstack([qp.on_point[:, :-1], qp.on_z])
         upper = np.append(qp.upper - qp.on_point[:, -1], qp.on_point[:, -1] - qp.lower)
@@ -175,12 +186,15 @@ class MPC:
         """A limited signal that nothing can change, such as a fixed input, must keep its limit."""
         qp = self.program
         values = qp.on_point[:, -1]
-        broken = np.maximum(qp.lower - values, values - qp.upper) > ADMITTED * np.abs(values)
-        if (broken & ~qp.movable & ~qp.on_point[:, :-1].any(axis=1)).any():
+        broken = np.maximum(qp.lower - values, values - qp.upper) > POINT_TOLERANCE * np.abs(values)
+        if (broken & ~qp.depends_on_z & ~qp.on_point[:, :-1].any(axis=1)).any():
             raise self._contradiction()
 
     def _contradiction(self) -> InfeasibleError:
-        """Blame the input after the free moves, if the limits can be kept until then."""
+        """Return the error for limits that no point can keep, with the likely cause.
+
+        If they can be kept during the free moves, the cause is the fixed input after those.
+        """
         moves, is_free = self.control_horizon, self.program.steps < self.control_horizon
         is_fixed = moves < self.horizon and not self.hold_input
         if not is_fixed or (self._feasible_box(is_free)[0] == np.inf).any():
@@ -211,9 +225,10 @@ def _listed(limits: Any) -> list[Limit]:
 
 
 def _condensed(mpc: MPC) -> ParametricQP:
-    """Return the program, whose unknowns start with the first move.
+    """Eliminate the states, which leaves a quadratic program in z = [moves; slack].
 
-    Every signal is a matrix on [moves; slack; x; p; d; r; 1], so sums of signals are too.
+    Each predicted signal is held as the matrix that maps [z; x; p; d; r; 1] to it, so the cost and
+    the limits are sums and products of such matrices. z starts with the first move u_0.
     """
     moves = mpc.control_horizon * mpc.sizes["u"]
     unknowns = moves + any(limit.soft for limit in mpc.limits)
@@ -241,10 +256,13 @@ def _condensed(mpc: MPC) -> ParametricQP:
 
 
 def _predicted(mpc: MPC, moves: FloatArray, given: FloatArray) -> Iterator[dict[str, FloatArray]]:
-    """Yield the signals at steps 0 to N, in the order of a limit's columns."""
+    """Yield the matrix of each signal at the steps 0 to N, in the order of a limit's columns.
+
+    `moves` and `given` are the matrices of the free moves and of [x; p; d; r; 1].
+    """
     x, p, d, r, one = np.vsplit(given, np.cumsum([mpc.sizes[name] for name in "xpdr"]))
     free_moves = np.vsplit(moves, mpc.control_horizon)
-    u, gain = free_moves[0], _steadying_gain(mpc)
+    u, gain = free_moves[0], _prestabilising_gain(mpc)
     for step in range(mpc.horizon + 1):
         if 0 < step < mpc.control_horizon:
             u = gain @ x + free_moves[step]
@@ -255,11 +273,11 @@ def _predicted(mpc: MPC, moves: FloatArray, given: FloatArray) -> Iterator[dict[
         x = mpc.system.state_map @ stacked
 
 
-def _steadying_gain(mpc: MPC) -> FloatArray:
-    """Return the LQR gain over the horizon.
+def _prestabilising_gain(mpc: MPC) -> FloatArray:
+    """Return the finite-horizon LQR gain L (inputs x states), by the Riccati recursion.
 
-    The unknowns after the first move are corrections to it. That changes no solution, and keeps
-    the powers of an unstable A out of the Hessian.
+    Each free move after the first is written as u = L x + v, with v as the unknown. That changes
+    no solution, and keeps the powers of an unstable A out of the Hessian.
     """
     A, B, cost = mpc.system.A, mpc.system.B, mpc.P
     gain = np.zeros_like(B.T)
@@ -275,7 +293,11 @@ def _steadying_gain(mpc: MPC) -> FloatArray:
 def _limit_rows(
     mpc: MPC, signals: list[dict[str, FloatArray]], slack: FloatArray
 ) -> tuple[FloatArray, FloatArray, FloatArray, IntArray]:
-    blocks = [np.empty((0, slack.shape[1] + 3))]
+    """Return the matrix, both bounds and the step of every limit along the horizon.
+
+    A soft limit gives two one-sided rows, since the slack widens each side.
+    """
+    blocks = [np.empty((0, slack.shape[1] + 3))]  # the last columns are lower, upper and step
     for limit in mpc.limits:
         free = np.full(len(limit.matrix), np.inf)
         for step in limit.steps:
@@ -297,7 +319,7 @@ def _limit_rows(
 
 def _require_definite(hessian: FloatArray) -> None:
     scales = np.sqrt(hessian.diagonal().clip(min=1e-300))
-    if np.linalg.eigvalsh(hessian / np.outer(scales, scales))[0] < 1e-13:
+    if np.linalg.eigvalsh(hessian / np.outer(scales, scales))[0] < SINGULAR:
         raise InputError(
             "The cost does not decide every move. Make R positive definite; for an unstable "
             "system, also lengthen the control horizon or give a stabilising gain K"

@@ -7,18 +7,31 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mobydic.arguments import FloatArray, finite_array, number, real_array, whole_number
+from mobydic.arguments import FloatArray, number, real_array, whole_number
+from mobydic.control.mpc.closed_loop import held_signals
 from mobydic.control.mpc.matrices import vector, with_one
 from mobydic.control.mpc.problem import MPC
 from mobydic.control.mpc.system import LinearSystem
+from mobydic.control.mpc.table import TableController
 from mobydic.errors import InputError, TooLargeError
 
-MAX_STEPS = 10**7
+MAX_STEPS = 10**7  # a longer run is most likely a duration in the wrong units
 
 
 @dataclass(frozen=True, eq=False)
 class Trajectory:
-    """A row an instant. From a state at which the law is infeasible on, the rows hold NaN."""
+    """What `simulate` returns, with a row for each sampling instant.
+
+    If the law is infeasible at some state, the input there and all later rows are NaN.
+
+    Example:
+        >>> from mobydic.control.mpc import MPC, LinearSystem, simulate
+        >>> plant = LinearSystem(A=1, B=1, dt=1)
+        >>> law = MPC(plant, horizon=1, Q=1, R=1)
+        >>> run = simulate(law, x0=[4], steps=2)
+        >>> run.time, run.input.ravel().round(6), run.feasible
+        (array([0., 1., 2.]), array([-2. , -1. , -0.5]), True)
+    """
 
     time: FloatArray
     """The instants, from 0 on."""
@@ -42,7 +55,7 @@ class Trajectory:
 
 
 def simulate(
-    controller: Any,
+    controller: MPC | TableController,
     x0: ArrayLike,
     duration: float | None = None,
     *,
@@ -66,16 +79,25 @@ def simulate(
         plant: A system to control in place of the problem's own model.
         law: Runs in place of the controller, from a point [x, p, d, r] to the inputs: compiled
             code, for one.
+
+    Example:
+        >>> from mobydic.control.mpc import MPC, Limit, LinearSystem, simulate
+        >>> plant = LinearSystem(A=1, B=1, dt=1)
+        >>> law = MPC(plant, horizon=1, Q=1, R=1, limits=Limit("u", -1, 1))
+        >>> simulate(law, x0=[4], duration=4).state.ravel().round(6)
+        array([4. , 3. , 2. , 1. , 0.5])
     """
-    mpc = getattr(controller, "mpc", controller)
+    mpc = controller.mpc if isinstance(controller, TableController) else controller
     if not isinstance(mpc, MPC):
         kind = type(controller).__name__
         raise InputError(f"controller must be an MPC or a TableController, not {kind}")
     system = mpc.system if plant is None else _checked_plant(plant, mpc)
-    law, count = controller if law is None else law, _instants(duration, steps, mpc.dt)
+    law = controller if law is None else law
+    count = _instants(duration, steps, mpc.dt)
     held = held_signals(mpc, count, p, d, reference)
     measured, references = np.hsplit(held, [held.shape[1] - mpc.sizes["r"]])
     states, inputs = system.B.shape
+    # A row is [x, u, p, d, 1] at one instant.
     rows = with_one(np.hstack([np.full((count, states + inputs), np.nan), measured]))
     x, state_map = vector(x0, states, "x0"), system.state_map
     with np.errstate(over="ignore", invalid="ignore"):  # an unstable loop is a result
@@ -94,30 +116,11 @@ def simulate(
     return Trajectory(time, state, moves, output, target, mpc.track, cost)
 
 
-def held_signals(mpc: MPC, count: int, p: Any, d: Any, reference: Any) -> FloatArray:
-    """Return [p, d, r] at each of `count` instants."""
-    given = {"p": p, "d": d, "reference": reference}
-    return np.hstack([_signal(value, count, mpc.sizes[k[0]], k) for k, value in given.items()])
-
-
-def _signal(value: Any, count: int, size: int, name: str) -> FloatArray:
-    if value is None and size:
-        raise InputError(f"{name} is missing: this problem's has {size} entries")
-    array = finite_array(() if value is None else value, name)
-    if array.size == size:
-        return np.tile(array.ravel(), (count, 1))
-    if array.shape == (count, size) or (size == 1 and array.shape in ((count,), (1, count))):
-        return array.reshape(count, size)
-    raise InputError(
-        f"{name} must have {size} entries, or a row of them for each of the {count} instants, "
-        f"not the shape {array.shape}"
-    )
-
-
 def _instants(duration: Any, steps: Any, dt: float) -> int:
+    """Return the number of sampling instants in a run, the first at time 0 included."""
     if (duration is None) == (steps is None):
         raise InputError("Give a duration or a count of steps: one of the two")
-    if steps is None:
+    if steps is None:  # the factor keeps 0.3 / 0.1 from counting as 2 steps
         count = np.floor(number(duration, "The duration", least=0) / dt * (1 + 1e-12))
     else:
         count = whole_number(steps, "steps")

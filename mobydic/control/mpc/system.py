@@ -31,6 +31,15 @@ class LinearSystem:
     """x+ = A x + B u + Ex p + Fx d + Gx, and y = C x + D u + Ey p + Fy d + Gy.
 
     With `dt` None, x+ is dx/dt. Missing matrices are zero, but a missing C is the identity.
+
+    x is the state, u the input and y the output. The parameters p and the disturbances d are
+    measured. The arguments are the attributes below.
+
+    Example:
+        >>> from mobydic.control.mpc import LinearSystem
+        >>> mass = LinearSystem(A=[[0, 1], [0, 0]], B=[0, 1])
+        >>> mass.discretize(0.5).B.ravel()
+        array([0.125, 0.5  ])
     """
 
     A: Any
@@ -90,7 +99,8 @@ class LinearSystem:
                 "The system must be a LinearSystem, a state-space model of python-control or "
                 f"SciPy, or a tuple (A, B, C, D), not {type(model).__name__}"
             )
-        own = getattr(model, "dt", None)  # True: discrete, at any rate. None or 0: continuous
+        # To both libraries, a dt of True is discrete with no stated step. None or 0 is continuous.
+        own = getattr(model, "dt", None)
         step = (1.0 if dt is None else dt) if own is True else own or None
         return cls(model.A, model.B, model.C, model.D, dt=step)
 
@@ -111,7 +121,10 @@ class LinearSystem:
         return np.hstack([getattr(self, name) for name in OF_OUTPUT])
 
     def discretize(self, dt: float | None) -> Self:
-        """Return the system in discrete time, with u, p and d held over each step."""
+        """Return the system in discrete time, by a zero-order hold on u, p and d.
+
+        The new `state_map` is the top of expm(dt [[A, B, Ex, Fx, Gx], [0, 0, 0, 0, 0]]).
+        """
         step = self.dt if dt is None else positive(dt, "The sampling time")
         if step is None:
             raise InputError("A continuous system needs a sampling time dt")

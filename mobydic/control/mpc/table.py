@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mobydic.approximation.checking import check
+from mobydic.approximation.error_search import measure_errors
 from mobydic.approximation.result import size_in_words
 from mobydic.approximation.sampling import checked_steps, sample_cells
 from mobydic.arguments import FloatArray
 from mobydic.control.mpc.closed_loop import (
-    Trials,
+    SettlingTrials,
     equilibria,
-    free_equilibria,
+    exact_equilibria,
+    held_signals,
     local_poles,
-    resting_points,
+    unconstrained_equilibria,
 )
 from mobydic.control.mpc.fitting import LawFit, first_move_limits
 from mobydic.control.mpc.problem import MPC
-from mobydic.control.mpc.simulation import held_signals
 from mobydic.errors import ConvergenceError, InputError
 from mobydic.simplicial import Grid, PWASFunction
 from mobydic.simplicial.partition import (
@@ -33,9 +33,10 @@ from mobydic.simplicial.partition import (
 )
 from mobydic.solvers.qp import backend
 
-CLEAR_GAIN = 0.02  # in the share of runs that settle
+CLEAR_GAIN = 0.02  # in the share of runs that settle, for uneven knots to be worth their cost
+# The widths to try for the cells next to an equilibrium, relative to even cells.
 NARROWINGS = (1.0, 1 / 2, 1 / 4, 1 / 16, 1 / 64, 1 / 256)
-AT_THE_EDGE = 1e-6  # of an axis
+AT_THE_EDGE = 1e-6  # an equilibrium within this share of an axis from its end lies on the end
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,6 +45,16 @@ class TableController:
 
     The errors have an entry an input. They and `violation` come from a search of fresh feasible
     points, so they are measurements and not bounds. Print it for a summary.
+
+    Example:
+        >>> from mobydic.control.mpc import MPC, Limit, LinearSystem, approximate_mpc
+        >>> plant = LinearSystem(A=1, B=1, dt=1)
+        >>> law = MPC(plant, horizon=1, Q=1, R=1, limits=Limit("x", -2, 2))
+        >>> controller = approximate_mpc(law, grid=2)
+        >>> controller([[1]]).round(4)
+        array([[-0.5]])
+        >>> controller.poles().real.round(4)[0]
+        array([0.5])
     """
 
     mpc: MPC
@@ -68,7 +79,7 @@ class TableController:
 
     @property
     def default_output(self) -> FloatArray:
-        """The inputs that an exported circuit applies in reset: none."""
+        """The plant's inputs that an exported circuit applies while it is in reset: zeros."""
         return np.zeros(self.function.outputs)
 
     @cached_property
@@ -78,9 +89,9 @@ class TableController:
         They start near the equilibria. It is NaN if none settles under the exact law.
         """
         domain = self.function.domain
-        points = resting_points(self.mpc, domain)
+        points = exact_equilibria(self.mpc, domain)
         inside = np.isfinite(points).all(axis=1) & ~self.function.basis.beyond(points).any(axis=1)
-        return Trials(self.mpc, domain, points[inside]).share_settled(self)
+        return SettlingTrials(self.mpc, domain, points[inside]).share_settled(self)
 
     def __call__(self, X: ArrayLike) -> FloatArray:
         """Return the inputs for rows [x, p, d, r]. Outside the domain, the nearest edge counts."""
@@ -89,7 +100,10 @@ class TableController:
     def equilibrium(self, *, p: Any = None, d: Any = None, reference: Any = None) -> FloatArray:
         """Return a state at which the loop under this table rests, near that of the exact law."""
         mpc = self.mpc
-        states, start = mpc.sizes["x"], free_equilibria(mpc, held_signals(mpc, 1, p, d, reference))
+        states, start = (
+            mpc.sizes["x"],
+            unconstrained_equilibria(mpc, held_signals(mpc, 1, p, d, reference)),
+        )
         spans = np.ptp(self.function.domain, axis=0)[:states]
         state = equilibria(mpc, self, start, spans)[0, :states]
         if np.isnan(state).any():
@@ -147,6 +161,16 @@ def approximate_mpc(
         domain: Two rows, the minima and the maxima. None takes the box around the feasible set.
         samples: The points along each axis of a cell, both ends included.
         solver: The QP back end for the fit.
+
+    Example:
+        This law saturates at x = -2 and 2, so knots there give it exactly.
+
+        >>> from mobydic.control.mpc import MPC, Limit, LinearSystem, approximate_mpc
+        >>> plant = LinearSystem(A=1, B=1, dt=1)
+        >>> law = MPC(plant, horizon=1, Q=1, R=1, limits=Limit("u", -1, 1))
+        >>> controller = approximate_mpc(law, grid=[[-4, -2, 2, 4]])
+        >>> controller.function.weights.ravel().round(4)
+        array([ 1.,  1., -1., -1.])
     """
     if not isinstance(mpc, MPC):
         raise InputError(f"mpc must be an MPC problem, not {type(mpc).__name__}")
@@ -154,47 +178,51 @@ def approximate_mpc(
     steps, chosen = checked_steps(samples, cells), backend(solver)
     movable = [np.ndim(axis) == 0 for axis in checked_axes(grid, cells.dims, "grid")]
 
-    def design_on(cells: Grid) -> LawFit:
+    def fit_on(cells: Grid) -> LawFit:
         return LawFit(mpc, cells, sample_cells(mpc, cells, steps), chosen)
 
-    design, function = _best_settling(design_on, cells, movable)
+    law_fit, function = _best_settling(fit_on, cells, movable)
     names = tuple(f"u{i}" for i in range(mpc.sizes["u"]))
     function = replace(function, input_names=mpc.labels, output_names=names)
     _, softened = first_move_limits(mpc)
 
     def errors(points: FloatArray) -> FloatArray:
+        """Return a column for each input's error, and a last one for the worst violation."""
         exact, table = mpc(points), function(points)
         worst = softened.excess(points, table).max(axis=1, initial=0.0)
         violation = np.where(np.isnan(exact[:, 0]), np.nan, worst)
         return np.column_stack([np.abs(table - exact), violation])
 
-    found, resting = check(errors, design.grid), design.resting
+    found, resting = measure_errors(errors, law_fit.grid), law_fit.resting
     at_rest = np.fmax.reduce(np.abs(function(resting.points) - resting.values), initial=np.nan)
     worst, where, rms = (figures[:-1] for figures in found[:3])
     return TableController(mpc, function, rms, worst, where, float(found.worst[-1]), at_rest)
 
 
 def _best_settling(
-    design_on: Callable[[Grid], LawFit], grid: Grid, movable: list[bool]
+    fit_on: Callable[[Grid], LawFit], grid: Grid, movable: list[bool]
 ) -> tuple[LawFit, PWASFunction]:
-    """Move a regulator's knots towards its equilibrium, no further than its loop needs."""
-    design = design_on(grid)
-    best, resting = (design, design.table()), design.resting.points
-    if not (design.is_regulator and len(resting) and any(movable)):
+    """Return the fit whose loop settles most often, among the grid and `graded_grids` of it.
+
+    Only a regulator's knots move, only on the `movable` axes, and no further than its loop needs.
+    """
+    law_fit = fit_on(grid)
+    best, resting = (law_fit, law_fit.table()), law_fit.resting.points
+    if not (law_fit.is_regulator and len(resting) and any(movable)):
         return best
-    trials = Trials(design.mpc, grid.domain, resting)
+    trials = SettlingTrials(law_fit.mpc, grid.domain, resting)
     most = trials.share_settled(best[1])
-    for closer in closing_in(grid, resting[0], movable):
-        if not most < 1:
+    for closer in graded_grids(grid, resting[0], movable):
+        if not most < 1:  # every run settles, or none does under the exact law (NaN)
             break
-        design = design_on(closer)
-        table = design.table()
+        law_fit = fit_on(closer)
+        table = law_fit.table()
         if (share := trials.share_settled(table)) > most + CLEAR_GAIN or share == 1:
-            best, most = (design, table), share
+            best, most = (law_fit, table), share
     return best
 
 
-def closing_in(grid: Grid, point: FloatArray, movable: Sequence[bool]) -> Iterator[Grid]:
+def graded_grids(grid: Grid, point: FloatArray, movable: Sequence[bool]) -> Iterator[Grid]:
     """Yield grids of the same size with a vertex at the point, and ever narrower cells around it.
 
     Every vertex keeps the input limits. So a table can have the law's gain at the point only if
@@ -212,6 +240,7 @@ def closing_in(grid: Grid, point: FloatArray, movable: Sequence[bool]) -> Iterat
 
 
 def _graded(knots: FloatArray, centre: float, narrowing: float) -> FloatArray:
+    """Return as many knots with one at `centre`, and with cells that narrow towards it."""
     low, high, count = knots[0], knots[-1], len(knots) - 1
     share = (centre - low) / (high - low)
     if min(share, 1 - share) <= AT_THE_EDGE:
@@ -225,7 +254,10 @@ def _graded(knots: FloatArray, centre: float, narrowing: float) -> FloatArray:
 
 
 def _widening(count: int, narrowing: float) -> FloatArray:
-    """Return `count` places up to 1: even ones, of which the first is moved in by this factor."""
+    """Return `count` rising places that end at 1.
+
+    They are even places times factors that rise geometrically from `narrowing` to 1.
+    """
     return np.arange(1, count + 1) / max(count, 1) * np.geomspace(1, narrowing, count)[::-1]
 
 
@@ -237,16 +269,16 @@ def _verdict(settled: float) -> str:
 
 
 def _domain(mpc: MPC, grid: Any, domain: Any) -> FloatArray:
-    """Knots fix the range of their axis, as in `fit`."""
+    """Return the domain given, or the feasible set's box. Knots fix the range of their own axis."""
     if domain is not None:
         return checked_domain(domain, len(mpc.labels), "domain")
     box = spanned(checked_axes(grid, len(mpc.labels), "grid"), mpc.domain)
-    for axis in np.flatnonzero(np.isinf(box).any(axis=0)):
-        raise InputError(
-            f"The feasible set is unbounded along {_name(mpc, axis)}. Limit it, or give a domain"
-        )
-    for flat in flat_axes(box):
-        raise InputError(f"The feasible set has no width along {_name(mpc, flat)}. Give a domain")
+    if len(unbounded := np.flatnonzero(np.isinf(box).any(axis=0))):
+        name = _name(mpc, unbounded[0])
+        raise InputError(f"The feasible set is unbounded along {name}. Limit it, or give a domain")
+    if flat := flat_axes(box):
+        name = _name(mpc, flat[0])
+        raise InputError(f"The feasible set has no width along {name}. Give a domain")
     return box
 
 
@@ -254,4 +286,5 @@ def _name(mpc: MPC, axis: Any) -> str:
     """Name an axis in a way that holds whether indices start at 0 or at 1."""
     kinds = {"x": "state", "p": "parameter", "d": "disturbance", "r": "reference"}
     kind, count = kinds[mpc.labels[axis][0]], int(mpc.labels[axis][1:]) + 1
-    return f"the {count}{ {1: 'st', 2: 'nd', 3: 'rd'}.get(count, 'th') } {kind}"
+    ending = {1: "st", 2: "nd", 3: "rd"}.get(count, "th")
+    return f"the {count}{ending} {kind}"

@@ -1,4 +1,4 @@
-"""A table's errors at fresh points: scattered at first, and then climbing to the worst."""
+"""Estimate a table's largest errors, by random sampling and then stochastic hill climbing."""
 
 from typing import NamedTuple
 
@@ -6,27 +6,30 @@ import numpy as np
 
 from mobydic.approximation.sampling import (
     Function,
+    argmax_by_group,
     cells_at,
-    in_cells,
-    places_of,
-    points_at,
-    spread_over,
-    worst_of_each,
+    from_cell_units,
+    latin_hypercube,
+    random_in_cells,
+    to_cell_units,
 )
 from mobydic.arguments import FloatArray
 from mobydic.simplicial import Grid
 
+# These counts trade calls of the function against how near the search comes to the true maximum.
 FRESH_POINTS = 2**13  # over the domain, and at least as many again over the cells
-POINTS_A_VERTEX, MOST_POINTS = 16, 2**20
-CLIMBERS, TRIES = 256, 4
-FINALISTS = (32, 4)  # the highest climbers, which start again in many copies
-STRIDES = np.geomspace(0.3, 0.002, 12)  # in cells
+POINTS_A_VERTEX, MOST_POINTS = 16, 2**20  # over the cells, so that a fine grid gets more
+CLIMBERS, TRIES = 256, 4  # the fewest points that climb, and the steps that each tries at a time
+FINALISTS = (32, 4)  # in each further round, how many of the highest points climb again
+STRIDES = np.geomspace(0.3, 0.002, 12)  # the standard deviations of the steps, in cells
+AXIS_CHANCE = 0.6  # that a step meant for a ridge moves along any one axis
 
 
-class Check(NamedTuple):
-    """What a search found, with an entry for each kind of error."""
+class MeasuredErrors(NamedTuple):
+    """What `measure_errors` found, with an entry for each column of errors, such as each output."""
 
     worst: FloatArray
+    """The largest error, or NaN if the error is undefined everywhere."""
     where: FloatArray
     """The point of each worst error, a row each."""
     rms: FloatArray
@@ -35,11 +38,21 @@ class Check(NamedTuple):
     """Points near many of the largest errors."""
 
 
-def check(errors: Function, grid: Grid, seed: int = 0) -> Check:
-    """Search for the largest errors. `errors` gives a column a kind, and NaN where undefined."""
+def measure_errors(errors: Function, grid: Grid, seed: int = 0) -> MeasuredErrors:
+    """Search for the largest errors at points that the table was not fitted to.
+
+    The errors are sampled over the domain, in the cells and at the vertices. The worst sample of
+    each of the worst cells then climbs to a local maximum, and the highest of those climb again in
+    many copies. The result is a lower bound on the true maximum.
+
+    Args:
+        errors: Maps N x n points to N x k absolute errors, with NaN where they are undefined.
+        grid: The table's grid, whose cells set the scale of the search.
+        seed: Another seed gives other points.
+    """
     rng = np.random.default_rng(seed)
     count = int(np.clip(POINTS_A_VERTEX * grid.size, FRESH_POINTS, MOST_POINTS))
-    scattered = spread_over(grid.domain, FRESH_POINTS, rng), in_cells(grid, count, rng)
+    scattered = latin_hypercube(grid.domain, FRESH_POINTS, rng), random_in_cells(grid, count, rng)
     points = np.vstack([*scattered, grid.vertices()])  # a singularity often lies on a vertex
     found = errors(points)
     even = found[:FRESH_POINTS][~np.isnan(found[:FRESH_POINTS, 0])]
@@ -48,7 +61,7 @@ def check(errors: Function, grid: Grid, seed: int = 0) -> Check:
     cells = np.ravel_multi_index(tuple(cells_at(grid, points)), grid.intervals)
     peaks, worst, where = [], [], []
     for kind, scores in enumerate(_scores(found).T):
-        starts = worst_of_each(cells, scores)
+        starts = argmax_by_group(cells, scores)
         starts = starts[np.argsort(-scores[starts])[: max(CLIMBERS, len(starts) // 8)]]
         starts = np.resize(starts, max(CLIMBERS, len(starts)))
         tops, heights = _climb(errors, kind, grid, points[starts], scores[starts], rng)
@@ -58,12 +71,13 @@ def check(errors: Function, grid: Grid, seed: int = 0) -> Check:
             tops, heights = _climb(errors, kind, grid, tops[best], heights[best], rng)
         worst.append(heights.max() if len(peaks[-1]) else np.nan)
         where.append(tops[heights.argmax()])
-    return Check(
+    return MeasuredErrors(
         np.array(worst), np.array(where), rms, np.unique(np.vstack([*peaks, *where]), axis=0)
     )
 
 
 def _scores(errors: FloatArray) -> FloatArray:
+    """Rank an undefined error below every other."""
     return np.where(np.isnan(errors), -np.inf, errors)
 
 
@@ -75,14 +89,18 @@ def _climb(
     heights: FloatArray,
     rng: np.random.Generator,
 ) -> tuple[FloatArray, FloatArray]:
-    """Move each point by ever shorter random steps, keeping those that raise its score."""
+    """Move each point by ever shorter random steps, keeping those that raise its error.
+
+    `heights` holds column `kind` of the errors at the points. Return both after the climb.
+    """
     climbers = np.arange(len(points))
     for stride in STRIDES:
         steps = rng.normal(0, stride, (TRIES, *points.shape))
-        # The ridges of an error run along the axes and the cells' diagonals.
+        # The error has ridges along the axes and the cells' diagonals, which a step in a random
+        # direction would fall off. So the first try is diagonal, and two leave some axes out.
         steps[0] = steps[0, :, :1]
-        steps[:2] *= rng.random(steps[:2].shape) < 0.6
-        trials = points_at(grid, (places_of(grid, points) + steps).reshape(-1, grid.dims))
+        steps[:2] *= rng.random(steps[:2].shape) < AXIS_CHANCE
+        trials = from_cell_units(grid, (to_cell_units(grid, points) + steps).reshape(-1, grid.dims))
         scores = np.vstack([heights, _scores(errors(trials)[:, kind]).reshape(TRIES, -1)])
         best = scores.argmax(axis=0)
         points = np.vstack([points, trials]).reshape(-1, *points.shape)[best, climbers]
