@@ -17,7 +17,7 @@ from scipy import io, sparse
 from timing import duration, print_table, race
 
 import mobydic
-from mobydic.regression.penalties.quadratic import unit_free
+from mobydic.penalties.quadratic import unit_free
 
 ROWS = 50_000
 SIZES = ((2, 64), (3, 12))

@@ -22,9 +22,9 @@ from scipy.sparse.linalg import LinearOperator, cg
 from timing import duration, print_table, race
 
 import mobydic
-from mobydic.regression.penalties.quadratic import unit_free
-from mobydic.regression.penalties.roughness import Axis, derivatives
-from mobydic.regression.penalties.stencils import kronecker_sum
+from mobydic.penalties.quadratic import unit_free
+from mobydic.penalties.roughness import Axis, derivatives
+from mobydic.penalties.stencils import kronecker_sum
 from mobydic.solvers import Pencil, solve
 
 BASELINE_SECONDS = 600

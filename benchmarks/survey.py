@@ -32,7 +32,7 @@ from timing import duration, print_table, race
 import mobydic
 from mobydic import Bounds, Convex, Monotone, fit, ridgeRegression
 from mobydic.matlab import pwas, pwasFunction
-from mobydic.regression.penalties.quadratic import unit_free
+from mobydic.penalties.quadratic import unit_free
 from mobydic.sklearn import PWASRegressor
 
 SLOW = 0.5  # seconds for a turn of both; such a job is timed once

@@ -10,6 +10,13 @@ from . import sklearn as sklearn
 from . import tables as tables
 from .approximation import Approximation as Approximation
 from .approximation import approximate as approximate
+from .constraints import Bounds as Bounds
+from .constraints import Concave as Concave
+from .constraints import Convex as Convex
+from .constraints import Fixed as Fixed
+from .constraints import LinearRows as LinearRows
+from .constraints import Locked as Locked
+from .constraints import Monotone as Monotone
 from .control.sensors import StraySampleWarning as StraySampleWarning
 from .control.sensors import VirtualSensor as VirtualSensor
 from .control.sensors import identify as identify
@@ -29,17 +36,9 @@ from .io import save as save
 from .matlab import hierarchicalRidgeRegression as hierarchicalRidgeRegression
 from .matlab import ridgeRegression as ridgeRegression
 from .regression.adapting import Adapter as Adapter
-from .regression.constraints import Bounds as Bounds
-from .regression.constraints import Concave as Concave
-from .regression.constraints import Convex as Convex
-from .regression.constraints import Fixed as Fixed
-from .regression.constraints import LinearRows as LinearRows
-from .regression.constraints import Locked as Locked
-from .regression.constraints import Monotone as Monotone
 from .regression.fit import fit as fit
 from .regression.incremental import IncrementalFit as IncrementalFit
 from .regression.results.result import Fit as Fit
-from .regression.structure import Structure as Structure
 from .regularisation.inverse import SparseSolution as SparseSolution
 from .regularisation.inverse import TikhonovSolution as TikhonovSolution
 from .regularisation.inverse import elastic_net as elastic_net
@@ -49,6 +48,7 @@ from .simplicial import Basis as Basis
 from .simplicial import Grid as Grid
 from .simplicial import PWASFunction as PWASFunction
 from .simplicial import Term as Term
+from .structure.structure import Structure as Structure
 from .tables import Table as Table
 from .tables import open_table as open_table
 

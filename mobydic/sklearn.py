@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from mobydic.data.frames import in_row_order
 from mobydic.errors import InputError
 from mobydic.regression.fit import fit
 from mobydic.regression.incremental import IncrementalFit
 from mobydic.regression.planning import is_stated
 from mobydic.regression.results.result import Fit
-from mobydic.regression.rows.frames import in_row_order
 from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.points import column_names, is_lazy, is_lazy_frame, is_pandas
 

@@ -19,8 +19,8 @@ from mobydic.approximation.sampling import (
 )
 from mobydic.approximation.search import SCAN_VOLUME, GridSearch
 from mobydic.arguments import FloatArray, finite_array, flag, one_of
+from mobydic.constraints import Constraint, resolve
 from mobydic.errors import InputError
-from mobydic.regression.constraints import Constraint, resolve
 from mobydic.simplicial.function import OUTSIDE_RULES
 from mobydic.simplicial.partition import checked_domain, checked_grid
 from mobydic.solvers.qp import backend

@@ -11,10 +11,10 @@ from mobydic.approximation.error_search import MeasuredErrors, measure_errors
 from mobydic.approximation.result import Approximation, as_minimax
 from mobydic.approximation.sampling import Sampled, Target, argmax_by_group
 from mobydic.arguments import FloatArray, IntArray
+from mobydic.constraints import Constraint
+from mobydic.constraints.enforcing import TOLERANCE
+from mobydic.constraints.rows import Rows
 from mobydic.errors import ConvergenceError
-from mobydic.regression.constraints import Constraint
-from mobydic.regression.constraints.enforcing import TOLERANCE
-from mobydic.regression.constraints.rows import Rows
 from mobydic.regression.fit import fit
 from mobydic.regression.results.result import Fit
 from mobydic.simplicial import Grid, PWASFunction

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from mobydic.arguments import FloatArray, IntArray, real_array, whole_number
+from mobydic.constraints.rows import cells_of
+from mobydic.data.samples import Columns, Samples
 from mobydic.errors import InputError, TooLargeError
-from mobydic.regression.constraints.rows import cells_of
-from mobydic.regression.rows.samples import Columns, Samples
 from mobydic.simplicial import Grid
 from mobydic.threads import BLOCK_ROWS
 

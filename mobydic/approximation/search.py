@@ -24,9 +24,9 @@ from mobydic.approximation.sampling import (
     subdivided,
 )
 from mobydic.arguments import FloatArray
+from mobydic.constraints.rows import merged_knots
 from mobydic.errors import ConvergenceError
 from mobydic.progress import progress
-from mobydic.regression.constraints.rows import merged_knots
 from mobydic.simplicial import Grid, PWASFunction
 
 GRIDS_PER_HALVING = 16  # of the error, so they are 4% apart. `candidate` needs a power of two

@@ -11,8 +11,8 @@ from mobydic.arguments import one_of
 from mobydic.cli import values
 from mobydic.cli.flags import CONSTRAINT_OPTIONS
 from mobydic.cli.values import Resolver
+from mobydic.constraints import Bounds, Concave, Constraint, Convex, Fixed, Monotone
 from mobydic.errors import InputError, TooLargeError
-from mobydic.regression.constraints import Bounds, Concave, Constraint, Convex, Fixed, Monotone
 
 KINDS = {kind.__name__: kind for kind in (Bounds, Monotone, Convex, Concave, Fixed)}
 MOST_CHARACTERS = 2000

@@ -55,7 +55,7 @@ def tell_notes(tables: Iterable[Table | None]) -> None:
 
 def complete_rows(table: Table, columns: Sequence[str]) -> Iterator[FloatArray]:
     """Yield blocks of the rows that have all these columns, and count the rest in the notes."""
-    from mobydic.regression.rows.files import CompleteRows  # it loads numba
+    from mobydic.data.files import CompleteRows  # it loads numba
 
     rows = CompleteRows(table, list(map(table.column, columns)))
     yield from (block.values for block in rows)

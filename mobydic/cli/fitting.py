@@ -14,13 +14,13 @@ from mobydic.cli.constraints import take_constraints
 from mobydic.cli.data import resolver, rows_to_draw, take_opener
 from mobydic.cli.describing import facts
 from mobydic.cli.paths import check_outputs
+from mobydic.data.files import Roles
 from mobydic.errors import InputError
 from mobydic.io import Saved, save
 from mobydic.io.files import checked_target
 from mobydic.io.records import record_of
 from mobydic.regression.fit import fit
 from mobydic.regression.results.result import Fit
-from mobydic.regression.rows.files import Roles
 from mobydic.tables import Table
 
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from mobydic.arguments import number, one_of, real_array
+from mobydic.constraints import Bounds, Constraint, Fixed, resolve
+from mobydic.data.samples import Samples
+from mobydic.data.source import Source
 from mobydic.errors import InputError
 from mobydic.matlab.options import fields, is_cell, is_empty, is_struct, read_options, text
-from mobydic.regression.constraints import Bounds, Constraint, Fixed, resolve
-from mobydic.regression.rows.samples import Samples
-from mobydic.regression.rows.source import Source
 from mobydic.solvers.qp import Backend, backend
 from mobydic.solvers.qp.backends import NAMES
 

@@ -24,7 +24,7 @@ from mobydic.matlab.options import (
     read_box,
     read_options,
 )
-from mobydic.regression.penalties.quadratic import edge_sum
+from mobydic.penalties.quadratic import edge_sum
 from mobydic.regression.regress import pose
 from mobydic.simplicial import Basis, PWASFunction
 from mobydic.simplicial.holders import Approximant

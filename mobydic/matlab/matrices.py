@@ -8,7 +8,7 @@ from scipy import sparse
 
 from mobydic.arguments import finite_array, number
 from mobydic.errors import InputError
-from mobydic.regression.penalties.quadratic import edge_sum
+from mobydic.penalties.quadratic import edge_sum
 from mobydic.regularisation.leverages import Leverages
 from mobydic.simplicial import Basis
 from mobydic.simplicial.partition import checked_domain, checked_grid

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 
 from mobydic.arguments import FloatArray, entries, is_sequence, real_array
+from mobydic.data.assembly import residual_squares
+from mobydic.data.mapped import released
+from mobydic.data.samples import Samples
+from mobydic.data.source import Columns, Source
+from mobydic.dependence.examining import with_copies_counted_once
 from mobydic.errors import InputError
 from mobydic.matlab.call_forms import Call, parse_call
 from mobydic.matlab.constraint_structs import read_constraints
 from mobydic.matlab.functions import pwas, pwasFunction
 from mobydic.matlab.options import cell, is_cell, is_empty
-from mobydic.regression.dependence.examining import with_copies_counted_once
+from mobydic.penalties.quadratic import edge_sum
 from mobydic.regression.judging.hints import with_hints
-from mobydic.regression.penalties.quadratic import edge_sum
 from mobydic.regression.regress import pose, regress
-from mobydic.regression.rows.mapped import released
-from mobydic.regression.rows.samples import Samples
-from mobydic.regression.rows.source import Columns, Source
-from mobydic.regression.sums.assembly import residual_squares
 from mobydic.simplicial import Basis, Grid, PWASFunction
 from mobydic.simplicial.partition import (
     checked_axes,
@@ -131,7 +131,7 @@ def _each(value: Any, count: int, name: str) -> list[Any]:
 
 def _samples(X: list[Any], Y: Any, suffix: str, cells: list[str]) -> Source:
     if any(map(is_lazy, [*X, *_vectors(Y)])):
-        from mobydic.regression.rows.lazy import Given, Lazy
+        from mobydic.data.lazy import Given, Lazy
 
         inputs = [Given(x, f"X{suffix}{at}") for x, at in zip(X, cells, strict=True)]
         return Lazy(inputs, Given(_vector(Y, f"Y{suffix}"), f"Y{suffix}"), first=1)

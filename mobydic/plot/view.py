@@ -8,10 +8,10 @@ import numpy as np
 
 from mobydic.approximation import Approximation
 from mobydic.arguments import FloatArray, column_index, is_sequence, number, real_array
+from mobydic.data.frames import in_row_order
 from mobydic.errors import InputError
 from mobydic.plot.canvas import plain
 from mobydic.regression.results.result import Fit
-from mobydic.regression.rows.frames import in_row_order
 from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.holders import function_of, model_of
 from mobydic.simplicial.points import as_rows, by_name

@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from mobydic.arguments import FloatArray, number, real_array, whole_number
 from mobydic.compiling import kernel, reads, writes
+from mobydic.data.assembly import normal_equations
+from mobydic.data.frames import in_row_order, training_samples
+from mobydic.data.samples import Samples
 from mobydic.errors import InputError
-from mobydic.regression.penalties.quadratic import unit_free
-from mobydic.regression.rows.frames import in_row_order, training_samples
-from mobydic.regression.rows.samples import Samples
-from mobydic.regression.sums.assembly import normal_equations
+from mobydic.penalties.quadratic import unit_free
 from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.points import as_before, as_rows, is_pandas
 from mobydic.threads import BLOCK_ROWS

@@ -8,21 +8,21 @@ from typing import Self
 import numpy as np
 
 from mobydic.arguments import FloatArray
-from mobydic.regression.constraints import Constraint
-from mobydic.regression.constraints.enforcing import Enforcer
-from mobydic.regression.constraints.outputs import enforcers
+from mobydic.constraints import Constraint
+from mobydic.constraints.enforcing import Enforcer
+from mobydic.constraints.outputs import enforcers
+from mobydic.data.assembly import normal_equations, residual_squares
+from mobydic.data.source import Source
+from mobydic.penalties.sparsity import Sparsity
 from mobydic.regression.judging.folds import fold_problems
 from mobydic.regression.judging.hints import Hints
-from mobydic.regression.penalties.sparsity import Sparsity
 from mobydic.regression.regress import Regression, constrain, pose, regress, with_probes
-from mobydic.regression.rows.source import Source
-from mobydic.regression.structure import Structure
-from mobydic.regression.sums.assembly import normal_equations, residual_squares
 from mobydic.regularisation.problem import Problem
 from mobydic.regularisation.search import Curve
 from mobydic.simplicial import Basis, PWASFunction
 from mobydic.solvers import Penalty
 from mobydic.solvers.qp import Backend
+from mobydic.structure.structure import Structure
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,11 +6,11 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from mobydic.regression.constraints import Constraint
+from mobydic.constraints import Constraint
+from mobydic.data.frames import in_row_order
+from mobydic.data.reading import held_out_rows, training_rows
 from mobydic.regression.recipe import Options, Request, fit_until_settled
 from mobydic.regression.results.result import Fit
-from mobydic.regression.rows.frames import in_row_order
-from mobydic.regression.rows.reading import held_out_rows, training_rows
 
 
 def fit(

@@ -8,20 +8,20 @@ from typing import Any, Self
 import numpy as np
 
 from mobydic.arguments import number, one_of
-from mobydic.errors import InputError
-from mobydic.regression.dependence.examining import Examination
-from mobydic.regression.recipe import Options, Recipe, Request, fit_until_settled
-from mobydic.regression.results.result import Fit
-from mobydic.regression.rows.block_forms import block_samples
-from mobydic.regression.rows.reading import (
+from mobydic.data.block_forms import block_samples
+from mobydic.data.reading import (
     held_out_rows,
     is_one_block,
     training_rows,
 )
-from mobydic.regression.rows.samples import Samples
-from mobydic.regression.rows.source import Columns, Source
-from mobydic.regression.rows.stream import joined
-from mobydic.regression.sums.summed import ReadOnce, Summed
+from mobydic.data.samples import Samples
+from mobydic.data.source import Columns, Source
+from mobydic.data.stream import joined
+from mobydic.data.summed import ReadOnce, Summed
+from mobydic.dependence.examining import Examination
+from mobydic.errors import InputError
+from mobydic.regression.recipe import Options, Recipe, Request, fit_until_settled
+from mobydic.regression.results.result import Fit
 from mobydic.simplicial import Basis
 from mobydic.simplicial.points import is_lazy
 

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from mobydic.arguments import BoolArray, FloatArray, column_index, is_sequence, whole_number
+from mobydic.constraints import Constraint, widened
+from mobydic.data.source import Source
 from mobydic.errors import InputError
-from mobydic.regression.automatic.choose import Wishes, choose_structure
-from mobydic.regression.constraints import Constraint, widened
-from mobydic.regression.rows.source import Source
-from mobydic.regression.structure import Structure
+from mobydic.regression.comparing import better
 from mobydic.simplicial import Basis, Grid
 from mobydic.simplicial.partition import (
     Axis,
@@ -26,6 +25,8 @@ from mobydic.simplicial.partition import (
     spanned,
 )
 from mobydic.simplicial.points import by_name
+from mobydic.structure.choose import Wishes, choose_structure
+from mobydic.structure.structure import Structure
 
 USUAL_WEIGHTS = 6000
 FEWEST_WEIGHTS_AN_OUTPUT = 1000
@@ -187,7 +188,8 @@ class Plan:
             self.constraints,
             has_margins=self.domain is None,
         )
-        return choose_structure(self.samples, wishes)
+        found, *rivals = choose_structure(self.samples, wishes)
+        return better(found, rivals[0], self.samples, self.constraints) if rivals else found
 
 
 def is_stated(grid: Any, domain: Any) -> bool:

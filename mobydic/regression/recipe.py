@@ -7,27 +7,27 @@ from typing import Any, Self
 import numpy as np
 
 from mobydic.arguments import FloatArray, IntArray, number, one_of
+from mobydic.constraints import Constraint, resolve
+from mobydic.data.assembly import residual_squares
+from mobydic.data.samples import Samples
+from mobydic.data.source import Source
+from mobydic.dependence.examining import Examination, Examiner
 from mobydic.errors import InputError
-from mobydic.regression.constraints import Constraint, resolve
-from mobydic.regression.dependence.examining import Examination, Examiner
+from mobydic.penalties.sparsity import Sparsity
 from mobydic.regression.estimator import Estimator
 from mobydic.regression.judging.hints import Hints, with_hints
 from mobydic.regression.losses.outliers import Residuals, Screening, screen
 from mobydic.regression.losses.robust import LOSSES, robust_fit
-from mobydic.regression.penalties.sparsity import Sparsity
 from mobydic.regression.planning import Plan
 from mobydic.regression.regress import Regression, lowering
 from mobydic.regression.results.result import Fit
 from mobydic.regression.results.uncertainty import Uncertainty
-from mobydic.regression.rows.samples import Samples
-from mobydic.regression.rows.source import Source
-from mobydic.regression.structure import Structure
-from mobydic.regression.sums.assembly import residual_squares
 from mobydic.regularisation.choosing import checked_lam
 from mobydic.regularisation.folds import USUAL_FOLDS, dealt, is_count
 from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.function import OUTSIDE_RULES
 from mobydic.solvers.qp import Backend, backend
+from mobydic.structure.structure import Structure
 
 SPARSE_WEIGHTS = 300  # an output, for the search: each trial of an L1 penalty is a program
 # The other rules take the rows as given.

@@ -8,16 +8,16 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from mobydic.arguments import BoolArray, FloatArray
-from mobydic.regression.constraints import Constraint
-from mobydic.regression.constraints.enforcing import Enforced
-from mobydic.regression.constraints.freedom import Freedom
-from mobydic.regression.constraints.outputs import enforcers
-from mobydic.regression.constraints.smoothing import relaxed
+from mobydic.constraints import Constraint
+from mobydic.constraints.enforcing import Enforced
+from mobydic.constraints.freedom import Freedom
+from mobydic.constraints.outputs import enforcers
+from mobydic.constraints.smoothing import relaxed
+from mobydic.data.assembly import normal_equations, residual_squares, trace_probes
+from mobydic.data.limits import require_room_for_sums
+from mobydic.data.source import Source
 from mobydic.regression.judging.choosing import choose_lam
 from mobydic.regression.judging.hints import Hints
-from mobydic.regression.limits import require_room_for_sums
-from mobydic.regression.rows.source import Source
-from mobydic.regression.sums.assembly import normal_equations, residual_squares, trace_probes
 from mobydic.regularisation.paths import TRIALS, dof_at, gains_from_probes, needs_probes
 from mobydic.regularisation.problem import Problem
 from mobydic.regularisation.search import Curve

@@ -1,6 +1,6 @@
 import pytest
 
-from mobydic.regression.rows import files, mapped, stream
+from mobydic.data import files, mapped, stream
 
 
 @pytest.fixture

@@ -13,11 +13,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mobydic
 from mobydic import InputError, OutsideDomainError, TooLargeError, fit
+from mobydic.data import stream
+from mobydic.data.assembly import trace_probes
+from mobydic.data.mapped import Mapped
+from mobydic.data.reading import training_rows
 from mobydic.regression.judging import hints
-from mobydic.regression.rows import stream
-from mobydic.regression.rows.mapped import Mapped
-from mobydic.regression.rows.reading import training_rows
-from mobydic.regression.sums.assembly import trace_probes
 from tests.big_data.cases import BOX, REREAD, SUMMABLE, assert_same_fit, cut, simulate
 
 X, Y, W = simulate(3000)

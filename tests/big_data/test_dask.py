@@ -11,8 +11,8 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 
 from mobydic import InputError, OutsideDomainError, fit
+from mobydic.data.lazy import Lazy
 from mobydic.matlab import hierarchicalRidgeRegression, ridgeRegression
-from mobydic.regression.rows.lazy import Lazy
 from mobydic.sklearn import PWASRegressor
 from tests.big_data.cases import BOX, REREAD, SUMMABLE, assert_same_fit, simulate
 from tests.big_data.test_labels import SHUFFLES, check_shuffled

@@ -4,7 +4,7 @@ import pytest
 
 import mobydic
 from mobydic import InputError, OutsideDomainError, fit
-from mobydic.regression.rows import files
+from mobydic.data import files
 from tests.big_data.cases import BOX, assert_same_fit, simulate
 
 X, Y, W = simulate(3000)

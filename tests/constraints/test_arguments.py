@@ -8,7 +8,7 @@ import pytest
 
 import mobydic
 from mobydic import Bounds, Convex, Fixed, LinearRows, Locked, Monotone
-from mobydic.regression.constraints import resolve
+from mobydic.constraints import resolve
 from mobydic.solvers.qp import cvxpy, piqp
 from tests.oracles import smooth_data
 

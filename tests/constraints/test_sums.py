@@ -8,10 +8,10 @@ from scipy import linalg
 
 import mobydic
 from mobydic import Basis, Bounds, Concave, Convex, Fixed, Grid, Monotone, PWASFunction
-from mobydic.regression.constraints import resolve
-from mobydic.regression.penalties.quadratic import unit_free
+from mobydic.constraints import resolve
+from mobydic.data.samples import Columns, Samples
+from mobydic.penalties.quadratic import unit_free
 from mobydic.regression.regress import pose, regress
-from mobydic.regression.rows.samples import Columns, Samples
 from tests.constraints.judges import (
     dense_objective,
     least_squares_under,

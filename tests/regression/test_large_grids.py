@@ -18,9 +18,9 @@ from scipy.sparse.linalg import splu
 from benchmarks import baseline
 from benchmarks.clusters import clustered
 from mobydic import Basis, Grid, TooLargeError, fit, ridgeRegression
-from mobydic.regression.penalties.quadratic import unit_free
+from mobydic.data.samples import Columns, Samples
+from mobydic.penalties.quadratic import unit_free
 from mobydic.regression.regress import pose
-from mobydic.regression.rows.samples import Columns, Samples
 from mobydic.regularisation import paths
 from mobydic.solvers import direct, fill, solve, subspaces
 from mobydic.solvers.multigrid import Multigrid

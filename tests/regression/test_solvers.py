@@ -4,9 +4,9 @@ from numpy.testing import assert_allclose
 
 from benchmarks import baseline
 from mobydic import Basis, ConvergenceError, Grid, fit
-from mobydic.regression.penalties.quadratic import unit_free
+from mobydic.data.samples import Columns, Samples
+from mobydic.penalties.quadratic import unit_free
 from mobydic.regression.regress import pose
-from mobydic.regression.rows.samples import Columns, Samples
 from mobydic.regularisation import paths
 from mobydic.solvers import automatic, direct
 from tests import oracles

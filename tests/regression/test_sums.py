@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import mobydic
 from benchmarks import baseline
 from mobydic import Basis, Grid
-from mobydic.regression.rows.samples import Columns, Samples
-from mobydic.regression.sums import assembly
-from mobydic.regression.sums.products import SparseProducts, TabledProducts
+from mobydic.data import assembly
+from mobydic.data.products import SparseProducts, TabledProducts
+from mobydic.data.samples import Columns, Samples
 from tests.oracles import smooth_data
 
 KNOTS = [np.linspace(0, 1, 4), np.array([0, 0.2, 1]), np.linspace(0, 1, 3)]

@@ -20,9 +20,9 @@ from mobydic.arguments import FloatArray
 from mobydic.control.mpc.closed_loop import exact_equilibria, samples_around, settling_error
 from mobydic.control.mpc.matrices import with_one
 from mobydic.control.mpc.problem import MPC
+from mobydic.data.assembly import normal_equations
 from mobydic.errors import ConvergenceError
-from mobydic.regression.penalties.quadratic import unit_free
-from mobydic.regression.sums.assembly import normal_equations
+from mobydic.penalties.quadratic import unit_free
 from mobydic.simplicial import Basis, Grid, PWASFunction
 from mobydic.solvers import Pencil
 from mobydic.solvers.qp import Backend, Polyhedron, QuadraticProgram, solve_qp

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mobydic.arguments import FloatArray, finite_array, flag, one_of, whole_number
+from mobydic.constraints.kinds import limits
 from mobydic.control.mpc.matrices import indices, matrix
 from mobydic.errors import InputError
-from mobydic.regression.constraints.kinds import limits
 
 SIGNALS = ("x", "u", "p", "d", "y", "r")
 

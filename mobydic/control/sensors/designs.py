@@ -10,9 +10,9 @@ import numpy as np
 from mobydic.arguments import FloatArray
 from mobydic.control.sensors.signals import MAX_LAG, Tap
 from mobydic.control.sensors.wishes import Wishes
-from mobydic.regression.structure import Structure
 from mobydic.simplicial import Basis
 from mobydic.simplicial.partition import Axis, grid_over
+from mobydic.structure.structure import Structure
 
 EVERY_LAG = MAX_LAG + 1
 CURVE_MARGIN = (0.2, 0.5, 1.0)  # a curve's knots past the data, as shares of the way to the edge

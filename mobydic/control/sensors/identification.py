@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mobydic.arguments import FloatArray, flag, number, whole_number
+from mobydic.constraints import Constraint
 from mobydic.control.sensors.course import Course, unbroken
 from mobydic.control.sensors.glitches import find_glitches
 from mobydic.control.sensors.recordings import is_vector, read_recordings
@@ -19,7 +20,6 @@ from mobydic.control.sensors.training import MOST_REFINED, STEPS, Trainer, Trial
 from mobydic.control.sensors.wishes import Wishes
 from mobydic.errors import InputError
 from mobydic.progress import progress
-from mobydic.regression.constraints import Constraint
 from mobydic.threads import blas_threads_for
 
 SEARCH_ROWS, FINAL_ROWS = 2**14, 2**18

@@ -6,8 +6,8 @@ import numpy as np
 
 from mobydic.arguments import FloatArray, entries, is_sequence, real_array
 from mobydic.control.sensors.signals import KINDS, Signals
+from mobydic.data.frames import by_label
 from mobydic.errors import InputError
-from mobydic.regression.rows.frames import by_label
 from mobydic.simplicial.points import by_name, column_names, is_pandas, named_row
 
 

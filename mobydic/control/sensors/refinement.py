@@ -13,14 +13,14 @@ import numpy as np
 from scipy import linalg, sparse
 
 from mobydic.arguments import BoolArray, FloatArray
+from mobydic.constraints import Constraint
+from mobydic.constraints.objective import padded
+from mobydic.constraints.rows import Rows
 from mobydic.control.sensors import kernels
 from mobydic.control.sensors.course import Course
 from mobydic.control.sensors.recurrence import Recurrence
 from mobydic.control.sensors.signals import delayed
 from mobydic.errors import ConvergenceError
-from mobydic.regression.constraints import Constraint
-from mobydic.regression.constraints.objective import padded
-from mobydic.regression.constraints.rows import Rows
 from mobydic.solvers.qp import QuadraticProgram, solve_qp
 
 FIRST_DAMPING, LEAST_DAMPING, MOST_DAMPING = 1e-6, 1e-12, 1e3

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mobydic.arguments import BoolArray, FloatArray
+from mobydic.constraints import Constraint
 from mobydic.control.sensors.course import Course
 from mobydic.control.sensors.designs import Design, roughness, size_of, structure_of, terms_of
 from mobydic.control.sensors.recurrence import Recurrence
@@ -14,10 +15,9 @@ from mobydic.control.sensors.refinement import Refinement
 from mobydic.control.sensors.signals import Tap, delayed
 from mobydic.control.sensors.wishes import Wishes
 from mobydic.errors import ConvergenceError
-from mobydic.regression.constraints import Constraint
 from mobydic.regression.fit import fit
-from mobydic.regression.structure import Structure
 from mobydic.simplicial import Basis
+from mobydic.structure.structure import Structure
 
 EXACT = 1e-7  # of a signal's range: an error that counts as none
 STEPS = 12

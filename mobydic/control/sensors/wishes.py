@@ -15,6 +15,7 @@ from mobydic.arguments import (
     one_of,
     whole_number,
 )
+from mobydic.constraints import Bounds, Constraint, resolve
 from mobydic.control.sensors.signals import (
     KINDS,
     OUTWARD,
@@ -24,7 +25,6 @@ from mobydic.control.sensors.signals import (
     window_lengths,
 )
 from mobydic.errors import InputError
-from mobydic.regression.constraints import Bounds, Constraint, resolve
 from mobydic.simplicial.partition import (
     Axis,
     checked_axes,

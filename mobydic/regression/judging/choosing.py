@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from mobydic.arguments import FloatArray
+from mobydic.data.assembly import normal_equations
+from mobydic.data.source import Columns, Source
 from mobydic.errors import ConvergenceError
 from mobydic.regression.judging.folds import fold_problems
 from mobydic.regression.judging.hints import Hints
-from mobydic.regression.rows.source import Columns, Source
-from mobydic.regression.sums.assembly import normal_equations
 from mobydic.regularisation import rules
 from mobydic.regularisation.choosing import Aids, Choice, choose
 from mobydic.regularisation.normal_equations import NormalEquations

@@ -7,10 +7,10 @@ from operator import add, itemgetter
 import numpy as np
 
 from mobydic.arguments import FloatArray, IntArray
+from mobydic.data.assembly import normal_equations
+from mobydic.data.samples import Samples
+from mobydic.data.source import Source
 from mobydic.errors import InputError
-from mobydic.regression.rows.samples import Samples
-from mobydic.regression.rows.source import Source
-from mobydic.regression.sums.assembly import normal_equations
 from mobydic.regularisation.folds import (
     Split,
     restricted,

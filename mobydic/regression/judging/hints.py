@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mobydic.regression.rows.samples import Samples
-from mobydic.regression.rows.source import Source
+from mobydic.data.samples import Samples
+from mobydic.data.source import Source
 from mobydic.regularisation.choosing import require_needs
 from mobydic.regularisation.folds import (
     Split,

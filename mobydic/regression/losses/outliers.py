@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mobydic.arguments import BoolArray, FloatArray
+from mobydic.data.samples import Samples
 from mobydic.regression.estimator import Estimator
 from mobydic.regression.judging.hints import Hints
-from mobydic.regression.rows.samples import Samples
-from mobydic.regression.structure import Structure
 from mobydic.regularisation.noise import Noise
 from mobydic.simplicial import Basis, PWASFunction
+from mobydic.structure.structure import Structure
 
 GROSS = 4.0  # standard deviations
 PER_MEDIAN = 1.4826  # a normal law's standard deviation, over its median absolute value

@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from mobydic.arguments import BoolArray
+from mobydic.data.assembly import residual_squares
 from mobydic.errors import ConvergenceError
 from mobydic.regression.estimator import Estimator
 from mobydic.regression.losses.outliers import Residuals
 from mobydic.regression.regress import Regression
-from mobydic.regression.sums.assembly import residual_squares
 from mobydic.simplicial import PWASFunction
 
 LOSSES = ("squared", "huber", "absolute")

@@ -11,9 +11,9 @@ from typing import Self
 import numpy as np
 
 from mobydic.arguments import FloatArray, IntArray
-from mobydic.regression.dependence.pilot import unit_box
-from mobydic.regression.rows.samples import Samples
-from mobydic.regression.rows.source import Block
+from mobydic.data.samples import Samples
+from mobydic.data.source import Block
+from mobydic.dependence.pilot import unit_box
 from mobydic.simplicial import PWASFunction
 from mobydic.threads import BLOCK_ROWS
 

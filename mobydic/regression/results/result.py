@@ -8,12 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mobydic.arguments import BoolArray, FloatArray
+from mobydic.constraints import Constraint
 from mobydic.errors import InputError
-from mobydic.regression.constraints import Constraint
 from mobydic.regression.regress import Regression
 from mobydic.regression.results.summary import summarise
 from mobydic.regression.results.uncertainty import Uncertainty
-from mobydic.regression.structure import Structure
 from mobydic.regularisation.normal_equations import NormalEquations
 from mobydic.regularisation.paths import choose_path
 from mobydic.regularisation.rules import gcv
@@ -21,6 +20,7 @@ from mobydic.regularisation.search import Curve, search
 from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.lazy import lazily
 from mobydic.simplicial.points import as_rows, is_lazy
+from mobydic.structure.structure import Structure
 
 SUPPORTED = 1e-6  # rows' worth of data, below which a vertex is touched by rounding alone
 

@@ -9,14 +9,14 @@ import numpy as np
 from scipy import sparse
 
 from mobydic.arguments import FloatArray
+from mobydic.data.samples import Samples
+from mobydic.data.source import Block
+from mobydic.dependence.examining import Examination
+from mobydic.dependence.finding import Dependence, described
 from mobydic.errors import ConvergenceError, InputError, TooLargeError
-from mobydic.regression.dependence.examining import Examination
-from mobydic.regression.dependence.finding import Dependence, described
 from mobydic.regression.judging.folds import fold_problems
 from mobydic.regression.regress import Regression
 from mobydic.regression.results.resolution import Gaps, lack_of_fit
-from mobydic.regression.rows.samples import Samples
-from mobydic.regression.rows.source import Block
 from mobydic.regularisation.folds import dealt
 from mobydic.regularisation.leverages import Leverages
 from mobydic.simplicial import PWASFunction

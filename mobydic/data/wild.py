@@ -1,0 +1,125 @@
+"""Values so far from the rest of their column that they can only be faults or codes for "missing".
+
+Sort a column's distances from its median, d_1 >= d_2 >= ... In a tail of index xi, which Hill's
+estimator takes from the distances that follow, d_1 / d_2 passes R with a chance of R^(-1 / xi).
+So a long tail needs a far wider gap before its end counts as wild than a short one does.
+"""
+
+import re
+
+import numpy as np
+
+from mobydic.arguments import BoolArray, FloatArray, IntArray
+from mobydic.data.samples import Samples
+from mobydic.data.source import Block
+
+FEWEST_ROWS = 10
+SAMPLED_ROWS = 2**10  # which show whether a column has any value worth a closer look
+TAIL_VALUES = 20
+SURPRISE = 15.0  # log(R) / xi, which chance reaches in about one column of 50,000
+CODE_GAP, TARGET_GAP, INPUT_GAP, ABSURD_GAP = 1.5, 4.0, 10.0, 1e4  # the least R of each kind
+MOST_VALUES, MOST_SHARE, MOST_SHARE_OF_CODES = 3, 0.01, 0.2  # more are a region of real data
+NEIGHBOURS = 4
+NAMED = 5
+CODE = re.compile(r"-?(999+(\.9+|\.25)?|9\.9\d*e\+\d+|32767|32768|65535|2\.147484e\+09)")
+
+
+def without_wild_rows(
+    samples: Samples, inputs: BoolArray, *, targets: bool
+) -> tuple[Samples, tuple[str, ...]]:
+    """Give no weight to each row with a wild value, and return remarks that name the rows.
+
+    Only the marked `inputs` are looked at, and the outputs only if `targets` is set.
+    """
+    if not (suspects := _suspects(samples, np.r_[inputs, [targets] * samples.outputs])):
+        return samples, ()
+    block, used = samples.read(slice(None)), np.flatnonzero(samples.in_use)
+    kept, remarks = np.ones(samples.rows, bool), []
+    for column in suspects:
+        if len(rows := used[_wild_rows(block, column)]):
+            kept[rows] = False
+            named = "; ".join(samples.describe(row, column) for row in rows[:NAMED])
+            more = f"; and {len(rows) - NAMED:,} more" if len(rows) > NAMED else ""
+            remarks.append(f"Left out as wild, far from the rest of the column: {named}{more}")
+    return samples.reweighted(kept) if remarks else samples, tuple(remarks)
+
+
+def _suspects(samples: Samples, looked_at: BoolArray) -> list[int]:
+    """Return the columns, inputs first, whose extremes lie well beyond those of most rows."""
+    X, y, _ = samples.read(slice(None, None, 1 + samples.rows // SAMPLED_ROWS))
+    if len(X) < FEWEST_ROWS or not looked_at.any():
+        return []
+    columns = np.vstack([X.T, y.T])
+    extremes = np.array([columns.min(axis=1), columns.max(axis=1)])
+    if samples.rows > len(X):
+        extremes[:, samples.inputs :] = np.transpose(
+            [[own.min(), own.max()] for own in samples.targets.values.T]
+        )
+        if looked_at[: samples.inputs].any():
+            extremes[:, : samples.inputs] = samples.box
+    if not np.isfinite(extremes).all():
+        samples.check()  # which raises, unless such values are in rows of no weight
+    suspects = []
+    for column in np.flatnonzero(looked_at).tolist():
+        centre = _centre(columns[column])
+        tail = np.unique(np.abs(columns[column] - centre))[1:][::-1]
+        usual = tail[: MOST_VALUES + 1].min(initial=np.inf)
+        for value in extremes[:, column]:
+            if not abs(value - centre) < usual * (CODE_GAP if _is_code(value) else TARGET_GAP):
+                suspects.append(column)
+                break
+    return suspects
+
+
+def _centre(values: FloatArray) -> float:
+    some = values[:: 1 + len(values) // SAMPLED_ROWS]
+    return float(np.partition(some, len(some) // 2)[len(some) // 2])
+
+
+def _is_code(value: float) -> bool:
+    return CODE.fullmatch(f"{value:.7g}") is not None
+
+
+def _wild_rows(block: Block, column: int) -> IntArray:
+    inputs = block.X.shape[1]
+    values = block.X[:, column] if column < inputs else block.y[:, column - inputs]
+    distances = np.abs(values - _centre(values))
+    tail = _largest_distinct(distances, MOST_VALUES + TAIL_VALUES)
+    for count in range(min(MOST_VALUES, len(tail) - 2), 0, -1):
+        gap = tail[count - 1] / tail[count]
+        if gap < CODE_GAP:
+            continue
+        rows = np.flatnonzero(distances > tail[count])
+        share = (len(rows) - 1) / len(values)
+        are_codes = all(map(_is_code, np.unique(values[rows])))
+        if share < MOST_SHARE_OF_CODES and (
+            are_codes or (gap > ABSURD_GAP and tail[count:].size > 5)
+        ):
+            return rows
+        rest = tail[count:][: 1 + min(TAIL_VALUES, len(values) // 4)]
+        index = np.log(rest[:-1] / rest[-1]).mean()
+        least = max(np.log(INPUT_GAP if column < inputs else TARGET_GAP), SURPRISE * index)
+        if share < MOST_SHARE and np.log(gap) > least and len(rest) > 5:
+            return rows if column < inputs else rows[_stand_alone(block.X, distances, rows)]
+    return np.empty(0, np.int64)
+
+
+def _largest_distinct(distances: FloatArray, count: int) -> FloatArray:
+    """Return up to `count` of the largest distances above 0, each once, from the largest down."""
+    # A sample's own largest values are a floor that spares sorting nearly all of a long column.
+    some = np.unique(distances[:: 1 + len(distances) // SAMPLED_ROWS])
+    floor = some[-count - 1] if len(some) > count else 0.0
+    return np.unique(distances[distances > floor])[::-1][:count]
+
+
+def _stand_alone(X: FloatArray, distances: FloatArray, rows: IntArray) -> BoolArray:
+    """Tell spikes from the tip of a real peak, whose nearest neighbours are raised too."""
+    points = X / np.where((spread := X.std(axis=0)) > 0, spread, 1.0)
+    raised = np.quantile(distances, 1 - MOST_SHARE, method="lower")
+    alone = np.empty(len(rows), bool)
+    for i, row in enumerate(rows):
+        gaps = np.square(points - points[row]).sum(axis=1)
+        gaps[distances == distances[row]] = np.inf  # itself, and the same reading held
+        near = np.argpartition(gaps, NEIGHBOURS)[:NEIGHBOURS]
+        alone[i] = distances[near].max() <= max(raised, distances[row] / 20)
+    return alone

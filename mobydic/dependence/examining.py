@@ -1,0 +1,177 @@
+"""Rows made ready for choosing lambda and a structure: wild ones out, dependent ones discounted.
+
+Rows in memory are examined as a whole. A stream is examined piece by piece, within each pass that
+the fit makes anyway, so whatever two pieces share goes unseen.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mobydic.arguments import BoolArray, FloatArray, IntArray
+from mobydic.data.samples import Samples
+from mobydic.data.source import Block, Examine, Findings, Source
+from mobydic.data.stream import Stream
+from mobydic.data.summed import ReadOnce
+from mobydic.data.wild import without_wild_rows
+from mobydic.dependence.finding import Dependence
+from mobydic.simplicial import Basis, PWASFunction
+
+
+@dataclass(frozen=True, eq=False)
+class Examiner:
+    """What to look for."""
+
+    wild_inputs: BoolArray
+    """The inputs in which a value can be wild: those whose range the user has not stated."""
+    wild_targets: bool
+    counts: bool = True
+    """Whether to find how many independent rows there are."""
+
+    def tame(self, samples: Samples) -> tuple[Samples, tuple[str, ...]]:
+        """Return the rows without the wild ones, and remarks that name those."""
+        return without_wild_rows(samples, self.wild_inputs, targets=self.wild_targets)
+
+    def __call__(self, piece: Samples) -> tuple[Samples, Findings]:
+        """Examine one piece of a stream. Its rows keep their weights, as other pieces' do."""
+        if not piece.has_weight:
+            return piece, Findings()
+        piece, remarks = self.tame(piece)
+        if not self.counts:
+            return piece, Findings(remarks)
+        dependence = Dependence.of(piece)
+        return dependence.counted, Findings(remarks, dependence.findings)
+
+
+class Examined(Stream):
+    """A stream whose pieces are examined as they pass."""
+
+    def __init__(self, whole: Stream, examine: Examine, uncounted: Stream | None = None) -> None:
+        """`uncounted` has the same rows, and serves the passes that make no sums, at less cost."""
+        super().__init__(whole, whole._rows)
+        self._whole, self._examine, self._uncounted = whole, examine, uncounted
+
+    def _pieces(self) -> Iterator[Samples]:
+        return (self._examine(piece)[0] for piece in self._whole._pieces())
+
+    def _total(self, work: Callable[[Samples], Any], combine: Callable[[Any, Any], Any]) -> Any:
+        found = self._whole._total(
+            partial(_with_findings, self._examine, work), partial(_both_joined, combine)
+        )
+        self.findings = found[1]
+        return found[0]
+
+    @property
+    def rows(self) -> int:
+        if self._whole._rows is None:
+            _ = self.box
+        return self._whole.rows
+
+    @property
+    def most_rows(self) -> float:
+        return self._whole.most_rows
+
+    @property
+    def box(self) -> FloatArray:
+        return self._uncounted.box if self._uncounted else super().box
+
+    def read(self, rows: NDArray[np.intp]) -> Block:
+        return self._uncounted.read(rows) if self._uncounted else super().read(rows)
+
+    def check(self, basis: Basis | None = None) -> None:
+        return self._uncounted.check(basis) if self._uncounted else super().check(basis)
+
+
+@dataclass(frozen=True, eq=False)
+class Examination:
+    """The training rows, and what has been found in them."""
+
+    source: Source
+    """The rows with the user's own weights. Wild ones have none."""
+    groups: IntArray | None = None
+    """The number of each row's group, if the user stated them."""
+    remarks: tuple[str, ...] = ()
+    dependence: Dependence | None = None
+    """Of rows in memory, if a choice rests on it."""
+    is_balanced: bool = False
+    """Whether the final fit weighs the rows by what they count, as the search always does."""
+    examiner: Examiner | None = None
+    """For rows that can be read only once."""
+
+    @classmethod
+    def of(
+        cls, source: Source, groups: IntArray | None, examiner: Examiner, *, balanced: bool
+    ) -> Self:
+        """Examine rows in memory now, and those of a stream as they pass."""
+        if not isinstance(source, Samples):
+            assert isinstance(source, Stream)
+            examiner = replace(examiner, counts=balanced)  # the search counts its own sample
+            if isinstance(source, ReadOnce):  # its sums will take each piece through the examiner
+                return cls(source, examiner=examiner)
+            tamed = Examined(source, replace(examiner, counts=False))
+            return cls(Examined(source, examiner, tamed) if balanced else tamed)
+        source, remarks = examiner.tame(source)
+        dependence = Dependence.of(source, groups) if examiner.counts else None
+        return cls(source, groups, remarks, dependence, balanced)
+
+    @property
+    def searched(self) -> Source:
+        """The rows on which to search for a structure."""
+        return self.source if self.dependence is None else self.dependence.balanced
+
+    @property
+    def fitted(self) -> Source:
+        """The rows of the final fit."""
+        return self.searched if self.is_balanced else self.source
+
+    @property
+    def is_reweighted(self) -> bool:
+        """Whether the final fit's weights are other than the user's."""
+        known = self.dependence
+        return self.is_balanced and known is not None and known.balanced is not known.counted
+
+    @property
+    def findings(self) -> Findings:
+        """The remarks on wild rows and, for a stream that has been read, its dependence."""
+        return Findings(self.remarks).joined(self.source.findings)
+
+    def revised(self, function: PWASFunction, dof: Callable[[], FloatArray]) -> Self | None:
+        """Return the rows as a fit's residuals show them, or None if that changes little."""
+        revised = self.dependence and self.dependence.revised(function, dof)
+        return None if revised is None else replace(self, dependence=revised)
+
+    def on(self, basis: Basis, *, searches: bool) -> Self:
+        """Return rows that serve any sums over this basis, and `searches` for lam."""
+        summed = self.source.on(basis, searches=searches, examine=self.examiner)
+        return self if summed is self.source else replace(self, source=summed)
+
+    def moved_to(self, copy: Samples) -> Self:
+        """Return the same findings on a copy of the rows."""
+        known = self.dependence
+        moved = known and replace(known, layout=replace(known.layout, samples=copy))
+        return replace(self, source=copy, dependence=moved)
+
+
+def with_copies_counted_once(source: Source) -> Source:
+    """Return the rows with their weights unchanged, but counted without their exact copies."""
+    if isinstance(source, Samples):
+        return _without_copies(source)[0]
+    assert isinstance(source, Stream)
+    return Examined(source, _without_copies, source)
+
+
+def _without_copies(samples: Samples) -> tuple[Samples, Findings]:
+    return Dependence.of_copies(samples).counted, Findings()
+
+
+def _with_findings(examine: Examine, work: Callable[[Samples], Any], piece: Samples) -> Any:
+    examined, findings = examine(piece)
+    return work(examined), findings
+
+
+def _both_joined(combine: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+    return right if left is None else (combine(left[0], right[0]), left[1].joined(right[1]))

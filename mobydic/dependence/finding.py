@@ -1,0 +1,353 @@
+"""Find which rows share their errors, and how many independent rows they are worth.
+
+Rows of a group of n, whose errors correlate by rho, each count as 1 / (1 + (n - 1) rho) of a row.
+Copies have rho = 1. In a log, each row counts as 1 / tau, with tau the correlation time.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import tee
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from mobydic.arguments import FloatArray, IntArray
+from mobydic.data.samples import Samples
+from mobydic.data.source import Block
+from mobydic.dependence import repeats, serial
+from mobydic.dependence.pilot import Residuals, polynomial_fits, unit_box
+from mobydic.dependence.repeats import Groups
+from mobydic.simplicial import PWASFunction
+
+ALL_COMPARED = 2**15  # rows, past which repeats are first sought in a random sample
+PILOT_ROWS = 2**13
+STRETCHES = 4  # of consecutive rows, which stand for a long log
+ROWS_A_COEFFICIENT = 15
+PILOT_CLEARANCE, FIT_CLEARANCE = 5.0, 3.0  # a feature that is left over gives 2 to 4
+MANY_POINTS = 40
+WIDEST_ERROR = 1 / 3  # of y's variance: among few points, a larger error is taken for the function
+COMPACT = 0.02  # of the inputs' variance, the most that lies within groups that are set points
+LEAST_PER_BATCH = 10  # independent rows: a batch that roams still shows the shape along its way
+WORTH_A_REFIT = 1.6  # a change in the number of independent rows, as a factor
+BLOCK_TIMES = 4  # the length of a held-out block of a log, in correlation times
+
+Fits = Callable[[Block, float], Iterator[Residuals]]
+"""From rows and the most dof that they can spare, to the residuals of ever closer fits."""
+Timer = Callable[[Iterable[serial.Series]], float]
+"""From one output's residuals under those fits, to its errors' correlation time."""
+
+
+class Sharing(NamedTuple):
+    """One account of the distinct rows' errors."""
+
+    counts: FloatArray
+    """How many independent rows they are worth, for each output."""
+    groups: Groups | None = None
+    """The rows that a cross-validation must hold out together."""
+    shares: FloatArray | None = None
+    """What each row counts as, where the rows differ in that."""
+    finding: str = ""
+    is_serial: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """What the rows show with no fit: their copies, the groups of the others, and their order."""
+
+    samples: Samples
+    copies: Groups | None = None
+    """Of the rows in use."""
+    groups: Groups | None = None
+    """Of the distinct rows: the operating points, or the groups that the user stated."""
+    is_stated: bool = False
+
+    @classmethod
+    def of(cls, samples: Samples, stated: IntArray | None = None) -> Self:
+        """Look at the rows. `stated` numbers each row's group."""
+        labels = None if stated is None else stated[samples.in_use]
+        if labels is None and not _may_repeat(samples):
+            return cls(samples)
+        X, y, _ = samples.read(slice(None))
+        if labels is None and (points := repeats.find_same_inputs(X)) is None:
+            return cls(samples, None, _operating_points(X, None))
+        copies = repeats.find_copies(X if labels is None else np.c_[X, labels], y)
+        if copies and len(copies) <= samples.inputs + 1:  # a plane fits them: no error shows
+            return cls(samples)
+        kept = slice(None) if copies is None else copies.firsts
+        if labels is not None:
+            return cls(samples, copies, Groups.of_equal(labels[kept]), is_stated=True)
+        points = points if copies is None else repeats.find_same_inputs(X[kept])
+        return cls(samples, copies, _operating_points(X[kept], points))
+
+    @cached_property
+    def distinct(self) -> IntArray | None:
+        """The rows that are in use and copy no earlier one, or None if that is all of them."""
+        if self.copies is None and self.samples.weights is None:
+            return None
+        used = np.flatnonzero(self.samples.in_use)
+        return used if self.copies is None else used[self.copies.firsts]
+
+    @property
+    def rows(self) -> int:
+        """The number of distinct rows."""
+        return self.samples.rows if self.distinct is None else len(self.distinct)
+
+    def read(self, rows: Any = slice(None)) -> Block:
+        """Return some of the distinct rows."""
+        return self.samples.read(rows if self.distinct is None else self.distinct[rows])
+
+    def on_all_rows(self, values: Any, unused: Any) -> Any:
+        """Spread a value for each distinct row over its copies, and fill the rows not in use."""
+        if (copies := self.copies) is not None:
+            by_label = np.empty_like(values)
+            by_label[copies.labels[copies.firsts]] = values
+            values = by_label[copies.labels]
+        spread = np.full(self.samples.rows, unused, values.dtype)
+        spread[self.samples.in_use] = values
+        return spread
+
+    @cached_property
+    def has_batches(self) -> bool:
+        """Whether the stated groups each roam over the inputs, unlike set points."""
+        if not self.is_stated or self.groups is None or len(self.groups) == self.rows:
+            return False
+        if not (points := unit_box(self.read().X)).size:
+            return False
+        within = points - self.groups.means(points)[self.groups.labels]
+        return bool(np.sum(within**2) > COMPACT * len(points) * points.var(axis=0).sum())
+
+    @cached_property
+    def locality(self) -> float:
+        """How far the groups keep to themselves in the space of the inputs, from 0 to 1."""
+        if self.groups is None or not self.has_batches:
+            return 1.0
+        return repeats.locality(self.groups, self.read().X)
+
+    @cached_property
+    def views(self) -> list[tuple[Block, int]]:
+        """Ordered rows that stand for a log, each with its stride. None stand for other rows.
+
+        A long log is thinned to show its slow errors, and sampled in stretches for the fast ones.
+        """
+        stride = -(-self.rows // PILOT_ROWS)
+        picks: list[tuple[Any, int]] = [(slice(None, None, stride), stride)]
+        if stride > 1:
+            length = PILOT_ROWS // STRETCHES
+            starts = np.linspace(0, self.rows - length, STRETCHES).astype(int)
+            picks.append(((starts[:, None] + np.arange(length)).ravel(), 1))
+        blocks = ((self.read(rows), step) for rows, step in picks)
+        return [(block, step) for block, step in blocks if serial.is_ordered(block.X)]
+
+
+@dataclass(frozen=True, eq=False)
+class Dependence:
+    """Which rows share their errors, and how much."""
+
+    layout: Layout
+    sharing: Sharing
+    is_from_pilot: bool = True
+
+    @classmethod
+    def of(cls, samples: Samples, stated: IntArray | None = None) -> Self:
+        """Judge by the residuals of polynomials. `stated` numbers each row's group."""
+        layout = Layout.of(samples, stated)
+        return cls(
+            layout,
+            _sharing(
+                layout,
+                polynomial_fits,
+                partial(serial.correlation_time_of, clearance=PILOT_CLEARANCE),
+            ),
+        )
+
+    @classmethod
+    def of_copies(cls, samples: Samples) -> Self:
+        """Look for exact copies alone."""
+        copies = (
+            repeats.find_copies(*samples.read(slice(None))[:2]) if _may_repeat(samples) else None
+        )
+        layout = Layout(samples, copies)
+        return cls(layout, Sharing(np.full(samples.outputs, float(layout.rows))))
+
+    def revised(self, function: PWASFunction, dof: Callable[[], FloatArray]) -> Self | None:
+        """Judge again by a fit's residuals. None if that makes too little difference to refit."""
+        layout = self.layout
+        if layout.groups is None and not layout.views:
+            return None
+
+        def fits(block: Block, most: float) -> Iterator[Residuals]:
+            yield Residuals(block.y - function(block.X).reshape(block.y.shape), dof())
+
+        def timed(fits: Iterable[serial.Series]) -> float:
+            series = next(iter(fits))
+            if not self.sharing.is_serial:
+                return serial.correlation_time_of([series], FIT_CLEARANCE)
+            return series.correlation_time
+
+        sharing = _sharing(layout, fits, timed)
+        changes = np.log(sharing.counts / self.sharing.counts)
+        # A discounted fit is smoother, and so leaves residuals that correlate more. To discount
+        # further for that would run away, so then only a finding of less dependence counts.
+        was_discounted = self.sharing.counts < layout.rows
+        changes = np.where(was_discounted & self.is_from_pilot, changes, np.abs(changes))
+        if changes.max() <= np.log(WORTH_A_REFIT):
+            return None
+        return replace(self, sharing=sharing, is_from_pilot=bool(was_discounted.any()))
+
+    @property
+    def is_found(self) -> bool:
+        """Whether any rows share their errors."""
+        return self.layout.copies is not None or self.sharing.groups is not None
+
+    @cached_property
+    def counted(self) -> Samples:
+        """The rows with their own weights, counted as the independent rows that they are worth."""
+        samples = self.layout.samples
+        if not self.is_found:
+            return samples
+        return replace(samples, redundancy=np.count_nonzero(samples.in_use) / self.sharing.counts)
+
+    @cached_property
+    def balanced(self) -> Samples:
+        """The same, reweighted so that a row weighs as much as it counts. A copy adds nothing."""
+        layout, shares = self.layout, self.sharing.shares
+        if shares is None and layout.copies is None:
+            return self.counted
+        shares = np.ones(layout.rows) if shares is None else shares
+        if (copies := layout.copies) is not None:
+            shares = shares / copies.sizes[copies.labels[copies.firsts]]
+        if shares.min() == shares.max():
+            return self.counted
+        factors = layout.on_all_rows(shares, 0.0)
+        return self.counted.reweighted(factors / factors[factors > 0].mean())
+
+    @cached_property
+    def labels(self) -> IntArray:
+        """A number for each row: the same where rows share their errors, and -1 if unused."""
+        groups = self.sharing.groups
+        labels = np.arange(self.layout.rows) if groups is None else groups.labels
+        return np.asarray(self.layout.on_all_rows(labels.astype(np.int64), -1))
+
+    def independent_rows(self, most: int) -> Block:
+        """Return up to `most` rows that share no errors: one of each group or stretch of a log."""
+        layout, groups = self.layout, self.sharing.groups
+        if groups is None or (layout.has_batches and layout.locality < 0.5):
+            return layout.read(slice(None, None, 1 + layout.rows // most))
+        return layout.read(groups.firsts[:: 1 + len(groups) // most])
+
+    @property
+    def findings(self) -> tuple[str, ...]:
+        """What was found, in words."""
+        findings = [self.sharing.finding] if self.sharing.finding else []
+        if (copies := self.layout.copies) is not None:
+            count = len(copies.labels) - len(copies)
+            findings.insert(0, f"{count:,} {'copy' if count == 1 else 'copies'} of other rows")
+        return tuple(findings)
+
+
+def described(findings: tuple[str, ...], counts: FloatArray) -> str:
+    """Say in one line what was found, and how many independent rows that leaves each output."""
+    if not findings:
+        return "none found"
+    worth = " / ".join(dict.fromkeys(f"{count:,.0f}" for count in counts))
+    return f"{'; '.join(findings)}; the rows count as {worth}"
+
+
+def _may_repeat(samples: Samples) -> bool:
+    """Tell whether many rows could repeat. If all came twice, the sample would hold 32 pairs."""
+    if samples.rows <= ALL_COMPARED:
+        return True
+    count = int(8 * np.sqrt(samples.rows))
+    X = samples.read(np.random.default_rng(0).choice(samples.rows, count, replace=False)).X
+    return len(X) < count / 2 or repeats.count_distinct(repeats.row_keys(X)) < len(X)
+
+
+def _operating_points(X: FloatArray, same: Groups | None) -> Groups | None:
+    """Group the distinct rows by their inputs, given the groups whose inputs are exactly equal."""
+    if (runs := repeats.find_runs(X)) and (same is None or len(runs) < len(same)):
+        return runs
+    places = X if same is None else same.means(X)
+    clusters = repeats.find_clusters(places) if len(places) <= ALL_COMPARED else None
+    if clusters is not None:
+        return clusters if same is None else Groups(clusters.labels[same.labels])
+    return same if same is not None and len(same) >= repeats.FEWEST_POINTS else None
+
+
+def _sharing(layout: Layout, fits: Fits, timed: Timer) -> Sharing:
+    """Return the account by groups or, if it leaves clearly fewer rows, the account as a log."""
+    grouped = Sharing(np.full(layout.samples.outputs, float(layout.rows)))
+    if layout.groups is not None:
+        grouped = _by_groups(layout, layout.groups, fits) or grouped
+    if not layout.views or (layout.is_stated and not layout.has_batches):
+        return grouped
+    times = _correlation_times(layout, fits, timed)
+    counts = np.minimum(layout.rows / times, grouped.counts)
+    if (times == 1).all() or (grouped.groups and (WORTH_A_REFIT * counts > grouped.counts).all()):
+        return grouped
+    finding = f"a log whose errors persist over about {times.max():,.0f} rows"
+    if layout.is_stated:
+        finding = f"{grouped.finding}, in {finding}"
+        return grouped._replace(counts=counts, finding=finding, is_serial=True)
+    length = int(min(BLOCK_TIMES * times.max(), layout.rows / 10))
+    return Sharing(counts, Groups(np.arange(layout.rows) // length), None, finding, True)
+
+
+def _by_groups(layout: Layout, groups: Groups, fits: Fits) -> Sharing | None:
+    """Return None if the groups are our own finding, and their rows prove to be independent."""
+    rho = np.zeros(layout.samples.outputs)
+    if len(groups) < layout.rows:
+        rho = _correlation_in_groups(layout, groups, fits) * layout.locality
+    if not rho.any() and not layout.is_stated:
+        return None
+    sizes = groups.sizes[:, None]
+    worth = sizes / (1 + (sizes - 1) * rho)  # groups x outputs
+    if layout.has_batches:
+        worth = np.maximum(worth, np.minimum(sizes, LEAST_PER_BATCH))
+    shares = (worth.min(axis=1) / groups.sizes)[groups.labels] if rho.any() else None
+    finding = f"{len(groups):,} groups"
+    if not layout.is_stated:
+        finding = f"repeats at {np.count_nonzero(groups.sizes > 1):,} operating points"
+    return Sharing(worth.sum(axis=0), groups, shares, finding)
+
+
+def _correlation_in_groups(layout: Layout, groups: Groups, fits: Fits) -> FloatArray:
+    """Return each output's intraclass correlation under the fit that leaves the least of it."""
+    block, count = layout.read(), len(groups)
+    if layout.has_batches:  # a fit takes from the batches' means only as far as they lie apart
+        most = min(count / 2 / max(layout.locality, 1e-9), layout.rows / ROWS_A_COEFFICIENT)
+        residuals = [fit._replace(dof=1 + layout.locality * fit.dof) for fit in fits(block, most)]
+    else:
+        totals, levels = groups.totals(block.weights), groups.means(block.y, block.weights)
+        means = Block(groups.means(block.X, block.weights), levels, totals / totals.mean())
+        scatter = block.y - levels[groups.labels]
+        *_, best = sorted(fits(means, count / 3), key=lambda fit: -_unexplained(fit, means))
+        residuals = [best._replace(values=scatter + best.values[groups.labels])]
+        if not layout.is_stated and count < MANY_POINTS:
+            errors = np.sum(best.values**2, axis=0) / np.maximum(count - best.dof, 1)
+            is_error = errors <= WIDEST_ERROR * levels.var(axis=0)
+            residuals[0] = best._replace(values=np.where(is_error, residuals[0].values, scatter))
+    rhos = [
+        repeats.intraclass_correlation(groups, fit.values, block.weights, fit.dof)
+        for fit in residuals
+    ]
+    return np.asarray(np.min(rhos, axis=0))
+
+
+def _unexplained(fit: Residuals, block: Block) -> float:
+    """Return the log of the GCV score, summed over the outputs."""
+    squares = np.average(fit.values**2, axis=0, weights=block.weights) + 1e-300
+    return float(np.log(squares / np.maximum(len(block.y) - fit.dof, 1) ** 2).sum())
+
+
+def _correlation_times(layout: Layout, fits: Fits, timed: Timer) -> FloatArray:
+    """Return each output's correlation time, from the first view of the log that shows one."""
+    times = np.ones(layout.samples.outputs)
+    for block, stride in layout.views:
+        scales = 1.0 if block.weights is None else np.sqrt(block.weights)
+        for k, own in enumerate(tee(fits(block, len(block.y) / ROWS_A_COEFFICIENT), len(times))):
+            if times[k] == 1:
+                series = (serial.Series(block.X, scales * r[:, k], dof[k]) for r, dof in own)
+                time = timed(series)
+                times[k] = stride * time if time > 1 else 1.0
+    return times

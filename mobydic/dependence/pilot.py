@@ -1,0 +1,72 @@
+"""Quick polynomial fits, whose residuals show the errors before any table has been fitted."""
+
+from collections.abc import Iterator
+from itertools import combinations_with_replacement
+from math import comb
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial.legendre import legvander
+from scipy import linalg
+
+from mobydic.arguments import FloatArray
+from mobydic.data.source import Block
+
+MOST_COEFFICIENTS = 130
+HIGHEST_DEGREE = 30
+GROWTH = 1.5  # in coefficients, from one fit to the next
+
+
+class Residuals(NamedTuple):
+    """What a fit leaves of some rows, and how many degrees of freedom it took from each output."""
+
+    values: FloatArray  # rows x outputs
+    dof: FloatArray
+
+
+def unit_box(X: FloatArray) -> FloatArray:
+    """Return the inputs that vary, each mapped onto 0 to 1."""
+    columns = np.array(X.T, order="C")  # long rows reduce far faster than short ones
+    low, high = columns.min(axis=1, keepdims=True), columns.max(axis=1, keepdims=True)
+    varying = (high > low)[:, 0]
+    return np.asarray((columns[varying] - low[varying]) / (high - low)[varying]).T
+
+
+def polynomial_fits(block: Block, most: float) -> Iterator[Residuals]:
+    """Yield the residuals of ever higher total degrees, up to `most` coefficients.
+
+    The first is the plane's or, if that has too many, the mean's.
+    """
+    points = 2 * unit_box(block.X) - 1
+    rows, inputs = points.shape
+    degrees = _degrees(inputs, min(most, MOST_COEFFICIENTS))
+    legendre = [legvander(column, degrees[-1]).T for column in points.T]
+    weights = np.ones(rows) if block.weights is None else block.weights
+    terms = np.empty((comb(degrees[-1] + inputs, inputs), rows))
+    terms[0], count, built = 1.0, 1, 0
+    residuals = block.y - block.y[0]
+    for degree in degrees:
+        for total in range(built + 1, degree + 1):
+            for factors in combinations_with_replacement(range(inputs), total):
+                first, *others = set(factors)
+                terms[count] = legendre[first][factors.count(first)]
+                for other in others:
+                    terms[count] *= legendre[other][factors.count(other)]
+                count += 1
+        built, basis = degree, terms[:count]
+        weighted = basis if block.weights is None else basis * weights
+        # Few-valued inputs make terms coincide, so the rank is found too.
+        coefficients, _, rank, _ = linalg.lstsq(
+            weighted @ basis.T, weighted @ residuals, 1e-11, lapack_driver="gelsy"
+        )
+        residuals = residuals - basis.T @ coefficients
+        yield Residuals(residuals, np.full(residuals.shape[1], float(rank)))
+
+
+def _degrees(inputs: int, most: float) -> list[int]:
+    degrees, last = [], 1
+    for degree in range(1, HIGHEST_DEGREE + 1):
+        if GROWTH * last <= (count := comb(degree + inputs, inputs)) <= most:
+            degrees.append(degree)
+            last = count
+    return degrees or [0]

@@ -1,0 +1,184 @@
+"""Errors that consecutive rows of a log share, measured by their correlation time.
+
+The correlation time is tau = 1 + 2 (rho_1 + rho_2 + ...), over the autocorrelations rho of the
+errors. A mean over m rows is then as uncertain as one over m / tau independent rows.
+
+Residuals also correlate where sorted rows follow a feature that the fit has missed. That must not
+be smoothed away, so correlation counts only if it looks like noise: see `correlation_time_of`.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import fft
+
+from mobydic.arguments import FloatArray
+from mobydic.dependence.pilot import unit_box
+from mobydic.dependence.repeats import count_distinct, row_keys
+
+FEWEST_ROWS = 100
+MOST_LEVELS = 32  # of each input of a designed experiment
+LOGGED_INPUT = 0.9  # the lag-1 autocorrelation of some input, from which rows may be a log
+STEADY_INPUT = 0.5  # the same at a lag of tau, from which the errors do not average out
+NOTICEABLE = 1.5  # the least correlation time that is worth acting on
+WIDEST_RESIDUAL = 5.0  # robust standard deviations, at which residuals are clipped
+# Daubechies' wavelet of three vanishing moments, which is blind to any parabola.
+LOW_PASS = np.array([0.332670553, 0.806891509, 0.459877502, -0.13501102, -0.085441274, 0.035226292])
+HIGH_PASS = LOW_PASS[::-1] * [1, -1, 1, -1, 1, -1]
+MEDIAN_SQUARE = 0.455  # of a standard normal variable
+STEEP = 7.5  # a rise of power in one octave. First-order noise reaches 4, a moving average 7
+PLATEAU, PLATEAU_IF_STEEP = 0.1, 0.42  # of tau: the power that three octaves in a row must hold
+FALL = 0.7  # of an earlier octave's power
+SHARED_ELSEWHERE = 0.3  # a correlation
+
+
+def is_ordered(X: FloatArray) -> bool:
+    """Tell whether the rows could be a log: they are enough, and some input changes slowly."""
+    return len(X) >= FEWEST_ROWS and _slowest(X, 1) > LOGGED_INPUT and not _is_design(X)
+
+
+def _is_design(X: FloatArray) -> bool:
+    """Tell whether the rows list combinations of a few levels, each about once.
+
+    Consecutive rows then share most of their levels, and so every interaction that a fit misses.
+    """
+    has_levels = all(len(np.unique(column)) <= MOST_LEVELS for column in X.T)
+    return has_levels and count_distinct(row_keys(X)) > len(X) / 2
+
+
+def _slowest(X: FloatArray, lag: int) -> float:
+    """Return the largest autocorrelation of any input at this lag."""
+    columns = unit_box(X).T
+    steps = np.square(columns[:, lag:] - columns[:, :-lag]).mean(axis=1)
+    return float(1 - np.min(steps / (2 * columns.var(axis=1)), initial=1.0))
+
+
+def _median(values: FloatArray) -> float:
+    return float(np.partition(values, len(values) // 2)[len(values) // 2])
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """One output's residuals in the order of the log, with their inputs and the fit's dof."""
+
+    X: FloatArray
+    residuals: FloatArray
+    dof: float
+
+    @cached_property
+    def _standardised(self) -> FloatArray:
+        """The residuals with a variance of 1, clipped so that outliers hide no correlation."""
+        centred = self.residuals - _median(self.residuals)
+        limit = WIDEST_RESIDUAL * np.sqrt(_median(centred**2) / MEDIAN_SQUARE)
+        clipped = centred.clip(-limit, limit)
+        clipped -= clipped.mean()
+        return np.asarray(clipped / (clipped.std() or 1.0))
+
+    @cached_property
+    def _partial_sums(self) -> FloatArray:
+        """1 + 2 (rho_1 + ... + rho_k), for each lag k."""
+        rows = len(self.residuals)
+        length = fft.next_fast_len(2 * rows, real=True)
+        power = np.abs(fft.rfft(self._standardised, length)) ** 2
+        return np.asarray(2 * np.cumsum(fft.irfft(power, length)[:rows] / rows) - 1)
+
+    @cached_property
+    def _reach(self) -> int:
+        """The first lag at which the autocorrelation is no longer positive."""
+        return 1 + int(np.argmax(np.diff(self._partial_sums) <= 0))
+
+    @cached_property
+    def apparent_time(self) -> float:
+        """The residuals' correlation time, summed up to the first negative autocorrelation."""
+        values, rows = self._standardised, len(self.residuals)
+        if values[1:] @ values[:-1] < 3 * np.sqrt(rows):  # no lag-1 correlation beyond chance
+            return 1.0
+        return float(self._partial_sums[self._reach - 1])
+
+    @property
+    def correlation_time(self) -> float:
+        """That of the errors. It is longer, since the fit has absorbed their slowest part."""
+        if self.apparent_time < NOTICEABLE:
+            return 1.0
+        absorbed = (2 * self._reach - self.apparent_time) * self.dof / len(self.residuals)
+        return self.apparent_time / (1 - min(absorbed, 0.5))
+
+    @property
+    def looks_like_noise(self) -> bool:
+        """Whether the residuals' power levels off towards slow scales, as filtered noise's does.
+
+        A smooth feature rises steeply towards its own scale, so a steep rise must be followed by
+        a clear plateau. A ripple's power falls again beyond its period.
+        """
+        powers, rows = self._octave_powers(), len(self.residuals)
+        plateau = max(powers[i : i + 3].min() for i in range(len(powers) - 2))
+        is_steep = (powers[1:] > STEEP * powers[:-1]).any()
+        counts = rows / 2.0 ** np.arange(1, len(powers) + 1)  # of independent coefficients
+        sure = np.maximum.accumulate(powers * np.exp(-2 / np.sqrt(counts)))
+        falls = (powers * np.exp(4 / np.sqrt(counts)) < FALL * sure) & (counts > self.dof)
+        least = (PLATEAU_IF_STEEP if is_steep else PLATEAU) * self.apparent_time
+        return bool(plateau >= least and not falls.any())
+
+    def _octave_powers(self) -> FloatArray:
+        """Return the power at scales of 2, 4, 8 ... rows. For noise it levels off at tau.
+
+        Each is the median square of an octave's wavelet coefficients, which a few peaks or steps
+        do not move.
+        """
+        smooth, step, powers = self._standardised, 1, []
+        while len(smooth) > 5 * step + len(smooth) // 8:
+            count = len(smooth) - 5 * step
+            taps = np.array([smooth[k * step :][:count] for k in range(len(LOW_PASS))])
+            powers.append(_median((HIGH_PASS @ taps) ** 2) / MEDIAN_SQUARE)
+            smooth = LOW_PASS @ taps
+            # Halving the rate keeps the work linear. The last rows are too few to halve.
+            smooth, step = (smooth[::2], step) if len(smooth) > 512 else (smooth, 2 * step)
+        return np.array(powers)
+
+    @property
+    def can_mislead(self) -> bool:
+        """Whether the inputs stay put for as long as the errors do, and no other pass agrees."""
+        lag = int(self.apparent_time)
+        return _slowest(self.X, lag) > STEADY_INPUT and not self._is_shared_elsewhere()
+
+    def _is_shared_elsewhere(self) -> bool:
+        """Tell whether the residuals recur when the log returns to about the same inputs.
+
+        They are then a function of the inputs, as between the lines of a raster.
+        """
+        from scipy.spatial import KDTree  # loaded on use
+
+        stride = max(self._reach // 2, 1)
+        points, values = unit_box(self.X[::stride]), self._standardised[::stride]
+        if not points.size:
+            return False
+        some = np.arange(0, len(points), 1 + len(points) // 512)
+        near = KDTree(points).query(points[some], min(10, len(points)))[1]
+        is_later = np.abs(near - some[:, None]) > 3
+        found = is_later.any(axis=1)
+        own, other = values[some[found]], values[near[found, is_later[found].argmax(axis=1)]]
+        scale = np.sqrt((own @ own) * (other @ other))
+        return bool(own @ other > max(SHARED_ELSEWHERE, 2.5 / np.sqrt(len(own) + 1)) * scale)
+
+
+def correlation_time_of(fits: Iterable[Series], clearance: float) -> float:
+    """Return the errors' correlation time from the residuals of ever closer fits, or 1 for none.
+
+    Whatever a fit leaves of a feature looks like slow noise just beyond its reach. So it has a say
+    only if its residuals are worth `clearance` independent rows for each of its dof. Most of the
+    fits that have a say must see noise.
+    """
+    voters = []
+    for series in fits:
+        if series.correlation_time == 1:  # this fit explains what the others left
+            return 1.0
+        independent = len(series.residuals) / series.apparent_time
+        if independent >= clearance * series.dof:
+            voters.append(series)
+    noisy = [series for series in voters if series.looks_like_noise]
+    if 2 * len(noisy) <= len(voters):
+        return 1.0
+    times = [series.correlation_time for series in noisy if series.can_mislead]
+    return float(np.median(times)) if times else 1.0

@@ -1,0 +1,161 @@
+"""Lasso and elastic net on a function's slopes or curvatures, as a quadratic program."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from mobydic.arguments import BoolArray, FloatArray
+from mobydic.constraints.blocks import owners, require_consistent
+from mobydic.constraints.enforcing import TOLERANCE, Enforced, Enforcer
+from mobydic.constraints.freedom import Face
+from mobydic.constraints.objective import STIFF, Objective, padded
+from mobydic.constraints.rows import Rows
+from mobydic.errors import ConvergenceError, TooLargeError
+from mobydic.penalties.differences import differences
+from mobydic.progress import progress
+from mobydic.regularisation.normal_equations import NormalEquations
+from mobydic.regularisation.problem import Problem
+from mobydic.simplicial import Basis
+from mobydic.solvers import solve
+from mobydic.solvers.automatic import FAINT
+from mobydic.solvers.qp import Optimum, Polyhedron, QuadraticProgram, solve_qp
+
+MOST_DIFFERENCES = 200_000
+STEP = 10**0.5  # between the lams that are tried
+MOST_STEPS, PATIENCE = 20, 2
+FORCING = 1e3  # times the lam that flattens an unconstrained fit: more would only cost digits
+
+
+@dataclass(frozen=True, eq=False)
+class Sparsity:
+    """The penalty (1 - ratio) w'Qw + ratio spread (costs @ |rows @ w|), for one output.
+
+    The spread of the targets gives both parts the same units.
+    """
+
+    rows: sparse.csr_array
+    """The differences, each divided by its largest entry."""
+    scales: FloatArray
+    costs: FloatArray
+    ratio: float
+    spread: float = 1.0
+
+    @classmethod
+    def of(cls, basis: Basis, order: int, ratio: float) -> Self:
+        """Charge the integral of the absolute derivatives of this order, over the unit box."""
+        rows, volumes = differences(basis, order)
+        if len(volumes) > MOST_DIFFERENCES:
+            raise TooLargeError(
+                f"l1_ratio needs an unknown for each of the grid's {len(volumes):,} differences, "
+                f"and the limit is {MOST_DIFFERENCES:,}"
+            )
+        largest = abs(rows).max(axis=1).toarray().ravel() if len(volumes) else volumes
+        return cls(
+            sparse.csr_array(rows * (1 / largest[:, None])), largest, volumes * largest, ratio
+        )
+
+    def flattening(self, problem: Problem) -> float:
+        """Return a lam from which on only the free part is left, by a feasible dual point."""
+        pencil = problem.pencil
+        pull = problem.rhs - pencil.gram_free @ (pencil.free.T @ problem.rhs)
+        huge = 1e20 * pencil.balance
+        bend = huge * solve(pencil, huge, pull).weights[:, 0]
+        steepest = np.abs(self.scales * (self.rows @ bend)).max(initial=0.0)
+        return float(2 * steepest / (self.ratio * self.spread))
+
+    def solve(self, enforcer: Enforcer, lam: float) -> Enforced:
+        """Return the minimum of the enforcer's problem, under its constraints."""
+        problem, most = enforcer.problem, self.flattening(enforcer.problem)
+        pencil, prior = problem.pencil, problem.prior[:, 0]
+        if lam == 0 or not len(self.costs):
+            return enforcer.enforce(problem.solve(np.zeros(1)).weights[:, 0], 0.0)
+        if lam >= most:
+            flat = problem.solve(problem.rigid).weights[:, 0]
+            if (found := enforcer.enforce(flat, float(problem.rigid[0]))).face is None:
+                return found._replace(face=Face(Objective(pencil, problem.rigid[0]), self.rows[:0]))
+            lam = min(lam, FORCING * max(most, pencil.balance))
+
+        ridge = (
+            float(np.clip(lam * (1 - self.ratio) / pencil.balance, FAINT, STIFF)) * pencil.balance
+        )
+        limits = Rows.joined([block.rows for block in enforcer.blocks] or [_no_rows(pencil.size)])
+        start = np.append(prior, limits.completed(prior)[pencil.size :])
+        try:
+            optimum = self._minimum(enforcer, lam, ridge, limits.region.around(start, self.spread))
+            point = start + self.spread * optimum.x[: len(start)]
+            if enforcer.blocks:
+                point = limits.region.nearest(point, TOLERANCE * (enforcer.spread or self.spread))
+        except ConvergenceError:
+            if enforcer.blocks:
+                require_consistent(enforcer.blocks, prior, self.spread, enforcer.basis)
+            raise
+        weights = point[: pencil.size] if enforcer.blocks else pencil.settle(point)
+        tight = optimum.tight[: len(limits.lower)]
+        vanishing = _widened(self.rows[self._vanishing(optimum)], len(start))
+        held = sparse.vstack([limits.matrix[tight], vanishing], format="csr")
+        return Enforced(
+            enforcer.enforce(weights, ridge).weights,  # they hold, so this only clips the last bit
+            optimum.solver,
+            Face(Objective(pencil, ridge), held),
+            owners(enforcer.blocks, tight) if enforcer.blocks else (),
+        )
+
+    def cross_validate(
+        self, whole: Enforcer, folds: Sequence[tuple[Problem, NormalEquations]]
+    ) -> tuple[FloatArray, FloatArray]:
+        """Return the lams that were tried, in rising order, and their held-out mean squares."""
+        total, top = whole.problem.equations.total_weight, self.flattening(whole.problem)
+        scores: dict[float, float] = {}
+
+        def score(lam: float, report: Callable[[float], object]) -> None:
+            rss = 0.0
+            for fitted, held in folds:
+                own = replace(whole, problem=fitted, blocks=())
+                weights = self.solve(own, lam * fitted.equations.total_weight / total).weights
+                rss += held.rss(weights[:, None])[0]
+            scores[lam] = rss / sum(held.total_weight for _, held in folds)
+            report(1)
+
+        with progress("Choosing lambda") as report:
+            for steps in range(MOST_STEPS if top > 0 else 1):
+                score(top / STEP**steps, report)
+                recent = list(scores.values())[-PATIENCE:]
+                if steps > 2 * PATIENCE and min(recent) > 1.002 * min(scores.values()):
+                    break
+            best = min(scores, key=scores.__getitem__)
+            for factor in (STEP**0.5, STEP**-0.5):
+                score(best * factor, report)
+        lams = sorted(scores)
+        return np.array(lams), np.array([scores[lam] for lam in lams])
+
+    def _minimum(self, enforcer: Enforcer, lam: float, ridge: float, limits: Polyhedron) -> Optimum:
+        """The unknowns: steps from the prior, the limits' auxiliaries, a cap on each difference."""
+        problem, count = enforcer.problem, len(self.costs)
+        pencil, width = problem.pencil, limits.rows.shape[1]
+        unit = float(pencil.diagonals[0].sum() / pencil.support)
+        objective = Objective(pencil, ridge)
+        rows, caps = _widened(self.rows, width), sparse.eye_array(count)
+        pull = np.pad(problem.rhs[:, 0] / self.spread, (0, width - pencil.size))
+        program = QuadraticProgram(
+            padded(objective.data + objective.penalty, width + count),
+            np.append(-pull, lam * self.ratio / 2 * self.costs) / unit,
+            sparse.block_array([[limits.rows, None], [rows, caps], [-rows, caps]], format="csr"),
+            np.append(limits.lower, np.zeros(2 * count)),
+            np.append(limits.upper, np.full(2 * count, np.inf)),
+        )
+        return solve_qp(program, enforcer.backend)
+
+    def _vanishing(self, optimum: Optimum) -> BoolArray:
+        """A difference is zero where its cap holds it from both sides."""
+        return np.asarray(optimum.tight[-2 * len(self.costs) :].reshape(2, -1).all(axis=0))
+
+
+def _no_rows(size: int) -> Rows:
+    return Rows(sparse.csr_array((0, size)), np.empty(0), np.empty(0), size, np.empty(0, np.int64))
+
+
+def _widened(rows: sparse.csr_array, width: int) -> sparse.csr_array:
+    return sparse.csr_array((rows.data, rows.indices, rows.indptr), (rows.shape[0], width))
