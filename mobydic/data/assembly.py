@@ -2,18 +2,21 @@
 
 from abc import ABC, abstractmethod
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from mobydic.arguments import FloatArray
+from mobydic.data.limits import require_room_for_sums
 from mobydic.data.probes import FEWEST_PROBES, MOST_PROBES, probes_of
 from mobydic.data.products import choose_products
 from mobydic.data.samples import Samples
 from mobydic.data.source import Block, Source
 from mobydic.errors import InputError
 from mobydic.regularisation.normal_equations import NormalEquations
+from mobydic.regularisation.problem import Problem
 from mobydic.simplicial import Basis, PWASFunction
+from mobydic.solvers import Penalty, Pencil
 from mobydic.threads import map_blocks
 
 NO_SCALES = np.empty(0)
@@ -27,6 +30,19 @@ class Sums(ABC):
     @abstractmethod
     def equations(self, origin: FloatArray | None) -> NormalEquations:
         """Return what `normal_equations` would."""
+
+
+def assemble(
+    basis: Basis, samples: Source, penalty: Penalty, towards: Literal["zero", "mean"]
+) -> Problem:
+    """Sum the rows into a problem whose penalty pulls towards zero or the targets' mean."""
+    require_room_for_sums(basis, penalty.matrix.nnz, samples.most_rows, samples.outputs)
+    equations = normal_equations(basis, samples)
+    constant, level = basis.constant(), equations.origin[0]
+    # With a free part any constant would do, and the sums' own keeps the most digits.
+    if not penalty.free.size:
+        level = equations.mean(constant) if towards == "mean" else np.zeros(samples.outputs)
+    return Problem(equations, Pencil(equations.gram, penalty), np.outer(constant, level))
 
 
 def normal_equations(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mobydic.arguments import FloatArray, entries, is_sequence, real_array
-from mobydic.data.assembly import residual_squares
+from mobydic.data.assembly import assemble, residual_squares
 from mobydic.data.mapped import released
 from mobydic.data.samples import Samples
 from mobydic.data.source import Columns, Source
@@ -19,7 +19,7 @@ from mobydic.matlab.functions import pwas, pwasFunction
 from mobydic.matlab.options import cell, is_cell, is_empty
 from mobydic.penalties.quadratic import edge_sum
 from mobydic.regression.judging.hints import with_hints
-from mobydic.regression.regress import pose, regress
+from mobydic.regression.regress import regress
 from mobydic.simplicial import Basis, Grid, PWASFunction
 from mobydic.simplicial.partition import (
     checked_axes,
@@ -99,7 +99,7 @@ def _regress(X: list[Any], Y: Any, call: Call, cells: list[str]) -> tuple[list[A
 
     report(f"Summing {samples.rows} rows over {basis.size} vertices")
     data = np.inf if isinstance(given, str) else samples.rows / basis.size / given
-    problem = pose(basis, rows, edge_sum(basis, call.order, data), towards="zero")
+    problem = assemble(basis, rows, edge_sum(basis, call.order, data), towards="zero")
     report(f"Choosing lambda by the {given} rule" if isinstance(given, str) else "Solving")
     lam = given if isinstance(given, str) else np.array([given])
     constraints = read_constraints(call.constraints, samples, test)

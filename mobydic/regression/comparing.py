@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mobydic.constraints import Constraint
+from mobydic.data.assembly import assemble
 from mobydic.data.source import Source
 from mobydic.errors import ConvergenceError, InfeasibleError
-from mobydic.regression.regress import Regression, constrain, pose, regress
+from mobydic.regression.regress import Regression, constrain, regress
 from mobydic.structure.structure import Structure
 
 HARMLESS = 0.03  # a relative rise of the squared error
@@ -36,7 +37,7 @@ def better(
 
 
 def _trial(structure: Structure, samples: Source, constraints: Sequence[Constraint]) -> Trial:
-    problem = pose(structure.basis, samples, structure.penalty(), towards="mean")
+    problem = assemble(structure.basis, samples, structure.penalty(), towards="mean")
     total = problem.equations.total_weight
     lam = "auto" if structure.lam is None else structure.lam * total
     free = regress(problem, structure.basis, samples, lam)

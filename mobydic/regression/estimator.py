@@ -11,12 +11,12 @@ from mobydic.arguments import FloatArray
 from mobydic.constraints import Constraint
 from mobydic.constraints.enforcing import Enforcer
 from mobydic.constraints.outputs import enforcers
-from mobydic.data.assembly import normal_equations, residual_squares
+from mobydic.data.assembly import assemble, normal_equations, residual_squares
 from mobydic.data.source import Source
 from mobydic.penalties.sparsity import Sparsity
 from mobydic.regression.judging.folds import fold_problems
 from mobydic.regression.judging.hints import Hints
-from mobydic.regression.regress import Regression, constrain, pose, regress, with_probes
+from mobydic.regression.regress import Regression, constrain, regress, with_probes
 from mobydic.regularisation.problem import Problem
 from mobydic.regularisation.search import Curve
 from mobydic.simplicial import Basis, PWASFunction
@@ -63,7 +63,7 @@ class Estimator:
 
     def pose(self, samples: Source) -> Problem:
         """Sum the rows."""
-        return pose(self.structure.basis, samples, self.penalty, towards="mean")
+        return assemble(self.structure.basis, samples, self.penalty, towards="mean")
 
     def for_output(self, k: int, samples: Source) -> Self:
         """Return the estimator of one output alone, given its own rows."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from mobydic.constraints.freedom import Freedom
 from mobydic.constraints.outputs import enforcers
 from mobydic.constraints.smoothing import relaxed
 from mobydic.data.assembly import normal_equations, residual_squares, trace_probes
-from mobydic.data.limits import require_room_for_sums
 from mobydic.data.source import Source
 from mobydic.regression.judging.choosing import choose_lam
 from mobydic.regression.judging.hints import Hints
@@ -22,7 +21,6 @@ from mobydic.regularisation.paths import TRIALS, dof_at, gains_from_probes, need
 from mobydic.regularisation.problem import Problem
 from mobydic.regularisation.search import Curve
 from mobydic.simplicial import Basis, PWASFunction
-from mobydic.solvers import Penalty, Pencil
 from mobydic.solvers.qp import Backend
 
 # An RSS computed from the sums is good to about 1e-14 of their energy. Below this share of it,
@@ -103,19 +101,6 @@ class Regression:
             return Freedom(float(known[lam]), is_estimated)
 
         return tuple(of(output, lam) for output, lam in enumerate(self.lam))
-
-
-def pose(
-    basis: Basis, samples: Source, penalty: Penalty, towards: Literal["zero", "mean"]
-) -> Problem:
-    """Sum the rows into a problem whose penalty pulls towards zero or the targets' mean."""
-    require_room_for_sums(basis, penalty.matrix.nnz, samples.most_rows, samples.outputs)
-    equations = normal_equations(basis, samples)
-    constant, level = basis.constant(), equations.origin[0]
-    # With a free part any constant would do, and the sums' own keeps the most digits.
-    if not penalty.free.size:
-        level = equations.mean(constant) if towards == "mean" else np.zeros(samples.outputs)
-    return Problem(equations, Pencil(equations.gram, penalty), np.outer(constant, level))
 
 
 def with_probes(problem: Problem, basis: Basis, samples: Source, trials: int) -> Problem:

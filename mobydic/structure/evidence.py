@@ -12,9 +12,9 @@ import numpy as np
 from scipy import sparse
 
 from mobydic.arguments import FloatArray
+from mobydic.data.assembly import assemble
 from mobydic.data.samples import Samples
 from mobydic.penalties.quadratic import with_free_part
-from mobydic.regression.regress import pose
 from mobydic.regularisation.problem import Problem
 from mobydic.simplicial import Basis, PWASFunction
 from mobydic.solvers import Pencil
@@ -58,7 +58,7 @@ class Evidence:
         knots = [term.grid.unit_knots for term in basis.terms]
         orders = [min(piece.shape.orders) for piece in pieces]
         penalty = with_free_part(_penalty_matrix(pieces, basis), knots, orders)
-        return cls(pieces, basis, pose(basis, samples, penalty, towards="mean"))
+        return cls(pieces, basis, assemble(basis, samples, penalty, towards="mean"))
 
     def with_lams(self, pieces: Sequence[Piece]) -> Self:
         """Fit again with pieces of the same shapes."""

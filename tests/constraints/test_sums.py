@@ -9,9 +9,10 @@ from scipy import linalg
 import mobydic
 from mobydic import Basis, Bounds, Concave, Convex, Fixed, Grid, Monotone, PWASFunction
 from mobydic.constraints import resolve
+from mobydic.data.assembly import assemble
 from mobydic.data.samples import Columns, Samples
 from mobydic.penalties.quadratic import unit_free
-from mobydic.regression.regress import pose, regress
+from mobydic.regression.regress import regress
 from tests.constraints.judges import (
     dense_objective,
     least_squares_under,
@@ -25,7 +26,7 @@ FINEST = np.array([0, 0.1, 0.3, 0.45, 0.7, 0.8, 1])
 
 def fit_on(basis, X, y, constraints, lam=1e-6):
     samples = Samples((Columns.of(X, "X"),), Columns.of(y, "y"))
-    problem = pose(basis, samples, unit_free(basis, 2), towards="mean")
+    problem = assemble(basis, samples, unit_free(basis, 2), towards="mean")
     kept = resolve(constraints, basis.inputs)
     found = regress(problem, basis, samples, np.array([lam * len(y)]), constraints=kept)
     return PWASFunction(basis, found.weights[:, 0])

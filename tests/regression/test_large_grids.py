@@ -18,9 +18,9 @@ from scipy.sparse.linalg import splu
 from benchmarks import baseline
 from benchmarks.clusters import clustered
 from mobydic import Basis, Grid, TooLargeError, fit, ridgeRegression
+from mobydic.data.assembly import assemble
 from mobydic.data.samples import Columns, Samples
 from mobydic.penalties.quadratic import unit_free
-from mobydic.regression.regress import pose
 from mobydic.regularisation import paths
 from mobydic.solvers import direct, fill, solve, subspaces
 from mobydic.solvers.multigrid import Multigrid
@@ -36,7 +36,7 @@ KNOTS = {
 
 def posed(basis, X, y, order):
     samples = Samples((Columns.of(X, "X"),), Columns.of(y, "y"))
-    return pose(basis, samples, unit_free(basis, order), towards="zero")
+    return assemble(basis, samples, unit_free(basis, order), towards="zero")
 
 
 def iterated(problem, lam, rhs=None, **options):

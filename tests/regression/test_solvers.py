@@ -4,9 +4,9 @@ from numpy.testing import assert_allclose
 
 from benchmarks import baseline
 from mobydic import Basis, ConvergenceError, Grid, fit
+from mobydic.data.assembly import assemble
 from mobydic.data.samples import Columns, Samples
 from mobydic.penalties.quadratic import unit_free
-from mobydic.regression.regress import pose
 from mobydic.regularisation import paths
 from mobydic.solvers import automatic, direct
 from tests import oracles
@@ -21,7 +21,7 @@ def holed(request, rng):
     X, y = (array[np.abs(X[:, 0] - 0.5) > 0.1] for array in (X, y - y.mean()))
     basis, order = Basis.of(Grid(KNOTS)), request.param
     samples = Samples((Columns.of(X, "X"),), Columns.of(y, "y"))
-    problem = pose(basis, samples, unit_free(basis, order), towards="zero")
+    problem = assemble(basis, samples, unit_free(basis, order), towards="zero")
     G, L = baseline.basis(KNOTS, X).toarray(), oracles.roughness_rows(KNOTS, order)
     return problem, lambda lam: oracles.ridge(G, y[:, None], L, lam)
 
