@@ -14,7 +14,7 @@ from mobydic.regression.fit import fit
 from mobydic.regression.incremental import IncrementalFit
 from mobydic.regression.planning import is_stated
 from mobydic.regression.results.result import Fit
-from mobydic.simplicial import PWASFunction
+from mobydic.simplicial import ModelParts, PWASFunction
 from mobydic.simplicial.points import column_names, is_lazy, is_lazy_frame, is_pandas
 
 
@@ -135,6 +135,14 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def function_(self) -> PWASFunction:
         """The fitted function, ready to save or export."""
         return self.result_.function
+
+    def model_parts(self) -> ModelParts:
+        """Return what `save`, the plots and the exports read."""
+        if not self.__sklearn_is_fitted__():
+            raise InputError(
+                f"The model must be fitted first, and this {type(self).__name__} is not"
+            )
+        return self.result_.model_parts()
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")

@@ -40,6 +40,7 @@ FUNCTIONS = {
     "uneven": lambda: table(uneven=1),
     **{rule: partial(table, outside=rule) for rule in ("extend", "nan", "raise")},
     "constant": lambda: replace(table(), weights=np.full(table().size, 100.0)),
+    "Adapter": lambda: mobydic.Adapter(table()),
     "pwas": lambda: matlab.ridgeRegression(X, Y, 2)[0],
     "pwasFunction": lambda: matlab.pwasFunction(BOX, 1, [0, 1, 2, 4]),
     "list of pwas": lambda: matlab.hierarchicalRidgeRegression([X[:, :1], X[:, 1:]], Y, 2)[0],
@@ -73,6 +74,9 @@ NO_TABLES = {
     "empty pwas": matlab.pwas,
     "new virtualSensor": toolbox_sensor,
     "new PWASRegressor": PWASRegressor,
+    "new IncrementalFit": lambda: mobydic.IncrementalFit(grid=2, domain=[[0, 0], [1, 1]]),
+    "a model's class": lambda: PWASRegressor,
+    "list of fits": lambda: [built("Fit"), built("Fit")],  # only the toolbox's lists are sums
 }
 MODELS = FUNCTIONS | FITS | SENSORS
 

@@ -8,7 +8,7 @@ import numpy as np
 from mobydic.approximation.error_search import MeasuredErrors
 from mobydic.arguments import FloatArray
 from mobydic.regression.results.result import Fit
-from mobydic.simplicial import PWASFunction
+from mobydic.simplicial import ModelParts, PWASFunction
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -57,6 +57,10 @@ class Approximation(Fit):
             place = ", ".join(f"{x:.4g}" for x in where)
             lines.append(f"  {name}: RMS error {rms:.3g}, largest error {worst:.3g} at ({place})")
         return "\n".join(lines)
+
+    def model_parts(self) -> ModelParts:
+        """Return what `save`, the plots and the exports read."""
+        return ModelParts(self.function, source=self, max_error=self._measured.worst)
 
     def __repr__(self) -> str:
         return f"<Approximation: weights {self.function.size}, max_error {self.max_error}>"

@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mobydic.export import c_types
-from mobydic.export.deferring import defers
 from mobydic.export.fixed_point import FixedPoint
 from mobydic.export.floating_point import FloatingPoint
 from mobydic.export.layout import TableLayout
-from mobydic.export.names import checked_name
+from mobydic.export.names import SENSOR_NAME, checked_name
 from mobydic.export.rendering import render
 from mobydic.export.report import Description, Report
 from mobydic.export.verification import (
@@ -25,6 +24,7 @@ from mobydic.export.verification import (
     trial_codes,
     trial_points,
 )
+from mobydic.simplicial.model import ModelLike, StatefulModel, parts_of, refuse_table_options
 from mobydic.simplicial.points import as_rows
 from mobydic.writing import Folder, write_generated
 
@@ -95,11 +95,10 @@ class CReport(Report):
         return self._summary(f"C99 in {self.dtype}", f"in a call: {counts}")
 
 
-@defers
 def export_c(
-    f: Any,
+    f: ModelLike,
     folder: Folder,
-    name: str = "table",
+    name: str | None = None,
     dtype: Any = "float",
     *,
     tolerance: ArrayLike | None = None,
@@ -117,7 +116,7 @@ def export_c(
         f: A function, or any model that holds one. A sensor gets code for its whole run, with the
             options of `VirtualSensor.export_c`.
         folder: Where the files go. It is made if it is missing.
-        name: An identifier that is no keyword or library name.
+        name: An identifier that is no keyword or library name. None is "table", or "sensor".
         dtype: "float", "double", "int16", "int32", "uint16", "uint32", or "fixed" for the shorter
             signed word that meets `tolerance`.
         tolerance: The largest error to accept, in the outputs' own units. It covers the `max_error`
@@ -131,17 +130,22 @@ def export_c(
         output_codes: The same for the outputs' ranges.
         weight_bits: In fixed point, the width of a stored weight.
     """
-    interface = Interface(checked_name(name, "C"), name, f"{name}_test.c")
-    numbers = c_types.numbers_for(
-        TableLayout.of(f),
-        dtype,
-        tolerance,
-        input_codes=input_codes,
-        output_codes=output_codes,
-        input_scaling=input_scaling,
-        output_scaling=output_scaling,
-        weight_bits=weight_bits,
-    )
+    fixed_point = {
+        "input_codes": input_codes,
+        "output_codes": output_codes,
+        "input_scaling": input_scaling,
+        "output_scaling": output_scaling,
+        "weight_bits": weight_bits,
+    }
+    if isinstance(sensor := parts_of(f).source, StatefulModel):
+        refuse_table_options(
+            "export_c", sensor, input_units=input_units, output_units=output_units, **fixed_point
+        )
+        name = SENSOR_NAME if name is None else name
+        return sensor.export_c(folder, name, dtype, tolerance=tolerance)
+    name = checked_name("table" if name is None else name, "C")
+    numbers = c_types.numbers_for(TableLayout.of(f), dtype, tolerance, **fixed_point)
+    interface = Interface(name, name, f"{name}_test.c")
     return write_c(numbers, folder, interface, (input_units, output_units))
 
 

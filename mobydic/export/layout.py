@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from mobydic.arguments import BoolArray, FloatArray
 from mobydic.errors import InputError, TooLargeError
 from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.grid import EPSILON
-from mobydic.simplicial.holders import approximation_error_of, function_of
+from mobydic.simplicial.model import ModelLike, parts_of
 
 MAX_WEIGHTS = 2**22
 NOISE = 1e-11  # an output that varies by less than this share of its size is a constant
@@ -67,9 +67,11 @@ class TableLayout:
     """Each output's error before any rounding, if the table stands in for another function."""
 
     @classmethod
-    def of(cls, source: Any) -> Self:
-        """Lay out a function, or the `function` of a fit or of any other holder."""
-        function = _exportable(source)
+    def of(cls, model: ModelLike) -> Self:
+        """Lay out the table of any model."""
+        parts = parts_of(model)
+        function = parts.function
+        _require_exportable(function)
         weights = function.weights.reshape(function.basis.size, -1)
         numbers: dict[tuple[int, bytes], int] = {}
         tables = []
@@ -78,7 +80,7 @@ class TableLayout:
             axes = tuple(numbers.setdefault(key, len(numbers)) for key in keys)
             tables.append(TermTable(axes, grid.shape, grid.strides, weights[span]))
         found = tuple(KnotAxis(column, np.frombuffer(knots)) for column, knots in numbers)
-        return cls(function, found, tuple(tables), approximation_error_of(source))
+        return cls(function, found, tuple(tables), parts.approximation_error)
 
     @cached_property
     def columns(self) -> list[int]:
@@ -120,8 +122,7 @@ class TableLayout:
         return change
 
 
-def _exportable(source: Any) -> PWASFunction:
-    function = function_of(source)
+def _require_exportable(function: PWASFunction) -> None:
     if function.size > MAX_WEIGHTS:
         raise TooLargeError(
             f"f has {function.size:,} weights, and the limit for an export is {MAX_WEIGHTS:,}"
@@ -129,4 +130,3 @@ def _exportable(source: Any) -> PWASFunction:
     largest = float(np.abs(function.weights).max())
     if largest > 1e290:
         raise InputError(f"f has a weight of size {largest:g}, which is too large to export")
-    return function

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mobydic.export.deferring import defers
 from mobydic.export.layout import TableLayout
 from mobydic.export.names import DEFAULT_NAME, checked_name
 from mobydic.export.rendering import render, rows
@@ -19,6 +18,7 @@ from mobydic.export.report import (
     signal_ranges,
     size_of,
 )
+from mobydic.simplicial.model import ModelLike, StatefulModel, parts_of, refuse_table_options
 from mobydic.writing import Folder, write_generated
 
 # The drop-in classes call these files where they lie, and an export carries a copy of them.
@@ -54,9 +54,8 @@ class MatlabReport:
         return "\n  ".join(lines)
 
 
-@defers
 def export_matlab(
-    f: Any,
+    f: ModelLike,
     folder: Folder,
     name: str = DEFAULT_NAME,
     *,
@@ -67,6 +66,11 @@ def export_matlab(
 
     `f` is a function, a fit or a controller. A sensor gives its free run, `z = name(u, y, z0)`.
     """
+    if isinstance(sensor := parts_of(f).source, StatefulModel):
+        refuse_table_options(
+            "export_matlab", sensor, input_units=input_units, output_units=output_units
+        )
+        return sensor.export_matlab(folder, name)
     layout = TableLayout.of(f)
     function = layout.function
     columns = ports("x", function.inputs) + ports("y", function.outputs)

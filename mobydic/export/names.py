@@ -8,6 +8,7 @@ from mobydic.errors import InputError
 
 MAX_LENGTH = {"C": 64, "VHDL": 64, "MATLAB": 63}
 DEFAULT_NAME = "lookup_table"  # `table` is a keyword of Verilog, and a built-in of MATLAB
+SENSOR_NAME = "sensor"  # the default for a sensor in C and VHDL
 
 _C_AND_CPP = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await

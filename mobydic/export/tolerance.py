@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,11 +12,12 @@ from mobydic.errors import InputError
 from mobydic.export.fixed_point import FixedPoint
 from mobydic.export.layout import TableLayout
 from mobydic.export.scaling import MAX_BITS, MIN_BITS, ShortWordError, Word
+from mobydic.simplicial.model import ModelLike
 
 Width = TypeVar("Width")
 
 
-def word_length(f: Any, tolerance: ArrayLike) -> int:
+def word_length(f: ModelLike, tolerance: ArrayLike) -> int:
     """Return the fewest bits of signed inputs and outputs that keep f within a tolerance.
 
     The tolerance, one number or one an output, covers the rounding of the inputs too, and the

@@ -9,10 +9,9 @@ from numpy.typing import ArrayLike
 
 from mobydic.arguments import IntArray, finite_array, flag, one_of, whole_number
 from mobydic.errors import InputError
-from mobydic.export.deferring import defers
 from mobydic.export.fixed_point import FixedPoint, require_clear_codes
 from mobydic.export.layout import TableLayout
-from mobydic.export.names import DEFAULT_NAME, checked_name
+from mobydic.export.names import DEFAULT_NAME, SENSOR_NAME, checked_name
 from mobydic.export.rendering import render
 from mobydic.export.report import Description, Report
 from mobydic.export.scaling import MAX_BITS, MIN_BITS, Scaling, Word
@@ -24,7 +23,7 @@ from mobydic.export.verification import (
     run_bench,
     trial_codes,
 )
-from mobydic.simplicial.holders import model_of
+from mobydic.simplicial.model import ModelLike, StatefulModel, parts_of, refuse_table_options
 from mobydic.writing import Folder, write_generated
 
 ARCHITECTURES = ("fast", "small")
@@ -145,11 +144,10 @@ class VHDLReport(Report):
         return f"{summary}\n  {TABLE_CAUTION}" if self.name.lower() == "table" else summary
 
 
-@defers
 def export_vhdl(
-    f: Any,
+    f: ModelLike,
     folder: Folder,
-    name: str = DEFAULT_NAME,
+    name: str | None = None,
     bits: int | None = None,
     *,
     architecture: str = "fast",
@@ -172,7 +170,8 @@ def export_vhdl(
         f: A function, or any model that holds one. A sensor gets code for its whole run, with the
             options of `VirtualSensor.export_vhdl`.
         folder: Where the files go. It is made if it is missing.
-        name: An identifier that is no keyword or library name, in Verilog either.
+        name: An identifier that is no keyword or library name, in Verilog either. None is
+            "lookup_table", or "sensor".
         bits: The width of the inputs: 12, or the fewest that meet `tolerance` if that is given.
         architecture: "fast" takes an input every clock cycle, and "small" has one multiplier.
         tolerance: The largest error to accept, in the outputs' own units. It covers the `max_error`
@@ -191,7 +190,26 @@ def export_vhdl(
         output_codes: The same for the outputs' ranges.
         weight_bits: The width of a stored weight.
     """
-    checked_name(name, "VHDL")
+    parts = parts_of(f)
+    if isinstance(sensor := parts.source, StatefulModel):
+        refuse_table_options(
+            "export_vhdl",
+            sensor,
+            tolerance=tolerance,
+            output_bits=output_bits,
+            output_signed=output_signed,
+            input_units=input_units,
+            output_units=output_units,
+            default_output=default_output,
+            input_scaling=input_scaling,
+            output_scaling=output_scaling,
+            input_codes=input_codes,
+            output_codes=output_codes,
+            weight_bits=weight_bits,
+        )
+        name = SENSOR_NAME if name is None else name
+        return sensor.export_vhdl(folder, name, bits, architecture=architecture, signed=signed)
+    name = checked_name(DEFAULT_NAME if name is None else name, "VHDL")
     one_of(architecture, ARCHITECTURES, "architecture")
     layout = TableLayout.of(f)
     x = Word(MAX_BITS, flag(signed, "signed"), input_codes)
@@ -213,7 +231,7 @@ def export_vhdl(
     if input_codes is not None:
         require_clear_codes(model)
     if default_output is None:
-        default_output = getattr(model_of(f), "default_output", None)  # a controller has one
+        default_output = parts.default_output
     circuit = Circuit(name, architecture, model, default_codes(model.y, default_output))
     return write_vhdl(circuit, folder, (input_units, output_units))
 

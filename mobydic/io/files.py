@@ -4,25 +4,28 @@ Each format is imported on first use, because each brings large libraries.
 """
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mobydic.errors import InputError
 from mobydic.io.saved import Saved
 from mobydic.writing import FilePath, checked_path, writable_file, write_file
 
+if TYPE_CHECKING:
+    from mobydic.simplicial.model import ModelLike
+
 OTHER_FORMATS = (".mat", ".m", ".csv", ".tsv", ".xlsx")
 
 
-def save(model: Any, path: FilePath) -> Path:
+def save(model: "ModelLike", path: FilePath) -> Path:
     """Write a function, a sensor or a controller to a JSON file that keeps every bit of it.
 
     `model` may also hold one, as a `Fit`, a fitted `PWASRegressor` and the MATLAB classes do. A
     path that ends in .mat, .m, .csv, .tsv or .xlsx gets the table in that format instead. Any
     other suffix is refused.
     """
-    from mobydic.io import holders, model_file
+    from mobydic.io import model_file
 
-    target, saved = checked_target(path), holders.unwrapped(model)
+    target, saved = checked_target(path), _as_saved(model)
     if target.suffix.lower() not in OTHER_FORMATS:
         return write_file(target, model_file.text_of(saved))
     _save_table(saved.model, target)
@@ -52,7 +55,7 @@ def load(path: FilePath) -> Any:
 def read(path: FilePath) -> Saved:
     """Return what `load` does, with the record of its fit."""
     from mobydic.io import model_file
-    from mobydic.simplicial.holders import Approximant
+    from mobydic.simplicial.model import Approximant
 
     source = checked_path(path)
     if source.suffix.lower() == ".mat":
@@ -65,6 +68,20 @@ def read(path: FilePath) -> Saved:
     if (measured := (saved.record or {}).get("max_error")) is None:
         return saved
     return saved._replace(model=Approximant.of(saved.model, measured))  # for its exports to state
+
+
+def _as_saved(model: "ModelLike") -> Saved:
+    """Return what a file keeps of a model. Of a fit, that is its function and a record."""
+    from mobydic.io.records import record_of
+    from mobydic.regression.results.result import Fit
+    from mobydic.simplicial.model import parts_of
+
+    if isinstance(model, Saved):
+        return model._replace(model=_as_saved(model.model).model)
+    parts = parts_of(model)
+    if parts.kind != "function":
+        return Saved(parts.source)
+    return Saved(parts.function, record_of(parts.source) if isinstance(parts.source, Fit) else None)
 
 
 def _save_table(model: Any, target: Path) -> None:

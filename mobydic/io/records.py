@@ -19,8 +19,9 @@ LISTS = ("constraints", "active")
 
 def record_of(fit: "Fit") -> dict[str, Any]:
     """Return how a fit was made. A figure has an entry an output, and is left out if unknown."""
+    is_approximation = fit.model_parts().max_error is not None
     # An approximation's samples have no noise, and it may have been refitted under another norm.
-    unknown = ("cv_rmse", "noise", "loss") if hasattr(fit, "max_error") else ("max_error",)
+    unknown = ("cv_rmse", "noise", "loss") if is_approximation else ("max_error",)
     special: dict[str, Any] = dict.fromkeys(unknown) | {"order": fit.structure.order}
     if fit.outliers is not None:
         special["outliers"] = fit.outliers.sum(axis=0)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from mobydic.simplicial import PWASFunction
+    from mobydic.simplicial import ModelParts, PWASFunction
 
 
 class Saved(NamedTuple):
@@ -18,12 +18,13 @@ class Saved(NamedTuple):
     @property
     def kind(self) -> str:
         """One of "function", "sensor" and "controller"."""
-        if hasattr(self.model, "taps"):  # isinstance would load the whole control package
-            return "sensor"
-        return "controller" if hasattr(self.model, "mpc") else "function"
+        return self.model_parts().kind
 
     @property
     def function(self) -> "PWASFunction":
         """The model's table."""
-        function: PWASFunction = getattr(self.model, "function", self.model)
-        return function
+        return self.model_parts().function
+
+    def model_parts(self) -> "ModelParts":
+        """Return what `save`, the plots and the exports read."""
+        return self.model.model_parts()

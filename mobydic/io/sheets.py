@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from mobydic.errors import InputError, TooLargeError
 from mobydic.export.report import OUTSIDE_RULES
 from mobydic.simplicial import PWASFunction
-from mobydic.simplicial.holders import function_of
+from mobydic.simplicial.model import ModelLike, parts_of
 from mobydic.tables.cells import inert
 from mobydic.writing import FilePath, writable_file, write_file
 
@@ -33,9 +33,9 @@ class Line(NamedTuple):
     labels: int
 
 
-def save_table(function: Any, path: FilePath) -> Path:
+def save_table(model: ModelLike, path: FilePath) -> Path:
     """Write every term and output of a function, or of a model's, to .csv, .tsv or .xlsx."""
-    function, suffix = function_of(function), writable_file(path).suffix.lower()
+    function, suffix = parts_of(model).function, writable_file(path).suffix.lower()
     if suffix == ".xlsx":
         return write_file(path, _workbook(function))
     if suffix not in SEPARATORS:

@@ -16,10 +16,9 @@ from numpy.typing import NDArray
 from mobydic.arguments import FloatArray, finite_array, whole_number
 from mobydic.errors import InputError
 from mobydic.io.functions import MAX_COLUMNS
-from mobydic.io.saved import Saved
 from mobydic.simplicial import Basis, Grid, PWASFunction
 from mobydic.simplicial.grid import rounding_margin
-from mobydic.simplicial.holders import function_of, model_of
+from mobydic.simplicial.model import ModelLike, parts_of
 from mobydic.simplicial.partition import checked_domain, checked_grid, grid_over
 from mobydic.tables.matfile import mat_library, mat_variables
 from mobydic.writing import FilePath, write_file
@@ -29,14 +28,15 @@ SPELLINGS = {"P": ("P", "np", "knots"), "w": ("w", "W", "weights")}
 NAMES = {"input_names": "inputNames", "output_names": "outputNames"}
 
 
-def save_mat(function: Any, path: FilePath) -> Path:
+def save_mat(model: ModelLike, path: FilePath) -> Path:
     """Write a function, or that of a fit or a controller, for `pwas(D, P, w)` in MATLAB."""
-    if Saved(model_of(function)).kind == "sensor":
+    parts = parts_of(model)
+    if parts.kind == "sensor":
         raise InputError(
             "A MAT file holds a function, and a sensor is more than that. Save it as .json, "
             "export it with export_matlab, or save its .function"
         )
-    variables = _variables(function_of(function))
+    variables = _variables(parts.function)
     with TemporaryDirectory() as scratch:
         draft = Path(scratch, "function.mat")
         # SciPy's writer would cut names that are not ASCII.

@@ -15,8 +15,8 @@ from mobydic.export.fixed_point import FixedPoint, guard_bits_for
 from mobydic.export.layout import TableLayout
 from mobydic.export.scaling import Word
 from mobydic.matlab.options import is_struct, output_indices, read_options, text
-from mobydic.simplicial import PWASFunction
-from mobydic.simplicial.holders import Approximant, approximation_error_of
+from mobydic.simplicial import ModelParts, PWASFunction
+from mobydic.simplicial.model import Approximant
 from mobydic.writing import checked_path
 
 C_OPTIONS = {"folder": None, "dtype": "float", "tolerance": None}
@@ -54,6 +54,10 @@ class GeneratesCode:
     @property
     def function(self) -> PWASFunction:
         """The core object."""
+        raise NotImplementedError
+
+    def model_parts(self) -> ModelParts:
+        """Return what `save`, the plots and the exports read."""
         raise NotImplementedError
 
     def generateC(self, idx: Any = None, opts: Any = None) -> dict[str, Any]:
@@ -121,7 +125,8 @@ class GeneratesCode:
             weights = function.weights.reshape(function.basis.size, -1)[:, picks]
             names = names and tuple(names[k] for k in picks)
             function = replace(function, weights=weights, output_names=names)
-        return TableLayout.of(Approximant.of(function, approximation_error_of(self)[picks]))
+        errors = self.model_parts().approximation_error[picks]
+        return TableLayout.of(Approximant.of(function, errors))
 
     def _wrapper(self, outputs: int, options: dict[str, Any]) -> Wrapper:
         Ts = None if options["Ts"] is None else positive(options["Ts"], "Ts")

@@ -17,7 +17,7 @@ from mobydic.matlab.mpc_constraints import constraints
 from mobydic.matlab.objects import Value
 from mobydic.matlab.options import as_columns, default_names, given_once, is_empty, read_options
 from mobydic.matlab.systems import ltiSys, sorted_signals
-from mobydic.simplicial import PWASFunction
+from mobydic.simplicial import ModelParts, PWASFunction
 
 REQUIRED = ("N", "Q", "R")
 OPTIONS = dict.fromkeys([*REQUIRED, "Nu", "P", "ref", "xref", "trackvariable"]) | dict.fromkeys(
@@ -127,6 +127,10 @@ class ApproxMPCctrl(_Controller, GeneratesCode):
     def function(self) -> PWASFunction:
         """The core function."""
         return self.controller.function
+
+    def model_parts(self) -> ModelParts:
+        """Return what `save`, the plots and the exports read."""
+        return self.controller.model_parts()
 
     def getFunction(self) -> pwasFunction:
         """Return the table."""

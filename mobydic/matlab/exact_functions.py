@@ -27,7 +27,7 @@ from mobydic.matlab.options import (
 )
 from mobydic.penalties.quadratic import edge_sum
 from mobydic.simplicial import Basis, PWASFunction
-from mobydic.simplicial.holders import Approximant
+from mobydic.simplicial.model import Approximant
 from mobydic.simplicial.partition import checked_axes, checked_domain, checked_grid, spanned
 
 OPTIONS = {"np": None, "P": None, "nsamples": 5, "domain": None}

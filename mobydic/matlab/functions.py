@@ -22,8 +22,8 @@ from mobydic.matlab.options import (
     strings,
     text,
 )
-from mobydic.simplicial import Basis, Grid, PWASFunction
-from mobydic.simplicial.holders import approximation_error_of, function_of
+from mobydic.simplicial import Basis, Grid, ModelParts, PWASFunction
+from mobydic.simplicial.model import parts_of
 from mobydic.simplicial.partition import checked_domain, checked_grid
 from mobydic.simplicial.points import is_lazy, is_lazy_frame
 
@@ -38,7 +38,8 @@ class _Table(Value, GeneratesCode):
     @classmethod
     def of(cls, function: Any) -> Self:
         """Wrap a core function of one term, or that of a fit."""
-        function, error = function_of(function), approximation_error_of(function)
+        parts = parts_of(function)
+        function, error = parts.function, parts.approximation_error
         if [term.columns for term in function.basis.terms] != [tuple(range(function.inputs))]:
             raise InputError(f"A {cls.__name__} holds one term that reads every input, in order")
         table = cls.__new__(cls)
@@ -54,6 +55,10 @@ class _Table(Value, GeneratesCode):
                 f"This {type(self).__name__} is empty: give it a domain and a partition"
             )
         return self._function
+
+    def model_parts(self) -> ModelParts:
+        """Return what `save`, the plots and the exports read."""
+        return ModelParts(self.function, max_error=self.max_error, is_summand=True)
 
     def getNumberOfPartitions(self) -> IntArray:
         """Return the number of intervals on each axis."""

@@ -24,7 +24,7 @@ from mobydic.matlab.options import (
 from mobydic.matlab.regressions import Info
 from mobydic.matlab.sensor_call_forms import Request
 from mobydic.matlab.sensor_fitting import Windows, identified, named
-from mobydic.simplicial import Basis, PWASFunction
+from mobydic.simplicial import Basis, ModelParts, PWASFunction
 
 
 class virtualSensor(Value):
@@ -70,6 +70,10 @@ class virtualSensor(Value):
         if self._sensor is None:
             raise InputError("The sensor is not identified yet: sensor = sensor.identify(...)")
         return self._sensor
+
+    def model_parts(self) -> ModelParts:
+        """Return what `save`, the plots and the exports read."""
+        return self.sensor.model_parts()
 
     def identify(self, u: Any, y: Any, z: Any, *arguments: Any, **keywords: Any) -> Self:
         """Return the sensor fitted to data. Samples are rows, and lists are separate recordings.

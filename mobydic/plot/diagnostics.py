@@ -11,10 +11,11 @@ from mobydic.errors import InputError
 from mobydic.plot.canvas import single
 from mobydic.plot.view import View
 from mobydic.regression.results.result import Fit
+from mobydic.simplicial.model import ModelLike
 
 
 def residuals(
-    model: Any,
+    model: ModelLike,
     X: Any,
     y: Any,
     *,
@@ -35,16 +36,16 @@ def residuals(
     return ax
 
 
-def coverage(result: Any, *, term: int = 0, ax: Any = None) -> Any:
+def coverage(result: ModelLike, *, term: int = 0, ax: Any = None) -> Any:
     """Draw how much data each vertex of a term has, and mark those that have none.
 
     A term of more than two inputs is added up onto its first two.
     """
-    view, result = _fitted(result)
-    basis = result.function.basis
+    view, fit = _fitted(result)
+    basis = fit.function.basis
     term = whole_number(term, "term", most=len(basis.terms) - 1)
     (grid, columns), span = basis.terms[term], basis.slices[term]
-    support = (result.support * result.supported)[span].reshape(grid.shape, order="F")
+    support = (fit.support * fit.supported)[span].reshape(grid.shape, order="F")
     support = support.sum(axis=tuple(range(2, grid.dims)))
     mesh, empty = np.meshgrid(*grid.knots[:2], indexing="ij"), support == 0
     ax, amount = single(ax), "rows of data on the vertex"
@@ -68,19 +69,19 @@ def coverage(result: Any, *, term: int = 0, ax: Any = None) -> Any:
     return ax
 
 
-def lambda_curve(result: Any, *, output: int | str = 0, ax: Any = None) -> Any:
+def lambda_curve(result: ModelLike, *, output: int | str = 0, ax: Any = None) -> Any:
     """Draw the rule's score against lambda, and mark the lambda that the fit has."""
-    view, result = _fitted(result, output)
-    if isinstance(result, Approximation):
+    view, fit = _fitted(result, output)
+    if isinstance(fit, Approximation):
         raise InputError("An approximation has no penalty, and so no lambda to draw")
-    trials, ax = result.curve, single(ax)
+    trials, ax = fit.curve, single(ax)
     scores, label = np.sqrt(trials.score[:, view.output]), f"estimated RMSE of {view.output_label}"
     if trials.rule == "lcurve":
         scores, label = -np.sinh(np.log(scores**2)), "curvature of the L-curve"
     elif trials.rule in ("bic", "reml"):
         label = f"{trials.rule.upper()} score of {view.output_label}"
     ax.semilogx(trials.lam, scores, marker=".", label="trials")
-    used = np.broadcast_to(np.ravel(result.lam), result.function.outputs)[view.output]
+    used = np.broadcast_to(np.ravel(fit.lam), fit.function.outputs)[view.output]
     ax.axvline(
         np.clip(used, trials.lam[0], trials.lam[-1]), color="crimson", label=f"lambda = {used:.3g}"
     )
@@ -89,7 +90,7 @@ def lambda_curve(result: Any, *, output: int | str = 0, ax: Any = None) -> Any:
     return ax
 
 
-def _fitted(result: Any, output: int | str = 0) -> tuple[View, Fit]:
+def _fitted(result: ModelLike, output: int | str = 0) -> tuple[View, Fit]:
     view = View.of(result, output=output)
     if view.fit is None:
         raise InputError(

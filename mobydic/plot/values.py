@@ -16,6 +16,7 @@ from mobydic.arguments import whole_number
 from mobydic.plot.canvas import panels, single
 from mobydic.plot.view import View
 from mobydic.simplicial import Grid
+from mobydic.simplicial.model import ModelLike
 
 Column = int | str
 DATA = {"s": 8, "color": "0.35", "linewidths": 0, "label": "data"}
@@ -24,7 +25,13 @@ LINES = {"color": "0.4", "linewidth": 0.5}
 
 
 def function(
-    model: Any, X: Any = None, y: Any = None, *, at: Any = None, output: Column = 0, ax: Any = None
+    model: ModelLike,
+    X: Any = None,
+    y: Any = None,
+    *,
+    at: Any = None,
+    output: Column = 0,
+    ax: Any = None,
 ) -> Any:
     """Draw a curve, a surface or slices, by the number of inputs that `at` leaves free."""
     drawers: dict[int, Callable[..., Any]] = {1: curve, 2: surface}
@@ -34,7 +41,7 @@ def function(
 
 
 def curve(
-    model: Any,
+    model: ModelLike,
     X: Any = None,
     y: Any = None,
     *,
@@ -53,7 +60,13 @@ def curve(
 
 
 def slices(
-    model: Any, X: Any = None, y: Any = None, *, at: Any = None, output: Column = 0, ax: Any = None
+    model: ModelLike,
+    X: Any = None,
+    y: Any = None,
+    *,
+    at: Any = None,
+    output: Column = 0,
+    ax: Any = None,
 ) -> Any:
     """Draw a `curve` for each input, all through one point, which a dotted line marks."""
     view = View.of(model, X, y, at, output)
@@ -67,7 +80,7 @@ def slices(
 
 
 def contour(
-    model: Any,
+    model: ModelLike,
     X: Any = None,
     y: Any = None,
     *,
@@ -85,7 +98,7 @@ def contour(
 
 
 def surface(
-    model: Any,
+    model: ModelLike,
     X: Any = None,
     y: Any = None,
     *,
@@ -112,7 +125,13 @@ def surface(
 
 
 def terms(
-    model: Any, X: Any = None, y: Any = None, *, at: Any = None, output: Column = 0, ax: Any = None
+    model: ModelLike,
+    X: Any = None,
+    y: Any = None,
+    *,
+    at: Any = None,
+    output: Column = 0,
+    ax: Any = None,
 ) -> Any:
     """Draw each term of a sum: a curve, or contours over its first two inputs."""
     whole = View.of(model, X, y, at, output)
@@ -166,7 +185,7 @@ def _draw_contour(ax: Any, view: View, columns: Sequence[int]) -> Any:
     return ax
 
 
-def partition(model: Any, X: Any = None, *, term: int = 0, ax: Any = None) -> Any:
+def partition(model: ModelLike, X: Any = None, *, term: int = 0, ax: Any = None) -> Any:
     """Draw the edges of a term's simplices, with the samples if X is given.
 
     Three inputs need 3-D axes. Of more, the first two are shown: any such face is split alike.

@@ -13,7 +13,7 @@ from mobydic.errors import InputError
 from mobydic.plot.canvas import plain
 from mobydic.regression.results.result import Fit
 from mobydic.simplicial import PWASFunction
-from mobydic.simplicial.holders import function_of, model_of
+from mobydic.simplicial.model import ModelLike, parts_of
 from mobydic.simplicial.points import as_rows, by_name
 
 MOST_POINTS = 5000  # more would hide the function, and take long to draw
@@ -36,11 +36,12 @@ class View:
 
     @classmethod
     def of(
-        cls, model: Any, X: Any = None, y: Any = None, at: Any = None, output: int | str = 0
+        cls, model: ModelLike, X: Any = None, y: Any = None, at: Any = None, output: int | str = 0
     ) -> Self:
         """Hold the inputs at `at`, or else at the data's medians, or else on their middle knots."""
-        model = model_of(model)
-        function, fit = function_of(model), model if isinstance(model, Fit) else None
+        parts = parts_of(model)
+        function = parts.function
+        fit = parts.source if isinstance(parts.source, Fit) else None
         output = column_index(output, function.outputs, function.output_labels, "output")
         view = cls(
             replace(function, outside="clamp"), output, np.zeros(function.inputs), None, None, fit

@@ -14,7 +14,7 @@ from mobydic.data.frames import in_row_order, training_samples
 from mobydic.data.samples import Samples
 from mobydic.errors import InputError
 from mobydic.penalties.quadratic import unit_free
-from mobydic.simplicial import PWASFunction
+from mobydic.simplicial import ModelParts, PWASFunction
 from mobydic.simplicial.points import as_before, as_rows, is_pandas
 from mobydic.threads import BLOCK_ROWS
 
@@ -96,6 +96,10 @@ class Adapter:
             moved -= scales * (gradient + hessian @ moved)
         self._weights += moved
         return self.function
+
+    def model_parts(self) -> ModelParts:
+        """Return what `save`, the plots and the exports read."""
+        return ModelParts(self.function)
 
     def _checked(self, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None) -> Samples:
         """Check every sample before any weight moves."""

@@ -22,7 +22,7 @@ from mobydic.dependence.examining import Examination
 from mobydic.errors import InputError
 from mobydic.regression.recipe import Options, Recipe, Request, fit_until_settled
 from mobydic.regression.results.result import Fit
-from mobydic.simplicial import Basis
+from mobydic.simplicial import Basis, ModelParts
 from mobydic.simplicial.points import is_lazy
 
 RECENT_ROWS = 2**13  # short blocks wait as rows, since adding sums costs as much as that many
@@ -91,6 +91,10 @@ class IncrementalFit:
         if self._state is None:
             raise InputError("There are no rows yet: call partial_fit first")
         return self._state.result
+
+    def model_parts(self) -> ModelParts:
+        """Return what `save`, the plots and the exports read."""
+        return self.result.model_parts()
 
     def _begun(self, like: Source) -> "_State":
         test = None if self._test is None else held_out_rows(self._test, like)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -146,6 +146,10 @@ class PWASFunction:
         for_blocks(lambda at: self._differentiate(points[at], slopes[at]), len(points))
         return slopes.reshape(*shape, *self.weights.shape[1:], self.inputs)
 
+    def model_parts(self) -> "ModelParts":
+        """Return what `save`, the plots and the exports read."""
+        return ModelParts(self)
+
     @cached_property
     def _tables(self) -> FloatArray:
         return np.array(self.weights.reshape(self.basis.size, -1).T, order="C")
@@ -200,6 +204,31 @@ class PWASFunction:
             f"<PWASFunction: inputs {self.inputs}, outputs {self.outputs}, "
             f"terms {len(self.basis.terms)}, weights {self.size}, outside {self.outside!r}>"
         )
+
+
+@dataclass(frozen=True, eq=False)
+class ModelParts:
+    """A table and what goes with it: all that `save`, a plot or an export knows of a `Model`."""
+
+    function: PWASFunction
+    """The table."""
+    _: KW_ONLY
+    kind: Literal["function", "sensor", "controller"] = "function"
+    """What a model file calls the model. A fit is saved as its function."""
+    source: object = None
+    """The `Fit`, `VirtualSensor` or `TableController` that the table belongs to, if any."""
+    max_error: FloatArray | None = None
+    """Each output's largest error against the function or law that the table approximates."""
+    default_output: FloatArray | None = None
+    """What the outputs of an exported circuit show in reset, unless the user says otherwise."""
+    is_summand: bool = False
+    """Whether a list of such models stands for their sum, as in the MATLAB toolbox."""
+
+    @property
+    def approximation_error(self) -> FloatArray:
+        """`max_error`, with 0 where the table approximates nothing or no error could be found."""
+        errors = np.full(self.function.outputs, 0.0 if self.max_error is None else self.max_error)
+        return np.fmax(errors, 0)  # which turns NaN into 0
 
 
 def _checked_names(names: Sequence[str] | None, count: int, field: str) -> tuple[str, ...] | None:

@@ -10,7 +10,7 @@ import mobydic
 from mobydic import InputError
 from mobydic.control.mpc import MPC, Limit, approximate_mpc
 from mobydic.export import export_c, export_vhdl, word_length
-from mobydic.simplicial.holders import Approximant
+from mobydic.simplicial.model import Approximant
 from tests.export.support import needs
 
 X = np.linspace(0, 3, 20_001)[:, None]

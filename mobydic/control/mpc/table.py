@@ -23,7 +23,7 @@ from mobydic.control.mpc.closed_loop import (
 from mobydic.control.mpc.fitting import LawFit, first_move_limits
 from mobydic.control.mpc.problem import MPC
 from mobydic.errors import ConvergenceError, InputError
-from mobydic.simplicial import Grid, PWASFunction
+from mobydic.simplicial import Grid, ModelParts, PWASFunction
 from mobydic.simplicial.partition import (
     checked_axes,
     checked_domain,
@@ -122,6 +122,16 @@ class TableController:
         state = self.equilibrium(p=p, d=d, reference=reference)
         point = np.append(state, held_signals(self.mpc, 1, p, d, reference))
         return local_poles(self.mpc, self.function, point)
+
+    def model_parts(self) -> ModelParts:
+        """Return what `save`, the plots and the exports read."""
+        return ModelParts(
+            self.function,
+            kind="controller",
+            source=self,
+            max_error=self.max_error,
+            default_output=self.default_output,
+        )
 
     def __str__(self) -> str:
         figures: dict[str, Any] = {

@@ -16,7 +16,7 @@ from mobydic.export import FixedPoint, Verification, VerificationError, c_types
 from mobydic.export.c_code import CReport, Interface, write_c
 from mobydic.export.floating_point import FloatingPoint
 from mobydic.export.layout import TableLayout
-from mobydic.export.names import checked_name
+from mobydic.export.names import SENSOR_NAME, checked_name
 from mobydic.export.rendering import render
 from mobydic.export.scaling import MAX_BITS
 from mobydic.export.verification import run_c
@@ -119,7 +119,7 @@ class CSensorReport(SensorReport):
 def export_c(
     sensor: Recurrence,
     folder: Folder,
-    name: str = "sensor",
+    name: str = SENSOR_NAME,
     dtype: Any = "float",
     *,
     tolerance: ArrayLike | None = None,

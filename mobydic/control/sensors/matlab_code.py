@@ -12,7 +12,7 @@ RULES = ["A sample that is not finite repeats the one before.", OUTSIDE_RULES["c
 
 def export_matlab(sensor: Recurrence, folder: Folder, name: str = DEFAULT_NAME) -> MatlabReport:
     """Write `z = name(u, y, z0)` to name.m, where each matrix has a row a sample."""
-    layout, signals = TableLayout.of(sensor), sensor.signals
+    layout, signals = TableLayout.of(sensor.function), sensor.signals
     columns = [port for kind in "uyz" for port in ports(kind, len(getattr(signals, kind)))]
     listed = list(map("  ".join, zip(columns, map(quoted, signals.names), strict=True)))
     return write_matlab(

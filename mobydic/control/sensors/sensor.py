@@ -6,10 +6,12 @@ from mobydic.arguments import FloatArray
 from mobydic.control.sensors import c_code, matlab_code, vhdl_code
 from mobydic.control.sensors.recurrence import Recurrence
 from mobydic.control.sensors.results import Identification
+from mobydic.simplicial import ModelParts
+from mobydic.simplicial.model import StatefulModel
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class VirtualSensor(Recurrence):
+class VirtualSensor(Recurrence, StatefulModel):
     """Estimates z from recent u and y and from its own past estimates: what `identify` returns.
 
     `simulate` runs it over a recording, `validate` compares such a run with the true z, and
@@ -23,6 +25,10 @@ class VirtualSensor(Recurrence):
     export_c = c_code.export_c
     export_matlab = matlab_code.export_matlab
     export_vhdl = vhdl_code.export_vhdl
+
+    def model_parts(self) -> ModelParts:
+        """Return what `save`, the plots and the exports read."""
+        return ModelParts(self.function, kind="sensor", source=self)
 
     def __repr__(self) -> str:
         names, terms = self.regressors, self.function.basis.terms

@@ -11,7 +11,7 @@ from mobydic.control.sensors.exporting import SensorReport
 from mobydic.control.sensors.fixed_point import FixedSensor
 from mobydic.control.sensors.recurrence import Recurrence
 from mobydic.export import Verification, VHDLReport
-from mobydic.export.names import checked_name
+from mobydic.export.names import SENSOR_NAME, checked_name
 from mobydic.export.rendering import render
 from mobydic.export.scaling import MAX_BITS, Word
 from mobydic.export.verification import SHIPPED, run_bench
@@ -101,7 +101,7 @@ class VHDLSensorReport(SensorReport):
 def export_vhdl(
     sensor: Recurrence,
     folder: Folder,
-    name: str = "sensor",
+    name: str = SENSOR_NAME,
     bits: int | None = None,
     *,
     architecture: str = "fast",

@@ -17,7 +17,7 @@ from mobydic.regularisation.normal_equations import NormalEquations
 from mobydic.regularisation.paths import choose_path
 from mobydic.regularisation.rules import gcv
 from mobydic.regularisation.search import Curve, search
-from mobydic.simplicial import PWASFunction
+from mobydic.simplicial import ModelParts, PWASFunction
 from mobydic.simplicial.lazy import lazily
 from mobydic.simplicial.points import as_rows, is_lazy
 from mobydic.structure.structure import Structure
@@ -225,6 +225,10 @@ class Fit:
     def summary(self) -> str:
         """Return a few lines on the terms, size, lam, dof and errors."""
         return summarise(self)
+
+    def model_parts(self) -> ModelParts:
+        """Return what `save`, the plots and the exports read."""
+        return ModelParts(self.function, source=self)
 
     def __str__(self) -> str:
         return self.summary()

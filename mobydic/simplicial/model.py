@@ -1,0 +1,126 @@
+"""`Model`: what `save`, the plots and the exports take.
+
+A model is a table and what goes with it. Each kind of model gives those as its `ModelParts`, and
+one that wraps another, as an estimator wraps a fit, gives the parts of that one. So the code that
+saves, draws or exports reads one record, and never looks into the model itself.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, Protocol, Self, TypeAlias, TypeGuard, runtime_checkable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mobydic.arguments import FloatArray
+from mobydic.errors import InputError
+from mobydic.simplicial.basis import Basis
+from mobydic.simplicial.function import ModelParts, PWASFunction
+from mobydic.writing import Folder
+
+
+@runtime_checkable
+class Model(Protocol):
+    """Whatever can be saved, plotted or exported."""
+
+    def model_parts(self) -> ModelParts:
+        """Return the table and what goes with it, or raise `InputError` if there is none yet."""
+
+
+ModelLike: TypeAlias = Model | Sequence[Model]
+"""A model, or the list of functions that stands for their sum in the MATLAB toolbox."""
+
+
+def parts_of(model: ModelLike) -> ModelParts:
+    """Return the parts of a user's argument, or raise `InputError` if it is no model."""
+    if _is_model(model):
+        return model.model_parts()
+    if isinstance(model, list) and model and all(map(_is_model, model)):
+        listed = [each.model_parts() for each in model]
+        if all(each.is_summand for each in listed):
+            return ModelParts(_summed([each.function for each in listed]))
+    raise InputError(
+        "The model must be a PWAS function, a fit, a sensor or a table controller, not "
+        f"{type(model).__name__}. A formula or an exact MPC law must be approximated first"
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Approximant(PWASFunction):
+    """A table that stands in for another function, and remembers how far from that it is."""
+
+    max_error: FloatArray | None = field(default=None, init=False)
+    """An entry an output. `replace` drops it, since it would not hold for other weights."""
+
+    @classmethod
+    def of(cls, function: PWASFunction, max_error: ArrayLike) -> Self:
+        """Attach a measured error to a table."""
+        table = cls(**{each.name: getattr(function, each.name) for each in fields(PWASFunction)})
+        object.__setattr__(table, "max_error", np.array(max_error, np.float64))
+        return table
+
+    def model_parts(self) -> ModelParts:
+        """Return the table with its error."""
+        return ModelParts(self, max_error=self.max_error)
+
+
+class StatefulModel(ABC):
+    """A model that keeps a state between calls of its table, as a virtual sensor does.
+
+    Its generated code is more than the table's. So `export_c` and the others hand it the options
+    that these methods name, and refuse the rest. Each method returns a report of its own kind.
+    """
+
+    @abstractmethod
+    def export_c(
+        self,
+        folder: Folder,
+        name: str = ...,
+        dtype: Any = ...,
+        *,
+        tolerance: ArrayLike | None = ...,
+    ) -> Any:
+        """Write the model as C."""
+
+    @abstractmethod
+    def export_vhdl(
+        self,
+        folder: Folder,
+        name: str = ...,
+        bits: int | None = ...,
+        *,
+        architecture: str = ...,
+        signed: bool = ...,
+    ) -> Any:
+        """Write the model as VHDL."""
+
+    @abstractmethod
+    def export_matlab(self, folder: Folder, name: str = ...) -> Any:
+        """Write the model as a MATLAB function."""
+
+
+def refuse_table_options(export: str, model: StatefulModel, **options: object) -> None:
+    """Raise `InputError` unless all these options, which only a plain table takes, are None."""
+    if given := sorted(key for key, value in options.items() if value is not None):
+        raise InputError(f"{export} takes no {given[0]} for a {type(model).__name__}")
+
+
+def _is_model(value: object) -> TypeGuard[Model]:
+    """Tell whether a value is a model. A model's class has the method too, but is not one."""
+    return isinstance(value, Model) and not isinstance(value, type)
+
+
+def _summed(functions: list[PWASFunction]) -> PWASFunction:
+    """Return the sum of functions of one term each, with their inputs side by side."""
+    if len({each.weights.shape[1:] for each in functions}) > 1:
+        raise InputError("The functions of a sum must have equally many outputs")
+    names = [name for each in functions for name in each.input_names or ()]
+    basis = Basis.of(*(each.basis.terms[0].grid for each in functions))
+    return PWASFunction(
+        basis,
+        np.concatenate([each.weights for each in functions]),
+        outside=functions[0].outside,
+        input_names=tuple(names) if len(set(names)) == basis.inputs else None,
+        output_names=functions[0].output_names,
+    )
