@@ -25,7 +25,7 @@ from mobydic.simplicial.partition import (
     spanned,
 )
 from mobydic.simplicial.points import by_name
-from mobydic.structure.choose import Wishes, choose_structure
+from mobydic.structure.search import SearchSpace, search_structure
 from mobydic.structure.structure import Structure
 
 USUAL_WEIGHTS = 6000
@@ -177,7 +177,7 @@ class Plan:
         }
         needed = {column for constraint in self.constraints for column in constraint.needs}
         outputs = self.samples.outputs
-        wishes = Wishes(
+        space = SearchSpace(
             self._box,
             self._varying,
             self._order,
@@ -188,7 +188,7 @@ class Plan:
             self.constraints,
             has_margins=self.domain is None,
         )
-        found, *rivals = choose_structure(self.samples, wishes)
+        found, *rivals = search_structure(self.samples, space)
         return better(found, rivals[0], self.samples, self.constraints) if rivals else found
 
 

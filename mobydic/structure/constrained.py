@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from mobydic.constraints import Bounds, Constraint, Fixed
+from mobydic.structure.forward import SMALL, Model
 from mobydic.structure.growth import within
 from mobydic.structure.pieces import Piece, Shape, total_size
-from mobydic.structure.search import SMALL, Model
 from mobydic.structure.workshop import Workshop
 
 TABLE_INPUTS = 4

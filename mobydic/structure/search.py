@@ -1,209 +1,213 @@
-"""Grow, tune and prune pieces in rounds, for as long as the cross-validated error falls."""
+"""From the user's rows and search space to a structure."""
 
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import count
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from math import comb, log, prod
 
 import numpy as np
 
 from mobydic.arguments import FloatArray
-from mobydic.errors import InputError
-from mobydic.structure.evidence import Evidence
-from mobydic.structure.growth import (
-    HUNCH_ROOM,
-    MOST_PIECES,
-    clear_slopes,
-    grown,
-    new_curves,
-    new_lines,
-    refinements,
-    within,
-)
-from mobydic.structure.pieces import Piece, total_size
-from mobydic.structure.pruning import pruned
+from mobydic.constraints import Constraint, Fixed
+from mobydic.data.frames import training_samples
+from mobydic.data.samples import Samples
+from mobydic.data.source import Block, Source
+from mobydic.dependence.finding import Dependence
+from mobydic.progress import progress
+from mobydic.simplicial import Basis, Grid
+from mobydic.structure.constrained import pliant
+from mobydic.structure.forward import SMALL, Model, Search
+from mobydic.structure.growth import within
+from mobydic.structure.pieces import Piece
+from mobydic.structure.rulers import Ruler, margins
+from mobydic.structure.structure import Smoothness, Structure
 from mobydic.structure.workshop import Workshop
-from mobydic.threads import blas_threads_for
 
-EXACT = 4e-8  # a mean squared error, of outputs scaled to 1, that no finer grid needs to beat
-PROGRESS = 1e-3  # the relative fall in the error that makes a round worth another
-SMALL = 1000  # weights
-MOST_DOUBLINGS = 3
-TABLE_INPUTS = 3
-TABLE_ALLOWANCE = 1.05, 2.5e-5  # one table may have this times the sum's squared error, plus this
+EFFORT = 4.0  # estimated seconds
+FIRST_ROWS = 2**15  # the terms are found on these
+MOST_ROWS = 2**20  # and then refined on these, with as much effort again twice over
+SLICE_SHARE = 0.05  # made-up rows on each fixed slice, against the real ones
+FLAT_LAM = 1e32
 
 
 @dataclass(frozen=True)
-class Model:
-    """Tuned pieces, with their degrees of freedom and each output's estimated squared error."""
+class SearchSpace:
+    """What the user has decided, which the search keeps."""
 
-    pieces: Sequence[Piece]
-    dofs: Sequence[FloatArray]
-    error: FloatArray
-
-    @property
-    def inputs(self) -> list[int]:
-        """The columns that some piece reads."""
-        return sorted({column for piece in self.pieces for column in piece.shape.columns})
-
-    @property
-    def lam(self) -> float:
-        """The typical lam: the geometric mean, weighted by degrees of freedom."""
-        lams = np.concatenate([piece.lams for piece in self.pieces])
-        return (
-            float(np.exp(np.average(np.log(lams), weights=np.concatenate(self.dofs))))
-            if lams.size
-            else 1.0
-        )
-
-    def in_order(self) -> "Model":
-        """Return the model with its pieces sorted by their columns."""
-        keys = [(len(piece.shape.columns), piece.shape.columns) for piece in self.pieces]
-        order = sorted(range(len(keys)), key=keys.__getitem__)
-        return Model([self.pieces[i] for i in order], [self.dofs[i] for i in order], self.error)
-
-    def against(self, errors: FloatArray) -> float:
-        """Return the log of this model's error over another's, on average over the outputs."""
-        return float(np.mean(np.log(self.error / errors)))
-
-
-@dataclass
-class Search:
-    """The search on one set of rows. Inputs in `needed` always stay in the model."""
-
-    shop: Workshop
+    domain: FloatArray
+    inputs: Sequence[int]
+    """The columns that may be used."""
+    order: int
     max_weights: int
-    needed: frozenset[int]
+    """For each output."""
+    terms: Sequence[Sequence[int]] | None = None
+    knots: Mapping[int, FloatArray] = field(default_factory=dict)
+    needed: frozenset[int] = frozenset()
+    """The columns that must be used."""
+    constraints: Sequence[Constraint] = ()
+    has_margins: bool = False
+    """Whether the domain may reach past the rows, where the knots are not given."""
 
-    def from_scratch(self, effort: float) -> Model:
-        """Choose the terms too: a sum, or one table if that is about as good."""
-        limit = SMALL if len(self.shop.rulers) <= TABLE_INPUTS else HUNCH_ROOM
-        small = self.grow(
-            self._lines(), min(self.max_weights, limit), effort, regroup=True, rounds=range(1, 4)
+
+def search_structure(samples: Source, space: SearchSpace) -> list[Structure]:
+    """Search for the terms, knots and smoothness that the space leaves open.
+
+    Returns the best structure and, if constraints may call for one, a more flexible rival.
+    """
+    samples.check(Basis([(Grid([space.domain[:, i]]), [i]) for i in space.inputs], samples.inputs))
+    block, independent, rows = _working_rows(samples, space)
+    weights = np.ones(len(block.y)) if block.weights is None else block.weights
+    rulers = {
+        column: _ruler(block.X[:, column], weights, round(independent), space, column)
+        for column in space.inputs
+    }
+    many = independent > FIRST_ROWS
+    with progress("Choosing the structure", EFFORT * (3 if many else 1)) as report:
+        some = slice(FIRST_ROWS)
+        first = Block(
+            block.X[some], block.y[some], None if block.weights is None else weights[some]
         )
-        table = self._table(small, self.shop.spent + effort / 3)
-        if table is not None and len(small.inputs) < TABLE_INPUTS and _will_do(table, small):
-            return table
-        large = self.grow(small.pieces, self.max_weights, effort, regroup=True)
-        large = large if large.against(small.error) < 0 else small
-        return table if table is not None and _will_do(table, large) else large
+        shop = Workshop(first, min(independent, FIRST_ROWS), rulers, space.order, report)
+        search = Search(shop, space.max_weights, space.needed)
+        if space.terms is None:
+            model = search.from_scratch(EFFORT)
+        else:
+            pieces = _given_pieces(search.shop, space.terms, space.max_weights)
+            model = search.grow(pieces, space.max_weights, EFFORT, regroup=False)
+        if many:
+            search.shop = Workshop(block, independent, rulers, space.order, report)
+            regroup = space.terms is None and len(model.pieces) > 1
+            model = search.grow(model.pieces, space.max_weights, 2 * EFFORT, regroup)
+        model = search.smoothed(model)
+    choices = _choices(model, len(rulers), space)
+    if not (space.terms or space.needed or space.constraints or _beats_mean(model, shop, choices)):
+        return [_constant(model, samples, space.order)]
 
-    def grow(
-        self,
-        pieces: Sequence[Piece],
-        limit: int,
-        until: float,
-        regroup: bool,
-        rounds: range = range(4, 30),
-    ) -> Model:
-        """Refine the pieces, and if `regroup` add and drop them, up to the effort `until`."""
-        shop = self.shop
-        if total_size(pieces) > self.max_weights:
-            raise InputError(
-                f"max_weights allows {self.max_weights:,} weights an output, but the given terms, "
-                f"knots and constraints need at least {total_size(pieces):,}"
-            )
-        evidence, best = self._settle(pieces, regroup, until)
-        with suppress(np.linalg.LinAlgError):  # a model past what doubles resolve ends the search
-            for number in rounds:
-                size = total_size(evidence.pieces)
-                room = self._affordable(evidence.pieces, limit, until)
-                if best.error.max() < EXACT or room < size:
-                    break
-                filling = room == self.max_weights
-                residuals = shop.y - evidence.function(shop.X)
-                moves = refinements(shop, evidence, residuals, room - size, filling)
-                if regroup:
-                    moves += new_lines(shop, evidence, residuals)
-                    moves += new_curves(shop, evidence, residuals, min(number, 4))
-                pieces = grown(shop, evidence.pieces, moves, room, filling)
-                fall = 0.0
-                if set(pieces) != set(evidence.pieces):
-                    shop.tried |= {piece.shape.columns for piece in pieces if not piece.line}
-                    evidence, model = self._settle(pieces, regroup, until)
-                    fall = -model.against(best.error)
-                    best = model if fall > 0 else best
-                if fall < min(PROGRESS, 2 / shop.rows) and number > 3:
-                    break
-        return best
-
-    def smoothed(self, model: Model) -> Model:
-        """Double all lams for as long as GCV gains by it.
-
-        The likelihood smooths too little where the truth is smoother than its prior. GCV does not,
-        but is too erratic to be trusted downward.
-        """
-        with suppress(np.linalg.LinAlgError), blas_threads_for(self.shop.cost(model.pieces)):
-            evidence = self.shop.weigh(model.pieces)
-            for _ in range(MOST_DOUBLINGS):
-                trial = evidence.with_lams(
-                    [replace(piece, lams=2 * piece.lams) for piece in evidence.pieces]
-                )
-                if not np.log(trial.gcv / evidence.gcv).sum() < -1e-6:
-                    break
-                evidence, model = trial, replace(model, pieces=trial.pieces)
-        return model
-
-    def _affordable(self, pieces: Sequence[Piece], limit: int, until: float) -> int:
-        """Return the next round's size: at most double, with effort left to tune it."""
-        size = min(
-            limit,
-            max(total_size(pieces) * (2 if pieces[1:] else 8), HUNCH_ROOM if pieces[1:] else SMALL),
+    def finished(model: Model) -> Structure:
+        structure = _structure(
+            model if space.terms else model.in_order(), samples.inputs, space.order, rows
         )
-        while size > 50 and 3.5 * self.shop.cost(pieces, size) > until - self.shop.spent:
-            size = int(0.97 * size)
-        return size
+        structure = replace(structure, search_dof=choices)
+        # Outputs differ in noise, so the lam that they shared in the search suits none of them.
+        return structure if samples.outputs == 1 else replace(structure, lam=None)
 
-    def _settle(self, pieces: Sequence[Piece], prune: bool, until: float) -> tuple[Evidence, Model]:
-        """Tune the lams and drop weak pieces until little changes, or the steps become too dear."""
-        shop, evidence = self.shop, self.shop.weigh(pieces)
-        for step in count(1):
-            cost = shop.cost(evidence.pieces)
-            shop.spend(cost)
-            with blas_threads_for(cost):
-                tuned = evidence.tuned()
-                pieces = pruned(shop, evidence, tuned, self.needed) if prune else tuned
-                moving = sum(
-                    np.sum(dofs * piece.steps**2)
-                    for dofs, piece in zip(evidence.piece_dofs, tuned, strict=True)
-                )
-                young = any(piece.age < 3 for piece in tuned if len(piece.lams))
-                steps = np.clip((until - shop.spent) / 12 / cost, 3 if young else 2, 15)
-                if step >= steps or (moving < 0.3 and pieces == tuned and not (prune and young)):
-                    break
-                evidence = evidence.with_lams(tuned) if pieces == tuned else shop.weigh(pieces)
-        dofs = dict(zip(tuned, evidence.piece_dofs, strict=True))
-        return evidence, Model(
-            pieces, [dofs.get(piece, piece.lams) for piece in pieces], evidence.error
+    other = pliant(search.shop, model, space.constraints, space.max_weights, not space.terms)
+    return [finished(model)] if other is None else [finished(model), finished(other)]
+
+
+def _ruler(
+    values: FloatArray, weights: FloatArray, independent: int, space: SearchSpace, column: int
+) -> Ruler:
+    if column in space.knots:
+        return Ruler.for_knots(space.knots[column])
+    low, high = ends = space.domain[:, column]
+    required = [each.fixes[column] for each in space.constraints if column in each.fixes]
+    ruler = Ruler.for_values(values, weights, ends, required)
+    if not space.has_margins:
+        return ruler
+    below, above = margins(values, independent)
+    return ruler.widened(max(low - values.min() + below, 0), max(values.max() + above - high, 0))
+
+
+def _choices(model: Model, inputs: int, space: SearchSpace) -> float:
+    """Return what the search's choices are worth in degrees of freedom.
+
+    Each tuned lam counts as one. Picking k of n candidates counts as log C(n, k), which is half of
+    what it would gain on pure noise.
+    """
+    tuned = float(np.minimum(np.concatenate(model.dofs), 1).sum())
+    if space.terms:
+        return tuned
+    used = len(model.inputs)
+    joint = Counter(len(piece.shape.columns) for piece in model.pieces if piece.joint)
+    ways = comb(inputs, used) * prod(comb(comb(used, size), k) for size, k in joint.items())
+    return tuned + log(max(ways, 1))
+
+
+def _beats_mean(model: Model, shop: Workshop, choices: float) -> bool:
+    """Tell whether the model predicts some output better than its mean, whose error is about 1."""
+    return bool((model.error < np.exp(-2 * (choices - 1) / shop.rows)).any())
+
+
+def _constant(model: Model, samples: Source, order: int) -> Structure:
+    """Return one cell of one input, with a slope so costly that only the mean is left."""
+    grid, columns = model.pieces[0].shape.term
+    basis = Basis([(Grid([grid.domain[:, 0]]), columns[:1])], samples.inputs)
+    flat = Smoothness((np.array([0.0, 1.0]),), {(0,): 1.0})
+    return Structure(basis, order, (flat,), np.full(samples.outputs, FLAT_LAM))
+
+
+def _working_rows(samples: Source, space: SearchSpace) -> tuple[Block, float, float]:
+    """Return rows in random order with outputs scaled to 1, and how many independent rows they
+    are worth, and all the rows are."""
+    random, share = np.random.default_rng(0), min(MOST_ROWS / samples.rows, 1.0)
+    picked = np.sort(random.choice(samples.rows, min(samples.rows, MOST_ROWS), replace=False))
+    if not isinstance(samples, Samples):
+        samples = Dependence.of(training_samples(*samples.read(picked))).balanced
+        picked, whole_share = np.arange(samples.rows), share
+    else:
+        whole_share = 1.0
+    X, y, weights = samples.read(picked)
+    # Outputs share the structure, so it must suit the one that has the most to tell.
+    redundancy = 1.0 if samples.redundancy is None else samples.redundancy.min()
+    total = np.count_nonzero(samples.in_use) / redundancy
+    X, y, weights = _merge_copies(X, y, np.ones(len(y)) if weights is None else weights, total)
+    order = random.permutation(len(y))
+    X, y, weights = X[order], y[order], weights[order] / weights.mean()
+    real_rows = len(y)
+    for fixed in space.constraints:
+        # The search knows no constraints, so show it rows on each fixed slice.
+        if isinstance(fixed, Fixed) and len(fixed.fixes) < len(space.inputs):
+            rows = random.choice(len(y), int(SLICE_SHARE * real_rows) + 1)
+            moved, values = X[rows], y[rows]
+            moved[:, list(fixed.fixes)] = list(fixed.fixes.values())
+            values[:, slice(None) if fixed.output is None else fixed.output] = fixed.value
+            X, y = np.insert(X, rows, moved, axis=0), np.insert(y, rows, values, axis=0)
+            weights = np.insert(weights, rows, 1.0)
+    y = y - y[0]  # exact for a constant output, where the mean is not
+    y -= np.average(y, axis=0, weights=weights)
+    spread = np.sqrt(np.average(y**2, axis=0, weights=weights))
+    is_even = np.ptp(weights) < 1e-12
+    block = Block(X, y / np.where(spread > 0, spread, 1.0), None if is_even else weights)
+    independent = min(total, real_rows)
+    return (
+        block,
+        independent * len(y) / real_rows,
+        (total / whole_share if share < 1 else independent),
+    )
+
+
+def _merge_copies(
+    X: FloatArray, y: FloatArray, weights: FloatArray, independent: float
+) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """Sort the rows, so that their order changes nothing, and join the copies that do not count."""
+    order = np.lexsort((*y.T, *X.T))
+    X, y, weights = X[order], y[order], weights[order]
+    is_new = np.append(True, (X[1:] != X[:-1]).any(axis=1) | (y[1:] != y[:-1]).any(axis=1))
+    if is_new.sum() < round(min(independent, len(y))) and is_new.sum() > X.shape[1] + 1:
+        return X, y, weights
+    return X[is_new], y[is_new], np.add.reduceat(weights, np.flatnonzero(is_new))
+
+
+def _given_pieces(shop: Workshop, terms: Sequence[Sequence[int]], max_weights: int) -> list[Piece]:
+    shapes = [shop.shape(term, max(shop.starting_intervals(len(term)), 2)) for term in terms]
+    smallest = [shop.shape(term, 1) for term in terms]
+    spare = min(max_weights, 2 * SMALL) - sum(shape.size for shape in smallest)
+    return [
+        Piece.fresh(within(shape, least.size + max(spare, 0) // len(terms)) or least, shop.rows)
+        for shape, least in zip(shapes, smallest, strict=True)
+    ]
+
+
+def _structure(model: Model, inputs: int, order: int, rows: float) -> Structure:
+    """Split the pieces' lams into one overall lam, and factors whose typical value is 1."""
+    typical = model.lam
+    smoothness = tuple(
+        Smoothness(
+            piece.shape.positions,
+            dict(zip(piece.shape.derivatives, (piece.lams / typical).tolist(), strict=True)),
         )
-
-    def _lines(self) -> list[Piece]:
-        """Start with a line in each input or, of too many, in those that clearly matter."""
-        shop, columns = self.shop, sorted(self.shop.rulers)
-        ranked = sorted(columns, key=lambda i: -round(shop.slope_gain(i, shop.y) / shop.rows, 8))
-        if len(columns) > shop.rows / 2:
-            ranked = clear_slopes(shop, ranked)
-        most = max(min(shop.rows - 4, self.max_weights // 2, MOST_PIECES - 50), len(self.needed), 1)
-        chosen = list(dict.fromkeys([*self.needed, *ranked]))[:most]
-        return [shop.line(column) for column in sorted(chosen)]
-
-    def _table(self, model: Model, until: float) -> Model | None:
-        """Grow one table of the model's inputs, if they are few."""
-        inputs = model.inputs
-        if len(inputs) > TABLE_INPUTS or not any(len(piece.lams) for piece in model.pieces):
-            return None
-        finest = dict.fromkeys(inputs, 4)
-        for piece in model.pieces:
-            for column, intervals in zip(piece.shape.columns, piece.shape.intervals, strict=True):
-                finest[column] = max(finest[column], intervals)
-        shape = within(self.shop.shape(inputs, list(finest.values())), min(self.max_weights, SMALL))
-        if shape is None:
-            return None
-        return self.grow(
-            [Piece.fresh(shape, self.shop.rows)], self.max_weights, until, regroup=False
-        )
-
-
-def _will_do(table: Model, other: Model) -> bool:
-    factor, margin = TABLE_ALLOWANCE
-    return table.against(factor * other.error + margin) < 0
+        for piece in model.pieces
+    )
+    basis = Basis((piece.shape.term for piece in model.pieces), inputs)
+    return Structure(basis, order, smoothness, np.array([typical / rows]))

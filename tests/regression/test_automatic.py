@@ -142,7 +142,7 @@ def test_a_result_repeats_without_the_search(rng, monkeypatch):
     X, y = smooth_data(rng, 400, 4)
     first = fit(X, y)
     assert_array_equal(fit(X, y).function.weights, first.function.weights)
-    monkeypatch.delattr("mobydic.regression.planning.choose_structure")
+    monkeypatch.delattr("mobydic.regression.planning.search_structure")
     for options in (
         {"grid": first},
         {"grid": first.structure, "terms": first.terms, "lam": first.lam},
