@@ -23,8 +23,7 @@ from timing import duration, print_table, race
 
 import mobydic
 from mobydic.penalties.quadratic import unit_free
-from mobydic.penalties.roughness import Axis, derivatives
-from mobydic.penalties.stencils import kronecker_sum
+from mobydic.penalties.roughness import AxisRoughness, derivatives, kronecker_sum
 from mobydic.solvers import Pencil, solve
 
 BASELINE_SECONDS = 600
@@ -125,7 +124,7 @@ def tensor_product(matrix, pencil, lam, knots):
     """The inverse in each axis's modes of curvature, with the data spread evenly over the box."""
     bases, spectra = [], []
     for unit in mobydic.Grid(knots).unit_knots:
-        axis = Axis.integrating(unit, unit)
+        axis = AxisRoughness.integrating(unit, unit)
         squares = [kronecker_sum([len(unit)], [[axis.bands(k)]]).toarray() for k in range(3)]
         bases.append(modes := linalg.eigh(squares[2] + 1e-3 * squares[1], squares[0])[1])
         spectra.append([np.einsum("ij,ij->j", modes, square @ modes) for square in squares])

@@ -12,8 +12,8 @@ from mobydic.approximation.result import Approximation, as_minimax
 from mobydic.approximation.sampling import Sampled, Target, argmax_by_group
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.constraints import Constraint
-from mobydic.constraints.enforcing import TOLERANCE
-from mobydic.constraints.rows import Rows
+from mobydic.constraints.rows import ConstraintRows
+from mobydic.constraints.solving import ROW_TOLERANCE
 from mobydic.errors import ConvergenceError
 from mobydic.regression.fit import fit
 from mobydic.regression.results.result import Fit
@@ -97,20 +97,20 @@ def minimax_weights(
         own = [each for each in constraints if each.output in (None, k)]
         region, point = _region([rows for each in own for rows in each.rows(basis)], weights[:, k])
         step = _best_step(matrix, residuals / unit, region.around(point, unit), backend)
-        point = region.nearest(point + unit * step, TOLERANCE * (np.ptp(values) or unit))
+        point = region.nearest(point + unit * step, ROW_TOLERANCE * (np.ptp(values) or unit))
         weights[:, k] = region.clipped(point)[: basis.size]
     return weights
 
 
-def _region(blocks: Sequence[Rows], weights: FloatArray) -> tuple[Polyhedron, FloatArray]:
+def _region(blocks: Sequence[ConstraintRows], weights: FloatArray) -> tuple[Polyhedron, FloatArray]:
     """Return the constraints as a polyhedron, and the point in it that these weights stand for.
 
     Some constraints bring auxiliary unknowns, which follow the weights in that point.
     """
     if not blocks:
         return Polyhedron(sparse.csr_array((0, len(weights))), np.empty(0), np.empty(0)), weights
-    rows = Rows.joined(blocks)
-    return Polyhedron(rows.matrix, rows.lower, rows.upper), rows.completed(weights)
+    rows = ConstraintRows.joined(blocks)
+    return Polyhedron(rows.matrix, rows.lower, rows.upper), rows.with_auxiliaries(weights)
 
 
 def _best_step(

@@ -1,15 +1,15 @@
 """Constraints that hold on the whole domain: what users state, its rows, and the fit under them."""
 
+from mobydic.constraints.base import Constraint, resolve, widened_box
 from mobydic.constraints.kinds import (
     Bounds,
     Concave,
-    Constraint,
     Convex,
     Fixed,
+    LinearRows,
+    Locked,
     Monotone,
 )
-from mobydic.constraints.on_weights import LinearRows, Locked
-from mobydic.constraints.resolving import resolve, widened
 
 __all__ = [
     "Bounds",
@@ -21,5 +21,5 @@ __all__ = [
     "Locked",
     "Monotone",
     "resolve",
-    "widened",
+    "widened_box",
 ]

@@ -1,73 +1,28 @@
-"""Constraints on the function itself. They mean the same on any grid, and for any terms."""
+"""The constraints that users state."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, field, fields, replace
-from typing import Any, ClassVar, Self, TypeAlias
+from dataclasses import KW_ONLY, dataclass, replace
+from math import prod
+from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
-from mobydic.arguments import FloatArray, finite_array, is_sequence, number, real_array
-from mobydic.constraints.ranges import range_rows
-from mobydic.constraints.rows import Rows
-from mobydic.constraints.shapes import derivative_rows, kinks, slopes
-from mobydic.constraints.slices import slice_rows
+from mobydic.arguments import (
+    FloatArray,
+    finite_array,
+    is_sequence,
+    number,
+    real_array,
+    whole_number,
+)
+from mobydic.constraints.base import Column, Constraint
+from mobydic.constraints.conditions import derivative_rows, kinks, range_rows, slice_rows, slopes
+from mobydic.constraints.rows import NO_CAP, ConstraintRows, RowBuilder, Stencil
 from mobydic.errors import InputError, OutsideDomainError
 from mobydic.simplicial import Basis
 
-Column: TypeAlias = Any
-"""An index or a name. Once a constraint is resolved, always an index."""
-
 DIRECTIONS = {True: True, False: False, -1: False, "increasing": True, "decreasing": False}
-
-
-@dataclass(frozen=True, repr=False)
-class Constraint(ABC):
-    """What all constraints share. All but `rows` can be asked without a basis, once resolved."""
-
-    _: KW_ONLY
-    output: Column | None = None
-    """The output that it applies to. None means each of them."""
-    label: str | None = field(default=None, compare=False)
-    """What messages call it."""
-
-    needs_grid: ClassVar[bool] = False
-    """Whether it refers to particular weights, and so means nothing unless the grid is given."""
-    per_output: ClassVar[tuple[str, ...]] = ()
-    """The fields that may hold a number for each output."""
-
-    @property
-    def needs(self) -> tuple[int, ...]:
-        """The inputs that the function must read, or this cannot hold or flattens it needlessly."""
-        return ()
-
-    @property
-    def fixes(self) -> Mapping[int, float]:
-        """The coordinates of the slice or point that it holds at `value`. Empty if none."""
-        return {}
-
-    def indexed(self, index: Callable[[Column], Column], inputs: int) -> Self:
-        """Return it with each of its inputs passed through `index`."""
-        return self
-
-    @abstractmethod
-    def rows(self, basis: Basis) -> list[Rows]:
-        """Return blocks of rows on one output's weights that together make it hold."""
-
-    def __str__(self) -> str:
-        return self.label or repr(self)
-
-    def __repr__(self) -> str:
-        shown = [repr(getattr(self, item.name)) for item in fields(self) if not item.kw_only]
-        shown += [
-            f"{item.name}={value!r}"
-            for item in fields(self)
-            if item.kw_only and item.compare and (value := getattr(self, item.name)) is not None
-        ]
-        return f"{type(self).__name__}({', '.join(shown)})"
-
-    def _set(self, name: str, value: Any) -> None:
-        object.__setattr__(self, name, value)
 
 
 @dataclass(frozen=True, repr=False)
@@ -85,7 +40,7 @@ class Bounds(Constraint):
             if getattr(self, name) is not None:
                 self._set(name, _plain(values))
 
-    def rows(self, basis: Basis) -> list[Rows]:
+    def rows(self, basis: Basis) -> list[ConstraintRows]:
         lower = -np.inf if self.lower is None else self.lower
         return range_rows(basis, lower, np.inf if self.upper is None else self.upper)
 
@@ -130,11 +85,11 @@ class Monotone(_Along):
             raise InputError(f"min_slope {span[0]:g} is above max_slope {span[1]:g}")
 
     @property
-    def needs(self) -> tuple[int, ...]:
+    def required_inputs(self) -> tuple[int, ...]:
         least, greatest = self._slopes
         return () if least <= 0 <= greatest else (self.input,)
 
-    def rows(self, basis: Basis) -> list[Rows]:
+    def rows(self, basis: Basis) -> list[ConstraintRows]:
         return derivative_rows(basis, self.input, slopes, *self._slopes)
 
     @property
@@ -150,7 +105,7 @@ class Monotone(_Along):
 class Convex(_Along):
     """The slope along this input never falls. In a term of several inputs: on its grid lines."""
 
-    def rows(self, basis: Basis) -> list[Rows]:
+    def rows(self, basis: Basis) -> list[ConstraintRows]:
         return derivative_rows(basis, self.input, kinks, 0.0, np.inf)
 
 
@@ -158,7 +113,7 @@ class Convex(_Along):
 class Concave(_Along):
     """The slope along this input never rises. In a term of several inputs: on its grid lines."""
 
-    def rows(self, basis: Basis) -> list[Rows]:
+    def rows(self, basis: Basis) -> list[ConstraintRows]:
         return derivative_rows(basis, self.input, kinks, -np.inf, 0.0)
 
 
@@ -186,7 +141,7 @@ class Fixed(Constraint):
         self._set("value", _plain(finite_array(self.value, "The value of Fixed")))
 
     @property
-    def needs(self) -> tuple[int, ...]:
+    def required_inputs(self) -> tuple[int, ...]:
         return tuple(self.fixes)
 
     @property
@@ -204,7 +159,7 @@ class Fixed(Constraint):
             raise InputError(f"{self} names an input twice")
         return replace(self, at=at)
 
-    def rows(self, basis: Basis) -> list[Rows]:
+    def rows(self, basis: Basis) -> list[ConstraintRows]:
         point = np.array([self.at.get(column, np.nan) for column in range(basis.inputs)])
         for column in np.flatnonzero(basis.beyond(point)):
             low, high = basis.domain[:, column]
@@ -234,3 +189,90 @@ def limits(lower: Any, upper: Any, owner: str) -> tuple[FloatArray, FloatArray]:
 
 def _plain(values: FloatArray) -> float | tuple[float, ...]:
     return float(values.item()) if values.size == 1 else tuple(values.ravel().tolist())
+
+
+@dataclass(frozen=True, repr=False)
+class Locked(Constraint):
+    """Table entries that keep given values.
+
+    `entries` is {place: value}, where a place is a weight's number or, for a single table, its
+    indices (i, j, ...). Or it is the whole table, or all the weights, with NaN wherever free.
+    """
+
+    entries: Any
+
+    needs_grid = True
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def __post_init__(self) -> None:
+        entries: Any
+        if isinstance(self.entries, Mapping):
+            entries = {at: number(value, "A locked value") for at, value in self.entries.items()}
+        else:
+            entries = np.array(real_array(self.entries, "The table of Locked"), np.float64)
+            finite_array(entries[~np.isnan(entries)], "A locked value")
+        self._set("entries", entries)
+
+    def rows(self, basis: Basis) -> list[ConstraintRows]:
+        shape = basis.terms[0].grid.shape if len(basis.terms) == 1 else (basis.size,)
+        if isinstance(self.entries, dict):
+            numbers = np.array([self._number(at, shape) for at in self.entries], np.int64)
+            values = np.array(list(self.entries.values()))
+        elif self.entries.shape in (shape, (basis.size,)):
+            weights = self.entries.ravel(order="F")
+            numbers = np.flatnonzero(~np.isnan(weights))
+            values = weights[numbers]
+        else:
+            raise InputError(f"{self} must have the shape {shape}, not {self.entries.shape}")
+        return [RowBuilder(basis.size).add(Stencil.of(numbers), values, values).rows()]
+
+    def _number(self, place: Any, shape: tuple[int, ...]) -> int:
+        name = f"The place {place} in {self}"
+        if not is_sequence(place):
+            return whole_number(place, name, most=prod(shape) - 1)
+        if len(place) != len(shape):
+            raise InputError(f"{name} must be a weight's number, or indices into the shape {shape}")
+        indices = [whole_number(i, name, most=n - 1) for i, n in zip(place, shape, strict=True)]
+        return int(np.ravel_multi_index(indices, shape, order="F"))
+
+    def __repr__(self) -> str:
+        listed = isinstance(self.entries, dict)
+        count = len(self.entries) if listed else np.count_nonzero(~np.isnan(self.entries))
+        return f"Locked({count} {'entry' if count == 1 else 'entries'})"
+
+
+@dataclass(frozen=True, repr=False)
+class LinearRows(Constraint):
+    """lower <= matrix @ weights <= upper. The matrix, dense or sparse, has a column a weight."""
+
+    matrix: Any
+    lower: Any = None
+    upper: Any = None
+
+    needs_grid = True
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def __post_init__(self) -> None:
+        name, given = "The matrix of LinearRows", self.matrix
+        if not sparse.issparse(given):
+            given = real_array(given, name).astype(np.float64)
+        if given.ndim not in (1, 2):
+            raise InputError(f"{name} must be rows x weights, not of shape {given.shape}")
+        matrix = sparse.csr_array(given.reshape(-1, given.shape[-1]), copy=True)
+        matrix.data = finite_array(matrix.data, name).copy()
+        self._set("matrix", matrix)
+        count, sides = matrix.shape[0], limits(self.lower, self.upper, "LinearRows")
+        for side, values in zip(("lower", "upper"), sides, strict=True):
+            if len(values) not in (1, count):
+                raise InputError(f"LinearRows has {count} rows but {len(values)} {side} limits")
+            self._set(side, np.broadcast_to(values, count))
+
+    def rows(self, basis: Basis) -> list[ConstraintRows]:
+        count, width = self.matrix.shape
+        if width != basis.size:
+            raise InputError(f"{self} needs a column for each of the {basis.size} weights")
+        caps = np.full(count, NO_CAP)
+        return [ConstraintRows.scaled(self.matrix.copy(), self.lower, self.upper, width, caps)]
+
+    def __repr__(self) -> str:
+        return "LinearRows({} x {})".format(*self.matrix.shape)

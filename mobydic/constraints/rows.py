@@ -17,7 +17,7 @@ NO_CAP = -1
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class ConstraintRows:
     """lower <= matrix @ [weights; auxiliaries] <= upper, for some value of the auxiliaries.
 
     Each row's largest entry is 1 in size, so rows and auxiliaries are in the output's units.
@@ -75,7 +75,7 @@ class Rows:
         """The weights and auxiliaries that keep the rows."""
         return Polyhedron(self.matrix, self.lower, self.upper)
 
-    def completed(self, weights: FloatArray) -> FloatArray:
+    def with_auxiliaries(self, weights: FloatArray) -> FloatArray:
         """Append a guess at the auxiliaries: each as high as the rows that cap it allow."""
         point = np.append(weights, np.zeros(self.auxiliaries))
         capping = np.flatnonzero(self.caps != NO_CAP)
@@ -150,7 +150,7 @@ class RowBuilder:
         """Keep an auxiliary at or below each row."""
         self.add(Stencil.total([stencil, Stencil.of(columns, -1.0)]), 0.0, caps=columns)
 
-    def rows(self) -> Rows:
+    def rows(self) -> ConstraintRows:
         """Return everything that was added."""
         lower, upper, caps = np.hstack(self._limits)
         columns, values = (
@@ -160,7 +160,7 @@ class RowBuilder:
         heights, widths = np.transpose([stencil.columns.shape for stencil in self._stencils])
         starts = np.append(0, np.cumsum(np.repeat(widths, heights)))
         matrix = sparse.csr_array((values, columns, starts), (len(lower), self._width))
-        return Rows.scaled(matrix, lower, upper, self._size, caps.astype(np.int64))
+        return ConstraintRows.scaled(matrix, lower, upper, self._size, caps.astype(np.int64))
 
 
 def tables(basis: Basis) -> Iterator[tuple[Term, IntArray]]:

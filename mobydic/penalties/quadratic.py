@@ -8,10 +8,9 @@ from math import prod
 import numpy as np
 from scipy import linalg, sparse
 
-from mobydic.arguments import FloatArray
+from mobydic.arguments import BoolArray, FloatArray, IntArray
 from mobydic.data.limits import require_room_for_penalty
-from mobydic.penalties.coarsening import kept_knots
-from mobydic.penalties.roughness import Axis, Roughness, derivatives
+from mobydic.penalties.roughness import AxisRoughness, GridRoughness, derivatives
 from mobydic.simplicial import Basis, Grid
 from mobydic.solvers.pencil import Coarsening, Penalty
 
@@ -36,12 +35,12 @@ def edge_sum(basis: Basis, order: int, data: float = np.inf) -> Penalty:
     return penalty_of([_on_edges(grid, order, data) for grid in grids], [order] * len(grids))
 
 
-def penalty_of(terms: Sequence[Roughness], orders: Sequence[int]) -> Penalty:
+def penalty_of(terms: Sequence[GridRoughness], orders: Sequence[int]) -> Penalty:
     """Return the penalty of a sum, given the lowest order of derivative in each term."""
     require_room_for_penalty([term.shape for term in terms], sum(term.entries for term in terms))
     knots = [[axis.knots for axis in term.axes] for term in terms]
     return replace(
-        with_free_part(_side_by_side([term.matrix() for term in terms]), knots, orders),
+        with_null_space(_side_by_side([term.matrix() for term in terms]), knots, orders),
         coarsen=partial(_coarsened, terms, orders),
         profiles=partial(_profiles, [term.shape for term in terms]) if terms[1:] else None,
         cut=0 if terms[1:] else terms[0].cut,
@@ -49,7 +48,7 @@ def penalty_of(terms: Sequence[Roughness], orders: Sequence[int]) -> Penalty:
     )
 
 
-def with_free_part(
+def with_null_space(
     matrix: sparse.csr_array, knots: Sequence[Sequence[FloatArray]], orders: Sequence[int]
 ) -> Penalty:
     """Complete a penalty, given each term's unit knots and its lowest order of derivative.
@@ -66,22 +65,24 @@ def with_free_part(
     return Penalty(matrix, free, (reluctance[:, None] * coefficients)[1:])
 
 
-def _on_unit_box(grid: Grid, order: int) -> Roughness:
+def _on_unit_box(grid: Grid, order: int) -> GridRoughness:
     factors = dict.fromkeys(derivatives(grid.shape, order), 1.0)
-    return Roughness.integral(grid.unit_knots, grid.unit_knots, factors)
+    return GridRoughness.integral(grid.unit_knots, grid.unit_knots, factors)
 
 
-def _on_edges(grid: Grid, order: int, data: float = np.inf) -> Roughness:
+def _on_edges(grid: Grid, order: int, data: float = np.inf) -> GridRoughness:
     rises = [(1 / np.diff(knots)) ** 2 for knots in grid.knots]
     stiffest = RIGID_EDGE * max(data, min(map(np.min, rises)))
     axes = tuple(
-        Axis(knots, np.ones(len(knots)), np.minimum(rise, stiffest), np.ones(len(knots) - 2))
+        AxisRoughness(
+            knots, np.ones(len(knots)), np.minimum(rise, stiffest), np.ones(len(knots) - 2)
+        )
         for knots, rise in zip(grid.unit_knots, rises, strict=True)
     )
-    return Roughness(axes, dict.fromkeys(derivatives(grid.shape, order), 1.0))
+    return GridRoughness(axes, dict.fromkeys(derivatives(grid.shape, order), 1.0))
 
 
-def _coarsened(terms: Sequence[Roughness], orders: Sequence[int]) -> Coarsening | None:
+def _coarsened(terms: Sequence[GridRoughness], orders: Sequence[int]) -> Coarsening | None:
     if not terms[1:] and prod(terms[0].shape) <= SMALL and terms[0].reach() <= SHORT_REACH:
         return None
     coarse, spreads = zip(*(term.thinned(kept_knots(term)) for term in terms), strict=True)
@@ -112,3 +113,21 @@ def _free_functions(knots: Sequence[FloatArray], order: int) -> FloatArray:
     for i, axis in enumerate(knots if order == 2 else ()):
         free[..., 1 + i] = (axis - axis.mean()).reshape(-1, *[1] * i)
     return free.reshape(prod(shape), -1)
+
+
+NEAR = 1.7  # knots up to this many times as far apart as the closest count as just as stiff
+
+
+def kept_knots(roughness: GridRoughness) -> list[IntArray]:
+    """Return the knots to keep on each axis. That is all of them if none can go."""
+    ties = [roughness.stiffness(i)[1:-1] for i in range(len(roughness.axes))]
+    step = NEAR ** (2 * max(map(len, roughness.factors), default=0))
+    least = max(tie.max(initial=0.0) for tie in ties) / step
+    return [np.flatnonzero(~np.r_[False, _dropped(tie > least), False]) for tie in ties]
+
+
+def _dropped(stiff: BoolArray) -> BoolArray:
+    """Drop every other knot of each run of stiff ones."""
+    places = np.arange(len(stiff))
+    last_soft = np.maximum.accumulate(np.where(stiff, -1, places))
+    return np.asarray((places - last_soft) % 2 == 1)

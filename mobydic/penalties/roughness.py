@@ -1,9 +1,10 @@
 """One grid's roughness as weighted squares of finite differences, on it or on coarser grids."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from itertools import combinations
+from itertools import combinations, product
 from math import prod
 from typing import Self, TypeAlias
 
@@ -13,7 +14,43 @@ from scipy import sparse
 
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.errors import InputError
-from mobydic.penalties.stencils import Bands, kronecker_sum, squares
+
+Bands: TypeAlias = dict[int, FloatArray]
+"""A square matrix by its diagonals: bands[d][j] is the entry in row j - d of column j."""
+
+
+def squares(taps: Sequence[FloatArray | float], weights: FloatArray) -> Bands:
+    """Return the matrix of sum over r of weights[r] (sum over t of taps[t][r] w[r + t])^2."""
+    rows = len(weights)
+    bands: Bands = defaultdict(lambda: np.zeros(rows + len(taps) - 1))
+    for (s, left), (t, right) in product(enumerate(taps), repeat=2):
+        bands[t - s][t : t + rows] += weights * (left * right)
+    return dict(bands)
+
+
+def kronecker_sum(shape: Sequence[int], products: Sequence[Sequence[Bands]]) -> sparse.csr_array:
+    """Add up Kronecker products, each given by its symmetric factor on every axis."""
+    size, strides = prod(shape), [prod(shape[:axis]) for axis in range(len(shape))]
+    total: Bands = defaultdict(lambda: np.zeros(size), {0: np.zeros(size)})
+    for factors in products:
+        partial = [(0, np.ones(1))]
+        for stride, factor in zip(strides, factors, strict=True):
+            partial = [
+                (offset + step * stride, np.multiply.outer(band, values).ravel())
+                for offset, values in partial
+                for step, band in factor.items()
+            ]
+        for offset, values in partial:
+            total[offset] += values
+    offsets = sorted(total)
+    # The sum is symmetric, so the entry of column j above the diagonal is that of row j below it.
+    table = np.array([total.pop(offset) for offset in reversed(offsets)]).T
+    present = table != 0
+    index = sparse.get_index_dtype(maxval=table.size)
+    columns = np.arange(size, dtype=index)[:, None] - np.array(offsets[::-1], index)
+    starts = np.concatenate([[0], np.count_nonzero(present, axis=1).cumsum()]).astype(index)
+    return sparse.csr_array((table[present], columns[present], starts), (size, size))
+
 
 Derivative: TypeAlias = tuple[int, ...]
 """The axes to differentiate along: (0,) is a slope, (0, 0) a curvature and (0, 1) a twist."""
@@ -24,7 +61,7 @@ SHORTEST_CELL = 1e-100  # as a share of its axis. The penalty divides by its cub
 
 
 @dataclass(frozen=True, eq=False)
-class Axis:
+class AxisRoughness:
     """The weights of the squares along one axis."""
 
     knots: FloatArray
@@ -77,10 +114,10 @@ class Axis:
 
 
 @dataclass(frozen=True, eq=False)
-class Roughness:
+class GridRoughness:
     """A sum of squared derivatives on a grid, each with a factor."""
 
-    axes: tuple[Axis, ...]
+    axes: tuple[AxisRoughness, ...]
     factors: dict[Derivative, float]
 
     @classmethod
@@ -95,9 +132,9 @@ class Roughness:
         twists = {ij: 2 * factor for ij, factor in factors.items() if len(set(ij)) == 2}
         order = max(map(len, factors), default=0)
         axes = (
-            Axis.integrating(*[_parted(own, order)] * 2)
+            AxisRoughness.integrating(*[_parted(own, order)] * 2)
             if order and np.array_equal(own, places)
-            else Axis.integrating(own, places)
+            else AxisRoughness.integrating(own, places)
             for own, places in zip(knots, positions, strict=True)
         )
         return cls(tuple(axes), factors | twists)
@@ -132,7 +169,7 @@ class Roughness:
 
     def thinned(self, kept: Sequence[IntArray]) -> tuple[Self, sparse.csr_array]:
         """Return the roughness on some of each axis's knots, and the interpolation from there."""
-        axes, spreads = zip(*map(Axis.thinned, self.axes, kept), strict=True)
+        axes, spreads = zip(*map(AxisRoughness.thinned, self.axes, kept), strict=True)
         straight = {(i, i) for i, axis in enumerate(axes) if len(axis.knots) == 2}
         factors = {key: factor for key, factor in self.factors.items() if key not in straight}
         spread = reduce(lambda fast, slow: sparse.kron(slow, fast, format="csr"), spreads)

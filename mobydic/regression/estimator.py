@@ -9,11 +9,10 @@ import numpy as np
 
 from mobydic.arguments import FloatArray
 from mobydic.constraints import Constraint
-from mobydic.constraints.enforcing import Enforcer
-from mobydic.constraints.outputs import enforcers
+from mobydic.constraints.solving import ConstrainedProblem, constrained_problems
 from mobydic.data.assembly import assemble, normal_equations, residual_squares
 from mobydic.data.source import Source
-from mobydic.penalties.sparsity import Sparsity
+from mobydic.penalties.elastic_net import ElasticNet
 from mobydic.regression.judging.folds import fold_problems
 from mobydic.regression.judging.hints import Hints
 from mobydic.regression.regress import Regression, constrain, regress, with_probes
@@ -37,7 +36,7 @@ class Estimator:
     backend: Backend | None = None
     lowering: str | None = None
     """The rule that may lower lam where constraints force a bend."""
-    sparsity: Sparsity | None = None
+    sparsity: ElasticNet | None = None
     """With this, there must be one output."""
 
     def fit(self, samples: Source) -> Regression:
@@ -97,14 +96,14 @@ class Estimator:
         return self.structure.penalty()
 
     def _sparse_fit(
-        self, sparsity: Sparsity, problem: Problem, samples: Source, lam: FloatArray | str
+        self, sparsity: ElasticNet, problem: Problem, samples: Source, lam: FloatArray | str
     ) -> Regression:
         basis, curve = self.structure.basis, None
-        enforcer = next(enforcers(problem, basis, self.constraints, self.backend))
+        constrained = next(constrained_problems(problem, basis, self.constraints, self.backend))
         if isinstance(lam, str):
-            curve = self._cross_validate(sparsity, enforcer, samples, lam)
+            curve = self._cross_validate(sparsity, constrained, samples, lam)
             lam = curve.lam[curve.best]
-        found = sparsity.solve(enforcer, float(lam[0]))
+        found = sparsity.solve(constrained, float(lam[0]))
         weights = found.weights[:, None]
         rss = residual_squares(PWASFunction(basis, weights), samples)
         solver = found.solver or "free part"
@@ -114,14 +113,14 @@ class Estimator:
         )
 
     def _cross_validate(
-        self, sparsity: Sparsity, enforcer: Enforcer, samples: Source, rule: str
+        self, sparsity: ElasticNet, constrained: ConstrainedProblem, samples: Source, rule: str
     ) -> Curve:
-        basis, problem = self.structure.basis, enforcer.problem
+        basis, problem = self.structure.basis, constrained.problem
         if rule == "test" and self.test is not None:
             folds = [(problem, normal_equations(basis, self.test, clamp=True))]
         else:
             folds = fold_problems(problem, basis, samples, self.hints.splits)
-        lams, scores = sparsity.cross_validate(enforcer, folds)
+        lams, scores = sparsity.cross_validate(constrained, folds)
         return Curve(lams, scores[:, None], np.full_like(lams, np.nan), rule)
 
 

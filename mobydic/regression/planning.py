@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mobydic.arguments import BoolArray, FloatArray, column_index, is_sequence, whole_number
-from mobydic.constraints import Constraint, widened
+from mobydic.constraints import Constraint, widened_box
 from mobydic.data.source import Source
 from mobydic.errors import InputError
 from mobydic.regression.comparing import better
@@ -104,7 +104,7 @@ class Plan:
         if self.domain is None and all(isinstance(axis, np.ndarray) for axis in self._axes):
             return spanned(self._axes, np.empty((2, self.samples.inputs)))
         if self.domain is None:
-            return spanned(self._axes, widened(self.samples.box, self.constraints))
+            return spanned(self._axes, widened_box(self.samples.box, self.constraints))
         require_span(self._axes, self._given_domain, "grid")
         return spanned(self._axes, self._given_domain)
 
@@ -175,7 +175,9 @@ class Plan:
             for column, axis in enumerate(self._axes)
             if axis is not None and column not in self.constant
         }
-        needed = {column for constraint in self.constraints for column in constraint.needs}
+        needed = {
+            column for constraint in self.constraints for column in constraint.required_inputs
+        }
         outputs = self.samples.outputs
         space = SearchSpace(
             self._box,

@@ -13,7 +13,7 @@ from mobydic.data.samples import Samples
 from mobydic.data.source import Source
 from mobydic.dependence.examining import Examination, Examiner
 from mobydic.errors import InputError
-from mobydic.penalties.sparsity import Sparsity
+from mobydic.penalties.elastic_net import ElasticNet
 from mobydic.regression.estimator import Estimator
 from mobydic.regression.judging.hints import Hints, with_hints
 from mobydic.regression.losses.outliers import Residuals, Screening, screen
@@ -167,7 +167,7 @@ class Request:
         sparsity = None
         if ratio:  # the searched factors are those of a squared penalty
             structure = replace(structure, smoothness=None)
-            sparsity = Sparsity.of(structure.basis, structure.order, ratio)
+            sparsity = ElasticNet.of(structure.basis, structure.order, ratio)
         estimator = Estimator(
             structure, lam, hints, self.test, self.constraints, self.backend, rule, sparsity
         )

@@ -9,10 +9,12 @@ import numpy as np
 
 from mobydic.arguments import BoolArray, FloatArray
 from mobydic.constraints import Constraint
-from mobydic.constraints.enforcing import Enforced
-from mobydic.constraints.freedom import Freedom
-from mobydic.constraints.outputs import enforcers
-from mobydic.constraints.smoothing import relaxed
+from mobydic.constraints.active_set import DegreesOfFreedom
+from mobydic.constraints.solving import (
+    ConstrainedSolution,
+    constrained_problems,
+    solve_lowering_lam,
+)
 from mobydic.data.assembly import normal_equations, residual_squares, trace_probes
 from mobydic.data.source import Source
 from mobydic.regression.judging.choosing import choose_lam
@@ -39,7 +41,7 @@ class Regression:
     solver: str
     curve: Curve | None
     """The search for lam, which knows nothing of the constraints."""
-    enforced: tuple[Enforced, ...] = ()
+    enforced: tuple[ConstrainedSolution, ...] = ()
     """What the constraints did to each output. Empty without constraints."""
     variance: FloatArray | None = None
     """Of the noise in a row of weight 1, where the RSS is not the best guide to it."""
@@ -59,7 +61,8 @@ class Regression:
             return None if values[0] is None else np.concatenate(values, axis=-1)
 
         enforced = tuple(
-            part.enforced[0] if part.enforced else Enforced(part.weights[:, 0]) for part in parts
+            part.enforced[0] if part.enforced else ConstrainedSolution(part.weights[:, 0])
+            for part in parts
         )
         return replace(
             parts[0],
@@ -73,7 +76,7 @@ class Regression:
     @property
     def is_held(self) -> bool:
         """Whether constraints or an L1 penalty hold some output's weights in place."""
-        return any(output.face for output in self.enforced)
+        return any(output.active_set for output in self.enforced)
 
     @property
     def active(self) -> tuple[Constraint, ...]:
@@ -84,21 +87,21 @@ class Regression:
 
     def dofs(self) -> FloatArray:
         """Return each output's degrees of freedom."""
-        return np.array([freedom.dof for freedom in self.freedom])
+        return np.array([freedom.value for freedom in self.freedom])
 
     @cached_property
-    def freedom(self) -> tuple[Freedom, ...]:
+    def freedom(self) -> tuple[DegreesOfFreedom, ...]:
         """Each output's dof. Rows of constraints that are tight count as equalities."""
         curve, is_estimated, known = self.curve, self.problem.probes is not None, {}
         if curve and curve.dof_is_estimated == is_estimated:
             known = dict(zip(curve.lam, curve.dof, strict=True))
 
-        def of(output: int, lam: float) -> Freedom:
-            if self.enforced and (face := self.enforced[output].face):
-                return face.freedom
+        def of(output: int, lam: float) -> DegreesOfFreedom:
+            if self.enforced and (active_set := self.enforced[output].active_set):
+                return active_set.dof
             if lam not in known:
                 known[lam] = dof_at(self.problem, lam)
-            return Freedom(float(known[lam]), is_estimated)
+            return DegreesOfFreedom(float(known[lam]), is_estimated)
 
         return tuple(of(output, lam) for output, lam in enumerate(self.lam))
 
@@ -169,12 +172,12 @@ def constrain(
     judge = None
     if rule == "test" and test is not None:
         judge = normal_equations(basis, test, found.weights, clamp=True)
-    for k, enforcer in enumerate(enforcers(problem, basis, constraints, backend)):
+    for k, constrained in enumerate(constrained_problems(problem, basis, constraints, backend)):
         start = found.weights[:, k], float(lams[k])
         if rule is None:
-            enforced = enforcer.enforce(*start)
+            enforced = constrained.solve(*start)
         else:
-            enforced, lams[k] = relaxed(enforcer, *start, judge and judge.output(k))
+            enforced, lams[k] = solve_lowering_lam(constrained, *start, judge and judge.output(k))
         outputs.append(enforced)
     weights = np.column_stack([output.weights for output in outputs])
     solvers = ", ".join(dict.fromkeys(output.solver for output in outputs if output.solver))

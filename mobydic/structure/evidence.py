@@ -14,7 +14,7 @@ from scipy import sparse
 from mobydic.arguments import FloatArray
 from mobydic.data.assembly import assemble
 from mobydic.data.samples import Samples
-from mobydic.penalties.quadratic import with_free_part
+from mobydic.penalties.quadratic import with_null_space
 from mobydic.regularisation.problem import Problem
 from mobydic.simplicial import Basis, PWASFunction
 from mobydic.solvers import Pencil
@@ -57,7 +57,7 @@ class Evidence:
         basis = Basis((piece.shape.term for piece in pieces), samples.inputs)
         knots = [term.grid.unit_knots for term in basis.terms]
         orders = [min(piece.shape.orders) for piece in pieces]
-        penalty = with_free_part(_penalty_matrix(pieces, basis), knots, orders)
+        penalty = with_null_space(_penalty_matrix(pieces, basis), knots, orders)
         return cls(pieces, basis, assemble(basis, samples, penalty, towards="mean"))
 
     def with_lams(self, pieces: Sequence[Piece]) -> Self:

@@ -9,8 +9,7 @@ from typing import Self
 import numpy as np
 
 from mobydic.arguments import FloatArray
-from mobydic.penalties.roughness import Derivative, Roughness, derivatives
-from mobydic.penalties.stencils import Bands, kronecker_sum
+from mobydic.penalties.roughness import Bands, Derivative, GridRoughness, derivatives, kronecker_sum
 from mobydic.simplicial import Grid, Term
 from mobydic.solvers.pencil import Entries
 from mobydic.structure.rulers import Ruler
@@ -51,7 +50,9 @@ class Shape:
         """The Kronecker factors of each part."""
         grid = self.term.grid
         each = [key for order in self.orders for key in derivatives(grid.shape, order)]
-        roughness = Roughness.integral(grid.unit_knots, self.positions, dict.fromkeys(each, 1.0))
+        roughness = GridRoughness.integral(
+            grid.unit_knots, self.positions, dict.fromkeys(each, 1.0)
+        )
         return dict(zip(each, roughness.products, strict=True))
 
     @cached_property

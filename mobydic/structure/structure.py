@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from mobydic.arguments import FloatArray
 from mobydic.penalties.quadratic import penalty_of, unit_free
-from mobydic.penalties.roughness import Derivative, Roughness
+from mobydic.penalties.roughness import Derivative, GridRoughness
 from mobydic.simplicial import Basis
 from mobydic.solvers import Penalty
 
@@ -41,7 +41,7 @@ class Structure:
         if self.smoothness is None:
             return unit_free(self.basis, self.order)
         terms = [
-            Roughness.integral(term.grid.unit_knots, own.positions, own.factors)
+            GridRoughness.integral(term.grid.unit_knots, own.positions, own.factors)
             for term, own in zip(self.basis.terms, self.smoothness, strict=True)
         ]
         orders = [min(map(len, own.factors), default=self.order) for own in self.smoothness]

@@ -57,7 +57,7 @@ def test_bad_constraints_are_named(make, message):
 def test_resolved_constraints_tell_what_they_need():
     given = [Monotone("b", min_slope=1), Convex("a"), Fixed({"c": 2}, 5), Locked({0: 1})]
     resolved = resolve(given, 3, ["a", "b", "c"])
-    assert [each.needs for each in resolved] == [(1,), (), (2,), ()]
+    assert [each.required_inputs for each in resolved] == [(1,), (), (2,), ()]
     assert [each.fixes for each in resolved] == [{}, {}, {2: 2.0}, {}]
     assert [each.needs_grid for each in resolved] == [False, False, False, True]
     assert str(resolve(Convex(1), 3, ["a", "b", "c"])[0]) == "Convex('b')"

@@ -16,13 +16,13 @@ OPTIONS = {"constraints": [Monotone(0), Bounds(0, 1.5)], "lam": 1e-4}
 
 
 def test_too_long_a_solve_is_refused_before_it_starts(monkeypatch):
-    monkeypatch.delattr("mobydic.constraints.enforcing.solve_qp")
+    monkeypatch.delattr("mobydic.constraints.solving.solve_qp")
     with pytest.raises(TooLargeError, match=r"38,416 weights.*minutes"):
         mobydic.fit(X, y, grid=13, **OPTIONS)
 
 
 def test_naming_the_solver_lifts_the_limit_on_time(monkeypatch):
-    monkeypatch.setattr("mobydic.constraints.enforcing.MOST_SECONDS", 0)
+    monkeypatch.setattr("mobydic.constraints.solving.MOST_SECONDS", 0)
     with pytest.raises(TooLargeError, match='"native"'):
         mobydic.fit(X, y, grid=2, **OPTIONS)
     assert mobydic.fit(X, y, grid=2, solver="native", **OPTIONS).solver == "native"

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mobydic
 from mobydic import Adapter, fit
-from mobydic.penalties.differences import differences
+from mobydic.penalties.elastic_net import differences
 from mobydic.regularisation.choosing import RULES
 from tests.oracles import random_knots, roughness_rows, seeds, smooth_data
 

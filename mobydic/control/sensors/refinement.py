@@ -15,7 +15,7 @@ from scipy import linalg, sparse
 from mobydic.arguments import BoolArray, FloatArray
 from mobydic.constraints import Constraint
 from mobydic.constraints.objective import padded
-from mobydic.constraints.rows import Rows
+from mobydic.constraints.rows import ConstraintRows
 from mobydic.control.sensors import kernels
 from mobydic.control.sensors.course import Course
 from mobydic.control.sensors.recurrence import Recurrence
@@ -117,8 +117,8 @@ class Refinement:
             own = [each for each in self.constraints if each.output in (None, k)]
             if not (parts := [part for each in own for part in each.rows(basis)]):
                 continue
-            rows, unit = Rows.joined(parts), float(np.sqrt(state.errors[k]))
-            point, tolerance = rows.completed(wanted), 1e-12 * np.ptp(wanted)
+            rows, unit = ConstraintRows.joined(parts), float(np.sqrt(state.errors[k]))
+            point, tolerance = rows.with_auxiliaries(wanted), 1e-12 * np.ptp(wanted)
             if not rows.region.contains(point, tolerance):
                 block = blocks[k, :, k]
                 curvature = padded(sparse.csr_array(block / block.diagonal().mean()), len(point))

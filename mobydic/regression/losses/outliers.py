@@ -158,7 +158,7 @@ def _next_pilot(
     estimator = Estimator(structure, "auto", Hints())
     found = estimator.fit(rows.samples.reweighted(kept))
     count = found.problem.equations.independent[0]
-    inflation = np.sqrt(count / max(count - found.freedom[0].dof, 1.0))
+    inflation = np.sqrt(count / max(count - found.freedom[0].value, 1.0))
     sizes = rows.sizes(unpulled := rows.values(basis, found.weights))
     # Where most rows fit exactly, the median says nothing of the rest.
     typical = max(PER_MEDIAN * rows.median(sizes, kept), rows.rms(sizes, kept) / 2)

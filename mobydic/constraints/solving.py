@@ -1,6 +1,6 @@
 """Move one output's unconstrained fit to the best one that keeps its constraints."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -8,51 +8,60 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from mobydic.arguments import FloatArray
-from mobydic.constraints.blocks import Block, owners, require_consistent
-from mobydic.constraints.freedom import Face
-from mobydic.constraints.kinds import Constraint
-from mobydic.constraints.objective import Objective, is_stiff, padded
-from mobydic.constraints.rows import Rows
-from mobydic.errors import ConvergenceError, InputError, TooLargeError
+from mobydic.arguments import BoolArray, FloatArray
+from mobydic.constraints.active_set import ActiveSet
+from mobydic.constraints.base import Constraint
+from mobydic.constraints.objective import Objective, is_stiff, knee, padded
+from mobydic.constraints.rows import ConstraintRows
+from mobydic.errors import ConvergenceError, InfeasibleError, InputError, TooLargeError
+from mobydic.regularisation.normal_equations import NormalEquations
+from mobydic.regularisation.paths import dof_at
 from mobydic.regularisation.problem import Problem
 from mobydic.simplicial import Basis
 from mobydic.solvers import solve
+from mobydic.solvers.automatic import FAINT
 from mobydic.solvers.direct import cheapest
 from mobydic.solvers.qp import Backend, Polyhedron, QuadraticProgram, solve_qp
 
-TOLERANCE = 1e-12  # of a row, against the spread of the targets. Errors add up along an axis
+ROW_TOLERANCE = 1e-12  # of a row, against the spread of the targets. Errors add up along an axis
 LEAST_UNIT = 1e-3  # of a step, against that spread
 FARTHEST = 1e290  # a step to the region, past which the weights would overflow
 FACTORISATIONS = 30  # about what a fit under active constraints takes
 MOST_SECONDS = 600  # at the cost model's nominal rate, so the same on every machine
 
 
-class Enforced(NamedTuple):
+class OwnedRows(NamedTuple):
+    """Some rows, and the constraint that asks for them."""
+
+    constraint: Constraint
+    rows: ConstraintRows
+
+
+class ConstrainedSolution(NamedTuple):
     """One output's weights under its constraints."""
 
     weights: FloatArray
     solver: str | None = None
     """None if the constraints held anyway."""
-    face: Face | None = None
+    active_set: ActiveSet | None = None
     active: tuple[Constraint, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
-class Enforcer:
+class ConstrainedProblem:
     """The constraints of a problem with one output. `spread` is that of its targets."""
 
     problem: Problem
     basis: Basis
-    blocks: Sequence[Block]
+    blocks: Sequence[OwnedRows]
     spread: float
     backend: Backend | None
 
-    def enforce(self, weights: FloatArray, lam: float) -> Enforced:
+    def solve(self, weights: FloatArray, lam: float) -> ConstrainedSolution:
         """Return the constrained solution, given the unconstrained one at this lam."""
         holding = [self._holds(block.rows, weights) for block in self.blocks]
         if all(holding):
-            return Enforced(self._clipped(weights))
+            return ConstrainedSolution(self._clipped(weights))
         self._require_affordable()
         # Auxiliaries make a program dearer, so rows that have them wait until they are broken.
         waits = [
@@ -82,9 +91,9 @@ class Enforcer:
                 'name the solver "native" to wait for it'
             )
 
-    def _holds(self, rows: Rows, weights: FloatArray) -> bool:
-        region, point = rows.region, rows.completed(weights)
-        tolerance = TOLERANCE * self.spread
+    def _holds(self, rows: ConstraintRows, weights: FloatArray) -> bool:
+        region, point = rows.region, rows.with_auxiliaries(weights)
+        tolerance = ROW_TOLERANCE * self.spread
         if (holds := region.contains(point, tolerance)) or not rows.auxiliaries:
             return holds
         unit = self._unit(region, point)
@@ -99,9 +108,11 @@ class Enforcer:
         """Return about the size of the step that it takes to reach the region."""
         return max(float(region.excess(point).max()), LEAST_UNIT * self.spread)
 
-    def _solve(self, lam: float, blocks: Sequence[Block], weights: FloatArray) -> Enforced:
-        rows = Rows.joined([block.rows for block in blocks])
-        region, start = rows.region, rows.completed(weights)
+    def _solve(
+        self, lam: float, blocks: Sequence[OwnedRows], weights: FloatArray
+    ) -> ConstrainedSolution:
+        rows = ConstraintRows.joined([block.rows for block in blocks])
+        region, start = rows.region, rows.with_auxiliaries(weights)
         if (unit := self._unit(region, start)) > FARTHEST:
             raise InputError("The constraints ask for values too large for double precision")
         pencil, prior = self.problem.pencil, self.problem.prior[:, 0]
@@ -123,22 +134,24 @@ class Enforcer:
         try:
             optimum = solve_qp(program, self.backend)
             point = start + unit * objective.step(optimum.x)
-            tolerance = TOLERANCE * (self.spread or unit)
+            tolerance = ROW_TOLERANCE * (self.spread or unit)
             point = region.nearest(point, tolerance)
         except ConvergenceError:
             require_consistent(blocks, weights, unit, self.basis)
             raise
-        face = Face(replace(objective), rows.matrix[optimum.tight])
+        active_set = ActiveSet(replace(objective), rows.matrix[optimum.tight])
         weights = pencil.settle(point[: rows.size]) if self._idle_open else point[: rows.size]
-        return Enforced(weights, optimum.solver, face, owners(blocks, optimum.tight))
+        return ConstrainedSolution(
+            weights, optimum.solver, active_set, owners(blocks, optimum.tight)
+        )
 
-    def _must_bend(self, rows: Rows, unit: float) -> bool:
+    def _must_bend(self, rows: ConstraintRows, unit: float) -> bool:
         """Tell whether every function that is free of charge breaks the rows."""
-        around = rows.region.around(rows.completed(self.problem.prior[:, 0]), unit)
+        around = rows.region.around(rows.with_auxiliaries(self.problem.prior[:, 0]), unit)
         free = sparse.csr_array(self.problem.pencil.penalty.free)
         directions = sparse.block_diag([free, sparse.eye_array(rows.auxiliaries)], format="csr")
         if not directions.shape[1]:
-            return not around.contains(np.zeros(rows.size), TOLERANCE)
+            return not around.contains(np.zeros(rows.size), ROW_TOLERANCE)
         return around._replace(rows=around.rows @ directions).any_point() is None
 
     @cached_property
@@ -157,3 +170,83 @@ class Enforcer:
             if not block.rows.auxiliaries:
                 weights = block.rows.region.clipped(weights)
         return weights
+
+
+def owners(blocks: Sequence[OwnedRows], among: BoolArray | None = None) -> tuple[Constraint, ...]:
+    """Return the constraints that own any of these rows, or any row at all, each once."""
+    if among is not None:
+        parts = np.split(among, np.cumsum([len(block.rows.lower) for block in blocks[:-1]]))
+        blocks = [block for block, part in zip(blocks, parts, strict=True) if part.any()]
+    return tuple({id(block.constraint): block.constraint for block in blocks}.values())
+
+
+def require_consistent(
+    blocks: Sequence[OwnedRows], near: FloatArray, unit: float, basis: Basis
+) -> None:
+    """If no weights keep all the rows, name constraints that conflict, with none to spare.
+
+    The search is posed in steps of `unit` from the weights `near`, to be free of units and offsets.
+    """
+
+    def conflict(some: Sequence[OwnedRows]) -> bool:
+        rows = ConstraintRows.joined([block.rows for block in some])
+        return rows.region.around(rows.with_auxiliaries(near), unit).any_point() is None
+
+    if not conflict(blocks):
+        return
+    for constraint in owners(blocks):
+        others = [block for block in blocks if block.constraint is not constraint]
+        if others and conflict(others):
+            blocks = others
+    *first, last = map(str, culprits := owners(blocks))
+    names, verdict = (
+        (f"{', '.join(first)} and {last}", "contradict each other")
+        if first
+        else (last, "cannot hold")
+    )
+    shape = "grid" if len(basis.terms) == 1 else "sum of terms"
+    raise InfeasibleError(f"{names} {verdict} on this {shape}", culprits) from None
+
+
+def constrained_problems(
+    problem: Problem, basis: Basis, constraints: Sequence[Constraint], backend: Backend | None
+) -> Iterator[ConstrainedProblem]:
+    """Yield an enforcer for each output, given resolved constraints."""
+    blocks = [OwnedRows(each, rows) for each in constraints for rows in each.rows(basis)]
+    for k, spread in enumerate(problem.equations.spread(basis.constant())):
+        own = [block for block in blocks if block.constraint.output in (None, k)]
+        equations = problem.equations.output(k)
+        single = replace(problem, equations=equations, prior=problem.prior[:, [k]])
+        yield ConstrainedProblem(single, basis, own, float(spread), backend)
+
+
+NOTICEABLE = 0.02  # a relative change of the squared error
+STEP = 10.0
+
+
+def solve_lowering_lam(
+    constrained: ConstrainedProblem, free_fit: FloatArray, lam: float, test: NormalEquations | None
+) -> tuple[ConstrainedSolution, float]:
+    """Return the constrained fit and its lam. The error on `test` judges, or else GCV does."""
+    problem, found = constrained.problem, constrained.solve(free_fit, lam)
+    judge = test or problem.equations
+
+    def error(weights: FloatArray) -> float:
+        return float(judge.rss(weights[:, None])[0])
+
+    def score(fit: ConstrainedSolution, lam: float) -> float:
+        if test is not None:
+            return error(fit.weights)
+        dof = dof_at(problem, lam) if fit.active_set is None else fit.active_set.dof.value
+        spare = 1 - dof / judge.independent[0]
+        return error(fit.weights) / spare**2 if spare > 1e-3 else np.inf
+
+    if found.active_set is None or error(found.weights) <= (1 + NOTICEABLE) * error(free_fit):
+        return found, lam
+    best, trial_lam = score(found, lam), min(lam, knee(problem.pencil))
+    while (trial_lam := trial_lam / STEP) >= FAINT * problem.pencil.balance:
+        trial = constrained.solve(problem.solve(np.array([trial_lam])).weights[:, 0], trial_lam)
+        if not (trial_score := score(trial, trial_lam)) < (1 - NOTICEABLE) * best:
+            break
+        found, lam, best = trial, trial_lam, trial_score
+    return found, lam

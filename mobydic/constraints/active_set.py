@@ -22,22 +22,22 @@ PROBES = 64
 SHIFTS = (1e-15, 1e-13, 1e-11)  # of the diagonal
 
 
-class Freedom(NamedTuple):
+class DegreesOfFreedom(NamedTuple):
     """The trace of the hat matrix, and whether it comes from random probes."""
 
-    dof: float
+    value: float
     is_estimated: bool
 
 
 @dataclass(frozen=True, eq=False)
-class Face:
+class ActiveSet:
     """The rows that are tight at a solution. Small changes of the data leave them so."""
 
     objective: Objective
     rows: sparse.csr_array
 
     @cached_property
-    def freedom(self) -> Freedom:
+    def dof(self) -> DegreesOfFreedom:
         """The degrees of freedom of the fit that has these rows as equalities."""
         objective = replace(self.objective)  # a copy, so that its matrices are not kept
         rows = objective.on_unknowns(self.rows)
@@ -58,13 +58,13 @@ def _shifted(data: sparse.csr_array, springs: sparse.csr_array, shift: float) ->
     return Pencil(data, Penalty.with_nothing_free(sparse.csr_array(springs)))
 
 
-def _trace(held: Pencil, long_rows: sparse.csr_array) -> Freedom:
+def _trace(held: Pencil, long_rows: sparse.csr_array) -> DegreesOfFreedom:
     exact = cheapest(held, INVERTIBLE).cost(held) <= EXACT_SECONDS
     method = cheapest(held, INVERTIBLE) if exact else cheapest(held)
     with blas_threads_for(cost := method.cost(held)):
         factors = Factorisation(held, 1.0, method if cost < np.inf else SuperLU)
         dof = factors.dof() if exact else _probed_trace(factors)
-        return Freedom(max(dof - _taken_by(long_rows, factors), 0.0), not exact)
+        return DegreesOfFreedom(max(dof - _taken_by(long_rows, factors), 0.0), not exact)
 
 
 def _probed_trace(factors: Factorisation) -> float:

@@ -2,23 +2,29 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import combinations_with_replacement
 from typing import Self
 
 import numpy as np
 from scipy import sparse
 
 from mobydic.arguments import BoolArray, FloatArray
-from mobydic.constraints.blocks import owners, require_consistent
-from mobydic.constraints.enforcing import TOLERANCE, Enforced, Enforcer
-from mobydic.constraints.freedom import Face
+from mobydic.constraints.active_set import ActiveSet
 from mobydic.constraints.objective import STIFF, Objective, padded
-from mobydic.constraints.rows import Rows
+from mobydic.constraints.rows import ConstraintRows
+from mobydic.constraints.solving import (
+    ROW_TOLERANCE,
+    ConstrainedProblem,
+    ConstrainedSolution,
+    owners,
+    require_consistent,
+)
 from mobydic.errors import ConvergenceError, TooLargeError
-from mobydic.penalties.differences import differences
 from mobydic.progress import progress
 from mobydic.regularisation.normal_equations import NormalEquations
 from mobydic.regularisation.problem import Problem
-from mobydic.simplicial import Basis
+from mobydic.simplicial import Basis, Grid
 from mobydic.solvers import solve
 from mobydic.solvers.automatic import FAINT
 from mobydic.solvers.qp import Optimum, Polyhedron, QuadraticProgram, solve_qp
@@ -30,7 +36,7 @@ FORCING = 1e3  # times the lam that flattens an unconstrained fit: more would on
 
 
 @dataclass(frozen=True, eq=False)
-class Sparsity:
+class ElasticNet:
     """The penalty (1 - ratio) w'Qw + ratio spread (costs @ |rows @ w|), for one output.
 
     The spread of the targets gives both parts the same units.
@@ -66,45 +72,53 @@ class Sparsity:
         steepest = np.abs(self.scales * (self.rows @ bend)).max(initial=0.0)
         return float(2 * steepest / (self.ratio * self.spread))
 
-    def solve(self, enforcer: Enforcer, lam: float) -> Enforced:
+    def solve(self, constrained: ConstrainedProblem, lam: float) -> ConstrainedSolution:
         """Return the minimum of the enforcer's problem, under its constraints."""
-        problem, most = enforcer.problem, self.flattening(enforcer.problem)
+        problem, most = constrained.problem, self.flattening(constrained.problem)
         pencil, prior = problem.pencil, problem.prior[:, 0]
         if lam == 0 or not len(self.costs):
-            return enforcer.enforce(problem.solve(np.zeros(1)).weights[:, 0], 0.0)
+            return constrained.solve(problem.solve(np.zeros(1)).weights[:, 0], 0.0)
         if lam >= most:
             flat = problem.solve(problem.rigid).weights[:, 0]
-            if (found := enforcer.enforce(flat, float(problem.rigid[0]))).face is None:
-                return found._replace(face=Face(Objective(pencil, problem.rigid[0]), self.rows[:0]))
+            if (found := constrained.solve(flat, float(problem.rigid[0]))).active_set is None:
+                return found._replace(
+                    active_set=ActiveSet(Objective(pencil, problem.rigid[0]), self.rows[:0])
+                )
             lam = min(lam, FORCING * max(most, pencil.balance))
 
         ridge = (
             float(np.clip(lam * (1 - self.ratio) / pencil.balance, FAINT, STIFF)) * pencil.balance
         )
-        limits = Rows.joined([block.rows for block in enforcer.blocks] or [_no_rows(pencil.size)])
-        start = np.append(prior, limits.completed(prior)[pencil.size :])
+        limits = ConstraintRows.joined(
+            [block.rows for block in constrained.blocks] or [_no_rows(pencil.size)]
+        )
+        start = np.append(prior, limits.with_auxiliaries(prior)[pencil.size :])
         try:
-            optimum = self._minimum(enforcer, lam, ridge, limits.region.around(start, self.spread))
+            optimum = self._minimum(
+                constrained, lam, ridge, limits.region.around(start, self.spread)
+            )
             point = start + self.spread * optimum.x[: len(start)]
-            if enforcer.blocks:
-                point = limits.region.nearest(point, TOLERANCE * (enforcer.spread or self.spread))
+            if constrained.blocks:
+                point = limits.region.nearest(
+                    point, ROW_TOLERANCE * (constrained.spread or self.spread)
+                )
         except ConvergenceError:
-            if enforcer.blocks:
-                require_consistent(enforcer.blocks, prior, self.spread, enforcer.basis)
+            if constrained.blocks:
+                require_consistent(constrained.blocks, prior, self.spread, constrained.basis)
             raise
-        weights = point[: pencil.size] if enforcer.blocks else pencil.settle(point)
+        weights = point[: pencil.size] if constrained.blocks else pencil.settle(point)
         tight = optimum.tight[: len(limits.lower)]
         vanishing = _widened(self.rows[self._vanishing(optimum)], len(start))
         held = sparse.vstack([limits.matrix[tight], vanishing], format="csr")
-        return Enforced(
-            enforcer.enforce(weights, ridge).weights,  # they hold, so this only clips the last bit
+        return ConstrainedSolution(
+            constrained.solve(weights, ridge).weights,  # they hold, so this only clips the last bit
             optimum.solver,
-            Face(Objective(pencil, ridge), held),
-            owners(enforcer.blocks, tight) if enforcer.blocks else (),
+            ActiveSet(Objective(pencil, ridge), held),
+            owners(constrained.blocks, tight) if constrained.blocks else (),
         )
 
     def cross_validate(
-        self, whole: Enforcer, folds: Sequence[tuple[Problem, NormalEquations]]
+        self, whole: ConstrainedProblem, folds: Sequence[tuple[Problem, NormalEquations]]
     ) -> tuple[FloatArray, FloatArray]:
         """Return the lams that were tried, in rising order, and their held-out mean squares."""
         total, top = whole.problem.equations.total_weight, self.flattening(whole.problem)
@@ -131,9 +145,11 @@ class Sparsity:
         lams = sorted(scores)
         return np.array(lams), np.array([scores[lam] for lam in lams])
 
-    def _minimum(self, enforcer: Enforcer, lam: float, ridge: float, limits: Polyhedron) -> Optimum:
+    def _minimum(
+        self, constrained: ConstrainedProblem, lam: float, ridge: float, limits: Polyhedron
+    ) -> Optimum:
         """The unknowns: steps from the prior, the limits' auxiliaries, a cap on each difference."""
-        problem, count = enforcer.problem, len(self.costs)
+        problem, count = constrained.problem, len(self.costs)
         pencil, width = problem.pencil, limits.rows.shape[1]
         unit = float(pencil.diagonals[0].sum() / pencil.support)
         objective = Objective(pencil, ridge)
@@ -146,16 +162,44 @@ class Sparsity:
             np.append(limits.lower, np.zeros(2 * count)),
             np.append(limits.upper, np.full(2 * count, np.inf)),
         )
-        return solve_qp(program, enforcer.backend)
+        return solve_qp(program, constrained.backend)
 
     def _vanishing(self, optimum: Optimum) -> BoolArray:
         """A difference is zero where its cap holds it from both sides."""
         return np.asarray(optimum.tight[-2 * len(self.costs) :].reshape(2, -1).all(axis=0))
 
 
-def _no_rows(size: int) -> Rows:
-    return Rows(sparse.csr_array((0, size)), np.empty(0), np.empty(0), size, np.empty(0, np.int64))
+def _no_rows(size: int) -> ConstraintRows:
+    return ConstraintRows(
+        sparse.csr_array((0, size)), np.empty(0), np.empty(0), size, np.empty(0, np.int64)
+    )
 
 
 def _widened(rows: sparse.csr_array, width: int) -> sparse.csr_array:
     return sparse.csr_array((rows.data, rows.indices, rows.indptr), (rows.shape[0], width))
+
+
+def differences(basis: Basis, order: int) -> tuple[sparse.csr_array, FloatArray]:
+    """Return a row for each derivative of this order at each place, and that place's volume."""
+    matrices, volumes = zip(*(_of_grid(term.grid, order) for term in basis.terms), strict=True)
+    return sparse.csr_array(sparse.block_diag(matrices)), np.concatenate(volumes)
+
+
+def _of_grid(grid: Grid, order: int) -> tuple[sparse.csr_array, FloatArray]:
+    matrices, volumes = [], []
+    for axes in combinations_with_replacement(range(grid.dims), order):
+        along = [_along(knots, axes.count(i)) for i, knots in enumerate(grid.unit_knots)]
+        factors, lengths = zip(*reversed(along), strict=True)  # the first axis runs fastest
+        matrices.append(reduce(sparse.kron, factors))
+        twice = len(set(axes)) == 2  # the Hessian holds each twist twice
+        volumes.append(reduce(np.kron, lengths) * (1 + twice))
+    return sparse.vstack(matrices, format="csr"), np.concatenate(volumes)
+
+
+def _along(knots: FloatArray, times: int) -> tuple[sparse.csr_array, FloatArray]:
+    matrix, places = sparse.eye_array(len(knots), format="csr"), knots
+    lengths = np.convolve(np.diff(knots), [0.5, 0.5])
+    for _ in range(times):
+        lengths, places = np.diff(places), (places[1:] + places[:-1]) / 2
+        matrix = sparse.csr_array((matrix[1:] - matrix[:-1]) * (1 / lengths[:, None]))
+    return matrix, lengths
