@@ -93,7 +93,7 @@ def is_sequence(value: Any) -> bool:
 
 
 def entries(value: Any) -> list[Any]:
-    """List the entries of a sequence. A row or column of an array is one, as in MATLAB."""
+    """List the entries of a sequence. As in MATLAB, a 1 x n or n x 1 array has n entries."""
     if isinstance(value, np.ndarray) and (not value.ndim or (value.ndim == 2 and 1 in value.shape)):
         value = value.ravel()
     return list(value)

@@ -22,7 +22,7 @@ UNROLLED = object()
 
 
 class _CheckedFiles(IndexDataCacheFile):
-    """Cache files whose damage counts as a miss. numba itself would run whatever they hold."""
+    """numba's cache files with a checksum, so that a damaged one is compiled again and not run."""
 
     def save(self, key: Any, data: Any) -> None:
         code = self._dump(data)
@@ -41,7 +41,7 @@ class _CheckedFiles(IndexDataCacheFile):
         return {}
 
     def _checksum(self, key: Any, code: bytes) -> int:
-        """Cover the key too: processes that compile at once may give two entries one file."""
+        """The key is covered too, since two processes may save different entries to one file."""
         return crc32(code, crc32(repr((key, self._source_stamp)).encode()))
 
 
@@ -70,7 +70,10 @@ def _jit_enabled() -> Iterator[None]:
 
 
 def compiled(function: Function, reorder_sums: bool = False) -> Any:
-    """Compile a function that releases the GIL. A sum vectorises only if it may be reordered."""
+    """Return a numba function that releases the GIL, and is cached on disk if a folder allows.
+
+    `reorder_sums` lets the compiler reassociate additions, which a sum needs to be vectorised.
+    """
     # Not full fastmath: the kernels rely on NaN comparing as IEEE 754 says.
     liberties = {"contract", "reassoc"} if reorder_sums else {"contract"}
     with _jit_enabled():
@@ -83,11 +86,17 @@ def compiled(function: Function, reorder_sums: bool = False) -> Any:
 def kernel(
     *signature: Any, reorder_sums: bool = False, checked: bool = True
 ) -> Callable[[Function], Callable[..., Function]]:
-    """Make `function(length)` give the function compiled for these argument types alone.
+    """Decorate a function to be compiled on first use, for one signature alone.
 
-    `length` is that of the `UNROLLED` argument, if there is one. Arrays of another layout are
-    converted to the types given, where numba would otherwise compile again. Without
-    `checked`, a call is 0.4 microseconds quicker, and the caller answers for dtypes and layouts.
+    The decorated name is a factory: `name()(*arguments)` runs the kernel. If the signature has
+    `UNROLLED`, `name(n)` gives the kernel compiled for a tuple of length n in that place.
+
+    Args:
+        signature: numba's type for each argument. Arrays that fit these types are converted to
+            them, where numba would otherwise compile again.
+        reorder_sums: As in `compiled`.
+        checked: False skips numba's check of the arguments, which saves 0.4 microseconds a call.
+            The caller must then pass exactly these dtypes and layouts.
     """
 
     def decorate(function: Function) -> Callable[..., Function]:
@@ -119,7 +128,7 @@ def writes(dtype: types.Type, ndim: int) -> types.Array:
 
 @intrinsic
 def registers(typing: Any, like: Any, dtype: Any) -> Any:
-    """Return stack room for one value for each entry of the tuple `like`.
+    """Return a scratch array on the stack, as long as the tuple `like`, for use in a kernel.
 
     Once loops over it are unrolled, LLVM holds it in registers, which a heap array never allows.
     """
@@ -145,9 +154,10 @@ def prefetch(typing: Any, address: Any) -> Any:
 
 
 def _row_operation(adds: bool) -> Any:
-    """Make `target[i] = factor * source[j]`, or `+=`, as one instruction on rows of float64.
+    """Make an intrinsic for `target[i] = factor * source[j]`, or `+=`, as one vector operation.
 
-    The rows are as long as the tuple `like`. Either side is a contiguous array, or `registers`.
+    i and j index rows of float64 that are as long as the tuple `like`. Either side is a contiguous
+    array, or comes from `registers`.
     """
 
     def operation(

@@ -10,16 +10,21 @@ from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
-# A child takes half a second to start, so it waits for the next call. A fork must start its own.
+# A child takes half a second to start, so it is kept for the next call. The key is the parent's
+# process id, so that a forked process starts a child of its own.
 _idle: dict[int, Any] = {}
 
 
 def isolated(function: Callable[..., Result], *arguments: object) -> Result:
-    """Return what a module's function returns in the child, or raise `ChildProcessError`."""
-    answer = None
-    if waiting := _idle.pop(os.getpid(), None):  # it may have ended, or an earlier file spoilt it
-        answer = _asked(waiting, function, arguments)
-    if (answer := answer or _asked(_started(), function, arguments)) is None:
+    """Call a module-level function in a child process, and return its result.
+
+    If the call raises or crashes, raise `ChildProcessError` with the reason.
+    """
+    waiting = _idle.pop(os.getpid(), None)
+    answer = _asked(waiting, function, arguments) if waiting else None
+    if answer is None:  # a kept child may have ended, or been corrupted by an earlier file
+        answer = _asked(_started(), function, arguments)
+    if answer is None:
         raise ChildProcessError("it is damaged, and crashed the process that was reading it")
     result, failure = answer
     if failure:
@@ -28,7 +33,10 @@ def isolated(function: Callable[..., Result], *arguments: object) -> Result:
 
 
 def _asked(child: Any, *call: object) -> tuple[Any, str] | None:
-    """Return the result and the text of an error, or None if the child dies."""
+    """Send a call to a child. Return its result and the text of any error, or None if it dies.
+
+    A child that answers is kept for the next call, unless another one is waiting already.
+    """
     try:
         pickle.dump(call, child.stdin)
         child.stdin.flush()
@@ -44,7 +52,10 @@ def _asked(child: Any, *call: object) -> tuple[Any, str] | None:
 
 
 def _started() -> Popen[bytes]:
-    """Start a child that imports what this process would, and holds none of the user's folders."""
+    """Start a child with this process's import path.
+
+    It runs in Python's own folder, so that it keeps none of the user's folders in use.
+    """
     command = [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()"]
     variables = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     return Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, cwd=sys.prefix, env=variables)

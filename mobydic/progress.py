@@ -1,4 +1,4 @@
-"""A progress bar on long work, where somebody is watching."""
+"""A progress bar for long work, shown only in a terminal or a notebook."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -14,9 +14,13 @@ OPEN_ENDED = "{desc}: {n:,} {unit}, {elapsed}"
 def progress(
     task: str, total: float | None = None, unit: str = "trials", *, at_once: bool = False
 ) -> Iterator[Callable[[float], object]]:
-    """Give a function that reports an amount of work as done.
+    """Give a function to call with each amount of work done.
 
-    The bar appears with the first report after a delay, or `at_once` for work that reports late.
+    Args:
+        task: The bar's label.
+        total: The whole amount, if it is known. The bar then shows a percentage.
+        unit: What is counted otherwise. With "", only the label is shown.
+        at_once: Show the bar now. Otherwise it appears with the first report after `DELAY`.
     """
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     if not watched or current_thread() is not main_thread():

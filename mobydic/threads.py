@@ -1,4 +1,4 @@
-"""Work on blocks of rows in threads, in a way that the thread count cannot change a result."""
+"""Work on blocks of rows in threads, with results that do not depend on the number of threads."""
 
 import os
 from collections import deque
@@ -14,14 +14,17 @@ from threadpoolctl import ThreadpoolController
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-BLOCK_ROWS = 2**17
+BLOCK_ROWS = 2**17  # fixed, so that sums are added in the same order on any number of threads
 THREAD_NAME = "mobydic"
 WORTH_THREADS = 0.2  # seconds
 
 
 @cache
 def thread_count() -> int:
-    """Follow numba's setting, without numba, which loads more slowly than most files are read."""
+    """Return NUMBA_NUM_THREADS, or else the number of processors that this process may use.
+
+    numba itself is not asked, because importing it takes longer than reading most data files.
+    """
     if (given := os.environ.get("NUMBA_NUM_THREADS", "").strip()).isdecimal():
         return max(int(given), 1)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -33,6 +36,7 @@ def _pool() -> ThreadPoolExecutor:
 
 
 def _started(work: Callable[[Item], Result], item: Item) -> Future[Result]:
+    """Submit work to the pool or, if Python is shutting down, do it at once."""
     try:
         return _pool().submit(work, item)
     except RuntimeError:  # the main thread has ended, and Python has closed every pool

@@ -19,7 +19,14 @@ from mobydic.simplicial.points import as_rows
 
 
 class Term(NamedTuple):
-    """A grid, and the input column that each of its axes reads."""
+    """One table of a sum: a grid, and the input column that each of its axes reads.
+
+    Example:
+        >>> from mobydic import Basis, Grid, Term
+        >>> term = Term(Grid([[0, 1], [0, 5, 10]]), columns=(2, 0))
+        >>> Basis([term]).inputs
+        3
+    """
 
     grid: Grid
     columns: tuple[int, ...]
@@ -27,10 +34,27 @@ class Term(NamedTuple):
 
 @dataclass(frozen=True, eq=False, init=False)
 class Basis:
-    """One or more terms over `inputs` columns. Their vertices are numbered term after term."""
+    """The hat functions of one or more terms. Their vertices are numbered term after term.
+
+    A vertex's hat function is 1 there, 0 at the other vertices of its grid, and linear on each
+    simplex. Its value at a point is that vertex's barycentric coordinate.
+
+    Args:
+        terms: Pairs of a grid and the input columns that its axes read.
+        inputs: The number of input columns. None means up to the last one that is read.
+
+    Example:
+        >>> from mobydic import Basis, Grid
+        >>> basis = Basis([(Grid([[0, 1, 2]]), [0])])
+        >>> basis.matrix([0.25, 2]).toarray()
+        array([[0.75, 0.25, 0.  ],
+               [0.  , 0.  , 1.  ]])
+    """
 
     terms: tuple[Term, ...]
+    """Each grid, with the input columns that it reads."""
     inputs: int
+    """The number of input columns."""
     domain: FloatArray
     """Minima, then maxima. They are infinite for an input that no term reads."""
 
@@ -66,35 +90,40 @@ class Basis:
 
     @cached_property
     def slots(self) -> tuple[slice, ...]:
-        """Where each term's entries lie among the non-zeros of one row of the basis matrix."""
+        """Where each term's entries lie among the non-zeros of one row of the basis matrix.
+
+        A term on n axes has n + 1 such slots, one for each vertex of the point's simplex.
+        """
         return _spans(term.grid.dims + 1 for term in self.terms)
 
     @cached_property
     def groups(self) -> tuple[Group, ...]:
-        """The basis as the kernels read it."""
+        """The terms, packed for the compiled kernels."""
         return pack(self.terms)
 
     def constant(self) -> FloatArray:
-        """Return the weights of the function 1. The first term carries it."""
+        """Return the weights of the function 1: ones in the first term, and zeros in the others."""
         weights = np.zeros(self.size)
         weights[self.slices[0]] = 1.0
         return weights
 
     def matrix(self, X: ArrayLike, *, outside: str = "clamp") -> sparse.csr_array:
-        """Return G, where G[k, v] is vertex v's hat function at the point X[k].
+        """Return G (points x vertices), where G[k, v] is vertex v's hat function at X[k].
 
-        A point outside the domain is clamped to it, or with `outside` gets a "nan" in its row or
-        is an error ("raise"). A point with a NaN always gets one.
+        Args:
+            X: The points, one a row. One that holds a NaN gets a NaN in its row of G.
+            outside: A point outside the domain is moved to its edge ("clamp"), gets a NaN in its
+                row ("nan"), or is an error ("raise").
         """
         one_of(outside, ("clamp", "nan", "raise"), "outside rule")
         points, _ = as_rows(X, self.inputs)
-        shares, vertices, strays = self.locate(points, outside == "nan")
-        if strays and outside == "raise":
+        shares, vertices, outsiders = self.locate(points, outside == "nan")
+        if outsiders and outside == "raise":
             self.require_inside(points)
         return self.assemble(shares, vertices)
 
     def assemble(self, shares: FloatArray, vertices: kernels.Indices) -> sparse.csr_array:
-        """Return the matrix whose entries `locate` gave."""
+        """Return the basis matrix G, given its entries from `locate`."""
         index = sparse.get_index_dtype(maxval=shares.size)
         starts = np.arange(0, shares.size + 1, len(shares), dtype=index)
         entries = shares.T.flatten(), vertices.T.astype(index, order="C").ravel(), starts
@@ -103,15 +132,24 @@ class Basis:
     def locate(
         self, points: NDArray[Any], strict: bool = False
     ) -> tuple[FloatArray, kernels.Indices, int]:
-        """Return G's entries and their columns, as slots x rows, and a count of stray points."""
+        """Find each point's simplex in each term.
+
+        Args:
+            points: N x inputs.
+            strict: Whether a point outside the domain gets NaN, and is not clamped.
+
+        Returns:
+            The barycentric coordinates and their vertices, which are the entries of G and their
+            columns, each as slots x N. Then a count that is above 0 if any point is outside or NaN.
+        """
         shape = (self.slots[-1].stop, len(points))
         shares, vertices = np.empty(shape), np.empty(shape, np.uint32)
         points = points.astype(np.float64, copy=False)
-        strays = sum(
+        outsiders = sum(
             kernels.locate(group.dims)(*group.arrays, points, strict, shares, vertices)
             for group in self.groups
         )
-        return shares, vertices, strays
+        return shares, vertices, outsiders
 
     def beyond(self, points: NDArray[Any]) -> BoolArray:
         """Tell which entries of the points lie outside the domain by more than rounding."""
@@ -120,7 +158,8 @@ class Basis:
 
     def require_inside(self, points: NDArray[Any], first_row: int = 0) -> None:
         """Raise an error that names the first point outside the domain, if there is one."""
-        for row, column in np.argwhere(self.beyond(points))[:1]:
+        if len(outside := np.argwhere(self.beyond(points))):
+            row, column = outside[0]
             low, high = self.domain[:, column]
             raise OutsideDomainError(
                 f"X has {points[row, column]} in row {first_row + row}, column {column}, "
@@ -133,6 +172,7 @@ class Basis:
 
 
 def _spans(lengths: Iterable[int]) -> tuple[slice, ...]:
+    """Return consecutive slices of these lengths."""
     return tuple(slice(*ends) for ends in pairwise(accumulate(lengths, initial=0)))
 
 
@@ -144,6 +184,7 @@ def _checked_term(grid: Grid, columns: Iterable[int]) -> Term:
 
 
 def _common_domain(terms: Iterable[Term], inputs: int) -> FloatArray:
+    """Return the box that the terms cover. Those that read the same input must agree on it."""
     domain = np.repeat([[-np.inf], [np.inf]], inputs, axis=1)
     for grid, columns in terms:
         for column, ends in zip(columns, grid.domain.T, strict=True):

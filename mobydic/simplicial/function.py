@@ -1,4 +1,4 @@
-"""A PWAS function: a basis and its weights."""
+"""A piecewise-affine simplicial (PWAS) function: a basis and its weights."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -22,11 +22,25 @@ OUTSIDE_RULES = ("clamp", "extend", "nan", "raise")
 
 @dataclass(frozen=True, eq=False)
 class PWASFunction:
-    """f(X) = G(X) w: a lookup table that reads n + 1 entries a point, or a sum of such tables.
+    """f(X) = G(X) w: a lookup table that is linear on each simplex, or a sum of such tables.
 
-    `weights` has a row a vertex and, for several outputs, a column an output. `outside` is the
-    rule for points outside the domain: "clamp" them to it, "extend" the edge cells' slopes, give
-    "nan", or "raise" an error. A point with a NaN gives NaN under every rule.
+    G is the basis matrix, so a table of n inputs reads n + 1 weights for each point.
+
+    Args:
+        basis: The grids, and the inputs that each reads.
+        weights: The values at the vertices: a vector, or vertices x outputs.
+        outside: The rule for points outside the domain: "clamp" them to it, "extend" the edge
+            cells' slopes, give "nan", or "raise" an error. A NaN gives NaN under every rule.
+        input_names: A name for each input. A data frame's columns are then matched by name.
+        output_names: A name for each output.
+
+    Example:
+        >>> from mobydic import PWASFunction
+        >>> f = PWASFunction.from_table([[0, 1, 3], [0, 20]], [[0, 4], [2, 8], [3, 9]])
+        >>> f([[2, 0], [0.5, 10], [9, 20]])
+        array([2.5, 4. , 9. ])
+        >>> f.gradient([2, 5])
+        array([0.5, 0.3])
     """
 
     basis: Basis
@@ -50,13 +64,17 @@ class PWASFunction:
 
     @classmethod
     def from_table(cls, knots: Iterable[ArrayLike], values: ArrayLike, **options: Any) -> Self:
-        """Interpolate `values[i, j, ...]`, as SciPy's RegularGridInterpolator takes them.
+        """Return the function that interpolates a table, laid out as for SciPy's `interpn`.
 
-        An axis may descend. One more axis at the end of `values` holds several outputs.
-        `options` are `outside`, `input_names` and `output_names`.
+        Args:
+            knots: The knots of each axis. An axis may descend.
+            values: `values[i, j, ...]` is the value at knot i of the first axis, knot j of the
+                second, and so on. One more axis at the end holds several outputs.
+            options: `outside`, `input_names` and `output_names`.
         """
         given: list[Any] = list(knots) if is_sequence(knots) else [knots]
-        given = given if any(map(is_sequence, given)) else [given]
+        if not any(map(is_sequence, given)):  # the knots of a single axis
+            given = [given]
         axes = [finite_array(axis, f"knots[{i}]").squeeze() for i, axis in enumerate(given)]
         descending = [i for i, axis in enumerate(axes) if axis.size > 1 and axis[0] > axis[-1]]
         grid = Grid(np.flip(axis) if i in descending else axis for i, axis in enumerate(axes))
@@ -116,17 +134,20 @@ class PWASFunction:
         return grid.knots, self.weights.reshape(grid.shape + self.weights.shape[1:], order="F")
 
     def __call__(self, X: ArrayLike) -> FloatArray:
-        """Return the values at X, which has a row a point, or is one point. Dask's stay lazy."""
+        """Return the values at X, which has a row a point, or is one point.
+
+        If X is a Dask array or data frame, so is the result, and nothing is computed yet.
+        """
         if type(X) is not np.ndarray and is_lazy(X):
             return lazily(self, X, self.basis, self.input_names)
         points, shape = as_rows(X, self.basis.inputs, self.input_names)
         rows = len(points)
         values = np.empty((rows, len(self._tables)))
         if rows <= BLOCK_ROWS:
-            strays = self._evaluate(points, values)
+            outsiders = self._evaluate(points, values)
         else:
-            strays = sum(map_blocks(partial(self._evaluate_block, points, values), rows))
-        if strays and self.outside == "raise":
+            outsiders = sum(map_blocks(partial(self._evaluate_block, points, values), rows))
+        if outsiders and self.outside == "raise":
             self.basis.require_inside(points)
         if self.weights.ndim == 2:
             return values.reshape(*shape, self.outputs)
@@ -152,6 +173,7 @@ class PWASFunction:
 
     @cached_property
     def _tables(self) -> FloatArray:
+        """The weights as the kernels read them: outputs x vertices."""
         return np.array(self.weights.reshape(self.basis.size, -1).T, order="C")
 
     @cached_property
@@ -162,41 +184,48 @@ class PWASFunction:
         return self._evaluate(points[rows], values[rows])
 
     def _evaluate(self, points: NDArray[Any], values: FloatArray) -> int:
+        """Fill `values` (N x outputs). Return a count above 0 if a point is outside or NaN."""
         points = np.asarray(points, np.float64)
-        strict, strays, adding = self.outside == "nan", 0, False
+        strict, outsiders, adding = self.outside == "nan", 0, False
         for dims, _, arrays in self.basis.groups:
-            strays += kernels.evaluate(dims)(*arrays, points, self._tables, strict, adding, values)
+            outsiders += kernels.evaluate(dims)(
+                *arrays, points, self._tables, strict, adding, values
+            )
             adding = True
-        if strays and self.outside == "extend":
-            for term, past in self._overhangs(points):
-                with np.errstate(invalid="ignore"):  # opposite infinities
-                    values[past.rows] += past.times(term(points[past.rows]) - term(past.inward))
-        return strays
+        if outsiders and self.outside == "extend":
+            for term, overhang in self._overhangs(points):
+                with np.errstate(invalid="ignore"):  # infinities of both signs give NaN
+                    rise = term(points[overhang.rows]) - term(overhang.inward)
+                    values[overhang.rows] += overhang.times(rise)
+        return outsiders
 
     def _differentiate(self, points: NDArray[Any], slopes: FloatArray) -> None:
+        """Fill `slopes` (N x outputs x inputs), which starts as zeros."""
         points = np.asarray(points, np.float64)
-        strays = sum(
+        outsiders = sum(
             kernels.differentiate(dims)(*arrays, points, self._tables, slopes)
             for dims, _, arrays in self.basis.groups
         )
-        if not strays:
+        if not outsiders:
             return
         beyond = self.basis.beyond(points)
         slopes.transpose(0, 2, 1)[beyond] = 0.0
         if self.outside == "extend":
-            for term, past in self._overhangs(points):
-                outer = points[past.rows]
-                change = past.times(term.gradient(outer) - term.gradient(past.inward))
-                change[:, :, past.column] = (term(outer) - term(past.inward)) / past.step
+            for term, overhang in self._overhangs(points):
+                outer = points[overhang.rows]
+                change = overhang.times(term.gradient(outer) - term.gradient(overhang.inward))
+                rise = term(outer) - term(overhang.inward)
+                change[:, :, overhang.column] = rise / overhang.step
                 with np.errstate(invalid="ignore"):
-                    slopes[past.rows] += change
-        unknown = np.isnan(points) & np.isfinite(self.domain[0])
+                    slopes[overhang.rows] += change
+        unknown = np.isnan(points) & np.isfinite(self.domain[0])  # in an input that is read
         slopes[(unknown | beyond if self.outside == "nan" else unknown).any(axis=1)] = np.nan
 
     def _overhangs(self, points: FloatArray) -> Iterator[tuple[Self, "Overhang"]]:
+        """Yield each term, clamped, with each group of points that lies past one of its faces."""
         beyond = self.basis.beyond(points)
         for term in self._clamped_terms:
-            for overhang in overhangs(term.basis.terms[0], points, beyond):
+            for overhang in _overhangs_of(term.basis.terms[0], points, beyond):
                 yield term, overhang
 
     def __repr__(self) -> str:
@@ -241,21 +270,29 @@ def _checked_names(names: Sequence[str] | None, count: int, field: str) -> tuple
 
 
 class Overhang(NamedTuple):
-    """The points that lie past one end of one axis of a term."""
+    """The points that lie past one end of one axis of a term, for the rule "extend".
 
-    rows: BoolArray
-    column: int
+    With c the clamped point, and c_i that point moved one cell inward along axis i, a term gives
+
+        f(c) + sum over i of t_i (f(c) - f(c_i)),   t_i = |x_i - c_i| / (width of that cell)
+
+    This is continuous, and exact for a plane. Carrying each edge simplex's own plane outward would
+    not be continuous.
+    """
+
+    rows: BoolArray  # which points
+    column: int  # the input that the axis reads
     inward: FloatArray  # the points c_i, before clamping
     step: float  # from c_i to c along the axis
     cells: FloatArray  # t_i
 
     def times(self, differences: FloatArray) -> FloatArray:
-        """Multiply each point's differences by t_i. Flat stays flat, even at infinity."""
+        """Multiply each point's differences by t_i. A difference of 0 stays 0, even at infinity."""
         with np.errstate(invalid="ignore", over="ignore"):
             return np.where(differences == 0, 0.0, (differences.T * self.cells).T)
 
 
-def overhangs(term: Term, points: FloatArray, beyond: BoolArray) -> Iterator[Overhang]:
+def _overhangs_of(term: Term, points: FloatArray, beyond: BoolArray) -> Iterator[Overhang]:
     """Yield the term's overhangs, given which entries of the points are outside the domain."""
     for knots, column in zip(term.grid.knots, term.columns, strict=True):
         below = points[:, column] < knots[0]

@@ -14,15 +14,34 @@ from numpy.typing import ArrayLike
 from mobydic.arguments import FloatArray, IntArray, finite_array
 from mobydic.errors import InputError, TooLargeError
 
-MAX_VERTICES = 2**26
+MAX_VERTICES = 2**26  # 512 MiB of weights an output
 EPSILON = float(np.finfo(np.float64).eps)
+EVEN_TOLERANCE = 8 * EPSILON  # of an axis: about what `linspace` and scaling it leave in a knot
+EDGE_TOLERANCE = 4 * EPSILON  # of an end's size: a few operations' rounding in a point on it
 
 
 @dataclass(frozen=True, eq=False, init=False)
 class Grid:
-    """Increasing knots on each axis. Vertices are numbered with the first axis fastest."""
+    """A rectangular grid with the Kuhn triangulation.
+
+    Each cell of n axes is split into n! simplices that share its main diagonal. Each simplex is a
+    path from the cell's lowest corner to its highest, by one step along every axis in some order.
+    Vertices are numbered with the first axis fastest.
+
+    Args:
+        knots: The increasing knots of each axis.
+
+    Example:
+        >>> from mobydic import Grid
+        >>> grid = Grid([[0, 1, 3], [0, 20]])
+        >>> grid.intervals, grid.size
+        ((2, 1), 6)
+        >>> grid.simplices().tolist()
+        [[0, 1, 4], [0, 3, 4], [1, 2, 5], [1, 4, 5]]
+    """
 
     knots: tuple[FloatArray, ...]
+    """The knots of each axis."""
 
     def __init__(self, knots: Iterable[ArrayLike]) -> None:
         axes = tuple(checked_knots(axis, f"knots[{i}]") for i, axis in enumerate(knots))
@@ -68,9 +87,9 @@ class Grid:
 
     @cached_property
     def even(self) -> tuple[bool, ...]:
-        """For each axis, whether arithmetic alone places a point to within rounding."""
+        """For each axis, whether its knots are evenly spaced to within rounding."""
         return tuple(
-            bool(np.abs(unit - np.arange(len(unit)) / (len(unit) - 1)).max() <= 8 * EPSILON)
+            bool(np.abs(unit - np.arange(len(unit)) / (len(unit) - 1)).max() <= EVEN_TOLERANCE)
             for unit in self.unit_knots
         )
 
@@ -107,7 +126,7 @@ def checked_knots(value: Any, name: str) -> FloatArray:
         if (steps <= 0).any():
             before, after = knots[np.argmax(steps <= 0) :][:2]
             raise InputError(f"{name} must increase, but the knot {after} follows {before}")
-        # The kernels' buckets may be a few times narrower than the narrowest cell.
+        # The kernels multiply by up to a few times the reciprocal of the narrowest cell.
         if not np.isfinite([knots[-1] - knots[0], 4 / steps.min()]).all():
             raise InputError(f"{name} has knots too far apart, or too close, for double precision")
     return knots
@@ -127,4 +146,4 @@ def check_size(shape: Sequence[int]) -> None:
 
 def rounding_margin(domain: FloatArray) -> FloatArray:
     """How far past each axis's ends a point still counts as on the edge."""
-    return 4 * EPSILON * np.abs(domain).max(axis=0)
+    return EDGE_TOLERANCE * np.abs(domain).max(axis=0)

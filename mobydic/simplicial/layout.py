@@ -9,20 +9,24 @@ from mobydic.arguments import FloatArray
 from mobydic.simplicial import kernels
 from mobydic.simplicial.grid import Grid, rounding_margin
 
-MOST_BUCKETS_PER_CELL = 32
+MOST_BUCKETS_PER_CELL = 32  # bounds the memory of an axis with one very narrow cell
+BUCKETS_IN_NARROWEST = 1.25  # above 1, so that no bucket holds two knots despite rounding
 
 
 class Group(NamedTuple):
-    """The terms of one dimension."""
+    """The terms that have the same number of axes, which one call of a kernel handles."""
 
     dims: int
+    """The number of axes."""
     members: list[int]
+    """The indices of those terms in the basis."""
     arrays: tuple[kernels.Unrolled, FloatArray, FloatArray]
-    """The leading arguments of every kernel that places points."""
+    """The first three arguments of the kernels: a tuple of length `dims`, which they are compiled
+    for; the axes' fields, as terms x dims x fields; and all knots and buckets in one vector."""
 
 
 def pack(terms: Sequence[tuple[Grid, tuple[int, ...]]]) -> tuple[Group, ...]:
-    """Lay out terms, each a grid and the input columns that it reads."""
+    """Return the kernels' arrays for terms, each a grid and the input columns that it reads."""
     tables, lookups = [], []
     vertex = slot = stored = 0
     for grid, columns in terms:
@@ -53,19 +57,21 @@ def pack(terms: Sequence[tuple[Grid, tuple[int, ...]]]) -> tuple[Group, ...]:
 
 
 def _describe_even(axis: FloatArray, knots: FloatArray, margin: float) -> None:
-    """A point lies (x - LOW) * SCALE cells along, and is inside from LEAST to MOST."""
+    """Fill in an even axis: x is (x - LOW) * SCALE cells along, and inside from LEAST to MOST."""
     axis[kernels.LOW], axis[kernels.SCALE] = knots[0], (len(knots) - 1) / (knots[-1] - knots[0])
     axis[kernels.LEAST], axis[kernels.MOST] = knots[0] - margin, knots[-1] + margin
 
 
 def _describe_uneven(axis: FloatArray, knots: FloatArray, margin: float) -> FloatArray:
-    """Return even buckets, from which the kernel counts x in cells with no search.
+    """Fill in an uneven axis, and return its bucket table (buckets x 4).
 
-    A bucket holds a knot, that knot's number, and the cells per unit on its left and right. The
-    knot is the one in the bucket, or else the last before it. With several, the rates are NaN.
+    The axis is cut into even buckets, so that arithmetic finds x's bucket, and that gives x's place
+    in cells with no search. A row holds a knot, its index, and the cells per unit on its left and
+    right. The knot is the one in the bucket, or else the last before it. If a bucket holds several,
+    its rates are NaN, and the kernel bisects. LEAST and MOST are counted in cells here.
     """
     cells, span, rates = len(knots) - 1, knots[-1] - knots[0], 1 / np.diff(knots)
-    count = int(min(1.25 * span * rates.max(), MOST_BUCKETS_PER_CELL * cells)) + 1
+    count = int(min(BUCKETS_IN_NARROWEST * span * rates.max(), MOST_BUCKETS_PER_CELL * cells)) + 1
     # The same arithmetic as the kernel's, so rounding cannot put a point past a knot unseen.
     homes = np.minimum((knots - knots[0]) * (count / span), count - 1).astype(np.intp)
     held = np.bincount(homes, minlength=count)

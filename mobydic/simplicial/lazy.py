@@ -1,4 +1,4 @@
-"""Functions of points that are Dask's. The values stay lazy, in the points' own partitions."""
+"""Evaluation at the points of a Dask array or data frame, partition by partition and lazily."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -24,12 +24,12 @@ def lazily(
 ) -> Any:
     """Return the Dask array of `method(X)`, for a method that treats each point alone.
 
-    A data frame whose order is not fixed gives a series or frame: an array would run a shuffle of
-    its own, and its values would belong to other rows.
+    A data frame that comes from a shuffle gives a series or frame with the same index instead.
+    Computing an array would run the shuffle again, and its values would belong to other rows.
     """
     if is_lazy_frame(X):
         X = as_before(X, names, "X")
-        as_rows(X._meta_nonempty.head(1), basis.inputs)  # text is refused now, not on a worker
+        as_rows(X._meta_nonempty.head(1), basis.inputs)  # refuses text now, not on a worker
         frame = X.astype(np.float64)
         X = frame.to_dask_array()
         if shuffles(X.__dask_graph__()):
@@ -38,8 +38,8 @@ def lazily(
         X = X[..., None]
     if X.shape[-1:] != (basis.inputs,):
         raise wrong_columns(X.shape, basis.inputs)
-    as_rows(np.zeros(basis.inputs, X.dtype), basis.inputs)
-    each = method(np.empty((0, basis.inputs))).shape[1:]
+    as_rows(np.zeros(basis.inputs, X.dtype), basis.inputs)  # likewise
+    each = method(np.empty((0, basis.inputs))).shape[1:]  # the shape of one point's value
     axes = X.ndim - 1
     return X.rechunk({axes: -1}).map_blocks(
         partial(_of_block, method, basis, X.chunks[0] if axes == 1 else None),
@@ -51,6 +51,7 @@ def lazily(
 
 
 def _labelled(method: Callable[[Any], FloatArray], frame: Any, inputs: int) -> Any:
+    """Return the values as a Dask series or frame that keeps the points' index."""
     if method(np.empty((0, inputs))).ndim > 2:
         raise unfixed_order("X", "Persist it first")
     work = partial(_of_partition, method)
@@ -71,6 +72,10 @@ def _of_block(
     points: Any,
     block_id: tuple[int, ...] = (),
 ) -> FloatArray:
+    """Evaluate one block. A point outside the domain is reported by its row in the whole array.
+
+    That needs `lengths`, the rows in each block. Without them the error names the partition.
+    """
     try:
         return method(points)
     except OutsideDomainError as error:

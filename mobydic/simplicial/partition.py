@@ -1,4 +1,4 @@
-"""The ways in which users describe a grid: a domain, and counts of intervals or knots."""
+"""How users describe a grid: a domain, and a partition of each axis by a count or by knots."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -14,7 +14,7 @@ Axis: TypeAlias = int | FloatArray
 
 
 def checked_domain(value: Any, dims: int | None, name: str) -> FloatArray:
-    """Return a box as two rows, the minima and the maxima."""
+    """Return a box as 2 x dims, the minima and the maxima. A `dims` of None takes any number."""
     domain = finite_array(value, name)
     if dims in (1, None) and domain.shape in ((2,), (1, 2)):
         domain = domain.reshape(2, 1)
@@ -42,14 +42,14 @@ def checked_axes(value: Any, dims: int, name: str) -> list[Axis]:
 
 
 def listed_axes(value: Any, dims: int, name: str) -> list[Any]:
-    """Split a partition into an entry an axis."""
+    """Split a user's partition into an entry for each axis, which is not checked yet."""
     if isinstance(value, Grid):
         value = value.knots
     axes = entries(value) if is_sequence(value) else [value]
     if len(axes) == 1 and (dims == 1 or not is_sequence(axes[0])):
-        axes *= dims
+        axes *= dims  # one entry serves every input
     elif dims == 1 and not any(map(is_sequence, axes)):
-        axes = [axes]
+        axes = [axes]  # the knots of the only input
     if len(axes) != dims:
         raise InputError(
             f"{name} must be one count of intervals, or a count or knots for each of the "
@@ -59,7 +59,7 @@ def listed_axes(value: Any, dims: int, name: str) -> list[Any]:
 
 
 def checked_axis(value: Any, name: str) -> Axis:
-    """Return one axis of a partition."""
+    """Return one axis of a partition: a single number is a count, and several are knots."""
     if finite_array(value, name).size != 1:
         return checked_knots(value, name)
     return whole_number(value, f"The count of intervals in {name}", least=1)
@@ -77,7 +77,9 @@ def spanned(axes: Sequence[Axis | None], box: FloatArray) -> FloatArray:
 def require_span(axes: Sequence[Axis | None], domain: FloatArray, name: str) -> None:
     """Raise an error unless all knots start and end on the bounds of the domain."""
     ends = spanned(axes, domain)
-    for i in np.flatnonzero((np.abs(ends - domain) > rounding_margin(domain)).any(axis=0)):
+    differs = (np.abs(ends - domain) > rounding_margin(domain)).any(axis=0)
+    if differs.any():
+        i = np.argmax(differs)
         raise InputError(
             f"The knots in {name} must start and end on the domain's bounds, but run from "
             f"{ends[0, i]} to {ends[1, i]} where those are {domain[0, i]} and {domain[1, i]}"

@@ -11,20 +11,20 @@ from mobydic.errors import InputError
 
 
 def is_lazy(value: Any) -> bool:
-    """Tell whether a value is an array, series or data frame of Dask's, without loading Dask."""
+    """Tell whether a value is a Dask array, series or data frame, without importing Dask."""
     return type(value).__module__.startswith(("dask.array", "dask.dataframe"))
 
 
 def is_lazy_frame(value: Any) -> bool:
-    """Tell a series or data frame of Dask's from its arrays, and from all else."""
+    """Tell whether a value is a Dask series or data frame."""
     return type(value).__module__.startswith("dask.dataframe")
 
 
 def shuffles(graph: Mapping[Any, Any]) -> set[Any]:
-    """Return a key for each shuffle of a Dask graph that orders its rows anew on every run.
+    """Return the keys of the shuffles in a Dask graph that order rows anew on every run.
 
-    Merges, sorts and `set_index` shuffle. On disk or between workers, the rows of a partition then
-    lie as they happened to arrive. The method "tasks" is repeatable, and so is an array's rechunk.
+    Merges, sorts and `set_index` shuffle. On disk or between workers, the rows of a partition are
+    then in the order in which they arrived. The method "tasks" is repeatable, and so is `rechunk`.
     """
     return {
         key
@@ -82,9 +82,10 @@ def by_name(table: Any, names: Sequence[str] | None, argument: str) -> Any:
 
 
 def as_before(table: Any, names: Sequence[str] | None, argument: str) -> Any:
-    """Return the columns in the order of earlier ones, which had these names or none.
+    """Return a data frame's columns in the order of a model's, which have `names` or none.
 
-    Unnamed columns go by position, so labels that state other positions are ambiguous.
+    Without names, columns go by position. Labels such as [1, 0] then contradict their positions,
+    and are refused.
     """
     if names is not None:
         return by_name(table, names, argument)
@@ -97,9 +98,9 @@ def as_before(table: Any, names: Sequence[str] | None, argument: str) -> Any:
 
 
 def named_row(value: Any, names: Sequence[Any]) -> Any:
-    """Return a series as a frame of one row, whose columns are its index, or else None.
+    """Return a pandas series as a frame of one row, whose columns are its index, or else None.
 
-    With a single name, a series is that column.
+    If there is only one name, a series is a column and not a row, so that gives None too.
     """
     if len(names) > 1 and is_pandas(value) and value.ndim == 1:
         return value.to_frame().T
@@ -108,16 +109,17 @@ def named_row(value: Any, names: Sequence[Any]) -> Any:
 
 def wrong_columns(shape: tuple[int, ...], inputs: int) -> InputError:
     """Return the error for points whose last axis does not hold the inputs."""
-    columns = f"{inputs} column{'s' * (inputs > 1)}"
+    columns = f"{inputs} columns" if inputs > 1 else f"{inputs} column"
     return InputError(f"X must have a row a point and {columns}, not the shape {shape}")
 
 
 def as_rows(
     X: Any, inputs: int, names: Sequence[str] | None = None
 ) -> tuple[NDArray[Any], tuple[int, ...]]:
-    """Return the points one a row, and the shape that their values should have.
+    """Return the points as N x inputs, and the shape that one output's values should have.
 
-    The last axis of X holds the inputs. With one input, that axis may be left out.
+    The last axis of X holds the inputs. With one input, that axis may be left out. A data frame's
+    columns are picked by `names`.
     """
     if type(X) is not np.ndarray:
         row = named_row(X, range(inputs))
@@ -128,6 +130,6 @@ def as_rows(
         return array.reshape(-1, 1), shape
     if not shape or shape[-1] != inputs:
         raise wrong_columns(shape, inputs)
-    if len(shape) == 1:  # a single point, where even `reshape` shows in the time
+    if len(shape) == 1:  # a single point, for which `reshape` would be a noticeable cost
         return array[None], ()
     return array.reshape(-1, inputs), shape[:-1]
