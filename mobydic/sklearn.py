@@ -8,14 +8,14 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from mobydic.data.frames import in_row_order
+from mobydic.data.columns import in_row_order
 from mobydic.errors import InputError
 from mobydic.regression.fit import fit
 from mobydic.regression.incremental import IncrementalFit
 from mobydic.regression.planning import is_stated
 from mobydic.regression.results.result import Fit
 from mobydic.simplicial import ModelParts, PWASFunction
-from mobydic.simplicial.points import column_names, is_lazy, is_lazy_frame, is_pandas
+from mobydic.simplicial.points import column_names, is_dask, is_dask_frame, is_pandas
 
 
 class _NoGridError(InputError, AttributeError):
@@ -115,7 +115,7 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Return the values at X and, if asked, their standard errors too. Dask's stay lazy."""
         result = self.result_
-        rows = self._lazy(X, reset=False) if is_lazy(X) else self._points(X)
+        rows = self._lazy(X, reset=False) if is_dask(X) else self._points(X)
         values = result.function(rows)
         return (values, result.standard_errors(rows)) if return_std else values
 
@@ -148,7 +148,7 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return hasattr(self, "_model")
 
     def _validated(self, X: Any, y: Any, *, reset: bool) -> tuple[Any, Any]:
-        if is_lazy(X) or is_lazy(y):
+        if is_dask(X) or is_dask(y):
             return self._lazy(X, reset=reset), y
         rows, targets = validate_data(self, X, y, reset=reset, multi_output=True, y_numeric=True)
         is_named = column_names(y) or isinstance(getattr(y, "name", None), str)
@@ -169,8 +169,8 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _lazy(self, X: Any, *, reset: bool) -> Any:
         """Check or record the columns alone, which computes nothing."""
         stand_in = X
-        if is_lazy(X):
-            stand_in = X._meta if is_lazy_frame(X) else np.empty((0, *X.shape[1:]))
+        if is_dask(X):
+            stand_in = X._meta if is_dask_frame(X) else np.empty((0, *X.shape[1:]))
         validate_data(self, stand_in, "no_validation", reset=reset, skip_check_array=True)
         return X
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from mobydic.arguments import FloatArray, IntArray, real_array, whole_number
 from mobydic.constraints.rows import cells_of
-from mobydic.data.samples import Columns, Samples
+from mobydic.data.columns import Columns
+from mobydic.data.rows import Samples
 from mobydic.errors import InputError, TooLargeError
 from mobydic.simplicial import Grid
 from mobydic.threads import BLOCK_ROWS

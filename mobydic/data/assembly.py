@@ -1,124 +1,90 @@
-"""Passes over the rows: the normal equations, trace probes and residuals."""
+"""Assemble the penalised least-squares problem, and refuse one too large for memory."""
 
-from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, Literal
+from itertools import combinations
+from math import prod
+from typing import Literal
 
 import numpy as np
 
 from mobydic.arguments import FloatArray
-from mobydic.data.limits import require_room_for_sums
 from mobydic.data.probes import FEWEST_PROBES, MOST_PROBES, probes_of
-from mobydic.data.products import choose_products
-from mobydic.data.samples import Samples
-from mobydic.data.source import Block, Source
-from mobydic.errors import InputError
-from mobydic.regularisation.normal_equations import NormalEquations
+from mobydic.data.rows import Data, Rows
+from mobydic.errors import TooLargeError
 from mobydic.regularisation.problem import Problem
-from mobydic.simplicial import Basis, PWASFunction
+from mobydic.simplicial import Basis, Term
 from mobydic.solvers import Penalty, Pencil
-from mobydic.threads import map_blocks
 
-NO_SCALES = np.empty(0)
-
-
-class Sums(ABC):
-    """A source that has made its one pass, and answers for all others from what it kept."""
-
-    probes: FloatArray | None
-
-    @abstractmethod
-    def equations(self, origin: FloatArray | None) -> NormalEquations:
-        """Return what `normal_equations` would."""
+MAX_BYTES = 12e9
+# Measured at the peak of large fits, with what the solver builds from each matrix.
+PENALTY_ENTRY_BYTES, GRAM_ENTRY_BYTES, VERTEX_BYTES, WEIGHT_BYTES = 32, 60, 700, 150
 
 
 def assemble(
-    basis: Basis, samples: Source, penalty: Penalty, towards: Literal["zero", "mean"]
+    basis: Basis, data: Data, penalty: Penalty, towards: Literal["zero", "mean"]
 ) -> Problem:
     """Sum the rows into a problem whose penalty pulls towards zero or the targets' mean."""
-    require_room_for_sums(basis, penalty.matrix.nnz, samples.most_rows, samples.outputs)
-    equations = normal_equations(basis, samples)
+    require_room_for_sums(basis, penalty.matrix.nnz, data.most_rows, data.outputs)
+    equations = data.normal_equations(basis)
     constant, level = basis.constant(), equations.origin[0]
     # With a free part any constant would do, and the sums' own keeps the most digits.
     if not penalty.free.size:
-        level = equations.mean(constant) if towards == "mean" else np.zeros(samples.outputs)
+        level = equations.mean(constant) if towards == "mean" else np.zeros(data.outputs)
     return Problem(equations, Pencil(equations.gram, penalty), np.outer(constant, level))
 
 
-def normal_equations(
-    basis: Basis, source: Source, origin: FloatArray | None = None, *, clamp: bool = False
-) -> NormalEquations:
-    """Sum the rows, about the weights `origin` or else about a typical level of the targets.
-
-    Rows outside the domain are an error, unless `clamp` is set.
-    """
-    if isinstance(source, Sums):
-        return source.equations(origin)
-    return source.total(partial(_equations_of, basis, origin, clamp))
-
-
-def residual_squares(function: PWASFunction, source: Source) -> FloatArray:
-    """Return each output's weighted sum of squared residuals, free of cancellation."""
-    if isinstance(source, Sums):
-        return source.equations(function.weights.reshape(function.basis.size, -1)).energy
-    return source.total(partial(_squares_of, function))
-
-
-def trace_probes(basis: Basis, source: Source) -> FloatArray | None:
+def trace_probes(basis: Basis, data: Data) -> FloatArray | None:
     """Return columns G' W^1/2 z for seeded random signs z. More rows need fewer of them."""
-    if isinstance(source, Sums):
-        return source.probes
-    count = int(np.clip(2**15 // source.rows, FEWEST_PROBES, MOST_PROBES))
-    return source.total(partial(probes_of, basis, count))
+    if not isinstance(data, Rows):
+        return data.kept_probes
+    count = int(np.clip(2**15 // data.rows, FEWEST_PROBES, MOST_PROBES))
+    return data.total(partial(probes_of, basis, count))
 
 
-def _equations_of(
-    basis: Basis, origin: FloatArray | None, clamp: bool, samples: Samples
-) -> NormalEquations:
-    layout = choose_products(basis, samples.rows)
-    function = None if origin is None else PWASFunction(basis, origin)
-    level = samples.level if origin is None else NO_SCALES
+def require_room_for_penalty(shapes: Sequence[Sequence[int]], entries: int) -> None:
+    """Refuse grids, given their knots an axis, whose penalty is too large, before it is built."""
+    _require(shapes, _penalty_bytes(entries, sum(map(prod, shapes))))
 
-    def sum_block(rows: slice) -> list[Any]:
-        block = samples.read(rows)
-        residuals, scales = _scaled_residuals(
-            block, level if function is None else function(block.X)
-        )
-        weight = len(block.X) if block.weights is None else block.weights.sum()
-        energy = np.einsum("ij,ij->i", residuals, residuals)
-        return [*layout.of(block.X, residuals, scales), energy, len(block.X), weight]
 
-    blocks = map_blocks(sum_block, samples.rows, layout.block_rows)
-    sums = next(blocks)
-    for block_sums in blocks:
-        for i, value in enumerate(block_sums):
-            sums[i] += value
-    products, moments, strays, energy, rows, total_weight = sums
-    if strays or not np.isfinite(energy).all():
-        samples.check(None if clamp else basis)
-    if not np.isfinite(energy).all():
-        raise InputError(f"{samples.targets.name} is too large to square. Scale it down")
-    origin = np.outer(basis.constant(), level) if origin is None else origin
-    moment = np.ascontiguousarray(moments.T)
-    return NormalEquations(
-        layout.gram(products), moment, energy, origin, rows, float(total_weight), samples.redundancy
+def require_room_for_sums(basis: Basis, penalty_entries: int, rows: float, outputs: int) -> None:
+    """Refuse a fit whose sums may grow too large, before the rows are read."""
+    pairs = combinations(basis.terms, 2)
+    entries = sum(_within(term, rows) for term in basis.terms)
+    entries += 2 * sum(_between(first, second, rows) for first, second in pairs)
+    needed = GRAM_ENTRY_BYTES * entries + WEIGHT_BYTES * basis.size * outputs
+    shapes = [term.grid.shape for term in basis.terms]
+    _require(shapes, needed + _penalty_bytes(penalty_entries, basis.size))
+
+
+def _penalty_bytes(entries: int, vertices: int) -> int:
+    return PENALTY_ENTRY_BYTES * entries + VERTEX_BYTES * vertices
+
+
+def _within(term: Term, rows: float) -> float:
+    """Bound the pairs of vertices that share a row: they differ by 0 or 1 step on each axis."""
+    grid = term.grid
+    return min(2 * prod(2 * count - 1 for count in grid.shape), rows * (grid.dims + 1) ** 2)
+
+
+def _between(first: Term, second: Term, rows: float) -> float:
+    """Bound the same across two terms. On an input that both read, a knot meets about three."""
+    counts = dict(zip(first.columns, first.grid.shape, strict=True))
+    meeting = prod(
+        min(3 * max(counts[column], count) / (counts[column] * count), 1.0)
+        for column, count in zip(second.columns, second.grid.shape, strict=True)
+        if column in counts
     )
+    by_rows = rows * (first.grid.dims + 1) * (second.grid.dims + 1)
+    return min(first.grid.size * second.grid.size * meeting, by_rows)
 
 
-def _squares_of(function: PWASFunction, samples: Samples) -> FloatArray:
-    def sum_block(rows: slice) -> FloatArray:
-        block = samples.read(rows)
-        residuals, _ = _scaled_residuals(block, function(block.X).reshape(block.y.shape))
-        return np.asarray(np.einsum("ij,ij->i", residuals, residuals))
-
-    return np.asarray(sum(map_blocks(sum_block, samples.rows)))
-
-
-def _scaled_residuals(block: Block, fitted: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Return the residuals, a row an output, times the roots of the row weights; and the roots."""
-    with np.errstate(invalid="ignore", over="ignore"):  # the caller reports what is not finite
-        residuals = np.subtract(block.y.T, np.atleast_2d(fitted).T, order="C")
-        if block.weights is None:
-            return residuals, NO_SCALES
-        scales = np.sqrt(block.weights)
-        return np.multiply(residuals, scales, out=residuals), scales
+def _require(shapes: Sequence[Sequence[int]], needed: float) -> None:
+    if needed > MAX_BYTES:
+        largest = " x ".join(str(count - 1) for count in max(shapes, key=prod))
+        model = f"{len(shapes)} terms of up to" if shapes[1:] else "a grid of"
+        raise TooLargeError(
+            f"Fitting {model} {largest} intervals, with {sum(map(prod, shapes)):,} vertices, would "
+            f"take about {needed / 1e9:,.0f} GB, and the limit is {MAX_BYTES / 1e9:.0f} GB. Use "
+            "fewer intervals, or split the function into a sum of terms with a few inputs each"
+        )

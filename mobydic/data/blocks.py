@@ -1,17 +1,21 @@
-"""Rows from an iterable of blocks, or from a function that starts one."""
+"""Rows that come in blocks: tuples, data frames or single rows, from an iterable or a function."""
 
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain, zip_longest
 from typing import Any
 
-from mobydic.data.samples import Samples
-from mobydic.data.source import Examine, Source
+import numpy as np
+
+from mobydic.data.columns import Schema, by_role, names_columns
+from mobydic.data.rows import Examine, Samples
+from mobydic.data.running_sums import RowSums
 from mobydic.data.stream import Stream, coalesced
-from mobydic.data.summed import ReadOnce, Summed
 from mobydic.errors import InputError
 from mobydic.simplicial import Basis
+from mobydic.simplicial.points import by_name, in_order_of, named_row
 
-Reader = Callable[[Any, int, Source | None], Samples | None]
+Reader = Callable[[Any, int, Schema | None], Samples | None]
 """From a block, the index of its first row and the rows before, to its own. None if it is empty."""
 
 
@@ -30,7 +34,7 @@ class Blocks(Stream):
         blocks, self._begun = self._begun or self._blocks(self), None
         return coalesced(blocks)
 
-    def _blocks(self, like: Source | None) -> Iterator[Samples]:
+    def _blocks(self, like: Schema | None) -> Iterator[Samples]:
         rows = 0
         for block in self._start():
             if (samples := self._reader(block, rows, like)) is not None:
@@ -38,11 +42,117 @@ class Blocks(Stream):
                 like, rows = self, rows + samples.rows
 
 
-class OneShot(Blocks, ReadOnce):
-    """Blocks from an iterator. Its one pass goes into sums, and the fit works from those."""
+class OneShot(Schema):
+    """Blocks from an iterator, which allows a single pass. A fit works from that pass's sums."""
 
-    def on(self, basis: Basis, *, searches: bool, examine: Examine | None = None) -> Summed:
-        summed = Summed(self, basis, searches=searches, examine=examine)
+    def __init__(self, blocks: Blocks) -> None:
+        super().__init__(blocks)
+        self._blocks = blocks
+
+    def pieces(self) -> Iterator[Samples]:
+        """Use the iterator up, a piece at a time."""
+        return self._blocks.pieces()
+
+    def summed(self, basis: Basis, *, searches: bool, examine: Examine | None = None) -> RowSums:
+        """Use the iterator up, and return its sums. The arguments are those of `RowSums`."""
+        sums = RowSums(self, basis, searches=searches, examine=examine)
         for piece in self.pieces():
-            summed = summed.after(piece)
-        return summed
+            sums = sums.after(piece)
+        return sums
+
+
+def from_blocks(X: Any, y: Any, weights: Any, inputs: Any, names: Any) -> Blocks | OneShot:
+    """Return the source of blocks that hold their y, name it, or have it beside them."""
+    given = [X]
+    if y is not None and not names_columns(y):
+        given, y, weights = [X, y] if weights is None else [X, y, weights], None, None
+        if not all(map(gives_blocks, given)):
+            raise InputError(
+                "X gives blocks, so y must be in them, as (X, y) or (X, y, weights). Or let y and "
+                "any weights give blocks too"
+            )
+    elif weights is not None and not isinstance(weights, str):
+        raise InputError("With blocks, each brings its own weights, as (X, y, weights)")
+    start = partial(_side_by_side, given) if given[1:] else partial(_started, X)
+    blocks = Blocks(start, partial(_listed_block, y, weights, inputs, names))
+    return OneShot(blocks) if any(isinstance(own, Iterator) for own in given) else blocks
+
+
+def block_samples(
+    block: Sequence[Any], inputs: Any, names: Any, start: int, like: Schema | None
+) -> Samples | None:
+    """Return (X, y, weights) with its columns in the order of the rows before, or None if empty."""
+    X, y, weights = block
+    if _is_empty(X) and (names_columns(y) or _is_empty(y)):
+        return None
+    X, y, weights = by_role(X, y, weights, inputs)
+    if _is_one_row(X, y, like):
+        X, y = _as_row(X), _as_row(y) if np.ndim(y) else y
+    if like is None:
+        X = by_name(X, names, "X")
+    else:
+        X, y = in_order_of(X, like.parts[0].labels, "X"), in_order_of(y, like.targets.labels, "y")
+    samples = Samples.of(X, y, weights, start)
+    if like is not None:
+        for own, before in ((samples.parts[0], like.parts[0]), (samples.targets, like.targets)):
+            if own.width != before.width:
+                raise InputError(
+                    f"{own.name} has {own.width} columns from row {start} on, but {before.width} "
+                    "before"
+                )
+    return samples
+
+
+def gives_blocks(value: Any) -> bool:
+    """Tell a list, iterator or function of blocks from a list of numbers."""
+    if isinstance(value, list | tuple):
+        return bool(value) and hasattr(value[0], "__len__")
+    return callable(value) or isinstance(value, Iterator)
+
+
+def _started(blocks: Any) -> Iterable[Any]:
+    return blocks() if callable(blocks) else blocks
+
+
+def _side_by_side(given: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
+    for count, block in enumerate(zip_longest(*map(_started, given))):
+        if any(own is None for own in block):
+            raise InputError(f"X, y and any weights need as many blocks, but one has only {count}")
+        yield block
+
+
+def _listed_block(
+    y: Any, weights: Any, inputs: Any, names: Any, block: Any, start: int, like: Schema | None
+) -> Samples | None:
+    if y is not None:
+        given = [block, y, weights]
+    elif isinstance(block, tuple | list) and len(block) in (2, 3):
+        if len(block) == 3 and weights is not None:
+            raise InputError("weights is given twice: as an option, and in the blocks")
+        given = [*block, weights][:3]
+    else:
+        raise InputError(
+            "Without y, X must give blocks (X, y) or (X, y, weights), but it gave a "
+            f"{type(block).__name__}. For blocks that are data frames, y names the target"
+        )
+    if type(given[0]).__module__ == "dask.delayed":
+        raise InputError("A block is delayed. Join the blocks with Dask's from_delayed")
+    return block_samples(given, inputs, names, start, like)
+
+
+def _is_empty(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return not value
+    return getattr(value, "shape", ())[:1] == (0,)
+
+
+def _is_one_row(X: Any, y: Any, like: Schema | None) -> bool:
+    """A vector is otherwise the one input of several rows."""
+    if len(getattr(X, "shape", ()) or np.shape(X)) != 1:
+        return False
+    return np.isscalar(y) or getattr(y, "shape", None) == () or bool(like and like.inputs > 1)
+
+
+def _as_row(values: Any) -> Any:
+    row = named_row(values, range(len(values)))
+    return np.asarray(values)[None] if row is None else row

@@ -10,10 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mobydic.arguments import BoolArray, IntArray, is_sequence
+from mobydic.data.columns import Columns, listed
 from mobydic.data.default_inputs import default_inputs
-from mobydic.data.frames import listed
-from mobydic.data.samples import Samples
-from mobydic.data.source import Columns, Source
+from mobydic.data.rows import Rows, Samples
 from mobydic.data.stream import Stream, coalesced, gathered
 from mobydic.errors import InputError
 from mobydic.tables import Table, TableBlock
@@ -144,7 +143,7 @@ class File(Stream):
             return None
         return np.concatenate([self._complete.labels_at(block.lines) for block in self._complete])
 
-    def at_its_best(self) -> Source:
+    def at_its_best(self) -> Rows:
         """Return the rows in memory if they fit with ease, or else this stream."""
         most_rows = COMFORTABLE // (len(self._roles.columns) + 1)  # each row has its number too
         return gathered(self.pieces(), most_rows) or self

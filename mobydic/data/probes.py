@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from mobydic.arguments import FloatArray
 from mobydic.compiling import kernel, reads, writes
-from mobydic.data.samples import Samples
+from mobydic.data.rows import Samples
 from mobydic.regularisation.folds import scrambled
 from mobydic.simplicial import Basis
 from mobydic.threads import map_blocks

@@ -1,24 +1,30 @@
 """From the forms in which `fit` takes its rows to a source."""
 
+import mmap
 import os
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mobydic.arguments import IntArray
-from mobydic.data.block_forms import are_blocks, from_blocks
-from mobydic.data.frames import by_role, in_row_order, training_samples, without_column
-from mobydic.data.mapped import released
-from mobydic.data.source import Source
+from mobydic.data.blocks import OneShot, from_blocks, gives_blocks
+from mobydic.data.columns import Schema, by_role, in_row_order, names_columns, without_column
+from mobydic.data.rows import Rows, Samples, in_memory
+from mobydic.data.stream import Mapped
 from mobydic.errors import InputError
-from mobydic.simplicial.points import as_before, by_name, column_names, is_lazy
+from mobydic.simplicial.points import by_name, column_names, in_order_of, is_dask
+
+LEAST_MAPPED_VALUES = 2**24
+
+Read = TypeVar("Read", bound=Rows | OneShot, covariant=True)
 
 
-class Reading(NamedTuple):
+class Reading(NamedTuple, Generic[Read]):
     """A source, the file that it came from if any, and the number of each row's stated group."""
 
-    source: Source
+    data: Read
     file: Any = None
     groups: IntArray | None = None
 
@@ -33,14 +39,14 @@ class Reading(NamedTuple):
         return () if self.file is None else tuple(self.file.remarks)
 
 
-def training_rows(
+def as_rows(
     X: Any,
     y: Any,
     weights: Any,
     inputs: Any,
     names: Sequence[str] | None = None,
     groups: Any = None,
-) -> Reading:
+) -> Reading[Rows | OneShot]:
     """Return the rows to fit. `names` are the inputs that an earlier structure reads."""
     if _is_table(X):
         reading = _from_table(X, y, weights, names if inputs is None else inputs, groups)
@@ -58,13 +64,13 @@ def training_rows(
     return _grouped(Reading(_from_arrays(by_name(X, names, "X"), y, weights)), groups)
 
 
-def _grouped(reading: Reading, labels: Any) -> Reading:
+def _grouped(reading: Reading[Rows | OneShot], labels: Any) -> Reading[Rows | OneShot]:
     """Number the groups. A group may span any pieces, so the rows are brought into memory."""
     if labels is None:
         return reading
     import pandas as pd  # loaded on use
 
-    samples, labels = reading.source.in_memory("groups"), np.asarray(labels)
+    samples, labels = in_memory(reading.data, "groups"), np.asarray(labels)
     if labels.shape not in ((samples.rows,), (samples.rows, 1)):
         raise InputError(
             f"groups must have a label for each of the {samples.rows} rows, or name their column. "
@@ -76,7 +82,7 @@ def _grouped(reading: Reading, labels: Any) -> Reading:
     return Reading(samples, reading.file, numbers)
 
 
-def held_out_rows(test: Any, training: Source) -> Reading:
+def held_out_rows(test: Any, training: Schema) -> Reading[Rows]:
     """Return the test rows, with their columns in the order of the training rows."""
     inputs, targets = training.parts[0].labels, training.targets.labels
     if _is_table(test) or column_names(test):
@@ -84,13 +90,13 @@ def held_out_rows(test: Any, training: Source) -> Reading:
             raise InputError("test is a table, so the training rows' columns must have names")
         if _is_table(test):
             reading = _from_table(test, list(targets), None, inputs)
-            reading.source.check()
+            reading.data.check()
             return reading
         test = test, test
     if not isinstance(test, tuple | list) or len(test) != 2:
         raise InputError("test must be a pair (X, y). Or a data frame, a path or a table")
     X, y, _ = by_role(test[0], test[1], None, None)
-    X, y = as_before(X, inputs, "The test X"), as_before(y, targets, "The test y")
+    X, y = in_order_of(X, inputs, "The test X"), in_order_of(y, targets, "The test y")
     source = _from_arrays(X, y, None, "The test ")
     source.require_like(training)
     source.check()
@@ -99,23 +105,53 @@ def held_out_rows(test: Any, training: Source) -> Reading:
 
 def is_one_block(X: Any, y: Any) -> bool:
     """Tell rows in memory from a file, from several blocks and from Dask's."""
-    return not (y is None or is_lazy(X) or is_lazy(y) or _is_table(X) or are_blocks(X, y))
+    return not (y is None or is_dask(X) or is_dask(y) or _is_table(X) or are_blocks(X, y))
 
 
-def _from_arrays(X: Any, y: Any, weights: Any, prefix: str = "") -> Source:
-    if is_lazy(X) or is_lazy(y) or is_lazy(weights):
-        from mobydic.data.lazy import Given, Lazy
+def are_blocks(X: Any, y: Any) -> bool:
+    """Tell a collection, iterator or function of blocks from one array or data frame."""
+    if hasattr(X, "shape") or column_names(X) is not None or isinstance(X, Mapping):
+        return False
+    is_listed = isinstance(X, list | tuple) and bool(X)
+    if y is not None and not names_columns(y):
+        return len(getattr(X[0], "shape", ())) == 2 if is_listed else gives_blocks(X)
+    if is_listed and y is None:  # a table of numbers, with y forgotten
+        return not isinstance(X[0], list | tuple) or any(hasattr(x, "__len__") for x in X[0])
+    return callable(X) or isinstance(X, Iterable)
 
-        weighing = None if weights is None else Given(weights, "weights")
-        return Lazy([Given(X, f"{prefix}X")], Given(y, f"{prefix}y"), weighing)
-    return released(training_samples(X, y, weights, prefix=prefix))
+
+def streamed_if_mapped(samples: Samples) -> Rows:
+    """Return the rows as `Mapped`, if they are many and lie in maps whose pages can be dropped."""
+    if samples.rows * (samples.inputs + samples.outputs) <= LEAST_MAPPED_VALUES:
+        return samples
+    columns = (*samples.parts, samples.targets, samples.weights or samples.targets)
+    maps = [pages for own in columns if (pages := _shared_map(own.values)) is not None]
+    return Mapped(samples, maps) if maps and hasattr(mmap, "MADV_DONTNEED") else samples
+
+
+def _shared_map(array: NDArray[Any]) -> mmap.mmap | None:
+    """Dropping the pages of a copy-on-write map would lose its changes, so the mode must show."""
+    while (base := getattr(array, "base", None)) is not None:
+        if isinstance(base, mmap.mmap):
+            return base if getattr(array, "mode", None) in ("r", "r+", "w+") else None
+        array = base
+    return None
+
+
+def _from_arrays(X: Any, y: Any, weights: Any, prefix: str = "") -> Rows:
+    if is_dask(X) or is_dask(y) or is_dask(weights):
+        from mobydic.data.dask_rows import Argument, DaskRows
+
+        weighing = None if weights is None else Argument(weights, "weights")
+        return DaskRows([Argument(X, f"{prefix}X")], Argument(y, f"{prefix}y"), weighing)
+    return streamed_if_mapped(Samples.of(X, y, weights, prefix=prefix))
 
 
 def _is_table(X: Any) -> bool:
     return isinstance(X, str | os.PathLike) or (hasattr(X, "blocks") and hasattr(X, "names"))
 
 
-def _from_table(X: Any, y: Any, weights: Any, inputs: Any, groups: Any = None) -> Reading:
+def _from_table(X: Any, y: Any, weights: Any, inputs: Any, groups: Any = None) -> Reading[Rows]:
     from mobydic.data.files import File, Roles
     from mobydic.tables import open_table
 

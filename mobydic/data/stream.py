@@ -1,35 +1,35 @@
 """Rows that pass through memory a piece at a time. A subclass says where they come from."""
 
+import mmap
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial, reduce
-from operator import add, attrgetter, methodcaller
+from operator import add, attrgetter, itemgetter, methodcaller
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mobydic.arguments import FloatArray
-from mobydic.data.samples import Samples
-from mobydic.data.source import Block, Columns, Source, Sum
+from mobydic.data.columns import Columns, Schema
+from mobydic.data.rows import Block, Rows, Samples, Sum
 from mobydic.errors import InputError, TooLargeError
 from mobydic.progress import progress
 from mobydic.simplicial import Basis
 
 PIECE_VALUES = 2**21  # enough to pay for adding a piece's sums, and to keep the threads busy
+MAPPED_PIECE_VALUES = 2**22
 MOST_GATHERED = 2**26  # values
 
 
-class Stream(Source):
+class Stream(Rows):
     """A source that can be read any number of times."""
 
-    def __init__(self, like: Source, rows: int | None = None) -> None:
+    def __init__(self, like: Schema, rows: int | None = None) -> None:
         """Take the columns of `like`. Unless `rows` is given, the first pass counts them."""
-        *parts, self.targets = (
-            own.holding(np.empty((0, own.width))) for own in (*like.parts, like.targets)
-        )
-        self.parts, self._rows = tuple(parts), rows
+        super().__init__(like)
+        self._rows = rows
 
     @abstractmethod
     def _pieces(self) -> Iterator[Samples]:
@@ -84,7 +84,7 @@ class Stream(Source):
     def check(self, basis: Basis | None = None) -> None:
         self.total(partial(_checked, basis))
 
-    def output(self, k: int) -> Source:
+    def output(self, k: int) -> Rows:
         return _OneOutput(self, k)
 
     def in_memory(self, option: str) -> Samples:
@@ -119,6 +119,24 @@ class _OneOutput(Stream):
         return self._whole.rows
 
 
+class Mapped(Stream):
+    """Arrays like any others, but a pass leaves only one piece of them resident."""
+
+    def __init__(self, samples: Samples, maps: list[mmap.mmap]) -> None:
+        super().__init__(samples, samples.rows)
+        self._samples, self._maps = samples, maps
+
+    def _pieces(self) -> Iterator[Samples]:
+        step = 1 + MAPPED_PIECE_VALUES // (self.inputs + self.outputs)
+        for start in range(0, self.rows, step):
+            yield self._samples.changed(itemgetter(slice(start, start + step)), start=start)
+            for pages in self._maps:
+                pages.madvise(mmap.MADV_DONTNEED)
+
+    def in_memory(self, option: str) -> Samples:
+        return self._samples
+
+
 def enclosing(box: FloatArray, other: FloatArray) -> FloatArray:
     """Return the least box, minima over maxima, that holds both."""
     return np.array([np.minimum(box[0], other[0]), np.maximum(box[1], other[1])])
@@ -131,7 +149,7 @@ def gathered(pieces: Iterable[Samples], most_rows: int) -> Samples | None:
         if (piece.start or 0) + piece.rows > most_rows:
             return None
         kept.append(piece.copied())
-    return replace(joined(kept), start=None)
+    return replace(concatenated(kept), start=None)
 
 
 def coalesced(blocks: Iterable[Samples]) -> Iterator[Samples]:
@@ -143,13 +161,13 @@ def coalesced(blocks: Iterable[Samples]) -> Iterator[Samples]:
         if values < PIECE_VALUES:
             waiting.append(block.copied())
             continue
-        piece, waiting, values = joined([*waiting, block]), [], 0
+        piece, waiting, values = concatenated([*waiting, block]), [], 0
         yield piece
     if waiting:
-        yield joined(waiting)
+        yield concatenated(waiting)
 
 
-def joined(pieces: Sequence[Samples]) -> Samples:
+def concatenated(pieces: Sequence[Samples]) -> Samples:
     """Return consecutive pieces as one."""
     first = pieces[0]
     if len(pieces) == 1:

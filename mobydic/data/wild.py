@@ -10,8 +10,7 @@ import re
 import numpy as np
 
 from mobydic.arguments import BoolArray, FloatArray, IntArray
-from mobydic.data.samples import Samples
-from mobydic.data.source import Block
+from mobydic.data.rows import Block, Samples
 
 FEWEST_ROWS = 10
 SAMPLED_ROWS = 2**10  # which show whether a column has any value worth a closer look

@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mobydic.arguments import BoolArray, FloatArray, IntArray
-from mobydic.data.samples import Samples
-from mobydic.data.source import Block, Examine, Findings, Source
+from mobydic.data.blocks import OneShot
+from mobydic.data.columns import Schema
+from mobydic.data.rows import Block, Data, Examine, Findings, Rows, Samples
 from mobydic.data.stream import Stream
-from mobydic.data.summed import ReadOnce
 from mobydic.data.wild import without_wild_rows
 from mobydic.dependence.finding import Dependence
 from mobydic.simplicial import Basis, PWASFunction
@@ -90,7 +90,7 @@ class Examined(Stream):
 class Examination:
     """The training rows, and what has been found in them."""
 
-    source: Source
+    source: Schema
     """The rows with the user's own weights. Wild ones have none."""
     groups: IntArray | None = None
     """The number of each row's group, if the user stated them."""
@@ -104,13 +104,12 @@ class Examination:
 
     @classmethod
     def of(
-        cls, source: Source, groups: IntArray | None, examiner: Examiner, *, balanced: bool
+        cls, source: Schema, groups: IntArray | None, examiner: Examiner, *, balanced: bool
     ) -> Self:
         """Examine rows in memory now, and those of a stream as they pass."""
         if not isinstance(source, Samples):
-            assert isinstance(source, Stream)
             examiner = replace(examiner, counts=balanced)  # the search counts its own sample
-            if isinstance(source, ReadOnce):  # its sums will take each piece through the examiner
+            if not isinstance(source, Stream):  # its sums take each piece through the examiner
                 return cls(source, examiner=examiner)
             tamed = Examined(source, replace(examiner, counts=False))
             return cls(Examined(source, examiner, tamed) if balanced else tamed)
@@ -119,14 +118,16 @@ class Examination:
         return cls(source, groups, remarks, dependence, balanced)
 
     @property
-    def searched(self) -> Source:
+    def searched(self) -> Schema:
         """The rows on which to search for a structure."""
         return self.source if self.dependence is None else self.dependence.balanced
 
     @property
-    def fitted(self) -> Source:
-        """The rows of the final fit."""
-        return self.searched if self.is_balanced else self.source
+    def fitted(self) -> Data:
+        """The rows of the final fit. An iterator's must first be summed, by `on`."""
+        data = self.searched if self.is_balanced else self.source
+        assert isinstance(data, Data)
+        return data
 
     @property
     def is_reweighted(self) -> bool:
@@ -137,7 +138,8 @@ class Examination:
     @property
     def findings(self) -> Findings:
         """The remarks on wild rows and, for a stream that has been read, its dependence."""
-        return Findings(self.remarks).joined(self.source.findings)
+        own = Findings(self.remarks)
+        return own.joined(self.source.findings) if isinstance(self.source, Data) else own
 
     def revised(self, function: PWASFunction, dof: Callable[[], FloatArray]) -> Self | None:
         """Return the rows as a fit's residuals show them, or None if that changes little."""
@@ -146,8 +148,10 @@ class Examination:
 
     def on(self, basis: Basis, *, searches: bool) -> Self:
         """Return rows that serve any sums over this basis, and `searches` for lam."""
-        summed = self.source.on(basis, searches=searches, examine=self.examiner)
-        return self if summed is self.source else replace(self, source=summed)
+        if not isinstance(self.source, OneShot):
+            return self
+        sums = self.source.summed(basis, searches=searches, examine=self.examiner)
+        return replace(self, source=sums)
 
     def moved_to(self, copy: Samples) -> Self:
         """Return the same findings on a copy of the rows."""
@@ -156,7 +160,7 @@ class Examination:
         return replace(self, source=copy, dependence=moved)
 
 
-def with_copies_counted_once(source: Source) -> Source:
+def with_copies_counted_once(source: Rows) -> Rows:
     """Return the rows with their weights unchanged, but counted without their exact copies."""
     if isinstance(source, Samples):
         return _without_copies(source)[0]

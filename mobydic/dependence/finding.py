@@ -13,8 +13,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from mobydic.arguments import FloatArray, IntArray
-from mobydic.data.samples import Samples
-from mobydic.data.source import Block
+from mobydic.data.rows import Block, Samples
 from mobydic.dependence import repeats, serial
 from mobydic.dependence.pilot import Residuals, polynomial_fits, unit_box
 from mobydic.dependence.repeats import Groups

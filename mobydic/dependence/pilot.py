@@ -10,7 +10,7 @@ from numpy.polynomial.legendre import legvander
 from scipy import linalg
 
 from mobydic.arguments import FloatArray
-from mobydic.data.source import Block
+from mobydic.data.rows import Block
 
 MOST_COEFFICIENTS = 130
 HIGHEST_DEGREE = 30

@@ -25,7 +25,7 @@ from mobydic.export.verification import (
     trial_points,
 )
 from mobydic.simplicial.model import ModelLike, StatefulModel, parts_of, refuse_table_options
-from mobydic.simplicial.points import as_rows
+from mobydic.simplicial.points import as_points
 from mobydic.writing import Folder, write_generated
 
 TRIALS = 20_000
@@ -62,7 +62,7 @@ class CReport(Report):
         In fixed point, both are codes.
         """
         function, kind = self.numbers.layout.function, c_types.signal_type(self.numbers)
-        rows, shape = as_rows(inputs, function.inputs, function.input_names)
+        rows, shape = as_points(inputs, function.inputs, function.input_names)
         with np.errstate(over="ignore"):
             rows = (self.model.x.checked(rows) if self.model else rows).astype(kind)
         main = render("c/run.c", **_facts(self.numbers, self.interface))

@@ -23,7 +23,7 @@ from mobydic.arguments import FloatArray, IntArray, whole_number
 from mobydic.errors import InputError
 from mobydic.export.layout import KnotAxis, TableLayout, TermTable
 from mobydic.export.scaling import MIN_BITS, Scaling, Word
-from mobydic.simplicial.points import as_rows
+from mobydic.simplicial.points import as_points
 
 POSITION_ERROR = 2  # in a position's last place: see `_segments`
 MAX_WEIGHT_BITS = 48
@@ -140,7 +140,7 @@ class FixedPoint:
     def __call__(self, codes: ArrayLike) -> IntArray:
         """Return the output codes for rows of input codes, shaped as the function's values are."""
         function = self.layout.function
-        rows, shape = as_rows(codes, function.inputs)
+        rows, shape = as_points(codes, function.inputs)
         offsets = np.clip(self.x.checked(rows), self.x.lowest, self.x.highest) - self.x.lowest
         places = [self._place(number, offsets) for number in range(len(self.layout.axes))]
         total = sum(
@@ -153,7 +153,7 @@ class FixedPoint:
     def predict(self, X: ArrayLike) -> FloatArray:
         """Return what the target computes at X, in physical units: encode, evaluate and decode."""
         function = self.layout.function
-        points, shape = as_rows(X, function.inputs, function.input_names)
+        points, shape = as_points(X, function.inputs, function.input_names)
         values = self.y.decode(self(self.x.encode(points)))
         return values.reshape(shape + function.weights.shape[1:])
 

@@ -16,7 +16,7 @@ from mobydic.errors import InputError, MobydicError
 from mobydic.export.fixed_point import FixedPoint
 from mobydic.export.floating_point import FloatingPoint
 from mobydic.export.layout import TableLayout
-from mobydic.simplicial.points import as_rows
+from mobydic.simplicial.points import as_points
 from mobydic.writing import write_files
 
 STRICT_C = ("-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Werror")
@@ -132,7 +132,7 @@ def expected_values(plan: FloatingPoint, points: NDArray[Any]) -> tuple[FloatArr
 
 
 def _given(layout: TableLayout, X: ArrayLike) -> NDArray[Any]:
-    points, _ = as_rows(X, layout.function.inputs, layout.function.input_names)
+    points, _ = as_points(X, layout.function.inputs, layout.function.input_names)
     if not len(points):
         raise InputError("X must hold at least one point")
     return points

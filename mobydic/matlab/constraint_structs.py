@@ -7,8 +7,7 @@ import numpy as np
 
 from mobydic.arguments import number, one_of, real_array
 from mobydic.constraints import Bounds, Constraint, Fixed, resolve
-from mobydic.data.samples import Samples
-from mobydic.data.source import Source
+from mobydic.data.rows import Rows, Samples
 from mobydic.errors import InputError
 from mobydic.matlab.options import fields, is_cell, is_empty, is_struct, read_options, text
 from mobydic.solvers.qp import Backend, backend
@@ -30,7 +29,7 @@ def read_solver(value: Any) -> Backend | None:
     return backend(value)
 
 
-def read_constraints(value: Any, samples: Source, test: Source | None) -> tuple[Constraint, ...]:
+def read_constraints(value: Any, samples: Rows, test: Rows | None) -> tuple[Constraint, ...]:
     """Take a struct, a struct array or a cell array of structs. Core classes may be mixed in."""
     targets = [rows for rows in (samples, test) if rows is not None]
     constraints = [
@@ -50,7 +49,7 @@ def _listed(value: Any) -> list[Any]:
     return list(value) if is_cell(value) else [value]
 
 
-def _read(struct: Any, name: str, inputs: int, targets: list[Source]) -> Constraint:
+def _read(struct: Any, name: str, inputs: int, targets: list[Rows]) -> Constraint:
     if not is_struct(struct):
         raise InputError(f"{name} must be a mapping with the field 'type', not {struct!r}")
     # The entries of a struct array all have the same fields, and leave the others' empty.
@@ -64,7 +63,7 @@ def _extremes(piece: Samples) -> list[float]:
     return [piece.targets.values.min(), piece.targets.values.max()]
 
 
-def _bounds(options: dict[str, Any], name: str, targets: list[Source]) -> Bounds:
+def _bounds(options: dict[str, Any], name: str, targets: list[Rows]) -> Bounds:
     is_open = any(options[field] is None for field in FIELDS["bounds"])
     ends = [end for rows in targets if is_open for end in rows.total(_extremes)]
     extremes = min(ends, default=np.nan), max(ends, default=np.nan)

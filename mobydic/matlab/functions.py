@@ -25,7 +25,7 @@ from mobydic.matlab.options import (
 from mobydic.simplicial import Basis, Grid, ModelParts, PWASFunction
 from mobydic.simplicial.model import parts_of
 from mobydic.simplicial.partition import checked_domain, checked_grid
-from mobydic.simplicial.points import is_lazy, is_lazy_frame
+from mobydic.simplicial.points import is_dask, is_dask_frame
 
 
 class _Table(Value, GeneratesCode):
@@ -174,7 +174,7 @@ class pwas(_Table):
 
     def eval(self, X: ArrayLike) -> FloatArray:
         """Return a value for each row of X: a vector if the weights are one, else columns."""
-        if is_lazy(X):
+        if is_dask(X):
             return self.function(X)
         points = real_array(X, "X")
         one_point = points.ndim == 0 or (points.ndim == 1 and self._grid.dims > 1)
@@ -211,7 +211,7 @@ class pwasFunction(_Table):
     def eval(self, X: Any, idx: ArrayLike | None = None) -> FloatArray:
         """Return outputs x N values for n x N points. `idx` picks outputs, counting from 1."""
         function = self.function
-        stays_lazy = is_lazy(X) and not is_lazy_frame(X) and X.shape[:-1] == (function.inputs,)
+        stays_lazy = is_dask(X) and not is_dask_frame(X) and X.shape[:-1] == (function.inputs,)
         points: Any = X if stays_lazy else as_columns(X, function.inputs, "X")
         values = function(points.T)
         values = values.T if values.ndim == 2 else values[None]

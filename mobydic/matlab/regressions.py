@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from mobydic.arguments import FloatArray, entries, is_sequence, real_array
-from mobydic.data.assembly import assemble, residual_squares
-from mobydic.data.mapped import released
-from mobydic.data.samples import Samples
-from mobydic.data.source import Columns, Source
+from mobydic.data.assembly import assemble
+from mobydic.data.columns import Columns
+from mobydic.data.reading import streamed_if_mapped
+from mobydic.data.rows import Rows, Samples
 from mobydic.dependence.examining import with_copies_counted_once
 from mobydic.errors import InputError
 from mobydic.matlab.call_forms import Call, parse_call
@@ -29,7 +29,7 @@ from mobydic.simplicial.partition import (
     require_span,
     spanned,
 )
-from mobydic.simplicial.points import is_lazy, is_lazy_frame
+from mobydic.simplicial.points import is_dask, is_dask_frame
 
 Info = dict[str, Any]
 
@@ -129,27 +129,29 @@ def _each(value: Any, count: int, name: str) -> list[Any]:
     return listed
 
 
-def _samples(X: list[Any], Y: Any, suffix: str, cells: list[str]) -> Source:
-    if any(map(is_lazy, [*X, *_vectors(Y)])):
-        from mobydic.data.lazy import Given, Lazy
+def _samples(X: list[Any], Y: Any, suffix: str, cells: list[str]) -> Rows:
+    if any(map(is_dask, [*X, *_vectors(Y)])):
+        from mobydic.data.dask_rows import Argument, DaskRows
 
-        inputs = [Given(x, f"X{suffix}{at}") for x, at in zip(X, cells, strict=True)]
-        return Lazy(inputs, Given(_vector(Y, f"Y{suffix}"), f"Y{suffix}"), first=1)
+        inputs = [Argument(x, f"X{suffix}{at}") for x, at in zip(X, cells, strict=True)]
+        return DaskRows(inputs, Argument(_vector(Y, f"Y{suffix}"), f"Y{suffix}"), first=1)
     parts = tuple(Columns.of(x, f"X{suffix}{at}", first=1) for x, at in zip(X, cells, strict=True))
-    return released(Samples(parts, Columns.of(_vector(Y, f"Y{suffix}"), f"Y{suffix}", first=1)))
+    return streamed_if_mapped(
+        Samples(parts, Columns.of(_vector(Y, f"Y{suffix}"), f"Y{suffix}", first=1))
+    )
 
 
 def _vector(Y: Any, name: str) -> Any:
     """Return Y as one vector or column, which stays lazy if it is."""
-    first, *others = (y if is_lazy(y) else real_array(y, name) for y in _vectors(Y))
+    first, *others = (y if is_dask(y) else real_array(y, name) for y in _vectors(Y))
     if not all(other is first or _same(first, other) for other in others):
         raise InputError(
             f"{name} holds different vectors, but the sum of the functions fits one. To give each "
             "function a target of its own, call ridgeRegression for each"
         )
-    if is_lazy(first) and first.shape[1:] in ((), (1,)):
+    if is_dask(first) and first.shape[1:] in ((), (1,)):
         return first
-    if is_lazy_frame(first):
+    if is_dask_frame(first):
         raise InputError(f"{name} must be one column. mobydic.fit takes several outputs")
     if first.size != max(first.shape, default=1):
         raise InputError(
@@ -167,18 +169,18 @@ def _vectors(Y: Any) -> list[Any]:
     """The toolbox's manual calls Y a cell array, so take that as well as a vector."""
     if not is_cell(Y) or is_empty(Y):
         return [Y]
-    return entries(Y) if is_lazy(first := entries(Y)[0]) or _length(first) > 1 else [Y]
+    return entries(Y) if is_dask(first := entries(Y)[0]) or _length(first) > 1 else [Y]
 
 
 def _is_column(Y: Any) -> bool:
-    return bool((Y.ndim if is_lazy(Y) else np.ndim(Y)) == 2)
+    return bool((Y.ndim if is_dask(Y) else np.ndim(Y)) == 2)
 
 
 def _length(value: Any) -> int:
     return len(entries(value)) if is_sequence(value) else 1
 
 
-def _grids(samples: Source, test: Source | None, call: Call, cells: Sequence[str]) -> list[Grid]:
+def _grids(samples: Rows, test: Rows | None, call: Call, cells: Sequence[str]) -> list[Grid]:
     grids, first = [], 0
     for part, P, D, at in zip(samples.parts, call.P, call.D, cells, strict=True):
         dims, name = part.width, call.partition_name + at
@@ -200,15 +202,15 @@ def _grids(samples: Source, test: Source | None, call: Call, cells: Sequence[str
     return grids
 
 
-def _stretched_box(samples: Source, test: Source | None, gamma: float) -> FloatArray:
+def _stretched_box(samples: Rows, test: Rows | None, gamma: float) -> FloatArray:
     boxes = np.vstack([rows.box for rows in (samples, test) if rows is not None])
     low, high = boxes.min(axis=0), boxes.max(axis=0)
     margin = (gamma - 1) / 2 * (high - low)
     return np.array([low - margin, high + margin])
 
 
-def _error(basis: Basis, weights: FloatArray, test: Source) -> float:
-    squares = residual_squares(PWASFunction(basis, weights, outside="nan"), test)[0]
+def _error(basis: Basis, weights: FloatArray, test: Rows) -> float:
+    squares = test.residual_squares(PWASFunction(basis, weights, outside="nan"))[0]
     if not np.isfinite(squares):
         test.check(basis)
     return float(np.sqrt(squares))

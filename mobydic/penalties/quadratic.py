@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from mobydic.arguments import BoolArray, FloatArray, IntArray
-from mobydic.data.limits import require_room_for_penalty
+from mobydic.data.assembly import require_room_for_penalty
 from mobydic.penalties.roughness import AxisRoughness, GridRoughness, derivatives
 from mobydic.simplicial import Basis, Grid
 from mobydic.solvers.pencil import Coarsening, Penalty

@@ -8,13 +8,13 @@ import numpy as np
 
 from mobydic.approximation import Approximation
 from mobydic.arguments import FloatArray, column_index, is_sequence, number, real_array
-from mobydic.data.frames import in_row_order
+from mobydic.data.columns import in_row_order
 from mobydic.errors import InputError
 from mobydic.plot.canvas import plain
 from mobydic.regression.results.result import Fit
 from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.model import ModelLike, parts_of
-from mobydic.simplicial.points import as_rows, by_name
+from mobydic.simplicial.points import as_points, by_name
 
 MOST_POINTS = 5000  # more would hide the function, and take long to draw
 
@@ -146,7 +146,7 @@ class View:
 
     def _with_rows(self, X: Any, y: Any) -> Self:
         function = self.function
-        rows, _ = as_rows(X, function.inputs, function.input_names)
+        rows, _ = as_points(X, function.inputs, function.input_names)
         if not len(rows):
             raise InputError("X must hold at least one row")
         some = np.random.default_rng(0).choice(

@@ -9,13 +9,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from mobydic.arguments import FloatArray, number, real_array, whole_number
 from mobydic.compiling import kernel, reads, writes
-from mobydic.data.assembly import normal_equations
-from mobydic.data.frames import in_row_order, training_samples
-from mobydic.data.samples import Samples
+from mobydic.data.columns import in_row_order
+from mobydic.data.rows import Samples
 from mobydic.errors import InputError
 from mobydic.penalties.quadratic import unit_free
 from mobydic.simplicial import ModelParts, PWASFunction
-from mobydic.simplicial.points import as_before, as_rows, is_pandas
+from mobydic.simplicial.points import as_points, in_order_of, is_pandas
 from mobydic.threads import BLOCK_ROWS
 
 
@@ -82,7 +81,7 @@ class Adapter:
         """
         basis, samples = self._function.basis, self._checked(X, y, weights)
         count, order = whole_number(steps, "steps"), whole_number(order, "order", most=2)
-        equations = normal_equations(basis, samples, self._weights)
+        equations = samples.normal_equations(basis, self._weights)
         hessian, gradient = equations.gram, -equations.moment
         if strength := number(lam, "lam", least=0) * equations.total_weight:
             penalty = strength * unit_free(basis, order).matrix
@@ -104,10 +103,10 @@ class Adapter:
     def _checked(self, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None) -> Samples:
         """Check every sample before any weight moves."""
         function = self._function
-        points, _ = as_rows(X, function.inputs, function.input_names)
+        points, _ = as_points(X, function.inputs, function.input_names)
         if is_pandas(X) and np.shape(X)[0] == len(points):  # a series may also be a single point
             y, weights = in_row_order(y, "y", X), in_row_order(weights, "weights", X)
-        targets = real_array(as_before(y, function.output_names, "y"), "y")
+        targets = real_array(in_order_of(y, function.output_names, "y"), "y")
         if targets.size != len(points) * function.outputs or (
             targets.ndim == 2 and len(targets) != len(points)
         ):
@@ -115,7 +114,7 @@ class Adapter:
                 f"y must have {function.outputs} values for each of the {len(points)} samples, "
                 f"not the shape {targets.shape}"
             )
-        samples = training_samples(points, targets.reshape(len(points), function.outputs), weights)
+        samples = Samples.of(points, targets.reshape(len(points), function.outputs), weights)
         samples.check(function.basis)
         return samples
 

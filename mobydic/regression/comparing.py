@@ -8,7 +8,7 @@ import numpy as np
 
 from mobydic.constraints import Constraint
 from mobydic.data.assembly import assemble
-from mobydic.data.source import Source
+from mobydic.data.rows import Rows
 from mobydic.errors import ConvergenceError, InfeasibleError
 from mobydic.regression.regress import Regression, constrain, regress
 from mobydic.structure.structure import Structure
@@ -25,7 +25,7 @@ class Trial(NamedTuple):
 
 
 def better(
-    searched: Structure, other: Structure, samples: Source, constraints: Sequence[Constraint]
+    searched: Structure, other: Structure, samples: Rows, constraints: Sequence[Constraint]
 ) -> Structure:
     """Return the structure that does better under the constraints, by GCV."""
     first = _trial(searched, samples, constraints)
@@ -36,7 +36,7 @@ def better(
     return (second if conflicting or second.constrained < first.constrained else first).structure
 
 
-def _trial(structure: Structure, samples: Source, constraints: Sequence[Constraint]) -> Trial:
+def _trial(structure: Structure, samples: Rows, constraints: Sequence[Constraint]) -> Trial:
     problem = assemble(structure.basis, samples, structure.penalty(), towards="mean")
     total = problem.equations.total_weight
     lam = "auto" if structure.lam is None else structure.lam * total

@@ -10,8 +10,8 @@ import numpy as np
 from mobydic.arguments import FloatArray
 from mobydic.constraints import Constraint
 from mobydic.constraints.solving import ConstrainedProblem, constrained_problems
-from mobydic.data.assembly import assemble, normal_equations, residual_squares
-from mobydic.data.source import Source
+from mobydic.data.assembly import assemble
+from mobydic.data.rows import Data, Rows, rereadable
 from mobydic.penalties.elastic_net import ElasticNet
 from mobydic.regression.judging.folds import fold_problems
 from mobydic.regression.judging.hints import Hints
@@ -31,7 +31,7 @@ class Estimator:
     structure: Structure
     lam: FloatArray | str
     hints: Hints
-    test: Source | None = None
+    test: Rows | None = None
     constraints: Sequence[Constraint] = ()
     backend: Backend | None = None
     lowering: str | None = None
@@ -39,7 +39,7 @@ class Estimator:
     sparsity: ElasticNet | None = None
     """With this, there must be one output."""
 
-    def fit(self, samples: Source) -> Regression:
+    def fit(self, samples: Data) -> Regression:
         """Fit the rows."""
         basis, problem, lam = self.structure.basis, self.pose(samples), self.lam
         if not isinstance(lam, str):
@@ -52,7 +52,7 @@ class Estimator:
             found, basis, samples, self.constraints, self.backend, self.lowering, self.test
         )
 
-    def refit(self, samples: Source, lam: FloatArray) -> Regression:
+    def refit(self, samples: Data, lam: FloatArray) -> Regression:
         """Fit the rows at a lam that weighs against their RSS."""
         problem = self.pose(samples)
         if self.sparsity is not None:
@@ -60,11 +60,11 @@ class Estimator:
         basis = self.structure.basis
         return regress(problem, basis, samples, lam, None, self.constraints, self.backend)
 
-    def pose(self, samples: Source) -> Problem:
+    def pose(self, samples: Data) -> Problem:
         """Sum the rows."""
         return assemble(self.structure.basis, samples, self.penalty, towards="mean")
 
-    def for_output(self, k: int, samples: Source) -> Self:
+    def for_output(self, k: int, samples: Data) -> Self:
         """Return the estimator of one output alone, given its own rows."""
         noise = self.hints.noise
         noise = noise._replace(level=None if noise.level is None else noise.level[[k]])
@@ -96,7 +96,7 @@ class Estimator:
         return self.structure.penalty()
 
     def _sparse_fit(
-        self, sparsity: ElasticNet, problem: Problem, samples: Source, lam: FloatArray | str
+        self, sparsity: ElasticNet, problem: Problem, samples: Data, lam: FloatArray | str
     ) -> Regression:
         basis, curve = self.structure.basis, None
         constrained = next(constrained_problems(problem, basis, self.constraints, self.backend))
@@ -105,7 +105,7 @@ class Estimator:
             lam = curve.lam[curve.best]
         found = sparsity.solve(constrained, float(lam[0]))
         weights = found.weights[:, None]
-        rss = residual_squares(PWASFunction(basis, weights), samples)
+        rss = samples.residual_squares(PWASFunction(basis, weights))
         solver = found.solver or "free part"
         variance = self.hints.noise.variance
         return Regression(
@@ -113,17 +113,17 @@ class Estimator:
         )
 
     def _cross_validate(
-        self, sparsity: ElasticNet, constrained: ConstrainedProblem, samples: Source, rule: str
+        self, sparsity: ElasticNet, constrained: ConstrainedProblem, samples: Data, rule: str
     ) -> Curve:
         basis, problem = self.structure.basis, constrained.problem
         if rule == "test" and self.test is not None:
-            folds = [(problem, normal_equations(basis, self.test, clamp=True))]
+            folds = [(problem, self.test.normal_equations(basis, clamp=True))]
         else:
-            folds = fold_problems(problem, basis, samples, self.hints.splits)
+            folds = fold_problems(problem, basis, rereadable(samples, "folds"), self.hints.splits)
         lams, scores = sparsity.cross_validate(constrained, folds)
         return Curve(lams, scores[:, None], np.full_like(lams, np.nan), rule)
 
 
-def _spread(basis: Basis, samples: Source) -> float:
+def _spread(basis: Basis, samples: Data) -> float:
     """Return the standard deviation of the one output."""
-    return float(normal_equations(basis, samples).spread(basis.constant())[0]) or 1.0
+    return float(samples.normal_equations(basis).spread(basis.constant())[0]) or 1.0

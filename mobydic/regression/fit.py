@@ -7,8 +7,8 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from mobydic.constraints import Constraint
-from mobydic.data.frames import in_row_order
-from mobydic.data.reading import held_out_rows, training_rows
+from mobydic.data.columns import in_row_order
+from mobydic.data.reading import as_rows, held_out_rows
 from mobydic.regression.recipe import Options, Request, fit_until_settled
 from mobydic.regression.results.result import Fit
 
@@ -101,9 +101,9 @@ def fit(
         solver=solver,
         outside=outside,
     )
-    training = training_rows(X, y, weights, inputs, options.input_names, groups)
-    held_out = None if test is None else held_out_rows(test, training.source)
-    source, request = Request.checked(training.source, held_out and held_out.source, options)
+    training = as_rows(X, y, weights, inputs, options.input_names, groups)
+    held_out = None if test is None else held_out_rows(test, training.data)
+    source, request = Request.checked(training.data, held_out and held_out.data, options)
     result = fit_until_settled(request.examine(source, training.groups), request.recipe)
     return replace(
         result,

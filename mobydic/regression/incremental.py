@@ -8,22 +8,22 @@ from typing import Any, Self
 import numpy as np
 
 from mobydic.arguments import number, one_of
-from mobydic.data.block_forms import block_samples
+from mobydic.data.blocks import OneShot, block_samples
+from mobydic.data.columns import Columns, Schema
 from mobydic.data.reading import (
+    as_rows,
     held_out_rows,
     is_one_block,
-    training_rows,
 )
-from mobydic.data.samples import Samples
-from mobydic.data.source import Columns, Source
-from mobydic.data.stream import joined
-from mobydic.data.summed import ReadOnce, Summed
+from mobydic.data.rows import Data, Rows, Samples
+from mobydic.data.running_sums import RowSums
+from mobydic.data.stream import concatenated
 from mobydic.dependence.examining import Examination
 from mobydic.errors import InputError
 from mobydic.regression.recipe import Options, Recipe, Request, fit_until_settled
 from mobydic.regression.results.result import Fit
 from mobydic.simplicial import Basis, ModelParts
-from mobydic.simplicial.points import is_lazy
+from mobydic.simplicial.points import is_dask
 
 RECENT_ROWS = 2**13  # short blocks wait as rows, since adding sums costs as much as that many
 
@@ -71,12 +71,12 @@ class IncrementalFit:
         state = self._state
         start, like = (state.rows, state.summed) if state else (0, None)
         names = like.parts[0].labels if like else self._options.input_names
-        if is_one_block(X, y) and not is_lazy(weights):
+        if is_one_block(X, y) and not is_dask(weights):
             block = block_samples((X, y, weights), self._inputs, names, start, like)
             reading, pieces = None, iter([block] if block else [])
         else:
-            reading = training_rows(X, y, weights, self._inputs, names)
-            pieces = _numbered(reading.source, start, like)
+            reading = as_rows(X, y, weights, self._inputs, names)
+            pieces = _numbered(reading.data, start, like)
         for piece in pieces:
             state = (state or self._begun(piece)).after(piece)
         if state and reading:
@@ -96,12 +96,12 @@ class IncrementalFit:
         """Return what `save`, the plots and the exports read."""
         return self.result.model_parts()
 
-    def _begun(self, like: Source) -> "_State":
+    def _begun(self, like: Schema) -> "_State":
         test = None if self._test is None else held_out_rows(self._test, like)
-        source, request = Request.checked(ReadOnce(like), test and test.source, self._options)
+        source, request = Request.checked(Schema(like), test and test.data, self._options)
         recipe = request.recipe(Examination(source))
         basis, searches = recipe.estimator.structure.basis, recipe.estimator.searches
-        summed = Summed(like, basis, searches=searches, examine=request.examiner(source))
+        summed = RowSums(like, basis, searches=searches, examine=request.examiner(source))
         skipped, remarks = (test.skipped, test.remarks) if test else (0, ())
         return _State(request, recipe, summed, self._forgetting, skipped, remarks)
 
@@ -124,7 +124,7 @@ class IncrementalFit:
 class _State:
     request: Request
     recipe: Recipe
-    summed: Summed
+    summed: RowSums
     forgetting: float
     skipped_tests: int
     remarks: tuple[str, ...]
@@ -136,7 +136,7 @@ class _State:
         return self.summed.rows + (self.recent.rows if self.recent else 0)
 
     def after(self, piece: Samples) -> Self:
-        recent = joined([self.recent, piece]) if self.recent else piece
+        recent = concatenated([self.recent, piece]) if self.recent else piece
         if recent.rows <= RECENT_ROWS:
             piece.check(self.recipe.estimator.structure.basis)
             return replace(self, recent=recent.copied())
@@ -159,7 +159,7 @@ class _State:
         summed = self.summed.after(self.recent, self.forgetting)
         return vars(self) | {"summed": summed, "recent": None}
 
-    def _source(self) -> Source:
+    def _source(self) -> Data:
         if self.recent is None:
             return self.summed
         if not self.summed.rows and self.forgetting == 1:
@@ -167,7 +167,7 @@ class _State:
         return self.summed.after(self.recent, self.forgetting)
 
 
-def _numbered(source: Source, start: int, like: Source | None) -> Iterator[Samples]:
+def _numbered(source: Rows | OneShot, start: int, like: Schema | None) -> Iterator[Samples]:
     """Yield the rows a piece at a time, numbered on from those before."""
     if like is not None:
         source.require_like(like)

@@ -10,7 +10,8 @@ import numpy as np
 
 from mobydic.arguments import BoolArray, FloatArray, column_index, is_sequence, whole_number
 from mobydic.constraints import Constraint, widened_box
-from mobydic.data.source import Source
+from mobydic.data.columns import Schema
+from mobydic.data.rows import input_box, rereadable
 from mobydic.errors import InputError
 from mobydic.regression.comparing import better
 from mobydic.simplicial import Basis, Grid
@@ -30,13 +31,14 @@ from mobydic.structure.structure import Structure
 
 USUAL_WEIGHTS = 6000
 FEWEST_WEIGHTS_AN_OUTPUT = 1000
+SEARCH = "Without a grid and a domain up front, the search"
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
     """The options that shape the model, as the user gave them."""
 
-    samples: Source
+    samples: Schema
     constraints: Sequence[Constraint]
     grid: Any
     terms: Any
@@ -52,7 +54,7 @@ class Plan:
             else whole_number(self.max_weights, "max_weights", least=2 * self.samples.outputs)
         )
         if self.searches:
-            self.samples.require_passes("Without a grid and a domain up front, the search")
+            rereadable(self.samples, SEARCH)
         if isinstance(self.grid, Structure):
             structure = self._repeated(self.grid)
         elif len(self.constant) == self.samples.inputs or not any(self._terms or [True]):
@@ -104,7 +106,7 @@ class Plan:
         if self.domain is None and all(isinstance(axis, np.ndarray) for axis in self._axes):
             return spanned(self._axes, np.empty((2, self.samples.inputs)))
         if self.domain is None:
-            return spanned(self._axes, widened_box(self.samples.box, self.constraints))
+            return spanned(self._axes, widened_box(input_box(self.samples), self.constraints))
         require_span(self._axes, self._given_domain, "grid")
         return spanned(self._axes, self._given_domain)
 
@@ -190,8 +192,9 @@ class Plan:
             self.constraints,
             has_margins=self.domain is None,
         )
-        found, *rivals = search_structure(self.samples, space)
-        return better(found, rivals[0], self.samples, self.constraints) if rivals else found
+        rows = rereadable(self.samples, SEARCH)
+        found, *rivals = search_structure(rows, space)
+        return better(found, rivals[0], rows, self.constraints) if rivals else found
 
 
 def is_stated(grid: Any, domain: Any) -> bool:

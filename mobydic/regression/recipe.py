@@ -8,9 +8,8 @@ import numpy as np
 
 from mobydic.arguments import FloatArray, IntArray, number, one_of
 from mobydic.constraints import Constraint, resolve
-from mobydic.data.assembly import residual_squares
-from mobydic.data.samples import Samples
-from mobydic.data.source import Source
+from mobydic.data.columns import Schema
+from mobydic.data.rows import Data, Rows, Samples, in_memory
 from mobydic.dependence.examining import Examination, Examiner
 from mobydic.errors import InputError
 from mobydic.penalties.elastic_net import ElasticNet
@@ -105,7 +104,9 @@ class Recipe:
             Uncertainty(found, function, rows, structure.search_dof),
             None if test is None else _mean_squares(function, test),
             _given_lam=None if isinstance(options.lam, str) else options.lam,
-            _training_squares=_mean_squares(function, rows.source) if rows.is_reweighted else None,
+            _training_squares=_mean_squares(function, in_memory(rows.source, "rmse"))
+            if rows.is_reweighted
+            else None,
             remarks=rows.findings.remarks,
         )
 
@@ -119,10 +120,10 @@ class Request:
     constraints: Sequence[Constraint]
     backend: Backend | None
     hints: Hints
-    test: Source | None
+    test: Rows | None
 
     @classmethod
-    def checked(cls, source: Source, test: Source | None, options: Options) -> tuple[Source, Self]:
+    def checked(cls, source: Schema, test: Rows | None, options: Options) -> tuple[Schema, Self]:
         """Check the options. Some of them weigh the rows, or bring them into memory."""
         lam = None if options.lam is None else checked_lam(options.lam, source.outputs)
         if ratio := number(options.l1_ratio, "l1_ratio", least=0):
@@ -131,20 +132,20 @@ class Request:
         constraints = resolve(options.constraints, source.inputs, names, source.outputs, targets)
         qp_solver = backend(options.solver)
         if options.loss != "squared":
-            source = source.in_memory(f'loss="{options.loss}"')
+            source = in_memory(source, f'loss="{options.loss}"')
         source, hints = with_hints(
             source, lam, test, options.noise, options.folds, options.repeats, per_weight=True
         )
         return source, cls(options, lam, constraints, qp_solver, hints, test)
 
-    def examine(self, source: Source, groups: IntArray | None = None) -> Examination:
+    def examine(self, source: Schema, groups: IntArray | None = None) -> Examination:
         """Look for wild and dependent rows, as far as anything will be chosen from the rows."""
         examiner = self.examiner(source)
         if examiner is None:
             return Examination(source, groups)
         return Examination.of(source, groups, examiner, balanced=self._lam_discounts)
 
-    def examiner(self, source: Source) -> Examiner | None:
+    def examiner(self, source: Schema) -> Examiner | None:
         """Return what to look for in such rows. With a given grid and lam, that is nothing."""
         plan = self._plan(source)
         if isinstance(self.lam, np.ndarray) and not plan.searches:
@@ -157,7 +158,7 @@ class Request:
         options, ratio = self.options, number(self.options.l1_ratio, "l1_ratio")
         plan, screening = self._plan(rows.searched), None
         if options.loss != "squared":
-            samples, noise = rows.searched.in_memory("loss"), self.hints.noise
+            samples, noise = in_memory(rows.searched, "loss"), self.hints.noise
             screening = screen(samples, noise, lambda own: replace(plan, samples=own).structure())
         structure = plan.structure() if screening is None else screening.structure
         lam, hints = self._rule(structure, rows)
@@ -180,7 +181,7 @@ class Request:
             return self.lam in DISCOUNTING and is_count(self.options.folds)
         return self.lam is None
 
-    def _plan(self, source: Source) -> Plan:
+    def _plan(self, source: Schema) -> Plan:
         options, size = self.options, self.options.max_weights
         if options.l1_ratio and options.grid is None and size is None:
             size = SPARSE_WEIGHTS * source.outputs
@@ -229,10 +230,10 @@ def fit_until_settled(rows: Examination, recipe: Callable[[Examination], Recipe]
     return recipe(rows).fit(rows)
 
 
-def _mean_squares(function: PWASFunction, source: Source) -> FloatArray:
+def _mean_squares(function: PWASFunction, source: Rows) -> FloatArray:
     weights = source.weights if isinstance(source, Samples) else None
     total = source.rows if weights is None else weights.values.sum()
-    return np.asarray(residual_squares(replace(function, outside="clamp"), source) / total)
+    return np.asarray(source.residual_squares(replace(function, outside="clamp")) / total)
 
 
 def _checked_for_l1(lam: FloatArray | str | None, ratio: float) -> FloatArray | str:
@@ -244,7 +245,7 @@ def _checked_for_l1(lam: FloatArray | str | None, ratio: float) -> FloatArray | 
 
 
 def _output_by_output(
-    estimator: Estimator, samples: Source, screening: Screening | None, loss: str
+    estimator: Estimator, samples: Data, screening: Screening | None, loss: str
 ) -> Regression:
     """Fit outputs that cannot share a factorisation, and join the outcomes."""
     parts = []
@@ -255,7 +256,7 @@ def _output_by_output(
             found = single.fit(own)
         else:
             outliers = screening.outliers[:, k]
-            rows = Residuals(own.in_memory("loss"), estimator.hints.noise)
+            rows = Residuals(in_memory(own, "loss"), estimator.hints.noise)
             single = estimator.for_output(k, rows.samples.reweighted(~outliers))
             found = robust_fit(single, rows, outliers, screening.scale[k], loss)
         parts.append(_as_stated(found, single.constraints, estimator.constraints_on(k)))

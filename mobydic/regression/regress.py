@@ -15,8 +15,8 @@ from mobydic.constraints.solving import (
     constrained_problems,
     solve_lowering_lam,
 )
-from mobydic.data.assembly import normal_equations, residual_squares, trace_probes
-from mobydic.data.source import Source
+from mobydic.data.assembly import trace_probes
+from mobydic.data.rows import Data, Rows
 from mobydic.regression.judging.choosing import choose_lam
 from mobydic.regression.judging.hints import Hints
 from mobydic.regularisation.paths import TRIALS, dof_at, gains_from_probes, needs_probes
@@ -106,7 +106,7 @@ class Regression:
         return tuple(of(output, lam) for output, lam in enumerate(self.lam))
 
 
-def with_probes(problem: Problem, basis: Basis, samples: Source, trials: int) -> Problem:
+def with_probes(problem: Problem, basis: Basis, samples: Data, trials: int) -> Problem:
     """Add what it takes to estimate the dof, if that many exact traces would take too long."""
     if needs_probes(problem.pencil, problem.equations.rows, trials):
         return replace(problem, probes=trace_probes(basis, samples))
@@ -116,9 +116,9 @@ def with_probes(problem: Problem, basis: Basis, samples: Source, trials: int) ->
 def regress(
     problem: Problem,
     basis: Basis,
-    samples: Source,
+    samples: Data,
     lam: FloatArray | str,
-    test: Source | None = None,
+    test: Rows | None = None,
     constraints: Sequence[Constraint] = (),
     backend: Backend | None = None,
     hints: Hints | None = None,
@@ -159,11 +159,11 @@ def lowering(rule: str) -> str | None:
 def constrain(
     found: Regression,
     basis: Basis,
-    samples: Source,
+    samples: Data,
     constraints: Sequence[Constraint],
     backend: Backend | None = None,
     rule: str | None = None,
-    test: Source | None = None,
+    test: Rows | None = None,
 ) -> Regression:
     """Put an unconstrained fit under resolved constraints. A `rule` may then lower its lam."""
     if not constraints:
@@ -171,7 +171,7 @@ def constrain(
     problem, lams, outputs = found.problem, found.lam.copy(), []
     judge = None
     if rule == "test" and test is not None:
-        judge = normal_equations(basis, test, found.weights, clamp=True)
+        judge = test.normal_equations(basis, found.weights, clamp=True)
     for k, constrained in enumerate(constrained_problems(problem, basis, constraints, backend)):
         start = found.weights[:, k], float(lams[k])
         if rule is None:
@@ -192,8 +192,8 @@ def constrain(
     )
 
 
-def _rss(problem: Problem, basis: Basis, samples: Source, weights: FloatArray) -> FloatArray:
+def _rss(problem: Problem, basis: Basis, samples: Data, weights: FloatArray) -> FloatArray:
     rss = problem.equations.rss(weights)
     if (rss < REPORTABLE * problem.equations.energy).any():
-        return residual_squares(PWASFunction(basis, weights), samples)
+        return samples.residual_squares(PWASFunction(basis, weights))
     return rss

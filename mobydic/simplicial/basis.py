@@ -15,7 +15,7 @@ from mobydic.errors import InputError, OutsideDomainError, TooLargeError
 from mobydic.simplicial import kernels
 from mobydic.simplicial.grid import MAX_VERTICES, Grid, rounding_margin
 from mobydic.simplicial.layout import Group, pack
-from mobydic.simplicial.points import as_rows
+from mobydic.simplicial.points import as_points
 
 
 class Term(NamedTuple):
@@ -116,7 +116,7 @@ class Basis:
                 row ("nan"), or is an error ("raise").
         """
         one_of(outside, ("clamp", "nan", "raise"), "outside rule")
-        points, _ = as_rows(X, self.inputs)
+        points, _ = as_points(X, self.inputs)
         shares, vertices, outsiders = self.locate(points, outside == "nan")
         if outsiders and outside == "raise":
             self.require_inside(points)

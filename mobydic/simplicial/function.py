@@ -14,7 +14,7 @@ from mobydic.simplicial import kernels
 from mobydic.simplicial.basis import Basis, Term
 from mobydic.simplicial.grid import Grid
 from mobydic.simplicial.lazy import lazily
-from mobydic.simplicial.points import as_rows, is_lazy
+from mobydic.simplicial.points import as_points, is_dask
 from mobydic.threads import BLOCK_ROWS, for_blocks, map_blocks
 
 OUTSIDE_RULES = ("clamp", "extend", "nan", "raise")
@@ -138,9 +138,9 @@ class PWASFunction:
 
         If X is a Dask array or data frame, so is the result, and nothing is computed yet.
         """
-        if type(X) is not np.ndarray and is_lazy(X):
+        if type(X) is not np.ndarray and is_dask(X):
             return lazily(self, X, self.basis, self.input_names)
-        points, shape = as_rows(X, self.basis.inputs, self.input_names)
+        points, shape = as_points(X, self.basis.inputs, self.input_names)
         rows = len(points)
         values = np.empty((rows, len(self._tables)))
         if rows <= BLOCK_ROWS:
@@ -158,9 +158,9 @@ class PWASFunction:
 
         On a kink, they are those of one of the simplices that meet there.
         """
-        if is_lazy(X):
+        if is_dask(X):
             return lazily(self.gradient, X, self.basis, self.input_names)
-        points, shape = as_rows(X, self.basis.inputs, self.input_names)
+        points, shape = as_points(X, self.basis.inputs, self.input_names)
         if self.outside == "raise":
             self.basis.require_inside(points)
         slopes = np.zeros((len(points), self.outputs, self.inputs))

@@ -10,9 +10,9 @@ from mobydic.arguments import FloatArray
 from mobydic.errors import OutsideDomainError
 from mobydic.simplicial.basis import Basis
 from mobydic.simplicial.points import (
-    as_before,
-    as_rows,
-    is_lazy_frame,
+    as_points,
+    in_order_of,
+    is_dask_frame,
     shuffles,
     unfixed_order,
     wrong_columns,
@@ -27,9 +27,9 @@ def lazily(
     A data frame that comes from a shuffle gives a series or frame with the same index instead.
     Computing an array would run the shuffle again, and its values would belong to other rows.
     """
-    if is_lazy_frame(X):
-        X = as_before(X, names, "X")
-        as_rows(X._meta_nonempty.head(1), basis.inputs)  # refuses text now, not on a worker
+    if is_dask_frame(X):
+        X = in_order_of(X, names, "X")
+        as_points(X._meta_nonempty.head(1), basis.inputs)  # refuses text now, not on a worker
         frame = X.astype(np.float64)
         X = frame.to_dask_array()
         if shuffles(X.__dask_graph__()):
@@ -38,7 +38,7 @@ def lazily(
         X = X[..., None]
     if X.shape[-1:] != (basis.inputs,):
         raise wrong_columns(X.shape, basis.inputs)
-    as_rows(np.zeros(basis.inputs, X.dtype), basis.inputs)  # likewise
+    as_points(np.zeros(basis.inputs, X.dtype), basis.inputs)  # likewise
     each = method(np.empty((0, basis.inputs))).shape[1:]  # the shape of one point's value
     axes = X.ndim - 1
     return X.rechunk({axes: -1}).map_blocks(

@@ -10,12 +10,12 @@ from mobydic.arguments import real_array
 from mobydic.errors import InputError
 
 
-def is_lazy(value: Any) -> bool:
+def is_dask(value: Any) -> bool:
     """Tell whether a value is a Dask array, series or data frame, without importing Dask."""
     return type(value).__module__.startswith(("dask.array", "dask.dataframe"))
 
 
-def is_lazy_frame(value: Any) -> bool:
+def is_dask_frame(value: Any) -> bool:
     """Tell whether a value is a Dask series or data frame."""
     return type(value).__module__.startswith("dask.dataframe")
 
@@ -81,7 +81,7 @@ def by_name(table: Any, names: Sequence[str] | None, argument: str) -> Any:
     return table.select(list(names)) if is_arrow(table) else table[[found[name] for name in names]]
 
 
-def as_before(table: Any, names: Sequence[str] | None, argument: str) -> Any:
+def in_order_of(table: Any, names: Sequence[str] | None, argument: str) -> Any:
     """Return a data frame's columns in the order of a model's, which have `names` or none.
 
     Without names, columns go by position. Labels such as [1, 0] then contradict their positions,
@@ -113,7 +113,7 @@ def wrong_columns(shape: tuple[int, ...], inputs: int) -> InputError:
     return InputError(f"X must have a row a point and {columns}, not the shape {shape}")
 
 
-def as_rows(
+def as_points(
     X: Any, inputs: int, names: Sequence[str] | None = None
 ) -> tuple[NDArray[Any], tuple[int, ...]]:
     """Return the points as N x inputs, and the shape that one output's values should have.
@@ -123,7 +123,11 @@ def as_rows(
     """
     if type(X) is not np.ndarray:
         row = named_row(X, range(inputs))
-        X = as_before(X, names, "X") if row is None else as_before(row, names, "X").to_numpy()[0]
+        X = (
+            in_order_of(X, names, "X")
+            if row is None
+            else in_order_of(row, names, "X").to_numpy()[0]
+        )
     array = real_array(X, "X")
     shape = array.shape
     if inputs == 1 and len(shape) < 2:

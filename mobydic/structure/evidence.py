@@ -13,7 +13,7 @@ from scipy import sparse
 
 from mobydic.arguments import FloatArray
 from mobydic.data.assembly import assemble
-from mobydic.data.samples import Samples
+from mobydic.data.rows import Samples
 from mobydic.penalties.quadratic import with_null_space
 from mobydic.regularisation.problem import Problem
 from mobydic.simplicial import Basis, PWASFunction

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mobydic.arguments import FloatArray
-from mobydic.data.samples import Samples
+from mobydic.data.rows import Samples
 from mobydic.structure.evidence import AKAIKE, Evidence
 from mobydic.structure.pieces import Piece, Shape, total_size
 from mobydic.structure.screening import SURE

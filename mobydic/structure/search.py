@@ -9,9 +9,7 @@ import numpy as np
 
 from mobydic.arguments import FloatArray
 from mobydic.constraints import Constraint, Fixed
-from mobydic.data.frames import training_samples
-from mobydic.data.samples import Samples
-from mobydic.data.source import Block, Source
+from mobydic.data.rows import Block, Rows, Samples
 from mobydic.dependence.finding import Dependence
 from mobydic.progress import progress
 from mobydic.simplicial import Basis, Grid
@@ -49,7 +47,7 @@ class SearchSpace:
     """Whether the domain may reach past the rows, where the knots are not given."""
 
 
-def search_structure(samples: Source, space: SearchSpace) -> list[Structure]:
+def search_structure(samples: Rows, space: SearchSpace) -> list[Structure]:
     """Search for the terms, knots and smoothness that the space leaves open.
 
     Returns the best structure and, if constraints may call for one, a more flexible rival.
@@ -129,7 +127,7 @@ def _beats_mean(model: Model, shop: Workshop, choices: float) -> bool:
     return bool((model.error < np.exp(-2 * (choices - 1) / shop.rows)).any())
 
 
-def _constant(model: Model, samples: Source, order: int) -> Structure:
+def _constant(model: Model, samples: Rows, order: int) -> Structure:
     """Return one cell of one input, with a slope so costly that only the mean is left."""
     grid, columns = model.pieces[0].shape.term
     basis = Basis([(Grid([grid.domain[:, 0]]), columns[:1])], samples.inputs)
@@ -137,13 +135,13 @@ def _constant(model: Model, samples: Source, order: int) -> Structure:
     return Structure(basis, order, (flat,), np.full(samples.outputs, FLAT_LAM))
 
 
-def _working_rows(samples: Source, space: SearchSpace) -> tuple[Block, float, float]:
+def _working_rows(samples: Rows, space: SearchSpace) -> tuple[Block, float, float]:
     """Return rows in random order with outputs scaled to 1, and how many independent rows they
     are worth, and all the rows are."""
     random, share = np.random.default_rng(0), min(MOST_ROWS / samples.rows, 1.0)
     picked = np.sort(random.choice(samples.rows, min(samples.rows, MOST_ROWS), replace=False))
     if not isinstance(samples, Samples):
-        samples = Dependence.of(training_samples(*samples.read(picked))).balanced
+        samples = Dependence.of(Samples.of(*samples.read(picked))).balanced
         picked, whole_share = np.arange(samples.rows), share
     else:
         whole_share = 1.0

@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from mobydic.arguments import FloatArray
-from mobydic.data.samples import Block, Columns, Samples
+from mobydic.data.columns import Columns
+from mobydic.data.rows import Block, Samples
 from mobydic.structure.evidence import Evidence
 from mobydic.structure.pieces import Piece, Shape, total_size
 from mobydic.structure.rulers import Ruler

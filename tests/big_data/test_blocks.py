@@ -15,8 +15,8 @@ import mobydic
 from mobydic import InputError, OutsideDomainError, TooLargeError, fit
 from mobydic.data import stream
 from mobydic.data.assembly import trace_probes
-from mobydic.data.mapped import Mapped
-from mobydic.data.reading import training_rows
+from mobydic.data.reading import as_rows
+from mobydic.data.stream import Mapped
 from mobydic.regression.judging import hints
 from tests.big_data.cases import BOX, REREAD, SUMMABLE, assert_same_fit, cut, simulate
 
@@ -111,10 +111,11 @@ def test_one_pass_keeps_the_digits_of_a_near_exact_fit(rng, noise, offset, sweep
 def test_probes_do_not_depend_on_the_cuts_and_have_the_right_covariance():
     many = simulate(9000)
     basis = fit(X, y, grid=12, domain=BOX, lam=1).function.basis
-    whole = trace_probes(basis, training_rows(*many, None).source)
-    for blocks in (cut(many, 333), iter(cut(many, 1234))):
-        source = training_rows(blocks, None, None, None).source.on(basis, searches=True)
-        assert_allclose(trace_probes(basis, source), whole, atol=1e-12)
+    whole = trace_probes(basis, as_rows(*many, None).data)
+    listed = as_rows(cut(many, 333), None, None, None).data
+    one_shot = as_rows(iter(cut(many, 1234)), None, None, None).data
+    for data in (listed, one_shot.summed(basis, searches=True)):
+        assert_allclose(trace_probes(basis, data), whole, atol=1e-12)
     trace = many[2] @ basis.matrix(many[0]).power(2).sum(axis=1)
     assert np.mean(np.sum(whole**2, axis=0)) == pytest.approx(trace, rel=0.1)
 
@@ -198,7 +199,7 @@ def test_memory_maps(tmp_path, mode):
     mapped = np.load(tmp_path / "rows.npy", mmap_mode=mode)
     if mode != "r":
         mapped[::2, 3] = rows[::2, 3] = 0
-    source = training_rows(mapped[:, :3], mapped[:, 3], None, None).source
+    source = as_rows(mapped[:, :3], mapped[:, 3], None, None).data
     assert isinstance(source, Mapped) == (mode != "c" and os.name == "posix")
     for options in ({}, {"loss": "huber", "lam": 1e-3}):
         expected = fit(rows[:, :3], rows[:, 3], grid=4, **options)

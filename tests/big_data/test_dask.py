@@ -11,7 +11,7 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 
 from mobydic import InputError, OutsideDomainError, fit
-from mobydic.data.lazy import Lazy
+from mobydic.data.dask_rows import DaskRows
 from mobydic.matlab import hierarchicalRidgeRegression, ridgeRegression
 from mobydic.sklearn import PWASRegressor
 from tests.big_data.cases import BOX, REREAD, SUMMABLE, assert_same_fit, simulate
@@ -186,8 +186,8 @@ def client(cluster):
 def test_only_sums_travel_even_after_a_shuffle(client, monkeypatch):
     expected = fit(FRAME, "out", weights="w", grid=4)
     frame = dd.from_pandas(FRAME.assign(key=np.arange(3000) % 7), npartitions=6).shuffle("key")
-    monkeypatch.setattr(Lazy, "_pieces", never)
-    monkeypatch.setattr(Lazy, "read", never)
+    monkeypatch.setattr(DaskRows, "_pieces", never)
+    monkeypatch.setattr(DaskRows, "read", never)
     assert_same_fit(fit(frame[[*"abc"]], frame.out, weights=frame.w, grid=4), expected)
     assert_same_tables(ridgeRegression(dX, dy, 4), ridgeRegression(X, y, 4))
 

@@ -115,6 +115,6 @@ def test_one_pass_keeps_probes_only_where_arrays_would_use_them(monkeypatch, gri
     rows, targets, _ = simulate(9000)
     options = {"grid": grid, "domain": [[0, 0], [1, 1]], "lam": lam}
     if not is_probed:
-        monkeypatch.setattr("mobydic.data.summed.probes_of", None)
+        monkeypatch.setattr("mobydic.data.running_sums.probes_of", None)
     found = fit(iter(cut((rows[:, :2], targets[:, 1]), 3000)), **options)
     assert_same_fit(found, fit(rows[:, :2], targets[:, 1], **options), 1e-7)

@@ -10,7 +10,8 @@ import mobydic
 from mobydic import Basis, Bounds, Concave, Convex, Fixed, Grid, Monotone, PWASFunction
 from mobydic.constraints import resolve
 from mobydic.data.assembly import assemble
-from mobydic.data.samples import Columns, Samples
+from mobydic.data.columns import Columns
+from mobydic.data.rows import Samples
 from mobydic.penalties.quadratic import unit_free
 from mobydic.regression.regress import regress
 from tests.constraints.judges import (

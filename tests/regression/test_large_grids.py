@@ -19,7 +19,8 @@ from benchmarks import baseline
 from benchmarks.clusters import clustered
 from mobydic import Basis, Grid, TooLargeError, fit, ridgeRegression
 from mobydic.data.assembly import assemble
-from mobydic.data.samples import Columns, Samples
+from mobydic.data.columns import Columns
+from mobydic.data.rows import Samples
 from mobydic.penalties.quadratic import unit_free
 from mobydic.regularisation import paths
 from mobydic.solvers import direct, fill, solve, subspaces

@@ -5,7 +5,8 @@ from numpy.testing import assert_allclose
 from benchmarks import baseline
 from mobydic import Basis, ConvergenceError, Grid, fit
 from mobydic.data.assembly import assemble
-from mobydic.data.samples import Columns, Samples
+from mobydic.data.columns import Columns
+from mobydic.data.rows import Samples
 from mobydic.penalties.quadratic import unit_free
 from mobydic.regularisation import paths
 from mobydic.solvers import automatic, direct

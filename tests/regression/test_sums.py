@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import mobydic
 from benchmarks import baseline
 from mobydic import Basis, Grid
-from mobydic.data import assembly
+from mobydic.data.columns import Columns
 from mobydic.data.products import SparseProducts, TabledProducts
-from mobydic.data.samples import Columns, Samples
+from mobydic.data.rows import Samples
 from tests.oracles import smooth_data
 
 KNOTS = [np.linspace(0, 1, 4), np.array([0, 0.2, 1]), np.linspace(0, 1, 3)]
@@ -27,11 +27,11 @@ def samples(X, y, weights):
 
 @pytest.mark.parametrize("layout", [SparseProducts, TabledProducts])
 def test_both_layouts_give_the_dense_sums(rng, monkeypatch, layout):
-    monkeypatch.setattr(assembly, "choose_products", lambda basis, rows: layout(basis))
+    monkeypatch.setattr("mobydic.data.rows.choose_products", lambda basis, rows: layout(basis))
     X, y, weights = rng.random((200_000, 3)), rng.normal(size=(200_000, 2)), rng.random(200_000)
     G = np.hstack([baseline.basis(g.knots, X[:, c]).toarray() for g, c in BASIS.terms])
     sums, trial = (
-        assembly.normal_equations(BASIS, samples(X, y, weights)),
+        samples(X, y, weights).normal_equations(BASIS),
         rng.random((BASIS.size, 2)),
     )
     assert_allclose(sums.gram.toarray(), (G.T * weights) @ G, atol=1e-8)
@@ -42,7 +42,7 @@ def test_both_layouts_give_the_dense_sums(rng, monkeypatch, layout):
 def test_sums_over_parts_add_up(rng):
     rows = rng.random((500, 3)), np.sort(rng.normal(size=500)), rng.random(500)
     whole, first, second = (
-        assembly.normal_equations(BASIS, samples(*(array[part] for array in rows)))
+        samples(*(array[part] for array in rows)).normal_equations(BASIS)
         for part in (slice(None), slice(100), slice(100, None))
     )
     trial = rng.random((BASIS.size, 1))

@@ -20,7 +20,6 @@ from mobydic.arguments import FloatArray
 from mobydic.control.mpc.closed_loop import exact_equilibria, samples_around, settling_error
 from mobydic.control.mpc.matrices import with_one
 from mobydic.control.mpc.problem import MPC
-from mobydic.data.assembly import normal_equations
 from mobydic.errors import ConvergenceError
 from mobydic.penalties.quadratic import unit_free
 from mobydic.simplicial import Basis, Grid, PWASFunction
@@ -217,7 +216,7 @@ class LawFit:
     def _sums(self, sampled: Sampled) -> tuple[sparse.csr_array, FloatArray]:
         """Return the Gram matrix and the moments of the mean squared error."""
         scaled = sampled._replace(values=(sampled.values - self._centre) / self._unit)
-        sums = normal_equations(self._basis, scaled.for_regression())
+        sums = scaled.for_regression().normal_equations(self._basis)
         moment = sums.moment_about(np.zeros_like(sums.moment))
         return sums.gram / sums.total_weight, moment / sums.total_weight
 

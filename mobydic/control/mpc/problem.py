@@ -22,7 +22,7 @@ from mobydic.control.mpc.matrices import cost_matrix, indices, matrix, vector
 from mobydic.control.mpc.parametric import POINT_TOLERANCE, ParametricQP
 from mobydic.control.mpc.system import LinearSystem
 from mobydic.errors import InfeasibleError, InputError, TooLargeError
-from mobydic.simplicial.points import as_rows
+from mobydic.simplicial.points import as_points
 
 MAX_HORIZON, MAX_MOVES, MAX_ROWS = 1000, 1000, 20_000  # the program is held in dense matrices
 
@@ -164,7 +164,7 @@ class MPC:
 
     def __call__(self, X: ArrayLike) -> FloatArray:
         """Return the first move for each row [x, p, d, r], or NaN where there is none."""
-        points, shape = as_rows(X, len(self.labels))
+        points, shape = as_points(X, len(self.labels))
         inputs = self.sizes["u"]
         return self.program.solve(points.astype(np.float64), inputs).reshape(*shape, inputs)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from mobydic.arguments import FloatArray, entries, is_sequence, real_array
 from mobydic.control.sensors.signals import KINDS, Signals
-from mobydic.data.frames import by_label
+from mobydic.data.columns import by_label
 from mobydic.errors import InputError
 from mobydic.simplicial.points import by_name, column_names, is_pandas, named_row
 

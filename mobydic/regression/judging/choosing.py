@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from mobydic.arguments import FloatArray
-from mobydic.data.assembly import normal_equations
-from mobydic.data.source import Columns, Source
+from mobydic.data.columns import Columns
+from mobydic.data.rows import Data, Rows, in_memory, rereadable
 from mobydic.errors import ConvergenceError
 from mobydic.regression.judging.folds import fold_problems
 from mobydic.regression.judging.hints import Hints
@@ -27,12 +27,12 @@ SPECTRAL_ENTRIES = 2**23  # rows times modes, past which leverages are cheaper f
 
 
 def choose_lam(
-    name: str, problem: Problem, basis: Basis, samples: Source, test: Source | None, hints: Hints
+    name: str, problem: Problem, basis: Basis, samples: Data, test: Rows | None, hints: Hints
 ) -> tuple[Problem, Choice]:
     """Apply a rule. The problem that comes back may have its sums taken about another origin."""
 
     def about(origin: FloatArray) -> Problem:
-        return replace(problem, equations=normal_equations(basis, samples, origin))
+        return replace(problem, equations=samples.normal_equations(basis, origin))
 
     pencil, free_part = problem.pencil, problem.solve(problem.rigid).weights
     explained = problem.equations.rss(free_part) <= SEARCHABLE * problem.equations.energy
@@ -50,7 +50,7 @@ def choose_lam(
     for _ in range(3):
         judge, aids = problem.equations, _aids(name, problem, basis, samples, hints)
         if name == "test" and test is not None:
-            judge = normal_equations(basis, test, origin, clamp=True)
+            judge = test.normal_equations(basis, origin, clamp=True)
             aids = replace(aids, test=rules.test_error(judge))
         choice = choose(
             name, _path(name, problem), aids, explained, fine=name not in ("auto", "gcv", "local")
@@ -81,9 +81,9 @@ def _path(name: str, problem: Problem) -> Path:
     return choose_path(problem)
 
 
-def _aids(name: str, problem: Problem, basis: Basis, samples: Source, hints: Hints) -> Aids:
+def _aids(name: str, problem: Problem, basis: Basis, samples: Data, hints: Hints) -> Aids:
     def blocks() -> Iterator[rules.RowBlock]:
-        for piece in samples.pieces():
+        for piece in rereadable(samples, "This fit").pieces():
             for start in range(0, piece.rows, BLOCK_ROWS):
                 X, y, weights = piece.read(slice(start, start + BLOCK_ROWS))
                 if len(X):
@@ -91,13 +91,13 @@ def _aids(name: str, problem: Problem, basis: Basis, samples: Source, hints: Hin
 
     aids = Aids(hints.noise.variance, blocks=blocks)
     if name == "kfold":
-        pairs = fold_problems(problem, basis, samples, hints.splits)
+        pairs = fold_problems(problem, basis, rereadable(samples, "folds"), hints.splits)
         return replace(aids, folds=[_fold(*pair, problem, hints.per_weight) for pair in pairs])
     if name == "chi2" and hints.noise.mean is not None:
         means = replace(
-            samples.in_memory("repeats"), targets=Columns.of(hints.noise.mean, "repeats")
+            in_memory(samples, "repeats"), targets=Columns.of(hints.noise.mean, "repeats")
         )
-        equations = normal_equations(basis, means, problem.equations.origin)
+        equations = means.normal_equations(basis, problem.equations.origin)
         return replace(aids, mean=choose_path(replace(problem, equations=equations)))
     return aids
 

@@ -7,9 +7,7 @@ from operator import add, itemgetter
 import numpy as np
 
 from mobydic.arguments import FloatArray, IntArray
-from mobydic.data.assembly import normal_equations
-from mobydic.data.samples import Samples
-from mobydic.data.source import Source
+from mobydic.data.rows import Rows, Samples
 from mobydic.errors import InputError
 from mobydic.regularisation.folds import (
     Split,
@@ -23,7 +21,7 @@ from mobydic.solvers import Pencil
 
 
 def fold_problems(
-    problem: Problem, basis: Basis, source: Source, splits: list[Split] | int
+    problem: Problem, basis: Basis, source: Rows, splits: list[Split] | int
 ) -> list[tuple[Problem, NormalEquations]]:
     """Return each fold's problem, and the sums of the rows that it holds out."""
     origin, penalty = problem.equations.origin, problem.pencil.penalty
@@ -45,7 +43,7 @@ def _listed_sums(
     basis: Basis, origin: FloatArray, splits: list[Split], samples: Samples
 ) -> tuple[list[NormalEquations], list[NormalEquations]]:
     def sums(rows: IntArray) -> NormalEquations:
-        return normal_equations(basis, samples.changed(itemgetter(rows)), origin)
+        return samples.changed(itemgetter(rows)).normal_equations(basis, origin)
 
     used = samples.in_use
     splits = restricted(splits, used)
@@ -63,7 +61,7 @@ def _dealt_sums(
     start = piece.start or 0
     folds = scrambled(np.arange(start, start + piece.rows)) % np.uint64(count)
     piece = replace(piece, start=start)  # a fold may miss a piece altogether
-    return [normal_equations(basis, piece.reweighted(folds == k), origin) for k in range(count)]
+    return [piece.reweighted(folds == k).normal_equations(basis, origin) for k in range(count)]
 
 
 def _add_each(left: list[NormalEquations], right: list[NormalEquations]) -> list[NormalEquations]:

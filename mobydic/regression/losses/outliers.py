@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mobydic.arguments import BoolArray, FloatArray
-from mobydic.data.samples import Samples
+from mobydic.data.rows import Samples
 from mobydic.regression.estimator import Estimator
 from mobydic.regression.judging.hints import Hints
 from mobydic.regularisation.noise import Noise

@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 
 from mobydic.arguments import BoolArray
-from mobydic.data.assembly import residual_squares
 from mobydic.errors import ConvergenceError
 from mobydic.regression.estimator import Estimator
 from mobydic.regression.losses.outliers import Residuals
@@ -56,7 +55,7 @@ def robust_fit(
     return replace(
         found,
         problem=problem,
-        rss=residual_squares(PWASFunction(basis, found.weights), samples),
+        rss=samples.residual_squares(PWASFunction(basis, found.weights)),
         curve=start.curve and replace(start.curve, lam=start.curve.lam * growth),
         variance=np.array([scale**2 * rows.typical_weight]),
         inflation=VARIANCE[loss],

@@ -11,8 +11,7 @@ from typing import Self
 import numpy as np
 
 from mobydic.arguments import FloatArray, IntArray
-from mobydic.data.samples import Samples
-from mobydic.data.source import Block
+from mobydic.data.rows import Block, Samples
 from mobydic.dependence.pilot import unit_box
 from mobydic.simplicial import PWASFunction
 from mobydic.threads import BLOCK_ROWS

@@ -19,7 +19,7 @@ from mobydic.regularisation.rules import gcv
 from mobydic.regularisation.search import Curve, search
 from mobydic.simplicial import ModelParts, PWASFunction
 from mobydic.simplicial.lazy import lazily
-from mobydic.simplicial.points import as_rows, is_lazy
+from mobydic.simplicial.points import as_points, is_dask
 from mobydic.structure.structure import Structure
 
 SUPPORTED = 1e-6  # rows' worth of data, below which a vertex is touched by rounding alone
@@ -194,14 +194,14 @@ class Fit:
         In a sum, the term with the least decides. It is also 0 in a wide gap between the rows along
         any input, however coarse the grid, and outside the domain.
         """
-        if is_lazy(X):
+        if is_dask(X):
             return lazily(self.coverage, X, self.function.basis, self.function.input_names)
         marks = replace(
             self.function, weights=self.supported.astype(float), outside="nan", output_names=None
         )
         shares = np.min([term(X) for term in marks.terms], axis=0)
         if (gaps := self._uncertainty.gaps) is not None:
-            points, shape = as_rows(X, marks.inputs, marks.input_names)
+            points, shape = as_points(X, marks.inputs, marks.input_names)
             shares = np.minimum(shares, gaps.coverage(points).reshape(shape))
         return np.asarray(np.nan_to_num(shares).round(12))
 
@@ -213,9 +213,9 @@ class Fit:
         that rows share. It takes no credit for constraints. Outside the domain it is NaN.
         """
         function = self.function
-        if is_lazy(X):
+        if is_dask(X):
             return lazily(self.standard_errors, X, function.basis, function.input_names)
-        points, shape = as_rows(X, function.inputs, function.input_names)
+        points, shape = as_points(X, function.inputs, function.input_names)
         rows = function.basis.matrix(points, outside="nan")
         known = ~np.isnan(rows.sum(axis=1))
         errors = np.full((len(points), function.outputs), np.nan)

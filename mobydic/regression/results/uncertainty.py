@@ -9,8 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from mobydic.arguments import FloatArray
-from mobydic.data.samples import Samples
-from mobydic.data.source import Block
+from mobydic.data.rows import Block, Samples, in_memory
 from mobydic.dependence.examining import Examination
 from mobydic.dependence.finding import Dependence, described
 from mobydic.errors import ConvergenceError, InputError, TooLargeError
@@ -205,7 +204,7 @@ class Uncertainty:
             return None
         if _fingerprint(samples) != self._fingerprint:
             return None
-        return self._rows.fitted.in_memory("cv_rmse")
+        return in_memory(self._rows.fitted, "cv_rmse")
 
     def _spare_rows(self) -> FloatArray:
         return self.independent - self._regression.dofs()

@@ -1,24 +1,103 @@
-"""The arrays and data frames that `fit` takes, as samples whose columns keep their names."""
+"""The user's arrays and data frames as named columns: picked by role, and paired row by row."""
 
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mobydic.arguments import column_index, is_sequence, real_array
-from mobydic.data.samples import Samples
-from mobydic.data.source import Columns
 from mobydic.errors import InputError
 from mobydic.simplicial.points import (
     by_name,
     column_names,
     is_arrow,
-    is_lazy,
-    is_lazy_frame,
+    is_dask,
+    is_dask_frame,
     is_pandas,
     shuffles,
     unfixed_order,
 )
+
+
+class Columns(NamedTuple):
+    """Some columns of data as the user gave them, and what errors should call them."""
+
+    values: NDArray[Any]
+    name: str
+    labels: tuple[str, ...] | None = None
+    first: int = 0  # the number of the first row and column
+    is_vector: bool = False
+
+    @classmethod
+    def of(
+        cls, value: Any, name: str, labels: tuple[str, ...] | None = None, first: int = 0
+    ) -> "Columns":
+        """Check an array of rows. A vector is one column."""
+        array = real_array(value, name)
+        if array.ndim > 2 or array.size == 0:
+            raise InputError(f"{name} must have a row a sample, not the shape {array.shape}")
+        if array.ndim == 2:
+            return cls(array, name, labels, first)
+        return cls(array.reshape(-1, 1), name, labels, first, is_vector=True)
+
+    @property
+    def width(self) -> int:
+        """The number of columns."""
+        return int(self.values.shape[1])
+
+    def label(self, column: int) -> str:
+        """Name one of the columns."""
+        return f"column {repr(self.labels[column]) if self.labels else column + self.first}"
+
+    def holding(self, values: NDArray[Any]) -> "Columns":
+        """Return other rows of the same columns."""
+        return self._replace(values=values)
+
+    def column(self, k: int) -> "Columns":
+        """Return one of the columns."""
+        return self._replace(values=self.values[:, [k]], labels=self.labels and (self.labels[k],))
+
+
+class Schema:
+    """The names and counts of the input and target columns, with no promise of any rows.
+
+    Args:
+        like: Data whose columns are taken over, without their values.
+    """
+
+    parts: tuple[Columns, ...]
+    """The inputs, as matrices that stand side by side. Only the MATLAB calls give several."""
+    targets: Columns
+
+    def __init__(self, like: "Schema") -> None:
+        *parts, self.targets = (
+            own.holding(np.empty((0, own.width))) for own in (*like.parts, like.targets)
+        )
+        self.parts = tuple(parts)
+
+    @property
+    def inputs(self) -> int:
+        """The number of input columns."""
+        return sum(part.values.shape[1] for part in self.parts)
+
+    @property
+    def outputs(self) -> int:
+        """The number of target columns."""
+        return self.targets.width
+
+    def require_like(self, other: "Schema") -> None:
+        """Raise an error unless these rows have the same columns as `other`."""
+        for own, theirs in zip(
+            (*self.parts, self.targets), (*other.parts, other.targets), strict=True
+        ):
+            if own.width != theirs.width:
+                raise InputError(
+                    f"{own.name} has {own.width} columns but {theirs.name} has {theirs.width}"
+                )
+            ours, known = own.labels or (), theirs.labels or ()
+            if ours != known and set(ours) == set(known):
+                raise InputError(f"{own.name} must have its columns as before: {', '.join(known)}")
 
 
 def names_columns(y: Any) -> bool:
@@ -86,10 +165,10 @@ def in_row_order(value: Any, name: str, X: Any, y: Any = None) -> Any:
     """
     if not is_sequence(value):
         return value
-    if is_lazy(X) and _may_be_per_row(value, y):
+    if is_dask(X) and _may_be_per_row(value, y):
         if shuffles(X.__dask_graph__()):
             raise unfixed_order("X", f"Persist it first, and take {name} from the persisted rows")
-        if is_lazy_frame(X) and is_pandas(value):
+        if is_dask_frame(X) and is_pandas(value):
             # Dask numbers each partition of a file from 0, and such an index labels nothing.
             index = X.index.compute()
             return by_label(value, name, index, "X") if index.is_unique else value
@@ -103,7 +182,7 @@ def in_row_order(value: Any, name: str, X: Any, y: Any = None) -> Any:
 def _may_be_per_row(value: Any, y: Any) -> bool:
     """Tell an entry for each row from one for each output, without counting the rows."""
     outputs = len(listed(y)) if names_columns(y) else y.shape[1] if np.ndim(y) == 2 else 1
-    return is_lazy(value) or len(value) > outputs
+    return is_dask(value) or len(value) > outputs
 
 
 def by_label(value: Any, name: str, index: Any, owner: str) -> Any:
@@ -125,15 +204,6 @@ def by_label(value: Any, name: str, index: Any, owner: str) -> Any:
         f"The indexes of {owner} and {name} differ, and {cause}. Give them the same index, or "
         f"pass {name} as .to_numpy() to pair the rows by position"
     )
-
-
-def training_samples(
-    X: Any, y: Any, weights: Any, start: int | None = None, prefix: str = ""
-) -> Samples:
-    """Return arrays or frames as rows. In errors, `prefix` comes before the names X and y."""
-    y, weights = in_row_order(y, f"{prefix}y", X), in_row_order(weights, "weights", X, y)
-    row_weights = None if weights is None else Columns.of(weights, "weights")
-    return Samples((columns_of(X, f"{prefix}X"),), columns_of(y, f"{prefix}y"), row_weights, start)
 
 
 def columns_of(table: Any, name: str) -> Columns:

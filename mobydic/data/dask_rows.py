@@ -13,28 +13,31 @@ import dask
 import numpy as np
 from dask import delayed
 
-from mobydic.data.frames import by_label, columns_of
-from mobydic.data.samples import Samples
-from mobydic.data.source import Columns
+from mobydic.data.columns import Columns, by_label, columns_of
+from mobydic.data.rows import Samples
 from mobydic.data.stream import Stream
 from mobydic.errors import InputError
-from mobydic.simplicial.points import is_lazy, is_lazy_frame, is_pandas, shuffles, unfixed_order
+from mobydic.simplicial.points import is_dask, is_dask_frame, is_pandas, shuffles, unfixed_order
 
 FAN_IN = 8
 
 
-class Given(NamedTuple):
+class Argument(NamedTuple):
     """An argument, lazy or not, and what errors should call it."""
 
     value: Any
     name: str
 
 
-class Lazy(Stream):
+class DaskRows(Stream):
     """Parts, targets and optional weights, of which some are Dask's. Their chunks may differ."""
 
     def __init__(
-        self, parts: Sequence[Given], targets: Given, weights: Given | None = None, first: int = 0
+        self,
+        parts: Sequence[Argument],
+        targets: Argument,
+        weights: Argument | None = None,
+        first: int = 0,
     ) -> None:
         given = [*parts, targets, *([weights] if weights else [])]
         likes = [_like(*each, first) for each in given]
@@ -57,7 +60,7 @@ class Lazy(Stream):
         super().__init__(_samples(blanks, len(parts), 0), rows)
 
         # Cut along the first lazy argument, which is X as a rule, so that the least data moves.
-        cuts = next(own for own, each in _pairs(edges, given) if is_lazy(each.value))
+        cuts = next(own for own, each in _pairs(edges, given) if is_dask(each.value))
         self._tasks = [
             delayed(partial(_piece, likes, len(parts), int(start)))(
                 *(_cut(*own, start, stop) for own in _pairs(chunks, edges))
@@ -89,9 +92,9 @@ def _pairs(left: Sequence[Any], right: Sequence[Any]) -> Iterator[tuple[Any, Any
 
 def _like(value: Any, name: str, first: int) -> Columns:
     """Check an argument's shape and types with no computation, and return its columns empty."""
-    if is_lazy_frame(value):
+    if is_dask_frame(value):
         value = value._meta_nonempty.head(1)
-    elif is_lazy(value):
+    elif is_dask(value):
         if value.ndim not in (1, 2) or not all(width > 0 for width in value.shape[1:]):
             raise InputError(
                 f"{name} must have a row a sample and a known number of columns, not the shape "
@@ -104,7 +107,7 @@ def _like(value: Any, name: str, first: int) -> Columns:
 
 def _chunks(values: Sequence[Any]) -> list[list[Any]]:
     """Return each argument's chunks of whole rows: tasks, or else its one array."""
-    frames = [value for value in values if is_lazy_frame(value)]
+    frames = [value for value in values if is_dask_frame(value)]
     bundles = None
     if len(frames) > 1 and len({frame.npartitions for frame in frames}) == 1:
         from dask.dataframe import map_partitions
@@ -115,9 +118,9 @@ def _chunks(values: Sequence[Any]) -> list[list[Any]]:
         ).to_delayed()
     chunks, places = [], iter(range(len(frames)))
     for value in values:
-        if not is_lazy(value):
+        if not is_dask(value):
             chunks.append([value if is_pandas(value) else columns_of(value, "").values])
-        elif not is_lazy_frame(value):
+        elif not is_dask_frame(value):
             whole_rows = value if value.ndim == 1 else value.rechunk({1: -1})
             chunks.append(list(whole_rows.to_delayed(optimize_graph=False).ravel()))
         elif bundles is None:
@@ -132,17 +135,17 @@ def _bundle(*partitions: Any) -> tuple[Any, ...]:
     return partitions
 
 
-def _require_one_order(given: Sequence[Given], chunks: Sequence[list[Any]]) -> None:
+def _require_one_order(given: Sequence[Argument], chunks: Sequence[list[Any]]) -> None:
     """Refuse arguments whose rows are shuffled, unless the same shuffles order them all."""
     run = [
-        shuffles(own[0].__dask_graph__()) if is_lazy(each.value) else set()
+        shuffles(own[0].__dask_graph__()) if is_dask(each.value) else set()
         for each, own in _pairs(given, chunks)
     ]
     if not (together := set().union(*run)):
         return
     # Bundled frames share one graph, so each one's own shuffles are counted apart from it.
     counts = [
-        len(shuffles(each.value.optimize().__dask_graph__()) if is_lazy_frame(each.value) else own)
+        len(shuffles(each.value.optimize().__dask_graph__()) if is_dask_frame(each.value) else own)
         for each, own in _pairs(given, run)
     ]
     if min(counts) < len(together):
@@ -155,9 +158,9 @@ def _require_one_order(given: Sequence[Given], chunks: Sequence[list[Any]]) -> N
 
 def _lengths(chunks: list[Any], value: Any) -> list[Any]:
     """Return each chunk's number of rows, or a task that counts them."""
-    if not is_lazy(value):
+    if not is_dask(value):
         return [len(chunks[0])]
-    if is_lazy_frame(value) or np.isnan(value.shape[0]):
+    if is_dask_frame(value) or np.isnan(value.shape[0]):
         return [delayed(len)(chunk) for chunk in chunks]
     return list(value.chunks[0])
 

@@ -5,10 +5,8 @@ again. So the sums' origin follows the fit: a piece that the rows so far would f
 summed again about that fit, while it is still at hand.
 """
 
-from collections.abc import Iterator
 from copy import copy
 from dataclasses import replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -16,66 +14,45 @@ from scipy import sparse
 from scipy.sparse.linalg import cg
 
 from mobydic.arguments import FloatArray
-from mobydic.data.assembly import Sums, normal_equations
-from mobydic.data.limits import require_room_for_sums
+from mobydic.data.assembly import require_room_for_sums
+from mobydic.data.columns import Schema
 from mobydic.data.probes import FEWEST_PROBES, probes_of
-from mobydic.data.samples import Samples
-from mobydic.data.source import Examine, Source
-from mobydic.data.stream import Stream
+from mobydic.data.rows import Data, Examine, Samples
 from mobydic.errors import InputError
 from mobydic.regularisation.normal_equations import NormalEquations
 from mobydic.regularisation.paths import may_use_probes
-from mobydic.simplicial import Basis
+from mobydic.simplicial import Basis, PWASFunction
 
-ONLY_SUMS = (
-    "{} must read the rows again, but an iterator or partial_fit gives them only once. "
-    "Pass arrays, a file, a list of blocks, or a function that starts the blocks anew"
-)
 SPARE_DIGITS = 1e-5  # the least share of the energy that an RSS may be
 LEG_ENTRIES = 2e7  # of H, multiplied in one leg of the descent
 
 
-class ReadOnce(Stream):
-    """Rows that can be summed as they pass, and no more."""
-
-    def _pieces(self) -> Iterator[Samples]:
-        raise InputError(ONLY_SUMS.format("This fit"))
-
-    @cached_property
-    def box(self) -> FloatArray:
-        raise InputError(
-            "Rows that are read only once need the domain up front: give domain, or knots for "
-            "every input. Or pass a list of blocks, or a function that starts them anew"
-        )
-
-    def require_passes(self, option: str) -> None:
-        raise InputError(ONLY_SUMS.format(option))
-
-    def in_memory(self, option: str) -> Samples:
-        raise InputError(ONLY_SUMS.format(option))
-
-
-class Summed(Sums, ReadOnce):
+class RowSums(Data):
     """The sums of some rows over one basis. `after` returns them with more rows."""
 
     def __init__(
-        self, like: Source, basis: Basis, *, searches: bool, examine: Examine | None
+        self, like: Schema, basis: Basis, *, searches: bool, examine: Examine | None
     ) -> None:
         """Probes cost more than the sums, so they are kept only where the fit could use them."""
         require_room_for_sums(basis, 0, np.inf, like.outputs)
-        super().__init__(like, 0)
+        super().__init__(like)
+        self._rows = 0
         self._basis, self._count, self._examine = basis, 0.0, examine
         self._equations: NormalEquations | None = None
         self._level, self._least = np.zeros(like.outputs), np.zeros(like.outputs)
         is_probed = may_use_probes(basis.size, _widest_band(basis), searches=searches)
-        self.probes = np.zeros((basis.size, FEWEST_PROBES)) if is_probed else None
+        self.kept_probes = np.zeros((basis.size, FEWEST_PROBES)) if is_probed else None
+
+    @property
+    def rows(self) -> int:
+        return self._rows
 
     def holding(self, equations: NormalEquations, probes: FloatArray | None) -> Self:
         """Return the source of sums that were made elsewhere."""
         new = copy(self)
         new._equations, new._count, new._rows = equations, equations.rows, equations.rows
         new._level = equations.mean(self._basis.constant())
-        new.probes = None if probes is None else probes[:, :FEWEST_PROBES]
+        new.kept_probes = None if probes is None else probes[:, :FEWEST_PROBES]
         return new
 
     def after(self, piece: Samples, forgetting: float = 1.0) -> Self:
@@ -93,11 +70,16 @@ class Summed(Sums, ReadOnce):
             new._add(piece)
         return new
 
-    def equations(self, origin: FloatArray | None) -> NormalEquations:
+    def normal_equations(self, basis: Basis, origin: FloatArray | None = None) -> NormalEquations:
+        """Move the sums to `origin`. The basis must be the one that they were made over."""
         if self._equations is None:
             raise InputError("weights are all zero")
         origin = np.outer(self._basis.constant(), self._level) if origin is None else origin
         return replace(self._equations.about(origin), rows=max(round(self._count), 1))
+
+    def residual_squares(self, function: PWASFunction) -> FloatArray:
+        weights = function.weights.reshape(function.basis.size, -1)
+        return self.normal_equations(function.basis, weights).energy
 
     def output(self, k: int) -> Self:
         new, own = copy(self), self._equations
@@ -111,15 +93,15 @@ class Summed(Sums, ReadOnce):
         shares, kept = forgetting ** (seen[-1] - seen), forgetting ** seen[-1]
         self._count, self._least = kept * self._count + shares @ piece.in_use, kept * self._least
         self._equations = self._equations and self._equations.times(kept)
-        if self.probes is not None:
-            self.probes = np.sqrt(kept) * self.probes
+        if self.kept_probes is not None:
+            self.kept_probes = np.sqrt(kept) * self.kept_probes
         return piece.reweighted(shares)
 
     def _add(self, piece: Samples) -> None:
         basis, before = self._basis, self._equations
 
         def about(origin: FloatArray | None) -> NormalEquations:
-            own = normal_equations(basis, piece, origin)
+            own = piece.normal_equations(basis, origin)
             return own if before is None else own + before
 
         if before is None:
@@ -136,8 +118,8 @@ class Summed(Sums, ReadOnce):
                 break
             equations = about(weights)
         self._equations = equations
-        if self.probes is not None:
-            self.probes = self.probes + probes_of(basis, FEWEST_PROBES, piece)
+        if self.kept_probes is not None:
+            self.kept_probes = self.kept_probes + probes_of(basis, FEWEST_PROBES, piece)
 
 
 def _widest_band(basis: Basis) -> int:
