@@ -21,6 +21,7 @@ from mobydic.simplicial import PWASFunction
 
 ALL_COMPARED = 2**15  # rows, past which repeats are first sought in a random sample
 PILOT_ROWS = 2**13
+JUDGED_GROUPS = 2**11  # of more groups, about this many show how their errors correlate
 STRETCHES = 4  # of consecutive rows, which stand for a long log
 ROWS_A_COEFFICIENT = 15
 PILOT_CLEARANCE, FIT_CLEARANCE = 5.0, 3.0  # a feature that is left over gives 2 to 4
@@ -312,7 +313,13 @@ def _by_groups(layout: Layout, groups: Groups, fits: Fits) -> Sharing | None:
 
 def _correlation_in_groups(layout: Layout, groups: Groups, fits: Fits) -> FloatArray:
     """Return each output's intraclass correlation under the fit that leaves the least of it."""
-    block, count = layout.read(), len(groups)
+    rows: Any = slice(None)
+    if (stride := len(groups) // JUDGED_GROUPS) > 1:
+        rows = np.flatnonzero(groups.labels % stride == 0)
+        groups = Groups(groups.labels[rows] // stride)
+        if len(groups) == len(rows):  # too few rows repeat to matter
+            return np.zeros(layout.samples.outputs)
+    block, count = layout.read(rows), len(groups)
     if layout.has_batches:  # a fit takes from the batches' means only as far as they lie apart
         most = min(count / 2 / max(layout.locality, 1e-9), layout.rows / ROWS_A_COEFFICIENT)
         residuals = [fit._replace(dof=1 + layout.locality * fit.dof) for fit in fits(block, most)]

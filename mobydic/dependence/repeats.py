@@ -13,8 +13,9 @@ from mobydic.dependence.pilot import unit_box
 FEWEST_POINTS = 10  # fewer cannot tell an error at each point from the function itself
 COARSEST_CELL, FINEST_CELL = 5, 24  # halvings of the domain, between which clusters are sought
 PLATEAU = 1.35  # the most by which a halving raises the count of occupied cells, among clusters
-JUMP = 7.0  # times the median step from row to row
-WIDEST_RUN = 0.015  # the RMS jitter around a set point, on the unit box
+GLANCE = 2**13  # rows at each end of a long log, which show whether it dwells anywhere
+JUMP = 6.0  # times the median step from row to row
+WIDEST_RUN = 0.05  # the RMS jitter around a set point, on the unit box
 ISOLATION = 6.0  # the distance to the next cluster, over a cluster's own radius
 SIGNIFICANT = 3.0  # standard deviations
 
@@ -93,6 +94,8 @@ def find_same_inputs(X: FloatArray) -> Groups | None:
 
 def find_runs(X: FloatArray) -> Groups | None:
     """Group consecutive rows that dwell at one set point, between jumps to the next."""
+    if len(X) > 4 * GLANCE and not is_slow(X[:GLANCE]) and not is_slow(X[-GLANCE:]):
+        return None
     points = unit_box(X)
     if not points.size or len(X) < 3 * FEWEST_POINTS:
         return None
@@ -103,6 +106,12 @@ def find_runs(X: FloatArray) -> Groups | None:
     runs = Groups(np.append(0, np.cumsum(is_jump)))
     radius = np.sqrt(np.square(points - runs.means(points)[runs.labels]).sum() / len(X))
     return runs if radius < min(WIDEST_RUN, np.median(steps[is_jump]) / ISOLATION) else None
+
+
+def is_slow(X: FloatArray) -> bool:
+    """Tell whether most steps from row to row are short against the inputs' ranges."""
+    steps = np.abs(np.diff(unit_box(X), axis=0)).max(axis=1, initial=0.0)
+    return bool(np.median(steps) < 0.2)
 
 
 def find_clusters(X: FloatArray) -> Groups | None:

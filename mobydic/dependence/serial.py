@@ -29,9 +29,10 @@ LOW_PASS = np.array([0.332670553, 0.806891509, 0.459877502, -0.13501102, -0.0854
 HIGH_PASS = LOW_PASS[::-1] * [1, -1, 1, -1, 1, -1]
 MEDIAN_SQUARE = 0.455  # of a standard normal variable
 STEEP = 7.5  # a rise of power in one octave. First-order noise reaches 4, a moving average 7
+FIRST_ORDER = 1.8, 5.0  # the least and most rise in each of the three finest octaves
 PLATEAU, PLATEAU_IF_STEEP = 0.1, 0.42  # of tau: the power that three octaves in a row must hold
 FALL = 0.7  # of an earlier octave's power
-SHARED_ELSEWHERE = 0.3  # a correlation
+SHARED_ELSEWHERE = 0.18  # a correlation
 
 
 def is_ordered(X: FloatArray) -> bool:
@@ -106,13 +107,18 @@ class Series:
         return self.apparent_time / (1 - min(absorbed, 0.5))
 
     @property
+    def clearance(self) -> float:
+        """How many independent rows the residuals are worth for each dof of the fit."""
+        return len(self.residuals) / self.apparent_time / self.dof
+
+    @property
     def looks_like_noise(self) -> bool:
         """Whether the residuals' power levels off towards slow scales, as filtered noise's does.
 
         A smooth feature rises steeply towards its own scale, so a steep rise must be followed by
         a clear plateau. A ripple's power falls again beyond its period.
         """
-        powers, rows = self._octave_powers(), len(self.residuals)
+        powers, rows = self._octave_powers, len(self.residuals)
         plateau = max(powers[i : i + 3].min() for i in range(len(powers) - 2))
         is_steep = (powers[1:] > STEEP * powers[:-1]).any()
         counts = rows / 2.0 ** np.arange(1, len(powers) + 1)  # of independent coefficients
@@ -121,6 +127,17 @@ class Series:
         least = (PLATEAU_IF_STEEP if is_steep else PLATEAU) * self.apparent_time
         return bool(plateau >= least and not falls.any())
 
+    @property
+    def is_first_order(self) -> bool:
+        """Whether the power rises from the very finest scale as a random walk's does.
+
+        So does that of white noise behind a first-order filter or a moving average, however slow.
+        Independent noise would leave the finest octaves level, and a smooth function rises faster.
+        """
+        rises = self._octave_powers[1:4] / (self._octave_powers[:3] + 1e-300)
+        return bool(np.all((rises > FIRST_ORDER[0]) & (rises < FIRST_ORDER[1])))
+
+    @cached_property
     def _octave_powers(self) -> FloatArray:
         """Return the power at scales of 2, 4, 8 ... rows. For noise it levels off at tau.
 
@@ -160,7 +177,7 @@ class Series:
         found = is_later.any(axis=1)
         own, other = values[some[found]], values[near[found, is_later[found].argmax(axis=1)]]
         scale = np.sqrt((own @ own) * (other @ other))
-        return bool(own @ other > max(SHARED_ELSEWHERE, 2.5 / np.sqrt(len(own) + 1)) * scale)
+        return bool(own @ other > max(SHARED_ELSEWHERE, 3 / np.sqrt(len(own) + 1)) * scale)
 
 
 def correlation_time_of(fits: Iterable[Series], clearance: float) -> float:
@@ -168,17 +185,18 @@ def correlation_time_of(fits: Iterable[Series], clearance: float) -> float:
 
     Whatever a fit leaves of a feature looks like slow noise just beyond its reach. So it has a say
     only if its residuals are worth `clearance` independent rows for each of its dof. Most of the
-    fits that have a say must see noise.
+    fits that have a say must see noise, unless the finest scales alone give it away.
     """
-    voters = []
+    tried = []
     for series in fits:
         if series.correlation_time == 1:  # this fit explains what the others left
             return 1.0
-        independent = len(series.residuals) / series.apparent_time
-        if independent >= clearance * series.dof:
-            voters.append(series)
+        tried.append(series)
+    voters = [series for series in tried if series.clearance >= clearance]
     noisy = [series for series in voters if series.looks_like_noise]
     if 2 * len(noisy) <= len(voters):
-        return 1.0
+        if not tried[-1].is_first_order:
+            return 1.0
+        noisy = voters or [max(tried, key=lambda series: series.clearance)]
     times = [series.correlation_time for series in noisy if series.can_mislead]
-    return float(np.median(times)) if times else 1.0
+    return float(np.median(times)) if 2 * len(times) >= len(noisy) else 1.0

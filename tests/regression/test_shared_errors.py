@@ -137,13 +137,34 @@ def test_sorted_rows_with_independent_noise_are_smoothed_no_more(rng, shape, gri
     assert rms(in_order.function(x) - shape(x)) < 1.02 * rms(shuffled.function(x) - shape(x))
 
 
-def test_a_raster_of_rough_terrain_is_no_log(rng):
+@pytest.mark.parametrize("part", [np.s_[:100, :100], np.s_[::8, ::8], np.s_[200:, 300:], np.s_[:]])
+def test_a_raster_of_rough_terrain_is_no_log(rng, part):
     from matplotlib.cbook import get_sample_data
 
     with get_sample_data("jacksboro_fault_dem.npz") as model:
-        heights = model["elevation"][:100, :100].astype(float)
+        heights = model["elevation"][part].astype(float)
     X = np.indices(heights.shape).reshape(2, -1).T
-    assert fit(X, heights.ravel() + rng.normal(size=len(X)), grid=50).shared_errors == "none found"
+    assert fit(X, heights.ravel() + rng.normal(size=len(X)), grid=20).shared_errors == "none found"
+
+
+def test_a_raster_scan_with_filtered_noise_is_a_log(rng):
+    X = np.indices((40, 50)).reshape(2, -1).T / [40, 50]
+    assert 50 < fit(X, truth(X) + NOISE * autoregressive(rng, 2000), grid=12).independent_rows < 200
+
+
+@pytest.mark.parametrize(
+    ("rows", "grid"),
+    [
+        (partial(sweep, rows=400), 100),
+        (partial(sweep, errors=partial(autoregressive, rho=0.5)), 300),
+        (partial(sweep, errors=partial(autoregressive, rho=0.98)), 300),
+        (partial(bench, points=100, samples=2), 16),
+        (partial(bench, jitter=0.01), 10),
+    ],
+    ids=["short log", "fast noise", "slow noise", "pairs", "wide jitter"],
+)
+def test_less_obvious_dependence_is_found_too(rows, grid):
+    assert 1 / 1.5 < np.median(scores(rows, 7, grid=grid).honesty) < 1.5
 
 
 def test_a_factorial_design_in_its_own_order_is_no_log(rng):
