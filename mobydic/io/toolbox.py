@@ -20,7 +20,7 @@ from mobydic.simplicial import Basis, Grid, PWASFunction
 from mobydic.simplicial.grid import rounding_margin
 from mobydic.simplicial.model import ModelLike, parts_of
 from mobydic.simplicial.partition import checked_domain, checked_grid, grid_over
-from mobydic.tables.matfile import mat_library, mat_variables
+from mobydic.tables.mat import mat_library, mat_variables
 from mobydic.writing import FilePath, write_file
 
 # The last spelling of each, and the names', are those in `struct(f)` of the drop-in classes.

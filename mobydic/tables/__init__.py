@@ -1,6 +1,6 @@
 """Tables of data from delimited text, Excel, Parquet and MAT files, through one reader."""
 
-from mobydic.tables.matfile import mat_variables
+from mobydic.tables.mat import mat_variables
 from mobydic.tables.opening import open_table
 from mobydic.tables.table import Table, TableBlock
 

@@ -1,8 +1,9 @@
-"""What one cell holds: a number in some notation, nothing, or text."""
+"""What a cell holds (a number in some notation, a date, text or nothing), and what a row does."""
 
 import re
 from enum import Enum
 from functools import lru_cache
+from itertools import pairwise
 from typing import TypeAlias
 
 Cell: TypeAlias = str | float  # spreadsheets hold numbers that were never text
@@ -21,10 +22,11 @@ EMPTY_SPELLINGS = (
 EMPTY = frozenset(spelling.lower() for spelling in EMPTY_SPELLINGS)
 
 MINUS = "\N{MINUS SIGN}"
+# What may stand between thousands: spaces of four widths, and apostrophes of two shapes.
 GAPS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 # Where a spreadsheet would start a formula. One set to semicolons starts a cell after each of them.
 FORMULA, NO_FORMULA = r'(^|;)([\s"]*[-+=@])', r"\1'\2"
-OTHER_MARK = {".": ",", ",": "."}
+OTHER_MARK = {".": ",", ",": "."}  # a "mark" is always the decimal mark
 
 
 def _number_pattern(mark: str) -> str:
@@ -38,15 +40,29 @@ def _number_pattern(mark: str) -> str:
 NUMBER = {mark: _number_pattern(mark) for mark in OTHER_MARK}
 _MATCHERS = {mark: re.compile(pattern).match for mark, pattern in NUMBER.items()}
 _PLAIN = {m: str.maketrans(m + MINUS, ".-", other + GAPS) for m, other in OTHER_MARK.items()}
-_STAMP = re.compile(r"\d+([-/.])\w+\1\d|\d+:\d\d|\d{4}-\d\d$|\d{8}T\d").match
+_DATE = re.compile(r"\d+([-/.])\w+\1\d|\d+:\d\d|\d{4}-\d\d$|\d{8}T\d").match
 # What a spreadsheet shows for a failed formula, or for a number too wide for its column.
 _NO_COMMENT = re.compile(r"#\S+[!?]|###+").fullmatch
+_SYMBOL = (
+    r"(?:[pnuµμmcdhkMG]?(?:m|g|s|A|V|W|J|N|Pa|Hz|K|l|L|Ω|[Oo]hm|bar|Wh|Ah|Nm|Vs|Wb|VA|rad|mol)"
+    r"|[°º] ?[CFK]?|[Dd]eg ?\w*|C|%|‰|1|h|min|sec|rpm|RPM|U|rev|psi|ppm|dB|mph|kph|ft|in|lbf?|hp"
+    r"|[cm]m ?Hg|pu|(?i:days?|hours?|seconds?|volts?|amps?|units?))(?:\^?-?\d|[²³])?"
+)
+_UNIT = re.compile(rf"\[.*\]|\(.*\)|-|{_SYMBOL}(?:[/*·. ]{_SYMBOL})*").fullmatch
+SETTING = re.compile(r".*:$|\w* ?=").match  # "Rate:" or "T=20"
+# What an instrument or a person writes in place of a value.
+FAILURE = re.compile(
+    r"#?(err(or)?|fault|fail(ed|ure)?|fehler|erreur|invalid|ungültig|bad|off|open|time ?out|o\.?l"
+    r"|(over|under) ?(flow|range|load)|out of range|no (data|value|signal)|not available|unknown"
+    r"|undefined|tbd)[\W\d]*|[<>] ?[-+]?[\d.,]+|\*\*\*+",
+    re.IGNORECASE,
+).fullmatch
 
 
 class Kind(Enum):
     EMPTY = "empty"
     NUMBER = "number"
-    STAMP = "date or time"
+    DATE = "date or time"
     WORD = "text"
 
 
@@ -62,7 +78,7 @@ def kind_of(cell: Cell) -> Kind:
         return Kind.NUMBER
     if cell.strip().lower() in EMPTY:
         return Kind.EMPTY
-    return Kind.STAMP if _STAMP(cell.strip()) else Kind.WORD
+    return Kind.DATE if _DATE(cell.strip()) else Kind.WORD
 
 
 def text_of(cell: Cell) -> str:
@@ -93,3 +109,30 @@ def is_comment(row: Row) -> bool:
     if not first.startswith(("#", "%", "//")) or first.lower() in EMPTY:
         return False
     return not (_NO_COMMENT(first) and Kind.NUMBER in map(kind_of, row))
+
+
+def count_filled(row: Row) -> int:
+    return sum(bool(text_of(cell)) for cell in row)
+
+
+def names_in(row: Row) -> list[str]:
+    """Return a row's cells as names, without the sign that starts a comment."""
+    names = [text_of(cell) for cell in row]
+    if is_comment(row) and not any(name.startswith(names[0][0]) for name in names[1:]):  # %CO,%O2
+        names[0] = names[0].lstrip("#%/ ") or names[0]
+    return names
+
+
+def count_units(row: Row) -> int:
+    return sum(bool(_UNIT(text)) for text in names_in(row))
+
+
+def is_underline(row: Row) -> bool:
+    """Tell a row that is blank or only underlines the names."""
+    return not any(text_of(cell).strip("-=:_") for cell in row)
+
+
+def rises(cells: Row) -> bool:
+    """Tell cells that are increasing numbers, as a map's breakpoints are."""
+    values = [number_in(text_of(cell).replace(",", "."), ".") for cell in cells if text_of(cell)]
+    return len(values) > 1 and all(low < high for low, high in pairwise(values))

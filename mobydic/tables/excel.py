@@ -12,11 +12,13 @@ from mobydic.arguments import FloatArray, one_of
 from mobydic.errors import InputError
 from mobydic.tables.cells import Cell, Kind, Row, kind_of, text_of
 from mobydic.tables.layout import FOOTER_ROWS, HEAD_ROWS, find_layout
-from mobydic.tables.table import TableBlock, naming, option, reading
+from mobydic.tables.table import TableBlock, errors_named, option, reading
 from mobydic.tables.written import AMONG_THE_DATA, WrittenTable
 
 
 class SheetTable(WrittenTable):
+    """A sheet, held in memory. Its cells are numbers, or text that may spell a number."""
+
     def __init__(
         self,
         path: Path,
@@ -31,15 +33,15 @@ class SheetTable(WrittenTable):
             asked = [] if sheet is None else [_sheet_name(book.sheet_names, sheet)]
             name, rows = _first_table(book, asked or sheets or book.sheet_names)
         head, source = rows[: HEAD_ROWS + (header or 0)], f"{path.name}, sheet {name!r}"
-        with naming(source):
+        with errors_named(source):
             layout = find_layout(head, header)
         super().__init__(path, head, layout, decimal)
         if sheet is None and len(sheets) > 1:
             other = option("sheet", next(each for each in sheets if each != name))
             self.note(f"Read sheet {name!r} of {', '.join(sheets)}. For another give, say, {other}")
         self._numbered, text = list(enumerate(rows, 1))[len(layout.above) :], dict[int, Row]()
-        no_data = self._no_data(self._numbered[-FOOTER_ROWS:])
-        with naming(source):
+        no_data = self._summaries_and_footer(self._numbered[-FOOTER_ROWS:])
+        with errors_named(source):
             kept = dict(layout.data((r for r in self._numbered if r[0] not in no_data), text))
         self._note_passed(AMONG_THE_DATA, text)
         self._lines = np.array(list(kept), np.int64)
@@ -54,7 +56,7 @@ class SheetTable(WrittenTable):
 
     def _records(self, columns: list[int]) -> Iterator[tuple[TableBlock, pa.Table]]:
         cells = [self._spelled_out(column) for column in range(len(self.names))]
-        yield next(self._blocks(columns)), pa.Table.from_arrays(cells, self.names)
+        yield next(self._blocks(columns)), pa.table(cells, self.names)
 
     def _spelled_out(self, column: int) -> pa.Array:
         texts = self._respelled(self._text(column), column).to_pylist()
@@ -78,7 +80,7 @@ class SheetTable(WrittenTable):
 
 
 def _first_table(book: calamine.CalamineWorkbook, names: list[str]) -> tuple[str, list[Row]]:
-    """A cover sheet has a labelled number here and there, and a table several to a row."""
+    """Return the first sheet with several rows of several numbers, which a cover sheet lacks."""
     found = []
     for name in names:
         found.append((name, rows := _rows(book, name)))
@@ -103,6 +105,7 @@ def _sheet_name(names: list[str], sheet: str | int) -> str:
 
 
 def _rows(book: calamine.CalamineWorkbook, name: str) -> list[Row]:
+    """Read a sheet. A merged cell fills its rows, and its columns too unless it is a title."""
     try:
         sheet = book.get_sheet_by_name(name, load_merged_cells=True)
         merged = sheet.merged_cell_ranges
@@ -110,7 +113,6 @@ def _rows(book: calamine.CalamineWorkbook, name: str) -> list[Row]:
         sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), []
     cells = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     rows = [[cell if type(cell) is float else _cell(cell) for cell in row] for row in cells]
-    # A merged cell holds for all its rows. Only a number does for its columns: text is a title.
     for (top, left), (bottom, right) in merged:
         if top < len(rows) and left < len(rows[top]):
             cell = rows[top][left]

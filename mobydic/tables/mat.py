@@ -1,17 +1,21 @@
-"""The variables of a MAT file as columns: vectors, columns of matrices, and grids."""
+"""MAT files, v4 to v7.3: their variables as plain Python values, and as the columns of a table."""
 
+import os
+import warnings
 from collections import Counter
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mobydic.errors import InputError
-from mobydic.tables.matfile import mat_variables
-from mobydic.tables.table import BLOCK_ROWS, Table, TableBlock
+from mobydic.isolating import isolated
+from mobydic.tables.table import BLOCK_ROWS, Table, TableBlock, reading
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -21,7 +25,62 @@ Arrays: TypeAlias = dict[str, NDArray[Any]]
 ELONGATED = 10  # a matrix this many times wider than tall has its signals in rows
 
 
+@cache
+def mat_library() -> ModuleType:
+    """Import mat-io, and undo what that does to the program: it sets a pandas option, and warns."""
+    import pandas as pd
+
+    option = "future.infer_string"
+    with warnings.catch_warnings(action="ignore"), pd.option_context(option, pd.get_option(option)):
+        return import_module("matio")
+
+
+def mat_variables(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Return all variables of a MAT file.
+
+    Arrays keep MATLAB's shape and class. A struct or a table is a dict and a line of text a str.
+    Cell arrays, struct arrays and several lines of text are flat lists, in MATLAB's order.
+
+    Args:
+        path: The file. It is read in a child process, since a damaged one can crash the library.
+
+    Example:
+        >>> import scipy.io
+        >>> scipy.io.savemat("run.mat", {"meas": {"rpm": [800.0, 900.0], "site": "bench"}})
+        >>> mat_variables("run.mat")
+        {'meas': {'rpm': array([[800., 900.]]), 'site': 'bench'}}
+    """
+    with reading(Path(path), "a MAT file"):
+        return isolated(_variables, os.path.abspath(path))
+
+
+def _variables(path: str) -> dict[str, Any]:
+    variables = mat_library().load_from_mat(path)
+    return {name: _plain(value) for name, value in variables.items() if not name.startswith("__")}
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "toarray"):
+        return value.toarray()
+    if hasattr(value, "columns"):  # a table or timetable, which arrives as a DataFrame
+        frame = value.reset_index() if value.index.name else value
+        return {str(name): _plain(frame[name].to_numpy()[:, None]) for name in frame.columns}
+    if not isinstance(value, np.ndarray):  # the library's own objects would import it
+        return None if type(value).__module__.startswith("matio") else value
+    if value.dtype.kind in "UT":
+        lines = value.ravel(order="F").tolist()
+        return lines if len(lines) > 1 else "".join(lines)
+    if fields := value.dtype.names:
+        structs = [{name: _plain(item[name]) for name in fields} for item in value.ravel(order="F")]
+        return structs[0] if len(structs) == 1 else structs
+    if value.dtype.kind == "O":
+        return [_plain(item) for item in value.ravel(order="F")]
+    return np.asarray(value, dtype=value.dtype.newbyteorder("="))
+
+
 class MatTable(Table):
+    """A column for each vector, each column of a matrix, and each map over a grid."""
+
     def __init__(self, path: Path) -> None:
         arrays = {
             name: array
@@ -72,9 +131,7 @@ class MatTable(Table):
             yield TableBlock(values, np.arange(start, start + len(values)) + 1)
 
     def _records(self, columns: list[int]) -> Iterator[tuple[TableBlock, "pa.Table"]]:
-        import pyarrow as pa
-
-        from mobydic.tables.arrays import as_text
+        from mobydic.tables.arrays import text_table  # it loads Arrow
 
         rows = len(self._columns[columns[0]])
         alike = {
@@ -82,8 +139,7 @@ class MatTable(Table):
         }
         for block in self._blocks(columns):
             parts = (column[block.lines - 1] for column in alike.values())
-            cells = [pa.array(part if _is_real(part) else part.astype(str)) for part in parts]
-            yield block, pa.Table.from_arrays(list(map(as_text, cells)), list(alike))
+            yield block, text_table((p if _is_real(p) else p.astype(str) for p in parts), alike)
 
 
 def _is_real(array: NDArray[Any]) -> bool:
@@ -160,6 +216,7 @@ def _is_monotone(vector: NDArray[Any]) -> bool:
 
 
 def _columns(name: str, arrays: Arrays) -> list[tuple[str, NDArray[Any]]]:
+    """Name the columns of an array. A map is one column, and a wide matrix has them in rows."""
     array = arrays[name]
     if array.ndim != 2 or _is_grid([each for each in arrays.values() if each.shape == array.shape]):
         return [(name, array.ravel(order="F"))]
@@ -172,7 +229,11 @@ def _columns(name: str, arrays: Arrays) -> list[tuple[str, NDArray[Any]]]:
 
 
 def _is_grid(alike: list[NDArray[Any]]) -> bool:
-    """Tell matrices with a value for each node of a grid from those with samples in rows."""
+    """Tell matrices with a value for each node of a grid from those with samples in rows.
+
+    Of the matrices from `meshgrid`, one is constant along each axis. Three or more of one squarish
+    shape are taken for maps too.
+    """
     if len(alike) < 2:
         return False
     along = {

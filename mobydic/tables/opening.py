@@ -22,7 +22,7 @@ READERS = {
     "Parquet": ("parquet:ParquetTable",),
     "a MAT file": ("mat:MatTable",),
 }
-MAT_VERSIONS = (b"\0\1IM", b"\0\2IM", b"\1\0MI", b"\2\0MI")
+MAT_VERSIONS = (b"\0\1IM", b"\0\2IM", b"\1\0MI", b"\2\0MI")  # a header's last four bytes
 
 
 def open_table(
@@ -38,11 +38,19 @@ def open_table(
 
     What is not given is found from the file, and what the file leaves open is an error.
 
-    separator: one character, or "comma", "semicolon", "tab", "pipe" or "space" (any run of them).
-    decimal: "." or ",". The other one may then separate thousands.
-    header: the number of the row that names the columns, from 1; 0 or False if none does.
-    sheet: a name, or a number from 1. By default the first sheet that holds a table of numbers.
-    encoding: any that Python knows. Unicode and Western European Windows text need none.
+    Args:
+        path: The file. Its kind is told from its first bytes.
+        separator: One character, or "comma", "semicolon", "tab", "pipe" or "space" (any run).
+        decimal: "." or ",". The other one may then separate thousands.
+        header: The number of the row that names the columns, from 1; 0 or False if none does.
+        sheet: A name, or a number from 1. By default the first sheet with a table of numbers.
+        encoding: Any that Python knows. Unicode and Western European Windows text need none.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("bench.csv").write_text("Speed;Fuel\\nrpm;kg/h\\n1.000;1,5\\n2.000;7,25\\n")
+        >>> open_table("bench.csv").read(["speed", "fuel"]).values.tolist()
+        [[1000.0, 1.5], [2000.0, 7.25]]
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path must name a file, not be a {type(path).__name__}")
@@ -62,7 +70,7 @@ def _kind(path: Path) -> str:
         raise InputError(f"{path} is a folder or a pipe, not a file")
     with reading(path, "a table"), path.open("rb") as file:
         start = file.read(128)
-    if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+    if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):  # ZIP, and the container of .xls
         return "a workbook"
     if start.startswith(b"PAR1") and not start[4:5].decode("latin-1").isalnum() and b"\0" in start:
         return "Parquet"

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from mobydic.tables.arrays import as_text, floats
+from mobydic.tables.arrays import as_numbers, text_table
 from mobydic.tables.table import BLOCK_CELLS, BLOCK_ROWS, Table, TableBlock, reading
 
 
@@ -22,15 +22,17 @@ class ParquetTable(Table):
 
     def _records(self, columns: list[int]) -> Iterator[tuple[TableBlock, pa.Table]]:
         for block, batch in self._batches(columns, list(range(len(self.names)))):
-            yield block, pa.Table.from_arrays(list(map(as_text, batch.columns)), self.names)
+            yield block, text_table(batch.columns, self.names)
 
     def _batches(
         self, columns: list[int], loaded: list[int]
     ) -> Iterator[tuple[TableBlock, pa.RecordBatch]]:
+        """Yield the numbers of `columns`, with Arrow's batch of at least the `loaded` columns."""
         for column in columns:
             if not _is_number(kind := self._schema.types[column]):
                 raise self._error(f"column {self.names[column]!r} holds {kind}, not numbers")
         stored = self._schema.names
+        # Arrow picks columns by name, so all are loaded if a name is there twice.
         if len(set(stored)) < len(stored) or len(set(loaded)) == len(stored):
             wanted, loaded = None, list(range(len(stored)))
         else:
@@ -43,9 +45,7 @@ class ParquetTable(Table):
             pyarrow.parquet.ParquetFile(self.path, buffer_size=2**16, pre_buffer=False) as file,
         ):
             for batch in file.iter_batches(rows, columns=wanted):
-                values = np.empty((len(batch), len(columns)), order="F")
-                for position, column in enumerate(columns):
-                    floats(_doubles(batch.column(loaded.index(column))), values[:, position])
+                values = as_numbers([_doubles(batch[loaded.index(column)]) for column in columns])
                 yield TableBlock(values, np.arange(first, first + len(batch))), batch
                 first += len(batch)
 

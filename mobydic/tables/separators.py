@@ -8,12 +8,12 @@ from typing import Any
 
 from mobydic.errors import InputError
 from mobydic.tables.cells import Kind, Row, is_blank, is_comment, kind_of, marks_of, text_of
-from mobydic.tables.layout import Layout
+from mobydic.tables.layout import TableLayout
 from mobydic.tables.table import option
 
 SPACES = " "  # any run of spaces and tabs
 SEPARATORS = ("\t", ";", "|", ",", SPACES)  # of two that do equally well, the first is taken
-SAMPLE_LINES = 40
+SAMPLE_LINES = 40  # at the end of the head, where no title or setting stands
 
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE).fullmatch
 _MARKER = re.compile(r"^\s*(#+|%+|//)[ \t]+")  # of a comment
@@ -51,7 +51,7 @@ def _is_open_comment(line: str) -> bool:
 
 
 def head_rows(lines: Sequence[str], separator: str, whole: bool) -> list[Row]:
-    """Split the first lines so that each row stands at the place of its line."""
+    """Split the first lines, of the `whole` file or not, with each row at the place of its line."""
     rows: list[Row] = [[] for _ in lines]
     try:
         for line, row in split(lines, separator):
@@ -61,6 +61,7 @@ def head_rows(lines: Sequence[str], separator: str, whole: bool) -> list[Row]:
             raise
     if not (widths := [len(row) for row in rows[::-1][: 3 * SAMPLE_LINES] if _is_data(row)]):
         return rows
+    # Above the first row of data, bring rows that may be names to the width of the data.
     width = mode(widths)
     numbers = {
         place: [*map(kind_of, row)].count(Kind.NUMBER)
@@ -72,7 +73,7 @@ def head_rows(lines: Sequence[str], separator: str, whole: bool) -> list[Row]:
     for place in range(start):
         if separator == SPACES and len(rows[place]) != width:
             rows[place] = _regrouped(lines[place], rows[place], lines[start], width)
-        # Quoted names, one short, over rows with a quoted label first: the labels have no name.
+        # R writes quoted names, and a quoted label that has no name before each row.
         quoted = lines[place].count('"') == 2 * len(rows[place]) == 2 * width - 2
         if quoted and lines[start][0] == '"' and lines[start].count('"') < 2 * width:
             rows[place] = ["", *rows[place]]
@@ -84,7 +85,7 @@ def _is_data(row: Row, width: int | None = None) -> bool:
 
 
 def _regrouped(line: str, row: Row, below: str, width: int) -> Row:
-    """Make one name a column of the words in a line: by their gaps, or by where they stand."""
+    """Join the words of a line into a name for each column: by wide gaps, or by alignment."""
     if len(row) == width + 1 and re.fullmatch(r"[!*;@~]\w?", text_of(row[0])):
         return row[1:]  # the first word only marks the line as no data
     for gap in (r"\s{2,}|\t", r"\s+(?![\s\[(])"):
@@ -117,7 +118,7 @@ def find_separator(lines: Sequence[str], decimal: str | None) -> str:
     samples = {each: _sampled(filled[-SAMPLE_LINES:], each) for each in present}
     most = max(map(len, samples.values()))
     if "\t" not in text and samples.get(SPACES) and min(map(len, samples[SPACES])) > 1:
-        del samples["\t"]  # which stood for one column, but 1 200 is rather two numbers
+        del samples["\t"]  # it would make one column, but "1 200" is rather two numbers
 
     def merit(separator: str) -> tuple[bool, bool, int]:
         """Rank by rows of nothing but numbers, then by names that fit, then by digits."""
@@ -163,7 +164,7 @@ def _names_fit(lines: Sequence[str], separator: str) -> bool:
     return False
 
 
-def check_names(rows: Sequence[Row], layout: Layout, separator: str, guessed: bool) -> None:
+def check_names(rows: Sequence[Row], layout: TableLayout, separator: str, guessed: bool) -> None:
     """Refuse names that leave it open where the cells divide."""
     header, start = layout.header, len(layout.above)
     data = [row for row in rows[start:] if not is_blank(row)]

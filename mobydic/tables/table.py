@@ -5,7 +5,7 @@ import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 Columns: TypeAlias = str | int | Iterable[str | int] | None
 
+# A block is full at either size: large enough to spread its cost, and at most 16 MB.
 BLOCK_ROWS = 2**17
 BLOCK_CELLS = 2**21
 
@@ -43,13 +44,24 @@ class Table(ABC):
 
     `names` lists every column. `notes` says in sentences what the reader chose or passed over;
     what lies deep in a file is added when the reading gets there.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from mobydic import open_table
+        >>> _ = Path("log.csv").write_text("site,p [bar],flow\\nA,1.5,20\\nB,2.5,\\n")
+        >>> table = open_table("log.csv")
+        >>> table.numeric, table.column("p")
+        (('p [bar]', 'flow'), 1)
+        >>> block = table.read("flow")
+        >>> block.values.tolist(), block.lines.tolist()
+        ([[20.0], [nan]], [2, 3])
     """
 
     def __init__(self, path: Path, names: Sequence[str]) -> None:
         self.path = path
         self.names = _distinct(names)
         self.notes: list[str] = []
-        self._headings: list[Sequence[str]] = [self.names]  # under which columns are found
+        self._headings: list[Sequence[str]] = [self.names]  # rows of names that `column` searches
 
     def __repr__(self) -> str:
         return f"<Table {self.path.name!r}: {', '.join(self.names)}>"
@@ -108,12 +120,13 @@ class Table(ABC):
     def _records(self, columns: list[int]) -> Iterator[tuple[TableBlock, "pa.Table"]]: ...
 
     def _holds_numbers(self, column: int) -> bool:
-        """A channel may start late. A lone value in the first of many rows is a setting."""
-        try:
-            blocks = enumerate(block.values for block in self._blocks([column]))
-            return any(not np.isnan(v[not at and len(v) > 3 :]).all() for at, v in blocks)
-        except InputError:
-            return False
+        """Search all rows, since a channel may start late."""
+        with suppress(InputError):
+            for index, block in enumerate(self._blocks([column])):
+                start = 0 if index else first_sample(len(block.values))
+                if not np.isnan(block.values[start:]).all():
+                    return True
+        return False
 
     def _is_index(self, column: int) -> bool:
         return self.names[column].startswith(("__index_level_", "__null_dask_"))
@@ -147,20 +160,25 @@ def reading(path: Path, kind: str) -> Iterator[None]:
 
 
 @contextmanager
-def naming(source: str) -> Iterator[None]:
+def errors_named(source: str) -> Iterator[None]:
     """Start the messages of errors with the file that they are about."""
     try:
         yield
     except InputError as error:
-        raise (
-            error if str(error).startswith(source) else type(error)(f"{source}: {error}")
-        ) from None
+        if str(error).startswith(source):
+            raise
+        raise type(error)(f"{source}: {error}") from None
 
 
 def option(name: str, value: object) -> str:
     """Spell a setting for those who call Python and those who type a command."""
     flag = value if re.fullmatch(r"[\w.,:-]+", str(value)) else f'"{value}"'
     return f"{name}={value!r} (--{name} {flag})"
+
+
+def first_sample(rows: int) -> int:
+    """Where to seek a column's numbers: one in just the first of over three rows is a setting."""
+    return 1 if rows > 3 else 0
 
 
 def _joined(blocks: Sequence[TableBlock]) -> TableBlock:
@@ -170,7 +188,7 @@ def _joined(blocks: Sequence[TableBlock]) -> TableBlock:
 
 
 def _gathered(blocks: Iterable[TableBlock]) -> Iterator[TableBlock]:
-    """Join small blocks, since whoever takes them has a cost for each."""
+    """Join small blocks, since the caller has a fixed cost for each."""
     held: list[TableBlock] = []
     rows = 0
     for block in blocks:

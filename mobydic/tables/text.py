@@ -14,19 +14,20 @@ import pyarrow as pa
 from mobydic.errors import InputError
 from mobydic.tables import chunks
 from mobydic.tables.cells import Row, marks_of, number_in, text_of
-from mobydic.tables.chunks import LINE_FEED, QUOTE, TextFile, count_of, lines_of
-from mobydic.tables.layout import FOOTER_ROWS, HEAD_ROWS, Numbered, find_layout
-from mobydic.tables.parsing import NO_MARK, Chunk, Parser
+from mobydic.tables.chunks import NO_MARK, QUOTE, Chunk, ChunkParser, TextFile, lines_of
+from mobydic.tables.layout import FOOTER_ROWS, HEAD_ROWS, NumberedRows, find_layout
 from mobydic.tables.separators import SPACES, check_names, find_separator, head_rows
-from mobydic.tables.table import TableBlock, naming, option
+from mobydic.tables.table import TableBlock, errors_named, option
 from mobydic.tables.written import AMONG_THE_DATA, WrittenTable
 from mobydic.threads import map_in_threads
 
-HEAD_PIECES = 8
-FEWEST_HEAD_ROWS = 30
+# The layout is found from HEAD_ROWS lines, or from fewer if those would take over half a megabyte.
+HEAD_PIECES, HEAD_PIECE_BYTES, FEWEST_HEAD_ROWS = 8, 2**16, 30
 
 
 class TextTable(WrittenTable):
+    """The first lines give the separator and the layout. Each pass parses chunks in threads."""
+
     def __init__(
         self,
         path: Path,
@@ -37,7 +38,7 @@ class TextTable(WrittenTable):
     ) -> None:
         self._file = TextFile(path, encoding)
         lines = _first_lines(self._file, header or 0)
-        with naming(path.name):
+        with errors_named(path.name):
             below = lines[(header or 1) - 1 :] or lines
             self._separator = separator or find_separator(below, decimal)
             rows = head_rows(lines, self._separator, whole=len(lines) < HEAD_ROWS)
@@ -46,7 +47,7 @@ class TextTable(WrittenTable):
         super().__init__(path, rows, layout, decimal)
         width = mode(len(row) for row in rows[len(layout.above) :] if row)
         heading = b"" if layout.header is None else lines[layout.header].strip().encode()
-        self._parser = Parser(self._separator, layout, width, heading)
+        self._parser = ChunkParser(self._separator, layout, width, heading)
         if not encoding and self._file.encoding == "cp1252" and not heading.isascii():
             self.note(
                 "Read as Western European text. If the names look wrong, give another encoding, "
@@ -67,21 +68,22 @@ class TextTable(WrittenTable):
         return self._each_chunk(record)
 
     def _each_chunk(self, work: Callable[[Chunk], Any]) -> Iterator[Any]:
-        with naming(self.path.name):
+        with errors_named(self.path.name):
             _ = self._marks  # found once, before the threads start
             yield from map_in_threads(work, self._chunks())
         self._note_passed(AMONG_THE_DATA, self._parser.text)
 
     def _block(self, columns: list[int], chunk: Chunk) -> TableBlock:
-        mark, *others = {self._marks[column] or NO_MARK for column in columns}
+        mark, *other_marks = {self._marks[column] or NO_MARK for column in columns}
         places = [self._places[column] for column in columns]
-        if not others and (plain := self._parser.numbers(chunk, places, mark)):
+        if not other_marks and (plain := self._parser.numbers(chunk, places, mark)):
             return plain
         cells, lines = self._parser.cells(chunk)
         values = [self._parsed(cells[column], column, lines) for column in columns]
         return TableBlock(np.column_stack(values), lines)
 
     def _texts(self, columns: list[int]) -> Iterator[list[pa.Array]]:
+        """Only chunks with a sign that could be a decimal mark are parsed."""
         signs = b'."' if self._separator == "," else b".,"
         marked = (chunk for chunk in self._chunks() if any(sign in chunk.data for sign in signs))
         for cells, _ in map_in_threads(self._parser.cells, marked):
@@ -107,10 +109,10 @@ class TextTable(WrittenTable):
 
     def _chunks(self) -> Iterator[Chunk]:
         """Yield the rows of data. Summaries, the footer and a cut row are left as empty lines."""
-        no_data = self._no_data([])
+        no_data = self._summaries_and_footer([])
         for chunk, is_last in self._all_chunks():
             if is_last:
-                late = self._no_data(last := self._last_rows(chunk)) - no_data
+                late = self._summaries_and_footer(last := self._last_rows(chunk)) - no_data
                 if late and min(late) < chunk.first:  # it has already been passed on as data
                     raise InputError(f"row {min(late)} is a subtotal. Remove all such rows")
                 no_data |= late | self._cut_row(last, no_data | late)
@@ -128,28 +130,34 @@ class TextTable(WrittenTable):
             if len(list(islice(re.finditer(b"\n", following), FOOTER_ROWS))) < FOOTER_ROWS:
                 continue
             if held and not self._ends_in_quotes(held):
-                yield (chunk := Chunk(held, first, count_of(LINE_FEED, held))), False
+                yield (chunk := Chunk(held, first, held.count(b"\n"))), False
                 held, first = b"", first + chunk.lines
             held, following = held + following, b""
         if held := held + following:
-            yield Chunk(held, first, count_of(LINE_FEED, held)), True
+            yield Chunk(held, first, held.count(b"\n")), True
 
-    def _rows(self) -> Numbered:
+    def _rows(self) -> NumberedRows:
         return chain.from_iterable(self._parser.rows(chunk) for chunk, _ in self._all_chunks())
 
     def _ends_in_quotes(self, data: bytes) -> bool:
+        """Tell whether the last line end lies inside a quoted cell, where no chunk may end."""
         if QUOTE not in data or self._separator == SPACES or len(data) > chunks.LONGEST_ROW:
             return False
-        return bool(count_of(QUOTE, data) % 2)
+        return bool(data.count(QUOTE) % 2)
 
     def _last_rows(self, chunk: Chunk) -> list[tuple[int, Row]]:
+        """Return the rows that could be a footer, without parsing the rest of the chunk."""
         head, *tail = chunk.data.rsplit(b"\n", FOOTER_ROWS + 1)
         if len(tail) > FOOTER_ROWS and not self._ends_in_quotes(head):
             chunk = Chunk(b"\n".join(tail), chunk.first + chunk.lines - FOOTER_ROWS, FOOTER_ROWS)
         return list(self._parser.rows(chunk))[-FOOTER_ROWS:]
 
     def _cut_row(self, last: list[tuple[int, Row]], no_data: set[int]) -> set[int]:
-        """Look for a last row that was cut off: it has no line end, and is shorter than others."""
+        """Return the last row's line if it was cut off, as when a logger loses power.
+
+        Such a row has no line end, and either lacks cells or ends in a number that is shorter than
+        the three above it and over twice the column's range away from the one before.
+        """
         data, line = dict(self._layout.data(last)), last[-1][0]
         if not self._file.ends_in_a_row or len(data) < 4 or line not in data or line in no_data:
             return set()
@@ -167,7 +175,7 @@ class TextTable(WrittenTable):
 def _first_lines(file: TextFile, header: int) -> list[str]:
     """Read enough lines to find the layout: fewer of them where they are long."""
     lines: list[str] = []
-    for read, piece in enumerate(file.pieces(chunks.SAMPLE_BYTES)):
+    for read, piece in enumerate(file.pieces(HEAD_PIECE_BYTES)):
         lines += lines_of(piece)
         if len(lines) >= header + (HEAD_ROWS if read < HEAD_PIECES else FEWEST_HEAD_ROWS):
             break

@@ -1,4 +1,4 @@
-"""Tables whose cells people wrote, as text or in a spreadsheet, and their decimal marks."""
+"""What delimited text and spreadsheets share: cells that spell numbers, with text around them."""
 
 import re
 from abc import abstractmethod
@@ -12,15 +12,14 @@ import numpy as np
 import pyarrow as pa
 
 from mobydic.arguments import FloatArray, IntArray
-from mobydic.tables.arrays import characters, matches, parse, respelled
+from mobydic.tables import arrays
 from mobydic.tables.cells import NUMBER, OTHER_MARK, Kind, Row, kind_of, marks_of, text_of
-from mobydic.tables.layout import TYPICAL_ROWS, Layout, Numbered
-from mobydic.tables.rows import count_filled, count_units, names_in
-from mobydic.tables.summaries import MOST_ROWS, Summaries
-from mobydic.tables.table import Table, option
+from mobydic.tables.layout import TYPICAL_ROWS, NumberedRows, TableLayout
+from mobydic.tables.summaries import MOST_ROWS, SummarySearch
+from mobydic.tables.table import Table, first_sample, option
 
 NUMERIC = (Kind.NUMBER, Kind.EMPTY)  # a column that starts empty may hold numbers further down
-# $5, (5), ="5", 5-, 5;, 5% and 5 V
+# What is meant as a number, but is none: $5, (5), ="5", 5-, 5;, 5% and 5 V
 _QUANTITY = re.compile(
     r'(?:[$€£(]|=")-?[\d.,]+[)"]?|-?[\d.,]*\d(?:[-;,]| ?[%€°]C?| [^\W\d]{1,3})'
 ).fullmatch
@@ -32,9 +31,15 @@ MARK_NAMES = {".": "point", ",": "comma"}
 
 
 class WrittenTable(Table):
-    """A table with a layout to find and numbers to tell from text."""
+    """A table with a layout, whose columns each have a decimal mark that must be found.
 
-    def __init__(self, path: Path, head: list[Row], layout: Layout, decimal: str | None) -> None:
+    `head` holds the file's first rows. `_top` keeps the data among them by line, and `_head` the
+    same by column. `_places` gives each column's place in a row.
+    """
+
+    def __init__(
+        self, path: Path, head: list[Row], layout: TableLayout, decimal: str | None
+    ) -> None:
         self._layout, self._places, self._decimal = layout, layout.places, decimal
         super().__init__(path, [layout.names[place] for place in self._places])
         above, header, start = layout.above, layout.header, len(layout.above)
@@ -50,22 +55,22 @@ class WrittenTable(Table):
                 self.note(f"Names from row {header + 1}, data from row {start + 1}")
             self._note_passed("under the names", dict(enumerate(above[header + 1 :])))
             self._note_passed("above the names", dict(enumerate(above[:header])))
-            for row in above[max(header - 1, 0) :]:  # rows that might have been taken for the names
-                if count_filled(row) == count_filled(above[header]) >= 2 * count_units(row):
-                    names = names_in(row) + [""] * len(layout.names)
-                    self._headings.append([names[place] for place in self._places])
+            self._headings += layout.possible_names(header)
 
     @abstractmethod
-    def _rows(self) -> Numbered:
+    def _rows(self) -> NumberedRows:
         """Yield every row from the first of the data on, with its number."""
 
-    def _no_data(self, last: list[tuple[int, Row]]) -> set[int]:
-        """Return the numbers of the summary rows and the footer, given the last rows if known."""
+    def _summaries_and_footer(self, last: list[tuple[int, Row]]) -> set[int]:
+        """Return the lines of the summary rows and the footer, given the last rows if known.
+
+        The whole file is searched at most once, and only if its first or last rows give cause.
+        """
         layout, some = self._layout, [cell for cells in self._head for cell in cells[:TYPICAL_ROWS]]
-        search = partial(Summaries, layout.kinds, self._decimal or _mark_in_head(some) or ".")
+        search = partial(SummarySearch, layout.kinds, self._decimal or _mark_in_head(some) or ".")
         top, text = islice(self._top.items(), SCREENED_ROWS), layout.footer(last, ())
         seen = {line: row for line, row in [*top, *layout.data(last)] if line not in text}
-        if self._summaries is None and search(seen.items()).are_likely(has_end=bool(last)):
+        if self._summaries is None and search(seen.items()).is_promising(has_end=bool(last)):
             rows, most = layout.data(self._rows()), MOST_SEARCHED // len(layout.names)
             self._summaries = search(islice(rows, most)).found()
             if next(rows, None):
@@ -88,11 +93,11 @@ class WrittenTable(Table):
     def _holds_numbers(self, column: int) -> bool:
         cells = self._head[column]
         if self._kind(column) not in NUMERIC:
-            # What is meant as numbers must fail by row and cell, not drop out of a model.
+            # If a quarter is meant as numbers, the rest must be an error and not lose an input.
             texts = [text for text in map(text_of, cells[:TYPICAL_ROWS]) if text]
             meant = sum(bool(marks_of(text) or _QUANTITY(text)) for text in texts)
             return 4 * meant >= len(texts) > 0
-        early = any(kind_of(cell) is Kind.NUMBER for cell in cells[len(cells) > 3 :])
+        early = any(kind_of(cell) is Kind.NUMBER for cell in cells[first_sample(len(cells)) :])
         return early or super()._holds_numbers(column)
 
     def _is_index(self, column: int) -> bool:
@@ -122,6 +127,7 @@ class WrittenTable(Table):
         return [own.get(column) or shared for column in range(len(self.names))]
 
     def _marks_further_down(self, columns: list[int]) -> dict[int, str | None]:
+        """Return the columns' marks in the first block of the file that settles any."""
         for block in self._texts(columns):
             own = dict(zip(columns, map(_mark_in, block), strict=True))
             if any(own.values()):
@@ -135,9 +141,9 @@ class WrittenTable(Table):
     def _parsed(self, cells: pa.Array, column: int, lines: IntArray) -> FloatArray:
         """Return the numbers in a column's cells, or name the first cell that is none."""
         mark = self._marks[column]
-        values, faulty = parse(cells, mark or ".")
-        if mark is None:
-            other, faulty_too = parse(cells, ",")
+        values, faulty = arrays.parse(cells, mark or ".")
+        if mark is None:  # a cell is then good if it has just one reading
+            other, faulty_too = arrays.parse(cells, ",")
             differ = ~faulty & ~faulty_too & (values != other) & ~np.isnan(values)
             values, faulty = np.where(faulty, other, values), differ | (faulty & faulty_too)
         if faulty.any():
@@ -145,7 +151,7 @@ class WrittenTable(Table):
             line, kinds = int(lines[row]), self._layout.kinds
             fault, top = self._fault(cells[row].as_py().strip(), mark), self._top.get(line, [])
             early = self._layout.header is None and line <= len(self._layout.above) + TITLE_ROWS
-            if kinds.names_all(top) or (early and kinds.misfits(top)):
+            if kinds.names_all(top) or (early and kinds.count_stray_words(top)):
                 fault += f". If that row names the columns, give {option('header', line)}"
             raise self._error(f"row {line}, column {self.names[column]!r}: {fault}")
         return values
@@ -168,10 +174,11 @@ class WrittenTable(Table):
     def _respelled(self, cells: pa.Array, column: int) -> pa.Array:
         """Respell a column of numbers, where the file's notation is not the plain one."""
         mark = self._marks[column]
-        others = characters(cells).translate(None, b"0123456789+-eE" + b"." * (mark == "."))
-        return (
-            respelled(cells, mark) if mark and others and self._kind(column) in NUMERIC else cells
-        )
+        if not mark or self._kind(column) not in NUMERIC:
+            return cells
+        plain = b"0123456789+-eE." if mark == "." else b"0123456789+-eE"
+        others = arrays.characters(cells).translate(None, plain)
+        return arrays.respelled(cells, mark) if others else cells
 
     def _note_passed(self, where: str, rows: dict[int, Row]) -> None:
         """Count and quote rows that are not taken for data, so that a wrong guess shows."""
@@ -190,6 +197,7 @@ def _shown(text: str) -> str:
 
 
 def _mark_in_head(cells: Row) -> str | None:
+    """Return the mark that most cells need. `_mark_in` is faster for many, but loads pandas."""
     texts = [cell for cell in cells if isinstance(cell, str)]
     if not any("," in text for text in texts):  # then one vote settles it
         return next(("." for text in texts if "." in text and marks_of(text) == "."), None)
@@ -198,7 +206,7 @@ def _mark_in_head(cells: Row) -> str | None:
 
 
 def _mark_in(cells: pa.Array) -> str | None:
-    point, comma = (matches(cells, NUMBER[mark]) for mark in ".,")
+    point, comma = (arrays.matches(cells, NUMBER[mark]) for mark in ".,")
     return _winner({".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())})
 
 

@@ -238,7 +238,7 @@ def test_subtotals_far_apart_in_a_streamed_file_are_refused(opened, monkeypatch)
 
 @pytest.mark.parametrize("form", ["{x:g},{y:g}", "P{n},{x:g},{y:g}", "{n},{x:g},{y:g}"])
 def test_a_long_clean_file_is_not_searched(opened, monkeypatch, form):
-    monkeypatch.delattr(written.Summaries, "found")
+    monkeypatch.delattr(written.SummarySearch, "found")
     assert len(opened(lines(LONG, form)).read().lines) == len(LONG)
 
 
