@@ -34,7 +34,12 @@ mobydic.command_class = flags.Command
 @mobydic.command()
 @argument("data", type=FILE)
 @many("-t", "--target", metavar="NAMES", help="The column to fit, or several.  [required]")
-@many("--inputs", metavar="NAMES", help="The input columns. By default, all other numeric ones.")
+@many(
+    "--inputs",
+    metavar="NAMES",
+    help="The input columns. By default the other columns of numbers, less clocks, "
+    "counters and mostly empty ones.",
+)
 @flags.output("The model's file: .json, or for its table alone .mat, .m, .csv or .xlsx.")
 @many(
     "--grid", metavar="GRID", help="Intervals: 8, or 8,4, or NAME=8. Knots: NAME=0,1,5 or 0:4:264."

@@ -8,6 +8,7 @@ from mobydic.errors import InputError
 from mobydic.matlab.constraint_structs import read_solver
 from mobydic.matlab.options import is_empty, is_struct, read_options, text
 from mobydic.regularisation.choosing import RULES
+from mobydic.simplicial.points import is_pandas
 from mobydic.solvers.qp import Backend
 
 DEFAULTS = {
@@ -116,9 +117,13 @@ def _lambda(value: Any) -> float | str | None:
 
 def _noise(value: Any) -> Any:
     given = text(value)
-    return given if given is None or isinstance(given, str) else real_array(given, "noise")
+    if given is None or isinstance(given, str) or is_pandas(given):  # its index pairs the rows
+        return given
+    return real_array(given, "noise")
 
 
 def _folds(value: Any) -> Any:
     """Lists of rows would count from 1 here, so only the forms without indices are taken."""
-    return None if value is None else real_array(value, "folds (a count, or a label a row)").ravel()
+    if value is None or (is_pandas(value) and value.ndim == 1):
+        return value
+    return real_array(value, "folds (a count, or a label a row)").ravel()

@@ -8,7 +8,7 @@ import numpy as np
 
 from mobydic.arguments import FloatArray, entries, is_sequence, real_array
 from mobydic.data.assembly import assemble
-from mobydic.data.columns import Columns
+from mobydic.data.columns import Columns, in_row_order
 from mobydic.data.reading import streamed_if_mapped
 from mobydic.data.rows import Rows, Samples
 from mobydic.dependence.examining import with_copies_counted_once
@@ -29,7 +29,7 @@ from mobydic.simplicial.partition import (
     require_span,
     spanned,
 )
-from mobydic.simplicial.points import is_dask, is_dask_frame
+from mobydic.simplicial.points import is_dask, is_dask_frame, is_pandas
 
 Info = dict[str, Any]
 
@@ -91,9 +91,11 @@ def _regress(X: list[Any], Y: Any, call: Call, cells: list[str]) -> tuple[list[A
         test.require_like(samples)
     basis = Basis.of(*_grids(samples, test, call, cells))
     given = call.lam or ("local" if test is None else "test")
-    rows, hints = with_hints(
-        samples, given, test, call.noise, call.folds, call.repeats, per_weight=False
+    noise, folds, repeats = (
+        in_row_order(getattr(call, name), name, _labelled(X), _vectors(Y)[0])
+        for name in ("noise", "folds", "repeats")
     )
+    rows, hints = with_hints(samples, given, test, noise, folds, repeats, per_weight=False)
     if given in ("auto", "local"):
         rows = with_copies_counted_once(rows)
 
@@ -134,16 +136,28 @@ def _samples(X: list[Any], Y: Any, suffix: str, cells: list[str]) -> Rows:
         from mobydic.data.dask_rows import Argument, DaskRows
 
         inputs = [Argument(x, f"X{suffix}{at}") for x, at in zip(X, cells, strict=True)]
-        return DaskRows(inputs, Argument(_vector(Y, f"Y{suffix}"), f"Y{suffix}"), first=1)
-    parts = tuple(Columns.of(x, f"X{suffix}{at}", first=1) for x, at in zip(X, cells, strict=True))
-    return streamed_if_mapped(
-        Samples(parts, Columns.of(_vector(Y, f"Y{suffix}"), f"Y{suffix}", first=1))
+        return DaskRows(
+            inputs, Argument(_vector(Y, f"Y{suffix}", _labelled(X)), f"Y{suffix}"), first=1
+        )
+    names, owner = [f"X{suffix}{at}" for at in cells], _labelled(X)
+    parts = tuple(
+        Columns.of(in_row_order(x, name, owner), name, first=1)
+        for x, name in zip(X, names, strict=True)
     )
+    targets = Columns.of(_vector(Y, f"Y{suffix}", owner), f"Y{suffix}", first=1)
+    return streamed_if_mapped(Samples(parts, targets))
 
 
-def _vector(Y: Any, name: str) -> Any:
-    """Return Y as one vector or column, which stays lazy if it is."""
-    first, *others = (y if is_dask(y) else real_array(y, name) for y in _vectors(Y))
+def _labelled(X: list[Any]) -> Any:
+    """Return the first matrix whose rows may have labels, by which the others are paired."""
+    return next((x for x in X if is_pandas(x) or is_dask(x)), None)
+
+
+def _vector(Y: Any, name: str, X: Any) -> Any:
+    """Return Y as one vector or column in the row order of X. A Dask collection stays one."""
+    first, *others = (
+        y if is_dask(y) else real_array(in_row_order(y, name, X), name) for y in _vectors(Y)
+    )
     if not all(other is first or _same(first, other) for other in others):
         raise InputError(
             f"{name} holds different vectors, but the sum of the functions fits one. To give each "

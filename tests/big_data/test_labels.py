@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from mobydic import IncrementalFit, InputError, fit, identify, plot
+from mobydic.matlab import hierarchicalRidgeRegression, ridgeRegression
 from mobydic.sklearn import PWASRegressor
 
 RNG = np.random.default_rng(0)
@@ -55,6 +56,24 @@ def test_blocks_and_the_estimator_pair_by_label():
     model = PWASRegressor(**OPTIONS).fit(unnamed, y.rename(None))
     assert_same(model.function_)
     assert model.score(unnamed, y) == pytest.approx(model.score(X.values, y.values))
+
+
+def test_the_matlab_regressions_pair_by_label():
+    def weights(order):
+        options = {"lambda": "kfold", "folds": order("key"), "noise": order("w") + 1}
+        parts = [order(["a"]), order(["b"])]
+        one, info = ridgeRegression(order(["a", "b"]), order("y"), 3, order(["a", "b"]), order("y"))
+        terms, _ = hierarchicalRidgeRegression(parts, [order("y"), order("y")], 3, options)
+        return np.hstack([info["test_error"], *(f.getWeights().ravel() for f in [one, *terms])])
+
+    shuffled = weights(lambda columns: FRAME[columns].sample(frac=1, random_state=RNG))
+    assert_allclose(shuffled, weights(lambda columns: FRAME[columns].to_numpy()), rtol=1e-5)
+
+
+def test_the_matlab_regressions_pair_a_dask_frame_by_label():
+    lazy = dd.from_pandas(X.sort_values("a"), 2, sort=False)
+    found, expected = (ridgeRegression(each, y, 3, {"lambda": 1})[0] for each in (lazy, X.values))
+    assert_allclose(found.getWeights(), expected.getWeights())
 
 
 def test_plots_pair_by_label():
