@@ -20,7 +20,7 @@ from mobydic.arguments import BoolArray, IntArray
 from mobydic.errors import InputError, TooLargeError
 from mobydic.tables.arrays import as_numbers
 from mobydic.tables.cells import EMPTY_SPELLINGS, Kind, Row, is_blank
-from mobydic.tables.layout import QUOTE_ADVICE, TableLayout
+from mobydic.tables.layout import QUOTE_ADVICE, FileLayout
 from mobydic.tables.separators import SPACES, split
 from mobydic.tables.table import TableBlock, option, reading
 
@@ -109,7 +109,7 @@ class ChunkParser:
     """Turns the chunks of one file into columns. Several threads may use it at once."""
 
     separator: str
-    layout: TableLayout
+    layout: FileLayout
     width: int  # cells in most rows, the empty ones at the end included
     heading: bytes  # the line of names, which comes again where files were joined
     text: dict[int, Row] = field(default_factory=dict)  # the rows passed over, by their numbers

@@ -98,7 +98,7 @@ class ColumnKinds(tuple[Kind, ...]):
 
 
 @dataclass(frozen=True)
-class TableLayout:
+class FileLayout:
     """What `find_layout` found in a file's first rows, by which all its rows are then sorted."""
 
     above: list[Row]  # all rows before the data
@@ -172,7 +172,7 @@ class TableLayout:
         return is_narrow and is_new and self.kinds.is_heading(words)
 
 
-def find_layout(rows: Sequence[Row], header: int | None) -> TableLayout:
+def find_layout(rows: Sequence[Row], header: int | None) -> FileLayout:
     """Find the table in the first rows of a file.
 
     Typical rows give the columns' kinds. The names are sought above the first row that clearly fits
@@ -197,7 +197,7 @@ def find_layout(rows: Sequence[Row], header: int | None) -> TableLayout:
 
     names = [] if named is None else _names(rows, named, start, kinds)
     kinds = ColumnKinds([*kinds, *[Kind.EMPTY] * (len(names) - len(kinds))])
-    layout = TableLayout([*rows[:start]], named, names + [""] * (len(kinds) - len(names)), kinds)
+    layout = FileLayout([*rows[:start]], named, names + [""] * (len(kinds) - len(names)), kinds)
     # Other names with data under them may stand above, if the longest run is a later part.
     earlier = dropwhile(lambda row: not layout.has_other_names(row), rows[top:named])
     if named and any(row and kind_of(row[0]) in NUMBER_OR_DATE for row in earlier):

@@ -8,7 +8,7 @@ from typing import Any
 
 from mobydic.errors import InputError
 from mobydic.tables.cells import Kind, Row, is_blank, is_comment, kind_of, marks_of, text_of
-from mobydic.tables.layout import TableLayout
+from mobydic.tables.layout import FileLayout
 from mobydic.tables.table import option
 
 SPACES = " "  # any run of spaces and tabs
@@ -164,7 +164,7 @@ def _names_fit(lines: Sequence[str], separator: str) -> bool:
     return False
 
 
-def check_names(rows: Sequence[Row], layout: TableLayout, separator: str, guessed: bool) -> None:
+def check_names(rows: Sequence[Row], layout: FileLayout, separator: str, guessed: bool) -> None:
     """Refuse names that leave it open where the cells divide."""
     header, start = layout.header, len(layout.above)
     data = [row for row in rows[start:] if not is_blank(row)]

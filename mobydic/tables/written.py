@@ -14,7 +14,7 @@ import pyarrow as pa
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.tables import arrays
 from mobydic.tables.cells import NUMBER, OTHER_MARK, Kind, Row, kind_of, marks_of, text_of
-from mobydic.tables.layout import TYPICAL_ROWS, NumberedRows, TableLayout
+from mobydic.tables.layout import TYPICAL_ROWS, FileLayout, NumberedRows
 from mobydic.tables.summaries import MOST_ROWS, SummarySearch
 from mobydic.tables.table import Table, first_sample, option
 
@@ -38,7 +38,7 @@ class WrittenTable(Table):
     """
 
     def __init__(
-        self, path: Path, head: list[Row], layout: TableLayout, decimal: str | None
+        self, path: Path, head: list[Row], layout: FileLayout, decimal: str | None
     ) -> None:
         self._layout, self._places, self._decimal = layout, layout.places, decimal
         super().__init__(path, [layout.names[place] for place in self._places])
