@@ -21,6 +21,12 @@ from mobydic.simplicial import PWASFunction
 from mobydic.tables import Table, TableBlock
 from mobydic.writing import write_file
 
+# Suffixes that promise something other than CSV. Plain text has too many to list those instead.
+OTHER_FORMATS = (
+    *(".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".mat", ".parquet", ".json", ".tsv", ".html"),
+    *(".h5", ".npy", ".npz", ".pkl", ".gz", ".bz2", ".zst", ".zip"),
+)
+
 Predictor = Callable[[TableBlock], FloatArray]
 """It is given the blocks of a table in order, and returns a column an output."""
 
@@ -35,7 +41,7 @@ def run(
 ) -> None:
     """Write every row of the data with its prediction."""
     check_outputs([output], [model, data])
-    if output and output.suffix.lower() in (".xlsx", ".xls", ".mat", ".parquet", ".json", ".tsv"):
+    if output and output.suffix.lower() in OTHER_FORMATS:
         raise InputError(f"predict writes CSV, so --output cannot end in {output.suffix}")
     saved, table, strays = read(model), take_opener(given)(data), Counter[str]()
     function, columns = saved.function, input_columns(saved, table, inputs)

@@ -230,6 +230,7 @@ def test_plot_draws_what_is_asked(run, f, flags, label):
         ("info model.json --jsno", "--json"),
         ("predict model.json data.csv -o data.csv", "is an input"),
         ("predict model.json data.csv -o out.xlsx", "writes CSV"),
+        ("predict model.json data.csv -o out.csv.gz", "writes CSV"),
         ("predict model.json data.csv --z0 1", "--z0"),
         ("predict model.json data.csv --inputs speed", "each of speed, load"),
         ("export model.json -o ./model.json", "is an input"),
