@@ -21,36 +21,51 @@ Column: TypeAlias = Any
 
 @dataclass(frozen=True, repr=False)
 class Constraint(ABC):
-    """What all constraints share. All but `rows` can be asked without a basis, once resolved."""
+    """The base class of all constraints.
+
+    A fit first passes its constraints through `resolve`. The search for a grid may then read
+    `required_inputs` and `fixes`. Once there is a basis, `rows` gives the linear rows.
+    """
 
     _: KW_ONLY
     output: Column | None = None
     """The output that it applies to. None means each of them."""
     label: str | None = field(default=None, compare=False)
-    """What messages call it."""
+    """What messages call it. `resolve` sets this, so that they keep the columns' names."""
 
     needs_grid: ClassVar[bool] = False
     """Whether it refers to particular weights, and so means nothing unless the grid is given."""
     per_output: ClassVar[tuple[str, ...]] = ()
-    """The fields that may hold a number for each output."""
+    """The names of the fields that may hold a number for each output."""
 
     @property
     def required_inputs(self) -> tuple[int, ...]:
-        """The inputs that the function must read, or this cannot hold or flattens it needlessly."""
+        """The inputs that a search must keep in the model.
+
+        Without them a least slope cannot hold, and a fixed slice would fix the function along
+        those inputs too.
+        """
         return ()
 
     @property
     def fixes(self) -> Mapping[int, float]:
-        """The coordinates of the slice or point that it holds at `value`. Empty if none."""
+        """{input: coordinate} of the slice or point at which it fixes the function, if any."""
         return {}
 
-    def indexed(self, index: Callable[[Column], Column], inputs: int) -> Self:
-        """Return it with each of its inputs passed through `index`."""
+    def indexed(self, convert: Callable[[Column], Column], inputs: int) -> Self:
+        """Return a copy in which each input that it names is converted, as from name to index.
+
+        `inputs` is the number of inputs that the function has.
+        """
         return self
 
     @abstractmethod
     def rows(self, basis: Basis) -> list[ConstraintRows]:
-        """Return blocks of rows on one output's weights that together make it hold."""
+        """Return rows on one output's weights that together make the resolved constraint hold.
+
+        They come in blocks that share no auxiliary variables, such as a lower and an upper bound,
+        so that a solver can leave out a block that holds anyway.
+        """
 
     def __str__(self) -> str:
         return self.label or repr(self)
@@ -65,6 +80,7 @@ class Constraint(ABC):
         return f"{type(self).__name__}({', '.join(shown)})"
 
     def _set(self, name: str, value: Any) -> None:
+        """Store the checked form of a field, although the dataclass is frozen."""
         object.__setattr__(self, name, value)
 
 
@@ -75,10 +91,24 @@ def resolve(
     outputs: int = 1,
     output_names: Sequence[str] | None = None,
 ) -> tuple[Constraint, ...]:
-    """Return the constraints, given as None, one or a list, in the form that a fit takes.
+    """Check constraints against the data's columns, and return them in the form that a fit takes.
 
-    Columns become indices, and values are one number each: a constraint with a value for each
-    output becomes one for each. Messages keep the columns' names. Resolving again changes nothing.
+    Inputs and outputs become indices. A constraint with a value for each output becomes one
+    constraint for each. Resolving the result again changes nothing.
+
+    Args:
+        constraints: None, one constraint or a list of them.
+        inputs: The number of inputs.
+        names: Their names, if they have any.
+        outputs: The number of outputs.
+        output_names: Their names, if they have any.
+
+    Example:
+        >>> from mobydic.constraints import Bounds, Monotone, resolve
+        >>> resolve(Monotone("load"), 2, ["speed", "load"])
+        (Monotone(1, True),)
+        >>> resolve(Bounds(0, [1, 5]), 2, outputs=2)
+        (Bounds(0.0, 1.0, output=0), Bounds(0.0, 5.0, output=1))
     """
     if constraints is None:
         return ()
@@ -91,16 +121,20 @@ def resolve(
             )
         index = partial(column_index, count=inputs, names=names, what=f"input of {given}")
         constraint = given.indexed(index, inputs)
-        label = str(given if names is None else constraint.indexed(names.__getitem__, inputs))
+        named = given if names is None else constraint.indexed(names.__getitem__, inputs)
         output = given.output
         if output is not None:
             output = column_index(output, outputs, output_names, f"output of {given}")
-        resolved += _for_each_output(replace(constraint, output=output, label=label), outputs)
+        constraint = replace(constraint, output=output, label=str(named))
+        resolved += _for_each_output(constraint, outputs)
     return tuple(resolved)
 
 
 def widened_box(box: FloatArray, constraints: Sequence[Constraint]) -> FloatArray:
-    """Return the box, minima over maxima, grown to hold every slice and point that is fixed."""
+    """Return the box grown to hold every slice and point that a resolved constraint fixes.
+
+    The box has the shape (2, inputs): a row of minima and a row of maxima.
+    """
     box = box.copy()
     for constraint in constraints:
         for column, coordinate in constraint.fixes.items():
@@ -109,6 +143,7 @@ def widened_box(box: FloatArray, constraints: Sequence[Constraint]) -> FloatArra
 
 
 def _for_each_output(constraint: Constraint, outputs: int) -> Iterator[Constraint]:
+    """Split a constraint that holds a value for each output. Yield any other as it is."""
     values = {name: getattr(constraint, name) for name in constraint.per_output}
     lists = {name: value for name, value in values.items() if isinstance(value, tuple)}
     if not lists:

@@ -1,9 +1,23 @@
-"""Rows that bound a function's values or derivatives, or fix it on a slice."""
+"""The rows on the weights that make a function bounded, monotone, convex or fixed on a slice.
+
+A table interpolates its weights linearly on the simplices of a Kuhn triangulation. So its extreme
+values lie at vertices, and each simplex takes its slope along an axis from one edge of the grid.
+Finitely many rows therefore say what holds everywhere. For one table with weights w:
+
+    bounds       lower <= w[i] <= upper                         at each vertex
+    monotone     lower <= (w[i + 1] - w[i]) / width <= upper    on each edge along the input
+    convex       (slope after) - (slope before) >= 0            at each inner knot of a grid line
+    fixed        w[i] = value                                   at each vertex of a slice on knots
+
+A sum of tables would need such rows on the product of all its grids, which is far too large.
+Instead, auxiliary variables (see `rows`) bound each term from below, and the rows are put on the
+sum of those bounds. That is always sufficient. docs/constraints.md says when it is also necessary.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from itertools import combinations, product
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,254 +28,324 @@ from mobydic.constraints.rows import (
     Stencil,
     cells_of,
     merged_knots,
-    tables,
+    numbered_terms,
 )
 from mobydic.simplicial import Basis, Term
 from mobydic.simplicial.grid import rounding_margin
 
+# Bounds on the values
 
-def range_rows(basis: Basis, lower: float, upper: float) -> list[ConstraintRows]:
-    """Return rows for lower <= f <= upper. A single table has its extremes at vertices."""
+
+def value_rows(basis: Basis, lower: float, upper: float) -> list[ConstraintRows]:
+    """Return rows for lower <= f <= upper on the whole domain."""
     if len(basis.terms) == 1:
-        return [RowBuilder(basis.size).add(Stencil.of(np.arange(basis.size)), lower, upper).rows()]
-    sides = ((1.0, lower), (-1.0, -upper))
-    return [_values_of_sum_at_least(basis, sign, least) for sign, least in sides if least > -np.inf]
+        every_weight = Stencil.of(np.arange(basis.size))
+        return [RowBuilder(basis.size).add(every_weight, lower, upper).rows()]
+    return [_sum_at_least(basis, sign, least) for sign, least in _as_lower_limits(lower, upper)]
 
 
-def _values_of_sum_at_least(basis: Basis, sign: float, least: float) -> ConstraintRows:
-    """Each term stays above a sum of curves, one for each input that it shares with another.
+def _as_lower_limits(lower: float, upper: float) -> list[tuple[float, float]]:
+    """Write each finite side of lower <= g <= upper as sign * g >= least: (sign, least)."""
+    return [(sign, least) for sign, least in ((1.0, lower), (-1.0, -upper)) if least > -np.inf]
 
-    All the curves on one input add up to at least some level, and the levels to `least`. So a
-    term may dip wherever the others make up for it along an input that they share.
+
+def _sum_at_least(basis: Basis, sign: float, least: float) -> ConstraintRows:
+    """Return rows for sign * f >= least, where f is a sum of terms.
+
+    Adding up the terms' minima would be too strict, since one term may dip where another makes up
+    for it along an input that they share. So each term is bounded below by auxiliary curves, one
+    for each of its shared inputs. For f = A(x, y) + B(y, z) + C(u), the rows are
+
+        A(x, y) >= a(y),    B(y, z) >= b(y)     at every vertex
+        a(y) + b(y) >= s                        at every knot of either
+        C(u) >= t                               at every vertex
+        s + t >= least
     """
-    builder, curves, levels = RowBuilder(basis.size), defaultdict(list), []
-    readers = Counter(column for term in basis.terms for column in term.columns)
-    for (grid, columns), numbers in tables(basis):
-        shared = [axis for axis, column in enumerate(columns) if readers[column] > 1]
+    builder = RowBuilder(basis.size)
+    terms_reading = Counter(column for term in basis.terms for column in term.columns)
+    curves: dict[int, list[tuple[FloatArray, Stencil]]] = defaultdict(list)  # by input
+    minima = []
+    for (grid, columns), numbers in numbered_terms(basis):
+        shared = [axis for axis, column in enumerate(columns) if terms_reading[column] > 1]
         if not shared:
-            levels.append(_level_under(builder, Stencil.of(numbers, sign)))
+            minima.append(_number_below(builder, Stencil.of(numbers, sign)))
             continue
-        under = _curves_under(builder, numbers, sign, shared)
-        for axis, curve in zip(shared, under, strict=True):
+        below = _curves_below(builder, numbers, sign, shared)
+        for axis, curve in zip(shared, below, strict=True):
             curves[columns[axis]].append((grid.knots[axis], curve))
-    for on_column in curves.values():
-        points = merged_knots(knots for knots, _ in on_column)
-        total = Stencil.total(curve.interpolated(knots, points) for knots, curve in on_column)
-        levels.append(_level_under(builder, total))
-    return builder.add(Stencil.total(levels), least).rows()
+    minima += [_number_below(builder, _sum_of_curves(on_input)) for on_input in curves.values()]
+    return builder.add(Stencil.total(minima), least).rows()
 
 
-def _level_under(builder: RowBuilder, values: Stencil) -> Stencil:
-    level = builder.auxiliaries(1)
-    builder.floor(values, level.repeat(len(values.columns)))
-    return Stencil.of(level)
+def _number_below(builder: RowBuilder, values: Stencil) -> Stencil:
+    """Return a new auxiliary that is at most each of the values, as a stencil of one row."""
+    auxiliary = builder.new_auxiliaries(1)
+    builder.cap(auxiliary.repeat(len(values.columns)), by=values)
+    return Stencil.of(auxiliary)
 
 
-def _curves_under(
+def _curves_below(
     builder: RowBuilder, numbers: IntArray, sign: float, axes: list[int]
 ) -> list[Stencil]:
-    """Return a curve on each axis, as a row a knot, whose sum is nowhere above the table.
+    """Return a curve on each of these axes, such that their sum is at most sign * table.
 
-    A table holds a sum of curves exactly, so it is enough to compare the two at its vertices.
+    `numbers` are those of the table's weights, in its shape. Each curve has a row for each knot.
+    A table represents a sum of curves exactly, so it is enough to compare the two at its vertices.
     """
     table = Stencil.of(numbers, sign)
     if numbers.ndim == 1:
         return [table]
-    first = builder.auxiliaries(numbers.shape[axes[0]])
-    curves, rest = [Stencil.of(first)], [table]
-    places = np.indices(numbers.shape).reshape(numbers.ndim, -1)
-    for axis in axes[1:]:  # these start at 0, or a constant could move freely between the curves
-        later = builder.auxiliaries(numbers.shape[axis] - 1)
-        curves.append(Stencil.of(np.append(later[0], later), np.arange(len(later) + 1) > 0))
-        rest.append(curves[-1].at(places[axis]).times(-1.0))
-    builder.floor(Stencil.total(rest), first[places[axes[0]]])
+    knot_of_vertex = np.indices(numbers.shape).reshape(numbers.ndim, -1)  # axes x vertices
+    first = builder.new_auxiliaries(numbers.shape[axes[0]])
+    curves, remainder = [Stencil.of(first)], [table]
+    for axis in axes[1:]:
+        # The other curves are 0 at their first knot, or a constant could move between curves.
+        own = builder.new_auxiliaries(numbers.shape[axis] - 1)
+        curve = Stencil.of(np.append(own[0], own), np.append(0.0, np.ones(len(own))))
+        curves.append(curve)
+        remainder.append(curve.at(knot_of_vertex[axis]).times(-1.0))
+    builder.cap(first[knot_of_vertex[axes[0]]], by=Stencil.total(remainder))
     return curves
 
 
-class Differences(NamedTuple):
-    """A derivative on one axis, with a value at each place: an interval, or an inner knot."""
-
-    taps: FloatArray
-    """Places x the factors of consecutive weights."""
-    places: IntArray
-    """For each place on the finest knots, the one here that gives its value; -1 if that is 0."""
+def _sum_of_curves(curves: list[tuple[FloatArray, Stencil]]) -> Stencil:
+    """Add curves on one input, each given as (knots, values). Return a row for every knot."""
+    points = merged_knots(knots for knots, _ in curves)
+    return Stencil.total(values.interpolated(knots, points) for knots, values in curves)
 
 
-DifferenceRule = Callable[[FloatArray, FloatArray], Differences]
+# Limits on the slopes along one input, or on their changes
 
 
-def slopes(knots: FloatArray, finest: FloatArray) -> Differences:
-    """Every simplex takes its slope along an axis from one edge of the grid."""
+class FiniteDifference(NamedTuple):
+    """A derivative along one axis of a term. It has a value at each of the axis's places.
+
+    The places of a slope are the intervals, and those of a change of slope are the inner knots.
+    """
+
+    coefficients: FloatArray
+    """Of shape (places, 2 or 3). Row p multiplies the weights at the knots p, p + 1, ..."""
+    own_place: IntArray
+    """For each place on the merged knots of all the terms, the place on this axis that gives the
+    derivative there. It is -1 where the derivative is 0, because this term has no knot there."""
+
+
+DifferenceRule: TypeAlias = Callable[[FloatArray, FloatArray], FiniteDifference]
+"""`slopes` or `slope_changes`. It takes a term's knots, and the merged knots of all the terms."""
+
+
+def slopes(knots: FloatArray, merged: FloatArray) -> FiniteDifference:
+    """Return the slope on each interval: (w[p + 1] - w[p]) / width."""
     inverse = 1 / np.diff(knots)
-    middles = finest[:-1] + np.diff(finest) / 2
-    return Differences(np.column_stack([-inverse, inverse]), cells_of(knots, middles))
+    middles = merged[:-1] + np.diff(merged) / 2
+    return FiniteDifference(np.column_stack([-inverse, inverse]), cells_of(knots, middles))
 
 
-def kinks(knots: FloatArray, finest: FloatArray) -> Differences:
-    """The change of slope along the grid lines."""
-    edges, cells = slopes(knots, finest)
-    before, after = edges[:-1, 1], edges[1:, 1]
-    taps = np.column_stack([before, -before - after, after])
-    return Differences(taps, np.where(np.diff(cells) > 0, cells[:-1], -1))
+def slope_changes(knots: FloatArray, merged: FloatArray) -> FiniteDifference:
+    """Return the slope after each inner knot, less the slope before it."""
+    slope, cells = slopes(knots, merged)
+    before, after = slope[:-1, 1], slope[1:, 1]
+    coefficients = np.column_stack([before, -before - after, after])
+    return FiniteDifference(coefficients, np.where(np.diff(cells) > 0, cells[:-1], -1))
 
 
 def derivative_rows(
-    basis: Basis, column: int, derivative: DifferenceRule, lower: float, upper: float
+    basis: Basis, column: int, rule: DifferenceRule, lower: float, upper: float
 ) -> list[ConstraintRows]:
-    """Return rows that keep a derivative along this input between the limits."""
-    readers = [
+    """Return rows that keep a derivative along the input `column` between the limits."""
+    # For each term that reads the input: its knots there, and its grid lines along that axis, as
+    # the numbers of their weights in an array of shape (knots, lines).
+    terms = [
         (term.grid.knots[axis], np.moveaxis(numbers, axis, 0).reshape(numbers.shape[axis], -1))
-        for term, numbers in tables(basis)
+        for term, numbers in numbered_terms(basis)
         for axis in range(term.grid.dims)
         if term.columns[axis] == column
     ]
-    if not readers:  # the derivative is 0
+    if not terms:  # the derivative is 0, and a row of zeros tells whether the limits allow that
         return [RowBuilder(basis.size).add(Stencil.of(0, 0.0), lower, upper).rows()]
-    finest = merged_knots(knots for knots, _ in readers)
-    parts = [(derivative(knots, finest), lines) for knots, lines in readers]
-    if not (parts := [part for part in parts if len(part[0].taps)]):
+    merged = merged_knots(knots for knots, _ in terms)
+    parts = [(rule(knots, merged), lines) for knots, lines in terms]
+    # An axis of one interval has no change of slope.
+    parts = [(difference, lines) for difference, lines in parts if len(difference.coefficients)]
+    if not parts:
         return []
     if len(parts) == 1:
-        (taps, _), lines = parts[0]
-        return [RowBuilder(basis.size).add(_on_lines(taps, lines), lower, upper).rows()]
-    sides = ((1.0, lower), (-1.0, -upper))
+        difference, lines = parts[0]
+        derivatives = _on_lines(difference.coefficients, lines)
+        return [RowBuilder(basis.size).add(derivatives, lower, upper).rows()]
     return [
-        _derivatives_of_sum_at_least(basis, parts, sign, least)
-        for sign, least in sides
-        if least > -np.inf
+        _summed_derivative_at_least(basis, parts, sign, least)
+        for sign, least in _as_lower_limits(lower, upper)
     ]
 
 
-def _on_lines(taps: FloatArray, lines: IntArray) -> Stencil:
-    """Apply the taps to every grid line, which is a column of `lines`. Rows go place by place."""
-    columns = np.column_stack([lines[k : k + len(taps)].ravel() for k in range(taps.shape[1])])
-    return Stencil(columns, taps.repeat(lines.shape[1], axis=0))
+def _on_lines(coefficients: FloatArray, lines: IntArray) -> Stencil:
+    """Return the difference at every place of every grid line, with the line running fastest."""
+    places, width = coefficients.shape
+    columns = np.column_stack([lines[k : k + places].ravel() for k in range(width)])
+    return Stencil(columns, coefficients.repeat(lines.shape[1], axis=0))
 
 
-def _derivatives_of_sum_at_least(
-    basis: Basis, parts: list[tuple[Differences, IntArray]], sign: float, least: float
+def _summed_derivative_at_least(
+    basis: Basis, parts: list[tuple[FiniteDifference, IntArray]], sign: float, least: float
 ) -> ConstraintRows:
-    """At each place, the terms' least derivatives over their other inputs add up to `least`."""
-    builder, floors = RowBuilder(basis.size), []
-    for (taps, places), lines in parts:
-        if lines.shape[1] == 1:
-            floor = _on_lines(sign * taps, lines)
+    """Return rows for sign * (derivative of f) >= least, where several terms read the input.
+
+    Term k gets an auxiliary m[k, p] for each place p, which is at most its derivative there on
+    every grid line. The sum over k of m[k, p] must then reach `least` at each place.
+    """
+    builder, minima = RowBuilder(basis.size), []
+    for (coefficients, own_place), lines in parts:
+        if lines.shape[1] == 1:  # a term of one input is its own minimum
+            minimum = _on_lines(sign * coefficients, lines)
         else:
-            units, columns = np.abs(taps).max(axis=1), builder.auxiliaries(len(taps))
-            builder.floor(
-                _on_lines(sign * taps / units[:, None], lines), columns.repeat(lines.shape[1])
-            )
-            floor = Stencil.of(columns, units)
-        floors.append(floor.at(places).times(places >= 0))
-    return builder.add(Stencil.total(floors), least).rows()
+            # The auxiliaries hold m / scale, which is in the output's units as the weights are.
+            scales = np.abs(coefficients).max(axis=1)
+            auxiliaries = builder.new_auxiliaries(len(coefficients))
+            scaled = _on_lines(sign * coefficients / scales[:, None], lines)
+            builder.cap(auxiliaries.repeat(lines.shape[1]), by=scaled)
+            minimum = Stencil.of(auxiliaries, scales)
+        minima.append(minimum.at(own_place).times(np.where(own_place >= 0, 1.0, 0.0)))
+    return builder.add(Stencil.total(minima), least).rows()
 
 
-class Cut(NamedTuple):
-    """Where a slice passes through a term: the planes of vertices that it rests on."""
+# A fixed value on a slice
+
+
+class TermSlice(NamedTuple):
+    """Where a slice passes through one term.
+
+    The slice fixes some axes, and the others remain. A plane is a sub-table along the remaining
+    axes. A slice on knots lies in one plane, and a slice between knots interpolates several.
+    """
 
     planes: IntArray
-    """The numbers of the weights, as planes x the axes that the slice leaves free."""
+    """The numbers of the weights, of shape (planes, knots on each remaining axis...)."""
     shares: FloatArray
+    """Each plane's share in the interpolation. They add up to 1."""
     columns: tuple[int, ...]
+    """The input of each remaining axis, in rising order."""
     knots: tuple[FloatArray, ...]
+    """The knots of each remaining axis."""
 
     @property
-    def corner(self) -> Stencil:
-        """The term's value where the free inputs are least."""
+    def first_corner(self) -> Stencil:
+        """The term's value on the slice where every remaining input is least, as one row."""
         return Stencil(self.planes.reshape(len(self.shares), -1).T[:1], self.shares[None])
 
 
 def slice_rows(basis: Basis, at: Mapping[int, float], value: float) -> ConstraintRows:
-    """Return independent rows for f = value on the slice."""
-    cuts = [_cut(term, numbers, at) for term, numbers in tables(basis)]
+    """Return equalities for f = value wherever the inputs in `at` have those coordinates.
+
+    They say that f does not vary along the slice, and that it has the value at one corner. Unlike
+    f = value at many points, these rows are linearly independent, which the solvers prefer.
+    """
+    parts = [_slice_of(term, numbers, at) for term, numbers in numbered_terms(basis)]
     builder = RowBuilder(basis.size)
-    if len(cuts) == 1 and len(cuts[0].planes) == 1:
-        return builder.add(Stencil.of(cuts[0].planes), value, value).rows()
-    for change in _changes_in_table(cuts[0]) if len(cuts) == 1 else _changes_in_sum(cuts):
-        builder.add(change, 0.0, 0.0)
-    return builder.add(Stencil.total(cut.corner for cut in cuts), value, value).rows()
+    if len(parts) == 1 and len(parts[0].planes) == 1:  # one table, on knots
+        return builder.add(Stencil.of(parts[0].planes), value, value).rows()
+    variations = _variations_of_table(parts[0]) if len(parts) == 1 else _variations_of_sum(parts)
+    for variation in variations:
+        builder.add(variation, 0.0, 0.0)
+    return builder.add(Stencil.total(part.first_corner for part in parts), value, value).rows()
 
 
-def _cut(term: Term, numbers: IntArray, at: Mapping[int, float]) -> Cut:
-    """Walk the Kuhn simplex of the fixed axes alone, as evaluation does for a point."""
+def _slice_of(term: Term, numbers: IntArray, at: Mapping[int, float]) -> TermSlice:
+    """Find the planes and their shares, by Kuhn interpolation on the fixed axes alone.
+
+    The simplex starts at the cell's lowest corner and takes one step along each fixed axis, that
+    with the largest fraction first. The shares are the gaps between the sorted fractions.
+    """
     knots, columns = term.grid.knots, term.columns
     fixed = [axis for axis, column in enumerate(columns) if column in at]
-    free = sorted(set(range(len(columns))) - set(fixed), key=columns.__getitem__)
-    cells, fractions, blurs = np.reshape(
-        [_locate(knots[i], at[columns[i]]) for i in fixed], (-1, 3)
-    ).T
-    walk = np.argsort(-fractions)
-    steps = np.tri(len(fixed) + 1, len(fixed), -1)[:, np.argsort(walk)]
-    shares = -np.diff([1.0, *fractions[walk], 0.0])
-    # A share that is only rounding would flatten a whole plane for nothing.
-    real = (shares > blurs.max(initial=0.0)) | (shares == shares.max())
-    table = numbers.transpose(fixed + free)
-    return Cut(
-        np.array([table[tuple(corner)] for corner in (cells + steps).astype(int)[real]]),
-        shares[real] / shares[real].sum(),
-        tuple(columns[axis] for axis in free),
-        tuple(knots[axis] for axis in free),
+    remaining = sorted(set(range(len(columns))) - set(fixed), key=columns.__getitem__)
+    located = [_locate(knots[axis], at[columns[axis]]) for axis in fixed]
+    cells, fractions, roundings = np.reshape(located, (-1, 3)).T
+    order = np.argsort(-fractions)
+    steps = np.tri(len(fixed) + 1, len(fixed), -1)[:, np.argsort(order)]  # corners x fixed axes
+    shares = -np.diff([1.0, *fractions[order], 0.0])
+    # Every plane that is kept is made flat, so drop those whose share is only rounding.
+    kept = (shares > roundings.max(initial=0.0)) | (shares == shares.max())
+    table = numbers.transpose(fixed + remaining)
+    return TermSlice(
+        np.array([table[tuple(corner)] for corner in (cells + steps).astype(int)[kept]]),
+        shares[kept] / shares[kept].sum(),
+        tuple(columns[axis] for axis in remaining),
+        tuple(knots[axis] for axis in remaining),
     )
 
 
 def _locate(knots: FloatArray, coordinate: float) -> tuple[int, float, float]:
-    """Return the interval, the fraction of it, and how far rounding may have moved that."""
+    """Return a coordinate's interval, its fraction of that, and the fraction's rounding error."""
     cell = int(cells_of(knots, coordinate))
     width = knots[cell + 1] - knots[cell]
     fraction = float(np.clip((coordinate - knots[cell]) / width, 0.0, 1.0))
     return cell, fraction, float(rounding_margin(knots) / width)
 
 
-def _difference(plus: IntArray, minus: IntArray) -> Stencil:
-    plus, minus = np.broadcast_arrays(plus, minus)
-    return Stencil.total([Stencil.of(plus), Stencil.of(minus, -1.0)])
+def _variations_of_table(part: TermSlice) -> Iterator[Stencil]:
+    """Yield differences that are all 0 exactly if a single table is constant on the slice.
 
-
-def _changes_in_table(cut: Cut) -> Iterator[Stencil]:
-    """Every edge in the planes gives the slope of some simplex that the slice crosses.
-
-    So each plane is flat, which the edges of a spanning tree are enough to say.
+    Each edge in each plane gives the slope of some simplex that the slice crosses, so every plane
+    must be flat. The edges of a spanning tree of each plane are enough to say so.
     """
-    planes = cut.planes
-    for _ in cut.columns:
+    planes = part.planes
+    for _ in part.columns:
         yield _difference(planes[:, 1:], planes[:, :-1])
         planes = planes[:, 0]
 
 
-def _changes_in_sum(cuts: list[Cut]) -> Iterator[Stencil]:
-    """Split each term's part of the slice into effects of one input, of two, and so on.
+def _variations_of_sum(parts: list[TermSlice]) -> Iterator[Stencil]:
+    """Yield expressions that, if they are all 0, make a sum of terms constant on the slice.
 
-    The effects of one input cancel between the terms. So do those of several, between terms that
-    have the same knots there.
+    Each term is split into main effects of one remaining input and interactions of several (an
+    ANOVA decomposition, anchored at the first corner). The main effects of an input must cancel
+    between all the terms. Interactions must cancel between the terms that have the same knots
+    on those inputs.
     """
-    curves, interactions = defaultdict(list), defaultdict(list)
-    for cut in cuts:
-        yield from _unparallel(cut)
-        for axis, column in enumerate(cut.columns):
-            curves[column].append((cut.knots[axis], _effect(cut.planes[0], (axis,), start=0)))
-        for count in range(2, len(cut.columns) + 1):
-            for axes in combinations(range(len(cut.columns)), count):
-                grid = tuple((cut.columns[axis], cut.knots[axis].tobytes()) for axis in axes)
-                interactions[grid].append(_effect(cut.planes[0], axes, start=1))
-    for on_column in curves.values():
-        points = merged_knots(knots for knots, _ in on_column)[1:]
-        yield Stencil.total(curve.interpolated(knots, points) for knots, curve in on_column)
+    main_effects: dict[int, list[tuple[FloatArray, Stencil]]] = defaultdict(list)  # by input
+    interactions = defaultdict(list)  # by their inputs and knots
+    for part in parts:
+        yield from _differences_between_planes(part)
+        plane = part.planes[0]  # stands for them all, since they now differ by constants
+        for axis, column in enumerate(part.columns):
+            main_effects[column].append((part.knots[axis], _effect(plane, (axis,), start=0)))
+        for count in range(2, len(part.columns) + 1):
+            for axes in combinations(range(len(part.columns)), count):
+                grid = tuple((part.columns[axis], part.knots[axis].tobytes()) for axis in axes)
+                interactions[grid].append(_effect(plane, axes, start=1))
+    for on_input in main_effects.values():
+        total = _sum_of_curves(on_input)
+        yield total.at(np.arange(1, len(total.columns)))  # at the first knot it is 0 anyway
     yield from map(Stencil.total, interactions.values())
 
 
-def _unparallel(cut: Cut) -> Iterator[Stencil]:
-    """Planes that differ by more than a constant would put kinks on the slice, between knots."""
-    first, *others = cut.planes.reshape(len(cut.shares), -1)
+def _differences_between_planes(part: TermSlice) -> Iterator[Stencil]:
+    """Yield expressions that are all 0 if a term's planes differ only by constants.
+
+    Otherwise the term would bend on the slice between its knots, where no other term can cancel it.
+    """
+    first, *others = part.planes.reshape(len(part.shares), -1)
     for other in others:
         yield Stencil.total([_difference(other[1:], other[0]), _difference(first[0], first[1:])])
 
 
 def _effect(plane: IntArray, axes: tuple[int, ...], start: int) -> Stencil:
-    """The mixed difference on these axes between the first vertex and each from `start` on."""
-    face = plane[tuple(slice(None) if axis in axes else 0 for axis in range(plane.ndim))]
-    shape = tuple(count - start for count in face.shape)
+    """Return a plane's effect of these axes, with every other axis at its first knot.
+
+    That is w[i] - w[0] for one axis, w[i, j] - w[i, 0] - w[0, j] + w[0, 0] for two, and so on.
+    There is a row for each vertex whose indices i, j, ... are at least `start`.
+    """
+    table = plane[tuple(slice(None) if axis in axes else 0 for axis in range(plane.ndim))]
+    shape = tuple(count - start for count in table.shape)
     corners = []
-    for moved in product((True, False), repeat=len(axes)):
-        corner = face[tuple(slice(start, None) if move else slice(1) for move in moved)]
-        corners.append(Stencil.of(np.broadcast_to(corner, shape), (-1.0) ** moved.count(False)))
+    for varies in product((True, False), repeat=len(axes)):
+        corner = table[tuple(slice(start, None) if each else slice(1) for each in varies)]
+        corners.append(Stencil.of(np.broadcast_to(corner, shape), (-1.0) ** varies.count(False)))
     return Stencil.total(corners)
+
+
+def _difference(plus: IntArray, minus: IntArray) -> Stencil:
+    """Return the rows w[plus] - w[minus]."""
+    plus, minus = np.broadcast_arrays(plus, minus)
+    return Stencil.total([Stencil.of(plus), Stencil.of(minus, -1.0)])

@@ -1,4 +1,9 @@
-"""The constraints that users state."""
+"""The constraints that users state. Each checks its arguments, and gives its rows for a basis.
+
+`Bounds`, `Monotone`, `Convex`, `Concave` and `Fixed` speak of the function, so they mean the same
+on any grid. Their rows are derived in `conditions`. `Locked` and `LinearRows` speak of particular
+weights, so they are rows already, and need a grid that the user gives.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
@@ -17,17 +22,37 @@ from mobydic.arguments import (
     whole_number,
 )
 from mobydic.constraints.base import Column, Constraint
-from mobydic.constraints.conditions import derivative_rows, kinks, range_rows, slice_rows, slopes
+from mobydic.constraints.conditions import (
+    derivative_rows,
+    slice_rows,
+    slope_changes,
+    slopes,
+    value_rows,
+)
 from mobydic.constraints.rows import NO_CAP, ConstraintRows, RowBuilder, Stencil
 from mobydic.errors import InputError, OutsideDomainError
 from mobydic.simplicial import Basis
 
-DIRECTIONS = {True: True, False: False, -1: False, "increasing": True, "decreasing": False}
+IS_INCREASING = {True: True, False: False, -1: False, "increasing": True, "decreasing": False}
+"""The ways to write the direction of `Monotone`. The key True also matches 1."""
 
 
 @dataclass(frozen=True, repr=False)
 class Bounds(Constraint):
-    """lower <= f <= upper on the whole domain. Either may be None, or hold one number an output."""
+    """Keep lower <= f <= upper on the whole domain.
+
+    Args:
+        lower: The least value, or one for each output. None sets no limit.
+        upper: The greatest value, likewise.
+        output: The index or name of the one output that it applies to. By default, all.
+
+    Example:
+        >>> import mobydic
+        >>> x, y = [0, 1, 2, 3], [-1.0, 0.25, 0.5, 2.0]
+        >>> result = mobydic.fit(x, y, grid=3, lam=0, constraints=mobydic.Bounds(0, 1))
+        >>> result.function(x).round(3).tolist()
+        [0.0, 0.25, 0.5, 1.0]
+    """
 
     lower: Any = None
     upper: Any = None
@@ -38,27 +63,42 @@ class Bounds(Constraint):
         lower, upper = limits(self.lower, self.upper, "Bounds")
         for name, values in (("lower", lower), ("upper", upper)):
             if getattr(self, name) is not None:
-                self._set(name, _plain(values))
+                self._set(name, _as_floats(values))
 
     def rows(self, basis: Basis) -> list[ConstraintRows]:
         lower = -np.inf if self.lower is None else self.lower
-        return range_rows(basis, lower, np.inf if self.upper is None else self.upper)
+        upper = np.inf if self.upper is None else self.upper
+        return value_rows(basis, lower, upper)
 
 
 @dataclass(frozen=True, repr=False)
-class _Along(Constraint):
+class _AlongInput(Constraint):
+    """A constraint on the shape of the function along one input."""
+
     input: Column
 
-    def indexed(self, index: Callable[[Column], Column], inputs: int) -> Self:
-        return replace(self, input=index(self.input))
+    def indexed(self, convert: Callable[[Column], Column], inputs: int) -> Self:
+        return replace(self, input=convert(self.input))
 
 
 @dataclass(frozen=True, repr=False)
-class Monotone(_Along):
-    """f never falls as this input grows or, with `increasing=False`, never rises.
+class Monotone(_AlongInput):
+    """Keep f from falling as one input grows or, with `increasing=False`, from rising.
 
-    `min_slope` and `max_slope` limit df/dx further. They are in the data's units and carry their
-    sign, so those of a decreasing function are at most 0.
+    Args:
+        input: The index or name of the input.
+        increasing: The direction.
+        min_slope: The least df/dx, in the data's units. Slopes carry their sign, so those of a
+            decreasing function are at most 0.
+        max_slope: The greatest df/dx, likewise.
+        output: The index or name of the one output that it applies to. By default, all.
+
+    Example:
+        >>> import mobydic
+        >>> x, y = [0, 1, 2, 3], [1.0, 3.0, 2.0, 4.0]
+        >>> result = mobydic.fit(x, y, grid=3, lam=0, constraints=mobydic.Monotone(0))
+        >>> result.function(x).round(3).tolist()
+        [1.0, 2.5, 2.5, 4.0]
     """
 
     increasing: Any = True
@@ -67,22 +107,14 @@ class Monotone(_Along):
     max_slope: float | None = None
 
     def __post_init__(self) -> None:
-        if is_sequence(self.increasing) or self.increasing not in DIRECTIONS:
+        if is_sequence(self.increasing) or self.increasing not in IS_INCREASING:
             raise InputError(f"increasing must be True or False, not {self.increasing!r}")
-        self._set("increasing", DIRECTIONS[self.increasing])
-        for name, none in (("min_slope", -np.inf), ("max_slope", np.inf)):
-            given = getattr(self, name)
-            slope = None if given is None or np.array_equal(given, none) else number(given, name)
-            if slope and (slope > 0) != self.increasing:
-                way = (
-                    "an increasing function's are at least"
-                    if self.increasing
-                    else "a decreasing function's are at most"
-                )
-                raise InputError(f"{name} is {slope:g}, but slopes carry their sign: {way} 0")
-            self._set(name, slope)
-        if (span := self._slopes)[0] > span[1]:
-            raise InputError(f"min_slope {span[0]:g} is above max_slope {span[1]:g}")
+        self._set("increasing", IS_INCREASING[self.increasing])
+        self._set("min_slope", self._checked_slope(self.min_slope, "min_slope", -np.inf))
+        self._set("max_slope", self._checked_slope(self.max_slope, "max_slope", np.inf))
+        least, greatest = self._slopes
+        if least > greatest:
+            raise InputError(f"min_slope {least:g} is above max_slope {greatest:g}")
 
     @property
     def required_inputs(self) -> tuple[int, ...]:
@@ -92,8 +124,20 @@ class Monotone(_Along):
     def rows(self, basis: Basis) -> list[ConstraintRows]:
         return derivative_rows(basis, self.input, slopes, *self._slopes)
 
+    def _checked_slope(self, given: Any, name: str, unlimited: float) -> float | None:
+        if given is None or np.array_equal(given, unlimited):
+            return None
+        slope = number(given, name)
+        problem = f"{name} is {slope:g}, but slopes carry their sign"
+        if self.increasing and slope < 0:
+            raise InputError(f"{problem}: an increasing function's are at least 0")
+        if not self.increasing and slope > 0:
+            raise InputError(f"{problem}: a decreasing function's are at most 0")
+        return slope
+
     @property
     def _slopes(self) -> tuple[float, float]:
+        """The least and the greatest slope that are allowed."""
         least, greatest = (0.0, np.inf) if self.increasing else (-np.inf, 0.0)
         return (
             least if self.min_slope is None else self.min_slope,
@@ -102,27 +146,68 @@ class Monotone(_Along):
 
 
 @dataclass(frozen=True, repr=False)
-class Convex(_Along):
-    """The slope along this input never falls. In a term of several inputs: on its grid lines."""
+class Convex(_AlongInput):
+    """Keep the slope along one input from falling as that input grows.
+
+    In a term of several inputs, this holds on the grid lines only. Between them it would also fix
+    the sign of the mixed derivatives, which a convex function need not do.
+
+    Args:
+        input: The index or name of the input.
+        output: The index or name of the one output that it applies to. By default, all.
+
+    Example:
+        >>> import mobydic
+        >>> x, y = [0, 1, 2, 3], [1.0, 5.0, 3.0, 9.0]
+        >>> result = mobydic.fit(x, y, grid=3, lam=0, constraints=mobydic.Convex(0))
+        >>> result.function(x).round(3).tolist()
+        [2.0, 3.0, 4.0, 9.0]
+    """
 
     def rows(self, basis: Basis) -> list[ConstraintRows]:
-        return derivative_rows(basis, self.input, kinks, 0.0, np.inf)
+        return derivative_rows(basis, self.input, slope_changes, 0.0, np.inf)
 
 
 @dataclass(frozen=True, repr=False)
-class Concave(_Along):
-    """The slope along this input never rises. In a term of several inputs: on its grid lines."""
+class Concave(_AlongInput):
+    """Keep the slope along one input from rising as that input grows.
+
+    In a term of several inputs, this holds on the grid lines only, as `Convex` does.
+
+    Args:
+        input: The index or name of the input.
+        output: The index or name of the one output that it applies to. By default, all.
+
+    Example:
+        >>> import mobydic
+        >>> x, y = [0, 1, 2, 3], [1.0, 7.0, 5.0, 9.0]
+        >>> result = mobydic.fit(x, y, grid=3, lam=0, constraints=mobydic.Concave(0))
+        >>> result.function(x).round(3).tolist()
+        [1.0, 6.0, 7.0, 8.0]
+    """
 
     def rows(self, basis: Basis) -> list[ConstraintRows]:
-        return derivative_rows(basis, self.input, kinks, -np.inf, 0.0)
+        return derivative_rows(basis, self.input, slope_changes, -np.inf, 0.0)
 
 
 @dataclass(frozen=True, repr=False)
 class Fixed(Constraint):
-    """f = value wherever the inputs in `at`, {input: coordinate}, have those coordinates.
+    """Make f = value on a whole slice of the domain, or at a point.
 
-    That is a slice or, if it names every input, a point. A point may also be a list of its
-    coordinates. `value` may hold one number an output.
+    Args:
+        at: {input: coordinate}, with inputs by index or name. The slice is where those inputs
+            have those coordinates, whatever the others are. With every input it is a point, which
+            may also be given as a list of its coordinates.
+        value: The value there, or one for each output.
+        output: The index or name of the one output that it applies to. By default, all.
+
+    Example:
+        >>> import mobydic
+        >>> X, y = [[0, 0], [1, 0], [0, 1], [1, 1]], [0.9, 1.2, 2.0, 3.0]
+        >>> at_rest = mobydic.Fixed({1: 0.0}, value=1.0)
+        >>> result = mobydic.fit(X, y, grid=1, lam=0, constraints=at_rest)
+        >>> result.function([[0.3, 0], [0.8, 0], [1, 1]]).round(3).tolist()
+        [1.0, 1.0, 3.0]
     """
 
     at: Any
@@ -138,7 +223,7 @@ class Fixed(Constraint):
             self._set("at", tuple(finite_array(self.at, name).ravel().tolist()))
         if not self.at:
             raise InputError("Fixed needs the coordinate of at least one input")
-        self._set("value", _plain(finite_array(self.value, "The value of Fixed")))
+        self._set("value", _as_floats(finite_array(self.value, "The value of Fixed")))
 
     @property
     def required_inputs(self) -> tuple[int, ...]:
@@ -148,20 +233,22 @@ class Fixed(Constraint):
     def fixes(self) -> Mapping[int, float]:
         return self.at if isinstance(self.at, dict) else dict(enumerate(self.at))
 
-    def indexed(self, index: Callable[[Column], Column], inputs: int) -> Self:
+    def indexed(self, convert: Callable[[Column], Column], inputs: int) -> Self:
         if isinstance(self.at, tuple) and len(self.at) != inputs:
             raise InputError(
                 f"{self} needs a coordinate for each of the {inputs} inputs. "
                 "For a slice, give {input: coordinate}"
             )
-        at = {index(column): coordinate for column, coordinate in self.fixes.items()}
+        at = {convert(column): coordinate for column, coordinate in self.fixes.items()}
         if len(at) < len(self.at):
             raise InputError(f"{self} names an input twice")
         return replace(self, at=at)
 
     def rows(self, basis: Basis) -> list[ConstraintRows]:
         point = np.array([self.at.get(column, np.nan) for column in range(basis.inputs)])
-        for column in np.flatnonzero(basis.beyond(point)):
+        outside = np.flatnonzero(basis.beyond(point))
+        if outside.size:
+            column = outside[0]
             low, high = basis.domain[:, column]
             raise OutsideDomainError(
                 f"{self} lies at {point[column]}, outside the domain {low} to {high}. "
@@ -170,39 +257,28 @@ class Fixed(Constraint):
         return [slice_rows(basis, self.at, self.value)]
 
 
-def limits(lower: Any, upper: Any, owner: str) -> tuple[FloatArray, FloatArray]:
-    """Return checked lower and upper limits as vectors, infinite where None was given."""
-    if lower is None and upper is None:
-        raise InputError(f"{owner} needs a lower limit, an upper limit or both")
-    low, high = (
-        np.array(real_array(none if given is None else given, f"{name} of {owner}"), float).ravel()
-        for given, none, name in ((lower, -np.inf, "lower"), (upper, np.inf, "upper"))
-    )
-    if not low.size or not high.size or len({len(low), len(high)} - {1}) > 1:
-        raise InputError(f"{owner} has {len(low)} lower limits but {len(high)} upper limits")
-    for least, most in np.column_stack(np.broadcast_arrays(low, high))[
-        ~((low <= high) & (low < np.inf) & (high > -np.inf))
-    ]:
-        raise InputError(f"{owner} leaves no value between lower {least:g} and upper {most:g}")
-    return low, high
-
-
-def _plain(values: FloatArray) -> float | tuple[float, ...]:
-    return float(values.item()) if values.size == 1 else tuple(values.ravel().tolist())
-
-
 @dataclass(frozen=True, repr=False)
 class Locked(Constraint):
-    """Table entries that keep given values.
+    """Make some entries of the table keep given values. This needs a given grid.
 
-    `entries` is {place: value}, where a place is a weight's number or, for a single table, its
-    indices (i, j, ...). Or it is the whole table, or all the weights, with NaN wherever free.
+    Args:
+        entries: {place: value}, where a place is a weight's number or, for a single table, its
+            indices (i, j, ...). Or the whole table, or all the weights, with NaN in each entry
+            that is to be fitted.
+        output: The index or name of the one output that it applies to. By default, all.
+
+    Example:
+        >>> import mobydic
+        >>> x, y = [0, 1, 2, 3], [1.0, 2.0, 3.0, 4.0]
+        >>> result = mobydic.fit(x, y, grid=3, lam=0, constraints=mobydic.Locked({2: 3.5}))
+        >>> result.function.weights.round(3).tolist()
+        [1.0, 2.0, 3.5, 4.0]
     """
 
     entries: Any
 
     needs_grid = True
-    __eq__, __hash__ = object.__eq__, object.__hash__
+    __eq__, __hash__ = object.__eq__, object.__hash__  # arrays have no plain equality
 
     def __post_init__(self) -> None:
         entries: Any
@@ -216,7 +292,7 @@ class Locked(Constraint):
     def rows(self, basis: Basis) -> list[ConstraintRows]:
         shape = basis.terms[0].grid.shape if len(basis.terms) == 1 else (basis.size,)
         if isinstance(self.entries, dict):
-            numbers = np.array([self._number(at, shape) for at in self.entries], np.int64)
+            numbers = np.array([self._weight_number(at, shape) for at in self.entries], np.int64)
             values = np.array(list(self.entries.values()))
         elif self.entries.shape in (shape, (basis.size,)):
             weights = self.entries.ravel(order="F")
@@ -226,7 +302,7 @@ class Locked(Constraint):
             raise InputError(f"{self} must have the shape {shape}, not {self.entries.shape}")
         return [RowBuilder(basis.size).add(Stencil.of(numbers), values, values).rows()]
 
-    def _number(self, place: Any, shape: tuple[int, ...]) -> int:
+    def _weight_number(self, place: Any, shape: tuple[int, ...]) -> int:
         name = f"The place {place} in {self}"
         if not is_sequence(place):
             return whole_number(place, name, most=prod(shape) - 1)
@@ -243,14 +319,30 @@ class Locked(Constraint):
 
 @dataclass(frozen=True, repr=False)
 class LinearRows(Constraint):
-    """lower <= matrix @ weights <= upper. The matrix, dense or sparse, has a column a weight."""
+    """Keep lower <= matrix @ weights <= upper. This needs a given grid.
+
+    Args:
+        matrix: Dense or sparse, of shape (rows, weights). Weights are numbered term after term,
+            with the first axis fastest.
+        lower: One limit, or one for each row. None sets no limit.
+        upper: Likewise.
+        output: The index or name of the one output that it applies to. By default, all.
+
+    Example:
+        >>> import mobydic
+        >>> x, y = [0, 1, 2, 3], [1.0, 2.0, 3.0, 4.0]
+        >>> small_rise = mobydic.LinearRows([[-1, 0, 0, 1]], upper=2)  # last weight less first
+        >>> result = mobydic.fit(x, y, grid=3, lam=0, constraints=small_rise)
+        >>> result.function.weights.round(3).tolist()
+        [1.5, 2.0, 3.0, 3.5]
+    """
 
     matrix: Any
     lower: Any = None
     upper: Any = None
 
     needs_grid = True
-    __eq__, __hash__ = object.__eq__, object.__hash__
+    __eq__, __hash__ = object.__eq__, object.__hash__  # arrays have no plain equality
 
     def __post_init__(self) -> None:
         name, given = "The matrix of LinearRows", self.matrix
@@ -276,3 +368,31 @@ class LinearRows(Constraint):
 
     def __repr__(self) -> str:
         return "LinearRows({} x {})".format(*self.matrix.shape)
+
+
+def limits(lower: Any, upper: Any, owner: str) -> tuple[FloatArray, FloatArray]:
+    """Return checked lower and upper limits as vectors, infinite where None was given.
+
+    Their lengths are equal, or one of them is 1. Messages call the constraint `owner`.
+    """
+    if lower is None and upper is None:
+        raise InputError(f"{owner} needs a lower limit, an upper limit or both")
+    low = _vector(-np.inf if lower is None else lower, f"lower of {owner}")
+    high = _vector(np.inf if upper is None else upper, f"upper of {owner}")
+    lengths_match = len(low) == len(high) or 1 in (len(low), len(high))
+    if not (low.size and high.size and lengths_match):
+        raise InputError(f"{owner} has {len(low)} lower limits but {len(high)} upper limits")
+    has_room = (low <= high) & (low < np.inf) & (high > -np.inf)  # false for NaN too
+    if not has_room.all():
+        least, most = (side[~has_room][0] for side in np.broadcast_arrays(low, high))
+        raise InputError(f"{owner} leaves no value between lower {least:g} and upper {most:g}")
+    return low, high
+
+
+def _vector(given: Any, name: str) -> FloatArray:
+    return np.array(real_array(given, name), np.float64).ravel()
+
+
+def _as_floats(values: FloatArray) -> float | tuple[float, ...]:
+    """Return one float, or a tuple of several, so that constraints compare and print plainly."""
+    return float(values.item()) if values.size == 1 else tuple(values.ravel().tolist())

@@ -1,4 +1,13 @@
-"""Linear rows on the weights, which is what every constraint comes down to."""
+"""Linear rows on the weights, which is what every constraint comes down to.
+
+Rows are written as a `Stencil`, given their limits in a `RowBuilder`, and end as the sparse
+`ConstraintRows` that the solvers read.
+
+Some conditions hold a minimum, such as min(u) + min(v) >= 0 for the entries u and v of two tables.
+An auxiliary variable for each minimum makes that linear: a <= every u, b <= every v, and
+a + b >= 0. Auxiliaries are further unknowns, in the columns after the weights. They cost nothing
+in the objective, and are dropped from the solution.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,22 +23,31 @@ from mobydic.simplicial.grid import rounding_margin
 from mobydic.solvers.qp import Polyhedron
 
 NO_CAP = -1
+"""Stands for the column of an auxiliary, in a row that caps none."""
 
 
 @dataclass(frozen=True, eq=False)
 class ConstraintRows:
-    """lower <= matrix @ [weights; auxiliaries] <= upper, for some value of the auxiliaries.
+    """The condition lower <= matrix @ [weights; auxiliaries] <= upper, for some auxiliaries.
 
-    Each row's largest entry is 1 in size, so rows and auxiliaries are in the output's units.
+    Each row's largest entry is 1 in size. So rows and auxiliaries are in the output's units, and
+    one tolerance serves them all.
     """
 
     matrix: sparse.csr_array
+    """Of shape (rows, weights + auxiliaries)."""
     lower: FloatArray
+    """A limit for each row, which may be infinite. Equal limits make an equality."""
     upper: FloatArray
     size: int
     """The number of weights."""
     caps: IntArray
     """For each row, the column of the auxiliary that it limits from above, or `NO_CAP`."""
+
+    @classmethod
+    def empty(cls, size: int) -> Self:
+        """Return no rows at all, on so many weights."""
+        return cls(sparse.csr_array((0, size)), np.empty(0), np.empty(0), size, np.empty(0, int))
 
     @classmethod
     def scaled(
@@ -40,7 +58,7 @@ class ConstraintRows:
         size: int,
         caps: IntArray,
     ) -> Self:
-        """Bring the rows to the output's units. This takes over `matrix`."""
+        """Divide each row and its limits by its largest entry. This changes `matrix` in place."""
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
         counts, largest = np.diff(matrix.indptr), np.ones(len(lower))
@@ -52,16 +70,18 @@ class ConstraintRows:
 
     @classmethod
     def joined(cls, blocks: Sequence[Self]) -> Self:
-        """Stack blocks of rows. Each keeps auxiliaries of its own."""
+        """Stack blocks of rows on the same weights. Each keeps auxiliaries of its own."""
         if len(blocks) == 1:
             return blocks[0]
         size, matrices, caps = blocks[0].size, [], []
+        # A block's auxiliaries move right, past those of the blocks before it.
         *shifts, total = np.cumsum([0, *(block.auxiliaries for block in blocks)])
         for block, shift in zip(blocks, shifts, strict=True):
             own = block.matrix
-            entries = own.data, own.indices + shift * (own.indices >= size), own.indptr
+            columns = np.where(own.indices >= size, own.indices + shift, own.indices)
+            entries = own.data, columns, own.indptr
             matrices.append(sparse.csr_array(entries, (own.shape[0], size + total)))
-            caps.append(block.caps + shift * (block.caps != NO_CAP))
+            caps.append(np.where(block.caps == NO_CAP, NO_CAP, block.caps + shift))
         lower, upper = np.hstack([(block.lower, block.upper) for block in blocks])
         return cls(sparse.vstack(matrices, format="csr"), lower, upper, size, np.hstack(caps))
 
@@ -72,14 +92,20 @@ class ConstraintRows:
 
     @property
     def region(self) -> Polyhedron:
-        """The weights and auxiliaries that keep the rows."""
+        """The feasible region: all [weights; auxiliaries] that satisfy the rows."""
         return Polyhedron(self.matrix, self.lower, self.upper)
 
     def with_auxiliaries(self, weights: FloatArray) -> FloatArray:
-        """Append a guess at the auxiliaries: each as high as the rows that cap it allow."""
+        """Return [weights; auxiliaries], with each auxiliary as high as its caps allow.
+
+        This is a guess: where rows cap a sum of auxiliaries, others may be feasible when these
+        are not.
+        """
         point = np.append(weights, np.zeros(self.auxiliaries))
         capping = np.flatnonzero(self.caps != NO_CAP)
-        for _ in range(2 if capping.size else 0):  # some auxiliaries are capped by others
+        if not capping.size:
+            return point
+        for _ in range(2):  # the weights cap some auxiliaries, and those cap the rest
             room = np.full(len(point), np.inf)
             np.minimum.at(room, self.caps[capping], (self.matrix @ point - self.lower)[capping])
             point += np.where(room < np.inf, room, 0.0)
@@ -87,20 +113,24 @@ class ConstraintRows:
 
 
 class Stencil(NamedTuple):
-    """Rows with equally many entries: the column and the value of each, as rows x entries."""
+    """Linear expressions in the unknowns x, all with the same number of entries.
+
+    Row r stands for the sum over e of values[r, e] * x[columns[r, e]]. Both arrays have the shape
+    (rows, entries). A column may come twice in a row.
+    """
 
     columns: IntArray
     values: FloatArray
 
     @classmethod
     def of(cls, columns: ArrayLike, values: ArrayLike = 1.0) -> "Stencil":
-        """Return rows of one entry each."""
+        """Return a row value * x[column] for each of the columns, flattened in C order."""
         at, factors = np.broadcast_arrays(columns, np.asarray(values, np.float64))
         return cls(at.reshape(-1, 1), factors.reshape(-1, 1))
 
     @classmethod
     def total(cls, parts: Iterable["Stencil"]) -> "Stencil":
-        """Add stencils, row by row."""
+        """Add stencils that have equally many rows, row by row."""
         columns, values = zip(*parts, strict=True)
         return cls(np.hstack(columns), np.hstack(values))
 
@@ -109,26 +139,26 @@ class Stencil(NamedTuple):
         return Stencil(self.columns, self.values * np.reshape(factors, (-1, 1)))
 
     def at(self, rows: IntArray) -> "Stencil":
-        """Return these rows."""
+        """Return the rows with these indices."""
         return Stencil(self.columns[rows], self.values[rows])
 
     def interpolated(self, knots: FloatArray, points: FloatArray) -> "Stencil":
-        """Given a row a knot, return a row a point."""
+        """Interpolate linearly: from a row for each knot, make a row for each point."""
         cells = cells_of(knots, points)
         shares = (points - knots[cells]) / np.diff(knots)[cells]
         return Stencil.total([self.at(cells).times(1 - shares), self.at(cells + 1).times(shares)])
 
 
 class RowBuilder:
-    """Collects stencils, and hands out the columns of auxiliaries."""
+    """Collects stencils with their limits, as rows on `size` weights and any auxiliaries."""
 
     def __init__(self, size: int) -> None:
         self._size = self._width = size
         self._stencils: list[Stencil] = []
         self._limits: list[FloatArray] = []
 
-    def auxiliaries(self, count: int) -> IntArray:
-        """Return the columns of new unknowns."""
+    def new_auxiliaries(self, count: int) -> IntArray:
+        """Add auxiliary variables, and return their columns."""
         self._width += count
         return np.arange(self._width - count, self._width)
 
@@ -139,19 +169,19 @@ class RowBuilder:
         upper: ArrayLike = np.inf,
         caps: ArrayLike = NO_CAP,
     ) -> Self:
-        """Require lower <= stencil <= upper."""
+        """Require lower <= stencil <= upper. Each limit is one number, or one for each row."""
         limits = np.empty((3, len(stencil.columns)))
         limits[0], limits[1], limits[2] = lower, upper, caps
         self._stencils.append(stencil)
         self._limits.append(limits)
         return self
 
-    def floor(self, stencil: Stencil, columns: IntArray) -> None:
-        """Keep an auxiliary at or below each row."""
-        self.add(Stencil.total([stencil, Stencil.of(columns, -1.0)]), 0.0, caps=columns)
+    def cap(self, auxiliaries: IntArray, by: Stencil) -> None:
+        """Require x[auxiliaries[r]] <= row r of the stencil, for every r."""
+        self.add(Stencil.total([by, Stencil.of(auxiliaries, -1.0)]), 0.0, caps=auxiliaries)
 
     def rows(self) -> ConstraintRows:
-        """Return everything that was added."""
+        """Return all the rows that were added, as one sparse matrix with its limits."""
         lower, upper, caps = np.hstack(self._limits)
         columns, values = (
             np.concatenate([array.ravel() for array in arrays])
@@ -163,18 +193,18 @@ class RowBuilder:
         return ConstraintRows.scaled(matrix, lower, upper, self._size, caps.astype(np.int64))
 
 
-def tables(basis: Basis) -> Iterator[tuple[Term, IntArray]]:
+def numbered_terms(basis: Basis) -> Iterator[tuple[Term, IntArray]]:
     """Yield each term with the numbers of its weights, in the shape of its table."""
     for term, span in zip(basis.terms, basis.slices, strict=True):
         yield term, np.arange(span.start, span.stop).reshape(term.grid.shape, order="F")
 
 
 def cells_of(knots: FloatArray, points: ArrayLike) -> IntArray:
-    """Return the interval that holds each point."""
+    """Return the index of the interval that holds each point, or of the nearest one."""
     return np.searchsorted(knots[1:-1], points, side="right")
 
 
 def merged_knots(axes: Iterable[FloatArray]) -> FloatArray:
-    """Return the knots of all the axes, taking those that only rounding parts as one."""
+    """Return the sorted union of the axes' knots. Those that differ by rounding count as one."""
     knots = np.unique(np.concatenate(list(axes)))
     return knots[np.append(True, np.diff(knots) > rounding_margin(knots))]

@@ -1,4 +1,9 @@
-"""Roughness penalties: the unit-free ones of `fit`, and the toolbox's in the data's own units."""
+"""The roughness penalty w'Qw of a function, with what the solvers need to know about it.
+
+Q is block diagonal, with a block from `roughness` for each term. Besides Q, a `Penalty` holds its
+null space, a tie break for directions that the data do not identify either, and the coarser grids
+of multigrid. `fit` uses `unit_free`, and the MATLAB calls use the toolbox's `edge_sum`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,54 +20,71 @@ from mobydic.simplicial import Basis, Grid
 from mobydic.solvers.pencil import Coarsening, Penalty
 
 RIGID_EDGE = 1e9
-SMALL, SHORT_REACH = 10_000, 12  # within both, sweeps cost less than setting up a coarser grid
-LONG_AXIS = 2000  # knots: the stiffness of curvatures spans the fourth power of their count
+"""An edge this much stiffer than all that pulls on it is rigid. More would only round that away."""
+TIE_COST_OF_INTERACTION = 30.0
+"""How much more a slope costs the tie break in a term of several inputs than in a term of one."""
+LONG_AXIS = 2000
+"""From about so many knots, the condition number of a curvature, knots^4, uses up the digits."""
+SMALL_GRID, WELL_CONDITIONED = 10_000, 12
+"""Within this many weights and this `root_condition`, a coarser grid costs more than it saves."""
+SIMILAR_SPACING = 1.7
+"""Knots up to this many times as far apart as the closest are coarsened along with those. It is
+below 2, so that an axis that has just been halved waits for the others."""
 
 
 def unit_free(basis: Basis, order: int) -> Penalty:
-    """The integral over the unit box of the squared value, slope or curvature of each term."""
+    """Return the integral of each term's squared values (order 0), slopes (1) or curvatures (2).
+
+    Each term's domain is mapped onto the unit box, so the inputs' units do not matter.
+    """
     grids = [term.grid for term in basis.terms]
     return penalty_of([_on_unit_box(grid, order) for grid in grids], [order] * len(grids))
 
 
 def edge_sum(basis: Basis, order: int, data: float = np.inf) -> Penalty:
-    """The sum of the squared weights (order 0), or of every grid edge's squared slope (order 1).
+    """Return the sum of the squared weights (order 0), or of each grid edge's squared slope (1).
 
-    `data` is the weight of the rows on a vertex, over lam. An edge far stiffer than both that and
-    the softest edge is rigid. It is capped, or it would round the two away.
+    Slopes are in the data's units, so edges can differ in stiffness by more than double precision
+    holds. Each is therefore capped at `RIGID_EDGE` times the larger of the softest edge and `data`.
+    That is the number of rows for each vertex, divided by lam. By default nothing is capped.
     """
     grids = [term.grid for term in basis.terms]
     return penalty_of([_on_edges(grid, order, data) for grid in grids], [order] * len(grids))
 
 
 def penalty_of(terms: Sequence[GridRoughness], orders: Sequence[int]) -> Penalty:
-    """Return the penalty of a sum, given the lowest order of derivative in each term."""
-    require_room_for_penalty([term.shape for term in terms], sum(term.entries for term in terms))
+    """Return the penalty of a sum of terms, given the lowest order of derivative in each."""
+    shapes, is_sum = [term.shape for term in terms], len(terms) > 1
+    require_room_for_penalty(shapes, sum(term.entries for term in terms))
+    matrix = _block_diagonal([term.matrix() for term in terms])
     knots = [[axis.knots for axis in term.axes] for term in terms]
     return replace(
-        with_null_space(_side_by_side([term.matrix() for term in terms]), knots, orders),
+        with_null_space(matrix, knots, orders),
         coarsen=partial(_coarsened, terms, orders),
-        profiles=partial(_profiles, [term.shape for term in terms]) if terms[1:] else None,
-        cut=0 if terms[1:] else terms[0].cut,
-        is_long=list(orders) == [2] and max(terms[0].shape) > LONG_AXIS,
+        profiles=partial(_functions_of_one_input, shapes) if is_sum else None,
+        cut=0 if is_sum else terms[0].separator_size,
+        is_long=not is_sum and orders[0] == 2 and max(shapes[0]) > LONG_AXIS,
     )
 
 
 def with_null_space(
     matrix: sparse.csr_array, knots: Sequence[Sequence[FloatArray]], orders: Sequence[int]
 ) -> Penalty:
-    """Complete a penalty, given each term's unit knots and its lowest order of derivative.
+    """Return Q with its null space and tie break, given each term's unit knots and lowest order.
 
-    Ties go to the least slopes. A slope that several terms could carry goes to a term of that
-    input alone, and the constant goes to the first term.
+    The data may not identify all of the null space: a constant can move between two terms, for
+    one. The tie break then minimises the coefficients of the terms' constants and slopes. It
+    leaves out the first term's constant, which so carries the level. A slope that several terms
+    could carry goes to a term of that input alone, if there is one.
     """
-    blocks = list(map(_free_functions, knots, orders))
-    free = linalg.block_diag(*blocks) if blocks[1:] else blocks[0]
-    coefficients = (free / np.einsum("ij,ij->j", free, free)).T  # the columns are orthogonal
-    reluctance = np.concatenate(
-        [[30.0 if block.shape[1] > 2 else 1.0] * block.shape[1] for block in blocks]
-    )
-    return Penalty(matrix, free, (reluctance[:, None] * coefficients)[1:])
+    blocks = list(map(_null_space, knots, orders))
+    null_space = linalg.block_diag(*blocks) if len(blocks) > 1 else blocks[0]
+    # The columns are orthogonal, so these rows give the coefficient of each in the weights.
+    coefficients = (null_space / np.einsum("ij,ij->j", null_space, null_space)).T
+    counts = np.array([block.shape[1] for block in blocks])
+    has_several_slopes = counts > 2
+    costs = np.where(has_several_slopes, TIE_COST_OF_INTERACTION, 1.0).repeat(counts)
+    return Penalty(matrix, null_space, (costs[:, None] * coefficients)[1:])
 
 
 def _on_unit_box(grid: Grid, order: int) -> GridRoughness:
@@ -70,64 +92,84 @@ def _on_unit_box(grid: Grid, order: int) -> GridRoughness:
     return GridRoughness.integral(grid.unit_knots, grid.unit_knots, factors)
 
 
-def _on_edges(grid: Grid, order: int, data: float = np.inf) -> GridRoughness:
+def _on_edges(grid: Grid, order: int, data: float) -> GridRoughness:
     rises = [(1 / np.diff(knots)) ** 2 for knots in grid.knots]
     stiffest = RIGID_EDGE * max(data, min(map(np.min, rises)))
     axes = tuple(
         AxisRoughness(
-            knots, np.ones(len(knots)), np.minimum(rise, stiffest), np.ones(len(knots) - 2)
+            knots,
+            values=np.ones(len(knots)),
+            rises=np.minimum(rise, stiffest),
+            kinks=np.ones(len(knots) - 2),
         )
         for knots, rise in zip(grid.unit_knots, rises, strict=True)
     )
     return GridRoughness(axes, dict.fromkeys(derivatives(grid.shape, order), 1.0))
 
 
+def _null_space(knots: Sequence[FloatArray], order: int) -> FloatArray:
+    """Return orthogonal columns that span the tables with no roughness, as (vertices, k).
+
+    Order 0 has none, order 1 the constant, and order 2 the constant and a slope along each axis.
+    """
+    shape = [len(axis) for axis in reversed(knots)]  # the first axis runs fastest
+    columns = np.ones((*shape, 1 + len(knots) if order == 2 else order))
+    if order == 2:
+        for i, axis in enumerate(knots):
+            columns[..., 1 + i] = (axis - axis.mean()).reshape(-1, *[1] * i)
+    return columns.reshape(prod(shape), -1)
+
+
+def _block_diagonal(matrices: Sequence[sparse.csr_array]) -> sparse.csr_array:
+    return sparse.block_diag(matrices, format="csr") if len(matrices) > 1 else matrices[0]
+
+
+# What multigrid needs. Only a large problem asks for it.
+
+
 def _coarsened(terms: Sequence[GridRoughness], orders: Sequence[int]) -> Coarsening | None:
-    if not terms[1:] and prod(terms[0].shape) <= SMALL and terms[0].reach() <= SHORT_REACH:
+    """Return the penalty on the next coarser grid, or None if there is none worth having."""
+    is_small_table = len(terms) == 1 and prod(terms[0].shape) <= SMALL_GRID
+    if is_small_table and terms[0].root_condition() <= WELL_CONDITIONED:
         return None
-    coarse, spreads = zip(*(term.thinned(kept_knots(term)) for term in terms), strict=True)
-    if all(thin.shape == term.shape for thin, term in zip(coarse, terms, strict=True)):
+    coarsenings = [term.coarsened(_coarse_knots(term)) for term in terms]
+    coarse_terms, interpolations = zip(*coarsenings, strict=True)
+    if all(coarse.shape == term.shape for coarse, term in zip(coarse_terms, terms, strict=True)):
         return None
-    return Coarsening(_side_by_side(spreads), penalty_of(coarse, orders))
+    return Coarsening(_block_diagonal(interpolations), penalty_of(coarse_terms, orders))
 
 
-def _profiles(shapes: Sequence[tuple[int, ...]]) -> sparse.csr_array:
-    """Return a row for each knot of each term, with ones at the vertices that lie on it."""
+def _coarse_knots(roughness: GridRoughness) -> list[IntArray]:
+    """Return the indices of the knots that the next coarser grid keeps on each axis.
+
+    This is semi-coarsening. A relaxation sweep smooths the error only along the axes that are
+    coupled most strongly, so only there can a coarser grid represent it. Stiff axes and crowded
+    stretches lose knots first, and the grid evens out as it shrinks. The end knots always stay.
+    """
+    inner = [roughness.stiffness(i)[1:-1] for i in range(len(roughness.axes))]
+    stiffest = max(stiffness.max(initial=0.0) for stiffness in inner)
+    least = stiffest / SIMILAR_SPACING ** (2 * roughness.order)  # it falls as spacing^(2 order)
+    dropped = [_every_other(stiffness > least) for stiffness in inner]
+    return [np.flatnonzero(~np.r_[False, each, False]) for each in dropped]
+
+
+def _every_other(mask: BoolArray) -> BoolArray:
+    """Return a mask of the first, third, fifth, ... entry of each run of True."""
+    places = np.arange(len(mask))
+    last_false = np.maximum.accumulate(np.where(mask, -1, places))
+    return np.asarray((places - last_false) % 2 == 1)
+
+
+def _functions_of_one_input(shapes: Sequence[tuple[int, ...]]) -> sparse.csr_array:
+    """Return a row for each knot of each axis of each term, with ones at the vertices on it.
+
+    Terms that share an input can trade such functions unseen by the data, which makes those
+    directions slow for an iterative solver unless it treats them apart.
+    """
     blocks = []
     for shape in shapes:
-        knots = np.indices(shape[::-1]).reshape(len(shape), -1)[::-1]
-        rows = knots + np.cumsum([0, *shape[:-1]])[:, None]
-        vertices = np.tile(np.arange(knots.shape[1]), len(shape))
+        knot_of_vertex = np.indices(shape[::-1]).reshape(len(shape), -1)[::-1]  # axes x vertices
+        rows = knot_of_vertex + np.cumsum([0, *shape[:-1]])[:, None]
+        vertices = np.tile(np.arange(prod(shape)), len(shape))
         blocks.append(sparse.csr_array((np.ones(rows.size), (rows.ravel(), vertices))))
-    return _side_by_side(blocks)
-
-
-def _side_by_side(matrices: Sequence[sparse.csr_array]) -> sparse.csr_array:
-    return sparse.block_diag(matrices, format="csr") if matrices[1:] else matrices[0]
-
-
-def _free_functions(knots: Sequence[FloatArray], order: int) -> FloatArray:
-    """Return the weights of the functions that cost nothing: none, 1, or 1 and each input."""
-    shape = [len(axis) for axis in reversed(knots)]
-    free = np.ones((*shape, order if order < 2 else 1 + len(knots)))
-    for i, axis in enumerate(knots if order == 2 else ()):
-        free[..., 1 + i] = (axis - axis.mean()).reshape(-1, *[1] * i)
-    return free.reshape(prod(shape), -1)
-
-
-NEAR = 1.7  # knots up to this many times as far apart as the closest count as just as stiff
-
-
-def kept_knots(roughness: GridRoughness) -> list[IntArray]:
-    """Return the knots to keep on each axis. That is all of them if none can go."""
-    ties = [roughness.stiffness(i)[1:-1] for i in range(len(roughness.axes))]
-    step = NEAR ** (2 * max(map(len, roughness.factors), default=0))
-    least = max(tie.max(initial=0.0) for tie in ties) / step
-    return [np.flatnonzero(~np.r_[False, _dropped(tie > least), False]) for tie in ties]
-
-
-def _dropped(stiff: BoolArray) -> BoolArray:
-    """Drop every other knot of each run of stiff ones."""
-    places = np.arange(len(stiff))
-    last_soft = np.maximum.accumulate(np.where(stiff, -1, places))
-    return np.asarray((places - last_soft) % 2 == 1)
+    return _block_diagonal(blocks)
