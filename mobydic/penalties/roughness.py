@@ -145,7 +145,7 @@ class GridRoughness:
 
     @cached_property
     def products(self) -> list[list[Bands]]:
-        """For each derivative, the matrices on the axes whose Kronecker product is its part of Q."""
+        """For each derivative, a matrix on each axis. Their Kronecker product is its part of Q."""
         products = []
         for derivative, factor in self.factors.items():
             first, *rest = (axis.bands(derivative.count(i)) for i, axis in enumerate(self.axes))

@@ -19,15 +19,26 @@ from mobydic.threads import BLOCK_ROWS
 
 
 class Adapter:
-    """Adapts a table as samples arrive, by steps down the squared error's gradient.
+    """Adapts a table as samples arrive, by gradient steps on the squared error.
 
-    Samples outside the domain are an error. The steps know nothing of constraints.
+    `update` takes a step for each sample, and `descend` takes steps on a whole batch. Samples
+    outside the domain are an error. The steps know nothing of constraints.
 
     Args:
         function: A `PWASFunction` or a `Fit`. Its weights are copied.
         rate: The share of a sample's error that one step removes if the sample lies on a vertex.
+            It must lie between 0 and 2.
         decay: After t samples the rate has fallen to rate / (1 + decay t). Keep it at 0 to track
             a drift, or raise it to settle on the least-squares table.
+
+    Example:
+        >>> import mobydic
+        >>> table = mobydic.PWASFunction.from_table([[0, 1, 2]], [0.0, 1.0, 2.0])
+        >>> adapter = mobydic.Adapter(table, rate=0.5)
+        >>> adapter.update([[1.0], [1.0]], [3.0, 3.0]).tolist()  # each step halves the error
+        [2.0, 1.0]
+        >>> adapter.function.weights.tolist()
+        [0.0, 2.5, 2.0]
     """
 
     def __init__(self, function: Any, *, rate: float = 0.1, decay: float = 0.0) -> None:
@@ -49,9 +60,17 @@ class Adapter:
         return replace(self._function, weights=self._weights.reshape(self._function.weights.shape))
 
     def update(self, X: ArrayLike, y: ArrayLike) -> FloatArray:
-        """Take one step for each sample in turn, which touches n + 1 weights of each term.
+        """Take one step of the least-mean-squares (LMS) rule for each sample in turn.
 
-        X and y are one sample, or have a row a sample. Return each error before its step.
+        With g the basis functions at the sample, the step is w += rate (y - g'w) g, and a sum of
+        terms shares the rate between them. With n inputs it moves n + 1 weights of each term.
+
+        Args:
+            X: One point, or a row for each sample.
+            y: The target of each, with a column for each output if there are several.
+
+        Returns:
+            Each sample's error y - f(x) just before its step, in the shape of y.
         """
         samples, basis = self._checked(X, y, None), self._function.basis
         errors = np.empty((samples.rows, samples.outputs))
@@ -60,7 +79,7 @@ class Adapter:
             shares, vertices, _ = basis.locate(points)
             times = self.samples + np.arange(len(points))
             rates = self._rate / len(basis.terms) / (1 + self._decay * times)
-            _follow()(shares, vertices, targets, rates, self._weights, errors[block])
+            _lms_steps()(shares, vertices, targets, rates, self._weights, errors[block])
             self.samples += len(points)
         return errors.reshape(np.shape(y))[()]
 
@@ -76,8 +95,17 @@ class Adapter:
     ) -> PWASFunction:
         """Take steps on a whole batch, with the objective of `fit`, and return the function.
 
-        Each weight's step is scaled by a bound on its curvature, so it needs no rate and cannot
-        overshoot. Many steps on one batch reach the solution of the normal equations.
+        This is the l1-Jacobi iteration on the normal equations A w = b: w += (b - A w) / d, where
+        d holds the row sums of |A|. Since diag(d) - A is positive semidefinite, no step can
+        overshoot, and none needs a rate. Many steps on one batch reach the solution.
+
+        Args:
+            X: A row for each sample.
+            y: The target of each, with a column for each output if there are several.
+            steps: How many steps to take.
+            lam: The weight of the roughness against the mean squared error, as in `fit`.
+            order: What counts as roughness: values (0), slopes (1) or curvatures (2).
+            weights: A weight for each sample.
         """
         basis, samples = self._function.basis, self._checked(X, y, weights)
         count, order = whole_number(steps, "steps"), whole_number(order, "order", most=2)
@@ -88,8 +116,8 @@ class Adapter:
             _, targets, row_weights = samples.read(slice(None))
             prior = np.outer(basis.constant(), np.average(targets, axis=0, weights=row_weights))
             hessian, gradient = hessian + penalty, gradient + penalty @ (self._weights - prior)
-        bounds = abs(hessian).sum(axis=1)[:, None]
-        scales = 1 / np.where(bounds > 0, bounds, np.inf)
+        row_sums = abs(hessian).sum(axis=1)[:, None]
+        scales = 1 / np.where(row_sums > 0, row_sums, np.inf)  # a weight that nothing sees stays
         moved = np.zeros_like(self._weights)
         for _ in range(count):
             moved -= scales * (gradient + hessian @ moved)
@@ -127,7 +155,7 @@ class Adapter:
     writes(float64, 2),
     writes(float64, 2),
 )
-def _follow(
+def _lms_steps(
     shares: FloatArray,
     vertices: NDArray[np.uint32],
     targets: FloatArray,
@@ -135,11 +163,16 @@ def _follow(
     weights: FloatArray,
     errors: FloatArray,
 ) -> None:
+    """Update `weights` in place, sample after sample, and write each error before its step.
+
+    `shares` and `vertices` have the shape (corners, samples): the values and the numbers of the
+    basis functions that are not 0 at each sample. `targets` and `errors` are (samples, outputs).
+    """
     for row in range(len(targets)):
         for output in range(targets.shape[1]):
             error = targets[row, output]
-            for slot in range(len(shares)):
-                error -= shares[slot, row] * weights[vertices[slot, row], output]
-            for slot in range(len(shares)):
-                weights[vertices[slot, row], output] += rates[row] * error * shares[slot, row]
+            for corner in range(len(shares)):
+                error -= shares[corner, row] * weights[vertices[corner, row], output]
+            for corner in range(len(shares)):
+                weights[vertices[corner, row], output] += rates[row] * error * shares[corner, row]
             errors[row, output] = error
