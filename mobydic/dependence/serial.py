@@ -167,13 +167,14 @@ class Series:
         """
         from scipy.spatial import KDTree  # loaded on use
 
-        stride = max(self._reach // 2, 1)
+        stride = max(self._reach // 6, 1)  # rows so close in time tell the same
+        window = max(3 * self._reach // (2 * stride), 3)  # within which a neighbour is no return
         points, values = unit_box(self.X[::stride]), self._standardised[::stride]
         if not points.size:
             return False
-        some = np.arange(0, len(points), 1 + len(points) // 512)
-        near = KDTree(points).query(points[some], min(10, len(points)))[1]
-        is_later = np.abs(near - some[:, None]) > 3
+        some = np.arange(0, len(points), max(window // 3, 1 + len(points) // 512))
+        near = KDTree(points).query(points[some], min(2 * window + 4, len(points)))[1]
+        is_later = np.abs(near - some[:, None]) > window
         found = is_later.any(axis=1)
         own, other = values[some[found]], values[near[found, is_later[found].argmax(axis=1)]]
         scale = np.sqrt((own @ own) * (other @ other))

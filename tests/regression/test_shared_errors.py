@@ -149,7 +149,10 @@ def test_a_raster_of_rough_terrain_is_no_log(rng, part):
 
 def test_a_raster_scan_with_filtered_noise_is_a_log(rng):
     X = np.indices((40, 50)).reshape(2, -1).T / [40, 50]
-    assert 50 < fit(X, truth(X) + NOISE * autoregressive(rng, 2000), grid=12).independent_rows < 200
+    y = truth(X) + NOISE * autoregressive(rng, 2000)
+    default, gcv = (fit(X, y, grid=12, lam=lam) for lam in (None, "gcv"))
+    assert "a log" in default.shared_errors
+    assert score(default, X).error < 0.8 * score(gcv, X).error
 
 
 @pytest.mark.parametrize(
