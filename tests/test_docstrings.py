@@ -4,6 +4,7 @@ import doctest
 import importlib
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import pytest
 
 import mobydic
@@ -21,5 +22,6 @@ def test_the_examples_in_a_module(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
     failed, attempted = doctest.testmod(importlib.import_module(name), optionflags=flags)
+    plt.close("all")
     assert attempted
     assert not failed

@@ -28,7 +28,7 @@ from mobydic.simplicial.model import ModelLike, StatefulModel, parts_of, refuse_
 from mobydic.simplicial.points import as_points
 from mobydic.writing import Folder, write_generated
 
-TRIALS = 20_000
+TRIALS = 20_000  # the points that `verify` runs
 
 
 @dataclass(frozen=True)
@@ -38,16 +38,28 @@ class Interface:
     stem: str
     entry: str
     test_file: str | None
+    """The name of the self-test's file, or None to write none."""
     test_has_main: bool = False
-    """Otherwise a macro must ask for `main`, so that the test can join any program."""
+    """If false, the test has a `main` only under a macro, so that any program can link it."""
     output: str = "y"
+    """The name of the output argument."""
     const_input: bool = True
+    """Whether x is declared `const`."""
     macros: Mapping[str, int] = field(default_factory=dict)
+    """Further constants for the header to define."""
 
 
 @dataclass(frozen=True, eq=False)
 class CReport(Report):
-    """An export to C."""
+    """What `export_c` returns for a table.
+
+    Example:
+        >>> import mobydic
+        >>> f = mobydic.PWASFunction.from_table([0, 1, 3], [0, 10, 12])
+        >>> report = mobydic.export_c(f, "code")
+        >>> report.dtype, report.operations["weights read"]
+        ('float', 2)
+    """
 
     dtype: str
     """The C type of the inputs and outputs."""
@@ -129,6 +141,16 @@ def export_c(
         input_codes: Without a scaling, the lowest and highest codes to stretch the domain over.
         output_codes: The same for the outputs' ranges.
         weight_bits: In fixed point, the width of a stored weight.
+
+    Returns:
+        A `CReport`, or for a sensor a `CSensorReport`.
+
+    Example:
+        >>> import mobydic
+        >>> f = mobydic.PWASFunction.from_table([0, 1, 3], [0, 10, 12])
+        >>> report = mobydic.export_c(f, "code", name="gain", dtype="int16")
+        >>> [path.name for path in report.files]
+        ['gain.h', 'gain.c', 'gain_test.c']
     """
     fixed_point = {
         "input_codes": input_codes,
@@ -172,10 +194,8 @@ def write_c(
     }
     if interface.test_file:
         texts[interface.test_file] = render("c/test.c", **facts, **_test_vectors(numbers))
-    files, counts = (
-        write_generated(folder, {**texts, **(wrappers or {})}),
-        c_types.operations(numbers),
-    )
+    files = write_generated(folder, {**texts, **(wrappers or {})})
+    counts = c_types.operations(numbers)
     return CReport(
         interface.entry, files, size, numbers, description, facts["T"], counts, interface
     )
@@ -183,7 +203,7 @@ def write_c(
 
 def _facts(numbers: FixedPoint | FloatingPoint, interface: Interface) -> dict[str, Any]:
     """Return what every C template may use."""
-    layout = numbers.layout
+    layout, type_name = numbers.layout, c_types.type_name(numbers)
     largest = max(table.weights.size for table in layout.tables)
     return {
         "numbers": numbers,
@@ -193,17 +213,18 @@ def _facts(numbers: FixedPoint | FloatingPoint, interface: Interface) -> dict[st
         "name": interface.entry,
         "NAME": interface.stem.upper(),
         "y": interface.output,
-        "T": c_types.type_name(numbers),
-        "input_type": "const " * interface.const_input + c_types.type_name(numbers),
+        "T": type_name,
+        "input_type": f"const {type_name}" if interface.const_input else type_name,
         "integer": c_types.integer_name,
         "index": "int" if largest < 2**15 else "int32_t",  # an int may have only 16 bits
         "orders": c_types.order_tables(numbers),
         "fixed": isinstance(numbers, FixedPoint),
-        "widths": c_types.Integers.of(numbers) if isinstance(numbers, FixedPoint) else None,
+        "widths": c_types.IntegerWidths.of(numbers) if isinstance(numbers, FixedPoint) else None,
     }
 
 
 def _test_vectors(numbers: FixedPoint | FloatingPoint) -> dict[str, Any]:
+    """Return the inputs of the self-test, their results, and in floating point the tolerance."""
     if isinstance(numbers, FixedPoint):
         codes = trial_codes(numbers, SHIPPED)
         return {"inputs": codes, "results": numbers(codes).reshape(len(codes), -1)}
@@ -220,7 +241,8 @@ def _require_close(
     with np.errstate(invalid="ignore"):
         close = (results == expected) | (np.abs(results - expected) <= allowed)
     wrong = ~(close | (np.isnan(results) & np.isnan(expected))).all(axis=1)
-    for row in np.flatnonzero(wrong)[:1]:
+    if wrong.any():
+        row = np.argmax(wrong)
         raise VerificationError(
             f"The C is wrong at {wrong.sum():,} of {len(wrong):,} points. "
             f"At {inputs[row].tolist()} it gives {results[row].tolist()}, "

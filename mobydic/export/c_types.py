@@ -23,6 +23,7 @@ WORDS = {
     "uint32": [Word(32, signed=False)],
     "fixed": [Word(16), Word(32)],
 }
+ORDER_TABLE_FROM = 512  # weights: in a smaller term, a table of orders would add too many bytes
 SYNONYMS = {
     "float32": "float",
     "single": "float",
@@ -71,7 +72,10 @@ def numbers_for(
 def _compact(
     layout: TableLayout, x: Word, y: Word, weight_bits: int | None, scalings: tuple[Any, Any]
 ) -> FixedPoint:
-    """Guard bits would double the table, so go without them if the bound is still 1 code."""
+    """Quantise with weights as wide as the output, if the error bound is then still 1 code.
+
+    Any guard bit would need the next wider C type, which doubles the size of the table.
+    """
     if weight_bits is None:
         model = FixedPoint.of(layout, x, y, y.bits, scalings)
         if model.error_codes.max() <= 1:
@@ -80,14 +84,18 @@ def _compact(
 
 
 @dataclass(frozen=True)
-class Integers:
+class IntegerWidths:
     """The widths that fixed-point C computes in."""
 
     weight: int
+    """The bits of the type that stores a weight."""
     position: int
+    """Those of a position on an axis."""
     fraction: int
+    """Those of a fraction of a cell."""
     split: int
-    """The low places of a fraction that are summed apart; 0 where the sum fits 64 bits."""
+    """If a sum of products would overflow 64 bits, each fraction is split in two, and this is the
+    width of the lower part. Otherwise it is 0."""
 
     @classmethod
     def of(cls, model: FixedPoint) -> Self:
@@ -107,13 +115,16 @@ class Integers:
 
 
 def order_tables(numbers: FixedPoint | FloatingPoint) -> dict[int, NDArray[Any]]:
-    """Return, by term, the vertex where each axis's step starts for each order of the fractions.
+    """Return a table of offsets for each large floating-point term of four axes, by term.
 
-    Looking these up is faster than computing them at four axes. With more, the table is too long.
+    The six comparisons between four fractions, as the bits of a number, pick one of 64 rows. That
+    row holds, for each axis, the offset of the vertex from which the simplex steps along it. With
+    four axes this is faster than computing the offsets. With more, the table would be too long.
     """
     layout, found = numbers.layout, {}
     for number, table in enumerate(layout.tables):
-        if isinstance(numbers, FixedPoint) or len(table.axes) != 4 or table.weights.size < 512:
+        is_worth_it = len(table.axes) == 4 and table.weights.size >= ORDER_TABLE_FROM
+        if isinstance(numbers, FixedPoint) or not is_worth_it:
             continue
         later_first = np.array(list(product((0, 1), repeat=6))).T
         starts = np.zeros((64, 4), np.int64)
@@ -149,7 +160,7 @@ def constant_bytes(numbers: FixedPoint | FloatingPoint) -> int:
     """Return the size of the weights and of the tables that describe the axes."""
     size, weights = signal_type(numbers).itemsize, numbers.layout.function.size
     if isinstance(numbers, FixedPoint):
-        widths = Integers.of(numbers)
+        widths = IntegerWidths.of(numbers)
         position = widths.position // 8
         segment = 2 * position + max(2 * size, position)  # with its padding
         return weights * widths.weight // 8 + segment * sum(map(len, numbers.segments))
@@ -166,7 +177,7 @@ def operations(numbers: FixedPoint | FloatingPoint) -> dict[str, int]:
     dims, outputs = [len(table.axes) for table in layout.tables], layout.function.outputs
     if isinstance(numbers, FixedPoint):
         searched = [len(segments) for segments in numbers.segments]
-        products = outputs * sum(dims) * (2 if Integers.of(numbers).split else 1)
+        products = outputs * sum(dims) * (2 if IntegerWidths.of(numbers).split else 1)
         multiplications, divisions = products + 2 * len(searched), 0
     else:
         searched = [len(axis.knots) - 1 for axis in numbers.locators if axis.method != "even"]

@@ -25,18 +25,20 @@ from mobydic.export.layout import KnotAxis, TableLayout, TermTable
 from mobydic.export.scaling import MIN_BITS, Scaling, Word
 from mobydic.simplicial.points import as_points
 
-POSITION_ERROR = 2  # in a position's last place: see `_segments`
-MAX_WEIGHT_BITS = 48
-# A domain looks like codes if it lies among them, give or take a fit's padding, and is as large.
+POSITION_ERROR = 2  # in units of a position's last place, as `_segments` explains
+MAX_WEIGHT_BITS = 48  # the weights are scaled in doubles, which have 53
+# A domain could be in codes already if it passes their range by at most CODE_MARGIN of that, as a
+# fit's may, and its largest value is over CODE_SHARE of the largest code.
 CODE_MARGIN, CODE_SHARE = 0.1, 0.25
-FUZZ = 2.0**-49  # the relative rounding of the double-precision arithmetic that scales the weights
+SCALING_ROUNDING = 2.0**-49  # the relative error of scaling the weights in doubles
 
 
 class Segment(NamedTuple):
-    """From the code `first` on, position = start + ((code - first) * slope >> input bits).
+    """One linear piece of the map from an input's codes to positions on an axis.
 
-    Codes count up from the input's lowest. An even axis is one segment; any other has one a cell.
-    A code that lies past an end of the axis has a level segment of its own.
+    From the code `first` on, position = start + ((code - first) * slope >> input bits), where codes
+    count up from the input's lowest. An even axis is one segment, and any other has one for each
+    cell. A code that lies past an end of the axis has a segment of its own, with a slope of 0.
     """
 
     first: int
@@ -46,7 +48,18 @@ class Segment(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class FixedPoint:
-    """A function from input codes to output codes."""
+    """A function from input codes to output codes, with every bit as the exported code gives it.
+
+    Example:
+        >>> import mobydic
+        >>> f = mobydic.PWASFunction.from_table([0, 1, 3], [0, 10, 12])
+        >>> scalings = {"input_scaling": (0.001, 0), "output_scaling": (0.01, 0)}
+        >>> model = mobydic.export_c(f, "code", dtype="int16", **scalings).model
+        >>> model([500, 2000])
+        array([ 500, 1100])
+        >>> model.predict([0.5, 2.0])
+        array([ 5., 11.])
+    """
 
     layout: TableLayout
     """The exact function, as plain tables."""
@@ -87,7 +100,9 @@ class FixedPoint:
         width = whole_number(weight_bits, "weight_bits", least=MIN_BITS, most=MAX_WEIGHT_BITS)
         guard_bits = width - y.bits
         weights, error = _quantised(layout, outputs, guard_bits)
-        rounding = error * 2.0**-guard_bits + FUZZ * 2.0**y.bits
+        # All in output codes. The positions may add what the weights leave of half a code, or a
+        # quarter of the weights' own error if those are too narrow to leave any.
+        rounding = error * 2.0**-guard_bits + SCALING_ROUNDING * 2.0**y.bits
         rises = (POSITION_ERROR + inputs.is_stated) * layout.sensitivity.sum(axis=0) / outputs.step
         allowed = np.where(rounding < 0.5, 0.5 - rounding, rounding / 4)
         needed = ceil(log2(max((rises / allowed).max(), 4)))
@@ -164,7 +179,7 @@ class FixedPoint:
         return np.int64 if widest < 63 else object
 
     def _place(self, number: int, offsets: IntArray) -> tuple[IntArray, IntArray]:
-        """Return the cell and the fraction of each row on one axis."""
+        """Return each row's cell on one axis, and its fraction of that cell in fixed point."""
         axis = self.layout.axes[number]
         first, start, slope = np.array(self.segments[number], self._integer).T
         offset = offsets[:, axis.column]
@@ -176,7 +191,11 @@ class FixedPoint:
     def _interpolate(
         self, table: TermTable, weights: IntArray, places: list[tuple[IntArray, IntArray]]
     ) -> NDArray[Any]:
-        """Return one term's exact value, as rows x outputs."""
+        """Return one term's value with no rounding, as rows x outputs.
+
+        In Kuhn's triangulation, the simplex steps along the axes in the order of falling fractions,
+        and the barycentric coordinates are the differences of those fractions.
+        """
         cells, fractions = np.transpose([places[number] for number in table.axes], (1, 2, 0))
         order, strides = np.argsort(-fractions, axis=1), np.array(table.strides)
         vertices = np.column_stack([cells @ strides, strides[order]]).cumsum(axis=1)
@@ -221,7 +240,10 @@ def guard_bits_for(terms: int) -> int:
 
 
 def _input_scaling(layout: TableLayout, word: Word, stated: Any) -> Scaling:
-    """Under "extend" the domain takes every code, so that no code stands for an outside point."""
+    """Return the inputs' scaling.
+
+    Fixed point cannot extrapolate, so under the rule "extend" the domain must take every code.
+    """
     function = layout.function
     extends, unused = function.outside == "extend", np.isinf(function.domain[0])
     domain = np.where(unused, 0.0, function.domain)
@@ -249,9 +271,10 @@ def _input_scaling(layout: TableLayout, word: Word, stated: Any) -> Scaling:
 def _quantised(
     layout: TableLayout, y: Scaling, guard_bits: int
 ) -> tuple[tuple[IntArray, ...], FloatArray]:
-    """Return each term's weights in their last place, and their largest roundings added up.
+    """Return each term's weights as integers, and the sum of the terms' largest rounding errors.
 
-    No weight is rounded up so far that a sum could pass the highest code.
+    Both are in units of 2^-guard_bits output codes. No weight is rounded up so far that a sum could
+    pass the highest code.
     """
     places = 2.0**guard_bits
     exact = [(t.weights - t.weights.min(axis=0)) / (y.step / places) for t in layout.tables]
@@ -262,18 +285,21 @@ def _quantised(
         headroom = (y.highest - last) * places / len(exact)
     weights, error = [], np.zeros(layout.function.outputs)
     for table in exact:
-        rounded = np.minimum(np.rint(table), np.floor((table.max(axis=0) + headroom) * (1 + FUZZ)))
+        rounded = np.minimum(
+            np.rint(table), np.floor((table.max(axis=0) + headroom) * (1 + SCALING_ROUNDING))
+        )
         weights.append(rounded.astype(np.int64))
         error += np.abs(rounded - table).max(axis=0)
     return tuple(weights), error
 
 
 def _segments(axis: KnotAxis, x: Scaling, fraction_bits: int) -> tuple[Segment, ...]:
-    """Map the codes of an input, counted up from its lowest, onto an axis in exact arithmetic.
+    """Return the segments of an axis, worked out in rational arithmetic.
 
-    A slope is rounded up, by less than one last place over the whole span, and the product is
-    rounded down. The second place of error is the rounding of `start`, or an even axis's drift.
-    Under a stated scaling an axis can have both, which makes a third.
+    A position is then off by at most two units in its last place. One is from the slope, which is
+    rounded up by less than that over the whole span, and the product, which is rounded down. The
+    other is from rounding `start`, or from treating nearly even knots as even. Under a stated
+    scaling an axis can have both of those, which makes a third unit.
     """
     one, own = 1 << fraction_bits, x[axis.column : axis.column + 1]
     lowest, span = int(own.lowest[0]), int(own.highest[0] - own.lowest[0])
@@ -286,7 +312,7 @@ def _segments(axis: KnotAxis, x: Scaling, fraction_bits: int) -> tuple[Segment, 
     segments = {0: Segment(0, 0, 0)}
     for number, (left, right) in enumerate(pairwise(codes)):
         first, rate = max(ceil(left), 0), cells * one / (right - left)
-        if first <= right and first <= span:  # or else the segment holds no code
+        if first <= right and first <= span:  # otherwise no code falls in the segment
             start = floor(number * one + (first - left) * rate)
             slope = ceil(rate * (1 << x.word.bits)) if first + 1 <= right else 0
             segments[first] = Segment(first, start, slope)

@@ -1,7 +1,7 @@
 """A function's constants in `float` or `double`, with a bound on the error of computing with them.
 
-The cheapest arithmetic is tried first. Where it would miss the tolerance, the tables are centred
-on zero, and then the axes that matter most keep what rounding took from their knots.
+The cheapest arithmetic is tried first. If that would miss the tolerance, the tables are centred on
+zero. If it still would, the axes that add most error get corrections for their rounded knots.
 """
 
 from dataclasses import dataclass, replace
@@ -17,19 +17,25 @@ from mobydic.export.layout import KnotAxis, TableLayout
 from mobydic.export.tolerance import allowed_rounding
 from mobydic.simplicial.grid import rounding_margin
 
-FLOAT_TOLERANCE = 1e-5  # of each output's range
+FLOAT_TOLERANCE = 1e-5  # the error that float may add by default, relative to an output's range
 RANGE_STEPS, CELL_STEPS = 4096, 4  # the fewest floats that resolve a signal's range, and a cell
+
+CENTRING_GAIN = 0.8  # centred weights are harder to read, so they must cut the error to this share
 
 Real = type[np.floating[Any]]
 
 
 class Locator(NamedTuple):
-    """How a value finds its place on one axis, and that place's error in cells."""
+    """How the generated code finds a value's place on one axis."""
 
     method: Literal["even", "search", "exact"]
+    """By one multiplication; by bisection; or by bisection with corrections for rounded knots."""
     knots: NDArray[Any]
+    """The knots, rounded to the type."""
     error: float
+    """A bound on the error of a place, in cells."""
     scale: Any = None
+    """For "even": the cells per unit of the input."""
     excess: Any = None
     """For "exact": how far each knot, rounded up, lies above the true one."""
 
@@ -49,22 +55,25 @@ class FloatingPoint:
         _require_room(layout, real)
         plan = cls(layout, real, tuple(_cheapest(axis, real) for axis in layout.axes))
         allowed = _allowed_error(layout, real, tolerance)
+        # Extrapolation magnifies the weights' rounding, and centring makes that smaller.
         extends = real is np.float32 and layout.function.outside == "extend"
         if extends or (plan._arithmetic_error > allowed / 3).any():
             plan = plan._centred_if_better()
         for number in np.argsort(-(plan._place_errors / allowed).max(axis=1)):
             if (plan.worst_error > allowed).any():
                 plan = plan._with_exact_axis(number)
-        for output in np.flatnonzero(plan.worst_error > allowed)[:1]:
+        if (too_large := plan.worst_error > allowed).any():
+            output = np.argmax(too_large)
             low, high = layout.output_range[:, output]
             asked = (
                 "the tolerance" if tolerance is not None else f"{FLOAT_TOLERANCE:g} of its range"
             )
             own = 0 if tolerance is None else layout.approximation_error[output]
+            advice = ", or use double" if real is np.float32 else ""
             raise InputError(
                 f"Output {output} runs from {low:.12g} to {high:.12g} and can be off by "
                 f"{own + plan.worst_error[output]:.3g} in {plan.type_name}, which is more than "
-                f"{asked}. Give a larger tolerance{', or use double' * (real is np.float32)}"
+                f"{asked}. Give a larger tolerance{advice}"
             )
         return plan
 
@@ -75,7 +84,7 @@ class FloatingPoint:
 
     @cached_property
     def base(self) -> NDArray[Any]:
-        """What centring took from each output."""
+        """The constant that is added to each output: the middle of its range if centred, else 0."""
         return (self.layout.output_range.mean(axis=0) * self.centred).astype(self.real)
 
     @cached_property
@@ -104,6 +113,7 @@ class FloatingPoint:
 
     @cached_property
     def _unrounded(self) -> list[FloatArray]:
+        """Each term's table before rounding. Together they give the function less `base`."""
         tables = [table.weights for table in self.layout.tables]
         if not self.centred:
             return tables
@@ -113,11 +123,12 @@ class FloatingPoint:
 
     @property
     def _place_errors(self) -> FloatArray:
+        """What the error of the place on each axis adds to each output, as axes x outputs."""
         return self.layout.sensitivity * [[locator.error] for locator in self.locators]
 
     @cached_property
     def _arithmetic_error(self) -> FloatArray:
-        """Add up the rounding of the weights and of every operation, in the order of the C."""
+        """A first-order bound on the rounding of the weights and of each operation in the C."""
         error, reach = np.zeros((2, self.layout.function.outputs))
         for table, exact, held in zip(
             self.layout.tables, self._unrounded, self.weights, strict=True
@@ -130,14 +141,19 @@ class FloatingPoint:
             error += _rounding(reach + size, self.real) * (reach > 0)
             reach += size
         error += _rounding(reach + np.abs(self.base), self.real) * self.centred
-        return error * 1.001  # for the products of two errors
+        return error * 1.001  # covers the second-order terms, which are left out above
 
     def _centred_if_better(self) -> Self:
-        """Centred weights are harder to read, so the gain must be clear."""
+        """Return the centred form, if that clearly lowers the error of some output."""
         centred = replace(self, centred=True)
-        return centred if (centred._arithmetic_error < 0.8 * self._arithmetic_error).any() else self
+        return (
+            centred
+            if (centred._arithmetic_error < CENTRING_GAIN * self._arithmetic_error).any()
+            else self
+        )
 
     def _with_exact_axis(self, number: int) -> Self:
+        """Return a copy that locates values on one axis by the method "exact", if it is better."""
         locators = list(self.locators)
         exact = _exact(self.layout.axes[number], self.real)
         locators[number] = min(locators[number], exact, key=lambda locator: locator.error)
@@ -145,12 +161,14 @@ class FloatingPoint:
 
 
 def _allowed_error(layout: TableLayout, real: Real, tolerance: ArrayLike | None) -> FloatArray:
+    """Return the rounding error that each output may have."""
     if tolerance is not None:
         return allowed_rounding(tolerance, layout)
     if real is np.float64:  # as precise as the Python function, which is all that can be asked
         return np.full(layout.function.outputs, np.inf)
     span = np.ptp(layout.output_range, axis=0)
-    # No float result escapes its own rounding, so that is allowed while floats resolve the range.
+    # A narrow output far from 0 loses most of the tolerance in the rounding of the result itself.
+    # That is allowed on top, as long as there are RANGE_STEPS floats in the range.
     last = _rounding(np.abs(layout.output_range).max(axis=0), real)
     allowed = FLOAT_TOLERANCE * span
     unavoidable = (last > allowed * 0.9) & (2 * last * RANGE_STEPS <= span)
@@ -182,7 +200,8 @@ def _require_room(layout: TableLayout, real: Real) -> None:
             )
         for ends, steps in ((knots[[0, -1]], RANGE_STEPS), (knots, CELL_STEPS)):
             spacing = 2 * _rounding(np.maximum(-ends[:-1], ends[1:]), real)
-            for at in np.flatnonzero(np.diff(ends) < steps * spacing)[:1]:
+            if (too_narrow := np.diff(ends) < steps * spacing).any():
+                at = np.argmax(too_narrow)
                 raise InputError(
                     f"float cannot resolve {subject} from {ends[at]} to {ends[at + 1]}: its values "
                     f"there are {spacing[at]:g} apart. Use double, or shift that input towards 0"
@@ -190,6 +209,7 @@ def _require_room(layout: TableLayout, real: Real) -> None:
 
 
 def _cheapest(axis: KnotAxis, real: Real) -> Locator:
+    """Return the locator "even" if the knots are even to the type's precision, or else "search"."""
     knots, numbers, limits = axis.knots.astype(real), np.arange(axis.cells + 1), np.finfo(real)
     span = axis.knots[-1] - axis.knots[0]
     if axis.drift <= 8 * limits.eps * axis.cells and axis.cells / span < float(limits.max):
@@ -206,7 +226,7 @@ def _cheapest(axis: KnotAxis, real: Real) -> Locator:
 
 
 def _exact(axis: KnotAxis, real: Real) -> Locator:
-    """Knots are rounded up, so that comparing a value with them always picks the true cell."""
+    """Return the locator "exact". Its knots are rounded up, so comparisons pick the true cell."""
     knots = axis.knots.astype(real)
     knots = np.where(knots < axis.knots, np.nextafter(knots, real(np.inf)), knots)
     error = 3.5 * float(np.finfo(real).eps)

@@ -1,4 +1,4 @@
-"""A function as plain tables: the one record that every exporter and number format starts from."""
+"""A function as plain arrays, from which every export and every number format starts."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +12,8 @@ from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.grid import EPSILON
 from mobydic.simplicial.model import ModelLike, parts_of
 
-MAX_WEIGHTS = 2**22
+MAX_WEIGHTS = 2**22  # the source text is built in memory, and a compiler has to read it
+LARGEST_WEIGHT = 1e290  # leaves room in a double for sums, differences and error bounds
 NOISE = 1e-11  # an output that varies by less than this share of its size is a constant
 
 
@@ -30,19 +31,23 @@ class KnotAxis:
 
     @cached_property
     def drift(self) -> float:
-        """How far the knots lie from evenly spaced ones, in cells."""
+        """The largest distance of a knot from where even spacing would put it, in cells."""
         unit = (self.knots - self.knots[0]) / (self.knots[-1] - self.knots[0])
         return float(np.abs(unit * self.cells - np.arange(len(unit))).max())
 
 
 @dataclass(frozen=True, eq=False)
 class TermTable:
-    """One term: a row of weights a vertex, with the first axis fastest, and a column an output."""
+    """One term of the sum."""
 
     axes: tuple[int, ...]
+    """Its axes, as indices into those of the layout."""
     shape: tuple[int, ...]
+    """The number of knots on each."""
     strides: tuple[int, ...]
+    """How many rows of `weights` one step along each moves."""
     weights: FloatArray
+    """Vertices x outputs, with the first axis fastest."""
 
     def rises(self, axis: int) -> FloatArray:
         """Return the largest change across each cell of one of its axes, as cells x outputs."""
@@ -52,13 +57,13 @@ class TermTable:
 
     @cached_property
     def steepest(self) -> FloatArray:
-        """The largest change across any cell, as its axes x outputs."""
+        """The largest change across any cell along each of its axes, as axes x outputs."""
         return np.array([self.rises(axis).max(axis=0) for axis in range(len(self.axes))])
 
 
 @dataclass(frozen=True, eq=False)
 class TableLayout:
-    """The axes to search and the tables to add."""
+    """A function as generated code reads it: find the cell on each axis, then add the tables."""
 
     function: PWASFunction
     axes: tuple[KnotAxis, ...]
@@ -99,7 +104,7 @@ class TableLayout:
 
     @cached_property
     def sensitivity(self) -> FloatArray:
-        """The most that a move of one cell can change the sum, as axes x outputs."""
+        """The most that a move of one cell along each axis changes the sum, as axes x outputs."""
         found = np.zeros((len(self.axes), self.function.outputs))
         for table in self.tables:
             found[list(table.axes)] += table.steepest
@@ -109,6 +114,7 @@ class TableLayout:
     def python_error(self) -> FloatArray:
         """A bound on the rounding in each output of the Python function itself."""
         sizes = sum((len(t.axes) + 1) * np.abs(t.weights).max(axis=0) for t in self.tables)
+        # A point's place on an axis is off by up to some 10 roundings of the number of cells.
         cells = np.array([axis.cells for axis in self.axes])
         return EPSILON * (sizes + 10 * cells @ self.sensitivity)
 
@@ -128,5 +134,5 @@ def _require_exportable(function: PWASFunction) -> None:
             f"f has {function.size:,} weights, and the limit for an export is {MAX_WEIGHTS:,}"
         )
     largest = float(np.abs(function.weights).max())
-    if largest > 1e290:
+    if largest > LARGEST_WEIGHT:
         raise InputError(f"f has a weight of size {largest:g}, which is too large to export")

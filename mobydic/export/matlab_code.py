@@ -21,7 +21,7 @@ from mobydic.export.report import (
 from mobydic.simplicial.model import ModelLike, StatefulModel, parts_of, refuse_table_options
 from mobydic.writing import Folder, write_generated
 
-# The drop-in classes call these files where they lie, and an export carries a copy of them.
+# The MATLAB code that evaluates a table. The drop-in classes call it, and an export includes it.
 EVALUATOR = [
     Path(__file__).parents[1] / "matlab" / "dropin" / "private" / name
     for name in ("pwas_evaluate.m", "pwas_locate.m", "pwas_prepare.m")
@@ -32,7 +32,15 @@ TABLE_CAUTION = "In MATLAB, table.m clashes with the built-in table. Prefer anot
 
 @dataclass(frozen=True, eq=False)
 class MatlabReport:
-    """An export to MATLAB."""
+    """What `export_matlab` returns.
+
+    Example:
+        >>> import mobydic
+        >>> f = mobydic.PWASFunction.from_table([0, 1, 3], [0, 10, 12])
+        >>> report = mobydic.export_matlab(f, "scripts")
+        >>> report.name, report.bytes
+        ('lookup_table', 48)
+    """
 
     name: str
     """The name of the function."""
@@ -49,8 +57,9 @@ class MatlabReport:
             f"{self.bytes:,} bytes of constants",
             *self.description.signals,
             f"Files: {self.files[0].name}",
-            *[TABLE_CAUTION] * (self.name == "table"),
         ]
+        if self.name == "table":
+            lines.append(TABLE_CAUTION)
         return "\n  ".join(lines)
 
 
@@ -64,7 +73,19 @@ def export_matlab(
 ) -> MatlabReport:
     """Write `y = name(x)` to name.m, where x and y have a row a point.
 
-    `f` is a function, a fit or a controller. A sensor gives its free run, `z = name(u, y, z0)`.
+    Args:
+        f: A function, or any model that holds one. A sensor gives its free run,
+            `z = name(u, y, z0)`, and takes no units.
+        folder: Where the file goes. It is made if it is missing.
+        name: An identifier that is no keyword or common built-in.
+        input_units: A string for each input, for the help text.
+        output_units: The same for each output.
+
+    Example:
+        >>> import mobydic
+        >>> f = mobydic.PWASFunction.from_table([0, 1, 3], [0, 10, 12])
+        >>> mobydic.export_matlab(f, "scripts", name="gain").files[0].name
+        'gain.m'
     """
     if isinstance(sensor := parts_of(f).source, StatefulModel):
         refuse_table_options(
@@ -110,7 +131,7 @@ def ports(matrix: str, columns: int) -> list[str]:
 
 
 def _vector(values: ArrayLike, length: int | None = None) -> str:
-    """Write a row vector that reads back to the same bits. Each run of `length` starts a line."""
+    """Write a row vector that reads back to the same bits. Every `length` entries start a line."""
     entries = [repr(value).replace("inf", "Inf") for value in np.ravel(values).tolist()]
     if len(entries) > LONGEST_LITERAL:  # with no padding, since MATLAB limits a file to 128 MB
         lines = [f"'{' '.join(entries[at : at + 5])} '" for at in range(0, len(entries), 5)]

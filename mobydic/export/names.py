@@ -130,7 +130,17 @@ def checked_name(name: Any, language: str) -> str:
 
 
 def identifier(text: str, language: str) -> str:
-    """Return the nearest name to any text that "C", "VHDL" or "MATLAB" accepts."""
+    """Return the nearest name to any text that a language accepts.
+
+    Args:
+        text: Such as a column's name.
+        language: "C", "VHDL" or "MATLAB".
+
+    Example:
+        >>> from mobydic.export import identifier
+        >>> identifier("Öl-Druck (bar)", "C"), identifier("signal", "VHDL")
+        ('Ol_Druck_bar', 'table_signal')
+    """
     name = "_".join(re.findall("[A-Za-z0-9]+", _unaccented(text)))
     if not name[:1].isalpha() or RESERVED[language].fullmatch(name) or DEVICES.fullmatch(name):
         name = f"lookup_{name or 'table'}" if language == "MATLAB" else f"table_{name}"

@@ -1,4 +1,4 @@
-"""From templates to text."""
+"""Fill in the templates, and write numbers as source text that reads back to the same bits."""
 
 from collections.abc import Iterable
 from functools import cache
@@ -13,8 +13,7 @@ from mobydic.export.scaling import Word
 if TYPE_CHECKING:
     from jinja2 import Environment
 
-ROW_WIDTH = 92
-
+ROW_WIDTH = 92  # leaves room for the indentation in a line of 100 characters
 C_MACROS = {"nan": "NAN", "inf": "INFINITY", "-inf": "-INFINITY"}
 
 
@@ -24,7 +23,7 @@ def render(template: str, **facts: Any) -> str:
 
 
 def rows(entries: Iterable[str], length: int | None = None) -> str:
-    """Align entries in columns, between commas. Each run of `length` starts a line."""
+    """Lay out entries in aligned columns, with commas. Every `length` entries start a new line."""
     listed = list(entries)
     width, length = max(map(len, listed)), length or len(listed)
     listed = [entry.rjust(width) for entry in listed]
@@ -64,31 +63,31 @@ def c_numbers(values: Iterable[Any]) -> list[str]:
     array = values.ravel() if isinstance(values, np.ndarray) else np.array(list(values))
     with np.printoptions(legacy=False):  # a user's legacy mode would drop digits
         texts = array.astype(str).tolist()
-    suffix = "f" * (array.dtype == np.float32)
+    suffix = "f" if array.dtype == np.float32 else ""
     return [C_MACROS.get(text) or text + suffix for text in texts]
 
 
 def c_number(value: Any) -> str:
-    """Write one such number."""
+    """Write one number as `c_numbers` does."""
     return c_numbers([value])[0]
 
 
 def vhdl_each_sized(values: Iterable[int], bits: int) -> list[str]:
-    """Write bit strings in binary, the one base in which VHDL-93 has every width.
+    """Write integers as bit strings of this width, negative ones in two's complement.
 
-    A negative value is in two's complement.
+    They are binary, because VHDL-93 has hexadecimal strings only for multiples of four bits.
     """
     pattern, modulus = f'"{{:0{bits}b}}"', 1 << bits
     return [pattern.format(int(value) % modulus) for value in values]
 
 
 def vhdl_sized(value: int, bits: int) -> str:
-    """Write one such bit string."""
+    """Write one integer as `vhdl_each_sized` does."""
     return vhdl_each_sized([value], bits)[0]
 
 
 def vhdl_code(value: int, word: Word) -> str:
-    """Write a code of a word's type, as an integer wherever VHDL's integers reach it."""
+    """Write a value of a word's type, in decimal if it fits VHDL's 32-bit integers."""
     kind = "signed" if word.signed else "unsigned"
     if abs(value) < 2**31:
         return f"to_{kind}({value}, {word.bits})"

@@ -1,4 +1,4 @@
-"""What every export returns."""
+"""What an export says about itself: in the header of its code, and in the report it returns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ NAN_RULE = "An input that is NaN makes every output NaN."
 
 @dataclass(frozen=True)
 class Description:
-    """Lines of plain ASCII on each signal, and on the size and the outside rule."""
+    """Lines of plain ASCII for a header: on each signal, on the size, and on the outside rule."""
 
     signals: list[str]
     size: str
@@ -39,7 +39,7 @@ class Description:
         ports: tuple[Sequence[str], Sequence[str]],
         units: tuple[Any, Any],
     ) -> Self:
-        """Describe a function whose inputs and outputs have these ports and these units."""
+        """Describe a function. `ports` and `units` each hold the inputs' and then the outputs'."""
         function, ranges = numbers.layout.function, signal_ranges(numbers.layout, units)
         details = [_input_lines(numbers, k) for k in range(function.inputs)]
         details += [_output_lines(numbers, k) for k in range(function.outputs)]
@@ -81,8 +81,10 @@ def _titles(names: Sequence[str] | None, units: Any, count: int, argument: str) 
         raise InputError(f"{argument} must be {count} strings, not {units!r}")
     titles = []
     for name, unit in zip(names or blank, listed, strict=True):
-        words = [quoted(name)] * bool(name) + [f"in {quoted(unit)}"] * bool(unit)
-        titles.append(" ".join(words) + ", " * bool(words))
+        words = [quoted(name)] if name else []
+        if unit:
+            words.append(f"in {quoted(unit)}")
+        titles.append(f"{' '.join(words)}, " if words else "")
     return titles
 
 
@@ -93,17 +95,18 @@ def _input_lines(numbers: FixedPoint | FloatingPoint, k: int) -> list[str]:
 
 
 def _output_lines(numbers: FixedPoint | FloatingPoint, k: int) -> list[str]:
-    lines, rounding = [], _up(numbers.worst_error[k])
+    lines, rounding = [], _rounded_up(numbers.worst_error[k])
     if isinstance(numbers, FixedPoint):
         lines += _code_lines(numbers.y, k)
-        rounding += f" ({_up(numbers.error_codes[k])} code)"
-    from_inputs = f"plus {_up(numbers.input_error[k])} from rounding the inputs"
+        rounding += f" ({_rounded_up(numbers.error_codes[k])} code)"
+    from_inputs = f"plus {_rounded_up(numbers.input_error[k])} from rounding the inputs"
     if not (approximating := numbers.layout.approximation_error[k]):
         return [*lines, f"worst error {rounding}, {from_inputs}"]
+    found = _rounded_up(approximating)
     return [
         *lines,
-        f"worst error {_up(approximating + numbers.worst_error[k])}, {from_inputs}",
-        f"of that, a search found {_up(approximating)} between the table and what it approximates,",
+        f"worst error {_rounded_up(approximating + numbers.worst_error[k])}, {from_inputs}",
+        f"of that, a search found {found} between the table and what it approximates,",
         f"and the arithmetic adds up to {rounding}",
     ]
 
@@ -123,14 +126,24 @@ def _outside_lines(numbers: FixedPoint | FloatingPoint) -> list[str]:
     return [OUTSIDE_RULES["nan" if rule == "raise" else rule], NAN_RULE]  # C cannot raise
 
 
-def _up(bound: float) -> str:
-    """Print a bound with three digits, so that it is still a bound."""
+def _rounded_up(bound: float) -> str:
+    """Write a bound with three digits, rounded up so that it is still a bound."""
     return f"{float(Context(3, ROUND_CEILING).create_decimal(float(bound))):g}"
 
 
 @dataclass(frozen=True, eq=False)
 class Report:
-    """The files of an export, the size of its constants, and its accuracy."""
+    """The files of an export, the size of its constants, and its accuracy.
+
+    Example:
+        >>> import mobydic
+        >>> f = mobydic.PWASFunction.from_table([0, 1, 3], [0, 10, 12])
+        >>> report = mobydic.export_c(f, "code", name="gain")
+        >>> report.name, report.output_range.ravel()
+        ('gain', array([ 0., 12.]))
+        >>> bool(report.worst_error[0] < 1e-5 * 12)
+        True
+    """
 
     name: str
     """The name of the entry point or the entity."""

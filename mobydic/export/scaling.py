@@ -19,7 +19,11 @@ class ShortWordError(InputError):
 
 
 class Word(NamedTuple):
-    """An integer type. `codes` are the lowest and highest in use, for all signals or for each."""
+    """An integer type, and the part of it that is in use.
+
+    `codes` holds the lowest and the highest code in use, each for all signals or for each one.
+    None means all codes, but for the most negative.
+    """
 
     bits: int
     signed: bool = True
@@ -58,7 +62,15 @@ class Word(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """value = step * code + offset, for codes from `lowest` to `highest`; an entry a signal."""
+    """value = step * code + offset, for codes from `lowest` to `highest`; an entry a signal.
+
+    Example:
+        >>> import mobydic
+        >>> f = mobydic.PWASFunction.from_table([0, 1, 3], [0, 10, 12])
+        >>> scaling = mobydic.export_c(f, "code", dtype="int16", output_scaling=(0.01, 0)).model.y
+        >>> scaling.encode([[2.5]]), scaling.decode([[1200]])
+        (array([[250]]), array([[12.]]))
+    """
 
     word: Word
     """The integer type of the codes."""
@@ -75,9 +87,13 @@ class Scaling:
 
     @classmethod
     def stated(cls, word: Word, given: ArrayLike, values: FloatArray, side: str) -> Self:
-        """Take pairs (step, offset), with the codes that cover each signal's range of values.
+        """Return the scaling with the user's pairs (step, offset), if the word holds all values.
 
-        `side` is "input" or "output". A signal that is not used has NaN as its range.
+        Args:
+            word: The integer type.
+            given: One pair for all signals, or one for each.
+            values: Each signal's least and greatest value (2 x signals), NaN if it is not used.
+            side: "input" or "output".
         """
         name, signals, (least, most) = f"{side}_scaling", values.shape[1], word.limits
         if word.codes is not None:
@@ -90,7 +106,8 @@ class Scaling:
             )
         step, offset = np.broadcast_to(pairs, (signals, 2)).T
         ends = np.where(np.isnan(values), [[least], [most]], _unrounded(values, step, offset))
-        # A converter of n bits stops one code short of its reference, at 2^n - 1.
+        # An input may pass the word by one code: a converter of n bits has 2^n as its full scale,
+        # although its codes end at 2^n - 1.
         spare = int(side == "input")
         short = (ends[0] < least - spare) | (ends[1] > most + spare)
         if short.any():
@@ -106,9 +123,10 @@ class Scaling:
 
     @classmethod
     def onto(cls, word: Word, values: FloatArray, constant: BoolArray, name: str) -> Self:
-        """Map each signal's range of values onto its codes.
+        """Return the scaling that stretches each signal's range (2 x signals) over its codes.
 
-        A constant takes the code nearest 0, with a power of two as its step, so it is exact.
+        A `constant` signal takes the code nearest 0, and a power of two as its step, so it is
+        exact.
         """
         lowest, highest = word.code_range(values.shape[1], name)
         step, offset = np.empty((2, len(lowest)))
@@ -150,8 +168,11 @@ class Scaling:
     def checked(self, codes: ArrayLike) -> IntArray:
         """Return codes as integers, if the word can hold them."""
         array, (least, most) = self._signals(codes, "codes"), self.word.limits
-        for code in array[(array != np.rint(array)) | (array < least) | (array > most)][:1]:
-            raise InputError(f"codes must be whole numbers from {least} to {most}, not {code:.12g}")
+        wrong = array[(array != np.rint(array)) | (array < least) | (array > most)]
+        if len(wrong):
+            raise InputError(
+                f"codes must be whole numbers from {least} to {most}, not {wrong[0]:.12g}"
+            )
         return array.astype(np.int64)
 
     def _signals(self, given: ArrayLike, name: str) -> FloatArray:
@@ -164,7 +185,10 @@ class Scaling:
 
 
 def _unrounded(values: FloatArray, step: FloatArray, offset: FloatArray) -> FloatArray:
-    """What misses a code only as 0.3 / 0.1 misses 3 counts as that code."""
+    """Return (values - offset) / step, made whole where it is within rounding of that.
+
+    Otherwise 0.3 / 0.1 would fall just short of code 3.
+    """
     with np.errstate(over="ignore", invalid="ignore"):
         codes = (values - offset) / step
         rounding = 4 * np.finfo(np.float64).eps * (np.abs(values) + np.abs(offset)) / step

@@ -20,8 +20,16 @@ Width = TypeVar("Width")
 def word_length(f: ModelLike, tolerance: ArrayLike) -> int:
     """Return the fewest bits of signed inputs and outputs that keep f within a tolerance.
 
-    The tolerance, one number or one an output, covers the rounding of the inputs too, and the
-    `max_error` of an approximation or a controller.
+    Args:
+        f: A function, or any model that has one.
+        tolerance: One number, or one for each output. It covers the rounding of the inputs too, and
+            the `max_error` of an approximation or a controller.
+
+    Example:
+        >>> import mobydic
+        >>> f = mobydic.PWASFunction.from_table([0, 1, 3], [0, 10, 12])
+        >>> mobydic.export.word_length(f, 0.1), mobydic.export.word_length(f, 0.01)
+        (9, 12)
     """
     layout = TableLayout.of(f)
     words = [Word(bits) for bits in range(MIN_BITS, MAX_BITS + 1)]
@@ -58,12 +66,11 @@ def allowed_rounding(tolerance: ArrayLike, layout: TableLayout) -> FloatArray:
 
 
 def _within(model: FixedPoint, tolerance: ArrayLike | None) -> FixedPoint:
+    """Return the model, or raise `ShortWordError` if its error can pass the tolerance."""
     if tolerance is None:
         return model
-    allowed, error = (
-        allowed_rounding(tolerance, model.layout),
-        model.worst_error + model.input_error,
-    )
+    allowed = allowed_rounding(tolerance, model.layout)
+    error = model.worst_error + model.input_error
     if (error > allowed).any():
         k = int(np.argmax(error / allowed))
         own = model.layout.approximation_error[k]

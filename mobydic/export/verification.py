@@ -1,4 +1,4 @@
-"""Building and running exported code with gcc and GHDL."""
+"""Check exported code: choose test inputs, and build and run the code with gcc or GHDL."""
 
 import shutil
 import subprocess
@@ -22,15 +22,31 @@ from mobydic.writing import write_files
 STRICT_C = ("-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Werror")
 SANITIZERS = ("-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
 
-SHIPPED = 64  # about as many vectors are written beside an export
+SHIPPED = 64  # about this many test vectors are written into an export's own test
 
 
 class VerificationError(MobydicError, RuntimeError):
-    """Exported code could not be built and run, or it differs from its model."""
+    """Exported code could not be built and run, or it differs from its model.
+
+    Example:
+        >>> import mobydic
+        >>> f = mobydic.PWASFunction.from_table([0, 1, 3], [0, 10, 12])
+        >>> report = mobydic.export_c(f, "code")
+        >>> _ = report.files[1].write_text("no longer C")
+        >>> report.verify()
+        Traceback (most recent call last):
+        mobydic.export.verification.VerificationError: ...gcc...
+    """
 
 
 class Verification(NamedTuple):
-    """A check that passed."""
+    """What a report's `verify` returns when the code has passed.
+
+    Example:
+        >>> from mobydic.export import Verification
+        >>> print(Verification(points=20_000, error=[3e-7]))
+        Passed on 20,000 points; largest error 3e-07
+    """
 
     points: int
     """The number of points, or of a sensor's steps, that ran."""
@@ -105,15 +121,15 @@ def trial_points(plan: FloatingPoint, count: int, X: ArrayLike | None = None) ->
     narrowest = high - low
     for axis in layout.axes:
         narrowest[axis.column] = min(narrowest[axis.column], np.diff(axis.knots).min())
-    wild: list[Any] = [np.nan]
+    extremes: list[Any] = [np.nan]
     if layout.function.outside != "extend":  # far out, its error grows without bound
-        wild += [np.inf, -np.inf, np.finfo(plan.real).max, np.finfo(plan.real).min]
-    ends = np.array(np.broadcast_arrays(low, high, low - narrowest, high + narrowest, *wild))
+        extremes += [np.inf, -np.inf, np.finfo(plan.real).max, np.finfo(plan.real).min]
+    ends = np.array(np.broadcast_arrays(low, high, low - narrowest, high + narrowest, *extremes))
     return np.vstack([ends, points, _mixed(points[-count // 8 :], ends, random)]).astype(plan.real)
 
 
 def expected_values(plan: FloatingPoint, points: NDArray[Any]) -> tuple[FloatArray, FloatArray]:
-    """Return the Python function's values, and how far from them the C may be, by row."""
+    """Return the Python function's values, and how far the C may be from them: points x outputs."""
     layout, function = plan.layout, plan.layout.function
     points = points.astype(np.float64)
     strict = function.outside in ("nan", "raise")
@@ -139,12 +155,17 @@ def _given(layout: TableLayout, X: ArrayLike) -> NDArray[Any]:
 
 
 def _box(layout: TableLayout) -> FloatArray:
+    """Return the domain, with 0 to 1 for an input that is not read."""
     domain = layout.function.domain
     return np.where(np.isfinite(domain), domain, [[0.0], [1.0]])
 
 
 def _inside(layout: TableLayout, count: int, random: np.random.Generator) -> FloatArray:
-    """About a quarter are vertices, an eighth lie on the diagonal, and the rest anywhere."""
+    """Return about `count` points in the domain.
+
+    A quarter are vertices. An eighth lie on the domain's diagonal, where the fractions of even
+    cells tie. The rest lie anywhere.
+    """
     low, high = _box(layout)
     units = random.random((count * 3 // 4, len(low)))
     units[: count // 8] = units[: count // 8, :1]

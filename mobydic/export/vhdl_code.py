@@ -28,13 +28,13 @@ from mobydic.writing import Folder, write_generated
 
 ARCHITECTURES = ("fast", "small")
 DEFAULT_BITS = 12
-TRIALS = 1_000
+TRIALS = 1_000  # the points that `verify` simulates
 TABLE_CAUTION = "`table` is a keyword of Verilog. To use the entity from there, give another name"
 
 
 @dataclass(frozen=True, eq=False)
 class Circuit:
-    """A model as an entity of one architecture, and what that costs."""
+    """A fixed-point function as a VHDL entity of one architecture, with its size and timing."""
 
     name: str
     architecture: str
@@ -44,12 +44,12 @@ class Circuit:
 
     @property
     def searches(self) -> bool:
-        """Whether any axis has uneven knots, or ends between two codes."""
+        """Whether any axis has several segments, among which the circuit must search."""
         return any(len(segments) > 1 for segments in self.model.segments)
 
     @property
     def products(self) -> int:
-        """The multiplications of one evaluation: one an axis, and one a weight that is read."""
+        """The multiplications of one evaluation: one for each axis and each weight that is read."""
         layout = self.model.layout
         vertices = sum(len(table.axes) + 1 for table in layout.tables)
         return len(layout.axes) + vertices * layout.function.outputs
@@ -88,9 +88,10 @@ class Circuit:
         return (bits + segment * sum(map(len, model.segments)) + 7) // 8
 
     def needs_spare(self, *tables: IntArray) -> bool:
-        """Tell whether a constant of these weights needs one more, to survive GHDL 2.0's synthesis.
+        """Tell whether the constant that holds these weights needs a dummy weight at its end.
 
-        That turns whole 32-bit words into zeros if only the first of them holds a one.
+        GHDL 2.0's synthesis turns a constant into zeros if it is a whole number of 32-bit words,
+        and only the first word holds a one. A further weight changes its length.
         """
         weights, bits = np.concatenate(tables).ravel(order="F"), self.model.weight_bits
         return weights.size * bits % 32 == 0 and not weights[-(-32 // bits) :].any()
@@ -109,7 +110,15 @@ class Circuit:
 
 @dataclass(frozen=True, eq=False)
 class VHDLReport(Report):
-    """An export to VHDL."""
+    """What `export_vhdl` returns for a table.
+
+    Example:
+        >>> import mobydic
+        >>> f = mobydic.PWASFunction.from_table([0, 1, 3], [0, 10, 12])
+        >>> report = mobydic.export_vhdl(f, "circuit", architecture="small")
+        >>> report.latency, report.multipliers
+        (9, 1)
+    """
 
     latency: int
     """Clock cycles from `start` to `done`."""
@@ -189,6 +198,16 @@ def export_vhdl(
         input_codes: Without a scaling, the lowest and highest codes to stretch the domain over.
         output_codes: The same for the outputs' ranges.
         weight_bits: The width of a stored weight.
+
+    Returns:
+        A `VHDLReport`, or for a sensor a `VHDLSensorReport`.
+
+    Example:
+        >>> import mobydic
+        >>> f = mobydic.PWASFunction.from_table([0, 1, 3], [0, 10, 12])
+        >>> report = mobydic.export_vhdl(f, "circuit", name="gain", bits=10)
+        >>> [path.name for path in report.files]
+        ['gain.vhd', 'gain_tb.vhd']
     """
     parts = parts_of(f)
     if isinstance(sensor := parts.source, StatefulModel):
@@ -221,10 +240,10 @@ def export_vhdl(
         widths: Sequence[int] = range(MIN_BITS, MAX_BITS + 1)
     else:
         widths = [checked_bits(DEFAULT_BITS if bits is None else bits, "bits")]
-    wide = None if output_bits is None else checked_bits(output_bits, "output_bits")
+    output_width = None if output_bits is None else checked_bits(output_bits, "output_bits")
 
     def quantise(width: int) -> FixedPoint:
-        words = x._replace(bits=width), y._replace(bits=wide or width)
+        words = x._replace(bits=width), y._replace(bits=output_width or width)
         return FixedPoint.of(layout, *words, weight_bits, (input_scaling, output_scaling))
 
     model = first_within(quantise, widths, tolerance)
@@ -239,7 +258,8 @@ def export_vhdl(
 def default_codes(y: Scaling, given: ArrayLike | None, name: str = "default_output") -> IntArray:
     """Return the codes of the physical values that the outputs show in reset, or else code 0.
 
-    0 asks for no action, so an output that cannot be 0 shows the nearest value that it can be.
+    A value that no code stands for is an error. The exception is 0, which means "no action" to a
+    controller: an output that cannot be 0 shows the nearest value that it can be.
     """
     if given is None:
         return np.zeros_like(y.lowest)

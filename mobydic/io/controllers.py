@@ -15,8 +15,8 @@ PLANT = ("A", "B", "C", "D", "Ex", "Ey", "Fx", "Fy", "Gx", "Gy")
 MATRICES, VECTORS = ("Q", "R", "P", "K"), ("reference", "input_reference", "offset")
 ERRORS = ("rmse", "max_error", "equilibrium_error")
 OTHER_ERRORS = ("worst_point", "violation", "settled")
-MAX_PREDICTED = 2**27  # numbers in the prediction over the horizon, which opening works out
-MAX_SIGNALS = 1000
+MAX_PREDICTED = 2**27  # numbers in the prediction matrices, which are built as a file is opened
+MAX_SIGNALS = 1000  # of one kind, since the plant's matrices are dense
 
 
 def written(controller: TableController) -> dict[str, Any]:
@@ -36,7 +36,7 @@ def written(controller: TableController) -> dict[str, Any]:
 
 
 def read(fields: Fields, function: PWASFunction) -> TableController:
-    """Return the controller around its function."""
+    """Return the controller that these fields and its function make up."""
     system = _read_plant(fields.part("plant"), fields.number("dt"))
     horizon, track = fields.count("horizon", MAX_HORIZON), fields.counts("track")
     moves, sizes = fields.count("control_horizon", horizon), system.sizes | {"r": len(track)}
@@ -55,7 +55,8 @@ def read(fields: Fields, function: PWASFunction) -> TableController:
         violation=errors.number("violation"),
         **{key: errors.array(key, function.outputs) for key in ERRORS},
     )
-    vars(controller)["settled"] = errors.number("settled")  # or printing would simulate it again
+    # Fill the cached property, which would otherwise be simulated again when it is printed.
+    vars(controller)["settled"] = errors.number("settled")
     return controller
 
 
@@ -71,7 +72,7 @@ def _written_limit(limit: LimitRows, sizes: dict[str, int]) -> dict[str, Any]:
 
 
 def _read_limits(fields: Fields) -> list[Limit]:
-    """Each row will be padded to the width of all signals, so the rows are counted first."""
+    """Return the limits. Their rows are counted first, since each will be padded with zeros."""
     limits, rows = [], 0
     for own in fields.parts("limits"):
         terms = {signal: own.matrix(signal) for signal in SIGNALS if own.has(signal)}
@@ -83,7 +84,7 @@ def _read_limits(fields: Fields) -> list[Limit]:
 
 
 def _read_plant(fields: Fields, dt: float) -> LinearSystem:
-    """Absent matrices are filled with zeros, so the sizes that shape those are limited first."""
+    """Return the plant. Its sizes are checked first, since absent matrices become zeros."""
     found = {key: fields.matrix(key) for key in PLANT if key in ("A", "B") or fields.has(key)}
     if any(max(matrix.shape) > MAX_SIGNALS for matrix in found.values()):
         raise TooLargeError(f"its plant has more than {MAX_SIGNALS:,} signals of one kind")

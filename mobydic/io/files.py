@@ -17,11 +17,21 @@ OTHER_FORMATS = (".mat", ".m", ".csv", ".tsv", ".xlsx")
 
 
 def save(model: "ModelLike", path: FilePath) -> Path:
-    """Write a function, a sensor or a controller to a JSON file that keeps every bit of it.
+    """Write a model to a JSON file that keeps every bit of it, and return the file's path.
 
-    `model` may also hold one, as a `Fit`, a fitted `PWASRegressor` and the MATLAB classes do. A
-    path that ends in .mat, .m, .csv, .tsv or .xlsx gets the table in that format instead. Any
-    other suffix is refused.
+    Args:
+        model: A function, a sensor or a controller. Or what holds one, such as a `Fit`, a fitted
+            `PWASRegressor` or one of the MATLAB classes.
+        path: A path that ends in .json, or has no suffix. One that ends in .mat, .m, .csv, .tsv or
+            .xlsx gets the table in that format instead.
+
+    Example:
+        >>> import mobydic
+        >>> f = mobydic.PWASFunction.from_table([0, 1, 3], [0, 10, 12])
+        >>> mobydic.save(f, "gain.json").name
+        'gain.json'
+        >>> mobydic.save(f, "gain.csv").read_text().split()
+        ['x0,y', '0.0,0.0', '1.0,10.0', '3.0,12.0']
     """
     from mobydic.io import model_file
 
@@ -33,7 +43,7 @@ def save(model: "ModelLike", path: FilePath) -> Path:
 
 
 def checked_target(path: FilePath) -> Path:
-    """Return the path if `save` can write what its name promises. Ask before long work."""
+    """Return the path, or raise if `save` could not write it. Call it before long work."""
     target = writable_file(path)
     if (suffix := target.suffix.lower()) not in ("", ".json", *OTHER_FORMATS):
         raise InputError(
@@ -48,12 +58,34 @@ def checked_target(path: FilePath) -> Path:
 
 
 def load(path: FilePath) -> Any:
-    """Return the `PWASFunction`, `VirtualSensor` or `TableController` in a .json or .mat file."""
+    """Return the `PWASFunction`, `VirtualSensor` or `TableController` in a file.
+
+    Args:
+        path: A model file, or a .mat file that holds a function.
+
+    Example:
+        >>> import mobydic
+        >>> f = mobydic.PWASFunction.from_table([0, 1, 3], [0, 10, 12])
+        >>> path = mobydic.save(f, "gain.json")
+        >>> mobydic.load(path)([0.5, 2.0])
+        array([ 5., 11.])
+    """
     return read(path).model
 
 
 def read(path: FilePath) -> Saved:
-    """Return what `load` does, with the record of its fit."""
+    """Return the model in a file as `load` does, together with the record of its fit.
+
+    Args:
+        path: A model file, or a .mat file that holds a function.
+
+    Example:
+        >>> import mobydic
+        >>> result = mobydic.fit([0, 1, 2, 3], [1, 3, 5, 7], grid=1, lam=0)
+        >>> f, record = mobydic.io.read(mobydic.save(result, "line.json"))
+        >>> record["rows"]
+        4
+    """
     from mobydic.io import model_file
     from mobydic.simplicial.model import Approximant
 
@@ -65,9 +97,10 @@ def read(path: FilePath) -> Saved:
     if source.suffix.lower() in OTHER_FORMATS:
         raise InputError(f"{source} is not a model file. A model is loaded from .json or .mat")
     saved = model_file.read(source)
+    # An approximation's error is in its record, and its exports must state it.
     if (measured := (saved.record or {}).get("max_error")) is None:
         return saved
-    return saved._replace(model=Approximant.of(saved.model, measured))  # for its exports to state
+    return saved._replace(model=Approximant.of(saved.model, measured))
 
 
 def _as_saved(model: "ModelLike") -> Saved:

@@ -8,7 +8,8 @@ from mobydic.errors import InputError, TooLargeError
 from mobydic.io.json_text import Fields
 from mobydic.simplicial import Basis, Grid, PWASFunction
 
-# An input takes memory in every term, even where it is not read and takes no room in a file.
+# Every term takes memory for every input, even one that it does not read. So a small file could
+# ask for much memory, unless these are limited.
 MAX_COLUMNS, MAX_TERMS_BY_COLUMNS = 10_000, 2**25
 
 

@@ -1,4 +1,4 @@
-"""Strict JSON, laid out for people to read, and a checksum of its values."""
+"""Strict JSON: written for people to read, parsed with typed access, and given a checksum."""
 
 import hashlib
 import json
@@ -58,6 +58,7 @@ def checksum(value: Any) -> str:
 
 
 def _tokens(value: Any) -> Iterator[bytes]:
+    """Yield a canonical encoding: keys sorted, and each number as a big-endian double."""
     if isinstance(value, dict):
         yield from _tokens([entry for key in sorted(value) for entry in (key, value[key])])
     elif isinstance(value, list):
@@ -76,6 +77,7 @@ def _tokens(value: Any) -> Iterator[bytes]:
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Build an object. A repeated key is refused, where `json` would silently keep the last."""
     values = dict(pairs)
     if len(values) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
@@ -88,7 +90,10 @@ def _refuse(word: str) -> NoReturn:
 
 
 class Fields:
-    """One JSON object, whose numbers are all floats. It notes which keys have been read."""
+    """Typed access to one parsed JSON object, with errors that name the key at fault.
+
+    It notes which keys have been read, so that `require_all_read` can refuse the others.
+    """
 
     def __init__(self, value: Any, place: str = "") -> None:
         if not isinstance(value, dict):
@@ -159,8 +164,9 @@ class Fields:
 
     def require_all_read(self) -> None:
         """Refuse a key that nothing has read: ignoring it could change what the model means."""
-        for key in sorted(self._unread):
-            raise InputError(f"it has the unknown key {(self._prefix + key)[:80]!r}")
+        if self._unread:
+            key = self._prefix + min(self._unread)
+            raise InputError(f"it has the unknown key {key[:80]!r}")
         for part in self._parts:
             part.require_all_read()
 

@@ -4,7 +4,6 @@ Every release reads every earlier version. So any change to what is written, eve
 takes a new version, a reader that still takes the old ones, and new files in tests/io/versions/.
 """
 
-from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -18,15 +17,26 @@ from mobydic.io.saved import Saved
 
 FORMAT, VERSION = "mobydic", 1
 KINDS = ("function", "sensor", "controller")
+# These keep a damaged or hostile file from using up the memory.
 MAX_BYTES = 2**29
 MAX_WEIGHTS = 2**24
-# Once parsed, these take far more memory than their text, so they are counted first.
+# Values, and lists, objects and strings, take far more memory once parsed than as text. So they
+# are counted in the text first.
 MAX_VALUES, MAX_PARTS = 2**25, 2**20
 
 
 def part_for(kind: str) -> ModuleType:
-    """Return what writes and reads a sensor or a controller. Functions load faster without it."""
-    return import_module(f"mobydic.io.{kind}s")
+    """Return the module that writes and reads the "sensor" or the "controller" of a file.
+
+    It is imported only now, so that a plain function loads without the control package.
+    """
+    if kind == "sensor":
+        from mobydic.io import sensors
+
+        return sensors
+    from mobydic.io import controllers
+
+    return controllers
 
 
 def text_of(saved: Saved) -> str:
@@ -58,6 +68,7 @@ def read(path: Path) -> Saved:
 
 
 def _opened(data: bytes, name: str) -> Saved:
+    """Return what the bytes of a file hold. `name` stands for the file in errors."""
     _require_few(len(data), MAX_BYTES, "bytes", name)
     _require_few(data.count(b","), MAX_VALUES, "values", name)
     parts = data.count(b"[") + data.count(b"{") + data.count(b'"') // 2

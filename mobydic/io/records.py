@@ -1,4 +1,4 @@
-"""How a function was fitted, as plain values that are kept beside it."""
+"""The record of a fit: how a function was fitted, as plain values that are saved beside it."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +9,7 @@ from mobydic.io.json_text import Fields
 if TYPE_CHECKING:
     from mobydic.regression.results.result import Fit
 
+# The keys of a record, by the type of their values. FIGURES have a number for each output.
 COUNTS = ("rows", "skipped_rows", "skipped_test_rows", "order")
 NUMBERS = ("l1_ratio",)
 FIGURES = ("lam", "dof", "rmse", "cv_rmse", "test_rmse", "noise", "max_error", "outliers")
@@ -18,7 +19,7 @@ LISTS = ("constraints", "active")
 
 
 def record_of(fit: "Fit") -> dict[str, Any]:
-    """Return how a fit was made. A figure has an entry an output, and is left out if unknown."""
+    """Return how a fit was made, as plain values. What is unknown is left out."""
     is_approximation = fit.model_parts().max_error is not None
     # An approximation's samples have no noise, and it may have been refitted under another norm.
     unknown = ("cv_rmse", "noise", "loss") if is_approximation else ("max_error",)

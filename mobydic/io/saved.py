@@ -1,4 +1,7 @@
-"""A model beside the record of its fit."""
+"""A model beside the record of its fit.
+
+`import mobydic.io` loads this module, so it imports no numerical library.
+"""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -8,7 +11,15 @@ if TYPE_CHECKING:
 
 
 class Saved(NamedTuple):
-    """What a model file holds."""
+    """What a model file holds, as `read` returns it.
+
+    Example:
+        >>> import mobydic
+        >>> f = mobydic.PWASFunction.from_table([0, 1, 3], [0, 10, 12])
+        >>> saved = mobydic.io.read(mobydic.save(f, "gain.json"))
+        >>> saved.kind, saved.function.size, saved.record
+        ('function', 3, None)
+    """
 
     model: Any
     """A `PWASFunction`, a `VirtualSensor` or a `TableController`."""

@@ -47,14 +47,17 @@ def _delimited(function: PWASFunction, separator: str) -> bytes:
     text = StringIO()
     writer = csv.writer(text, delimiter=separator)
     for number, term in enumerate(function.terms, start=1):
+        if number > 1:
+            writer.writerow([])
         if len(function.terms) > 1:
-            writer.writerows([[]] * (number > 1) + [[_title(number, function)]])
+            writer.writerow([_title(number, function)])
         writer.writerows(map(_inert, line.cells) for line in _lines(term))
-    # Excel takes a file for UTF-8 only if it starts with the mark.
+    # Excel takes a file for UTF-8 only if it starts with a byte order mark.
     return text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig")
 
 
 def _inert(cell: str | float) -> str | float:
+    """Return a cell's value so that a spreadsheet cannot take text for a formula."""
     return inert(_printable(cell)) if isinstance(cell, str) else cell
 
 
@@ -95,6 +98,7 @@ def _excel_cell(sheet: Any, value: str | float, is_label: bool) -> Any:
 
 
 def _require_room(term: PWASFunction) -> None:
+    """Refuse a term that does not fit on one Excel sheet."""
     down, *others = term.basis.terms[0].grid.shape
     if others:
         rows, columns = term.size // (down * others[0]) * (down + 3), others[0] + 1
@@ -120,6 +124,7 @@ def _notes(function: PWASFunction) -> Iterator[str]:
 
 
 def _lines(term: PWASFunction) -> Iterator[Line]:
+    """Yield the rows of one term: a curve, or a stack of maps with a title over each."""
     names = [term.input_labels[column] for column in term.basis.terms[0].columns]
     axes, values = term.to_table()
     knots, values = [axis.tolist() for axis in axes], values.reshape(*map(len, axes), -1)

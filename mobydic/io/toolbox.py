@@ -23,7 +23,8 @@ from mobydic.simplicial.partition import checked_domain, checked_grid, grid_over
 from mobydic.tables.mat import mat_library, mat_variables
 from mobydic.writing import FilePath, write_file
 
-# The last spelling of each, and the names', are those in `struct(f)` of the drop-in classes.
+# The variables that may hold each part. `struct(f)` of the drop-in classes uses "knots", "weights"
+# and the camel-case names.
 SPELLINGS = {"P": ("P", "np", "knots"), "w": ("w", "W", "weights")}
 NAMES = {"input_names": "inputNames", "output_names": "outputNames"}
 
@@ -85,6 +86,7 @@ def _variables(function: PWASFunction) -> dict[str, Any]:
 
 
 def _partition(grid: Grid) -> NDArray[Any]:
+    """Return the toolbox's P: counts of intervals if the grid is even, and else its knots."""
     return np.array([grid.intervals], np.float64) if _is_even(grid) else _knots(grid)
 
 
@@ -106,6 +108,7 @@ def _agree(grid: Grid, other: Grid, margins: FloatArray) -> bool:
 
 
 def _cell(values: Iterable[Any]) -> NDArray[np.object_]:
+    """Return a 1 x n cell array."""
     return np.fromiter(values, object)[None]
 
 
@@ -164,6 +167,7 @@ def _each(value: Any, count: int, name: str) -> list[Any]:
 
 
 def _term(D: Any, P: Any, knots: Any, w: Any, at: str) -> tuple[Grid, FloatArray]:
+    """Return one term's grid and weights (vertices x outputs). `at` is its index, for errors."""
     grid, weights = _grid(D, P, at), finite_array(w, f"w{at}")
     # Those knots only add the last bits, so D and P still decide if a script has changed them.
     if isinstance(knots, list) and _agree(grid, exact := Grid(knots), rounding_margin(grid.domain)):
@@ -196,7 +200,7 @@ def _box(domain: Mapping[str, Any], name: str) -> list[FloatArray]:
     rows, upper = finite_array(domain["Hd"], "Hd"), finite_array(domain["Kd"], "Kd").ravel()
     if rows.ndim != 2 or len(rows) != len(upper) or (np.count_nonzero(rows, axis=1) != 1).any():
         raise InputError("Hd and Kd must describe a box: each row limits one input, by its Kd")
-    ends = (upper / rows.sum(axis=1))[:, None] + 0.0  # no -0
+    ends = (upper / rows.sum(axis=1))[:, None] + 0.0  # adding 0 turns -0 into 0
     return [
         np.where(rows < 0, ends, -np.inf).max(axis=0, initial=-np.inf),
         np.where(rows > 0, ends, np.inf).min(axis=0, initial=np.inf),

@@ -36,5 +36,5 @@ def panels(axes: Any, count: int) -> NDArray[Any]:
 
 
 def plain(text: str) -> str:
-    """Keep a name from being read as mathematics."""
+    """Escape dollar signs, between which matplotlib would typeset a name as mathematics."""
     return text.replace("$", r"\$")

@@ -23,7 +23,23 @@ def residuals(
     output: int | str = 0,
     ax: Any = None,
 ) -> Any:
-    """Draw y less the function, against the function's values or against one input."""
+    """Draw y less the function, against the function's values or against one input.
+
+    Args:
+        model: A function, or any model that holds one.
+        X: The points, one a row.
+        y: The measured values at X.
+        input: The input to draw against, by index or name. None is the function's values.
+        output: The output to draw, by index or name.
+        ax: The axes to draw on. None makes a figure.
+
+    Example:
+        >>> from mobydic import fit, plot
+        >>> x, y = [0, 0.5, 1, 3, 3.5, 4], [0, 1, 3, 4, 4.5, 4]
+        >>> result = fit(x, y, grid=4, lam=0.01)
+        >>> plot.residuals(result, x, y).get_xlabel()
+        'fitted y'
+    """
     view = View.of(model, X, y, output=output)
     if view.X is None or view.y is None:
         raise InputError("Residuals need X and y")
@@ -40,6 +56,18 @@ def coverage(result: ModelLike, *, term: int = 0, ax: Any = None) -> Any:
     """Draw how much data each vertex of a term has, and mark those that have none.
 
     A term of more than two inputs is added up onto its first two.
+
+    Args:
+        result: A `Fit`, or a model that holds one.
+        term: The index of the term.
+        ax: The axes to draw on. None makes a figure.
+
+    Example:
+        >>> from mobydic import fit, plot
+        >>> x, y = [0, 0.5, 1, 3, 3.5, 4], [0, 1, 3, 4, 4.5, 4]
+        >>> result = fit(x, y, grid=4, lam=0.01)
+        >>> plot.coverage(result).get_title()
+        '1 of 5 vertices have no data (red crosses)'
     """
     view, fit = _fitted(result)
     basis = fit.function.basis
@@ -70,13 +98,26 @@ def coverage(result: ModelLike, *, term: int = 0, ax: Any = None) -> Any:
 
 
 def lambda_curve(result: ModelLike, *, output: int | str = 0, ax: Any = None) -> Any:
-    """Draw the rule's score against lambda, and mark the lambda that the fit has."""
+    """Draw the rule's score against lambda, and mark the lambda that the fit has.
+
+    Args:
+        result: A `Fit`, or a model that holds one.
+        output: The output to draw, by index or name.
+        ax: The axes to draw on. None makes a figure.
+
+    Example:
+        >>> from mobydic import fit, plot
+        >>> x, y = [0, 0.5, 1, 3, 3.5, 4], [0, 1, 3, 4, 4.5, 4]
+        >>> result = fit(x, y, grid=4, lam=0.01)
+        >>> plot.lambda_curve(result).get_legend_handles_labels()[1]
+        ['trials', 'lambda = 0.01']
+    """
     view, fit = _fitted(result, output)
     if isinstance(fit, Approximation):
         raise InputError("An approximation has no penalty, and so no lambda to draw")
     trials, ax = fit.curve, single(ax)
     scores, label = np.sqrt(trials.score[:, view.output]), f"estimated RMSE of {view.output_label}"
-    if trials.rule == "lcurve":
+    if trials.rule == "lcurve":  # its score is exp(-arsinh(curvature))
         scores, label = -np.sinh(np.log(scores**2)), "curvature of the L-curve"
     elif trials.rule in ("bic", "reml"):
         label = f"{trials.rule.upper()} score of {view.output_label}"

@@ -1,4 +1,4 @@
-"""A picture of a virtual sensor's free run."""
+"""Pictures of signals over time: a virtual sensor's free run, and closed loops."""
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle
@@ -22,8 +22,24 @@ def validation(
 ) -> Any:
     """Draw an estimate over the true signal, and its error below, on two sets of axes.
 
-    Stray samples are marked, and rows that the figures leave out are shaded. With a sampling
-    `period`, the rows are drawn against time.
+    Samples that are missing or outside the domain are marked. The first rows, which the errors
+    leave out, are shaded.
+
+    Args:
+        result: What a sensor's `validate` returned.
+        output: The estimated signal to draw, by index or name.
+        period: The sampling period, to draw against time.
+        ax: Two sets of axes. None makes a figure.
+
+    Example:
+        >>> import numpy as np
+        >>> from mobydic import identify, plot
+        >>> u = np.random.default_rng(0).random(100)  # simulated
+        >>> z = 2 * u
+        >>> sensor = identify(u, None, z, windows=1, structure="full", grid=1, lam=1e-3)
+        >>> top, bottom = plot.validation(sensor.validate(u, None, z), period=0.1)
+        >>> bottom.get_xlabel(), bottom.get_ylabel()
+        ('time', 'error')
     """
     if not isinstance(result, Validation):
         raise InputError(f"This plot needs the result of validate, not a {type(result).__name__}")
@@ -60,7 +76,21 @@ def closed_loop(
     names: Sequence[str] | None = None,
     ax: Any = None,
 ) -> NDArray[Any]:
-    """Draw runs side by side, such as `{"exact": a, "table": b}`: a panel a state and input."""
+    """Draw runs side by side, such as `{"exact": a, "table": b}`: a panel a state and input.
+
+    Args:
+        runs: One result of `simulate`, a list of them, or a mapping from labels to them.
+        names: The names of the states, and then of the inputs.
+        ax: As many axes as there are panels. None makes a figure.
+
+    Example:
+        >>> from mobydic import plot
+        >>> from mobydic.control.mpc import MPC, LinearSystem, simulate
+        >>> law = MPC(LinearSystem(A=1, B=1, dt=1), horizon=1, Q=1, R=1)
+        >>> axes = plot.closed_loop(simulate(law, [4], 10), names=["level", "flow"])
+        >>> [ax.get_ylabel() for ax in axes]
+        ['level', 'flow']
+    """
     if not isinstance(runs, Mapping):
         listed = runs if isinstance(runs, Sequence) else [runs]
         runs = {f"run {i}": run for i, run in enumerate(listed)}

@@ -1,7 +1,8 @@
-"""Pictures of a function's values, with the data if X and y are given.
+"""Pictures of a function's values and its grids, with the data if X and y are given.
 
 Inputs that a picture does not show are held at `at`, a mapping from input to value, or else at
-their medians. Each sample is then drawn as the function there plus the sample's residual.
+their medians. Each sample is then drawn as its partial residual: the function there, plus the
+sample's own residual.
 """
 
 from collections.abc import Callable, Sequence
@@ -33,7 +34,22 @@ def function(
     output: Column = 0,
     ax: Any = None,
 ) -> Any:
-    """Draw a curve, a surface or slices, by the number of inputs that `at` leaves free."""
+    """Draw a curve, a surface or slices, by the number of inputs that `at` leaves free.
+
+    Args:
+        model: A function, or any model that holds one.
+        X: Points to draw with it, one a row.
+        y: The measured values at X.
+        at: Maps inputs that are not shown to their values. The default is their medians.
+        output: The output to draw, by index or name.
+        ax: Axes that suit that picture. None makes a figure.
+
+    Example:
+        >>> from mobydic import PWASFunction, plot
+        >>> f = PWASFunction.from_table([[0, 1, 2], [0, 4]], [[0, 1], [2, 5], [3, 9]])
+        >>> plot.function(f, at={0: 1.5}).get_xlabel()
+        'x1'
+    """
     drawers: dict[int, Callable[..., Any]] = {1: curve, 2: surface}
     view = View.of(model, at=at, output=output)
     draw = drawers.get(len(set(view.used) - set(view.given)), slices)
@@ -50,7 +66,23 @@ def curve(
     output: Column = 0,
     ax: Any = None,
 ) -> Any:
-    """Draw the function along one input and, for a `Fit`, its 95% band."""
+    """Draw the function along one input and, for a `Fit`, its 95% band.
+
+    Args:
+        model: A function, or any model that holds one.
+        X: Points to draw with it, one a row.
+        y: The measured values at X.
+        input: The input to draw along, by index or name. None is the first that `at` leaves free.
+        at: Maps inputs that are not shown to their values. The default is their medians.
+        output: The output to draw, by index or name.
+        ax: The axes to draw on. None makes a figure.
+
+    Example:
+        >>> from mobydic import PWASFunction, plot
+        >>> f = PWASFunction.from_table([[0, 1, 2], [0, 4]], [[0, 1], [2, 5], [3, 9]])
+        >>> plot.curve(f, input=0, at={"x1": 3}).get_title()
+        'at x1 = 3'
+    """
     view = View.of(model, X, y, at, output)
     columns = view.shown(input, 1)
     ax = _draw_curve(single(ax), view, columns[0])
@@ -68,7 +100,22 @@ def slices(
     output: Column = 0,
     ax: Any = None,
 ) -> Any:
-    """Draw a `curve` for each input, all through one point, which a dotted line marks."""
+    """Draw a `curve` for each input, all through one point, which a dotted line marks.
+
+    Args:
+        model: A function, or any model that holds one.
+        X: Points to draw with it, one a row.
+        y: The measured values at X.
+        at: Maps inputs to their values at that point. The default is their medians.
+        output: The output to draw, by index or name.
+        ax: As many axes as there are panels. None makes a figure.
+
+    Example:
+        >>> from mobydic import PWASFunction, plot
+        >>> f = PWASFunction.from_table([[0, 1, 2], [0, 4]], [[0, 1], [2, 5], [3, 9]])
+        >>> [ax.get_xlabel() for ax in plot.slices(f)]
+        ['x0', 'x1']
+    """
     view = View.of(model, X, y, at, output)
     axes = panels(ax, len(view.used))
     for panel, column in zip(axes, view.used, strict=True):
@@ -89,7 +136,23 @@ def contour(
     output: Column = 0,
     ax: Any = None,
 ) -> Any:
-    """Draw filled contours over two inputs. Samples take the same colours, so misfits stand out."""
+    """Draw filled contours over two inputs. Samples take the same colours, so misfits stand out.
+
+    Args:
+        model: A function, or any model that holds one.
+        X: Points to draw with it, one a row.
+        y: The measured values at X.
+        inputs: The two inputs to draw over. None is the first two that `at` leaves free.
+        at: Maps inputs that are not shown to their values. The default is their medians.
+        output: The output to draw, by index or name.
+        ax: The axes to draw on. None makes a figure.
+
+    Example:
+        >>> from mobydic import PWASFunction, plot
+        >>> f = PWASFunction.from_table([[0, 1, 2], [0, 4]], [[0, 1], [2, 5], [3, 9]])
+        >>> plot.contour(f, inputs=[1, 0]).get_xlabel()
+        'x1'
+    """
     view = View.of(model, X, y, at, output)
     columns = view.shown(inputs, 2)
     ax = _draw_contour(single(ax), view, columns)
@@ -107,7 +170,23 @@ def surface(
     output: Column = 0,
     ax: Any = None,
 ) -> Any:
-    """Draw the surface over two inputs, on 3-D axes."""
+    """Draw the surface over two inputs, on 3-D axes.
+
+    Args:
+        model: A function, or any model that holds one.
+        X: Points to draw with it, one a row.
+        y: The measured values at X.
+        inputs: The two inputs to draw over. None is the first two that `at` leaves free.
+        at: Maps inputs that are not shown to their values. The default is their medians.
+        output: The output to draw, by index or name.
+        ax: The 3-D axes to draw on. None makes a figure.
+
+    Example:
+        >>> from mobydic import PWASFunction, plot
+        >>> f = PWASFunction.from_table([[0, 1, 2], [0, 4]], [[0, 1], [2, 5], [3, 9]])
+        >>> plot.surface(f).get_zlabel()
+        'y'
+    """
     view = View.of(model, X, y, at, output)
     columns = view.shown(inputs, 2)
     ax, points = single(ax, "3d"), view.points(columns, 60)
@@ -120,7 +199,7 @@ def surface(
     ax.set(xlabel=view.label(columns[0]), ylabel=view.label(columns[1]), zlabel=view.output_label)
     ax.set_title(fill(view.held(columns), 70), fontsize="medium")
     ax.locator_params(nbins=4)
-    ax.set_box_aspect(None, zoom=0.9)  # or the labels fall off the figure
+    ax.set_box_aspect(None, zoom=0.9)  # otherwise the labels are cut off
     return ax
 
 
@@ -133,7 +212,22 @@ def terms(
     output: Column = 0,
     ax: Any = None,
 ) -> Any:
-    """Draw each term of a sum: a curve, or contours over its first two inputs."""
+    """Draw each term of a sum: a curve, or contours over its first two inputs.
+
+    Args:
+        model: A function, or any model that holds one.
+        X: Points to draw with it, one a row.
+        y: The measured values at X.
+        at: Maps inputs that are not shown to their values. The default is their medians.
+        output: The output to draw, by index or name.
+        ax: As many axes as there are panels. None makes a figure.
+
+    Example:
+        >>> from mobydic import PWASFunction, plot
+        >>> f = PWASFunction.from_table([[0, 1, 2], [0, 4]], [[0, 1], [2, 5], [3, 9]])
+        >>> [ax.get_title() for ax in plot.terms(f)]
+        ['term 0']
+    """
     whole = View.of(model, X, y, at, output)
     hidden = {column for term in whole.function.basis.terms for column in term.columns[2:]}
     whole.require_held(set(whole.used) - hidden)
@@ -188,7 +282,20 @@ def _draw_contour(ax: Any, view: View, columns: Sequence[int]) -> Any:
 def partition(model: ModelLike, X: Any = None, *, term: int = 0, ax: Any = None) -> Any:
     """Draw the edges of a term's simplices, with the samples if X is given.
 
-    Three inputs need 3-D axes. Of more, the first two are shown: any such face is split alike.
+    Three inputs need 3-D axes. Of more, the first two are shown: every such face of a cell is split
+    in the same way.
+
+    Args:
+        model: A function, or any model that holds one.
+        X: Points to draw with it, one a row.
+        term: The index of the term.
+        ax: The axes to draw on. None makes a figure.
+
+    Example:
+        >>> from mobydic import PWASFunction, plot
+        >>> f = PWASFunction.from_table([[0, 1, 2], [0, 4]], [[0, 1], [2, 5], [3, 9]])
+        >>> plot.partition(f).get_title()
+        '2 x 1 intervals'
     """
     view = View.of(model, X)
     terms = view.function.basis.terms
@@ -201,7 +308,7 @@ def partition(model: ModelLike, X: Any = None, *, term: int = 0, ax: Any = None)
     else:
         ax.plot(*_edges(Grid(grid.knots[: len(shown)])).T, **LINES)
     if view.X is not None:
-        height = [np.full(len(view.X), 0.5)] * (grid.dims == 1)
+        height = [np.full(len(view.X), 0.5)] if grid.dims == 1 else []
         ax.scatter(*view.X[:, shown].T, *height, s=6, linewidths=0)
     ax.set(
         **{f"{axis}label": view.label(column) for axis, column in zip("xyz", shown, strict=False)}
@@ -211,7 +318,10 @@ def partition(model: ModelLike, X: Any = None, *, term: int = 0, ax: Any = None)
 
 
 def _edges(grid: Grid) -> np.ndarray:
-    """Return one line through every edge, broken by NaN. An edge is a 0/1 step on each axis."""
+    """Return a polyline through every edge of the simplices, with NaN between the edges.
+
+    In Kuhn's triangulation, an edge takes one step along each of some set of axes.
+    """
     mesh = grid.vertices().reshape(*grid.shape, grid.dims, order="F")
     strokes = []
     for steps in list(product((0, 1), repeat=grid.dims))[1:]:

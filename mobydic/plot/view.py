@@ -17,22 +17,27 @@ from mobydic.simplicial.model import ModelLike, parts_of
 from mobydic.simplicial.points import as_points, by_name
 
 MOST_POINTS = 5000  # more would hide the function, and take long to draw
+BAND_WIDTH = 1.96  # standard errors on each side, for 95% of a normal distribution
 
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """The inputs that are not shown are held at `centre`."""
+    """A section through one output of a function, with the data to draw beside it."""
 
     function: PWASFunction
     """Clamped, so that a sample off the domain cannot spoil a picture."""
     output: int
+    """The output that is shown."""
     centre: FloatArray
+    """The value at which each input is held while it is not shown."""
     X: FloatArray | None
+    """The data to draw: at most `MOST_POINTS` rows, picked at random."""
     y: FloatArray | None
+    """The shown output at those rows."""
     fit: Fit | None = None
     """How the function was fitted, if that is known."""
     given: tuple[int, ...] = ()
-    """The inputs that the user holds."""
+    """The inputs that the user's `at` names."""
 
     @classmethod
     def of(
@@ -101,7 +106,7 @@ class View:
         """Return half the width of the 95% band, if the function was fitted to noisy data."""
         if self.fit is None or isinstance(self.fit, Approximation) or self.fit.dof_is_estimated:
             return None
-        return 1.96 * self.pick(self.fit.standard_errors(points))
+        return BAND_WIDTH * self.pick(self.fit.standard_errors(points))
 
     def knots(self, column: int) -> FloatArray:
         """Return the knots that any term has on an input."""
@@ -132,7 +137,10 @@ class View:
         return self.pick(self.function(points))
 
     def samples(self, columns: Sequence[int]) -> tuple[FloatArray, FloatArray] | None:
-        """Return the data on these inputs, moved along the function to where others are held."""
+        """Return the data's values of these inputs, and their partial residuals.
+
+        A partial residual is the function with the other inputs held, plus that row's residual.
+        """
         if self.X is None or self.y is None:
             return None
         moved = np.tile(self.centre, (len(self.X), 1))
