@@ -12,12 +12,12 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mobydic.errors import InputError, TooLargeError
+from mobydic.errors import TooLargeError
 from mobydic.export.report import OUTSIDE_RULES
 from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.model import ModelLike, parts_of
 from mobydic.tables.cells import inert
-from mobydic.writing import FilePath, writable_file, write_file
+from mobydic.writing import write_file
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 EXCEL_ROWS, EXCEL_COLUMNS = 2**20, 2**14
@@ -33,13 +33,11 @@ class Line(NamedTuple):
     labels: int
 
 
-def save_table(model: ModelLike, path: FilePath) -> Path:
+def save_table(model: ModelLike, path: Path) -> Path:
     """Write every term and output of a function, or of a model's, to .csv, .tsv or .xlsx."""
-    function, suffix = parts_of(model).function, writable_file(path).suffix.lower()
+    function, suffix = parts_of(model).function, path.suffix.lower()
     if suffix == ".xlsx":
         return write_file(path, _workbook(function))
-    if suffix not in SEPARATORS:
-        raise InputError(f"path must end in .csv, .tsv or .xlsx, not {Path(path).name!r}")
     return write_file(path, _delimited(function, SEPARATORS[suffix]))
 
 

@@ -10,7 +10,6 @@ import mobydic
 from mobydic import InputError
 from mobydic.control.mpc import MPC, Limit, approximate_mpc
 from mobydic.export import export_c, export_vhdl, word_length
-from mobydic.simplicial.model import Approximant
 from tests.export.support import needs
 
 X = np.linspace(0, 3, 20_001)[:, None]
@@ -60,7 +59,7 @@ def test_a_controller_states_its_error_against_the_law(tmp_path):
 
 
 def test_other_weights_do_not_inherit_the_error(result, tmp_path):
-    table = Approximant.of(result.function, result.max_error)
+    table = mobydic.load(mobydic.save(result, tmp_path / "waves.json"))
     assert (export_c(table, tmp_path).approximation_error == result.max_error).all()
     changed = replace(table, weights=2 * table.weights)
     assert not export_c(changed, tmp_path).approximation_error.any()

@@ -10,8 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from mobydic import InputError, PWASFunction, TooLargeError
-from mobydic.io.sheets import save_table
+from mobydic import InputError, PWASFunction, TooLargeError, save
 from tests.export.support import FUNCTIONS
 
 MAP = PWASFunction.from_table(
@@ -41,14 +40,14 @@ def rows_of(path):
 
 @pytest.mark.parametrize("suffix", [".csv", ".tsv", ".xlsx"])
 def test_a_map_and_a_curve_keep_every_digit(tmp_path, suffix):
-    assert rows_of(save_table(MAP, tmp_path / f"map{suffix}")) == [
+    assert rows_of(save(MAP, tmp_path / f"map{suffix}")) == [
         ["exhaust"],
         ["speed \\ load", 0, 0.5, 1],
         [800, 1, 2, 3],
         [6000, 4, 5, 0.30000000000000004],
     ]
     curve = PWASFunction.from_table([-1, 1e-300], [[1, -2], [3, 1e300]])
-    assert rows_of(save_table(curve, tmp_path / f"curve{suffix}")) == [
+    assert rows_of(save(curve, tmp_path / f"curve{suffix}")) == [
         ["x0", "y0", "y1"],
         [-1, 1, -2],
         [1e-300, 3, 1e300],
@@ -74,7 +73,7 @@ def entries_of(rows):
 
 @given(FUNCTIONS, st.sampled_from([".csv", ".xlsx"]))
 def test_every_value_stands_at_its_breakpoints(tmp_path_factory, f, suffix):
-    entries = list(entries_of(rows_of(save_table(f, tmp_path_factory.mktemp("t") / f"f{suffix}"))))
+    entries = list(entries_of(rows_of(save(f, tmp_path_factory.mktemp("t") / f"f{suffix}"))))
     assert sorted(value for *_, value in entries) == sorted(f.weights.flat)
     remaining = iter(entries)
     for term in f.terms:
@@ -86,22 +85,22 @@ def test_every_value_stands_at_its_breakpoints(tmp_path_factory, f, suffix):
 @pytest.mark.parametrize("name", ["=1+1", "+1", "-1", "@A1", " =1", "\t=1", "a;=1", "#N/A", "°\0"])
 def test_names_stay_text(tmp_path, name):
     f = replace(MAP, input_names=[name, name], output_names=[name])
-    sheet = openpyxl.load_workbook(save_table(f, tmp_path / "f.xlsx")).active
+    sheet = openpyxl.load_workbook(save(f, tmp_path / "f.xlsx")).active
     assert (sheet["A1"].data_type, sheet["A2"].data_type) == ("s", "s")
     assert sheet["A1"].value == name.replace("\t", " ").replace("\0", " ")
-    for row in rows_of(save_table(f, tmp_path / "f.csv"))[:2]:
+    for row in rows_of(save(f, tmp_path / "f.csv"))[:2]:
         assert not any(part.strip().startswith(tuple("=+-@")) for part in row[0].split(";"))
 
 
 def test_excel_is_told_of_utf_8(tmp_path):
-    path = save_table(replace(MAP, output_names=["°C"]), tmp_path / "f.CSV")
+    path = save(replace(MAP, output_names=["°C"]), tmp_path / "f.CSV")
     assert path.read_bytes().startswith("\ufeff°C\r\n".encode())
 
 
 def test_what_cannot_be_written_is_refused(tmp_path):
-    with pytest.raises(InputError, match="must end in"):
-        save_table(MAP, tmp_path / "f.xls")
+    with pytest.raises(InputError, match=r"but not as \.xls\."):
+        save(MAP, tmp_path / "f.xls")
     wide = PWASFunction.from_table([[0, 1], np.arange(2**14)], np.zeros((2, 2**14)))
     with pytest.raises(TooLargeError, match="16,385 columns"):
-        save_table(wide, tmp_path / "f.xlsx")
+        save(wide, tmp_path / "f.xlsx")
     assert not list(tmp_path.iterdir())

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.io import loadmat, savemat
 
-from mobydic import InputError, PWASFunction
-from mobydic.io.toolbox import load_mat, save_mat
+from mobydic import InputError, PWASFunction, load, save
 from mobydic.matlab import dropin, pwas
 from tests.export.support import FUNCTIONS, random_function, random_points
 from tests.octave import cell, needs_octave, octave
@@ -32,7 +31,7 @@ def test_every_bit_comes_back(tmp_path_factory, f, outside, data):
     names = data.draw(st.none() | st.lists(NAMES, min_size=f.inputs, max_size=f.inputs))
     weights = f.weights.reshape(f.basis.size, -1) if data.draw(st.booleans()) else f.weights
     f = replace(f, weights=weights, outside=outside, input_names=names)
-    back = load_mat(save_mat(f, tmp_path_factory.mktemp("mat") / "f.mat"))
+    back = load(save(f, tmp_path_factory.mktemp("mat") / "f.mat"))
     assert_array_equal(back.weights, f.weights, strict=True)
     assert (back.inputs, back.outside, back.input_names) == (f.inputs, outside, f.input_names)
     for ours, theirs in zip(back.basis.terms, f.basis.terms, strict=True):
@@ -42,36 +41,36 @@ def test_every_bit_comes_back(tmp_path_factory, f, outside, data):
 
 def test_the_variables_are_those_of_the_constructor(tmp_path):
     f = random_function(1, [[0, 1, 2]], outputs=2)
-    saved, X = loadmat(save_mat(f, tmp_path / "f.mat")), random_points(f, 20)
+    saved, X = loadmat(save(f, tmp_path / "f.mat")), random_points(f, 20)
     assert_array_equal(pwas(saved["D"], saved["P"], saved["w"]).eval(X), f(X))
 
 
 @pytest.mark.parametrize("knots", [np.linspace(0, 0.3, 4), [0, 0.1, 0.2, 0.3]])
 def test_an_even_grid_is_saved_as_counts_and_keeps_every_bit(knots, tmp_path):
-    path = save_mat(PWASFunction.from_table([knots, [0, 1]], np.eye(4, 2)), tmp_path / "f.mat")
+    path = save(PWASFunction.from_table([knots, [0, 1]], np.eye(4, 2)), tmp_path / "f.mat")
     saved = {name: value for name, value in loadmat(path).items() if name[0] != "_"}
     assert_array_equal(saved["P"], [[3.0, 1.0]], strict=True)
-    assert_array_equal(load_mat(path).basis.terms[0].grid.knots[0], knots)
+    assert_array_equal(load(path).basis.terms[0].grid.knots[0], knots)
     savemat(path, saved | {"D": 2 * saved["D"]})
-    assert_array_equal(load_mat(path).domain, [[0, 0], [0.6, 2]])
+    assert_array_equal(load(path).domain, [[0, 0], [0.6, 2]])
 
 
 def test_a_file_cut_between_two_variables_is_an_error(tmp_path):
     f = random_function(2, [[2, 0], [1]], outputs=2, input_names=["a", "b", "c"])
-    whole, ends = save_mat(f, tmp_path / "f.mat").read_bytes(), [128]
+    whole, ends = save(f, tmp_path / "f.mat").read_bytes(), [128]
     while ends[-1] < len(whole):  # each variable starts with its type and its length
         ends.append(ends[-1] + 8 + int.from_bytes(whole[ends[-1] + 4 : ends[-1] + 8], "little"))
     assert len(ends) > 8
     for end in ends[:-1]:
         (tmp_path / "cut.mat").write_bytes(whole[:end])
         with pytest.raises(InputError):
-            load_mat(tmp_path / "cut.mat")
+            load(tmp_path / "cut.mat")
 
 
 @needs_octave
 def test_octave_rebuilds_a_sum_and_reads_its_names(tmp_path):
     f = random_function(2, [[2, 0], [1]], input_names=["T °C", "速度", "=1"])
-    save_mat(f, tmp_path / "f.mat")
+    save(f, tmp_path / "f.mat")
     script = """
         load f.mat; out.y = 0;
         for k = 1:numel(w), out.y += eval(pwas(D{k}, P{k}, w{k}), X(:, columns{k})); end
@@ -93,8 +92,8 @@ def test_files_that_octave_saved(tmp_path):
     """
     octave(script, tmp_path, {"D": D, "w": W}, path=[dropin.folder()])
     for name in ("counts4", "counts6", "knots", "sum", "struct"):
-        assert_plane(load_mat(tmp_path / f"{name}.mat"))
-    assert load_mat(tmp_path / "knots.mat").input_names == ("speed", "load")
+        assert_plane(load(tmp_path / f"{name}.mat"))
+    assert load(tmp_path / "knots.mat").input_names == ("speed", "load")
 
 
 @pytest.mark.parametrize("version", ["v7", "v7.3"])
@@ -119,7 +118,7 @@ def test_files_that_octave_saved(tmp_path):
 )
 def test_the_forms_that_people_save(tmp_path, version, variables):
     matio.save_to_mat(tmp_path / "f.mat", variables, version=version)
-    assert_plane(load_mat(tmp_path / "f.mat"))
+    assert_plane(load(tmp_path / "f.mat"))
 
 
 @pytest.mark.parametrize(
@@ -147,11 +146,11 @@ def test_the_forms_that_people_save(tmp_path, version, variables):
 def test_a_file_with_no_function_says_why(tmp_path, variables, message):
     savemat(tmp_path / "f.mat", variables)
     with pytest.raises(InputError, match=f"f.mat holds no usable function.*{message}"):
-        load_mat(tmp_path / "f.mat")
+        load(tmp_path / "f.mat")
 
 
 def test_a_sensor_is_refused_and_the_old_file_stays(tmp_path):
-    path = save_mat(PWASFunction.from_table([0, 1], [3, 4]), tmp_path / "f.mat")
+    path = save(PWASFunction.from_table([0, 1], [3, 4]), tmp_path / "f.mat")
     with pytest.raises(InputError, match="a sensor is more"):
-        save_mat(random_sensor(0), path)
-    assert load_mat(path)(0.5) == 3.5
+        save(random_sensor(0), path)
+    assert load(path)(0.5) == 3.5
