@@ -117,7 +117,7 @@ def algebraic(matrix, pencil, lam, knots):
 
     matrix = sparse.csr_matrix(matrix)
     matrix.indices, matrix.indptr = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
-    return pyamg.smoothed_aggregation_solver(matrix, B=pencil.penalty.free).aspreconditioner()
+    return pyamg.smoothed_aggregation_solver(matrix, B=pencil.penalty.null_space).aspreconditioner()
 
 
 def tensor_product(matrix, pencil, lam, knots):

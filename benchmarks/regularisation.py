@@ -13,13 +13,17 @@ from threadpoolctl import threadpool_limits
 from timing import duration, print_table, race
 
 import mobydic
-from mobydic.regularisation.choosing import ROOTS, RULES, Aids, choose
+from mobydic.regularisation.inverse.methods import ObservedSystem, TikhonovSpec
 from mobydic.regularisation.inverse.problems import blurred_scene, phillips, shaw
 from mobydic.regularisation.inverse.reductions import Decomposed, Decomposition
-from mobydic.regularisation.inverse.roughness import Roughness
+from mobydic.regularisation.inverse.regulariser import Regulariser
+from mobydic.regularisation.inverse.system import System
+from mobydic.selection.select import BY_ROOT, CRITERIA
 
 DRAWS = 100
-ROWS = [(rule, 1) for rule in RULES] + [(rule, 1.07) for rule in ROOTS]  # stated over true noise
+ROWS = [(rule, 1) for rule in CRITERIA] + [
+    (rule, 1.07) for rule in BY_ROOT
+]  # stated over true noise
 FAILURE = 10  # times the best lambda's error
 
 
@@ -31,16 +35,18 @@ class Family:
     """One matrix and penalty, decomposed once for any number of draws."""
 
     def __init__(self, A, L):
-        self.decomposition = Decomposition(A, Roughness.of(L, None, A.shape[1]))
+        self.A, self.regulariser = A, Regulariser.of(L, None, A.shape[1])
+        self.decomposition = Decomposition(A, self.regulariser)
 
     def reduced(self, b):
         return Decomposed(self.decomposition, b.reshape(len(b), -1))
 
     def root(self, rule, b, noise):
         """Return the choice, or None without one."""
-        aids, path = Aids(np.array([noise**2])), self.reduced(b).path
+        system = System(self.A, b.reshape(len(b), -1), self.regulariser)
+        spec = TikhonovSpec(rule, np.array([noise**2]))
         try:
-            return choose(rule, path, aids, np.array([False]), fine=True)
+            return ObservedSystem(system, spec, self.reduced(b), Decomposed.of).select()
         except mobydic.NoRootError:
             return None
 
@@ -55,7 +61,7 @@ def rule_column(problem, L, evaluations):
     B, fresh = (A @ x)[:, None] + noise * np.random.default_rng(0).normal(size=(2, 512, DRAWS))
     best = np.min([family.errors(B, x, lam) for lam in np.logspace(-8, 6, 281)], axis=0)
     for rule, margin in ROWS:
-        if rule in ROOTS:  # draw by draw, since one without a root is an error
+        if rule in BY_ROOT:  # draw by draw, since one without a root is an error
             choices = [family.root(rule, b, margin * noise) for b in B.T]
             errors = [
                 family.errors(b, x, choice.lam[0])[0] if choice else np.inf
@@ -74,7 +80,7 @@ def rule_column(problem, L, evaluations):
 
 
 def rules():
-    evaluations = {rule: [] for rule in ROOTS}
+    evaluations = {rule: [] for rule in BY_ROOT}
     cases = [(problem, L) for problem in (shaw, phillips) for L in (None, 1)]
     columns = [list(rule_column(*case, evaluations)) for case in cases]
     names = [f'`"{rule}"`' + ", noise stated 7% high" * (margin > 1) for rule, margin in ROWS]

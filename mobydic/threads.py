@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 
 BLOCK_ROWS = 2**17  # fixed, so that sums are added in the same order on any number of threads
 THREAD_NAME = "mobydic"
-WORTH_THREADS = 0.2  # seconds
+WORTH_THREADS = 6e9  # flops: in a shorter call, waking BLAS's threads costs more than they save
 
 
 @cache
@@ -90,12 +90,12 @@ _restore: list[Callable[[], None]] = []
 
 
 @contextmanager
-def blas_threads_for(seconds: float) -> Iterator[None]:
-    """Keep BLAS on one thread unless a call is expected to take long enough to gain from more.
+def blas_threads_for(flops: float) -> Iterator[None]:
+    """Keep BLAS on one thread unless the estimated work (`solvers.cost`) would gain from more.
 
     The setting belongs to the process, so of overlapping callers the last to leave restores it.
     """
-    if seconds > WORTH_THREADS:
+    if flops > WORTH_THREADS:
         yield
         return
     with _limit_lock:

@@ -10,14 +10,14 @@ from scipy import linalg, sparse
 
 from mobydic.constraints.objective import Objective, padded
 from mobydic.errors import ConvergenceError
-from mobydic.solvers import Penalty, Pencil
-from mobydic.solvers.direct import INVERTIBLE, Factorisation, cheapest
-from mobydic.solvers.superlu import SuperLU
+from mobydic.solvers import Penalty, Pencil, cost
+from mobydic.solvers.direct import INVERTIBLE, Factorisation, SuperLU, cheapest
+from mobydic.solvers.traces import hutchinson, random_signs
 from mobydic.threads import blas_threads_for
 
 GRIP = 1e10  # the stiffness that stands in for an equality, against the data on one weight
 LONG_ROW = 200  # entries; such a row would fill the matrix in
-EXACT_SECONDS = 6.0
+EXACT_WORK = 1.8e11  # flops for a factorisation, past which the trace is estimated
 PROBES = 64
 SHIFTS = (1e-15, 1e-13, 1e-11)  # of the diagonal
 
@@ -55,22 +55,22 @@ def _shifted(data: sparse.csr_array, springs: sparse.csr_array, shift: float) ->
     """Auxiliaries may be loose, and the grip rounds away the faintest parts of the penalty."""
     diagonal = springs.diagonal() + data.diagonal()
     springs = springs + sparse.diags_array(np.where(diagonal > 0, shift * diagonal, 1.0))
-    return Pencil(data, Penalty.with_nothing_free(sparse.csr_array(springs)))
+    return Pencil(data, Penalty.without_null_space(sparse.csr_array(springs)))
 
 
 def _trace(held: Pencil, long_rows: sparse.csr_array) -> DegreesOfFreedom:
-    exact = cheapest(held, INVERTIBLE).cost(held) <= EXACT_SECONDS
+    exact = cost.invertible_factorisation(held) <= EXACT_WORK
     method = cheapest(held, INVERTIBLE) if exact else cheapest(held)
-    with blas_threads_for(cost := method.cost(held)):
-        factors = Factorisation(held, 1.0, method if cost < np.inf else SuperLU)
+    with blas_threads_for(work := method.work(held)):
+        factors = Factorisation(held, 1.0, method if work < np.inf else SuperLU)
         dof = factors.dof() if exact else _probed_trace(factors)
         return DegreesOfFreedom(max(dof - _taken_by(long_rows, factors), 0.0), not exact)
 
 
 def _probed_trace(factors: Factorisation) -> float:
     gram = factors.pencil.gram
-    signs = np.random.default_rng(0).choice([-1.0, 1.0], (gram.shape[0], PROBES))
-    return float(np.sum(signs * (gram @ factors.solve(signs))) / PROBES)
+    signs = random_signs((gram.shape[0], PROBES))
+    return hutchinson(signs, gram @ factors.solve(signs))
 
 
 def _taken_by(rows: sparse.csr_array, factors: Factorisation) -> float:

@@ -8,7 +8,7 @@ from scipy import linalg, sparse
 
 from mobydic.arguments import FloatArray
 from mobydic.solvers import Pencil, solve
-from mobydic.solvers.automatic import FAINT
+from mobydic.solvers.pencil import TINY_LAM
 
 STIFF = 1e7  # times the balance: from here on, H + lam Q holds too few digits of H
 PAST_KNEE = 1e7  # a larger lam than this many knees moves the fit by less than its inverse
@@ -41,7 +41,11 @@ class Objective:
         if self.change is not None:  # Q is exactly 0 on the free part, and must not round there
             matrix = self._bending @ matrix @ self._bending
         penalty = self._resolvable_lam / self._unit * matrix
-        return penalty + self._in_unknowns(self._tie_break()) if self.pencil.open.size else penalty
+        return (
+            penalty + self._in_unknowns(self._tie_break())
+            if self.pencil.unidentified.size
+            else penalty
+        )
 
     @cached_property
     def change(self) -> sparse.csr_array | None:
@@ -49,7 +53,7 @@ class Objective:
         pencil = self.pencil
         if not is_stiff(pencil, self.lam):
             return None
-        free = sparse.csr_array(pencil.penalty.free)
+        free = sparse.csr_array(pencil.penalty.null_space)
         return free @ sparse.eye_array(pencil.size, format="csr")[pencil.anchors] + self._bending
 
     def gradient(self, offset: FloatArray) -> FloatArray:
@@ -88,7 +92,7 @@ class Objective:
     def _resolvable_lam(self) -> float:
         if self.must_bend:
             return min(self.lam, PAST_KNEE * self._knee)
-        return max(self.lam, FAINT * self.pencil.balance)
+        return max(self.lam, TINY_LAM * self.pencil.balance)
 
     @cached_property
     def _bending(self) -> sparse.csr_array:
@@ -108,8 +112,10 @@ class Objective:
     def _tie_break(self) -> sparse.csr_array:
         """A charge on the open directions. It reads only the anchors, to stay sparse."""
         pencil = self.pencil
-        free, rule, anchors = pencil.penalty.free, pencil.penalty.tie_break, pencil.anchors
-        amounts = linalg.orth(rule @ pencil.open).T @ rule @ free @ linalg.inv(free[anchors])
+        free, rule, anchors = pencil.penalty.null_space, pencil.penalty.tie_break, pencil.anchors
+        amounts = (
+            linalg.orth(rule @ pencil.unidentified).T @ rule @ free @ linalg.inv(free[anchors])
+        )
         rows, columns = np.meshgrid(anchors, anchors)
         weight = FIRM_TIE if self.idle_open else FAINT_TIE
         entries = weight * (amounts.T @ amounts).ravel(), (rows.ravel(), columns.ravel())
@@ -123,14 +129,14 @@ def is_stiff(pencil: Pencil, lam: float) -> bool:
 
 def knee(pencil: Pencil) -> float:
     """Estimate the lam that halves the smoothest shape that is charged. Above it, little bends."""
-    if pencil.penalty.free.shape[1] == pencil.size:
+    if pencil.penalty.null_space.shape[1] == pencil.size:
         return pencil.balance
     density = pencil.diagonals[0].mean()
     even = Pencil(density * sparse.eye_array(pencil.size, format="csr"), pencil.penalty)
     shapes = np.random.default_rng(0).normal(size=(pencil.size, 2))
-    shapes -= even.gram_free @ (even.free.T @ shapes)
+    shapes -= even.gram_identified @ (even.identified.T @ shapes)
     shapes = solve(even, 1e12 * even.balance, shapes).weights  # one step of inverse iteration
-    shapes -= even.free @ (even.gram_free.T @ shapes)
+    shapes -= even.identified @ (even.gram_identified.T @ shapes)
     charge = np.sum(shapes * (pencil.penalty.matrix @ shapes))
     return max(float(density * np.sum(shapes**2) / charge), pencil.balance)
 

@@ -14,20 +14,16 @@ from mobydic.constraints.base import Constraint
 from mobydic.constraints.objective import Objective, is_stiff, knee, padded
 from mobydic.constraints.rows import ConstraintRows
 from mobydic.errors import ConvergenceError, InfeasibleError, InputError, TooLargeError
-from mobydic.regularisation.normal_equations import NormalEquations
-from mobydic.regularisation.paths import dof_at
-from mobydic.regularisation.problem import Problem
 from mobydic.simplicial import Basis
-from mobydic.solvers import solve
-from mobydic.solvers.automatic import FAINT
-from mobydic.solvers.direct import cheapest
+from mobydic.solvers import NormalEquations, Problem, cost, solve
+from mobydic.solvers.pencil import TINY_LAM
 from mobydic.solvers.qp import Backend, Polyhedron, QuadraticProgram, solve_qp
+from mobydic.solvers.traces import dof_at
 
 ROW_TOLERANCE = 1e-12  # of a row, against the spread of the targets. Errors add up along an axis
 LEAST_UNIT = 1e-3  # of a step, against that spread
 FARTHEST = 1e290  # a step to the region, past which the weights would overflow
 FACTORISATIONS = 30  # about what a fit under active constraints takes
-MOST_SECONDS = 600  # at the cost model's nominal rate, so the same on every machine
 
 
 class OwnedRows(NamedTuple):
@@ -77,18 +73,19 @@ class ConstrainedProblem:
     def _require_affordable(self) -> None:
         """Refuse a program that would not fit in memory or, with no solver named, take too long."""
         pencil = self.problem.pencil
-        seconds = FACTORISATIONS * cheapest(pencil).cost(pencil)
+        work = FACTORISATIONS * cost.factorisation(pencil)
         advice = "Use fewer intervals, or a sum of terms with a few inputs each"
-        if seconds == np.inf:
+        if work == np.inf:
             raise TooLargeError(
                 f"{pencil.size:,} weights on this grid are too many to factor, which an active "
                 f"constraint needs. {advice}"
             )
-        if seconds > MOST_SECONDS and self.backend is None:
+        if work > cost.REFUSAL_LIMIT and self.backend is None:
+            minute = 60 * cost.NOMINAL_FLOPS_PER_SECOND
             raise TooLargeError(
                 f"Keeping the constraints on {pencil.size:,} weights of this grid would take about "
-                f"{seconds / 60:.0f} minutes, and the limit is {MOST_SECONDS // 60}. {advice}. Or "
-                'name the solver "native" to wait for it'
+                f"{work / minute:.0f} minutes, and the limit is {cost.REFUSAL_LIMIT / minute:.0f}. "
+                f'{advice}. Or name the solver "native" to wait for it'
             )
 
     def _holds(self, rows: ConstraintRows, weights: FloatArray) -> bool:
@@ -140,7 +137,7 @@ class ConstrainedProblem:
             require_consistent(blocks, weights, unit, self.basis)
             raise
         active_set = ActiveSet(replace(objective), rows.matrix[optimum.tight])
-        weights = pencil.settle(point[: rows.size]) if self._idle_open else point[: rows.size]
+        weights = pencil.break_ties(point[: rows.size]) if self._idle_open else point[: rows.size]
         return ConstrainedSolution(
             weights, optimum.solver, active_set, owners(blocks, optimum.tight)
         )
@@ -148,7 +145,7 @@ class ConstrainedProblem:
     def _must_bend(self, rows: ConstraintRows, unit: float) -> bool:
         """Tell whether every function that is free of charge breaks the rows."""
         around = rows.region.around(rows.with_auxiliaries(self.problem.prior[:, 0]), unit)
-        free = sparse.csr_array(self.problem.pencil.penalty.free)
+        free = sparse.csr_array(self.problem.pencil.penalty.null_space)
         directions = sparse.block_diag([free, sparse.eye_array(rows.auxiliaries)], format="csr")
         if not directions.shape[1]:
             return not around.contains(np.zeros(rows.size), ROW_TOLERANCE)
@@ -157,7 +154,7 @@ class ConstrainedProblem:
     @cached_property
     def _idle_open(self) -> bool:
         """Whether the open directions only trade between terms, unseen by any constraint."""
-        directions = self.problem.pencil.open
+        directions = self.problem.pencil.unidentified
         if not directions.size or any(block.constraint.needs_grid for block in self.blocks):
             return False
         low, high = np.nan_to_num(self.basis.domain, posinf=0.0, neginf=0.0)
@@ -244,7 +241,7 @@ def solve_lowering_lam(
     if found.active_set is None or error(found.weights) <= (1 + NOTICEABLE) * error(free_fit):
         return found, lam
     best, trial_lam = score(found, lam), min(lam, knee(problem.pencil))
-    while (trial_lam := trial_lam / STEP) >= FAINT * problem.pencil.balance:
+    while (trial_lam := trial_lam / STEP) >= TINY_LAM * problem.pencil.balance:
         trial = constrained.solve(problem.solve(np.array([trial_lam])).weights[:, 0], trial_lam)
         if not (trial_score := score(trial, trial_lam)) < (1 - NOTICEABLE) * best:
             break

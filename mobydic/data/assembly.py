@@ -12,9 +12,8 @@ from mobydic.arguments import FloatArray
 from mobydic.data.probes import FEWEST_PROBES, MOST_PROBES, probes_of
 from mobydic.data.rows import Data, Rows
 from mobydic.errors import TooLargeError
-from mobydic.regularisation.problem import Problem
 from mobydic.simplicial import Basis, Term
-from mobydic.solvers import Penalty, Pencil
+from mobydic.solvers import Penalty, Pencil, Problem
 
 MAX_BYTES = 12e9
 # Measured at the peak of large fits, with what the solver builds from each matrix.
@@ -29,7 +28,7 @@ def assemble(
     equations = data.normal_equations(basis)
     constant, level = basis.constant(), equations.origin[0]
     # With a free part any constant would do, and the sums' own keeps the most digits.
-    if not penalty.free.size:
+    if not penalty.null_space.size:
         level = equations.mean(constant) if towards == "mean" else np.zeros(data.outputs)
     return Problem(equations, Pencil(equations.gram, penalty), np.outer(constant, level))
 

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from mobydic.arguments import FloatArray
 from mobydic.compiling import kernel, reads, writes
 from mobydic.data.rows import Samples
-from mobydic.regularisation.folds import scrambled
 from mobydic.simplicial import Basis
+from mobydic.solvers.traces import random_bits
 from mobydic.threads import map_blocks
 
 FEWEST_PROBES, MOST_PROBES = 4, 32
@@ -28,7 +28,7 @@ def probes_of(basis: Basis, count: int, samples: Samples) -> FloatArray:
             shares, vertices, _ = basis.locate(X[run])
             if weights is not None:
                 shares *= np.sqrt(weights[run])
-            _scatter()(shares, vertices, scrambled(indices[run] + (samples.start or 0)), probes)
+            _scatter()(shares, vertices, random_bits(indices[run] + (samples.start or 0)), probes)
         return probes
 
     return np.asarray(sum(map_blocks(sum_block, samples.rows)))

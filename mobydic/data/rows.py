@@ -26,8 +26,8 @@ from mobydic.arguments import BoolArray, FloatArray, IntArray
 from mobydic.data.columns import Columns, Schema, columns_of, in_row_order
 from mobydic.data.products import choose_products
 from mobydic.errors import InputError, OutsideDomainError
-from mobydic.regularisation.normal_equations import NormalEquations
 from mobydic.simplicial import Basis, PWASFunction, kernels
+from mobydic.solvers import NormalEquations
 from mobydic.threads import BLOCK_ROWS, map_blocks
 
 Sum = TypeVar("Sum")

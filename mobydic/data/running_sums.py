@@ -19,9 +19,9 @@ from mobydic.data.columns import Schema
 from mobydic.data.probes import FEWEST_PROBES, probes_of
 from mobydic.data.rows import Data, Examine, Samples
 from mobydic.errors import InputError
-from mobydic.regularisation.normal_equations import NormalEquations
-from mobydic.regularisation.paths import may_use_probes
 from mobydic.simplicial import Basis, PWASFunction
+from mobydic.solvers import NormalEquations
+from mobydic.solvers.cost import may_estimate_traces
 
 SPARE_DIGITS = 1e-5  # the least share of the energy that an RSS may be
 LEG_ENTRIES = 2e7  # of H, multiplied in one leg of the descent
@@ -40,7 +40,7 @@ class RowSums(Data):
         self._basis, self._count, self._examine = basis, 0.0, examine
         self._equations: NormalEquations | None = None
         self._level, self._least = np.zeros(like.outputs), np.zeros(like.outputs)
-        is_probed = may_use_probes(basis.size, _widest_band(basis), searches=searches)
+        is_probed = may_estimate_traces(basis.size, _widest_band(basis), searches=searches)
         self.kept_probes = np.zeros((basis.size, FEWEST_PROBES)) if is_probed else None
 
     @property

@@ -7,7 +7,7 @@ from mobydic.arguments import number, one_of, positive, real_array, whole_number
 from mobydic.errors import InputError
 from mobydic.matlab.constraint_structs import read_solver
 from mobydic.matlab.options import is_empty, is_struct, read_options, text
-from mobydic.regularisation.choosing import RULES
+from mobydic.selection.select import CRITERIA
 from mobydic.simplicial.points import is_pandas
 from mobydic.solvers.qp import Backend
 
@@ -111,7 +111,7 @@ def _lambda(value: Any) -> float | str | None:
     if value is None:
         return None
     if isinstance(text(value), str):
-        return one_of(text(value), RULES, "rule for lambda")
+        return one_of(text(value), CRITERIA, "rule for lambda")
     return positive(value, "lambda")
 
 

@@ -9,10 +9,10 @@ from scipy import sparse
 from mobydic.arguments import finite_array, number
 from mobydic.errors import InputError
 from mobydic.penalties.quadratic import edge_sum
-from mobydic.regularisation.leverages import Leverages
 from mobydic.simplicial import Basis
 from mobydic.simplicial.partition import checked_domain, checked_grid
 from mobydic.solvers import Penalty, Pencil
+from mobydic.solvers.traces import Leverages
 
 
 def QMatrix(D: ArrayLike, P: Any) -> sparse.csr_array:

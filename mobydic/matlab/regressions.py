@@ -18,7 +18,7 @@ from mobydic.matlab.constraint_structs import read_constraints
 from mobydic.matlab.functions import pwas, pwasFunction
 from mobydic.matlab.options import cell, is_cell, is_empty
 from mobydic.penalties.quadratic import edge_sum
-from mobydic.regression.judging.hints import with_hints
+from mobydic.regression.lambda_selection import SelectionOptions
 from mobydic.regression.regress import regress
 from mobydic.simplicial import Basis, Grid, PWASFunction
 from mobydic.simplicial.partition import (
@@ -95,7 +95,9 @@ def _regress(X: list[Any], Y: Any, call: Call, cells: list[str]) -> tuple[list[A
         in_row_order(getattr(call, name), name, _labelled(X), _vectors(Y)[0])
         for name in ("noise", "folds", "repeats")
     )
-    rows, hints = with_hints(samples, given, test, noise, folds, repeats, per_weight=False)
+    rows, selection = SelectionOptions.checked(
+        samples, given, test, noise, folds, repeats, lam_per_weight=False
+    )
     if given in ("auto", "local"):
         rows = with_copies_counted_once(rows)
 
@@ -105,7 +107,7 @@ def _regress(X: list[Any], Y: Any, call: Call, cells: list[str]) -> tuple[list[A
     report(f"Choosing lambda by the {given} rule" if isinstance(given, str) else "Solving")
     lam = given if isinstance(given, str) else np.array([given])
     constraints = read_constraints(call.constraints, samples, test)
-    found = regress(problem, basis, rows, lam, test, constraints, call.backend, hints)
+    found = regress(problem, basis, rows, lam, test, constraints, call.backend, selection)
     info = {
         "wnorm": float(np.sqrt(problem.roughness(found.weights)[0])),
         "residual": float(np.sqrt(found.rss[0])),

@@ -22,11 +22,9 @@ from mobydic.constraints.solving import (
 )
 from mobydic.errors import ConvergenceError, TooLargeError
 from mobydic.progress import progress
-from mobydic.regularisation.normal_equations import NormalEquations
-from mobydic.regularisation.problem import Problem
 from mobydic.simplicial import Basis, Grid
-from mobydic.solvers import solve
-from mobydic.solvers.automatic import FAINT
+from mobydic.solvers import NormalEquations, Problem, solve
+from mobydic.solvers.pencil import TINY_LAM
 from mobydic.solvers.qp import Optimum, Polyhedron, QuadraticProgram, solve_qp
 
 MOST_DIFFERENCES = 200_000
@@ -66,7 +64,7 @@ class ElasticNet:
     def flattening(self, problem: Problem) -> float:
         """Return a lam from which on only the free part is left, by a feasible dual point."""
         pencil = problem.pencil
-        pull = problem.rhs - pencil.gram_free @ (pencil.free.T @ problem.rhs)
+        pull = problem.rhs - pencil.gram_identified @ (pencil.identified.T @ problem.rhs)
         huge = 1e20 * pencil.balance
         bend = huge * solve(pencil, huge, pull).weights[:, 0]
         steepest = np.abs(self.scales * (self.rows @ bend)).max(initial=0.0)
@@ -79,15 +77,18 @@ class ElasticNet:
         if lam == 0 or not len(self.costs):
             return constrained.solve(problem.solve(np.zeros(1)).weights[:, 0], 0.0)
         if lam >= most:
-            flat = problem.solve(problem.rigid).weights[:, 0]
-            if (found := constrained.solve(flat, float(problem.rigid[0]))).active_set is None:
+            flat = problem.solve(problem.infinite_lam).weights[:, 0]
+            if (
+                found := constrained.solve(flat, float(problem.infinite_lam[0]))
+            ).active_set is None:
                 return found._replace(
-                    active_set=ActiveSet(Objective(pencil, problem.rigid[0]), self.rows[:0])
+                    active_set=ActiveSet(Objective(pencil, problem.infinite_lam[0]), self.rows[:0])
                 )
             lam = min(lam, FORCING * max(most, pencil.balance))
 
         ridge = (
-            float(np.clip(lam * (1 - self.ratio) / pencil.balance, FAINT, STIFF)) * pencil.balance
+            float(np.clip(lam * (1 - self.ratio) / pencil.balance, TINY_LAM, STIFF))
+            * pencil.balance
         )
         limits = ConstraintRows.joined(
             [block.rows for block in constrained.blocks] or [_no_rows(pencil.size)]
@@ -106,7 +107,7 @@ class ElasticNet:
             if constrained.blocks:
                 require_consistent(constrained.blocks, prior, self.spread, constrained.basis)
             raise
-        weights = point[: pencil.size] if constrained.blocks else pencil.settle(point)
+        weights = point[: pencil.size] if constrained.blocks else pencil.break_ties(point)
         tight = optimum.tight[: len(limits.lower)]
         vanishing = _widened(self.rows[self._vanishing(optimum)], len(start))
         held = sparse.vstack([limits.matrix[tight], vanishing], format="csr")

@@ -13,13 +13,11 @@ from mobydic.constraints.solving import ConstrainedProblem, constrained_problems
 from mobydic.data.assembly import assemble
 from mobydic.data.rows import Data, Rows, rereadable
 from mobydic.penalties.elastic_net import ElasticNet
-from mobydic.regression.judging.folds import fold_problems
-from mobydic.regression.judging.hints import Hints
-from mobydic.regression.regress import Regression, constrain, regress, with_probes
-from mobydic.regularisation.problem import Problem
-from mobydic.regularisation.search import Curve
+from mobydic.regression.lambda_selection import SelectionOptions, fold_problems, with_probes
+from mobydic.regression.regress import Regression, constrain, regress
+from mobydic.selection.search import Curve
 from mobydic.simplicial import Basis, PWASFunction
-from mobydic.solvers import Penalty
+from mobydic.solvers import Penalty, Problem
 from mobydic.solvers.qp import Backend
 from mobydic.structure.structure import Structure
 
@@ -30,7 +28,7 @@ class Estimator:
 
     structure: Structure
     lam: FloatArray | str
-    hints: Hints
+    selection: SelectionOptions
     test: Rows | None = None
     constraints: Sequence[Constraint] = ()
     backend: Backend | None = None
@@ -47,7 +45,7 @@ class Estimator:
             lam = lam * problem.equations.total_weight
         if self.sparsity is not None:
             return self._sparse_fit(self.sparsity, problem, samples, lam)
-        found = regress(problem, basis, samples, lam, self.test, hints=self.hints)
+        found = regress(problem, basis, samples, lam, self.test, selection=self.selection)
         return constrain(
             found, basis, samples, self.constraints, self.backend, self.lowering, self.test
         )
@@ -66,12 +64,12 @@ class Estimator:
 
     def for_output(self, k: int, samples: Data) -> Self:
         """Return the estimator of one output alone, given its own rows."""
-        noise = self.hints.noise
+        noise = self.selection.noise
         noise = noise._replace(level=None if noise.level is None else noise.level[[k]])
         return replace(
             self,
             lam=self.lam if isinstance(self.lam, str) else self.lam[[k]],
-            hints=replace(self.hints, noise=noise),
+            selection=replace(self.selection, noise=noise),
             test=self.test and self.test.output(k),
             constraints=[
                 each if not each.output else replace(each, output=0)
@@ -107,7 +105,7 @@ class Estimator:
         weights = found.weights[:, None]
         rss = samples.residual_squares(PWASFunction(basis, weights))
         solver = found.solver or "free part"
-        variance = self.hints.noise.variance
+        variance = self.selection.noise.variance
         return Regression(
             problem, weights, lam, rss, solver, curve, (found,), variance, is_sparse=True
         )
@@ -119,7 +117,9 @@ class Estimator:
         if rule == "test" and self.test is not None:
             folds = [(problem, self.test.normal_equations(basis, clamp=True))]
         else:
-            folds = fold_problems(problem, basis, rereadable(samples, "folds"), self.hints.splits)
+            folds = fold_problems(
+                problem, basis, rereadable(samples, "folds"), self.selection.splits
+            )
         lams, scores = sparsity.cross_validate(constrained, folds)
         return Curve(lams, scores[:, None], np.full_like(lams, np.nan), rule)
 

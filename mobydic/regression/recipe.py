@@ -14,15 +14,14 @@ from mobydic.dependence.examining import Examination, Examiner
 from mobydic.errors import InputError
 from mobydic.penalties.elastic_net import ElasticNet
 from mobydic.regression.estimator import Estimator
-from mobydic.regression.judging.hints import Hints, with_hints
+from mobydic.regression.lambda_selection import SelectionOptions
 from mobydic.regression.losses.outliers import Residuals, Screening, screen
 from mobydic.regression.losses.robust import LOSSES, robust_fit
 from mobydic.regression.planning import Plan
 from mobydic.regression.regress import Regression, lowering
 from mobydic.regression.results.result import Fit
 from mobydic.regression.results.uncertainty import Uncertainty
-from mobydic.regularisation.choosing import checked_lam
-from mobydic.regularisation.folds import USUAL_FOLDS, dealt, is_count
+from mobydic.selection.options import USUAL_FOLDS, checked_lam, group_folds, is_fold_count
 from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.function import OUTSIDE_RULES
 from mobydic.solvers.qp import Backend, backend
@@ -119,7 +118,7 @@ class Request:
     lam: FloatArray | str | None
     constraints: Sequence[Constraint]
     backend: Backend | None
-    hints: Hints
+    selection: SelectionOptions
     test: Rows | None
 
     @classmethod
@@ -133,10 +132,10 @@ class Request:
         qp_solver = backend(options.solver)
         if options.loss != "squared":
             source = in_memory(source, f'loss="{options.loss}"')
-        source, hints = with_hints(
-            source, lam, test, options.noise, options.folds, options.repeats, per_weight=True
+        source, selection = SelectionOptions.checked(
+            source, lam, test, options.noise, options.folds, options.repeats, lam_per_weight=True
         )
-        return source, cls(options, lam, constraints, qp_solver, hints, test)
+        return source, cls(options, lam, constraints, qp_solver, selection, test)
 
     def examine(self, source: Schema, groups: IntArray | None = None) -> Examination:
         """Look for wild and dependent rows, as far as anything will be chosen from the rows."""
@@ -158,10 +157,10 @@ class Request:
         options, ratio = self.options, number(self.options.l1_ratio, "l1_ratio")
         plan, screening = self._plan(rows.searched), None
         if options.loss != "squared":
-            samples, noise = in_memory(rows.searched, "loss"), self.hints.noise
+            samples, noise = in_memory(rows.searched, "loss"), self.selection.noise
             screening = screen(samples, noise, lambda own: replace(plan, samples=own).structure())
         structure = plan.structure() if screening is None else screening.structure
-        lam, hints = self._rule(structure, rows)
+        lam, selection = self._rule(structure, rows)
         # The search's own lam knows nothing of the constraints, so GCV may lower it for them.
         searched = options.lam is None and not isinstance(options.grid, Structure)
         rule = lowering(lam) if isinstance(lam, str) else "gcv" if searched else None
@@ -170,7 +169,7 @@ class Request:
             structure = replace(structure, smoothness=None)
             sparsity = ElasticNet.of(structure.basis, structure.order, ratio)
         estimator = Estimator(
-            structure, lam, hints, self.test, self.constraints, self.backend, rule, sparsity
+            structure, lam, selection, self.test, self.constraints, self.backend, rule, sparsity
         )
         return Recipe(estimator, options, plan.constant, screening)
 
@@ -178,7 +177,7 @@ class Request:
     def _lam_discounts(self) -> bool:
         """Whether lam comes from a rule that counts dependent rows as fewer."""
         if isinstance(self.lam, str):
-            return self.lam in DISCOUNTING and is_count(self.options.folds)
+            return self.lam in DISCOUNTING and is_fold_count(self.options.folds)
         return self.lam is None
 
     def _plan(self, source: Schema) -> Plan:
@@ -195,7 +194,9 @@ class Request:
             size,
         )
 
-    def _rule(self, structure: Structure, rows: Examination) -> tuple[FloatArray | str, Hints]:
+    def _rule(
+        self, structure: Structure, rows: Examination
+    ) -> tuple[FloatArray | str, SelectionOptions]:
         """Return lam or its rule. A cross-validation holds out dependent rows together."""
         lam, dependence = self.lam, rows.dependence
         if lam is None:
@@ -206,17 +207,21 @@ class Request:
             or not rows.is_balanced
             or not (dependence and dependence.is_found)
         ):
-            return lam, self.hints
-        count = len(self.hints.splits) if isinstance(self.hints.splits, list) else self.hints.splits
-        splits = dealt(
+            return lam, self.selection
+        count = (
+            len(self.selection.splits)
+            if isinstance(self.selection.splits, list)
+            else self.selection.splits
+        )
+        splits = group_folds(
             dependence.labels, count or (LEAVING_OUT_FOLDS if lam == "loo" else USUAL_FOLDS)
         )
         by_batches = (
             self.lam is None and dependence.layout.has_batches and len(splits) == USUAL_FOLDS
         )
         if len(splits) > 1 and (lam in ("loo", "kfold") or by_batches):
-            return "kfold", replace(self.hints, splits=splits)
-        return lam, replace(self.hints, is_log=dependence.sharing.is_serial)
+            return "kfold", replace(self.selection, splits=splits)
+        return lam, replace(self.selection, is_log=dependence.sharing.is_serial)
 
 
 def fit_until_settled(rows: Examination, recipe: Callable[[Examination], Recipe]) -> Fit:
@@ -256,7 +261,7 @@ def _output_by_output(
             found = single.fit(own)
         else:
             outliers = screening.outliers[:, k]
-            rows = Residuals(in_memory(own, "loss"), estimator.hints.noise)
+            rows = Residuals(in_memory(own, "loss"), estimator.selection.noise)
             single = estimator.for_output(k, rows.samples.reweighted(~outliers))
             found = robust_fit(single, rows, outliers, screening.scale[k], loss)
         parts.append(_as_stated(found, single.constraints, estimator.constraints_on(k)))

@@ -15,15 +15,13 @@ from mobydic.constraints.solving import (
     constrained_problems,
     solve_lowering_lam,
 )
-from mobydic.data.assembly import trace_probes
 from mobydic.data.rows import Data, Rows
-from mobydic.regression.judging.choosing import choose_lam
-from mobydic.regression.judging.hints import Hints
-from mobydic.regularisation.paths import TRIALS, dof_at, gains_from_probes, needs_probes
-from mobydic.regularisation.problem import Problem
-from mobydic.regularisation.search import Curve
+from mobydic.regression.lambda_selection import SelectionOptions, select_lambda
+from mobydic.selection.search import Curve
 from mobydic.simplicial import Basis, PWASFunction
+from mobydic.solvers import Problem
 from mobydic.solvers.qp import Backend
+from mobydic.solvers.traces import dof_at
 
 # An RSS computed from the sums is good to about 1e-14 of their energy. Below this share of it,
 # the rows are read again.
@@ -106,13 +104,6 @@ class Regression:
         return tuple(of(output, lam) for output, lam in enumerate(self.lam))
 
 
-def with_probes(problem: Problem, basis: Basis, samples: Data, trials: int) -> Problem:
-    """Add what it takes to estimate the dof, if that many exact traces would take too long."""
-    if needs_probes(problem.pencil, problem.equations.rows, trials):
-        return replace(problem, probes=trace_probes(basis, samples))
-    return problem
-
-
 def regress(
     problem: Problem,
     basis: Basis,
@@ -121,33 +112,20 @@ def regress(
     test: Rows | None = None,
     constraints: Sequence[Constraint] = (),
     backend: Backend | None = None,
-    hints: Hints | None = None,
+    selection: SelectionOptions | None = None,
 ) -> Regression:
     """Solve the problem with each output's lam, or with those that a named rule chooses.
 
     The constraints must be resolved.
     """
-    curve, rule, hints = None, None, hints or Hints()
+    curve, rule, selection = None, None, selection or SelectionOptions()
     if isinstance(lam, str):
         rule = lowering(lam)
-        searched = problem = with_probes(problem, basis, samples, TRIALS)
-        rows = problem.equations.rows
-        # A log counts as few rows, and GCV then charges too much for each dof. REML does not.
-        if lam == "auto" and hints.is_log and problem.probes is None:
-            lam = "reml"
-        if (
-            lam in ("auto", "gcv", "local")
-            and problem.probes is None
-            and gains_from_probes(problem.pencil, rows)
-        ):
-            searched = replace(problem, probes=trace_probes(basis, samples))
-        searched, choice = choose_lam(lam, searched, basis, samples, test, hints)
-        problem = replace(searched, probes=problem.probes)
-        choice.announce()
-        lam, curve = choice.lam, choice.curve
+        problem, selected = select_lambda(problem, lam, basis, samples, test, selection)
+        lam, curve = selected.lam, selected.curve
     weights, solver, _ = problem.solve(lam)
     rss = _rss(problem, basis, samples, weights)
-    found = Regression(problem, weights, lam, rss, solver, curve, variance=hints.noise.variance)
+    found = Regression(problem, weights, lam, rss, solver, curve, variance=selection.noise.variance)
     return constrain(found, basis, samples, constraints, backend, rule, test)
 
 

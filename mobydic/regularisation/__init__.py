@@ -1,1 +1,1 @@
-"""The general problem |A x - b|^2 + lam |L (x - x0)|^2, given its sums, and the choice of lam."""
+"""General regularised problems. `inverse` holds `tikhonov`, `lasso` and `elastic_net`."""

@@ -1,4 +1,4 @@
-"""Conjugate gradients, preconditioned by a multigrid cycle and deflated of the free part."""
+"""Conjugate gradients on H + lam Q, preconditioned by multigrid and deflated of the null space."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -6,13 +6,15 @@ from itertools import islice
 import numpy as np
 
 from mobydic.arguments import BoolArray, FloatArray, IntArray
-from mobydic.solvers.lanes import WIDE, combine, compare, project
-from mobydic.solvers.multigrid import Multigrid, step_cost
+from mobydic.solvers import cost
+from mobydic.solvers.kernels import LANES, combine, dot_and_maxima, project
+from mobydic.solvers.multigrid import Multigrid
 from mobydic.threads import for_blocks
 
-BURST_SECONDS = 0.15  # a thread cannot be interrupted, so it returns this often
-AT_ONCE = 4  # batches of columns, each with its own workspace
-ACCURACY, UTMOST = 1e-11, 1e-15
+BURST_WORK = 4.5e9  # Ctrl-C cannot stop a thread, so each returns after this many flops
+BATCHES_AT_ONCE = 4  # each holds a workspace, so this bounds the memory
+ACCURACY = 1e-11  # of every weight, against the largest: about that of a direct method
+ROUNDING = 1e-15  # the same, below which no step can help
 
 
 def conjugate_gradients(
@@ -22,32 +24,36 @@ def conjugate_gradients(
     most_steps: int,
     start: FloatArray | None = None,
 ) -> tuple[FloatArray, int]:
-    """Solve for right-hand sides that have no free part. Return the solution and the steps taken.
+    """Solve (H + lam Q) x = rhs. Return x, and the steps that the slowest column took.
 
-    A column is done once its relative error is under its tolerance in the energy norm, or is
-    negligible in every weight. The residual alone would be blind in holes of the data.
+    `rhs` and `start` have the shape (n, columns), and `rhs` must be deflated. A column is done
+    once its relative error in the energy norm is under its entry of `tolerances`, or its error is
+    negligible in every weight. Both are judged by the preconditioned residual, since the plain
+    one is blind to errors in holes of the data.
     """
-    runs = [_Run(multigrid, columns, rhs, tolerances, start) for columns in _batches(tolerances)]
-    burst = 1 + int(BURST_SECONDS / step_cost(multigrid.pencil))
+    batches = [
+        _Batch(multigrid, columns, rhs, tolerances, start) for columns in _grouped(tolerances)
+    ]
+    burst = 1 + int(BURST_WORK / cost.multigrid_step(multigrid.pencil))
     solution = np.empty_like(rhs)
-    while active := [run for run in runs if not run.done][:AT_ONCE]:
-        if max(run.steps for run in active) >= most_steps:
+    while active := [batch for batch in batches if not batch.done][:BATCHES_AT_ONCE]:
+        if max(batch.steps for batch in active) >= most_steps:
             raise multigrid.pencil.failure("conjugate gradients")
         for_blocks(lambda k: active[k.start].advance(burst, most_steps), len(active), 1)
-    for run in runs:
-        solution[:, run.columns] = run.solution[:, : len(run.columns)]
-    return solution, max(run.steps for run in runs)
+    for batch in batches:
+        solution[:, batch.columns] = batch.solution[:, : len(batch.columns)]
+    return solution, max(batch.steps for batch in batches)
 
 
-def _batches(tolerances: FloatArray) -> Iterator[IntArray]:
+def _grouped(tolerances: FloatArray) -> Iterator[IntArray]:
     """Group the columns that need the same accuracy, and so about as many steps."""
     for tolerance in np.unique(tolerances):
         columns = np.flatnonzero(tolerances == tolerance)
-        yield from np.split(columns, range(WIDE, len(columns), WIDE))
+        yield from np.split(columns, range(LANES, len(columns), LANES))
 
 
-class _Run:
-    """The iteration for a few columns, which can pause."""
+class _Batch:
+    """The iteration for up to `LANES` columns, which can pause."""
 
     def __init__(
         self,
@@ -58,12 +64,13 @@ class _Run:
         start: FloatArray | None,
     ) -> None:
         self.columns, self.steps, self.done = columns, 0, False
-        lanes = np.resize(columns, WIDE if len(columns) > 1 else 1)
+        # Kernels are compiled for one lane and for all, so spare lanes repeat a column.
+        lanes = np.resize(columns, LANES if len(columns) > 1 else 1)
         self.solution = np.zeros((len(rhs), len(lanes))) if start is None else start.take(lanes, 1)
         self._iteration = _iterate(multigrid, rhs, lanes, self.solution, tolerances[columns[0]])
 
     def advance(self, burst: int, most_steps: int) -> None:
-        """Take some steps."""
+        """Take up to `burst` more steps."""
         wanted = min(burst, most_steps - self.steps)
         taken = sum(1 for _ in islice(self._iteration, wanted))
         self.steps, self.done = self.steps + taken, taken < wanted
@@ -72,32 +79,34 @@ class _Run:
 def _iterate(
     multigrid: Multigrid, all_rhs: FloatArray, lanes: IntArray, x: FloatArray, tolerance: float
 ) -> Iterator[None]:
-    """Improve x in place, pausing after each step."""
+    """Improve x in place, pausing after each step. `lanes` picks the columns of `all_rhs`."""
     pencil, matrix = multigrid.pencil, multigrid.levels[0].matrix
     workspace, rhs = multigrid.workspace(len(lanes)), all_rhs.take(lanes, 1)
     residual, direction, image = rhs.copy(), np.zeros_like(rhs), np.empty_like(rhs)
     if x.any():
-        project(x, pencil.free, pencil.gram_free)
+        project(x, pencil.identified, pencil.gram_identified)
         matrix.times(x, image)
         residual -= image
-    # The cycle shows an error only in part if it lacks a coarse grid, or if lam is small.
-    shown = min(multigrid.lam / pencil.balance, 1.0) if multigrid.is_complete else 0.0
-    negligible = max(ACCURACY * shown, UTMOST)
-    ones = energy = np.ones(len(lanes))
+    # A cycle underestimates the error if it lacks a coarse grid, or if lam is small.
+    visible_share = min(multigrid.lam / pencil.balance, 1.0) if multigrid.has_coarse_grid else 0.0
+    negligible = max(ACCURACY * visible_share, ROUNDING)
+    ones = error_energy = np.ones(len(lanes))
     while True:
-        # Rounding leaks into the directions that cost nothing, and would make it diverge.
-        project(residual, pencil.leak, pencil.penalty.free)
+        # Rounding adds a part in the null space to the residual, which would make it diverge.
+        project(residual, pencil.residual_deflation, pencil.penalty.null_space)
         error = multigrid.cycle(residual, workspace)
-        project(error, pencil.free, pencil.gram_free)
-        previous, (energy, largest_error, _) = energy, compare(error, residual)
-        whole, largest, _ = compare(x, rhs)
-        going = (largest_error > negligible * largest) & (energy > tolerance**2 * np.abs(whole))
+        project(error, pencil.identified, pencil.gram_identified)
+        previous_energy = error_energy
+        error_energy, largest_error, _ = dot_and_maxima(error, residual)
+        energy, largest, _ = dot_and_maxima(x, rhs)
+        going = largest_error > negligible * largest
+        going &= error_energy > tolerance**2 * np.abs(energy)
         if not going.any():
             return
-        combine(direction, _ratio(energy, previous, going), error, ones)
+        combine(direction, _ratio(error_energy, previous_energy, going), error, ones)
         matrix.times(direction, image)
-        curvature = compare(direction, image)[0]
-        length = _ratio(energy, curvature, going)
+        curvature = dot_and_maxima(direction, image)[0]
+        length = _ratio(error_energy, curvature, going)
         if not length.any():  # only rounding is left; the caller checks the answer
             return
         combine(x, ones, direction, length)
@@ -106,4 +115,5 @@ def _iterate(
 
 
 def _ratio(top: FloatArray, bottom: FloatArray, wanted: BoolArray) -> FloatArray:
+    """Return top / bottom, or 0 for a lane that is done or has broken down."""
     return np.asarray(np.divide(top, bottom, out=np.zeros_like(top), where=wanted & (bottom > 0)))

@@ -1,4 +1,4 @@
-"""A multigrid cycle: an approximate inverse of H + lam Q that costs a few sweeps of the grid."""
+"""Geometric multigrid: an approximate inverse of H + lam Q that costs a few sweeps of the grid."""
 
 from typing import NamedTuple
 
@@ -6,100 +6,99 @@ import numpy as np
 from scipy import sparse
 
 from mobydic.arguments import FloatArray
-from mobydic.solvers.cholesky import FLOPS
+from mobydic.solvers import cost
 from mobydic.solvers.direct import Factorisation, cheapest, factorise
-from mobydic.solvers.lanes import add_product
+from mobydic.solvers.kernels import Symmetric, add_product
 from mobydic.solvers.pencil import Pencil
 from mobydic.solvers.subspaces import Subspace, subspaces
-from mobydic.solvers.symmetric import Symmetric
 
-MOST_SWEEPS = 8
-BOTTOM_STEPS = 3  # what factoring the coarsest grid may cost
-COVERED = 30  # the penalty may be this much stiffer than the data, and need no coarser grid
-LEVEL_SECONDS = 1.5e-3  # what Python takes to set up a level, however small
-
-
-def step_cost(pencil: Pencil) -> float:
-    """Estimate the seconds that one iteration takes, for one right-hand side."""
-    entries = max(pencil.gram.nnz, pencil.penalty.matrix.nnz)
-    return (100 * entries + 300 * pencil.size) / FLOPS + 1e-4
+MOST_SWEEPS = 8  # on one level
+COARSEST_STEPS = 3  # coarsening stops at a grid that can be factored for the work of so many steps
+LEVEL_WORK = 4.5e7  # what Python takes to set up one more level, however small
+MILD_PENALTY = 30  # lam Q may outweigh H by this much on the diagonal, and need no coarser grid
 
 
 class Level(NamedTuple):
-    """One grid's matrix, and how its error is smoothed."""
+    """One grid's matrix H + lam Q, and how its error is smoothed."""
 
     matrix: Symmetric
     sweeps: int
     subspaces: list[Subspace]
     interpolation: sparse.csr_array | None
-    """From the next grid, if there is one."""
+    """From the next coarser grid, if there is one."""
 
 
 class Multigrid:
-    """A symmetric V-cycle. Coarse grids get more sweeps, which cost little there.
+    """A symmetric V-cycle, so that it can precondition conjugate gradients.
 
-    A `plain` one does not look for weak spots, where the rows determine the weights poorly.
+    Each level smooths by Gauss-Seidel sweeps, forward on the way down and backward on the way up,
+    and by exact solves on the subspaces that sweeps miss. Coarse grids get more sweeps, which
+    cost little there. The coarsest is factored.
+
+    `seek_weak_spots` says whether to look for unknowns that the rows determine poorly, which
+    takes time. See `subspaces`.
     """
 
-    def __init__(self, pencil: Pencil, lam: float, *, plain: bool = False) -> None:
+    def __init__(self, pencil: Pencil, lam: float, *, seek_weak_spots: bool = True) -> None:
         self.pencil, self.lam = pencil, lam
         self.levels: list[Level] = []
-        self.bottom: Factorisation | None = None
-        step, grid = step_cost(pencil), pencil
+        self.coarsest: Factorisation | None = None
+        step_work, grid = cost.multigrid_step(pencil), pencil
         while True:
-            coarser = None if _is_led_by_data(grid, lam) else grid.coarser
+            coarser = None if _sweeps_suffice(grid, lam) else grid.coarser
             matrix = Symmetric.sum(grid.gram, lam, grid.penalty.matrix)
-            unseen = subspaces(grid, lam, step, plain)
-            sweeps = min(round(np.sqrt(step / step_cost(grid))), MOST_SWEEPS) + bool(unseen)
-            self.levels.append(Level(matrix, sweeps, unseen, coarser and coarser[0]))
+            corrections = subspaces(grid, lam, step_work, seek_weak_spots)
+            sweeps = min(round(np.sqrt(step_work / cost.multigrid_step(grid))), MOST_SWEEPS)
+            if corrections:
+                sweeps += 1
+            interpolation = None if coarser is None else coarser[0]
+            self.levels.append(Level(matrix, sweeps, corrections, interpolation))
             if coarser is None:
                 break
             grid = coarser[1]
-            if (method := cheapest(grid)).cost(grid) <= BOTTOM_STEPS * step + LEVEL_SECONDS:
-                self.bottom = factorise(grid, lam, method)
+            if (method := cheapest(grid)).work(grid) <= COARSEST_STEPS * step_work + LEVEL_WORK:
+                self.coarsest = factorise(grid, lam, method)
                 break
 
     @property
-    def is_complete(self) -> bool:
+    def has_coarse_grid(self) -> bool:
         """Whether smooth errors are removed as well as rough ones."""
         return self.levels[0].interpolation is not None
 
     def workspace(self, lanes: int) -> list[FloatArray]:
-        """Return room for one caller's cycles."""
+        """Return the arrays that one thread's cycles work in."""
         return [np.empty((3, len(level.matrix.diagonal), lanes)) for level in self.levels]
 
     def cycle(self, rhs: FloatArray, workspace: list[FloatArray], depth: int = 0) -> FloatArray:
         """Return an approximate solution, which the next cycle in this workspace overwrites."""
         if depth == len(self.levels):
-            return self._solve_bottom(rhs)
-        matrix, sweeps, unseen, interpolation = self.levels[depth]
+            return self._solve_coarsest(rhs)
+        matrix, sweeps, corrections, interpolation = self.levels[depth]
         x, residual, change = workspace[depth]
         matrix.sweep_down(rhs, x, residual)
         for _ in range(sweeps - 1):
             matrix.sweep_down(residual, change, residual)
             x += change
-        for subspace in unseen:
+        for subspace in corrections:
             subspace.relax_down(x, residual)
         if interpolation is not None:
             coarse_rhs = np.zeros((interpolation.shape[1], rhs.shape[1]))
             add_product(coarse_rhs, interpolation, residual, transposed=True)
             add_product(x, interpolation, self.cycle(coarse_rhs, workspace, depth + 1))
-        for subspace in reversed(unseen):
+        for subspace in reversed(corrections):
             subspace.relax_up(rhs, x)
         for _ in range(sweeps):
             matrix.sweep_up(rhs, x, residual)
         return np.asarray(x)
 
-    def _solve_bottom(self, rhs: FloatArray) -> FloatArray:
-        """Leave out the free part, in which a large lam would magnify the rounding of Q."""
-        assert self.bottom is not None
-        pencil = self.bottom.pencil
-        rest = rhs - pencil.gram_free @ (pencil.free.T @ rhs)
-        return np.ascontiguousarray(self.bottom.solve(rest))
+    def _solve_coarsest(self, rhs: FloatArray) -> FloatArray:
+        """Deflate first: in the null space, a large lam would magnify the rounding of Q."""
+        assert self.coarsest is not None
+        return np.ascontiguousarray(self.coarsest.solve(self.coarsest.pencil.deflate_rhs(rhs)))
 
 
-def _is_led_by_data(pencil: Pencil, lam: float) -> bool:
-    """Tell whether smooth errors cost about as much as rough ones, so that sweeps remove both."""
+def _sweeps_suffice(pencil: Pencil, lam: float) -> bool:
+    """Tell whether the data dominate everywhere, so that sweeps remove smooth errors too."""
     data, stiffness = pencil.diagonals
-    # The errors of a sum's terms can cancel in the data.
-    return pencil.penalty.profiles is None and bool((COVERED * data >= lam * stiffness).all())
+    is_table = pencil.penalty.profiles is None  # the errors of a sum's terms can cancel in the data
+    return is_table and bool((MILD_PENALTY * data >= lam * stiffness).all())

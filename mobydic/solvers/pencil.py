@@ -1,4 +1,15 @@
-"""The family of matrices H + lam Q, and what all of its members share."""
+"""The matrix pencil H + lam Q, and what its members share whatever lam is.
+
+For n unknowns, H = G'WG is the n x n Gram matrix of the data and Q is the n x n matrix of the
+penalty. Both are sparse and positive semidefinite.
+
+Q has a null space, such as the planes under a penalty on curvature. (The user docs call it the
+free part.) H alone determines the solution there, but a large lam rounds H away in H + lam Q. So
+every solver treats the null space apart from the rest. It splits in two:
+
+- the identified directions, which the data determine;
+- the unidentified directions, which neither the data nor the penalty see, and a tie break fixes.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -13,14 +24,20 @@ from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 from mobydic.arguments import BoolArray, FloatArray, IntArray
 from mobydic.errors import ConvergenceError
 
-OPEN_BELOW = 1e-11  # data that weigh this little on a free direction are rounding noise
-NARROW_BAND = 80  # not worth the search for a better order
-LARGE = 3000  # unknowns
-OVERWHELMING = 1e11  # lam Q against H: five digits of H survive in their sum
+# Values of lam, as multiples of `Pencil.balance`
+TINY_LAM = 1e-10
+"""Below this, lam Q may be lost in the rounding of H."""
+INFINITE_LAM = 1e30
+"""From this on, the solution lies in the null space to the last digit."""
+
+LEAST_EIGENVALUE = 1e-11  # of H on the null space, against the largest: any less is rounding
+MOST_PENALTY_TO_DATA = 1e11  # lam Q against H, at which five digits of H survive in their sum
+NARROW_BAND = 80  # a half-bandwidth that is not worth the search for a better order
+LARGE_GRID = 3000  # unknowns, from which that search takes about as long as a solve
 
 
 class Entries(NamedTuple):
-    """Entries of a sparse matrix. SciPy's classes cost more to build than a small solve."""
+    """A sparse matrix as triplets. SciPy's classes cost more to build than a small solve."""
 
     rows: IntArray
     columns: IntArray
@@ -28,7 +45,7 @@ class Entries(NamedTuple):
 
     @classmethod
     def below(cls, matrix: sparse.csr_array) -> "Entries":
-        """Return the lower triangle."""
+        """Return the lower triangle, with the diagonal."""
         rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
         return cls(rows, matrix.indices, matrix.data).where(rows >= matrix.indices)
 
@@ -46,18 +63,36 @@ class Entries(NamedTuple):
         return sparse.csr_array((values, places), (size, size))
 
     def where(self, kept: BoolArray) -> "Entries":
-        """Return some of the entries."""
+        """Return the entries that a mask keeps."""
         at = np.flatnonzero(kept)
         return Entries(
             self.rows[at], self.columns[at].astype(np.int64, copy=False), self.values[at]
         )
 
 
-def places_in(order: IntArray) -> IntArray:
-    """Return the inverse of a permutation."""
+def inverse_permutation(order: IntArray) -> IntArray:
+    """Return the position of each index in `order`."""
     places = np.empty_like(order)
     places[order] = np.arange(len(order))
     return places
+
+
+def split_null_space(
+    basis: FloatArray, directions: FloatArray, gains: FloatArray, least_gain: float
+) -> tuple[FloatArray, FloatArray]:
+    """Split a penalty's null space into its identified and its unidentified directions.
+
+    Args:
+        basis: N, of shape (n, k), whose columns span the null space.
+        directions: The right singular vectors of W^1/2 G N, as columns.
+        gains: Their singular values: how far each direction moves the fitted values.
+        least_gain: A gain up to this is taken for rounding.
+
+    Returns:
+        The identified directions Z, scaled so that Z'HZ = I, and the unidentified ones.
+    """
+    seen = gains > least_gain
+    return basis @ (directions[:, seen] / gains[seen]), basis @ directions[:, ~seen]
 
 
 class Coarsening(NamedTuple):
@@ -69,18 +104,20 @@ class Coarsening(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Penalty:
-    """The quadratic form w'Qw."""
+    """The quadratic form w'Qw, and what the solvers can use of the grid behind it."""
 
     matrix: sparse.csr_array
-    free: FloatArray
-    """Columns that span the weights that cost nothing: Q's null space."""
+    """Q, of shape (n, n)."""
+    null_space: FloatArray
+    """N, of shape (n, k): columns that span the weights that cost nothing."""
     tie_break: FloatArray
-    """Where the data leave a free direction open, the least |tie_break @ w| wins."""
+    """T, with n columns. Along the unidentified directions, the least |T w| wins."""
     coarsen: Callable[[], Coarsening | None] | None = None
+    """Builds the next coarser grid for multigrid, if there is one."""
     profiles: Callable[[], sparse.csr_array] | None = None
-    """For a sum: rows that span each term's functions of one input."""
+    """For a sum of terms: builds rows that span each term's functions of one input."""
     cut: int = 0
-    """On a single grid, how many unknowns must go to split the rest in two. Otherwise 0."""
+    """On a single grid, the size of a separator that splits it in two. Otherwise 0."""
     is_long: bool = False
     """Whether an axis has so many knots that Q's smoothest modes are lost in its own rounding."""
 
@@ -90,39 +127,36 @@ class Penalty:
         return self.coarsen() if self.coarsen else None
 
     @classmethod
-    def with_nothing_free(cls, matrix: sparse.csr_array) -> Self:
-        """Take a matrix whose null space needs no care, since H is definite there."""
+    def without_null_space(cls, matrix: sparse.csr_array) -> Self:
+        """Take a Q whose null space needs no care, since H is definite there."""
         none = np.empty((matrix.shape[0], 0))
         return cls(matrix, none, none.T)
 
     @classmethod
     def of_differences(cls, matrix: sparse.csr_array) -> Self:
-        """Take a matrix that leaves free, at most, a constant on each of its connected parts."""
+        """Take a Q whose null space is at most a constant on each connected part of its graph."""
         _, part = connected_components(matrix, directed=False)
-        charged = np.abs(matrix.sum(axis=1)) > 1e-12 * matrix.diagonal()
-        free = (part[:, None] == np.setdiff1d(part, part[charged])).astype(np.float64)
-        return cls(matrix, free, free.T)
+        charges_constant = np.abs(matrix.sum(axis=1)) > 1e-12 * matrix.diagonal()
+        constants = (part[:, None] == np.setdiff1d(part, part[charges_constant])).astype(np.float64)
+        return cls(matrix, constants, constants.T)
 
 
 @dataclass(frozen=True, eq=False)
 class Pencil:
-    """H + lam Q for any lam, with the free part of the weights set apart.
-
-    A large lam rounds H away in that sum, and H alone decides the free part. So every solver
-    takes that part from `free`, and solves only for the rest.
-    """
+    """H + lam Q for any lam. What does not depend on lam is computed once, on first use."""
 
     gram: sparse.csr_array
+    """H, of shape (n, n)."""
     penalty: Penalty
 
     @classmethod
     def alone(cls, matrix: sparse.csr_array) -> Self:
         """Return the pencil of one positive definite matrix, with no penalty."""
-        return cls(matrix, Penalty.with_nothing_free(sparse.csr_array(matrix.shape)))
+        return cls(matrix, Penalty.without_null_space(sparse.csr_array(matrix.shape)))
 
     @property
     def size(self) -> int:
-        """The number of unknowns."""
+        """The number of unknowns, n."""
         return int(self.gram.shape[0])
 
     @cached_property
@@ -137,61 +171,26 @@ class Pencil:
 
     @cached_property
     def balance(self) -> float:
-        """The lam at which the data and the penalty weigh about the same."""
+        """The lam at which the data and the penalty weigh about the same.
+
+        It is the mean of H's diagonal over the geometric mean of Q's. Thresholds on lam are
+        multiples of it, which makes them independent of units.
+        """
         data, stiffness = (diagonal[diagonal > 0] for diagonal in self.diagonals)
         if not (data.size and stiffness.size):
             return 1.0
         return float(data.mean() / np.exp(np.log(stiffness).mean()))
 
-    @property
-    def free(self) -> FloatArray:
-        """The free directions that the data determine, scaled so that free' H free = I."""
-        return self._free_and_open[0]
-
-    @property
-    def open(self) -> FloatArray:
-        """The directions that neither the data nor the penalty see."""
-        return self._free_and_open[1]
-
-    @cached_property
-    def gram_free(self) -> FloatArray:
-        """H @ free."""
-        return np.asarray(self.gram @ self.free)
-
-    @cached_property
-    def leak(self) -> FloatArray:
-        """Columns along which a residual is cleared of what the penalty's null space detects."""
-        null = self.penalty.free
-        spread = null * (self.diagonals[0] + 1e-10 * self.balance * self.diagonals[1])[:, None]
-        return np.asarray(spread @ np.linalg.pinv(null.T @ spread, hermitian=True))
-
-    @cached_property
-    def coarser(self) -> "tuple[sparse.csr_array, Pencil] | None":
-        """The interpolation from the next coarser grid, and the pencil there."""
-        if self.penalty.coarser is None:
-            return None
-        spread, penalty = self.penalty.coarser
-        return spread, Pencil(spread.T.tocsr() @ (self.gram @ spread), penalty)
-
-    def thinned_for(self, lam: float) -> "tuple[sparse.csr_array, Pencil] | None":
-        """Return `coarser` if rounding would spoil this lam here.
-
-        The fit then bends only over hundreds of knots, so half of them carry it just as well.
-        """
-        data, stiffness = self.diagonals
-        is_spoilt = self.penalty.is_long and lam * stiffness.sum() > OVERWHELMING * data.sum()
-        return self.coarser if is_spoilt else None
+    def apply(self, lam: float, weights: FloatArray) -> FloatArray:
+        """Return (H + lam Q) @ weights."""
+        return np.asarray(self.gram @ weights + lam * (self.penalty.matrix @ weights))
 
     def reweighted(self, matrix: sparse.csr_array) -> "Pencil":
         """Return the pencil with another Q of the same pattern and null space, sharing the work."""
         other = Pencil(self.gram, replace(self.penalty, matrix=matrix, coarsen=None))
-        shared = ("_free_and_open", "gram_free", "anchors", "band", "_lower_gram", "pinned_gram")
+        shared = ("_split", "gram_identified", "anchors", "band", "_lower_gram", "pinned_gram")
         vars(other).update({name: vars(self)[name] for name in shared if name in vars(self)})
         return other
-
-    def apply(self, lam: float, weights: FloatArray) -> FloatArray:
-        """Return (H + lam Q) @ weights."""
-        return np.asarray(self.gram @ weights + lam * (self.penalty.matrix @ weights))
 
     def failure(self, solver: str) -> ConvergenceError:
         """Return the error for a solver that gave up."""
@@ -200,63 +199,89 @@ class Pencil:
             f"coarser grid, or a lambda nearer {self.balance:.1g}, where data and penalty balance"
         )
 
-    def settle(self, weights: FloatArray) -> FloatArray:
-        """Move the weights along the open directions to where the tie break wants them."""
-        if not self.open.size:
+    # The null space
+
+    @property
+    def identified(self) -> FloatArray:
+        """Z: the directions of the null space that the data determine, as columns with Z'HZ = I."""
+        return self._split[0]
+
+    @property
+    def unidentified(self) -> FloatArray:
+        """The directions that neither the data nor the penalty see, as columns."""
+        return self._split[1]
+
+    @cached_property
+    def gram_identified(self) -> FloatArray:
+        """H Z."""
+        return np.asarray(self.gram @ self.identified)
+
+    def deflate_weights(self, weights: FloatArray) -> FloatArray:
+        """Return (I - Z Z'H) w: the weights without their part in the null space."""
+        return np.asarray(weights - self.identified @ (self.gram_identified.T @ weights))
+
+    def deflate_rhs(self, rhs: FloatArray) -> FloatArray:
+        """Return (I - H Z Z') b: the right-hand side that is left once Z Z'b has been fitted."""
+        return np.asarray(rhs - self.gram_identified @ (self.identified.T @ rhs))
+
+    @cached_property
+    def residual_deflation(self) -> FloatArray:
+        """Columns C such that r - C N'r is orthogonal to the whole null space N, for any r.
+
+        C = D N (N'DN)^+, where D is the diagonal of H + lam Q at a tiny lam. So the correction
+        falls where the data are.
+        """
+        null_space = self.penalty.null_space
+        diagonal = self.diagonals[0] + TINY_LAM * self.balance * self.diagonals[1]
+        weighted = null_space * diagonal[:, None]
+        return np.asarray(weighted @ np.linalg.pinv(null_space.T @ weighted, hermitian=True))
+
+    def break_ties(self, weights: FloatArray) -> FloatArray:
+        """Move the weights along the unidentified directions to the least |T w|."""
+        if not self.unidentified.size:
             return weights
-        rule = self.penalty.tie_break
-        return weights - self.open @ linalg.lstsq(rule @ self.open, rule @ weights)[0]
+        rule, directions = self.penalty.tie_break, self.unidentified
+        return weights - directions @ linalg.lstsq(rule @ directions, rule @ weights)[0]
+
+    @cached_property
+    def _split(self) -> tuple[FloatArray, FloatArray]:
+        basis = self.penalty.null_space
+        squares, directions = np.linalg.eigh(basis.T @ (self.gram @ basis))
+        gains = np.sqrt(np.maximum(squares, 0.0))
+        least_gain = np.sqrt(LEAST_EIGENVALUE) * gains.max(initial=0.0)
+        return split_null_space(basis, directions, gains, least_gain)
+
+    # Pinning: direct methods hold k unknowns at zero, which makes Q definite on the others.
 
     @cached_property
     def anchors(self) -> IntArray:
-        """Unknowns that, held at zero, leave no free direction: far apart and near the data."""
-        free, data = self.penalty.free, self.diagonals[0]
-        if not free.size:
+        """The k unknowns to pin. QR with column pivoting picks them far apart and near the data."""
+        null_space, data = self.penalty.null_space, self.diagonals[0]
+        if not null_space.size:
             return np.empty(0, np.int64)
-        weighted = free.T * np.sqrt(data + 1e-6 * data.max())
+        weighted = null_space.T * np.sqrt(data + 1e-6 * data.max())
         return np.asarray(lapack.dgeqp3(weighted)[1][: len(weighted)] - 1, np.int64)
-
-    @property
-    def width(self) -> int:
-        """About how wide the band is. On a large grid, finding it takes as long as a solve."""
-        return self.penalty.cut if self.size > LARGE and self.penalty.cut else self.band[1]
-
-    @cached_property
-    def band(self) -> tuple[IntArray | None, int]:
-        """The order of the unknowns that gives a narrow band (None: as they are), and its width."""
-        parts = self._lower_gram, self._lower_penalty
-        width = max(int((rows - columns).max(initial=0)) for rows, columns, _ in parts)
-        scattered = self.gram.nnz + self.penalty.matrix.nnz < 2 * self.size
-        if width <= NARROW_BAND and not (scattered and self.size > 1000):
-            return None, width
-        pattern = abs(self.penalty.matrix) + self.gram
-        order = reverse_cuthill_mckee(pattern, symmetric_mode=True).astype(np.int64)
-        place = places_in(order)
-        narrowed = max(
-            int(np.abs(place[rows] - place[columns]).max(initial=0)) for rows, columns, _ in parts
-        )
-        return (order, narrowed) if narrowed < 0.9 * width else (None, width)
 
     @cached_property
     def pinned_gram(self) -> Entries:
         """The lower triangle of H, without the anchors' rows and columns."""
-        return self._lower_gram.where(self.is_loose(self._lower_gram))
+        return self._lower_gram.where(self.is_unpinned(self._lower_gram))
 
     @cached_property
     def pinned_penalty(self) -> Entries:
-        """The same of Q."""
-        return self._lower_penalty.where(self.is_loose(self._lower_penalty))
+        """The lower triangle of Q, without the anchors' rows and columns."""
+        return self._lower_penalty.where(self.is_unpinned(self._lower_penalty))
 
     @property
     def pins(self) -> Entries:
         """The ones on the diagonal that stand in for the anchors' rows and columns."""
         return Entries(self.anchors, self.anchors, np.ones(len(self.anchors)))
 
-    def is_loose(self, entries: Entries) -> BoolArray:
+    def is_unpinned(self, entries: Entries) -> BoolArray:
         """Tell which entries are in no anchor's row or column."""
-        loose = np.ones(self.size, bool)
-        loose[self.anchors] = False
-        return np.asarray(loose[entries.rows] & loose[entries.columns])
+        unpinned = np.ones(self.size, bool)
+        unpinned[self.anchors] = False
+        return np.asarray(unpinned[entries.rows] & unpinned[entries.columns])
 
     @cached_property
     def _lower_gram(self) -> Entries:
@@ -266,9 +291,49 @@ class Pencil:
     def _lower_penalty(self) -> Entries:
         return Entries.below(self.penalty.matrix)
 
+    # The band
+
+    @property
+    def width(self) -> int:
+        """The half-bandwidth, for cost estimates. On a large grid a separator's size stands in."""
+        return self.penalty.cut if self.size > LARGE_GRID and self.penalty.cut else self.band[1]
+
     @cached_property
-    def _free_and_open(self) -> tuple[FloatArray, FloatArray]:
-        free = self.penalty.free
-        strengths, directions = np.linalg.eigh(free.T @ (self.gram @ free))
-        seen = strengths > OPEN_BELOW * strengths.max(initial=0.0)
-        return free @ (directions[:, seen] / np.sqrt(strengths[seen])), free @ directions[:, ~seen]
+    def band(self) -> tuple[IntArray | None, int]:
+        """An order of the unknowns that gives a narrow band, and the half-bandwidth in that order.
+
+        The order is reverse Cuthill-McKee, or None if the given one is about as good.
+        """
+        parts = self._lower_gram, self._lower_penalty
+        width = max(int((rows - columns).max(initial=0)) for rows, columns, _ in parts)
+        is_nearly_diagonal = self.gram.nnz + self.penalty.matrix.nnz < 2 * self.size
+        if width <= NARROW_BAND and not (is_nearly_diagonal and self.size > 1000):
+            return None, width
+        pattern = abs(self.penalty.matrix) + self.gram
+        order = reverse_cuthill_mckee(pattern, symmetric_mode=True).astype(np.int64)
+        place = inverse_permutation(order)
+        narrowed = max(
+            int(np.abs(place[rows] - place[columns]).max(initial=0)) for rows, columns, _ in parts
+        )
+        return (order, narrowed) if narrowed < 0.9 * width else (None, width)
+
+    # Coarser grids
+
+    @cached_property
+    def coarser(self) -> "tuple[sparse.csr_array, Pencil] | None":
+        """The interpolation P from the next coarser grid, and the pencil there, with P'HP."""
+        if self.penalty.coarser is None:
+            return None
+        interpolation, penalty = self.penalty.coarser
+        return interpolation, Pencil(interpolation.T.tocsr() @ (self.gram @ interpolation), penalty)
+
+    def coarsened_for(self, lam: float) -> "tuple[sparse.csr_array, Pencil] | None":
+        """Return `coarser` if this lam is too large to solve accurately here, and otherwise None.
+
+        That happens only on very long axes. The fit then bends only over hundreds of knots, so
+        half of them carry it just as well.
+        """
+        data, stiffness = self.diagonals
+        if self.penalty.is_long and lam * stiffness.sum() > MOST_PENALTY_TO_DATA * data.sum():
+            return self.coarser
+        return None

@@ -1,72 +1,81 @@
-"""Exact solves for the errors that the data cannot see, where those outweigh the penalty.
+"""Subspace corrections for multigrid: exact solves for the errors that the data cannot see.
 
-A sweep cannot remove such an error, since each weight alone seems rigidly held, and it is too rough
-for a coarser grid. There are two kinds. A row ties n + 1 weights together and says nothing of their
-differences. And what one term of a sum gains along an input, another can give back.
+Where the data outweigh the penalty, an error that leaves the fitted values unchanged is hard to
+remove. A Gauss-Seidel sweep misses it, since each weight alone seems firmly held, and it is too
+rough for a coarser grid. There are two kinds:
+
+- Weak spots. A lone row fixes one combination of its simplex's weights, and none of the others.
+- Profiles. In a sum, what one term gains along an input, another can give back.
 """
 
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
+from numba import float64, uint32
 from scipy import sparse
+from scipy.sparse.linalg import spilu
 
 from mobydic.arguments import FloatArray, IntArray
-from mobydic.solvers.cholesky import Cholesky
-from mobydic.solvers.dense import DenseCholesky
-from mobydic.solvers.direct import FAINT
-from mobydic.solvers.fill import elimination_cost
-from mobydic.solvers.lanes import add_product
-from mobydic.solvers.pencil import Entries, Pencil
-from mobydic.solvers.superlu import SuperLU
-from mobydic.solvers.symmetric import Symmetric
+from mobydic.compiling import kernel, reads
+from mobydic.solvers import cost
+from mobydic.solvers.direct import SUPERLU_SYMMETRIC, Cholesky, DenseCholesky, SuperLU
+from mobydic.solvers.kernels import Indices, Symmetric, add_product, compressed_rows
+from mobydic.solvers.pencil import TINY_LAM, Entries, Pencil
 
-TEST_SWEEPS, STUCK = 6, 0.003  # so many sweeps should leave no more of a random error
-MARGIN = 2  # rings of neighbours
-SEARCH_STEPS = 50  # what looking for weak spots, and solving there at each step, costs
-QUICK = 2e-3  # seconds
-LEAST_SPARSE = 3e-7  # seconds an entry, to order and factor a matrix that does not fill in
-REDUNDANCY = 1e-11  # of the diagonal: lets a spanning set that is no basis be factored
+TEST_SWEEPS, LEFT_OVER = 6, 0.003  # a weak spot keeps more than this of an error after the sweeps
+MARGIN = 2  # rings of neighbours that are solved for with a weak spot
+SEARCH_STEPS = 50  # the iterations that finding weak spots, and solving there, must save to pay
+CHEAP_WORK = 6e7  # a dense factorisation that is not worth comparing with a sparse one
+REDUNDANCY = 1e-11  # added to the diagonal, so that linearly dependent profiles can be factored
+MOST_COLUMN_SQUARES = 2e11  # of a sparse factor, which then takes a few GB
+DENSE_ROW = 100  # mean entries a row, from which ordering takes long and saves nothing
 
 
 class Subspace(NamedTuple):
-    """Rows Z that span it, Z (H + lam Q), and the factors of the matrix there or a stiffer one."""
+    """The correction x += S' (S M S')^-1 S (rhs - M x), for M = H + lam Q."""
 
     span: sparse.csr_array
+    """S, of shape (dimension, n)."""
     rows: sparse.csr_array
+    """S M."""
     cholesky: Cholesky
+    """The factors of S M S', or of a sparser matrix that is safe in its place."""
 
     def relax_down(self, x: FloatArray, residual: FloatArray) -> None:
-        """Improve x, and keep its residual up to date."""
+        """Correct x in place, given its residual, and keep that up to date."""
         change = np.ascontiguousarray(self.cholesky.solve(self.span @ residual))
         add_product(x, self.span, change, transposed=True)
         add_product(residual, self.rows, change, -1.0, transposed=True)
 
     def relax_up(self, rhs: FloatArray, x: FloatArray) -> None:
-        """Improve x."""
+        """Correct x in place, given the right-hand side."""
         residual = self.span @ rhs
         add_product(residual, self.rows, x, -1.0)
         change = np.ascontiguousarray(self.cholesky.solve(residual))
         add_product(x, self.span, change, transposed=True)
 
 
-def subspaces(pencil: Pencil, lam: float, step_seconds: float, plain: bool) -> list[Subspace]:
-    """Return those that save more time than they take, given the cost of one iteration."""
+def subspaces(
+    pencil: Pencil, lam: float, step_work: float, seek_weak_spots: bool
+) -> list[Subspace]:
+    """Return the corrections that save more work than they take, given that of one iteration."""
     data, stiffness = pencil.diagonals
-    held = np.flatnonzero(data > lam * stiffness)
-    if not len(held):
+    data_led = np.flatnonzero(data > lam * stiffness)
+    if not len(data_led):
         return []
-    # The steps saved grow as the root of how far the data outweigh the penalty.
-    saved_steps = 10 / np.sqrt(np.quantile(lam * stiffness[held] / data[held], 0.25) + FAINT)
+    # Conjugate gradients take steps as the root of the condition number, here of data / penalty.
+    penalty_share = np.quantile(lam * stiffness[data_led] / data[data_led], 0.25)
+    saved_steps = 10 / np.sqrt(penalty_share + TINY_LAM)
     found = []
-    if saved_steps > SEARCH_STEPS and not plain:
-        seconds = (saved_steps - SEARCH_STEPS) * step_seconds
-        found.append(_factored(pencil, lam, *_weak_spots(pencil, lam, held), seconds))
+    if seek_weak_spots and saved_steps > SEARCH_STEPS:
+        budget = (saved_steps - SEARCH_STEPS) * step_work
+        found.append(_factored(pencil, lam, *_weak_spots(pencil, lam, data_led), budget))
     if pencil.penalty.profiles is not None:
         span = pencil.penalty.profiles()
         block = _rows(pencil, lam, span) @ span.T
         block += sparse.diags_array(REDUNDANCY * block.diagonal())
-        found.append(_factored(pencil, lam, span, block, 4 * saved_steps * step_seconds))
+        found.append(_factored(pencil, lam, span, block, 4 * saved_steps * step_work))
     return [subspace for subspace in found if subspace]
 
 
@@ -75,32 +84,34 @@ def _rows(pencil: Pencil, lam: float, span: sparse.csr_array) -> sparse.csr_arra
 
 
 def _factored(
-    pencil: Pencil, lam: float, span: sparse.csr_array, block: sparse.csr_array, seconds: float
+    pencil: Pencil, lam: float, span: sparse.csr_array, block: sparse.csr_array, budget: float
 ) -> Subspace | None:
+    """Factor the subspace's matrix, `block`, unless that is over the budget or fails."""
     own = Pencil.alone(sparse.csr_array(block))
     if not own.size:
         return None
-    costs: dict[type[Cholesky], float] = {DenseCholesky: DenseCholesky.cost(own)}
-    if costs[DenseCholesky] > QUICK and seconds > LEAST_SPARSE * own.gram.nnz:
-        costs[SuperLU] = elimination_cost(own.gram)
-    if costs[method := min(costs, key=costs.__getitem__)] <= seconds:
+    works: dict[type[Cholesky], float] = {DenseCholesky: DenseCholesky.work(own)}
+    if works[DenseCholesky] > CHEAP_WORK and budget > cost.superlu_at_least(own.gram.nnz):
+        works[SuperLU] = cost.superlu_counted(own.size, column_squares(own.gram))
+    if works[method := min(works, key=works.__getitem__)] <= budget:
         with suppress(np.linalg.LinAlgError):
             return Subspace(span, _rows(pencil, lam, span), method(own, [Entries.below(own.gram)]))
     return None
 
 
 def _weak_spots(
-    pencil: Pencil, lam: float, held: IntArray
+    pencil: Pencil, lam: float, candidates: IntArray
 ) -> tuple[sparse.csr_array, sparse.csr_array]:
-    """Return the unknowns, of those held, that the rows determine poorly; and a matrix for them."""
-    # A diagonal for Q keeps the factors sparse. Over half of its row sums, it cannot diverge.
-    springs = 0.6 * lam * abs(pencil.penalty.matrix[held]).sum(axis=1)
-    block = sparse.csr_array(pencil.gram[held][:, held] + sparse.diags_array(springs))
-    weak = _stuck(block)
-    return sparse.eye_array(pencil.size, format="csr")[held[weak]], block[weak][:, weak]
+    """Return S for those candidates that the rows determine poorly, and a matrix for S M S'."""
+    # A diagonal in place of Q keeps the factors sparse. The correction cannot diverge if that is
+    # over half of Q's absolute row sums.
+    lumped = 0.6 * lam * abs(pencil.penalty.matrix[candidates]).sum(axis=1)
+    block = sparse.csr_array(pencil.gram[candidates][:, candidates] + sparse.diags_array(lumped))
+    weak = _missed_by_sweeps(block)
+    return sparse.eye_array(pencil.size, format="csr")[candidates[weak]], block[weak][:, weak]
 
 
-def _stuck(block: sparse.csr_array) -> IntArray:
+def _missed_by_sweeps(block: sparse.csr_array) -> IntArray:
     """Return the unknowns at which sweeps fail to remove a random error, and their neighbours."""
     matrix = Symmetric.sum(block, 0.0, block)
     scale = np.sqrt(matrix.diagonal)[:, None]
@@ -108,7 +119,43 @@ def _stuck(block: sparse.csr_array) -> IntArray:
     zero, scratch = np.zeros((2, *error.shape))
     for _ in range(TEST_SWEEPS):
         matrix.sweep_up(zero, error, scratch)
-    stuck = np.abs(error * scale)[:, 0] > STUCK
+    missed = np.abs(error * scale)[:, 0] > LEFT_OVER
     for _ in range(MARGIN):
-        stuck = block @ stuck.astype(np.float64) != 0
-    return np.flatnonzero(stuck)
+        missed = block @ missed.astype(np.float64) != 0
+    return np.flatnonzero(missed)
+
+
+def column_squares(matrix: sparse.csr_array) -> float:
+    """Return the sum of the squared lengths of the columns of SuperLU's factor, without factoring.
+
+    The bandwidth says little of weak spots, whose pattern is wide yet almost a tree. So this is a
+    symbolic factorisation. The answer is infinite if the factor would be too large.
+    """
+    size = matrix.shape[0]
+    if matrix.nnz > DENSE_ROW * size:
+        return np.inf
+    # SciPy gives the order only with factors, so ask for some that drop all but the diagonal.
+    dominant = matrix + sparse.diags_array(np.full(size, size * matrix.max()))
+    order = np.argsort(spilu(dominant.T, drop_tol=1.0, fill_factor=1, **SUPERLU_SYMMETRIC).perm_c)
+    starts, columns, _ = compressed_rows(matrix[order][:, order])
+    return float(_count_column_squares()(starts, columns, MOST_COLUMN_SQUARES))
+
+
+@kernel(reads(uint32, 1), reads(uint32, 1), float64)
+def _count_column_squares(starts: Indices, columns: Indices, most: float) -> float:
+    """Each row of the factor fills the paths from its entries up the elimination tree."""
+    size, squares = len(starts) - 1, 0.0
+    parent, visitor, length = np.full(size, -1), np.full(size, -1), np.ones(size)
+    for i in range(size):
+        for entry in range(starts[i], starts[i + 1]):
+            j = np.int64(columns[entry])
+            while j < i and visitor[j] != i:
+                visitor[j] = i
+                squares += 2 * length[j] + 1
+                length[j] += 1
+                if parent[j] < 0:
+                    parent[j] = i
+                j = parent[j]
+        if squares > most:
+            return np.inf
+    return squares

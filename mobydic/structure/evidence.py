@@ -15,12 +15,9 @@ from mobydic.arguments import FloatArray
 from mobydic.data.assembly import assemble
 from mobydic.data.rows import Samples
 from mobydic.penalties.quadratic import with_null_space
-from mobydic.regularisation.problem import Problem
 from mobydic.simplicial import Basis, PWASFunction
-from mobydic.solvers import Pencil
-from mobydic.solvers.banded import BandedCholesky
-from mobydic.solvers.dense import DenseCholesky
-from mobydic.solvers.direct import Factorisation
+from mobydic.solvers import Pencil, Problem
+from mobydic.solvers.direct import BandedCholesky, DenseCholesky, Factorisation
 from mobydic.solvers.pencil import Entries
 from mobydic.structure.pieces import Piece
 
@@ -48,7 +45,7 @@ class Evidence:
         self.rss = equations.rss(self.weights)
         roughness = np.einsum("ij,ij->j", self.penalised, pencil.penalty.matrix @ self.penalised)
         self.objective = self.rss + roughness
-        spare = max(self.rows - pencil.free.shape[1], 1)
+        spare = max(self.rows - pencil.identified.shape[1], 1)
         self.noise: FloatArray = np.maximum(self.objective / spare, LEAST_NOISE)
 
     @classmethod
@@ -88,7 +85,7 @@ class Evidence:
     @property
     def dof(self) -> float:
         """The trace of the hat matrix."""
-        return self.problem.pencil.free.shape[1] + sum(map(np.sum, self.piece_dofs))
+        return self.problem.pencil.identified.shape[1] + sum(map(np.sum, self.piece_dofs))
 
     @property
     def gcv(self) -> FloatArray:
@@ -117,11 +114,11 @@ class Evidence:
     @cached_property
     def _moments(self) -> list[tuple[FloatArray, FloatArray]]:
         """For each part: its dof, and its penalty over the noise. REML makes the two equal."""
-        pencil, bend = self.problem.pencil, self.factors.bend
+        pencil, bend = self.problem.pencil, self.factors.penalised_border
         parts = _placed_parts(self.pieces, self.basis)
         rows, columns, values = entries = Entries.joined(parts)
         owners = np.repeat(np.arange(len(parts)), [len(part.rows) for part in parts])
-        values = values * pencil.is_loose(entries) * np.where(rows == columns, 1, 2)
+        values = values * pencil.is_unpinned(entries) * np.where(rows == columns, 1, 2)
         posterior = self.factors.pinned_inverse_at(rows, columns)
         posterior += np.einsum("ij,ij->i", bend[rows], bend[columns])
         learnt = self._prior.inverse_at(rows, columns) - posterior

@@ -9,6 +9,7 @@ import numpy as np
 
 from mobydic.arguments import FloatArray
 from mobydic.errors import InputError
+from mobydic.solvers.cost import NOMINAL_FLOPS_PER_SECOND
 from mobydic.structure.evidence import Evidence
 from mobydic.structure.growth import (
     HUNCH_ROOM,
@@ -133,7 +134,10 @@ class Search:
         The likelihood smooths too little where the truth is smoother than its prior. GCV does not,
         but is too erratic to be trusted downward.
         """
-        with suppress(np.linalg.LinAlgError), blas_threads_for(self.shop.cost(model.pieces)):
+        with (
+            suppress(np.linalg.LinAlgError),
+            blas_threads_for(self.shop.cost(model.pieces) * NOMINAL_FLOPS_PER_SECOND),
+        ):
             evidence = self.shop.weigh(model.pieces)
             for _ in range(MOST_DOUBLINGS):
                 trial = evidence.with_lams(
@@ -160,7 +164,7 @@ class Search:
         for step in count(1):
             cost = shop.cost(evidence.pieces)
             shop.spend(cost)
-            with blas_threads_for(cost):
+            with blas_threads_for(cost * NOMINAL_FLOPS_PER_SECOND):
                 tuned = evidence.tuned()
                 pieces = pruned(shop, evidence, tuned, self.needed) if prune else tuned
                 moving = sum(

@@ -77,7 +77,9 @@ def _weak(shop: Workshop, evidence: Evidence, candidates: Sequence[int]) -> list
 
 def _gain_over_free_part(evidence: Evidence) -> float:
     problem, noise = evidence.problem, evidence.noise
-    return float(np.sum(problem.equations.rss(problem.free_fit) / noise)) - evidence.deviance(noise)
+    return float(np.sum(problem.equations.rss(problem.null_space_fit) / noise)) - evidence.deviance(
+        noise
+    )
 
 
 def _weak_curves(evidence: Evidence, candidates: list[int], bar: Bar) -> list[int]:
@@ -88,7 +90,10 @@ def _weak_curves(evidence: Evidence, candidates: list[int], bar: Bar) -> list[in
         np.setdiff1d(numbers[evidence.basis.slices[i]], factors.pencil.anchors) for i in candidates
     ]
     at = np.concatenate(loose)
-    covariance = factors.pinned_inverse_at(at[:, None], at) + factors.bend[at] @ factors.bend[at].T
+    covariance = (
+        factors.pinned_inverse_at(at[:, None], at)
+        + factors.penalised_border[at] @ factors.penalised_border[at].T
+    )
     estimate = evidence.penalised[at] / np.sqrt(evidence.noise)
     owners = np.repeat(candidates, list(map(len, loose)))
     return _eliminate(estimate, covariance, owners, evidence, bar)

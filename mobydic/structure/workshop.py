@@ -8,6 +8,7 @@ import numpy as np
 from mobydic.arguments import FloatArray
 from mobydic.data.columns import Columns
 from mobydic.data.rows import Block, Samples
+from mobydic.solvers.cost import NOMINAL_FLOPS_PER_SECOND
 from mobydic.structure.evidence import Evidence
 from mobydic.structure.pieces import Piece, Shape, total_size
 from mobydic.structure.rulers import Ruler
@@ -105,7 +106,7 @@ class Workshop:
         slots = sum(len(piece.shape.columns) + 1 for piece in pieces)
         summing = len(self.y) * slots * (slots + 4) * 4e-10 + len(pieces) ** 2 * 2e-5
         self.spend(self.cost(pieces) / 2 + 3e-3 + summing)
-        with blas_threads_for(self.cost(pieces)):
+        with blas_threads_for(self.cost(pieces) * NOMINAL_FLOPS_PER_SECOND):
             return Evidence.of(pieces, samples or self.samples)
 
     def spend(self, seconds: float) -> None:

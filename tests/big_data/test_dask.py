@@ -151,7 +151,7 @@ def test_series_nullable_columns_and_lazy_blocks():
 
 
 def test_estimated_traces_agree_too(monkeypatch):
-    monkeypatch.setattr("mobydic.regularisation.paths.EXACT_SECONDS", 0)
+    monkeypatch.setattr("mobydic.solvers.cost.EXACT_TRACE_BUDGET", 0)
     found = fit(dX, dy, weights=dW, grid=6)
     assert found.dof_is_estimated
     assert_same_fit(found, fit(X, y, weights=W, grid=6))

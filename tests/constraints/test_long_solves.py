@@ -22,7 +22,7 @@ def test_too_long_a_solve_is_refused_before_it_starts(monkeypatch):
 
 
 def test_naming_the_solver_lifts_the_limit_on_time(monkeypatch):
-    monkeypatch.setattr("mobydic.constraints.solving.MOST_SECONDS", 0)
+    monkeypatch.setattr("mobydic.solvers.cost.REFUSAL_LIMIT", 0)
     with pytest.raises(TooLargeError, match='"native"'):
         mobydic.fit(X, y, grid=2, **OPTIONS)
     assert mobydic.fit(X, y, grid=2, solver="native", **OPTIONS).solver == "native"

@@ -8,8 +8,8 @@ from scipy.interpolate import make_smoothing_spline
 
 from benchmarks import baseline
 from mobydic import TooLargeError, fit
-from mobydic.regularisation import paths
-from mobydic.solvers import Pencil, banded, dense
+from mobydic.selection import paths
+from mobydic.solvers import Pencil, cost, direct
 from mobydic.solvers.pencil import Entries
 from tests import oracles
 
@@ -74,7 +74,7 @@ def test_lambda_on_a_very_long_axis_is_that_of_a_shorter_one(rng):
 
 @pytest.mark.parametrize("rule", ["loo", "reml"])
 def test_rules_that_must_factor_are_refused_before_any_trial(rng, rule, monkeypatch):
-    monkeypatch.delattr(paths.ProbedPath, "at")
+    monkeypatch.delattr(paths.EstimatedPath, "at")
     with pytest.raises(TooLargeError, match=f'"{rule}" must factor.*38,416 weights.*"gcv"'):
         fit(*oracles.smooth_data(rng, 20_000, 4), grid=13, lam=rule)
 
@@ -82,14 +82,14 @@ def test_rules_that_must_factor_are_refused_before_any_trial(rng, rule, monkeypa
 def test_a_search_by_probes_stops_where_only_the_free_part_is_left(rng, monkeypatch):
     X, y = oracles.smooth_data(rng, 500, 2)
     exact = fit(X, y, grid=12, lam="lcurve")
-    monkeypatch.setattr(paths, "EXACT_SECONDS", 0)
+    monkeypatch.setattr(cost, "EXACT_TRACE_BUDGET", 0)
     estimated = fit(X, y, grid=12, lam="lcurve")
     assert estimated.dof_is_estimated
     assert estimated.curve.lam.max() < 11 * exact.curve.lam.max()
 
 
 def test_outputs_that_a_plane_explains_cost_no_trials(rng, monkeypatch):
-    monkeypatch.setattr(paths, "EXACT_SECONDS", 0)
+    monkeypatch.setattr(cost, "EXACT_TRACE_BUDGET", 0)
     X, y = oracles.smooth_data(rng, 500, 2)
     alone, beside = fit(X, y, grid=12), fit(X, np.c_[0 * y, y, X[:, 0]], grid=12)
     assert_allclose(beside.curve.lam, alone.curve.lam)
@@ -103,11 +103,10 @@ def definite(size, width, coupling=1.0):
 
 
 @pytest.mark.parametrize("size", [31, 60, 90, 121, 300])
-@pytest.mark.parametrize("method", [banded.BandedCholesky, dense.DenseCholesky])
+@pytest.mark.parametrize("method", [direct.BandedCholesky, direct.DenseCholesky])
 def test_factoring_in_steps_changes_nothing(rng, method, size, monkeypatch):
-    for module in (banded, dense):
-        monkeypatch.setattr(module, "CALL_FLOPS", 0)
-    monkeypatch.setattr(dense, "PANEL", 30)
+    monkeypatch.setattr(cost, "UNINTERRUPTED_WORK", 0)
+    monkeypatch.setattr(direct, "PANEL", 30)
     matrix, rhs, places = definite(size, 30), rng.normal(size=(size, 2)), np.arange(size)
     factors, inverse = (
         method(Pencil.alone(matrix), [Entries.below(matrix)]),
@@ -125,6 +124,6 @@ def test_many_columns_are_solved_by_blocks(coupling):
     matrix = definite(1000, 60, coupling)
     rhs = np.eye(1000, 400) * np.r_[0, 1e-30, 1e30, np.ones(397)]
     pencil = Pencil.alone(matrix)
-    found = banded.BandedCholesky(pencil, [Entries.below(matrix)]).solve(rhs)
+    found = direct.BandedCholesky(pencil, [Entries.below(matrix)]).solve(rhs)
     scale = np.maximum(rhs.max(axis=0), 1e-300)
     assert_allclose(found / scale, np.linalg.solve(matrix.toarray(), rhs) / scale, atol=1e-13)

@@ -22,10 +22,10 @@ from mobydic.data.assembly import assemble
 from mobydic.data.columns import Columns
 from mobydic.data.rows import Samples
 from mobydic.penalties.quadratic import unit_free
-from mobydic.regularisation import paths
-from mobydic.solvers import direct, fill, solve, subspaces
+from mobydic.selection import paths
+from mobydic.solvers import cost, direct, solve, subspaces
+from mobydic.solvers.direct import SUPERLU_SYMMETRIC
 from mobydic.solvers.multigrid import Multigrid
-from mobydic.solvers.superlu import SYMMETRIC
 from tests import oracles
 
 KNOTS = {
@@ -43,17 +43,19 @@ def posed(basis, X, y, order):
 def iterated(problem, lam, rhs=None, **options):
     """Solve as if nothing but the coarsest grid could be factored."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("mobydic.solvers.automatic.cheapest", lambda pencil: Unaffordable)
+        patch.setattr("mobydic.solvers.problem.cheapest", lambda pencil: Unaffordable)
         return solve(problem.pencil, lam, problem.rhs if rhs is None else rhs, **options)
 
 
 class Unaffordable:
-    cost = staticmethod(lambda pencil: np.inf)
+    work = staticmethod(lambda pencil: np.inf)
 
 
 def factored(problem, lam):
     pencil = problem.pencil
-    return pencil.settle(direct.factorise(pencil, lam, direct.cheapest(pencil)).solve(problem.rhs))
+    return pencil.break_ties(
+        direct.factorise(pencil, lam, direct.cheapest(pencil)).solve(problem.rhs)
+    )
 
 
 @given(
@@ -186,8 +188,8 @@ def test_lambda_by_probes_and_multigrid_is_as_good_as_the_exact_choice(rng, monk
     options = {"grid": 14, "domain": [[0] * 3, [1] * 3]}
     exact = fit(X, y, **options)
     with monkeypatch.context() as patch:
-        patch.setattr(paths, "EXACT_SECONDS", 0)
-        patch.setattr("mobydic.solvers.automatic.cheapest", lambda pencil: Unaffordable)
+        patch.setattr(cost, "EXACT_TRACE_BUDGET", 0)
+        patch.setattr("mobydic.solvers.problem.cheapest", lambda pencil: Unaffordable)
         estimated = fit(X, y, **options)
         assert fit(X, y, **options).lam == estimated.lam
     assert (estimated.solver, estimated.dof_is_estimated) == ("multigrid", True)
@@ -200,8 +202,8 @@ def test_warm_starts_leave_the_spare_rows_of_a_near_interpolation_right(rng, mon
     problem = posed(Basis.of(Grid([np.linspace(0, 1, 15)] * 3)), X, y, 2)
     G = baseline.basis([np.linspace(0, 1, 15)] * 3, X)
     probes = G.T @ rng.choice([-1.0, 1.0], (len(y), 4))
-    path, pencil = paths.ProbedPath(problem, probes), problem.pencil
-    monkeypatch.setattr("mobydic.solvers.automatic.cheapest", lambda pencil: Unaffordable)
+    path, pencil = paths.EstimatedPath(problem, probes), problem.pencil
+    monkeypatch.setattr("mobydic.solvers.problem.cheapest", lambda pencil: Unaffordable)
     for lam in pencil.balance * np.logspace(-2, -5, 7):
         echoes = direct.factorise(pencil, lam, direct.cheapest(pencil)).solve(probes)
         spare = len(y) - np.sum(probes * echoes) / 4
@@ -261,8 +263,8 @@ def test_ctrl_c_stops_a_long_search():
 def test_the_counted_work_is_that_of_superlu_s_factor(rng):
     G = Basis.of(Grid([np.linspace(0, 1, 9)] * 4)).matrix(rng.random((1500, 4)))
     matrix = sparse.csr_array(G.T @ G + sparse.eye_array(G.shape[1]))
-    counts = np.diff(splu(matrix.tocsc(), **SYMMETRIC).L.indptr)
-    work = (fill.elimination_cost(matrix) - 2e-6 * len(counts)) * fill.SPARSE_FLOPS
+    counts = np.diff(splu(matrix.tocsc(), **SUPERLU_SYMMETRIC).L.indptr)
+    work = subspaces.column_squares(matrix)
     assert work == pytest.approx(np.sum(counts**2 - 1), rel=0.1)
 
 

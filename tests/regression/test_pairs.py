@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import mobydic
 from mobydic import IncrementalFit, InputError, fit
-from mobydic.regularisation.choosing import NEED_NOISE, RULES
+from mobydic.selection.select import CRITERIA, NEED_NOISE
 from mobydic.sklearn import PWASRegressor
 
 NOISE, BOX = 0.1, [[0, 0], [1, 1]]
@@ -41,7 +41,7 @@ GROUPS = [
         rule: {"lam": rule}
         | ({"noise": NOISE} if rule in NEED_NOISE else {})
         | ({"test": True} if rule == "test" else {})
-        for rule in RULES
+        for rule in CRITERIA
     },
     {"noise": {"noise": NOISE}, "row noise": {"noise": NOISE * (1 + 0.2 * X[:, 0])}},
     {"test rows": {"test": True}},
@@ -68,8 +68,8 @@ def fitted(*names, call=fit):
     y, options = arguments(*names)
     with pytest.MonkeyPatch.context() as patch:
         if options.pop("probes", None):  # as on a grid too large to factor
-            patch.setattr("mobydic.regularisation.paths.EXACT_SECONDS", 0)
-            patch.setattr("mobydic.regularisation.paths.ALWAYS_EXACT", 0)
+            patch.setattr("mobydic.solvers.cost.EXACT_TRACE_BUDGET", 0)
+            patch.setattr("mobydic.solvers.cost.ALWAYS_EXACT_SIZE", 0)
         return call(X, y, **options)
 
 
@@ -105,7 +105,7 @@ def assert_heeded(result, names):
 
 @pytest.mark.parametrize("pair", PAIRS, ids="+".join)
 def test_a_pair_of_options(pair):
-    if "l1" in pair and set(pair) & (set(RULES) - {"kfold", "test"}):
+    if "l1" in pair and set(pair) & (set(CRITERIA) - {"kfold", "test"}):
         with pytest.raises(InputError, match="With l1_ratio, lam must be"):
             fitted(*pair)
         return
@@ -113,7 +113,10 @@ def test_a_pair_of_options(pair):
     assert_heeded(result, pair)
     for name, other in (pair, pair[::-1]):
         # These only inform, or are the default, or may well agree with it on the lattice.
-        if name not in ("noise", "test rows", "probes", "outputs", *RULES) and other != "outputs":
+        if (
+            name not in ("noise", "test rows", "probes", "outputs", *CRITERIA)
+            and other != "outputs"
+        ):
             assert not np.array_equal(result.function(X), alone(other).function(X))
 
 
@@ -178,7 +181,7 @@ def test_an_option_with_each_source_and_interface(way, name, tmp_path, monkeypat
 
 
 @pytest.mark.parametrize("lazy", [False, True], ids=["arrays", "dask"])
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", CRITERIA)
 def test_a_rule_with_the_matlab_sums_and_constraints(rule, lazy):
     options = {"order": 1, "lambda": rule} | ({"noise": NOISE} if rule in NEED_NOISE else {})
     options["constraints"] = {"type": "bounds", "lbound": -0.5, "ubound": 1.5}

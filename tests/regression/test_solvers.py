@@ -8,8 +8,8 @@ from mobydic.data.assembly import assemble
 from mobydic.data.columns import Columns
 from mobydic.data.rows import Samples
 from mobydic.penalties.quadratic import unit_free
-from mobydic.regularisation import paths
-from mobydic.solvers import automatic, direct
+from mobydic.selection import paths
+from mobydic.solvers import cost, direct, solve
 from tests import oracles
 
 KNOTS = [np.linspace(0, 1, 90), np.array([0, 0.1, 0.5, 0.6, 1])]  # worth reordering
@@ -49,7 +49,7 @@ def test_paths_follow_the_dense_solution(holed, path):
 def test_an_estimated_trace_chooses_as_well_as_the_exact_one(rng, monkeypatch):
     X, y = oracles.smooth_data(rng, 4000, 2)
     exact = fit(X, y, grid=20)
-    monkeypatch.setattr(paths, "EXACT_SECONDS", 0)
+    monkeypatch.setattr(cost, "EXACT_TRACE_BUDGET", 0)
     estimated, given = fit(X, y, grid=20), fit(X, y, grid=20, lam=exact.lam)
     assert estimated.dof_is_estimated
     assert given.dof == pytest.approx(exact.dof, rel=0.15)
@@ -68,14 +68,14 @@ def test_the_solver_follows_the_structure(rng):
 def test_a_wrong_answer_is_caught(holed, monkeypatch):
     monkeypatch.setattr(direct.Factorisation, "solve", lambda self, rhs: 1e-3 * rhs)
     with pytest.raises(ConvergenceError):
-        automatic.solve(holed[0].pencil, 1.0, holed[0].rhs, most_steps=0)
+        solve(holed[0].pencil, 1.0, holed[0].rhs, most_steps=0)
 
 
 def test_running_out_of_steps_raises(holed, monkeypatch):
     for method in direct.METHODS:
-        monkeypatch.setattr(method, "cost", lambda pencil: np.inf)
+        monkeypatch.setattr(method, "work", lambda pencil: np.inf)
     with pytest.raises(ConvergenceError, match="conjugate gradients"):
-        automatic.solve(holed[0].pencil, 1e-3, holed[0].rhs, most_steps=3)
+        solve(holed[0].pencil, 1e-3, holed[0].rhs, most_steps=3)
 
 
 @pytest.mark.parametrize("grid", [[3], [9, 14], [60, 2]])

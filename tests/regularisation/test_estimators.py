@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import mobydic
 from mobydic import Adapter, fit
 from mobydic.penalties.elastic_net import differences
-from mobydic.regularisation.choosing import RULES
+from mobydic.selection.select import CRITERIA
 from tests.oracles import random_knots, roughness_rows, seeds, smooth_data
 
 UNIT = [[0], [1]]
@@ -58,7 +58,7 @@ def test_huber_with_outliers_is_near_squares_without(rng, grid):
     assert np.divide(*np.mean(errors, axis=0)) < 1.25
 
 
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", CRITERIA)
 def test_each_rule_ignores_the_outliers(rng, rule):
     X, y = smooth_data(rng, 400, 1)
     options = {"lam": rule, "noise": 0.105, "test": smooth_data(rng, 200, 1)}

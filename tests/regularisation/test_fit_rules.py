@@ -6,8 +6,8 @@ from sklearn.model_selection import KFold, TimeSeriesSplit
 import mobydic
 from mobydic import fit
 from mobydic.matlab import QMatrix
-from mobydic.regularisation import paths
-from mobydic.regularisation.choosing import RULES
+from mobydic.selection.select import CRITERIA
+from mobydic.solvers import cost
 from tests.oracles import roughness_rows, smooth_data
 from tests.regularisation.textbook import Textbook
 
@@ -15,9 +15,9 @@ BOX = [[0, 0], [1, 1]]
 
 
 @pytest.mark.parametrize("factored", [False, True])
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", CRITERIA)
 def test_each_rule_of_fit_agrees_with_its_formula(rng, monkeypatch, rule, factored):
-    monkeypatch.setattr(paths.SpectralPath, "cost", staticmethod(lambda *_: 1e9 * factored))
+    monkeypatch.setattr(cost, "spectral_search", lambda *_: np.inf if factored else 0.0)
     (X, y), test = smooth_data(rng, 120, 2), smooth_data(rng, 60, 2)
     weights, labels = rng.uniform(0.5, 1.5, 120) * (np.arange(120) > 4), np.arange(120) % 3
     folds = labels if rule == "kfold" else None
@@ -34,7 +34,7 @@ def test_each_rule_of_fit_agrees_with_its_formula(rng, monkeypatch, rule, factor
     assert_allclose(result.dof, book.dof(result.lam * weights.sum()))
 
 
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", CRITERIA)
 def test_each_rule_of_the_matlab_call_agrees_with_its_formula(rng, rule):
     (X, y), test, labels = smooth_data(rng, 120, 2), smooth_data(rng, 60, 2), np.arange(120) % 4
     options = {"lambda": np.array([rule]), "order": 1, "noise": 0.12}
@@ -46,7 +46,7 @@ def test_each_rule_of_the_matlab_call_agrees_with_its_formula(rng, rule):
     book.check(rule, info["lambda"])
 
 
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", CRITERIA)
 def test_each_rule_works_with_the_search_constraints_and_two_outputs(rng, rule):
     (X, y), (Xt, yt) = smooth_data(rng, 300, 2), smooth_data(rng, 100, 2)
     options = {"noise": [0.11, 1.1], "test": (Xt, np.c_[yt, 10 * yt]), "max_weights": 120}
@@ -60,7 +60,7 @@ def test_each_rule_works_with_the_search_constraints_and_two_outputs(rng, rule):
 def test_the_rules_work_where_traces_are_estimated(rng, monkeypatch, rule):
     X, y = smooth_data(rng, 300, 2)
     exact = fit(X, y, grid=8, lam=rule, noise=0.1)
-    monkeypatch.setattr(paths, "EXACT_SECONDS", 0.0)
+    monkeypatch.setattr(cost, "EXACT_TRACE_BUDGET", 0.0)
     probed = fit(X, y, grid=8, lam=rule, noise=0.1)
     assert probed.dof_is_estimated
     assert_allclose(probed.lam, exact.lam, rtol=0.4)

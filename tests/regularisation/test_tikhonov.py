@@ -9,8 +9,8 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator, spsolve
 
 import mobydic
 from mobydic import tikhonov
-from mobydic.regularisation.choosing import RULES
 from mobydic.regularisation.inverse.problems import blurred_scene, phillips
+from mobydic.selection.select import CRITERIA
 from tests.oracles import seeds
 from tests.regularisation.textbook import Textbook
 
@@ -59,7 +59,7 @@ def test_the_published_predictions():
 
 @pytest.mark.parametrize("method", ["svd", "cholesky"])
 @pytest.mark.parametrize("order", [0, 1])
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", CRITERIA)
 def test_each_rule_agrees_with_its_formula(rng, rule, order, method):
     A, x, b = noisy(rng, 30)
     L, x0 = np.diff(np.eye(30), order, axis=0), np.full(30, 0.2)
@@ -195,7 +195,7 @@ def test_a_near_miss_is_a_warning(rng):
 
 
 @pytest.mark.parametrize("L", [None, 1])
-@pytest.mark.parametrize("rule", [rule for rule in RULES if rule != "loo"])
+@pytest.mark.parametrize("rule", [rule for rule in CRITERIA if rule != "loo"])
 def test_hybrid_lsqr_chooses_like_the_svd(rng, rule, L):
     A = np.exp(-(np.subtract.outer(np.arange(300), np.arange(300)) ** 2) / 18) / 7.5
     x = np.convolve(rng.normal(size=309), np.ones(10) / 3, "valid")

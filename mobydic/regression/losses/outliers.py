@@ -10,8 +10,8 @@ import numpy as np
 from mobydic.arguments import BoolArray, FloatArray
 from mobydic.data.rows import Samples
 from mobydic.regression.estimator import Estimator
-from mobydic.regression.judging.hints import Hints
-from mobydic.regularisation.noise import Noise
+from mobydic.regression.lambda_selection import SelectionOptions
+from mobydic.selection.options import Noise
 from mobydic.simplicial import Basis, PWASFunction
 from mobydic.structure.structure import Structure
 
@@ -155,7 +155,7 @@ def _next_pilot(
 ) -> _Pilot:
     """Fit the rows that are kept, then let all rows pull with a bounded force."""
     basis, kept = structure.basis, ~last.outliers
-    estimator = Estimator(structure, "auto", Hints())
+    estimator = Estimator(structure, "auto", SelectionOptions())
     found = estimator.fit(rows.samples.reweighted(kept))
     count = found.problem.equations.independent[0]
     inflation = np.sqrt(count / max(count - found.freedom[0].value, 1.0))

@@ -13,13 +13,13 @@ from mobydic.errors import InputError
 from mobydic.regression.regress import Regression
 from mobydic.regression.results.summary import summarise
 from mobydic.regression.results.uncertainty import Uncertainty
-from mobydic.regularisation.normal_equations import NormalEquations
-from mobydic.regularisation.paths import choose_path
-from mobydic.regularisation.rules import gcv
-from mobydic.regularisation.search import Curve, search
+from mobydic.selection.criteria import gcv
+from mobydic.selection.paths import cheapest_path
+from mobydic.selection.search import Curve, search
 from mobydic.simplicial import ModelParts, PWASFunction
 from mobydic.simplicial.lazy import lazily
 from mobydic.simplicial.points import as_points, is_dask
+from mobydic.solvers import NormalEquations
 from mobydic.structure.structure import Structure
 
 SUPPORTED = 1e-6  # rows' worth of data, below which a vertex is touched by rounding alone
@@ -153,7 +153,7 @@ class Fit:
             raise InputError(
                 "With l1_ratio, there is a curve only if lam was chosen for one output"
             )
-        curve = found.curve or search(choose_path(found.problem), gcv(self._equations))
+        curve = found.curve or search(cheapest_path(found.problem), gcv(self._equations))
         return replace(curve, lam=curve.lam / self._equations.total_weight)
 
     @cached_property

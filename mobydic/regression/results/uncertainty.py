@@ -13,12 +13,12 @@ from mobydic.data.rows import Block, Samples, in_memory
 from mobydic.dependence.examining import Examination
 from mobydic.dependence.finding import Dependence, described
 from mobydic.errors import ConvergenceError, InputError, TooLargeError
-from mobydic.regression.judging.folds import fold_problems
+from mobydic.regression.lambda_selection import fold_problems
 from mobydic.regression.regress import Regression
 from mobydic.regression.results.resolution import Gaps, lack_of_fit
-from mobydic.regularisation.folds import dealt
-from mobydic.regularisation.leverages import Leverages
+from mobydic.selection.options import group_folds
 from mobydic.simplicial import PWASFunction
+from mobydic.solvers.traces import Leverages
 
 COPIED_ROWS = 2**14  # up to which the rows are copied. More stay in the user's own arrays
 LEFT_OUT_ROWS = 2**12  # which tell by how much leaving a row out raises its error
@@ -153,7 +153,7 @@ class Uncertainty:
         equations, has_batches = found.problem.equations, dependence.layout.has_batches
         if not has_batches and (self.independent >= NEARLY_ALL * equations.rows).all():
             return None
-        if len(splits := dealt(dependence.labels, FOLDS)) < 2:
+        if len(splits := group_folds(dependence.labels, FOLDS)) < 2:
             return None
         lam, held_rss, fits = found.lam / equations.total_weight, np.zeros(len(found.lam)), []
         for fitted, held in fold_problems(found.problem, self._function.basis, samples, splits):

@@ -10,7 +10,6 @@ from scipy import sparse
 
 from mobydic.arguments import FloatArray, number
 from mobydic.errors import ConvergenceError, InputError
-from mobydic.regularisation.folds import checked_folds
 from mobydic.regularisation.inverse.matrices import (
     Matrix,
     as_dense,
@@ -21,14 +20,25 @@ from mobydic.regularisation.inverse.matrices import (
 from mobydic.regularisation.inverse.solution import LinearModel
 from mobydic.regularisation.inverse.system import checked_weights
 from mobydic.regularisation.inverse.tikhonov import tikhonov
+from mobydic.selection.options import checked_folds
 
 FINAL_GAP, ACCEPTED_GAP, TRIAL_GAP = 1e-10, 1e-5, 1e-5  # duality gaps, against |b|^2
-MOST_SWEEPS, TRIAL_SWEEPS = 200_000, 2000
+MOST_SWEEPS, TRIAL_SWEEPS = 200_000, 2000  # a trial only has to rank its alpha
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SparseSolution(LinearModel):
-    """What `lasso` and `elastic_net` return. With several right-hand sides, each has an alpha."""
+    """What `lasso` and `elastic_net` return. With several right-hand sides, each has an alpha.
+
+    Example:
+        >>> import numpy as np
+        >>> import mobydic
+        >>> found = mobydic.lasso(np.eye(2), [3.0, 0.5], alpha=0.5, intercept=False)
+        >>> found
+        <SparseSolution: 1 of 2 entries in use, alpha 0.5>
+        >>> found.predict([[2.0, 1.0]])
+        array([4.])
+    """
 
     alpha: Any
     l1_ratio: float
@@ -51,8 +61,22 @@ def elastic_net(
 ) -> SparseSolution:
     """Minimise RSS / 2m + alpha (l1_ratio |x|_1 + (1 - l1_ratio) |x|^2 / 2).
 
-    Without `alpha`, cross-validation over `folds` chooses it. The other options are those of
-    `tikhonov`, and the weights are scaled to a mean of 1.
+    Args:
+        A: A dense or sparse matrix of m rows, or a `LinearOperator`.
+        b: A vector, or a column for each right-hand side.
+        alpha: The weight of the penalty. If None, cross-validation chooses it.
+        l1_ratio: From 0, which is ridge regression, to 1, which is the lasso.
+        intercept: Whether to add a constant that is not penalised.
+        standardise: Whether the penalty acts on the coefficients that A's columns would have if
+            they were scaled to a spread of 1. The result is in the original units.
+        weights: One for each row. They are scaled to a mean of 1.
+        folds: For choosing alpha: a count, a label for each row, or a list of each fold's rows.
+
+    Example:
+        >>> import numpy as np
+        >>> import mobydic
+        >>> mobydic.elastic_net(np.eye(2), [3.5, 0.25], alpha=0.5, intercept=False).x
+        array([2., 0.])
     """
     matrix = checked_matrix(A, "A")
     matrix = matrix if sparse.issparse(matrix) else as_dense(matrix)
@@ -81,7 +105,21 @@ def elastic_net(
 
 
 def lasso(A: Any, b: ArrayLike, **options: Any) -> SparseSolution:
-    """Minimise RSS / 2m + alpha |x|_1, with the options of `elastic_net`."""
+    """Minimise RSS / 2m + alpha |x|_1.
+
+    Args:
+        A: A dense or sparse matrix of m rows, or a `LinearOperator`.
+        b: A vector, or a column for each right-hand side.
+        **options: Those of `elastic_net`, except `l1_ratio`.
+
+    Example:
+        >>> import numpy as np
+        >>> import mobydic
+        >>> A = np.random.default_rng(0).normal(size=(100, 6))
+        >>> found = mobydic.lasso(A, 3 * A[:, 0] - A[:, 4], alpha=0.1)
+        >>> np.flatnonzero(found.x).tolist()
+        [0, 4]
+    """
     return elastic_net(A, b, l1_ratio=1.0, **options)
 
 
@@ -94,6 +132,7 @@ def _descend(
     intercept: bool,
     splits: list[Any],
 ) -> Any:
+    """Fit one right-hand side, and return scikit-learn's model."""
     from sklearn.exceptions import ConvergenceWarning  # loaded on use
     from sklearn.linear_model import ElasticNet, ElasticNetCV
 
@@ -102,14 +141,15 @@ def _descend(
         matrix.indices, matrix.indptr = sparse.safely_cast_index_arrays(matrix)
     shared = {"l1_ratio": ratio, "fit_intercept": intercept}
     unequal = weights if np.ptp(weights) else None  # weights cost scikit-learn copies of the matrix
-    centred = y - intercept * np.average(y, weights=weights)
+    centred = y - np.average(y, weights=weights) if intercept else y
     with warnings.catch_warnings():
-        # The faintest trials only mark the end of the path, and the answer is checked below.
+        # The smallest alphas only mark the end of the path, and the answer is checked below.
         warnings.simplefilter("ignore", ConvergenceWarning)
         if alpha is None:
-            # scikit-learn's own trials stop at 1e-15, whatever the units.
-            emptying = np.abs(matrix.T @ (weights * centred)).max() / (ratio * weights.sum())
-            trials = (emptying or 1.0) * np.geomspace(1, 1e-4, 100)
+            # scikit-learn's own trials stop at 1e-15, whatever the units. These start from the
+            # least alpha that makes x zero.
+            largest = np.abs(matrix.T @ (weights * centred)).max() / (ratio * weights.sum())
+            trials = (largest or 1.0) * np.geomspace(1, 1e-4, 100)
             search = ElasticNetCV(
                 alphas=trials, cv=splits, tol=TRIAL_GAP, max_iter=TRIAL_SWEEPS, **shared
             )

@@ -1,5 +1,6 @@
 """Dense arrays, sparse arrays and linear operators, handled alike."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -12,8 +13,8 @@ from mobydic.errors import InputError, TooLargeError
 
 Matrix: TypeAlias = Any  # a float64 array, a CSR array or a LinearOperator
 
-MOST_DENSE = 2**27  # entries
-COLUMNS_AT_ONCE = 128
+MOST_DENSE = 2**27  # entries: 1 GB
+COLUMNS_AT_ONCE, ENTRIES_AT_ONCE = 128, 2**22  # limits on a block of columns that is made dense
 
 
 def checked_matrix(value: Any, name: str) -> Matrix:
@@ -79,7 +80,7 @@ def require_room(rows: int, columns: int, what: str) -> None:
 
 
 def as_dense(matrix: Matrix, name: str = "A") -> FloatArray:
-    """Return the entries."""
+    """Return the matrix as an array. An operator is applied to every unit vector."""
     if isinstance(matrix, np.ndarray):
         return matrix
     require_room(matrix.shape[0], matrix.shape[1], f"Decomposing {name}")
@@ -89,7 +90,7 @@ def as_dense(matrix: Matrix, name: str = "A") -> FloatArray:
 
 
 def as_sparse(matrix: Matrix, name: str) -> sparse.csr_array:
-    """Return the non-zero entries. An operator is applied to every unit vector."""
+    """Return the matrix as a sparse array. An operator is applied to every unit vector."""
     if is_operator(matrix):
         matrix = sparse.hstack(list(map(sparse.csc_array, _column_blocks(matrix, name))))
     return sparse.csr_array(matrix)
@@ -131,14 +132,16 @@ def column_scales(matrix: Matrix, weights: FloatArray, centred: bool) -> FloatAr
     """Return each column's weighted standard deviation, or root mean square; 1 if that is 0."""
     shares, scales = weights / weights.sum(), []
     for block in _column_blocks(matrix, "A"):
-        spread = np.sqrt(shares @ (block - centred * (shares @ block)) ** 2)
+        centre = shares @ block if centred else 0.0
+        spread = np.sqrt(shares @ (block - centre) ** 2)
         scales.append(np.where(spread > 1e-14 * np.abs(block).max(axis=0), spread, 1.0))
     return np.concatenate(scales)
 
 
-def _column_blocks(matrix: Matrix, name: str) -> Any:
+def _column_blocks(matrix: Matrix, name: str) -> Iterator[FloatArray]:
+    """Yield the columns in order, as dense blocks."""
     rows, columns = matrix.shape
-    width = int(np.clip(2**22 // max(rows, columns), 1, COLUMNS_AT_ONCE))
+    width = int(np.clip(ENTRIES_AT_ONCE // max(rows, columns), 1, COLUMNS_AT_ONCE))
     matrix = matrix.tocsc() if sparse.issparse(matrix) else matrix
     for start in range(0, columns, width):
         if is_operator(matrix):

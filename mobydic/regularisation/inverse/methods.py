@@ -1,8 +1,8 @@
-"""Pick a method for a system, give the rule what it needs, and solve."""
+"""Pick a method for a system, select lam if it is not given, and solve."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,46 +10,51 @@ from scipy import sparse
 
 from mobydic.arguments import FloatArray
 from mobydic.errors import InputError
-from mobydic.regularisation import rules
-from mobydic.regularisation.choosing import Aids, Choice, choose
-from mobydic.regularisation.folds import Split
-from mobydic.regularisation.inverse.hybrid import Probes, Projected, settle
+from mobydic.regularisation.inverse.hybrid import EstimatedSpectrum, Projected, select_and_grow
 from mobydic.regularisation.inverse.matrices import MOST_DENSE, Matrix, as_sparse, scaled_rows
 from mobydic.regularisation.inverse.reductions import (
     Decomposed,
     Factored,
     Reduction,
+    by_dense_cholesky,
     solution_at,
 )
 from mobydic.regularisation.inverse.system import System
-from mobydic.regularisation.inverse.tall import by_normal_equations
-from mobydic.regularisation.leverages import ROWS_AT_ONCE
-from mobydic.regularisation.paths import EXACT_SECONDS, TRIALS, FactoredPath, Trial
-from mobydic.solvers import Penalty, Pencil
+from mobydic.selection.criteria import Fold, RowBlock
+from mobydic.selection.options import Split
+from mobydic.selection.paths import Path
+from mobydic.selection.select import Selection, apply_criterion
+from mobydic.solvers import Penalty, Pencil, cost
+from mobydic.solvers.traces import ROWS_AT_ONCE
 from mobydic.threads import blas_threads_for
 
 METHODS = ("auto", "svd", "cholesky", "hybrid")
-SMALL = 1100**3  # rows x columns x the lesser of them, for an SVD of about a second
-LARGE = 4000**3  # the same, up to which a dense matrix is decomposed
-TINY = 150**3  # the same, below which nothing is much quicker
-MOST_PAIRS = 3 * 10**7  # of entries within the rows of a sparse matrix, to form M'M
-NEED_TRACES = ("stable", "gcv", "upre", "aic", "bic", "reml")
-CHOSEN_TOLERANCE, GIVEN_TOLERANCE = 1e-3, 1e-8
+TINY_SVD = cost.svd(150, 150)  # below which nothing is much quicker
+QUICK_SVD = 1.5 * cost.svd(1100, 1100)  # up to which even a sparse matrix is decomposed
+LARGEST_SVD = cost.svd(4000, 4000)  # up to which a dense matrix is
+VERY_TALL = 20  # rows to a column, from which an SVD costs less than iterating, whatever the size
+MOST_PAIRS = 3 * 10**7  # of entries that share a row of a sparse M: the work of forming M'M
+NEED_TRACES = ("gcv", "stable", "upre", "aic", "bic", "reml")
+SELECTED_TOLERANCE = 1e-3  # of hybrid LSQR: a selected lam is itself far less certain
+GIVEN_TOLERANCE = 1e-8
+EXACT_FIT = 1e-27  # of |t|^2: an RSS that is only rounding
 
 
 @dataclass(frozen=True, eq=False)
-class Request:
-    """Each output's lam, or a rule and what it needs. Targets are in the form of the system's."""
+class TikhonovSpec:
+    """The checked options that steer a solve. Rows and targets are in the form of the system's."""
 
     lam: FloatArray | str
+    """Each output's lam, or the name of a criterion."""
     variance: FloatArray | None = None
     test: tuple[Matrix, FloatArray] | None = None
     splits: list[Split] = field(default_factory=list)
     mean: FloatArray | None = None
+    """The mean of repeated measurements, as a column."""
     tolerance: float | None = None
 
-    def of_output(self, k: int) -> "Request":
-        """Return the request for one output."""
+    def of_output(self, k: int) -> "TikhonovSpec":
+        """Return the options for one output."""
         return replace(
             self,
             lam=self.lam if isinstance(self.lam, str) else self.lam[[k]],
@@ -62,154 +67,195 @@ class Outcome(NamedTuple):
     """The steps d from x0, a column an output, and how they were found."""
 
     steps: FloatArray
-    choice: Choice
+    selection: Selection
     method: str
     reduction: Decomposed | Factored | None = None
     subspace: int | None = None
+    """The dimension of hybrid LSQR's subspace."""
 
 
-def solve_system(system: System, request: Request, method: str) -> Outcome:
+def solve_system(system: System, spec: TikhonovSpec, method: str) -> Outcome:
     """Solve by one of `METHODS`."""
-    if method == "auto" and (outcome := _without_svd(system, request.lam)):
-        return outcome
-    method = _automatic(system) if method == "auto" else method
+    if method == "auto":
+        method = _cheapest_method(system)
+        if method == "svd" and (outcome := _without_svd(system, spec.lam)):
+            return outcome
     if method == "hybrid":
         with blas_threads_for(0.0):  # threads only slow the products of single vectors
-            return _hybrid(system, request)
+            return _hybrid(system, spec)
     if method == "cholesky":
         system = replace(system, matrix=as_sparse(system.matrix, "A"))
     reduce: Callable[[System], Decomposed | Factored] = (
         Decomposed.of if method == "svd" else Factored
     )
-    with blas_threads_for(_svd_work(system) / SMALL / 2 if method == "svd" else 0.0):
+    with blas_threads_for(_svd_work(system) if method == "svd" else 0.0):
         reduction = reduce(system)
-        choice = _chooser(system, request, reduction, reduce)(True)
-        return Outcome(solution_at(reduction, choice.lam), choice, method, reduction)
+        selection = ObservedSystem(system, spec, reduction, reduce).select()
+        return Outcome(solution_at(reduction, selection.lam), selection, method, reduction)
 
 
-def _without_svd(system: System, lam: FloatArray | str) -> Outcome | None:
-    work = _svd_work(system)
-    is_dense = isinstance(system.matrix, np.ndarray)
-    if isinstance(lam, str) or not is_dense or work < TINY or _automatic(system) != "svd":
-        return None
-    with blas_threads_for(work / SMALL / 20):
-        steps = by_normal_equations(system, lam)
-    return None if steps is None else Outcome(steps, Choice(lam), "cholesky")
-
-
-def _svd_work(system: System) -> int:
-    rows, columns = map(int, system.matrix.shape)
-    return (
-        rows * columns * min(rows, columns) + (not system.roughness.is_diagonal) * columns**3 // 2
-    )
-
-
-def _automatic(system: System) -> str:
+def _cheapest_method(system: System) -> str:
     matrix, work = system.matrix, _svd_work(system)
+    rows, columns = matrix.shape
     if isinstance(matrix, np.ndarray):
-        return "svd" if work <= LARGE or matrix.shape[0] > 20 * matrix.shape[1] else "hybrid"
-    if work <= 1.5 * SMALL and matrix.shape[0] * matrix.shape[1] <= MOST_DENSE // 8:
+        return "svd" if work <= LARGEST_SVD or rows > VERY_TALL * columns else "hybrid"
+    if work <= QUICK_SVD and rows * columns <= MOST_DENSE // 8:
         return "svd"
     if (
         sparse.issparse(matrix)
         and np.square(np.diff(matrix.indptr), dtype=float).sum() <= MOST_PAIRS
     ):
-        pattern = Pencil(
-            sparse.csr_array(matrix.T @ matrix), Penalty.with_nothing_free(system.roughness.square)
-        )
-        if TRIALS * FactoredPath.cost(pattern) <= EXACT_SECONDS:
+        penalty = Penalty.without_null_space(system.regulariser.square)
+        trial = cost.factored_trial(Pencil(sparse.csr_array(matrix.T @ matrix), penalty))
+        if cost.TYPICAL_TRIALS * trial <= cost.EXACT_TRACE_BUDGET:
             return "cholesky"
     return "hybrid"
 
 
-def _hybrid(system: System, request: Request) -> Outcome:
-    """Each output has a subspace of its own. They share the probes."""
-    rule = request.lam if isinstance(request.lam, str) else None
-    if rule == "loo":
+def _svd_work(system: System) -> float:
+    """Count M's SVD and, unless it is diagonal, that of L, whose left vectors are not needed."""
+    rows, columns = map(int, system.matrix.shape)
+    of_regulariser = 0.0 if system.regulariser.is_diagonal else cost.svd(columns, columns) / 2
+    return cost.svd(rows, columns) + of_regulariser
+
+
+def _without_svd(system: System, lam: FloatArray | str) -> Outcome | None:
+    """Solve a dense system at given lams by its normal equations, if that is quicker and safe."""
+    work = _svd_work(system)
+    if isinstance(lam, str) or not isinstance(system.matrix, np.ndarray) or work < TINY_SVD:
+        return None
+    with blas_threads_for(work / 10):
+        steps = by_dense_cholesky(system, lam)
+    return None if steps is None else Outcome(steps, Selection(lam), "cholesky")
+
+
+def _hybrid(system: System, spec: TikhonovSpec) -> Outcome:
+    """Each output has a subspace of its own. They share the estimate of the spectrum."""
+    criterion = spec.lam if isinstance(spec.lam, str) else None
+    if criterion == "loo":
         raise InputError(
             'The rule "loo" needs every leverage, which hybrid LSQR cannot give. Use "gcv" or '
             '"kfold", or method="svd"'
         )
-    probes = Probes(system) if rule in NEED_TRACES else None
+    spectrum = EstimatedSpectrum(system) if criterion in NEED_TRACES else None
     outcomes = [
-        _projected(replace(system, targets=system.targets[:, [k]]), request.of_output(k), probes)
+        _hybrid_output(replace(system, targets=system.targets[:, [k]]), spec.of_output(k), spectrum)
         for k in range(system.targets.shape[1])
     ]
     if len(outcomes) == 1:
         return outcomes[0]
-    choices = [outcome.choice for outcome in outcomes]
-    choice = Choice(
-        np.concatenate([each.lam for each in choices]),
-        evaluations=sum(each.evaluations for each in choices),
-        caveats=tuple(caveat for each in choices for caveat in each.caveats),
+    selections = [outcome.selection for outcome in outcomes]
+    selection = Selection(
+        np.concatenate([each.lam for each in selections]),
+        evaluations=sum(each.evaluations for each in selections),
+        caveats=tuple(caveat for each in selections for caveat in each.caveats),
     )
     steps = np.hstack([outcome.steps for outcome in outcomes])
-    return Outcome(steps, choice, "hybrid", None, max(each.subspace or 0 for each in outcomes))
+    return Outcome(steps, selection, "hybrid", None, max(each.subspace or 0 for each in outcomes))
 
 
-def _projected(system: System, request: Request, probes: Probes | None) -> Outcome:
-    usual = CHOSEN_TOLERANCE if isinstance(request.lam, str) else GIVEN_TOLERANCE
-    tolerance = request.tolerance or usual
-    parts = [main := Projected(system, tolerance, probes)]
+def _hybrid_output(
+    system: System, spec: TikhonovSpec, spectrum: EstimatedSpectrum | None
+) -> Outcome:
+    usual = SELECTED_TOLERANCE if isinstance(spec.lam, str) else GIVEN_TOLERANCE
+    tolerance = spec.tolerance or usual
+    projections = [main := Projected(system, tolerance, spectrum)]
 
     def reduce(other: System) -> Projected:
-        parts.append(Projected(other, tolerance))
-        return parts[-1]
+        """Project a fold, or the mean of the repeats. It then grows along with the main one."""
+        projections.append(projection := Projected(other, tolerance))
+        projection.project()
+        return projection
 
-    choice = settle(_chooser(system, request, main, reduce), parts, probes)
-    return Outcome(solution_at(main, choice.lam), choice, "hybrid", None, main.krylov.steps)
+    observed = ObservedSystem(system, spec, main, reduce)
+    selection = select_and_grow(observed.select, projections, spectrum)
+    return Outcome(solution_at(main, selection.lam), selection, "hybrid", None, main.krylov.steps)
 
 
-def _chooser(
-    system: System, request: Request, main: Reduction, reduce: Callable[[System], Reduction]
-) -> Callable[[bool], Choice]:
-    """Prepare what the rule needs once. The choice can be made again as the reductions grow."""
-    if not isinstance(rule := request.lam, str):
-        return lambda complete: Choice(rule)
-    aids = Aids(
-        request.variance,
-        test=request.test and rules.Rule(partial(_test_error, main, *request.test)),
-        folds=[_fold(system, split, reduce) for split in request.splits],
-        blocks=partial(_row_blocks, system, main),
-    )
-    mean = None
-    if rule == "chi2" and request.mean is not None:
-        mean = (
-            Decomposed(main.decomposition, request.mean)
-            if isinstance(main, Decomposed)
-            else reduce(replace(system, targets=request.mean))
+@dataclass(frozen=True, eq=False)
+class ObservedSystem:
+    """The `Observations` of a system. `reduce` makes reductions like `main` of related systems."""
+
+    system: System
+    spec: TikhonovSpec
+    main: Reduction
+    reduce: Callable[[System], Reduction]
+
+    def select(self, complete: bool = True) -> Selection:
+        """Return the given lams, or apply the criterion to the reductions as they now are."""
+        if not isinstance(self.spec.lam, str):
+            return Selection(self.spec.lam)
+        path, energy = self.main.path, np.square(self.system.targets).sum(axis=0)
+        exact = path.problem.equations.rss(path.problem.null_space_fit) <= EXACT_FIT * energy
+        return apply_criterion(self.spec.lam, path, self, exact, fine=True, complete=complete)
+
+    @property
+    def variance(self) -> FloatArray | None:
+        return self.spec.variance
+
+    @property
+    def most_dof(self) -> float:
+        if isinstance(self.main, Projected):
+            return self.main.most_dof
+        return int(min(self.system.matrix.shape))
+
+    @property
+    def test_set(self) -> "_HeldOutRows":
+        assert self.spec.test is not None
+        return _HeldOutRows(*self.spec.test, self.main.lift)
+
+    @cached_property
+    def folds(self) -> list[Fold]:
+        return [self._fold(split) for split in self.spec.splits]
+
+    @property
+    def mean_path(self) -> Path | None:
+        return None if self._mean is None else self._mean.path
+
+    def row_blocks(self) -> Iterator[RowBlock]:
+        main, targets = self.main, self.system.targets
+        rows = main.decomposition.modes if isinstance(main, Decomposed) else self.system.matrix
+        for start in range(0, len(targets), ROWS_AT_ONCE):
+            block = slice(start, start + ROWS_AT_ONCE)
+            yield rows[block], targets[block], None
+
+    @cached_property
+    def _mean(self) -> Reduction | None:
+        if self.spec.mean is None:
+            return None
+        if isinstance(self.main, Decomposed):
+            return Decomposed(self.main.decomposition, self.spec.mean)
+        return self.reduce(replace(self.system, targets=self.spec.mean))
+
+    def _fold(self, split: Split) -> Fold:
+        matrix, targets = self.system.matrix, self.system.targets
+        rows = split.training(np.ones(len(targets), bool))
+        fitted = self.reduce(
+            System(scaled_rows(matrix, rows), targets[rows], self.system.regulariser)
         )
-
-    def chosen(complete: bool) -> Choice:
-        problem, energy = main.path.problem, np.square(system.targets).sum(axis=0)
-        explained = problem.equations.rss(problem.free_fit) <= 1e-27 * energy
-        most_dof = main.most_dof if isinstance(main, Projected) else min(system.matrix.shape)
-        current = replace(aids, mean=None if mean is None else mean.path, most_dof=most_dof)
-        return choose(rule, main.path, current, explained, fine=True, complete=complete)
-
-    return chosen
+        held_out = _HeldOutRows(scaled_rows(matrix, split.held), targets[split.held])
+        return Fold(partial(_fit_outputs, fitted, targets.shape[1]), held_out)
 
 
-def _test_error(main: Reduction, matrix: Matrix, targets: FloatArray, trial: Trial) -> FloatArray:
-    return np.asarray(np.square(matrix @ main.lift(trial.weights) - targets).mean(axis=0))
+def _fit_outputs(reduction: Reduction, outputs: int, lam: float) -> FloatArray:
+    return solution_at(reduction, np.full(outputs, lam))
 
 
-def _fold(system: System, split: Split, reduce: Callable[[System], Reduction]) -> rules.Fold:
-    rows = split.training(np.ones(len(system.targets), bool))
-    fitted = reduce(
-        System(scaled_rows(system.matrix, rows), system.targets[rows], system.roughness)
-    )
-    held, targets = scaled_rows(system.matrix, split.held), system.targets[split.held]
+class _HeldOutRows(NamedTuple):
+    """`HeldOut` rows of a matrix. `lift` turns the weights that they judge into d."""
 
-    def rss(lam: float) -> FloatArray:
-        steps = solution_at(fitted, np.full(targets.shape[1], lam))
-        return np.asarray(np.square(held @ steps - targets).sum(axis=0))
+    matrix: Matrix
+    targets: FloatArray
+    lift: Callable[[FloatArray], FloatArray] = np.asarray
 
-    return rules.Fold(len(targets), rss)
+    @property
+    def total_weight(self) -> float:
+        return len(self.targets)
 
+    @property
+    def energy(self) -> FloatArray:
+        """Zero: the residuals are formed one by one, so their sum of squares does not cancel."""
+        return np.zeros(self.targets.shape[1])
 
-def _row_blocks(system: System, main: Reduction) -> Iterator[rules.RowBlock]:
-    rows = main.decomposition.modes if isinstance(main, Decomposed) else system.matrix
-    for start in range(0, len(system.targets), ROWS_AT_ONCE):
-        block = slice(start, start + ROWS_AT_ONCE)
-        yield rows[block], system.targets[block], None
+    def rss(self, weights: FloatArray) -> FloatArray:
+        return np.asarray(np.square(self.matrix @ self.lift(weights) - self.targets).sum(axis=0))

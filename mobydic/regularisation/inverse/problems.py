@@ -8,7 +8,19 @@ from mobydic.arguments import FloatArray
 
 
 def shaw(size: int = 512) -> tuple[FloatArray, FloatArray]:
-    """Return A and x of Shaw's problem, light through a slit, by the midpoint rule."""
+    """Return A and x of Shaw's problem, light through a slit, by the midpoint rule.
+
+    It is severely ill-posed: its singular values fall exponentially.
+
+    Args:
+        size: The number of rows and of unknowns.
+
+    Example:
+        >>> import numpy as np
+        >>> A, x = shaw(32)
+        >>> A.shape, x.shape, bool(np.linalg.cond(A) > 1e15)
+        ((32, 32), (32,), True)
+    """
     angles = _midpoints(size) * np.pi / 2
     cosines, sines = (np.add.outer(f(angles), f(angles)) for f in (np.cos, np.sin))
     x = 2 * np.exp(-6 * (angles - 0.8) ** 2) + np.exp(-2 * (angles + 0.5) ** 2)
@@ -16,7 +28,18 @@ def shaw(size: int = 512) -> tuple[FloatArray, FloatArray]:
 
 
 def phillips(size: int = 512) -> tuple[FloatArray, FloatArray]:
-    """Return A and x of Phillips's problem, a convolution with a cosine bump, by the same rule."""
+    """Return A and x of Phillips's problem, a convolution with a cosine bump, by the midpoint rule.
+
+    It is mildly ill-posed: its singular values fall as a power.
+
+    Args:
+        size: The number of rows and of unknowns.
+
+    Example:
+        >>> A, x = phillips(6)
+        >>> A.shape, x.round(2).tolist()
+        ((6, 6), [0.0, 0.0, 1.5, 1.5, 0.0, 0.0])
+    """
 
     def bump(t: FloatArray) -> FloatArray:
         return np.where(np.abs(t) < 3, 1 + np.cos(np.pi * t / 3), 0.0)
@@ -26,7 +49,17 @@ def phillips(size: int = 512) -> tuple[FloatArray, FloatArray]:
 
 
 def blurred_scene(side: int = 256, width: float = 2.0) -> tuple[LinearOperator, FloatArray]:
-    """Return a periodic Gaussian blur of this standard deviation in pixels, and a flat image."""
+    """Return A, a periodic Gaussian blur as an operator, and x, a square image as a vector.
+
+    Args:
+        side: The image's height and width in pixels.
+        width: The blur's standard deviation in pixels.
+
+    Example:
+        >>> A, x = blurred_scene(32)
+        >>> A.shape, round(float((A @ x).sum() / x.sum()), 6)  # a blur keeps the total
+        ((1024, 1024), 1.0)
+    """
     squares = np.add.outer(fft.fftfreq(side) ** 2, fft.rfftfreq(side) ** 2)
     gains = np.exp(-2 * (np.pi * width) ** 2 * squares)
 

@@ -9,13 +9,13 @@ from scipy import linalg
 
 from mobydic.arguments import FloatArray
 from mobydic.errors import InputError
-from mobydic.regularisation.inverse.hybrid import Probes
+from mobydic.regularisation.inverse.hybrid import EstimatedSpectrum
 from mobydic.regularisation.inverse.matrices import as_sparse, checked_matrix
 from mobydic.regularisation.inverse.methods import Outcome
 from mobydic.regularisation.inverse.reductions import Decomposed, Decomposition, Factored
 from mobydic.regularisation.inverse.system import System, Weighting
-from mobydic.regularisation.leverages import Leverages
-from mobydic.regularisation.search import Curve
+from mobydic.selection.search import Curve
+from mobydic.solvers.traces import Leverages
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,7 +26,11 @@ class LinearModel:
     intercept: Any
 
     def predict(self, A: Any) -> FloatArray:
-        """Return the values for other rows of A."""
+        """Return A x + intercept.
+
+        Args:
+            A: Rows with a column for each entry of x, or one such row.
+        """
         one_row = np.ndim(A) == 1 and len(self.x) > 1
         matrix = checked_matrix(np.atleast_2d(A) if one_row or np.isscalar(A) else A, "A")
         if matrix.shape[1] != len(self.x):
@@ -37,7 +41,23 @@ class LinearModel:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TikhonovSolution(LinearModel):
-    """A figure is a number if b was a vector, and otherwise has an entry a right-hand side."""
+    """What `tikhonov` returns: the solution `x`, its `intercept`, and figures of the fit.
+
+    A figure is a number if b was a vector, and otherwise has an entry for each right-hand side.
+
+    Example:
+        >>> import numpy as np
+        >>> import mobydic
+        >>> found = mobydic.tikhonov(np.eye(2), [2.0, 4.0], lam=1.0)
+        >>> found.x
+        array([1., 2.])
+        >>> round(found.dof, 6), round(found.rss, 6), round(found.roughness, 6)
+        (1.0, 5.0, 5.0)
+        >>> found.predict([[1.0, 1.0]])
+        array([3.])
+        >>> found.leverages()
+        array([0.5, 0.5])
+    """
 
     _system: System
     _weighting: Weighting
@@ -56,8 +76,8 @@ class TikhonovSolution(LinearModel):
         """The trace of the hat matrix, the intercept included."""
         reduction = self._outcome.reduction
         if not (self.dof_is_estimated or isinstance(reduction, Factored)):
-            return self._figure(self._kept().sum(axis=0))
-        tracer = reduction if isinstance(reduction, Factored) else Probes(self._system)
+            return self._figure(self._filter_factors().sum(axis=0))
+        tracer = reduction if isinstance(reduction, Factored) else EstimatedSpectrum(self._system)
         return self._figure([tracer.dof(lam) for lam in self._lams])
 
     @property
@@ -73,14 +93,14 @@ class TikhonovSolution(LinearModel):
     @property
     def roughness(self) -> Any:
         """|L (x - x0)|^2."""
-        L, steps = self._system.roughness.matrix, self._outcome.steps
+        L, steps = self._system.regulariser.matrix, self._outcome.steps
         squares = np.square(L @ steps).sum(axis=0)
         rounding = 1e-27 * np.square(abs(L) @ abs(steps)).sum(axis=0)  # a huge lam would magnify it
-        return self._figure(squares * (squares > rounding))
+        return self._figure(np.where(squares > rounding, squares, 0.0))
 
     @property
     def objective(self) -> Any:
-        """The minimum: rss + lam roughness. Over a single noise level's square, it is J."""
+        """The minimum: rss + lam roughness. Over the noise variance, it is chi-squared."""
         return self.rss + self.lam * self.roughness
 
     @property
@@ -91,7 +111,7 @@ class TikhonovSolution(LinearModel):
     @property
     def loo(self) -> Any:
         """The mean of the weighted, squared leave-one-out residuals."""
-        spare = np.maximum(1 - self._own_leverages(), 1e-150)
+        spare = np.maximum(1 - self._whitened_leverages(), 1e-150)
         return self._figure(np.mean(self._squares / spare**2, axis=0))
 
     @property
@@ -122,30 +142,32 @@ class TikhonovSolution(LinearModel):
     @property
     def curve(self) -> Curve | None:
         """The trials of a rule that minimises a score."""
-        return self._outcome.choice.curve
+        return self._outcome.selection.curve
 
     @property
     def evaluations(self) -> int:
         """The number of lams that the rule tried, those that bracket a root included."""
-        return self._outcome.choice.evaluations
+        return self._outcome.selection.evaluations
 
     def leverages(self) -> FloatArray:
         """Return the hat matrix's diagonal, shaped like b."""
         weighting = self._weighting
         values = np.zeros((len(weighting.weights), len(self._lams)))
         if (root := weighting.root) is None:
-            values[weighting.used] = self._own_leverages()
+            values[weighting.used] = self._whitened_leverages()
         else:
             modes = self._decomposition.modes
             products = (root @ modes) * linalg.solve_triangular(root, modes, trans="T", lower=True)
-            values = products @ self._kept()
+            values = products @ self._filter_factors()
         return values if self.x.ndim == 2 else values[:, 0]
 
     def covariance(self, *, bayesian: bool = False) -> FloatArray:
-        """Return that of x: s^2 H^-1 A'WA H^-1, where H = A'WA + lam L'L.
+        """Return x's covariance, s^2 H^-1 A'WA H^-1, where H = A'WA + lam L'L and s is `noise`.
 
-        The `bayesian` one, s^2 H^-1, also covers the bias of the penalty. Several right-hand
-        sides give a stack of matrices.
+        Several right-hand sides give a stack of matrices.
+
+        Args:
+            bayesian: Return s^2 H^-1 instead, which also covers the bias of the penalty.
         """
         own = slice(len(self.x))
         stack = [
@@ -159,7 +181,7 @@ class TikhonovSolution(LinearModel):
 
     @property
     def _lams(self) -> FloatArray:
-        return self._outcome.choice.lam
+        return self._outcome.selection.lam
 
     @cached_property
     def _fitted(self) -> FloatArray:
@@ -171,6 +193,7 @@ class TikhonovSolution(LinearModel):
 
     @property
     def _spare(self) -> Any:
+        """m - dof, or NaN if the fit interpolates."""
         spare = len(self._squares) - np.asarray(self.dof)
         return np.where(spare > 1e-9, spare, np.nan)[()]
 
@@ -182,17 +205,18 @@ class TikhonovSolution(LinearModel):
     def _decomposition(self) -> Decomposition:
         if isinstance(reduction := self._outcome.reduction, Decomposed):
             return reduction.decomposition
-        return Decomposition(self._system.matrix, self._system.roughness)
+        return Decomposition(self._system.matrix, self._system.regulariser)
 
-    def _kept(self) -> FloatArray:
-        return np.column_stack([self._decomposition.kept(lam) for lam in self._lams])
+    def _filter_factors(self) -> FloatArray:
+        return np.column_stack([self._decomposition.filter_factors(lam) for lam in self._lams])
 
-    def _own_leverages(self) -> FloatArray:
-        """Those of the whitened rows."""
+    def _whitened_leverages(self) -> FloatArray:
+        """Return the leverages of the rows of M, of shape (m, outputs)."""
         if isinstance(reduction := self._outcome.reduction, Factored):
             pencil, rows = reduction.problem.pencil, as_sparse(self._system.matrix, "A")
             return np.column_stack([Leverages(pencil, lam)(rows) for lam in self._lams])
-        return np.asarray(np.square(self._decomposition.modes) @ self._kept())
+        return np.asarray(np.square(self._decomposition.modes) @ self._filter_factors())
 
     def _figure(self, values: Any) -> Any:
+        """Return a value for each output as an array, or as a number if b was a vector."""
         return np.array(values) if self.x.ndim == 2 else float(values[0])

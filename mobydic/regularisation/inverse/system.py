@@ -1,4 +1,7 @@
-"""A user's problem, brought to the form |M d - t|^2 + lam |L d|^2 with d = x - x0."""
+"""A user's problem, brought to the form |M d - t|^2 + lam |L d|^2 with d = x - x0.
+
+M = W^1/2 A and t = W^1/2 (b - A x0), so the errors in t are independent and alike.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,7 +20,7 @@ from mobydic.regularisation.inverse.matrices import (
     is_operator,
     scaled_rows,
 )
-from mobydic.regularisation.inverse.roughness import Roughness
+from mobydic.regularisation.inverse.regulariser import Regulariser
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,11 +61,11 @@ class Weighting:
 
 @dataclass(frozen=True, eq=False)
 class System:
-    """M and L, whose last column is the intercept's if there is one. Each output has a t."""
+    """M of shape (m, n), t of shape (m, outputs), and L. An intercept is the last unknown."""
 
     matrix: Matrix
     targets: FloatArray
-    roughness: Roughness
+    regulariser: Regulariser
 
 
 def checked_weights(weights: Any, rows: int) -> FloatArray:

@@ -1,6 +1,5 @@
 """`mobydic.tikhonov`: regularised least squares for any linear problem."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,8 +7,6 @@ from numpy.typing import ArrayLike
 
 from mobydic.arguments import FloatArray, number, one_of
 from mobydic.errors import InputError
-from mobydic.regularisation.choosing import checked_lam, require_needs
-from mobydic.regularisation.folds import Split, checked_folds
 from mobydic.regularisation.inverse.matrices import (
     Matrix,
     checked_columns,
@@ -17,11 +14,18 @@ from mobydic.regularisation.inverse.matrices import (
     column_scales,
     with_ones,
 )
-from mobydic.regularisation.inverse.methods import METHODS, Request, solve_system
-from mobydic.regularisation.inverse.roughness import Roughness
+from mobydic.regularisation.inverse.methods import METHODS, TikhonovSpec, solve_system
+from mobydic.regularisation.inverse.regulariser import Regulariser
 from mobydic.regularisation.inverse.solution import TikhonovSolution
 from mobydic.regularisation.inverse.system import System, Weighting, checked_weights
-from mobydic.regularisation.noise import Noise, checked_noise
+from mobydic.selection.options import (
+    Noise,
+    Split,
+    checked_folds,
+    checked_lam,
+    checked_noise,
+    require_needs,
+)
 
 
 def tikhonov(
@@ -67,6 +71,23 @@ def tikhonov(
         method: "svd", "cholesky" (sparse) or "hybrid" (LSQR, from products alone).
         tolerance: Hybrid LSQR's bound on the relative error of L (x - x0). None is 1e-3 where a
             rule chooses lam, and 1e-8 otherwise.
+
+    Returns:
+        The solution `x`, with the `lam` that was used and figures of the fit.
+
+    Example:
+        Recover a smooth signal from its simulated running sum, with noise.
+
+        >>> import numpy as np
+        >>> import mobydic
+        >>> x = np.sin(np.linspace(0, 3, 50))
+        >>> A = np.tri(50)
+        >>> b = A @ x + 0.2 * np.random.default_rng(0).normal(size=50)
+        >>> found = mobydic.tikhonov(A, b, L=2)
+        >>> bool(np.abs(found.x - x).max() < 0.15)
+        True
+        >>> bool(np.abs(np.linalg.solve(A, b) - x).max() < 0.15)  # without a penalty
+        False
     """
     one_of(method, METHODS, "method")
     if tolerance is not None and not 0 < number(tolerance, "tolerance") < 1:
@@ -79,38 +100,36 @@ def tikhonov(
         repeats = targets if averaged else None
     outputs = 1 if averaged else targets.shape[1]
     weighting, known = _weighting(noise, repeats, weights, rows, outputs)
-    stated = noise if weighting.root is not None else known.by_row
+    stated_noise = noise if weighting.root is not None else known.by_row
     if averaged and known.level is not None and known.mean is not None:
         known = Noise(known.level / np.sqrt(targets.shape[1]))
         targets, several = targets.mean(axis=1, keepdims=True), False
-    choice = checked_lam("stable" if lam is None else lam, outputs)
+    lams_or_rule = checked_lam("stable" if lam is None else lam, outputs)
     require_needs(
-        choice, noise=known.level is not None, test=test is not None, folds=folds is not None
+        lams_or_rule, noise=known.level is not None, test=test is not None, folds=folds is not None
     )
 
-    start, roughness = _start(x0, size, outputs), Roughness.of(L, null_space, size)
+    start, regulariser = _start(x0, size, outputs), Regulariser.of(L, null_space, size)
     if standardise:
-        roughness = roughness.on_scaled(column_scales(matrix, weighting.weights, intercept))
+        regulariser = regulariser.on_scaled(column_scales(matrix, weighting.weights, intercept))
 
     def about_start(matrix: Matrix, values: FloatArray) -> tuple[Matrix, FloatArray]:
+        """Return rows and targets for the unknowns x - x0, and the intercept if there is one."""
         shifted = values if x0 is None else values - matrix @ start
         return with_ones(matrix) if intercept else matrix, shifted
 
     whitened, offsets = map(weighting.whiten, about_start(matrix, targets))
-    system = System(whitened, offsets, roughness.with_intercept() if intercept else roughness)
+    system = System(whitened, offsets, regulariser.with_intercept() if intercept else regulariser)
     held_out = None if test is None else about_start(*_test_rows(test, size, outputs))
-    request = Request(choice, known.variance, tolerance=tolerance)
-    if isinstance(choice, str):
-        request = replace(
-            request,
-            test=held_out if choice == "test" else None,
-            splits=_splits(folds, weighting) if choice == "kfold" else [],
-            mean=None
-            if known.mean is None
-            else weighting.whiten(about_start(matrix, known.mean)[1]),
-        )
-    outcome = solve_system(system, request, method)
-    outcome.choice.announce()
+    splits = (
+        _splits(folds, weighting)
+        if isinstance(lams_or_rule, str) and lams_or_rule == "kfold"
+        else []
+    )
+    mean = None if known.mean is None else weighting.whiten(about_start(matrix, known.mean)[1])
+    spec = TikhonovSpec(lams_or_rule, known.variance, held_out, splits, mean, tolerance)
+    outcome = solve_system(system, spec, method)
+    outcome.selection.warn()
     x, constant = start + outcome.steps[:size], outcome.steps[size:].sum(axis=0)
     return TikhonovSolution(
         x if several else x[:, 0],
@@ -119,7 +138,7 @@ def tikhonov(
         weighting,
         outcome,
         known.level,
-        stated,
+        stated_noise,
         held_out,
     )
 
@@ -127,6 +146,7 @@ def tikhonov(
 def _weighting(
     noise: Any, repeats: Any, weights: Any, rows: int, outputs: int
 ) -> tuple[Weighting, Noise]:
+    """Return W, from the weights and from noise that differs by row, and the noise level."""
     given = checked_weights(weights, rows)
     shape = getattr(noise, "shape", None) or np.shape(np.asarray(noise, object))
     if rows > 1 and tuple(shape) == (rows, rows):

@@ -27,6 +27,7 @@ def has(solver: str) -> bool:
 
 
 def solve(program: QuadraticProgram, solver: str = "clarabel") -> Answer:
+    """Return the named solver's answer: with tight settings if they work, else with its own."""
     if solver in SETTINGS:
         with suppress(ConvergenceError):  # they may be more than rounding allows
             return _solve(program, solver, SETTINGS[solver])

@@ -9,26 +9,27 @@ from scipy import sparse
 from mobydic.arguments import FloatArray
 from mobydic.solvers.qp.program import Answer, QuadraticProgram
 
-# HiGHS has fixed, absolute tolerances and wants a definite Hessian. So each attempt has a factor
-# on x, and a charge on moving away from the last answer that was feasible.
+# HiGHS has fixed, absolute tolerances and wants a definite Hessian. So each attempt scales x
+# by a factor, and adds a proximal term that pulls towards the last optimum: (factor, its weight).
 ATTEMPTS = ((1e3, 1e-12), (1.0, 1e-7), (1e3, 1e-7), (1e5, 1e-5), (1e5, 1e-5))
 LEAST_PIVOT = 3e-8  # its active-set method breaks down on smaller entries, so they are dropped
 
 
 def solve(program: QuadraticProgram) -> Answer:
+    """Return the first of the attempts that passes the check."""
     return program.first_accepted(_attempts(program))
 
 
 def _attempts(program: QuadraticProgram) -> Iterator[Answer]:
     size, triangular = len(program.linear), int(highspy.HessianFormat.kTriangular)
     lower, centre = sparse.csc_array(sparse.tril(program.hessian)), np.zeros(size)
-    for factor, charge in ATTEMPTS:
-        costs = factor * (program.linear - charge * centre)
+    for factor, proximal in ATTEMPTS:
+        costs = factor * (program.linear - proximal * centre)
         highs = _model(
             costs, program.rows, factor * program.lower, factor * program.upper, LEAST_PIVOT
         )
         highs.passHessian(size, lower.nnz, triangular, lower.indptr, lower.indices, lower.data)
-        highs.setOptionValue("qp_regularization_value", charge)
+        highs.setOptionValue("qp_regularization_value", proximal)
         highs.setOptionValue("qp_nullspace_limit", size)
         highs.setOptionValue("qp_iteration_limit", 1000 + 20 * sum(program.rows.shape))
         highs.run()

@@ -8,6 +8,7 @@ from mobydic.solvers.qp.program import Answer, QuadraticProgram
 
 
 def solve(program: QuadraticProgram) -> Answer:
+    """Return OSQP's answer, at tolerances tight enough to pass the check."""
     solver = osqp.OSQP()
     solver.setup(
         _indexed(sparse.triu(program.hessian)),

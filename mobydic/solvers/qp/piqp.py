@@ -11,6 +11,7 @@ TOLERANCES = (1e-11, 1e-9, 1e-7)
 
 
 def solve(program: QuadraticProgram) -> Answer:
+    """Return the answer at the tightest tolerance that passes the check."""
     return program.first_accepted(_solve(program, tolerance) for tolerance in TOLERANCES)
 
 

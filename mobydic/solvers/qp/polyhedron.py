@@ -1,4 +1,4 @@
-"""The points that keep some rows: whether there are any, and the one nearest to a given point."""
+"""A set of linear constraints: whether any point meets them, and the nearest that does."""
 
 from typing import NamedTuple
 
@@ -11,8 +11,8 @@ from mobydic.solvers.qp.program import QuadraticProgram
 from mobydic.solvers.qp.solving import feasible_point, solve_qp
 
 EPSILON = float(np.finfo(np.float64).eps)
-PROJECTIONS = 3
-FELT = 1e-9  # of a step: the solvers pass over a smaller contradiction
+PROJECTIONS = 3  # each gains about seven digits
+SOLVER_TOLERANCE = 1e-9  # of a step: the solvers pass over a smaller contradiction between rows
 FAR = 1e6  # times the worst excess: a projection cannot reach a limit that is this far away
 
 
@@ -34,14 +34,16 @@ class Polyhedron(NamedTuple):
         return bool((excess <= 0).all() or (excess <= 4 * self._rounding(x)).all())
 
     def around(self, x: FloatArray, unit: float) -> "Polyhedron":
-        """Return the steps from x that end inside, in multiples of `unit`."""
+        """Return the polyhedron of the steps d for which x + unit * d is inside this one."""
         values, rounding = self._centred_values(x)
-        # Rounding must not part inequalities that only just meet.
-        give = np.where(self.lower < self.upper, rounding, 0.0)
-        lower, upper = self.lower - values - give, self.upper - values + give
+        # Widen the inequalities, or rounding could leave no room between two that just meet.
+        margin = np.where(self.lower < self.upper, rounding, 0.0)
+        lower, upper = self.lower - values - margin, self.upper - values + margin
         steps = Polyhedron(self.rows, lower / unit, upper / unit)
-        doubt = 2 * rounding / unit
-        return steps._reconciled(doubt) if (doubt[lower == upper] > FELT).any() else steps
+        uncertainty = 2 * rounding / unit
+        if (uncertainty[lower == upper] > SOLVER_TOLERANCE).any():
+            return steps._reconciled(uncertainty)
+        return steps
 
     def clipped(self, x: FloatArray) -> FloatArray:
         """Move each entry of x into the limits of the rows that read nothing else."""
@@ -65,30 +67,34 @@ class Polyhedron(NamedTuple):
         for _ in range(PROJECTIONS):
             if self.contains(x, tolerance):
                 return x
-            give = tolerance / 2 + self._rounding(x)
+            margin = tolerance / 2 + self._rounding(x)
             unit = float(self.excess(x).max())
-            wider = Polyhedron(self.rows, self.lower - give, self.upper + give)
+            wider = Polyhedron(self.rows, self.lower - margin, self.upper + margin)
             rows, lower, upper = wider.around(x, unit)
             lower[lower < -FAR], upper[upper > FAR] = -np.inf, np.inf
             identity = sparse.eye_array(len(x), format="csr")
             x = x + unit * solve_qp(QuadraticProgram(identity, 0 * x, rows, lower, upper)).x
         raise ConvergenceError(f"The constraints are still broken by {self.excess(x).max():.1e}")
 
-    def _reconciled(self, doubt: FloatArray) -> "Polyhedron":
-        """Move the limits by at most their doubt, if only that parts redundant equalities."""
+    def _reconciled(self, uncertainty: FloatArray) -> "Polyhedron":
+        """Make redundant equalities agree, if only rounding sets them apart.
+
+        No limit moves by more than its `uncertainty`.
+        """
         rows, lower, upper = self
         if self.any_point() is not None:
             return self
-        if (point := feasible_point(rows, lower - doubt, upper + doubt)) is None:
+        if (point := feasible_point(rows, lower - uncertainty, upper + uncertainty)) is None:
             return self
         values, equal = rows @ point, lower == upper
         lower, upper = np.minimum(lower, values), np.maximum(upper, values)
         return Polyhedron(rows, np.where(equal, values, lower), np.where(equal, values, upper))
 
     def _centred_values(self, x: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """Return rows @ x and its rounding, where an offset in x does not round its differences.
+        """Return rows @ x, and a bound on its rounding error.
 
-        An error in a second difference adds up with the square of the number of knots.
+        A large offset in x would round its differences, and an error in a second difference adds
+        up with the square of the number of knots. So each row is summed about its first entry of x.
         """
         count, factors, entries = len(self.lower), self.rows.data, x[self.rows.indices]
         owners = np.repeat(np.arange(count), np.diff(self.rows.indptr))
@@ -103,4 +109,5 @@ class Polyhedron(NamedTuple):
         return common + rest, EPSILON * (np.abs(common) + size)
 
     def _rounding(self, x: FloatArray) -> FloatArray:
+        """Return about the rounding error of a plain rows @ x."""
         return np.asarray(EPSILON * (abs(self.rows) @ np.abs(x)))

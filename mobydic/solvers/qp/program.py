@@ -21,16 +21,17 @@ class Answer(NamedTuple):
     multipliers: FloatArray
 
 
-class Residuals(NamedTuple):
-    """The conditions for an optimum, each as a relative error."""
+class KKTErrors(NamedTuple):
+    """How far an answer is from each Karush-Kuhn-Tucker condition, as a relative error."""
 
     feasibility: float
     stationarity: float
     gap: float
 
 
-ACCEPTED = Residuals(feasibility=1e-7, stationarity=1e-5, gap=3e-7)
-FAINT = 1e-3  # an objective or a force below this is judged by its absolute error
+ACCEPTED = KKTErrors(feasibility=1e-7, stationarity=1e-5, gap=3e-7)
+"""The largest errors that pass the check. Every library can reach them on a well-scaled program."""
+SCALE_FLOOR = 1e-3  # an objective or a gradient below this is judged by its absolute error
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,7 @@ class QuadraticProgram:
 
     The Hessian is positive semidefinite, with both triangles stored. A limit may be infinite, and
     equal limits make an equality. The program is scaled so that x and the rows are of order 1.
+    With n unknowns and r rows, `hessian` is n x n, `rows` is r x n, and the rest are vectors.
     """
 
     hessian: sparse.csr_array
@@ -66,32 +68,36 @@ class QuadraticProgram:
         return joined
 
     @np.errstate(over="ignore", invalid="ignore")  # a failed solver may return anything
-    def residuals(self, answer: Answer) -> Residuals:
+    def errors(self, answer: Answer) -> KKTErrors:
         """Measure the answer against the Karush-Kuhn-Tucker conditions."""
         x, multipliers = answer
         values, curved = self.rows @ x, self.hessian @ x
         excess = np.maximum(self.lower - values, values - self.upper).max(initial=0.0)
         limits = np.where(multipliers > 0, self.upper, self.lower)
-        # A multiplier on a side that has no limit is none, and must show as an imbalance.
+        # A multiplier on a side that has no limit is invalid, and must count against stationarity.
         multipliers = np.where(np.isfinite(limits), multipliers, 0.0)
         gap = np.abs(multipliers) @ np.abs(np.where(multipliers != 0, limits - values, 0.0))
-        forces = np.array([curved, self.linear, self.rows.T @ multipliers])
+        gradients = np.array([curved, self.linear, self.rows.T @ multipliers])
         rounding = 1e-9 * np.abs(self.hessian.diagonal() * x).max()
-        return Residuals(
+        scale = np.abs(gradients).max() + rounding + SCALE_FLOOR
+        return KKTErrors(
             float(excess / max(1.0, np.abs(x).max())),
-            float(np.abs(forces.sum(axis=0)).max() / (np.abs(forces).max() + rounding + FAINT)),
-            float(gap / (abs(x @ curved) + abs(x @ self.linear) + FAINT)),
+            float(np.abs(gradients.sum(axis=0)).max() / scale),
+            float(gap / (abs(x @ curved) + abs(x @ self.linear) + SCALE_FLOOR)),
         )
 
     def first_accepted(self, attempts: Iterable[Answer]) -> Answer:
         """Return the first answer that passes the check, or else the last."""
         for answer in attempts:
-            if np.less_equal(self.residuals(answer), ACCEPTED).all():
+            if np.less_equal(self.errors(answer), ACCEPTED).all():
                 break
         return answer
 
     def tight(self, answer: Answer) -> BoolArray:
-        """Tell which rows hold the answer in place: those with more force than room."""
-        values, forces = self.rows @ answer.x, np.abs(answer.multipliers)
-        room = np.maximum(np.minimum(values - self.lower, self.upper - values), 1e-9)
-        return np.asarray(self.equal | (forces > room * min(1.0, max(forces.max(), 1e-3))))
+        """Tell which rows are active: the equalities, and those whose multiplier exceeds the slack.
+
+        At the optimum one of the two is 0, but an interior-point method leaves both positive.
+        """
+        values, sizes = self.rows @ answer.x, np.abs(answer.multipliers)
+        slacks = np.maximum(np.minimum(values - self.lower, self.upper - values), 1e-9)
+        return np.asarray(self.equal | (sizes > slacks * min(1.0, max(sizes.max(), 1e-3))))

@@ -9,15 +9,15 @@ from mobydic.arguments import BoolArray, FloatArray
 from mobydic.errors import ConvergenceError
 from mobydic.progress import progress
 from mobydic.solvers.qp.backends import Backend, bundled
-from mobydic.solvers.qp.native.newton import suits_lapack
-from mobydic.solvers.qp.program import ACCEPTED, Answer, QuadraticProgram, Residuals
+from mobydic.solvers.qp.newton import suits_lapack
+from mobydic.solvers.qp.program import ACCEPTED, Answer, KKTErrors, QuadraticProgram
 
 PIQP_ENTRIES = 4_000_000  # of a Hessian. A second try with more would take many minutes
-NOTICED_UNKNOWNS = 5000
+NOTICED_UNKNOWNS = 5000  # from which a library takes long enough to need a notice
 
 
 class Optimum(NamedTuple):
-    """A checked solution, the rows that hold it in place, and the back end that found it."""
+    """A checked solution, which rows are active there, and the back end that found it."""
 
     x: FloatArray
     tight: BoolArray
@@ -52,12 +52,13 @@ def feasible_point(
 
 
 def _checked(program: QuadraticProgram, backend: Backend) -> Optimum:
+    """Run a back end, and raise unless its answer meets the Karush-Kuhn-Tucker conditions."""
     # Only the native method counts its steps. A library is one long call, so it gets a notice.
     is_long = backend.name != "native" and len(program.linear) > NOTICED_UNKNOWNS
     with progress(f"Solving under constraints with {backend.name}", unit="", at_once=is_long):
         answer = _well_formed(backend.solve(program), program, backend.name)
-    residuals = program.residuals(answer)
-    for name, found, most in zip(Residuals._fields, residuals, ACCEPTED, strict=True):
+    errors = program.errors(answer)
+    for name, found, most in zip(KKTErrors._fields, errors, ACCEPTED, strict=True):
         if not found <= most:
             raise ConvergenceError(
                 f"The answer of the solver {backend.name!r} fails the check of {name}: its error "
