@@ -12,14 +12,17 @@ import numpy as np
 from mobydic.arguments import BoolArray, FloatArray, IntArray
 from mobydic.data.rows import Block, Samples
 
-FEWEST_ROWS = 10
+FEWEST_ROWS = 10  # fewer have no "rest of the column"
 SAMPLED_ROWS = 2**10  # which show whether a column has any value worth a closer look
-TAIL_VALUES = 20
+TAIL_VALUES = 20  # from which the tail's index is estimated
 SURPRISE = 15.0  # log(R) / xi, which chance reaches in about one column of 50,000
-CODE_GAP, TARGET_GAP, INPUT_GAP, ABSURD_GAP = 1.5, 4.0, 10.0, 1e4  # the least R of each kind
+# The least R for a known code, for a target, for an input, and for a value that may recur often.
+# An input needs more than a target, since designs often hold one far level.
+CODE_GAP, TARGET_GAP, INPUT_GAP, ABSURD_GAP = 1.5, 4.0, 10.0, 1e4
 MOST_VALUES, MOST_SHARE, MOST_SHARE_OF_CODES = 3, 0.01, 0.2  # more are a region of real data
-NEIGHBOURS = 4
-NAMED = 5
+NEIGHBOURS = 4  # rows, of which one must be raised too for a value to be the tip of a peak
+NAMED = 5  # rows that a remark lists
+# What loggers and instruments write for "missing" or "overload", and the limits of integer types.
 CODE = re.compile(r"-?(999+(\.9+|\.25)?|9\.9\d*e\+\d+|32767|32768|65535|2\.147484e\+09)")
 
 
@@ -80,6 +83,7 @@ def _is_code(value: float) -> bool:
 
 
 def _wild_rows(block: Block, column: int) -> IntArray:
+    """Return the rows beyond the innermost wide gap among a column's few farthest values."""
     inputs = block.X.shape[1]
     values = block.X[:, column] if column < inputs else block.y[:, column - inputs]
     distances = np.abs(values - _centre(values))

@@ -156,7 +156,7 @@ class Examination:
     def moved_to(self, copy: Samples) -> Self:
         """Return the same findings on a copy of the rows."""
         known = self.dependence
-        moved = known and replace(known, layout=replace(known.layout, samples=copy))
+        moved = known and replace(known, pattern=replace(known.pattern, samples=copy))
         return replace(self, source=copy, dependence=moved)
 
 

@@ -1,7 +1,13 @@
 """Find which rows share their errors, and how many independent rows they are worth.
 
-Rows of a group of n, whose errors correlate by rho, each count as 1 / (1 + (n - 1) rho) of a row.
-Copies have rho = 1. In a log, each row counts as 1 / tau, with tau the correlation time.
+That number is the effective sample size:
+
+- n rows of one group, whose errors correlate by rho, count as n / (1 + (n - 1) rho). The divisor
+  is Kish's design effect. Copies have rho = 1.
+- m consecutive rows of a log count as m / tau, with tau the errors' correlation time.
+
+`RowPattern` finds the candidates from the rows alone. `Dependence` then measures rho and tau in
+the residuals, first of polynomials and later of the fitted table.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -15,31 +21,33 @@ import numpy as np
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.data.rows import Block, Samples
 from mobydic.dependence import repeats, serial
-from mobydic.dependence.pilot import Residuals, polynomial_fits, unit_box
+from mobydic.dependence.pilot import PilotResiduals, polynomial_fits, unit_box
 from mobydic.dependence.repeats import Groups
 from mobydic.simplicial import PWASFunction
 
 ALL_COMPARED = 2**15  # rows, past which repeats are first sought in a random sample
-PILOT_ROWS = 2**13
+PILOT_ROWS = 2**13  # of a log: enough to measure tau, in a few milliseconds
 JUDGED_GROUPS = 2**11  # of more groups, about this many show how their errors correlate
 STRETCHES = 4  # of consecutive rows, which stand for a long log
-ROWS_A_COEFFICIENT = 15
-PILOT_CLEARANCE, FIT_CLEARANCE = 5.0, 3.0  # a feature that is left over gives 2 to 4
-MANY_POINTS = 40
+ROWS_A_COEFFICIENT = 15  # a polynomial with more coefficients would absorb the errors themselves
+# Independent rows a dof that a fit's residuals must be worth, before their correlation is believed.
+# A feature that the fit has missed gives 2 to 4.
+PILOT_CLEARANCE, FIT_CLEARANCE = 5.0, 3.0
+MANY_POINTS = 40  # operating points, from which a polynomial can follow most functions
 WIDEST_ERROR = 1 / 3  # of y's variance: among few points, a larger error is taken for the function
 COMPACT = 0.02  # of the inputs' variance, the most that lies within groups that are set points
 LEAST_PER_BATCH = 10  # independent rows: a batch that roams still shows the shape along its way
-WORTH_A_REFIT = 1.6  # a change in the number of independent rows, as a factor
+WORTH_A_REFIT = 1.6  # a smaller factor on the number of independent rows barely moves the fit
 BLOCK_TIMES = 4  # the length of a held-out block of a log, in correlation times
 
-Fits = Callable[[Block, float], Iterator[Residuals]]
-"""From rows and the most dof that they can spare, to the residuals of ever closer fits."""
-Timer = Callable[[Iterable[serial.Series]], float]
-"""From one output's residuals under those fits, to its errors' correlation time."""
+PilotFits = Callable[[Block, float], Iterator[PilotResiduals]]
+"""Given rows and the most dof to spend, yields the residuals of ever closer fits."""
+TimeEstimator = Callable[[Iterable[serial.Series]], float]
+"""Given one output's residuals under those fits, returns its errors' correlation time."""
 
 
-class Sharing(NamedTuple):
-    """One account of the distinct rows' errors."""
+class Correlation(NamedTuple):
+    """How the errors of the distinct rows correlate: within groups, along a log, or not at all."""
 
     counts: FloatArray
     """How many independent rows they are worth, for each output."""
@@ -48,11 +56,13 @@ class Sharing(NamedTuple):
     shares: FloatArray | None = None
     """What each row counts as, where the rows differ in that."""
     finding: str = ""
+    """The same in words, for the summary."""
     is_serial: bool = False
+    """Whether the rows are a log."""
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class RowPattern:
     """What the rows show with no fit: their copies, the groups of the others, and their order."""
 
     samples: Samples
@@ -144,22 +154,22 @@ class Layout:
 class Dependence:
     """Which rows share their errors, and how much."""
 
-    layout: Layout
-    sharing: Sharing
-    is_from_pilot: bool = True
+    pattern: RowPattern
+    correlation: Correlation
+    may_only_relax: bool = True
+    """Whether outputs that already count as fewer rows may be revised only towards more rows.
+
+    Their fit is smoother, and so leaves residuals that correlate more. To count even fewer rows
+    for that would run away. The exception is a count that came from the residuals of an overfitted
+    table, which had absorbed much of the correlation.
+    """
 
     @classmethod
     def of(cls, samples: Samples, stated: IntArray | None = None) -> Self:
         """Judge by the residuals of polynomials. `stated` numbers each row's group."""
-        layout = Layout.of(samples, stated)
-        return cls(
-            layout,
-            _sharing(
-                layout,
-                polynomial_fits,
-                partial(serial.correlation_time_of, clearance=PILOT_CLEARANCE),
-            ),
-        )
+        pattern = RowPattern.of(samples, stated)
+        estimate_time = partial(serial.correlation_time_of, clearance=PILOT_CLEARANCE)
+        return cls(pattern, _correlation(pattern, polynomial_fits, estimate_time))
 
     @classmethod
     def of_copies(cls, samples: Samples) -> Self:
@@ -167,80 +177,80 @@ class Dependence:
         copies = (
             repeats.find_copies(*samples.read(slice(None))[:2]) if _may_repeat(samples) else None
         )
-        layout = Layout(samples, copies)
-        return cls(layout, Sharing(np.full(samples.outputs, float(layout.rows))))
+        pattern = RowPattern(samples, copies)
+        return cls(pattern, Correlation(np.full(samples.outputs, float(pattern.rows))))
 
     def revised(self, function: PWASFunction, dof: Callable[[], FloatArray]) -> Self | None:
         """Judge again by a fit's residuals. None if that makes too little difference to refit."""
-        layout = self.layout
-        if layout.groups is None and not layout.views:
+        pattern = self.pattern
+        if pattern.groups is None and not pattern.views:
             return None
 
-        def fits(block: Block, most: float) -> Iterator[Residuals]:
-            yield Residuals(block.y - function(block.X).reshape(block.y.shape), dof())
+        def fits(block: Block, most: float) -> Iterator[PilotResiduals]:
+            yield PilotResiduals(block.y - function(block.X).reshape(block.y.shape), dof())
 
-        def timed(fits: Iterable[serial.Series]) -> float:
+        def estimate_time(fits: Iterable[serial.Series]) -> float:
             series = next(iter(fits))
-            if not self.sharing.is_serial:
+            if not self.correlation.is_serial:
                 return serial.correlation_time_of([series], FIT_CLEARANCE)
             return series.correlation_time
 
-        sharing = _sharing(layout, fits, timed)
-        changes = np.log(sharing.counts / self.sharing.counts)
-        # A discounted fit is smoother, and so leaves residuals that correlate more. To discount
-        # further for that would run away, so then only a finding of less dependence counts.
-        was_discounted = self.sharing.counts < layout.rows
-        changes = np.where(was_discounted & self.is_from_pilot, changes, np.abs(changes))
+        correlation = _correlation(pattern, fits, estimate_time)
+        changes = np.log(correlation.counts / self.correlation.counts)
+        was_discounted = self.correlation.counts < pattern.rows
+        changes = np.where(was_discounted & self.may_only_relax, changes, np.abs(changes))
         if changes.max() <= np.log(WORTH_A_REFIT):
             return None
-        return replace(self, sharing=sharing, is_from_pilot=bool(was_discounted.any()))
+        return replace(self, correlation=correlation, may_only_relax=bool(was_discounted.any()))
 
     @property
     def is_found(self) -> bool:
         """Whether any rows share their errors."""
-        return self.layout.copies is not None or self.sharing.groups is not None
+        return self.pattern.copies is not None or self.correlation.groups is not None
 
     @cached_property
     def counted(self) -> Samples:
         """The rows with their own weights, counted as the independent rows that they are worth."""
-        samples = self.layout.samples
+        samples = self.pattern.samples
         if not self.is_found:
             return samples
-        return replace(samples, redundancy=np.count_nonzero(samples.in_use) / self.sharing.counts)
+        return replace(
+            samples, redundancy=np.count_nonzero(samples.in_use) / self.correlation.counts
+        )
 
     @cached_property
     def balanced(self) -> Samples:
         """The same, reweighted so that a row weighs as much as it counts. A copy adds nothing."""
-        layout, shares = self.layout, self.sharing.shares
-        if shares is None and layout.copies is None:
+        pattern, shares = self.pattern, self.correlation.shares
+        if shares is None and pattern.copies is None:
             return self.counted
-        shares = np.ones(layout.rows) if shares is None else shares
-        if (copies := layout.copies) is not None:
+        shares = np.ones(pattern.rows) if shares is None else shares
+        if (copies := pattern.copies) is not None:
             shares = shares / copies.sizes[copies.labels[copies.firsts]]
         if shares.min() == shares.max():
             return self.counted
-        factors = layout.on_all_rows(shares, 0.0)
+        factors = pattern.on_all_rows(shares, 0.0)
         return self.counted.reweighted(factors / factors[factors > 0].mean())
 
     @cached_property
     def labels(self) -> IntArray:
         """A number for each row: the same where rows share their errors, and -1 if unused."""
-        groups = self.sharing.groups
-        labels = np.arange(self.layout.rows) if groups is None else groups.labels
-        return np.asarray(self.layout.on_all_rows(labels.astype(np.int64), -1))
+        groups = self.correlation.groups
+        labels = np.arange(self.pattern.rows) if groups is None else groups.labels
+        return np.asarray(self.pattern.on_all_rows(labels.astype(np.int64), -1))
 
     def independent_rows(self, most: int) -> Block:
         """Return up to `most` rows that share no errors: one of each group or stretch of a log."""
-        layout, groups = self.layout, self.sharing.groups
-        if groups is None or (layout.has_batches and layout.locality < 0.5):
-            return layout.read(slice(None, None, 1 + layout.rows // most))
-        return layout.read(groups.firsts[:: 1 + len(groups) // most])
+        pattern, groups = self.pattern, self.correlation.groups
+        if groups is None or (pattern.has_batches and pattern.locality < 0.5):
+            return pattern.read(slice(None, None, 1 + pattern.rows // most))
+        return pattern.read(groups.firsts[:: 1 + len(groups) // most])
 
     @property
     def findings(self) -> tuple[str, ...]:
         """What was found, in words."""
-        findings = [self.sharing.finding] if self.sharing.finding else []
-        if (copies := self.layout.copies) is not None:
+        findings = [self.correlation.finding] if self.correlation.finding else []
+        if (copies := self.pattern.copies) is not None:
             count = len(copies.labels) - len(copies)
             findings.insert(0, f"{count:,} {'copy' if count == 1 else 'copies'} of other rows")
         return tuple(findings)
@@ -274,62 +284,69 @@ def _operating_points(X: FloatArray, same: Groups | None) -> Groups | None:
     return same if same is not None and len(same) >= repeats.FEWEST_POINTS else None
 
 
-def _sharing(layout: Layout, fits: Fits, timed: Timer) -> Sharing:
-    """Return the account by groups or, if it leaves clearly fewer rows, the account as a log."""
-    grouped = Sharing(np.full(layout.samples.outputs, float(layout.rows)))
-    if layout.groups is not None:
-        grouped = _by_groups(layout, layout.groups, fits) or grouped
-    if not layout.views or (layout.is_stated and not layout.has_batches):
+def _correlation(pattern: RowPattern, fits: PilotFits, estimate_time: TimeEstimator) -> Correlation:
+    """Measure the correlation within groups and along the log, and return the stronger one.
+
+    Groups win unless the log leaves clearly fewer independent rows, since they say more.
+    """
+    grouped = Correlation(np.full(pattern.samples.outputs, float(pattern.rows)))
+    if pattern.groups is not None:
+        grouped = _by_groups(pattern, pattern.groups, fits) or grouped
+    if not pattern.views or (pattern.is_stated and not pattern.has_batches):
         return grouped
-    times = _correlation_times(layout, fits, timed)
-    counts = np.minimum(layout.rows / times, grouped.counts)
+    times = _correlation_times(pattern, fits, estimate_time)
+    counts = np.minimum(pattern.rows / times, grouped.counts)
     if (times == 1).all() or (grouped.groups and (WORTH_A_REFIT * counts > grouped.counts).all()):
         return grouped
     finding = f"a log whose errors persist over about {times.max():,.0f} rows"
-    if layout.is_stated:
+    if pattern.is_stated:
         finding = f"{grouped.finding}, in {finding}"
         return grouped._replace(counts=counts, finding=finding, is_serial=True)
-    length = int(min(BLOCK_TIMES * times.max(), layout.rows / 10))
-    return Sharing(counts, Groups(np.arange(layout.rows) // length), None, finding, True)
+    length = int(min(BLOCK_TIMES * times.max(), pattern.rows / 10))
+    return Correlation(counts, Groups(np.arange(pattern.rows) // length), None, finding, True)
 
 
-def _by_groups(layout: Layout, groups: Groups, fits: Fits) -> Sharing | None:
-    """Return None if the groups are our own finding, and their rows prove to be independent."""
-    rho = np.zeros(layout.samples.outputs)
-    if len(groups) < layout.rows:
-        rho = _correlation_in_groups(layout, groups, fits) * layout.locality
-    if not rho.any() and not layout.is_stated:
+def _by_groups(pattern: RowPattern, groups: Groups, fits: PilotFits) -> Correlation | None:
+    """Count each group by its design effect. None if groups that we found prove independent."""
+    rho = np.zeros(pattern.samples.outputs)
+    if len(groups) < pattern.rows:
+        rho = _correlation_in_groups(pattern, groups, fits) * pattern.locality
+    if not rho.any() and not pattern.is_stated:
         return None
     sizes = groups.sizes[:, None]
     worth = sizes / (1 + (sizes - 1) * rho)  # groups x outputs
-    if layout.has_batches:
+    if pattern.has_batches:
         worth = np.maximum(worth, np.minimum(sizes, LEAST_PER_BATCH))
     shares = (worth.min(axis=1) / groups.sizes)[groups.labels] if rho.any() else None
     finding = f"{len(groups):,} groups"
-    if not layout.is_stated:
+    if not pattern.is_stated:
         finding = f"repeats at {np.count_nonzero(groups.sizes > 1):,} operating points"
-    return Sharing(worth.sum(axis=0), groups, shares, finding)
+    return Correlation(worth.sum(axis=0), groups, shares, finding)
 
 
-def _correlation_in_groups(layout: Layout, groups: Groups, fits: Fits) -> FloatArray:
-    """Return each output's intraclass correlation under the fit that leaves the least of it."""
+def _correlation_in_groups(pattern: RowPattern, groups: Groups, fits: PilotFits) -> FloatArray:
+    """Return each output's intraclass correlation under the fit that leaves the least of it.
+
+    Batches are fitted row by row. Operating points are fitted through their means, by the
+    polynomial that GCV prefers.
+    """
     rows: Any = slice(None)
     if (stride := len(groups) // JUDGED_GROUPS) > 1:
         rows = np.flatnonzero(groups.labels % stride == 0)
         groups = Groups(groups.labels[rows] // stride)
         if len(groups) == len(rows):  # too few rows repeat to matter
-            return np.zeros(layout.samples.outputs)
-    block, count = layout.read(rows), len(groups)
-    if layout.has_batches:  # a fit takes from the batches' means only as far as they lie apart
-        most = min(count / 2 / max(layout.locality, 1e-9), layout.rows / ROWS_A_COEFFICIENT)
-        residuals = [fit._replace(dof=1 + layout.locality * fit.dof) for fit in fits(block, most)]
+            return np.zeros(pattern.samples.outputs)
+    block, count = pattern.read(rows), len(groups)
+    if pattern.has_batches:  # a fit takes from the batches' means only as far as they lie apart
+        most = min(count / 2 / max(pattern.locality, 1e-9), pattern.rows / ROWS_A_COEFFICIENT)
+        residuals = [fit._replace(dof=1 + pattern.locality * fit.dof) for fit in fits(block, most)]
     else:
         totals, levels = groups.totals(block.weights), groups.means(block.y, block.weights)
         means = Block(groups.means(block.X, block.weights), levels, totals / totals.mean())
         scatter = block.y - levels[groups.labels]
-        *_, best = sorted(fits(means, count / 3), key=lambda fit: -_unexplained(fit, means))
+        best = min(fits(means, count / 3), key=lambda fit: _log_gcv(fit, means))
         residuals = [best._replace(values=scatter + best.values[groups.labels])]
-        if not layout.is_stated and count < MANY_POINTS:
+        if not pattern.is_stated and count < MANY_POINTS:
             errors = np.sum(best.values**2, axis=0) / np.maximum(count - best.dof, 1)
             is_error = errors <= WIDEST_ERROR * levels.var(axis=0)
             residuals[0] = best._replace(values=np.where(is_error, residuals[0].values, scatter))
@@ -340,20 +357,22 @@ def _correlation_in_groups(layout: Layout, groups: Groups, fits: Fits) -> FloatA
     return np.asarray(np.min(rhos, axis=0))
 
 
-def _unexplained(fit: Residuals, block: Block) -> float:
+def _log_gcv(fit: PilotResiduals, block: Block) -> float:
     """Return the log of the GCV score, summed over the outputs."""
     squares = np.average(fit.values**2, axis=0, weights=block.weights) + 1e-300
     return float(np.log(squares / np.maximum(len(block.y) - fit.dof, 1) ** 2).sum())
 
 
-def _correlation_times(layout: Layout, fits: Fits, timed: Timer) -> FloatArray:
+def _correlation_times(
+    pattern: RowPattern, fits: PilotFits, estimate_time: TimeEstimator
+) -> FloatArray:
     """Return each output's correlation time, from the first view of the log that shows one."""
-    times = np.ones(layout.samples.outputs)
-    for block, stride in layout.views:
+    times = np.ones(pattern.samples.outputs)
+    for block, stride in pattern.views:
         scales = 1.0 if block.weights is None else np.sqrt(block.weights)
         for k, own in enumerate(tee(fits(block, len(block.y) / ROWS_A_COEFFICIENT), len(times))):
             if times[k] == 1:
                 series = (serial.Series(block.X, scales * r[:, k], dof[k]) for r, dof in own)
-                time = timed(series)
+                time = estimate_time(series)
                 times[k] = stride * time if time > 1 else 1.0
     return times

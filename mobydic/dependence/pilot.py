@@ -12,12 +12,12 @@ from scipy import linalg
 from mobydic.arguments import FloatArray
 from mobydic.data.rows import Block
 
-MOST_COEFFICIENTS = 130
-HIGHEST_DEGREE = 30
+MOST_COEFFICIENTS = 130  # more would cost as much as the fit that they prepare
+HIGHEST_DEGREE = 30  # Legendre polynomials at scattered points stay well conditioned up to here
 GROWTH = 1.5  # in coefficients, from one fit to the next
 
 
-class Residuals(NamedTuple):
+class PilotResiduals(NamedTuple):
     """What a fit leaves of some rows, and how many degrees of freedom it took from each output."""
 
     values: FloatArray  # rows x outputs
@@ -32,10 +32,11 @@ def unit_box(X: FloatArray) -> FloatArray:
     return np.asarray((columns[varying] - low[varying]) / (high - low)[varying]).T
 
 
-def polynomial_fits(block: Block, most: float) -> Iterator[Residuals]:
+def polynomial_fits(block: Block, most: float) -> Iterator[PilotResiduals]:
     """Yield the residuals of ever higher total degrees, up to `most` coefficients.
 
-    The first is the plane's or, if that has too many, the mean's.
+    Each is a weighted least-squares fit by products of Legendre polynomials. The first is the
+    plane or, if that has too many coefficients, the mean.
     """
     points = 2 * unit_box(block.X) - 1
     rows, inputs = points.shape
@@ -60,7 +61,7 @@ def polynomial_fits(block: Block, most: float) -> Iterator[Residuals]:
             weighted @ basis.T, weighted @ residuals, 1e-11, lapack_driver="gelsy"
         )
         residuals = residuals - basis.T @ coefficients
-        yield Residuals(residuals, np.full(residuals.shape[1], float(rank)))
+        yield PilotResiduals(residuals, np.full(residuals.shape[1], float(rank)))
 
 
 def _degrees(inputs: int, most: float) -> list[int]:

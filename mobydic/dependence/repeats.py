@@ -14,10 +14,11 @@ FEWEST_POINTS = 10  # fewer cannot tell an error at each point from the function
 COARSEST_CELL, FINEST_CELL = 5, 24  # halvings of the domain, between which clusters are sought
 PLATEAU = 1.35  # the most by which a halving raises the count of occupied cells, among clusters
 GLANCE = 2**13  # rows at each end of a long log, which show whether it dwells anywhere
-JUMP = 6.0  # times the median step from row to row
+JUMP = 6.0  # times the median step from row to row, which jitter almost never reaches
+SHORT_STEP = 0.2  # of the range. Independent rows step 0.3 or more
 WIDEST_RUN = 0.05  # the RMS jitter around a set point, on the unit box
 ISOLATION = 6.0  # the distance to the next cluster, over a cluster's own radius
-SIGNIFICANT = 3.0  # standard deviations
+SIGNIFICANT = 2.4  # standard deviations of the log of an F ratio: a level of about 1%
 
 
 class Groups:
@@ -94,7 +95,7 @@ def find_same_inputs(X: FloatArray) -> Groups | None:
 
 def find_runs(X: FloatArray) -> Groups | None:
     """Group consecutive rows that dwell at one set point, between jumps to the next."""
-    if len(X) > 4 * GLANCE and not is_slow(X[:GLANCE]) and not is_slow(X[-GLANCE:]):
+    if len(X) > 4 * GLANCE and not _dwells(X[:GLANCE]) and not _dwells(X[-GLANCE:]):
         return None
     points = unit_box(X)
     if not points.size or len(X) < 3 * FEWEST_POINTS:
@@ -108,10 +109,10 @@ def find_runs(X: FloatArray) -> Groups | None:
     return runs if radius < min(WIDEST_RUN, np.median(steps[is_jump]) / ISOLATION) else None
 
 
-def is_slow(X: FloatArray) -> bool:
+def _dwells(X: FloatArray) -> bool:
     """Tell whether most steps from row to row are short against the inputs' ranges."""
     steps = np.abs(np.diff(unit_box(X), axis=0)).max(axis=1, initial=0.0)
-    return bool(np.median(steps) < 0.2)
+    return bool(np.median(steps) < SHORT_STEP)
 
 
 def find_clusters(X: FloatArray) -> Groups | None:
@@ -174,7 +175,7 @@ def intraclass_correlation(
     scatter = (residuals - means[groups.labels]) ** 2
     within = (scatter.sum(axis=0) if weights is None else weights @ scatter) / (rows - len(groups))
     size = (rows - groups.sizes @ groups.sizes / rows) / max(len(groups) - 1, 1)
-    chance = np.exp(SIGNIFICANT * np.sqrt(2 / spare + 2 / (rows - len(groups))) * 0.8)
+    chance = np.exp(SIGNIFICANT * np.sqrt(2 / spare + 2 / (rows - len(groups))))
     shared = (between - within) / (between + (size - 1) * within + 1e-300)
     return np.where(between > chance * within, shared, 0.0)
 

@@ -18,7 +18,7 @@ from mobydic.arguments import FloatArray
 from mobydic.dependence.pilot import unit_box
 from mobydic.dependence.repeats import count_distinct, row_keys
 
-FEWEST_ROWS = 100
+FEWEST_ROWS = 100  # fewer cannot show a spectrum over several octaves
 MOST_LEVELS = 32  # of each input of a designed experiment
 LOGGED_INPUT = 0.9  # the lag-1 autocorrelation of some input, from which rows may be a log
 STEADY_INPUT = 0.5  # the same at a lag of tau, from which the errors do not average out
@@ -28,11 +28,13 @@ WIDEST_RESIDUAL = 5.0  # robust standard deviations, at which residuals are clip
 LOW_PASS = np.array([0.332670553, 0.806891509, 0.459877502, -0.13501102, -0.085441274, 0.035226292])
 HIGH_PASS = LOW_PASS[::-1] * [1, -1, 1, -1, 1, -1]
 MEDIAN_SQUARE = 0.455  # of a standard normal variable
-STEEP = 7.5  # a rise of power in one octave. First-order noise reaches 4, a moving average 7
-FIRST_ORDER = 1.8, 5.0  # the least and most rise in each of the three finest octaves
+# Rises of power from one octave to the next. White noise has 1, first-order noise reaches 4, a
+# moving average 7, and a smooth feature far more.
+STEEP = 7.5
+FIRST_ORDER = 1.8, 5.0  # the least and the most, in each of the three finest octaves
 PLATEAU, PLATEAU_IF_STEEP = 0.1, 0.42  # of tau: the power that three octaves in a row must hold
-FALL = 0.7  # of an earlier octave's power
-SHARED_ELSEWHERE = 0.18  # a correlation
+FALL = 0.7  # of a finer octave's power, below which a coarser one shows a ripple
+SHARED_ELSEWHERE = 0.18  # a correlation between passes. Noise gives about 0, terrain 0.25 and more
 
 
 def is_ordered(X: FloatArray) -> bool:
@@ -86,7 +88,7 @@ class Series:
         return np.asarray(2 * np.cumsum(fft.irfft(power, length)[:rows] / rows) - 1)
 
     @cached_property
-    def _reach(self) -> int:
+    def _decay_lag(self) -> int:
         """The first lag at which the autocorrelation is no longer positive."""
         return 1 + int(np.argmax(np.diff(self._partial_sums) <= 0))
 
@@ -96,14 +98,14 @@ class Series:
         values, rows = self._standardised, len(self.residuals)
         if values[1:] @ values[:-1] < 3 * np.sqrt(rows):  # no lag-1 correlation beyond chance
             return 1.0
-        return float(self._partial_sums[self._reach - 1])
+        return float(self._partial_sums[self._decay_lag - 1])
 
     @property
     def correlation_time(self) -> float:
         """That of the errors. It is longer, since the fit has absorbed their slowest part."""
         if self.apparent_time < NOTICEABLE:
             return 1.0
-        absorbed = (2 * self._reach - self.apparent_time) * self.dof / len(self.residuals)
+        absorbed = (2 * self._decay_lag - self.apparent_time) * self.dof / len(self.residuals)
         return self.apparent_time / (1 - min(absorbed, 0.5))
 
     @property
@@ -155,8 +157,12 @@ class Series:
         return np.array(powers)
 
     @property
-    def can_mislead(self) -> bool:
-        """Whether the inputs stay put for as long as the errors do, and no other pass agrees."""
+    def can_pass_for_signal(self) -> bool:
+        """Whether a fit could follow these errors, and would be wrong to.
+
+        The inputs must change no faster than the errors do, or the errors average out. And the
+        residuals must not be a function of the inputs.
+        """
         lag = int(self.apparent_time)
         return _slowest(self.X, lag) > STEADY_INPUT and not self._is_shared_elsewhere()
 
@@ -167,8 +173,8 @@ class Series:
         """
         from scipy.spatial import KDTree  # loaded on use
 
-        stride = max(self._reach // 6, 1)  # rows so close in time tell the same
-        window = max(3 * self._reach // (2 * stride), 3)  # within which a neighbour is no return
+        stride = max(self._decay_lag // 6, 1)  # rows so close in time tell the same
+        window = max(3 * self._decay_lag // (2 * stride), 3)  # nearer in time is no return
         points, values = unit_box(self.X[::stride]), self._standardised[::stride]
         if not points.size:
             return False
@@ -184,9 +190,9 @@ class Series:
 def correlation_time_of(fits: Iterable[Series], clearance: float) -> float:
     """Return the errors' correlation time from the residuals of ever closer fits, or 1 for none.
 
-    Whatever a fit leaves of a feature looks like slow noise just beyond its reach. So it has a say
+    Whatever a fit leaves of a feature looks like slow noise just beyond its reach. So it has a vote
     only if its residuals are worth `clearance` independent rows for each of its dof. Most of the
-    fits that have a say must see noise, unless the finest scales alone give it away.
+    voters must see noise, unless the finest octaves alone show that it is first-order.
     """
     tried = []
     for series in fits:
@@ -199,5 +205,5 @@ def correlation_time_of(fits: Iterable[Series], clearance: float) -> float:
         if not tried[-1].is_first_order:
             return 1.0
         noisy = voters or [max(tried, key=lambda series: series.clearance)]
-    times = [series.correlation_time for series in noisy if series.can_mislead]
+    times = [series.correlation_time for series in noisy if series.can_pass_for_signal]
     return float(np.median(times)) if 2 * len(times) >= len(noisy) else 1.0

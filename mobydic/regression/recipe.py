@@ -217,11 +217,11 @@ class Request:
             dependence.labels, count or (LEAVING_OUT_FOLDS if lam == "loo" else USUAL_FOLDS)
         )
         by_batches = (
-            self.lam is None and dependence.layout.has_batches and len(splits) == USUAL_FOLDS
+            self.lam is None and dependence.pattern.has_batches and len(splits) == USUAL_FOLDS
         )
         if len(splits) > 1 and (lam in ("loo", "kfold") or by_batches):
             return "kfold", replace(self.selection, splits=splits)
-        return lam, replace(self.selection, is_log=dependence.sharing.is_serial)
+        return lam, replace(self.selection, is_log=dependence.correlation.is_serial)
 
 
 def fit_until_settled(rows: Examination, recipe: Callable[[Examination], Recipe]) -> Fit:

@@ -210,3 +210,13 @@ def test_the_documented_commands_run(run, engine, log):
     assert len(lines) > 10
     for line in lines:
         run(line.split(" > ")[0])
+
+
+def test_groups_and_remarks_reach_the_summary(run, engine):
+    engine["day"] = np.array(list("abcdef")).repeat(50)
+    engine.loc[17, "torque"] = -999
+    engine.to_csv("data.csv", index=False)
+    assert "6 groups" in run(f"{FIT} --grid 3 --groups day -o model.json")
+    assert "-999" in run.errors
+    expected = mobydic.fit(engine, "torque", grid=3, groups="day").function
+    np.testing.assert_allclose(mobydic.load("model.json")(engine), expected(engine), 0, 1e-9)

@@ -65,7 +65,7 @@ class Uncertainty:
         """How many independent rows the rows are worth, for each output."""
         if self._dependence is None:
             return self._regression.problem.equations.independent
-        return self._dependence.sharing.counts
+        return self._dependence.correlation.counts
 
     @cached_property
     def finding(self) -> str:
@@ -150,7 +150,7 @@ class Uncertainty:
         found, dependence, samples = self._regression, self._dependence, self._samples
         if dependence is None or samples is None or found.is_sparse:
             return None
-        equations, has_batches = found.problem.equations, dependence.layout.has_batches
+        equations, has_batches = found.problem.equations, dependence.pattern.has_batches
         if not has_batches and (self.independent >= NEARLY_ALL * equations.rows).all():
             return None
         if len(splits := group_folds(dependence.labels, FOLDS)) < 2:
@@ -193,7 +193,7 @@ class Uncertainty:
         if self._rows.dependence is not None:
             return self._rows.dependence
         found = Dependence.of(samples, self._rows.groups)
-        if found.sharing.groups is not None:  # the fit may have absorbed what they share
+        if found.correlation.groups is not None:  # the fit may have absorbed what they share
             return found
         return found.revised(self._function, self._regression.dofs) or found
 
