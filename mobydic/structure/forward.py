@@ -1,4 +1,4 @@
-"""Grow, tune and prune pieces in rounds, for as long as the cross-validated error falls."""
+"""The forward search: grow, tune and prune in rounds, for as long as the estimated error falls."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -7,207 +7,226 @@ from itertools import count
 
 import numpy as np
 
-from mobydic.arguments import FloatArray
 from mobydic.errors import InputError
-from mobydic.solvers.cost import NOMINAL_FLOPS_PER_SECOND
-from mobydic.structure.evidence import Evidence
-from mobydic.structure.growth import (
-    HUNCH_ROOM,
-    MOST_PIECES,
-    clear_slopes,
-    grown,
-    new_curves,
-    new_lines,
-    refinements,
-    within,
-)
-from mobydic.structure.pieces import Piece, total_size
-from mobydic.structure.pruning import pruned
-from mobydic.structure.workshop import Workshop
+from mobydic.structure import settings
+from mobydic.structure.growth import SizeLimit, grown_terms
+from mobydic.structure.pruning import pruned_terms
+from mobydic.structure.reml import AIC_PENALTY, RemlFit
+from mobydic.structure.screening import select_slopes, slope_gain
+from mobydic.structure.state import SearchState, update_work
+from mobydic.structure.terms import CandidateModel, CandidateTerm, total_size
 from mobydic.threads import blas_threads_for
 
-EXACT = 4e-8  # a mean squared error, of outputs scaled to 1, that no finer grid needs to beat
-PROGRESS = 1e-3  # the relative fall in the error that makes a round worth another
-SMALL = 1000  # weights
-MOST_DOUBLINGS = 3
-TABLE_INPUTS = 3
-TABLE_ALLOWANCE = 1.05, 2.5e-5  # one table may have this times the sum's squared error, plus this
+RESERVED_ROWS = 4
+"""The starting lines are this many fewer than the rows, which leaves the mean and the noise."""
+MIN_TABLE_INTERVALS = 4
+"""On each axis of the single table at its start, so that an input that was a line can bend."""
+SHRINK_FACTOR = 0.97
+"""The steps in which a round's size is lowered until the work that is left pays for it."""
+GCV_TOLERANCE = 1e-6
+"""A smaller fall in log GCV could be rounding, and so depend on the units."""
 
 
 @dataclass(frozen=True)
-class Model:
-    """Tuned pieces, with their degrees of freedom and each output's estimated squared error."""
+class ForwardSearch:
+    """The search on one set of rows. A `budget` is the value of `state.spent` at which to stop."""
 
-    pieces: Sequence[Piece]
-    dofs: Sequence[FloatArray]
-    error: FloatArray
-
-    @property
-    def inputs(self) -> list[int]:
-        """The columns that some piece reads."""
-        return sorted({column for piece in self.pieces for column in piece.shape.columns})
-
-    @property
-    def lam(self) -> float:
-        """The typical lam: the geometric mean, weighted by degrees of freedom."""
-        lams = np.concatenate([piece.lams for piece in self.pieces])
-        return (
-            float(np.exp(np.average(np.log(lams), weights=np.concatenate(self.dofs))))
-            if lams.size
-            else 1.0
-        )
-
-    def in_order(self) -> "Model":
-        """Return the model with its pieces sorted by their columns."""
-        keys = [(len(piece.shape.columns), piece.shape.columns) for piece in self.pieces]
-        order = sorted(range(len(keys)), key=keys.__getitem__)
-        return Model([self.pieces[i] for i in order], [self.dofs[i] for i in order], self.error)
-
-    def against(self, errors: FloatArray) -> float:
-        """Return the log of this model's error over another's, on average over the outputs."""
-        return float(np.mean(np.log(self.error / errors)))
-
-
-@dataclass
-class Search:
-    """The search on one set of rows. Inputs in `needed` always stay in the model."""
-
-    shop: Workshop
+    state: SearchState
     max_weights: int
     needed: frozenset[int]
+    """The inputs that always stay in the model."""
 
-    def from_scratch(self, effort: float) -> Model:
-        """Choose the terms too: a sum, or one table if that is about as good."""
-        limit = SMALL if len(self.shop.rulers) <= TABLE_INPUTS else HUNCH_ROOM
-        small = self.grow(
-            self._lines(), min(self.max_weights, limit), effort, regroup=True, rounds=range(1, 4)
-        )
-        table = self._table(small, self.shop.spent + effort / 3)
-        if table is not None and len(small.inputs) < TABLE_INPUTS and _will_do(table, small):
+    def find_terms(self) -> CandidateModel:
+        """Start from a linear fit, and return a sum of terms, or one table if about as good."""
+        state, budget = self.state, settings.WORK_BUDGET
+        # A small sum shows which inputs matter, and so whether one table could hold them.
+        small = self.grow(self._starting_lines(), budget, changes_terms=True, is_opening=True)
+        table = self._single_table(small, state.spent + settings.TABLE_BUDGET)
+        # A table of one or two inputs can be fine enough that a larger sum is not worth trying.
+        if table and len(small.inputs) < settings.MAX_TABLE_INPUTS and _is_as_good(table, small):
             return table
-        large = self.grow(small.pieces, self.max_weights, effort, regroup=True)
-        large = large if large.against(small.error) < 0 else small
-        return table if table is not None and _will_do(table, large) else large
+        large = self.grow(small.terms, budget, changes_terms=True)
+        best_sum = large if large.improvement_over(small.error) > 0 else small
+        return table if table and _is_as_good(table, best_sum) else best_sum
+
+    def refine_terms(self, groups: Sequence[Sequence[int]]) -> CandidateModel:
+        """Choose the knots and lams of the user's terms, each given by its columns."""
+        state = self.state
+        coarsest = [state.grid(group, 1) for group in groups]
+        size = min(self.max_weights, settings.GIVEN_TERMS_SIZE)
+        spare_each = max(size - sum(grid.size for grid in coarsest), 0) // len(groups)
+        terms = []
+        for group, least in zip(groups, coarsest, strict=True):
+            usual = state.grid(group, state.starting_intervals(len(group)))
+            grid = usual.coarsened_to(least.size + spare_each) or least
+            terms.append(CandidateTerm.starting(grid, state.rows))
+        return self.grow(terms, settings.WORK_BUDGET, changes_terms=False)
 
     def grow(
         self,
-        pieces: Sequence[Piece],
-        limit: int,
-        until: float,
-        regroup: bool,
-        rounds: range = range(4, 30),
-    ) -> Model:
-        """Refine the pieces, and if `regroup` add and drop them, up to the effort `until`."""
-        shop = self.shop
-        if total_size(pieces) > self.max_weights:
+        terms: Sequence[CandidateTerm],
+        budget: float,
+        *,
+        changes_terms: bool,
+        is_opening: bool = False,
+    ) -> CandidateModel:
+        """Run rounds of growth, tuning and pruning from these terms, and return the best model.
+
+        Args:
+            terms: Where to start.
+            budget: No round is begun that could not be tuned within it.
+            changes_terms: Whether terms are added and dropped, or only their grids refined.
+            is_opening: Whether to run the few opening rounds, which keep the model small and admit
+                ever larger groups of inputs. They go on after a round that gains nothing.
+        """
+        if total_size(terms) > self.max_weights:
             raise InputError(
                 f"max_weights allows {self.max_weights:,} weights an output, but the given terms, "
-                f"knots and constraints need at least {total_size(pieces):,}"
+                f"knots and constraints need at least {total_size(terms):,}"
             )
-        evidence, best = self._settle(pieces, regroup, until)
-        with suppress(np.linalg.LinAlgError):  # a model past what doubles resolve ends the search
-            for number in rounds:
-                size = total_size(evidence.pieces)
-                room = self._affordable(evidence.pieces, limit, until)
-                if best.error.max() < EXACT or room < size:
+        state = self.state
+        group_sizes: Sequence[int] = [settings.MAX_GROUP_SIZE] * settings.MAX_ROUNDS
+        max_size = self.max_weights
+        if is_opening:
+            group_sizes, max_size = settings.OPENING_GROUP_SIZES, self._opening_size
+        # Among many rows, a smaller fall than `MIN_PROGRESS` is still worth a parameter.
+        min_progress = min(settings.MIN_PROGRESS, AIC_PENALTY / state.rows)
+
+        fit, best = self._tune(terms, budget, prunes=changes_terms)
+        with suppress(np.linalg.LinAlgError):  # a model too large to factor ends the search
+            for group_size in group_sizes:
+                limit = self._size_limit(fit.terms, max_size, budget)
+                if best.error.max() < settings.EXACT_ERROR or limit.size < total_size(fit.terms):
                     break
-                filling = room == self.max_weights
-                residuals = shop.y - evidence.function(shop.X)
-                moves = refinements(shop, evidence, residuals, room - size, filling)
-                if regroup:
-                    moves += new_lines(shop, evidence, residuals)
-                    moves += new_curves(shop, evidence, residuals, min(number, 4))
-                pieces = grown(shop, evidence.pieces, moves, room, filling)
-                fall = 0.0
-                if set(pieces) != set(evidence.pieces):
-                    shop.tried |= {piece.shape.columns for piece in pieces if not piece.line}
-                    evidence, model = self._settle(pieces, regroup, until)
-                    fall = -model.against(best.error)
-                    best = model if fall > 0 else best
-                if fall < min(PROGRESS, 2 / shop.rows) and number > 3:
+                terms = grown_terms(state, fit, limit, group_size if changes_terms else None)
+                progress = 0.0
+                if set(terms) != set(fit.terms):
+                    state.tried |= {term.columns for term in terms if not term.is_line}
+                    fit, model = self._tune(terms, budget, prunes=changes_terms)
+                    progress = model.improvement_over(best.error)
+                    if progress > 0:
+                        best = model
+                if progress < min_progress and not is_opening:
                     break
         return best
 
-    def smoothed(self, model: Model) -> Model:
-        """Double all lams for as long as GCV gains by it.
+    def smoothed(self, model: CandidateModel) -> CandidateModel:
+        """Double all the lams for as long as that lowers GCV.
 
-        The likelihood smooths too little where the truth is smoother than its prior. GCV does not,
-        but is too erratic to be trusted downward.
+        REML smooths too little where the truth is smoother than its prior. GCV does not, but is
+        too erratic to be trusted with lowering the lams.
         """
-        with (
-            suppress(np.linalg.LinAlgError),
-            blas_threads_for(self.shop.cost(model.pieces) * NOMINAL_FLOPS_PER_SECOND),
-        ):
-            evidence = self.shop.weigh(model.pieces)
-            for _ in range(MOST_DOUBLINGS):
-                trial = evidence.with_lams(
-                    [replace(piece, lams=2 * piece.lams) for piece in evidence.pieces]
-                )
-                if not np.log(trial.gcv / evidence.gcv).sum() < -1e-6:
+        with suppress(np.linalg.LinAlgError), blas_threads_for(update_work(model.terms)):
+            fit = self.state.fit(model.terms)
+            for _ in range(settings.MAX_LAM_DOUBLINGS):
+                trial = fit.with_lams([replace(term, lams=2 * term.lams) for term in fit.terms])
+                is_better = np.log(trial.gcv / fit.gcv).sum() < -GCV_TOLERANCE
+                if not is_better:
                     break
-                evidence, model = trial, replace(model, pieces=trial.pieces)
+                fit, model = trial, replace(model, terms=trial.terms)
         return model
 
-    def _affordable(self, pieces: Sequence[Piece], limit: int, until: float) -> int:
-        """Return the next round's size: at most double, with effort left to tune it."""
-        size = min(
-            limit,
-            max(total_size(pieces) * (2 if pieces[1:] else 8), HUNCH_ROOM if pieces[1:] else SMALL),
-        )
-        while size > 50 and 3.5 * self.shop.cost(pieces, size) > until - self.shop.spent:
-            size = int(0.97 * size)
-        return size
+    def _tune(
+        self, terms: Sequence[CandidateTerm], budget: float, *, prunes: bool
+    ) -> tuple[RemlFit, CandidateModel]:
+        """Update the lams, and prune, until little changes or the round's work is used up.
 
-    def _settle(self, pieces: Sequence[Piece], prune: bool, until: float) -> tuple[Evidence, Model]:
-        """Tune the lams and drop weak pieces until little changes, or the steps become too dear."""
-        shop, evidence = self.shop, self.shop.weigh(pieces)
-        for step in count(1):
-            cost = shop.cost(evidence.pieces)
-            shop.spend(cost)
-            with blas_threads_for(cost * NOMINAL_FLOPS_PER_SECOND):
-                tuned = evidence.tuned()
-                pieces = pruned(shop, evidence, tuned, self.needed) if prune else tuned
-                moving = sum(
-                    np.sum(dofs * piece.steps**2)
-                    for dofs, piece in zip(evidence.piece_dofs, tuned, strict=True)
+        Returns the last fit, and a model with that fit's error. The model's terms are one update
+        ahead of the fit's, since the update is cheap and the fit is not.
+        """
+        state = self.state
+        fit = state.fit(terms)
+        for updates in count(1):
+            work = update_work(fit.terms)
+            state.spend(work)
+            with blas_threads_for(work):
+                updated = fit.updated_terms()
+                kept = pruned_terms(state, fit, updated, self.needed) if prunes else updated
+                is_intact = kept == updated
+                has_new = any(
+                    term.is_penalised and term.updates < settings.MIN_UPDATES_IF_NEW
+                    for term in updated
                 )
-                young = any(piece.age < 3 for piece in tuned if len(piece.lams))
-                steps = np.clip((until - shop.spent) / 12 / cost, 3 if young else 2, 15)
-                if step >= steps or (moving < 0.3 and pieces == tuned and not (prune and young)):
+                allowance = np.clip(
+                    settings.TUNING_SHARE * (budget - state.spent) / work,
+                    settings.MIN_UPDATES_IF_NEW if has_new else settings.MIN_UPDATES,
+                    settings.MAX_UPDATES,
+                )
+                may_yet_prune = prunes and has_new
+                is_done = is_intact and not may_yet_prune and _has_converged(fit, updated)
+                if is_done or updates >= allowance:
                     break
-                evidence = evidence.with_lams(tuned) if pieces == tuned else shop.weigh(pieces)
-        dofs = dict(zip(tuned, evidence.piece_dofs, strict=True))
-        return evidence, Model(
-            pieces, [dofs.get(piece, piece.lams) for piece in pieces], evidence.error
-        )
+                fit = fit.with_lams(updated) if is_intact else state.fit(kept)
+        # A line that has just replaced a curve has no dofs yet. Its lams, if it has any, stand in.
+        dofs = dict(zip(updated, fit.term_dofs, strict=True))
+        return fit, CandidateModel(kept, [dofs.get(term, term.lams) for term in kept], fit.error)
 
-    def _lines(self) -> list[Piece]:
-        """Start with a line in each input or, of too many, in those that clearly matter."""
-        shop, columns = self.shop, sorted(self.shop.rulers)
-        ranked = sorted(columns, key=lambda i: -round(shop.slope_gain(i, shop.y) / shop.rows, 8))
-        if len(columns) > shop.rows / 2:
-            ranked = clear_slopes(shop, ranked)
-        most = max(min(shop.rows - 4, self.max_weights // 2, MOST_PIECES - 50), len(self.needed), 1)
-        chosen = list(dict.fromkeys([*self.needed, *ranked]))[:most]
-        return [shop.line(column) for column in sorted(chosen)]
+    @property
+    def _opening_size(self) -> int:
+        """With few inputs, the opening keeps smaller, to leave work for the single table."""
+        has_few_inputs = len(self.state.placements) <= settings.MAX_TABLE_INPUTS
+        size = settings.SMALL_SIZE if has_few_inputs else settings.SPECULATIVE_SIZE
+        return min(self.max_weights, size)
 
-    def _table(self, model: Model, until: float) -> Model | None:
-        """Grow one table of the model's inputs, if they are few."""
+    def _size_limit(
+        self, terms: Sequence[CandidateTerm], max_size: int, budget: float
+    ) -> SizeLimit:
+        """Return how large the next round may make the model, with enough work left to tune it."""
+        if len(terms) > 1:
+            size = max(settings.SUM_GROWTH * total_size(terms), settings.SPECULATIVE_SIZE)
+        else:
+            size = max(settings.TABLE_GROWTH * total_size(terms), settings.SMALL_SIZE)
+        size, left = min(size, max_size), budget - self.state.spent
+        while (
+            size > settings.ALWAYS_AFFORDABLE_SIZE
+            and settings.ROUND_IN_UPDATES * update_work(terms, size) > left
+        ):
+            size = int(SHRINK_FACTOR * size)
+        return SizeLimit(size, is_final=size == self.max_weights)
+
+    def _starting_lines(self) -> list[CandidateTerm]:
+        """Return a line in each input or, if they are too many, in those that matter most."""
+        state = self.state
+
+        def explained_share(column: int) -> float:
+            gain = slope_gain(state.X[:, column], state.y, state.weights)
+            return round(gain / state.rows, 8)  # so that a change of units cannot flip a tie
+
+        ranked = sorted(sorted(state.placements), key=explained_share, reverse=True)
+        if len(ranked) > state.rows / 2:
+            picks = select_slopes(state.X[:, ranked], state.y, state.weights, state.rows)
+            ranked = [ranked[i] for i in picks]
+        most = min(state.rows - RESERVED_ROWS, self.max_weights // 2, settings.MAX_STARTING_LINES)
+        chosen = list(dict.fromkeys([*self.needed, *ranked]))[: max(most, len(self.needed), 1)]
+        return [state.line(column) for column in sorted(chosen)]
+
+    def _single_table(self, model: CandidateModel, budget: float) -> CandidateModel | None:
+        """Grow one table of a model's inputs. None if they are too many, or it is a plane."""
         inputs = model.inputs
-        if len(inputs) > TABLE_INPUTS or not any(len(piece.lams) for piece in model.pieces):
+        is_plane = not any(term.is_penalised for term in model.terms)
+        if len(inputs) > settings.MAX_TABLE_INPUTS or is_plane:
             return None
-        finest = dict.fromkeys(inputs, 4)
-        for piece in model.pieces:
-            for column, intervals in zip(piece.shape.columns, piece.shape.intervals, strict=True):
+        finest = dict.fromkeys(inputs, MIN_TABLE_INTERVALS)
+        for term in model.terms:
+            for column, intervals in zip(term.columns, term.grid.intervals, strict=True):
                 finest[column] = max(finest[column], intervals)
-        shape = within(self.shop.shape(inputs, list(finest.values())), min(self.max_weights, SMALL))
-        if shape is None:
+        size = min(self.max_weights, settings.SMALL_SIZE)
+        grid = self.state.grid(inputs, list(finest.values())).coarsened_to(size)
+        if grid is None:
             return None
-        return self.grow(
-            [Piece.fresh(shape, self.shop.rows)], self.max_weights, until, regroup=False
-        )
+        table = CandidateTerm.starting(grid, self.state.rows)
+        return self.grow([table], budget, changes_terms=False)
 
 
-def _will_do(table: Model, other: Model) -> bool:
-    factor, margin = TABLE_ALLOWANCE
-    return table.against(factor * other.error + margin) < 0
+def _has_converged(fit: RemlFit, updated: Sequence[CandidateTerm]) -> bool:
+    """Tell whether an update hardly moved the lams that govern any degrees of freedom."""
+    movement = sum(
+        np.sum(dofs * term.last_steps**2) for dofs, term in zip(fit.term_dofs, updated, strict=True)
+    )
+    return bool(movement < settings.CONVERGED_BELOW)
+
+
+def _is_as_good(table: CandidateModel, other: CandidateModel) -> bool:
+    """Tell whether a single table's error is near enough to a sum's for it to be preferred."""
+    allowed = settings.TABLE_ERROR_FACTOR * other.error + settings.TABLE_ERROR_MARGIN
+    return table.improvement_over(allowed) > 0

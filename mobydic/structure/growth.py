@@ -1,232 +1,307 @@
-"""One round's proposals: finer axes and new terms, as many as the room allows."""
+"""One round of growth: propose new terms and finer axes, and take those for which there is room.
+
+A term gets into the model in four steps:
+
+1. `_groups_to_screen` lists groups of inputs that have no term yet.
+2. `propose_terms` ranks them by a score test on the residuals, and gives the best a coarse grid.
+3. `apply_proposals` adds them, by gain for each weight, until the round's size is used up.
+4. The forward search then tunes all the lams, and `pruning` drops the term unless it proved useful.
+
+Terms already fitted absorb part of a weak effect, so the tests miss it. While the model is small,
+the best few proposals that fail their test are therefore tried too. They are called speculative.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import combinations
-from math import comb, log
+from math import comb
 from typing import NamedTuple
 
 import numpy as np
 
 from mobydic.arguments import FloatArray
 from mobydic.data.rows import Samples
-from mobydic.structure.evidence import AKAIKE, Evidence
-from mobydic.structure.pieces import Piece, Shape, total_size
-from mobydic.structure.screening import SURE
-from mobydic.structure.workshop import SCREENED_ROWS, Workshop
+from mobydic.structure.reml import AIC_PENALTY, RemlFit
+from mobydic.structure.screening import GroupScore, slope_gain
+from mobydic.structure.settings import MAX_TERMS, SPECULATIVE_SIZE
+from mobydic.structure.state import SearchState
+from mobydic.structure.terms import CandidateTerm, TermGrid, inputs_of, total_size
 
-# Other pieces hide part of a weak effect from the screen, so a small model also tries hunches.
-HUNCH_ROOM = 2500  # weights
-ROWS_A_HUNCH = 20
-HINT = 1.0  # the screening score that a hunch about three or more inputs needs
-MOST_PIECES = 200
-MOST_GROUPS = 1500  # screened in one round, for each size of group
-BUSY = 0.005  # dof for each vertex, below which a finer grid is not even tried
-VERY_BUSY = 0.1  # and above which it is worth a hunch
+MAX_GROUPS = 1500
+"""Of each size, screened in one round. Each costs a pass over the rows."""
+MAX_EXHAUSTIVE_SIZE = 3
+"""Larger groups are sought only as extensions of terms in the model, as in MARS."""
+ROWS_PER_SPECULATION = 20
+"""One more speculative term is tried for this many residual dof, so that the rows can judge it."""
+MIN_SPECULATIVE_SCORE = 1.0
+"""For groups of three or more inputs, which are too many and too large to try blindly."""
+MIN_STARTING_PENALTY = 0.1
+"""Against the data. However strong its signal, a new term does not start by interpolating."""
+TIE_BREAK_GAIN = 1e-3
+"""Times exp(score), it is added to a group's gain, so that those with none still rank by score."""
+
+MIN_DOF_PER_WEIGHT = 0.005
+"""A term with fewer is limited by its penalty and not by its grid, so no finer one is tried."""
+HIGH_DOF_PER_WEIGHT = 0.1
+"""An interaction with more is probably limited by its grid, so it may be refined speculatively."""
+OVERLAPPING_INTERACTIONS = 3
+"""From this many on, the others hide much of what a finer grid would gain for any one."""
+LOOK_AHEAD = 2
+"""Doublings of a curve that are tried together. One can gain nothing by where its knots fall."""
+MIN_REFINEMENT = 1.15
+"""A smaller factor on the intervals moves every knot, for next to no more resolution."""
 
 
-class Move(NamedTuple):
-    """A proposal, and the fall in deviance that it promises."""
+class Proposal(NamedTuple):
+    """A term to add, or an axis to refine."""
 
     gain: float
-    piece: Piece
+    """The fall in deviance that it promises."""
+    term: CandidateTerm
     axis: int | None = None
-    """The axis to refine, of a piece that is in the model; None to add the piece."""
-    hunch: bool = False
+    """The axis to refine, of a term that is in the model. None adds the term."""
+    is_speculative: bool = False
 
 
-def refinements(
-    shop: Workshop, evidence: Evidence, residuals: FloatArray, room: int, filling: bool
-) -> list[Move]:
-    """Try each axis of each busy piece at twice the intervals, with the other pieces held still."""
-    moves: list[Move] = []
-    # Where joint pieces overlap, the others have already taken up part of the finer detail.
-    crowded = sum(piece.joint for piece in evidence.pieces) > 2
-    terms = zip(evidence.pieces, evidence.function.terms, evidence.piece_dofs, strict=True)
-    for piece, function, dofs in terms:
-        load = dofs.sum() / piece.shape.size
-        if load >= BUSY:
-            own = shop.samples_of(residuals + function(shop.X))
-            least = 0.0 if crowded and piece.joint and load > VERY_BUSY else AKAIKE
-            with suppress(np.linalg.LinAlgError):
-                moves += _doublings(shop, piece, own, evidence.noise, least, room, filling)
-    return moves
+class SizeLimit(NamedTuple):
+    """The most weights that the model may have after a round."""
+
+    size: int
+    is_final: bool
+    """Whether it is the user's `max_weights`. No later round then has more room, so what does not
+    fit whole is cut down to fit."""
 
 
-def _doublings(
-    shop: Workshop,
-    piece: Piece,
-    own: Samples,
-    noise: FloatArray,
-    least: float,
-    room: int,
-    filling: bool,
-) -> Iterator[Move]:
-    """Yield the doublings that gain more than `least`. A curve is cheap, so it may get several."""
+def grown_terms(
+    state: SearchState, fit: RemlFit, limit: SizeLimit, group_size: int | None
+) -> list[CandidateTerm]:
+    """Return the fit's terms after one round of growth, not yet tuned.
 
-    @cache
-    def deviance(shape: Shape) -> float:
-        return shop.weigh([piece.on(shape)], own).deviance(noise)
-
-    for axis in range(len(piece.shape.columns)):
-        start, shape, steps = piece.shape, piece.shape, 0
-        # One doubling can gain nothing by the luck of where its knots fall, so look past it.
-        while steps < 2 and (finer := _finer(shape, axis, room, filling)):
-            shape, steps = finer, steps + 1
-            if (gain := (deviance(start) - deviance(shape)) / steps) > least:
-                yield from [Move(gain, piece, axis, hunch=gain <= AKAIKE)] * steps
-                start, steps = shape, 0
-            if piece.joint:
-                break
-
-
-def clear_slopes(shop: Workshop, ranked: list[int]) -> list[int]:
-    """Pick among inputs that are so many, for the rows, that some of them would fit any noise.
-
-    All are kept if a plane through them passes an F test. Otherwise forward selection takes as
-    many as minimise the extended BIC, m log RSS + k log m + 2 log C(n, k), and at least one.
+    New terms have up to `group_size` inputs. With None, the present terms are only refined.
     """
-    from scipy.special import fdtrc  # loaded on use
-
-    roots = np.sqrt(np.ones(len(shop.y)) if shop.weights is None else shop.weights)[:, None]
-    X = shop.X[:, ranked]
-    X, y = roots * (X - np.average(X, axis=0, weights=shop.weights)), roots * shop.y
-    X /= np.linalg.norm(X, axis=0) + 1e-300
-    rows, count, total = shop.rows, len(ranked), np.sum(y**2) + 1e-300
-    if (spare := rows - count - 1) >= 1:
-        rss = np.sum((y - X @ np.linalg.lstsq(X, y)[0]) ** 2) + 1e-20 * total
-        if fdtrc(count, spare, (total - rss) / count / (rss / spare)) < 0.01:
-            return ranked
-    picks, scores = [], []
-    for k in range(1, max(min(rows // 3, count), 1) + 1):
-        lengths = np.sum(X**2, axis=0)
-        gains = np.sum((y.T @ X) ** 2, axis=0) / np.where(lengths > 1e-12, lengths, np.inf)
-        picks.append(best := int(np.argmax((gains / total).round(10))))
-        direction = X[:, [best]] / np.sqrt(max(lengths[best], 1e-12))
-        X, y = X - direction @ (direction.T @ X), y - direction @ (direction.T @ y)
-        fit = rows * np.log(np.sum(y**2) / total + 1e-20)
-        scores.append(fit + k * np.log(rows) + 2 * log(comb(count, k)))
-    return [ranked[i] for i in picks[: 1 + int(np.argmin(scores))]]
+    residuals = state.y - fit.function(state.X)
+    proposals = propose_refinements(state, fit, residuals, limit)
+    if group_size is not None:
+        proposals += propose_lines(state, fit, residuals)
+        proposals += propose_terms(state, fit, residuals, group_size)
+    return apply_proposals(state, fit.terms, proposals, limit)
 
 
-def new_lines(shop: Workshop, evidence: Evidence, residuals: FloatArray) -> Iterator[Move]:
-    """Offer back inputs that were dropped while the noise still hid their slopes."""
-    used = int(np.isfinite(evidence.basis.domain[0]).sum())
-    for column in shop.rulers:
-        if np.isinf(evidence.basis.domain[0, column]) and evidence.dof < shop.rows / 2:
-            gain = shop.slope_gain(column, residuals / np.sqrt(evidence.noise))
-            if gain > 1 + shop.negligible + shop.luck(1 + used):
-                yield Move(gain, shop.line(column))
+def propose_lines(state: SearchState, fit: RemlFit, residuals: FloatArray) -> Iterator[Proposal]:
+    """Propose a line in each unused input that passes a score test for a slope.
 
-
-def new_curves(
-    shop: Workshop, evidence: Evidence, residuals: FloatArray, most_inputs: int
-) -> Iterator[Move]:
-    """Screen the groups of inputs that have no curved piece yet."""
-    present = {piece.shape.columns for piece in evidence.pieces if not piece.line}
-    groups = [group for group in _groups(shop, evidence, most_inputs) if group not in present]
-    leads = shop.screen.leads(groups, residuals[:SCREENED_ROWS])
-    hunches = [
-        lead.columns
-        for lead in leads
-        if lead.score < SURE
-        and lead.columns not in shop.tried
-        and (len(lead.columns) <= 2 or lead.score >= HINT)
-    ]
-    chosen = {lead.columns for lead in leads if lead.score >= SURE}
-    chosen.update(hunches[: 1 + int(max(shop.rows - evidence.dof, 0)) // ROWS_A_HUNCH])
-    # Alone, a group would take on what some of its inputs do without the others, and keep them all.
-    chosen.update([part for group in chosen for part in combinations(group, len(group) - 1)])
-    for lead in (lead for lead in leads if lead.columns in chosen):
-        dims, hunch = len(lead.columns), lead.score < SURE
-        # Pairs start coarse, which leaves room to try them all, and finer only if that has failed.
-        again = not hunch and (dims != 2 or lead.columns in shop.tried)
-        intervals = max(shop.starting_intervals(dims), lead.bins * again)
-        shape = shop.shape(lead.columns, intervals, damped=dims > 1)
-        piece = Piece.fresh(shape, shop.rows, max(lead.noise_to_signal, 0.1))
-        if not piece.line:  # leads with no gain still rank by their scores
-            yield Move(lead.gain + 1e-3 * np.exp(min(lead.score, 0)), piece, hunch=hunch)
-
-
-def grown(
-    shop: Workshop, pieces: Sequence[Piece], moves: Sequence[Move], limit: int, filling: bool
-) -> list[Piece]:
-    """Make the moves that gain most for each new weight, up to `limit` weights in all."""
-    current = {piece: piece for piece in pieces}  # what each piece has become
-    for move in sorted(moves, key=_worth, reverse=True):
-        room = (min(limit, HUNCH_ROOM) if move.hunch else limit) - total_size([*current.values()])
-        if move.axis is None:
-            _add(shop, current, move.piece, room, shrink=filling and not move.hunch)
-        elif (piece := current.get(move.piece)) and (
-            shape := _finer(piece.shape, move.axis, room, filling)
-        ):
-            current[move.piece] = piece.on(shape)
-    return list(current.values())
-
-
-def _add(shop: Workshop, current: dict[Piece, Piece], new: Piece, room: int, shrink: bool) -> None:
-    """Add a piece if it fits. Each input in use has one line or curve, which carries its slope."""
-    columns, keys = new.shape.columns, {key.shape.columns: key for key in current}
-    lines = [shop.line(column) for column in columns if new.joint and (column,) not in keys]
-    replaced = keys.get(columns)
-    if (replaced and new.line) or len(current) >= MOST_PIECES:
+    An input may have been dropped early on, while effects not yet fitted still hid its slope.
+    """
+    if fit.dof >= state.rows / 2:  # the residuals then say too little
         return
-    room += (current[replaced].shape.size if replaced else 0) - total_size(lines)
-    if shape := within(new.shape, room, shrink):
-        if replaced:
-            del current[replaced]
-        current |= {piece: piece for piece in (*lines, new.on(shape))}
+    used = inputs_of(fit.terms)
+    # Under pure noise the statistic has mean 1.
+    threshold = 1 + state.negligible_gain + state.chance_gain(len(used) + 1)
+    standardised = residuals / np.sqrt(fit.noise)
+    for column in state.placements:
+        if column not in used:
+            gain = slope_gain(state.X[:, column], standardised, state.weights)
+            if gain > threshold:
+                yield Proposal(gain, state.line(column))
 
 
-def within(shape: Shape, room: int, shrink: bool = True) -> Shape | None:
-    """Halve the finest axis until the shape has at most `room` vertices."""
-    while shape.size > room:
-        counts = [
-            0 if ruler.given else count
-            for ruler, count in zip(shape.rulers, shape.intervals, strict=True)
-        ]
-        if max(counts) <= 1 or not shrink:
-            return None
-        shape = shape.regridded(int(np.argmax(counts)), max(counts) // 2)
-    return shape
+def propose_terms(
+    state: SearchState, fit: RemlFit, residuals: FloatArray, group_size: int
+) -> Iterator[Proposal]:
+    """Propose curves and interactions of up to `group_size` inputs, by the score test."""
+    present = {term.columns for term in fit.terms if not term.is_line}
+    groups = [group for group in _groups_to_screen(state, fit, group_size) if group not in present]
+    scores = state.screen.scores(groups, residuals)
+    chosen = _groups_to_try(state, fit, scores)
+    for group in scores:
+        if group.columns not in chosen:
+            continue
+        term = _starting_term(state, group)
+        if not term.is_line:  # an input with only two values has no curve
+            gain = group.gain + TIE_BREAK_GAIN * np.exp(min(group.score, 0))
+            yield Proposal(gain, term, is_speculative=not group.is_significant)
 
 
-def _worth(move: Move) -> tuple[bool, int, float]:
-    simplicity = -len(move.piece.shape.columns) * move.hunch
-    return (
-        not move.hunch,
-        simplicity,
-        round(float(np.log(move.gain / move.piece.shape.size + 1e-300)), 4),
-    )
+def _groups_to_screen(
+    state: SearchState, fit: RemlFit, group_size: int
+) -> Iterator[tuple[int, ...]]:
+    """Yield every group of each size or, if they are too many, a term's inputs plus one more.
 
-
-def _finer(shape: Shape, axis: int, room: int, filling: bool) -> Shape | None:
-    """Double an axis or, if there is less room and `filling` is set, use what there is."""
-    knots, intervals = len(shape.knots[axis]), shape.intervals[axis]
-    most = shape.rulers[axis].most_intervals
-    fitting = intervals + room // (shape.size // knots)
-    for count in (min(2 * intervals, most), min(fitting, most))[: 1 + filling]:
-        if count == most or 1.15 * intervals <= count <= 2 * intervals:
-            finer = shape.regridded(axis, count)
-            if 0 < finer.size - shape.size <= room:
-                return finer
-    return None
-
-
-def _groups(shop: Workshop, evidence: Evidence, most_inputs: int) -> Iterator[tuple[int, ...]]:
-    """Yield every group of each size or, if they are too many, extensions of the busiest pieces."""
-    inputs = sorted(shop.rulers)
-    busiest = np.argsort([-round(dofs.sum(), 3) for dofs in evidence.piece_dofs], kind="stable")
-    for size in range(1, most_inputs + 1):
-        if size == 1 or (size <= 3 and comb(len(inputs), size) <= MOST_GROUPS):
+    The terms with the most degrees of freedom are extended first.
+    """
+    inputs = sorted(state.placements)
+    by_dof = np.argsort([-round(dofs.sum(), 3) for dofs in fit.term_dofs], kind="stable")
+    parents = [fit.terms[i].columns for i in by_dof]
+    for size in range(1, group_size + 1):
+        if size == 1 or (size <= MAX_EXHAUSTIVE_SIZE and comb(len(inputs), size) <= MAX_GROUPS):
             yield from combinations(inputs, size)
             continue
-        parents = [evidence.pieces[i].shape.columns for i in busiest]
         extended = (
             tuple(sorted((*parent, column)))
             for parent in parents
             for column in inputs
             if len(parent) == size - 1 and column not in parent
         )
-        yield from list(dict.fromkeys(extended))[:MOST_GROUPS]
+        yield from list(dict.fromkeys(extended))[:MAX_GROUPS]
+
+
+def _groups_to_try(
+    state: SearchState, fit: RemlFit, scores: Sequence[GroupScore]
+) -> set[tuple[int, ...]]:
+    """Return the significant groups, the best few others not yet tried, and their subgroups."""
+    significant = [group.columns for group in scores if group.is_significant]
+    speculative = [
+        group.columns
+        for group in scores
+        if not group.is_significant
+        and group.columns not in state.tried
+        and (len(group.columns) <= 2 or group.score >= MIN_SPECULATIVE_SCORE)
+    ]
+    allowance = 1 + int(max(state.rows - fit.dof, 0)) // ROWS_PER_SPECULATION
+    chosen = {*significant, *speculative[:allowance]}
+    # If (a, b, c) scores only because of (a, b), pruning can see that only with both in the model.
+    return chosen | {part for group in chosen for part in combinations(group, len(group) - 1)}
+
+
+def _starting_term(state: SearchState, group: GroupScore) -> CandidateTerm:
+    """Return a group's first term: as fine as its bins, and the smoother the weaker its signal."""
+    inputs = len(group.columns)
+    intervals = state.starting_intervals(inputs)
+    # Pairs are many. They start coarse, which leaves room for them all, and finer on a second try.
+    is_new_pair = inputs == 2 and group.columns not in state.tried
+    if group.is_significant and not is_new_pair:
+        intervals = max(intervals, group.bins)
+    grid = state.grid(group.columns, intervals, penalise_slopes=inputs > 1)
+    penalty_to_data = max(group.noise_to_signal, MIN_STARTING_PENALTY)
+    return CandidateTerm.starting(grid, state.rows, penalty_to_data)
+
+
+def propose_refinements(
+    state: SearchState, fit: RemlFit, residuals: FloatArray, limit: SizeLimit
+) -> list[Proposal]:
+    """Propose the doublings of an axis that lower the deviance.
+
+    Each term is refitted alone to its partial residuals, y less all the other terms, as in
+    backfitting. That is far cheaper than refitting the sum.
+    """
+    proposals: list[Proposal] = []
+    room = limit.size - total_size(fit.terms)
+    is_overlapping = sum(term.is_interaction for term in fit.terms) >= OVERLAPPING_INTERACTIONS
+    for term, function, dofs in zip(fit.terms, fit.function.terms, fit.term_dofs, strict=True):
+        dof_per_weight = dofs.sum() / term.grid.size
+        if dof_per_weight < MIN_DOF_PER_WEIGHT:
+            continue
+        partial = state.samples_with(residuals + function(state.X))
+        speculates = is_overlapping and term.is_interaction and dof_per_weight > HIGH_DOF_PER_WEIGHT
+        min_gain = 0.0 if speculates else AIC_PENALTY
+        with suppress(np.linalg.LinAlgError):  # a grid too fine to factor is not proposed
+            proposals += _doublings(state, term, partial, fit.noise, min_gain, room, limit.is_final)
+    return proposals
+
+
+def _doublings(
+    state: SearchState,
+    term: CandidateTerm,
+    partial_residuals: Samples,
+    noise: FloatArray,
+    min_gain: float,
+    room: int,
+    fills_room: bool,
+) -> Iterator[Proposal]:
+    """Yield a proposal for each doubling of an axis that gains more than `min_gain`.
+
+    An interaction gets at most one for each axis. A curve is cheap, so it may get several.
+    """
+
+    @cache
+    def deviance(grid: TermGrid) -> float:
+        return state.fit([term.on(grid)], partial_residuals).deviance(noise)
+
+    for axis in range(len(term.columns)):
+        accepted = trial = term.grid
+        pending = 0  # the doublings from `accepted` to `trial`
+        while pending < LOOK_AHEAD and (finer := _refined(trial, axis, room, fills_room)):
+            trial, pending = finer, pending + 1
+            gain = (deviance(accepted) - deviance(trial)) / pending
+            if gain > min_gain:
+                for _ in range(pending):
+                    yield Proposal(gain, term, axis, is_speculative=gain <= AIC_PENALTY)
+                accepted, pending = trial, 0
+            if term.is_interaction:
+                break
+
+
+def _refined(grid: TermGrid, axis: int, room: int, fills_room: bool) -> TermGrid | None:
+    """Double an axis with at most `room` more weights, or else, if `fills_room`, use those."""
+    intervals, most = grid.intervals[axis], grid.placements[axis].max_intervals
+    counts = [min(2 * intervals, most)]
+    if fills_room:
+        weights_per_knot = grid.size // len(grid.knots[axis])
+        counts.append(min(intervals + room // weights_per_knot, most))
+    for count in counts:
+        if count == most or MIN_REFINEMENT * intervals <= count <= 2 * intervals:
+            finer = grid.with_intervals(axis, count)
+            if 0 < finer.size - grid.size <= room:
+                return finer
+    return None
+
+
+def apply_proposals(
+    state: SearchState,
+    terms: Sequence[CandidateTerm],
+    proposals: Sequence[Proposal],
+    limit: SizeLimit,
+) -> list[CandidateTerm]:
+    """Take the proposals greedily, in order of `_priority`, skipping those that do not fit."""
+    current = {term: term for term in terms}  # from each term as proposals name it, to its latest
+    for proposal in sorted(proposals, key=_priority, reverse=True):
+        size = min(limit.size, SPECULATIVE_SIZE) if proposal.is_speculative else limit.size
+        room = size - total_size(current.values())
+        if proposal.axis is None:
+            may_coarsen = limit.is_final and not proposal.is_speculative
+            _add_term(state, current, proposal.term, room, may_coarsen)
+        elif proposal.term in current:  # unless a new term has replaced it
+            term = current[proposal.term]
+            if finer := _refined(term.grid, proposal.axis, room, limit.is_final):
+                current[proposal.term] = term.on(finer)
+    return list(current.values())
+
+
+def _priority(proposal: Proposal) -> tuple[bool, int, float]:
+    """Rank by gain for each weight. Speculative proposals come last, those of few inputs first."""
+    # Rounded, so that a change of units cannot flip a tie.
+    log_rate = round(float(np.log(proposal.gain / proposal.term.grid.size + 1e-300)), 4)
+    if proposal.is_speculative:
+        return False, -len(proposal.term.columns), log_rate
+    return True, 0, log_rate
+
+
+def _add_term(
+    state: SearchState,
+    current: dict[CandidateTerm, CandidateTerm],
+    new: CandidateTerm,
+    room: int,
+    may_coarsen: bool,
+) -> None:
+    """Add a term to `current` if it fits in `room` more weights.
+
+    Each input in use has exactly one line or curve, in which its slope is free. So a curve replaces
+    its input's line, and an interaction brings a line for each input that has neither.
+    """
+    by_columns = {term.columns: term for term in current}
+    replaced = by_columns.get(new.columns)
+    if (replaced and new.is_line) or len(current) >= MAX_TERMS:
+        return
+    lines = []
+    if new.is_interaction:
+        lines = [state.line(column) for column in new.columns if (column,) not in by_columns]
+    room -= total_size(lines)
+    if replaced:
+        room += current[replaced].grid.size
+    grid = new.grid.coarsened_to(room) if may_coarsen else new.grid
+    if grid is None or grid.size > room:
+        return
+    if replaced:
+        del current[replaced]
+    current.update({term: term for term in (*lines, new.on(grid))})

@@ -1,160 +1,211 @@
-"""Which pieces do not earn their place."""
+"""Backward elimination: drop the terms whose loss would raise the deviance too little to matter.
+
+Nothing is refitted. The posterior of the weights is Gaussian, so the gain of a term, and the
+posterior once that term is held at zero, both follow from the present fit.
+"""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import comb
 
 import numpy as np
 from scipy import linalg
 
-from mobydic.arguments import FloatArray
-from mobydic.structure.evidence import AKAIKE, Evidence
-from mobydic.structure.pieces import Piece
-from mobydic.structure.workshop import Workshop
+from mobydic.arguments import FloatArray, IntArray
+from mobydic.structure.reml import AIC_PENALTY, RemlFit
+from mobydic.structure.state import SearchState
+from mobydic.structure.terms import CandidateTerm, inputs_of
 
-Bar = Callable[[int, Sequence[int]], float]
-"""The gain that a piece must bring, given the pieces dropped so far."""
+Threshold = Callable[[int, Sequence[int]], float]
+"""From a term's index, and those of the terms dropped so far, to the gain that it must bring."""
 
-SETTLED = 2  # steps of tuning, before which a piece's lams say too little about it
-FEW_ROWS = 20
-CLEARLY_NEEDED = 40  # degrees of freedom
+MIN_UPDATES_TO_TEST = 2
+"""Before this many updates, a term's lams say too little about it."""
+VANISHED_DOF = 0.1
+"""A term with fewer is tested at once, since its penalty has all but removed it."""
+CLEARLY_NEEDED_DOF = 40
+"""A term with more is not tested: it would pass, and its covariance is costly."""
+FEW_RESIDUAL_DOF = 20
+"""With this many, a threshold doubles, since the estimate of the noise is then itself unsure."""
+MAX_EXPONENT = 50
+"""Keeps a threshold finite where next to no residual dof are left."""
+COLLINEARITY_JITTER = 1e-9
+"""Added to the slopes' variances, as a share, so that equal inputs leave them invertible."""
 
 
-def pruned(
-    shop: Workshop, evidence: Evidence, pieces: list[Piece], needed: frozenset[int]
-) -> list[Piece]:
-    """Drop the weak ones of `pieces`, which have the evidence's shapes.
+def pruned_terms(
+    state: SearchState, fit: RemlFit, terms: list[CandidateTerm], needed: frozenset[int]
+) -> list[CandidateTerm]:
+    """Drop the weak ones of `terms`, which are the fit's own but for their lams. One always stays.
 
-    An input that loses its curve keeps a line, to be tested next. The line stays for as long as
-    the input is `needed` or a joint piece reads it, so that planes remain free.
+    A weak curve becomes a line, which the next call tests. A line stays for as long as its input
+    is `needed` or an interaction reads it, so that planes remain unpenalised.
     """
-    held = needed.union(*(piece.shape.columns for piece in pieces if piece.joint))
-    candidates = [
-        i for i, piece in enumerate(pieces) if not (piece.line and piece.shape.columns[0] in held)
+    held = needed | inputs_of(term for term in terms if term.is_interaction)
+    droppable = [
+        i for i, term in enumerate(terms) if not (term.is_line and term.columns[0] in held)
     ]
-    weak = _weak(shop, evidence, candidates)
-    kept = [
-        shop.line(piece.shape.columns[0]) if i in weak else piece
-        for i, piece in enumerate(pieces)
-        if i not in weak or not (piece.joint or piece.line)
-    ]
-    return kept or [pieces[weak[-1]]]
+    weak = _weak_terms(state, fit, droppable)
+    kept = []
+    for i, term in enumerate(terms):
+        if i not in weak:
+            kept.append(term)
+        elif not (term.is_interaction or term.is_line):
+            kept.append(state.line(term.columns[0]))
+    return kept or [terms[weak[-1]]]
 
 
-def _weak(shop: Workshop, evidence: Evidence, candidates: Sequence[int]) -> list[int]:
-    """Return those candidates whose loss would raise the deviance too little to matter."""
-    pieces, dofs = evidence.pieces, [dofs.sum() for dofs in evidence.piece_dofs]
-    penalised = {i for i, piece in enumerate(pieces) if piece.lams.size}
-    lines = [i for i in candidates if i not in penalised and pieces[i].shape.size == 2]
-    curves = [
-        i
-        for i in penalised.intersection(candidates)
-        if dofs[i] < 0.1 or (pieces[i].age >= SETTLED and dofs[i] < CLEARLY_NEEDED)
-    ]
-    spare = max(shop.rows - evidence.dof, 1)
+def _weak_terms(state: SearchState, fit: RemlFit, droppable: Sequence[int]) -> list[int]:
+    """Return the indices of the droppable terms that fail their test, in the order of dropping."""
+    penalised, slopes = [], []
+    for i in droppable:
+        term, dof = fit.terms[i], fit.term_dofs[i].sum()
+        if term.is_penalised:
+            is_tuned = term.updates >= MIN_UPDATES_TO_TEST
+            if dof < VANISHED_DOF or (is_tuned and dof < CLEARLY_NEEDED_DOF):
+                penalised.append(i)
+        elif term.grid.size == 2:
+            slopes.append(i)
 
-    def curve_bar(owner: int, dropped: Sequence[int]) -> float:
-        # The fewer of the possible groups are in use, the likelier that one got in by chance.
-        size = len(pieces[owner].shape.columns)
-        peers = sum(len(pieces[i].shape.columns) == size for i in penalised.difference(dropped))
-        chance = 2 * np.log(comb(len(shop.rulers), size) / peers) + AKAIKE
-        # Gains take the noise level as known, which flatters a piece when few rows are spare.
-        bar = max(shop.negligible, chance * (1 + FEW_ROWS / spare))
-        return float(spare * np.expm1(min(bar / spare, 50)))
-
-    def line_bar(owner: int, dropped: Sequence[int]) -> float:
-        # Low while most inputs are in use, since a linear fit would keep them all.
-        kept = [piece for i, piece in enumerate(pieces) if i not in dropped]
-        used = {column for piece in kept for column in piece.shape.columns}
-        return float(shop.negligible + evidence.dof / spare / 2 + shop.luck(len(used)))
-
-    if len(pieces) == 1 and curves:
-        return curves if _gain_over_free_part(evidence) < curve_bar(0, []) else []
-    weak = _weak_curves(evidence, curves, curve_bar)
-    if penalised and spare < shop.rows / 2:
-        return weak  # curves that may yet go would make the lines look weak
-    return weak + _weak_lines(evidence, lines, line_bar)
+    if len(fit.terms) == 1 and penalised:
+        # A lone table's factor is banded, and so does not give its whole covariance.
+        is_weak = _gain_over_null_space(fit) < _penalised_threshold(state, fit, 0, [])
+        return penalised if is_weak else []
+    weak = _weak_penalised(fit, penalised, partial(_penalised_threshold, state, fit))
+    if any(term.is_penalised for term in fit.terms) and _residual_dof(fit) < state.rows / 2:
+        return weak  # curves that may yet go use so many dof that the lines would look weak
+    return weak + _weak_slopes(fit, slopes, partial(_slope_threshold, state, fit))
 
 
-def _gain_over_free_part(evidence: Evidence) -> float:
-    problem, noise = evidence.problem, evidence.noise
-    return float(np.sum(problem.equations.rss(problem.null_space_fit) / noise)) - evidence.deviance(
-        noise
+def _residual_dof(fit: RemlFit) -> float:
+    return max(fit.rows - fit.dof, 1)
+
+
+def _penalised_threshold(
+    state: SearchState, fit: RemlFit, index: int, dropped: Sequence[int]
+) -> float:
+    """Return the gain that a penalised term must bring: Akaike's, plus the cost of its selection.
+
+    If k of the C(d, s) groups of its size s have a term, the selection costs 2 log(C(d, s) / k).
+    The fewer are in use, the likelier it is that one got in by chance.
+    """
+    size, residual_dof = len(fit.terms[index].columns), _residual_dof(fit)
+    in_use = sum(
+        term.is_penalised and len(term.columns) == size and i not in dropped
+        for i, term in enumerate(fit.terms)
     )
+    chance = 2 * np.log(comb(len(state.placements), size) / in_use) + AIC_PENALTY
+    threshold = max(state.negligible_gain, chance * (1 + FEW_RESIDUAL_DOF / residual_dof))
+    # A gain g takes the noise as known. With the noise estimated from r residual dof, it is worth
+    # only r log(1 + g / r). This is the g at which that reaches the threshold.
+    return float(residual_dof * np.expm1(min(threshold / residual_dof, MAX_EXPONENT)))
 
 
-def _weak_curves(evidence: Evidence, candidates: list[int], bar: Bar) -> list[int]:
-    if not candidates:
+def _slope_threshold(state: SearchState, fit: RemlFit, index: int, dropped: Sequence[int]) -> float:
+    """Return the squared t statistic that a line must reach, which is the same for every line.
+
+    It is low while most inputs are in use, since a linear fit would keep them all. It rises as the
+    model uses up the rows.
+    """
+    used = inputs_of(term for i, term in enumerate(fit.terms) if i not in dropped)
+    crowding = fit.dof / _residual_dof(fit) / 2
+    return float(state.negligible_gain + crowding + state.chance_gain(len(used)))
+
+
+def _gain_over_null_space(fit: RemlFit) -> float:
+    """Return by how much the deviance is below that of the unpenalised part alone."""
+    rss = fit.problem.equations.rss(fit.problem.null_space_fit)
+    return float(np.sum(rss / fit.noise)) - fit.deviance(fit.noise)
+
+
+def _weak_penalised(fit: RemlFit, tested: list[int], threshold: Threshold) -> list[int]:
+    """Test whether each of these terms' weights are zero, apart from their unpenalised part."""
+    if not tested:
         return []
-    factors, numbers = evidence.factors, np.arange(evidence.basis.size)
-    loose = [
-        np.setdiff1d(numbers[evidence.basis.slices[i]], factors.pencil.anchors) for i in candidates
-    ]
-    at = np.concatenate(loose)
-    covariance = (
-        factors.pinned_inverse_at(at[:, None], at)
-        + factors.penalised_border[at] @ factors.penalised_border[at].T
-    )
-    estimate = evidence.penalised[at] / np.sqrt(evidence.noise)
-    owners = np.repeat(candidates, list(map(len, loose)))
-    return _eliminate(estimate, covariance, owners, evidence, bar)
+    factors, every = fit.factors, np.arange(fit.basis.size)
+    of_term = [np.setdiff1d(every[fit.basis.slices[i]], factors.pencil.anchors) for i in tested]
+    at = np.concatenate(of_term)
+    border = factors.penalised_border[at]
+    covariance = factors.pinned_inverse_at(at[:, None], at) + border @ border.T
+    mean = fit.penalised_weights[at] / np.sqrt(fit.noise)
+    owners = np.repeat(tested, list(map(len, of_term)))
+    return _eliminate(fit, mean, covariance, owners, threshold)
 
 
-def _weak_lines(evidence: Evidence, candidates: list[int], bar: Bar) -> list[int]:
-    if not candidates:
+def _weak_slopes(fit: RemlFit, tested: list[int], threshold: Threshold) -> list[int]:
+    """Test whether each of these unpenalised lines has the same weight at both ends."""
+    if not tested:
         return []
-    first = np.array([evidence.basis.slices[i].start for i in candidates])
-    spread = evidence.factors.border[first + 1] - evidence.factors.border[first]
-    covariance = spread @ spread.T
-    covariance += np.diag(1e-9 * covariance.diagonal() + 1e-30)  # collinear inputs
-    slopes = (evidence.weights[first + 1] - evidence.weights[first]) / np.sqrt(evidence.noise)
-    return _eliminate(slopes, covariance, np.array(candidates), evidence, bar)
+    left = np.array([fit.basis.slices[i].start for i in tested])
+    root = fit.factors.border[left + 1] - fit.factors.border[left]
+    covariance = root @ root.T
+    covariance += np.diag(COLLINEARITY_JITTER * covariance.diagonal() + 1e-30)
+    rises = (fit.weights[left + 1] - fit.weights[left]) / np.sqrt(fit.noise)
+    return _eliminate(fit, rises, covariance, np.array(tested), threshold)
 
 
 def _eliminate(
-    estimate: FloatArray,
-    covariance: FloatArray,
-    owners: np.ndarray,
-    evidence: Evidence,
-    bar: Bar,
+    fit: RemlFit, mean: FloatArray, covariance: FloatArray, owners: IntArray, threshold: Threshold
 ) -> list[int]:
-    """Drop the weakest owner and condition on its being zero, until all that remain clear the bar.
+    """Drop the weakest term and condition on its being zero, until all that remain pass.
 
-    One at a time, because of two pieces that say the same thing each looks weak; the one of more
-    inputs goes first. An owner's gain is the Savage-Dickey ratio of its prior to its posterior at
-    zero or, for a line, which has no prior, its squared t statistic.
+    `mean` (p, q) and `covariance` (p, p) are the posterior of p coefficients, in units of the
+    noise. `owners` (p,) has each one's term, and a term's coefficients are adjacent.
+
+    Terms go one at a time, because of two that say the same thing each looks weak. Of those that
+    fail, the one with the most inputs goes first.
     """
-    pieces = evidence.pieces
-
-    def span(owner: int) -> slice:
-        places = np.flatnonzero(owners == owner)
-        return slice(places[0], places[-1] + 1)
-
-    def gain(owner: int) -> float:
-        own = span(owner)
-        root = np.linalg.cholesky(covariance[own, own])
-        distance = np.sum(linalg.solve_triangular(root, estimate[own], lower=True) ** 2)
-        if not pieces[owner].lams.size:
-            return float(distance)
-        narrowing = 2 * np.log(root.diagonal()).sum() + evidence.log_priors[owner]
-        return float(distance + estimate.shape[1] * narrowing)
-
     dropped: list[int] = []
     while len(owners):
-        # Rounded, so that a change of units cannot flip a tie.
-        margins = {i: round(gain(i) - bar(i, dropped), 4) for i in np.unique(owners).tolist()}
-        weak = [
-            (-len(pieces[i].shape.columns), margin, i)
-            for i, margin in margins.items()
-            if margin < 0
-        ]
-        if not weak:
+        failing = []
+        for i in np.unique(owners).tolist():
+            own = _span(owners, i)
+            gain = _term_gain(fit, i, mean[own], covariance[own, own])
+            margin = round(gain - threshold(i, dropped), 4)  # so that units cannot flip a tie
+            if margin < 0:
+                failing.append((-len(fit.terms[i].columns), margin, i))
+        if not failing:
             break
-        weakest = min(weak)[-1]
-        own = span(weakest)
-        columns = np.delete(covariance, own, axis=1)
-        carried = np.linalg.solve(covariance[own, own], columns[own]).T
-        estimate = np.delete(estimate, own, axis=0) - carried @ estimate[own]
-        covariance, owners = np.delete(columns, own, axis=0), np.delete(owners, own)
-        covariance -= carried @ columns[own]
+        *_, weakest = min(failing)
         dropped.append(weakest)
+        own = _span(owners, weakest)
+        mean, covariance = _conditioned_on_zero(mean, covariance, own)
+        owners = np.delete(owners, own)
     return dropped
+
+
+def _span(owners: IntArray, index: int) -> slice:
+    places = np.flatnonzero(owners == index)
+    return slice(places[0], places[-1] + 1)
+
+
+def _term_gain(fit: RemlFit, index: int, mean: FloatArray, covariance: FloatArray) -> float:
+    """Return the rise in deviance without a term, whose posterior is N(mean, C).
+
+    That is 2 log of the Savage-Dickey ratio, of the prior's density at zero to the posterior's.
+    With S the term's penalty, each output adds
+
+        mean' C^-1 mean + log det C + log det S.
+
+    An unpenalised line has no prior, so only the first part counts: its squared t statistic.
+    """
+    root = np.linalg.cholesky(covariance)
+    distance = np.sum(linalg.solve_triangular(root, mean, lower=True) ** 2)
+    if not fit.terms[index].is_penalised:
+        return float(distance)
+    log_dets = 2 * np.log(root.diagonal()).sum() + fit.penalty_log_dets[index]
+    return float(distance + mean.shape[1] * log_dets)
+
+
+def _conditioned_on_zero(
+    mean: FloatArray, covariance: FloatArray, zero: slice
+) -> tuple[FloatArray, FloatArray]:
+    """Return a Gaussian's other coefficients r, given that those in the slice z are zero.
+
+    With K = C_rz C_zz^-1, their mean is mean_r - K mean_z, and their covariance C_rr - K C_zr.
+    """
+    columns = np.delete(covariance, zero, axis=1)
+    regression = np.linalg.solve(covariance[zero, zero], columns[zero]).T
+    rest = np.delete(columns, zero, axis=0)
+    rest -= regression @ columns[zero]
+    return np.delete(mean, zero, axis=0) - regression @ mean[zero], rest

@@ -1,48 +1,49 @@
-"""From the user's rows and search space to a structure."""
+"""The entry to the search: from the user's rows, and what is left open, to a structure."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from math import comb, log, prod
 
 import numpy as np
 
 from mobydic.arguments import FloatArray
-from mobydic.constraints import Constraint, Fixed
-from mobydic.data.rows import Block, Rows, Samples
-from mobydic.dependence.finding import Dependence
+from mobydic.constraints import Bounds, Constraint, Fixed
+from mobydic.data.rows import Rows
 from mobydic.progress import progress
 from mobydic.simplicial import Basis, Grid
-from mobydic.structure.constrained import pliant
-from mobydic.structure.forward import SMALL, Model, Search
-from mobydic.structure.growth import within
-from mobydic.structure.pieces import Piece
-from mobydic.structure.rulers import Ruler, margins
+from mobydic.structure import settings
+from mobydic.structure.forward import ForwardSearch
+from mobydic.structure.knots import KnotPlacement, margins
+from mobydic.structure.rows import SearchRows, search_rows
+from mobydic.structure.state import SearchState
 from mobydic.structure.structure import Smoothness, Structure
-from mobydic.structure.workshop import Workshop
+from mobydic.structure.terms import CandidateModel, CandidateTerm, TermGrid, total_size, tuning_dof
 
-EFFORT = 4.0  # estimated seconds
-FIRST_ROWS = 2**15  # the terms are found on these
-MOST_ROWS = 2**20  # and then refined on these, with as much effort again twice over
-SLICE_SHARE = 0.05  # made-up rows on each fixed slice, against the real ones
 FLAT_LAM = 1e32
+"""A penalty on the slope that leaves less of it than doubles resolve."""
 
 
 @dataclass(frozen=True)
 class SearchSpace:
-    """What the user has decided, which the search keeps."""
+    """The structures that the search may choose among, given what the user has decided."""
 
     domain: FloatArray
+    """The lower and upper ends of every input, (2, d)."""
     inputs: Sequence[int]
     """The columns that may be used."""
     order: int
+    """Of the derivatives that count as roughness."""
     max_weights: int
     """For each output."""
     terms: Sequence[Sequence[int]] | None = None
+    """The columns of each term. None leaves them to the search."""
     knots: Mapping[int, FloatArray] = field(default_factory=dict)
+    """For the columns whose knots are given."""
     needed: frozenset[int] = frozenset()
     """The columns that must be used."""
     constraints: Sequence[Constraint] = ()
+    """The search does not apply them, but leaves the fit room to."""
     has_margins: bool = False
     """Whether the domain may reach past the rows, where the knots are not given."""
 
@@ -50,162 +51,165 @@ class SearchSpace:
 def search_structure(samples: Rows, space: SearchSpace) -> list[Structure]:
     """Search for the terms, knots and smoothness that the space leaves open.
 
-    Returns the best structure and, if constraints may call for one, a more flexible rival.
+    Returns the best structure and, if constraints may call for one, a more flexible rival. The
+    caller compares the two under the constraints.
     """
-    samples.check(Basis([(Grid([space.domain[:, i]]), [i]) for i in space.inputs], samples.inputs))
-    block, independent, rows = _working_rows(samples, space)
-    weights = np.ones(len(block.y)) if block.weights is None else block.weights
-    rulers = {
-        column: _ruler(block.X[:, column], weights, round(independent), space, column)
-        for column in space.inputs
-    }
-    many = independent > FIRST_ROWS
-    with progress("Choosing the structure", EFFORT * (3 if many else 1)) as report:
-        some = slice(FIRST_ROWS)
-        first = Block(
-            block.X[some], block.y[some], None if block.weights is None else weights[some]
-        )
-        shop = Workshop(first, min(independent, FIRST_ROWS), rulers, space.order, report)
-        search = Search(shop, space.max_weights, space.needed)
-        if space.terms is None:
-            model = search.from_scratch(EFFORT)
-        else:
-            pieces = _given_pieces(search.shop, space.terms, space.max_weights)
-            model = search.grow(pieces, space.max_weights, EFFORT, regroup=False)
-        if many:
-            search.shop = Workshop(block, independent, rulers, space.order, report)
-            regroup = space.terms is None and len(model.pieces) > 1
-            model = search.grow(model.pieces, space.max_weights, 2 * EFFORT, regroup)
-        model = search.smoothed(model)
-    choices = _choices(model, len(rulers), space)
-    if not (space.terms or space.needed or space.constraints or _beats_mean(model, shop, choices)):
-        return [_constant(model, samples, space.order)]
+    whole_domain = [(Grid([space.domain[:, column]]), [column]) for column in space.inputs]
+    samples.check(Basis(whole_domain, samples.inputs))
+    slices = [
+        constraint
+        for constraint in space.constraints
+        if isinstance(constraint, Fixed) and len(constraint.fixes) < len(space.inputs)
+    ]
+    rows = search_rows(samples, slices)
+    model, state = _best_model(rows, space)
 
-    def finished(model: Model) -> Structure:
-        structure = _structure(
-            model if space.terms else model.in_order(), samples.inputs, space.order, rows
-        )
-        structure = replace(structure, search_dof=choices)
-        # Outputs differ in noise, so the lam that they shared in the search suits none of them.
-        return structure if samples.outputs == 1 else replace(structure, lam=None)
-
-    other = pliant(search.shop, model, space.constraints, space.max_weights, not space.terms)
-    return [finished(model)] if other is None else [finished(model), finished(other)]
+    search_dof = _search_dof(model, space)
+    may_be_constant = not (space.terms or space.needed or space.constraints)
+    if may_be_constant and not _beats_mean(model, search_dof, state.rows):
+        return [_constant_structure(model, samples, space.order)]
+    rival = _flexible_rival(state, model, space)
+    models = [model] if rival is None else [model, rival]
+    return [_as_structure(each, samples, space, rows, search_dof) for each in models]
 
 
-def _ruler(
-    values: FloatArray, weights: FloatArray, independent: int, space: SearchSpace, column: int
-) -> Ruler:
+def _best_model(rows: SearchRows, space: SearchSpace) -> tuple[CandidateModel, SearchState]:
+    """Search on some of the rows and, if there are many more, go on from there with them all."""
+    placements = {column: _knot_placement(rows, space, column) for column in space.inputs}
+    has_second_stage = rows.independent > settings.SEARCH_ROWS
+    budget = settings.WORK_BUDGET + (settings.REFINING_BUDGET if has_second_stage else 0.0)
+    with progress("Choosing the structure", budget) as report:
+        independent = min(rows.independent, settings.SEARCH_ROWS)
+        block = rows.first(settings.SEARCH_ROWS)
+        state = SearchState(block, independent, placements, space.order, report)
+        search = ForwardSearch(state, space.max_weights, space.needed)
+        model = search.find_terms() if space.terms is None else search.refine_terms(space.terms)
+
+        if has_second_stage:
+            state = SearchState(rows.block, rows.independent, placements, space.order, report)
+            search = ForwardSearch(state, space.max_weights, space.needed)
+            changes_terms = space.terms is None and len(model.terms) > 1  # one table stays one
+            model = search.grow(model.terms, settings.REFINING_BUDGET, changes_terms=changes_terms)
+        return search.smoothed(model), state
+
+
+def _knot_placement(rows: SearchRows, space: SearchSpace, column: int) -> KnotPlacement:
     if column in space.knots:
-        return Ruler.for_knots(space.knots[column])
+        return KnotPlacement.for_knots(space.knots[column])
+    values, weights = rows.block.X[:, column], rows.block.weights
+    if weights is None:
+        weights = np.ones(len(values))
     low, high = ends = space.domain[:, column]
     required = [each.fixes[column] for each in space.constraints if column in each.fixes]
-    ruler = Ruler.for_values(values, weights, ends, required)
+    placement = KnotPlacement.for_values(values, weights, ends, required)
     if not space.has_margins:
-        return ruler
-    below, above = margins(values, independent)
-    return ruler.widened(max(low - values.min() + below, 0), max(values.max() + above - high, 0))
+        return placement
+    below, above = margins(values, round(rows.independent))
+    # The domain may already reach past these rows, to a constraint or to rows not in the sample.
+    return placement.widened(
+        max(low - values.min() + below, 0), max(values.max() + above - high, 0)
+    )
 
 
-def _choices(model: Model, inputs: int, space: SearchSpace) -> float:
+def _search_dof(model: CandidateModel, space: SearchSpace) -> float:
     """Return what the search's choices are worth in degrees of freedom.
 
-    Each tuned lam counts as one. Picking k of n candidates counts as log C(n, k), which is half of
-    what it would gain on pure noise.
+    Each tuned lam counts as up to one. Picking k of c candidates, whether inputs or interactions
+    of one size, counts as log C(c, k): half of what that choice would gain on pure noise.
     """
-    tuned = float(np.minimum(np.concatenate(model.dofs), 1).sum())
     if space.terms:
-        return tuned
+        return tuning_dof(model.dofs)
     used = len(model.inputs)
-    joint = Counter(len(piece.shape.columns) for piece in model.pieces if piece.joint)
-    ways = comb(inputs, used) * prod(comb(comb(used, size), k) for size, k in joint.items())
-    return tuned + log(max(ways, 1))
+    by_size = Counter(len(term.columns) for term in model.terms if term.is_interaction)
+    interactions = prod(comb(comb(used, size), count) for size, count in by_size.items())
+    return tuning_dof(model.dofs) + log(max(comb(len(space.inputs), used) * interactions, 1))
 
 
-def _beats_mean(model: Model, shop: Workshop, choices: float) -> bool:
-    """Tell whether the model predicts some output better than its mean, whose error is about 1."""
-    return bool((model.error < np.exp(-2 * (choices - 1) / shop.rows)).any())
+def _beats_mean(model: CandidateModel, search_dof: float, rows: int) -> bool:
+    """Tell whether the model predicts some output better than its mean, once the search is paid.
+
+    As in Akaike's criterion, a degree of freedom raises the error by a factor of exp(2 / rows).
+    The outputs have variance 1, and the mean spends one degree of freedom.
+    """
+    rows = min(rows, settings.SEARCH_ROWS)  # the terms were first chosen on these
+    return bool((model.error < np.exp(-2 * (search_dof - 1) / rows)).any())
 
 
-def _constant(model: Model, samples: Rows, order: int) -> Structure:
+def _constant_structure(model: CandidateModel, samples: Rows, order: int) -> Structure:
     """Return one cell of one input, with a slope so costly that only the mean is left."""
-    grid, columns = model.pieces[0].shape.term
+    grid, columns = model.terms[0].grid.basis_term
     basis = Basis([(Grid([grid.domain[:, 0]]), columns[:1])], samples.inputs)
-    flat = Smoothness((np.array([0.0, 1.0]),), {(0,): 1.0})
-    return Structure(basis, order, (flat,), np.full(samples.outputs, FLAT_LAM))
+    slope_penalty = Smoothness((np.array([0.0, 1.0]),), {(0,): 1.0})
+    return Structure(basis, order, (slope_penalty,), np.full(samples.outputs, FLAT_LAM))
 
 
-def _working_rows(samples: Rows, space: SearchSpace) -> tuple[Block, float, float]:
-    """Return rows in random order with outputs scaled to 1, and how many independent rows they
-    are worth, and all the rows are."""
-    random, share = np.random.default_rng(0), min(MOST_ROWS / samples.rows, 1.0)
-    picked = np.sort(random.choice(samples.rows, min(samples.rows, MOST_ROWS), replace=False))
-    if not isinstance(samples, Samples):
-        samples = Dependence.of(Samples.of(*samples.read(picked))).balanced
-        picked, whole_share = np.arange(samples.rows), share
-    else:
-        whole_share = 1.0
-    X, y, weights = samples.read(picked)
-    # Outputs share the structure, so it must suit the one that has the most to tell.
-    redundancy = 1.0 if samples.redundancy is None else samples.redundancy.min()
-    total = np.count_nonzero(samples.in_use) / redundancy
-    X, y, weights = _merge_copies(X, y, np.ones(len(y)) if weights is None else weights, total)
-    order = random.permutation(len(y))
-    X, y, weights = X[order], y[order], weights[order] / weights.mean()
-    real_rows = len(y)
-    for fixed in space.constraints:
-        # The search knows no constraints, so show it rows on each fixed slice.
-        if isinstance(fixed, Fixed) and len(fixed.fixes) < len(space.inputs):
-            rows = random.choice(len(y), int(SLICE_SHARE * real_rows) + 1)
-            moved, values = X[rows], y[rows]
-            moved[:, list(fixed.fixes)] = list(fixed.fixes.values())
-            values[:, slice(None) if fixed.output is None else fixed.output] = fixed.value
-            X, y = np.insert(X, rows, moved, axis=0), np.insert(y, rows, values, axis=0)
-            weights = np.insert(weights, rows, 1.0)
-    y = y - y[0]  # exact for a constant output, where the mean is not
-    y -= np.average(y, axis=0, weights=weights)
-    spread = np.sqrt(np.average(y**2, axis=0, weights=weights))
-    is_even = np.ptp(weights) < 1e-12
-    block = Block(X, y / np.where(spread > 0, spread, 1.0), None if is_even else weights)
-    independent = min(total, real_rows)
-    return (
-        block,
-        independent * len(y) / real_rows,
-        (total / whole_share if share < 1 else independent),
-    )
-
-
-def _merge_copies(
-    X: FloatArray, y: FloatArray, weights: FloatArray, independent: float
-) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """Sort the rows, so that their order changes nothing, and join the copies that do not count."""
-    order = np.lexsort((*y.T, *X.T))
-    X, y, weights = X[order], y[order], weights[order]
-    is_new = np.append(True, (X[1:] != X[:-1]).any(axis=1) | (y[1:] != y[:-1]).any(axis=1))
-    if is_new.sum() < round(min(independent, len(y))) and is_new.sum() > X.shape[1] + 1:
-        return X, y, weights
-    return X[is_new], y[is_new], np.add.reduceat(weights, np.flatnonzero(is_new))
-
-
-def _given_pieces(shop: Workshop, terms: Sequence[Sequence[int]], max_weights: int) -> list[Piece]:
-    shapes = [shop.shape(term, max(shop.starting_intervals(len(term)), 2)) for term in terms]
-    smallest = [shop.shape(term, 1) for term in terms]
-    spare = min(max_weights, 2 * SMALL) - sum(shape.size for shape in smallest)
-    return [
-        Piece.fresh(within(shape, least.size + max(spare, 0) // len(terms)) or least, shop.rows)
-        for shape, least in zip(shapes, smallest, strict=True)
-    ]
-
-
-def _structure(model: Model, inputs: int, order: int, rows: float) -> Structure:
-    """Split the pieces' lams into one overall lam, and factors whose typical value is 1."""
-    typical = model.lam
+def _as_structure(
+    model: CandidateModel, samples: Rows, space: SearchSpace, rows: SearchRows, search_dof: float
+) -> Structure:
+    """Split the terms' lams into one overall lam, and factors whose typical value is 1."""
+    if not space.terms:
+        model = model.in_order()
+    typical = model.typical_lam
     smoothness = tuple(
         Smoothness(
-            piece.shape.positions,
-            dict(zip(piece.shape.derivatives, (piece.lams / typical).tolist(), strict=True)),
+            term.grid.positions,
+            dict(zip(term.grid.derivatives, (term.lams / typical).tolist(), strict=True)),
         )
-        for piece in model.pieces
+        for term in model.terms
     )
-    basis = Basis((piece.shape.term for piece in model.pieces), inputs)
-    return Structure(basis, order, smoothness, np.array([typical / rows]))
+    basis = Basis((term.grid.basis_term for term in model.terms), samples.inputs)
+    # A structure's lam weighs against the mean of the squares, and the search's against their sum.
+    # Several outputs differ in noise, so the lam that they shared suits none: the fit chooses anew.
+    lam = np.array([typical / rows.independent_in_source]) if samples.outputs == 1 else None
+    return Structure(basis, space.order, smoothness, lam, search_dof=search_dof)
+
+
+def _flexible_rival(
+    state: SearchState, model: CandidateModel, space: SearchSpace
+) -> CandidateModel | None:
+    """Return a model of the same inputs that can bend more, if the constraints may call for one.
+
+    The data may be content with a plane, or a sum, that cannot bend to the constraints. A bound in
+    an empty corner would then tilt the whole fit, and fixed points could conflict.
+    """
+    if not any(isinstance(constraint, Bounds | Fixed) for constraint in space.constraints):
+        return None
+    size, changes_terms = total_size(model.terms), not space.terms
+    rival_size = min(space.max_weights, settings.RIVAL_SIZE)
+
+    if changes_terms and len(model.inputs) <= settings.MAX_RIVAL_TABLE_INPUTS:
+        table = state.grid(model.inputs, settings.RIVAL_TABLE_INTERVALS).coarsened_to(rival_size)
+        if table is None or (len(model.terms) == 1 and size >= table.size):
+            return None
+        return _with_grids(model, [], [table])
+
+    grids = []
+    coupled = _inputs_fixed_at_several_places(space.constraints)
+    if changes_terms and len(coupled) > 1:
+        # A sum of curves cannot take any values at the corners of a box, but one joint cell can.
+        grids.append(state.grid(coupled, 1, penalise_slopes=True))
+    elif size > settings.SMALL_SIZE:  # it can bend enough already
+        return None
+    # Of searched terms, the lines become curves. The user's own terms all get finer.
+    refined = [term for term in model.terms if term.is_line or not changes_terms]
+    for term in refined:
+        finest = state.grid(term.columns, settings.RIVAL_TERM_INTERVALS)
+        finer = finest.coarsened_to(rival_size // len(model.terms))
+        grids.append(finer if finer and finer.size > term.grid.size else term.grid)
+    rival = _with_grids(model, [term for term in model.terms if term not in refined], grids)
+    return rival if size < total_size(rival.terms) <= space.max_weights else None
+
+
+def _with_grids(
+    model: CandidateModel, kept: list[CandidateTerm], grids: Sequence[TermGrid]
+) -> CandidateModel:
+    """Return the `kept` terms, and new ones on `grids` that take the model's typical lam."""
+    new = [CandidateTerm(grid, np.full(len(grid.derivatives), model.typical_lam)) for grid in grids]
+    terms = kept + new
+    return CandidateModel(terms, [np.ones(len(term.lams)) for term in terms], model.error)
+
+
+def _inputs_fixed_at_several_places(constraints: Sequence[Constraint]) -> list[int]:
+    places = {place for constraint in constraints for place in constraint.fixes.items()}
+    counts = Counter(column for column, _ in places)
+    return sorted(column for column, count in counts.items() if count > 1)

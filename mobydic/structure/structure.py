@@ -11,30 +11,46 @@ from mobydic.solvers import Penalty
 
 @dataclass(frozen=True, eq=False)
 class Smoothness:
-    """How one term's roughness is measured."""
+    """One term's roughness: the sum over derivatives D of factor_D * integral of (D f)^2."""
 
     positions: tuple[FloatArray, ...]
-    """Where each knot counts as lying. The rows lie from 0 to 1."""
+    """For each axis, the knots' coordinates in that integral. The rows span about 0 to 1."""
     factors: dict[Derivative, float]
-    """What each squared derivative is multiplied by. (0, 0) is the curvature along axis 0."""
+    """By the axes that D differentiates along. (0, 0) is the curvature along axis 0."""
 
 
 @dataclass(frozen=True, eq=False)
 class Structure:
-    """What `fit` chose or was given. Pass it back as `grid` to fit again with no search."""
+    """What `fit` chose or was given. Pass it back as `grid` to fit again with no search.
+
+    Args:
+        basis: The terms, each a grid on some input columns.
+        order: What counts as roughness: the distance from the mean (0), slopes (1) or
+            curvatures (2).
+        smoothness: How each term's roughness is measured. None measures every term on the unit
+            box, with all factors 1.
+        lam: What a fit with this structure uses unless it is given another.
+        input_names: The columns to read from a data frame or a file. None takes them by position.
+        search_dof: The degrees of freedom that the search spent on choosing terms and smoothness.
+            `cv_rmse` is raised to allow for them.
+
+    Example:
+        >>> import numpy as np
+        >>> import mobydic
+        >>> X = np.random.default_rng(0).random((200, 2))
+        >>> structure = mobydic.fit(X, np.sin(5 * X[:, 1])).structure
+        >>> [term.columns for term in structure.basis.terms]
+        [(1,)]
+        >>> mobydic.fit(X, np.cos(5 * X[:, 1]), grid=structure).terms
+        [(1,)]
+    """
 
     basis: Basis
-    """The terms, each a grid on some input columns."""
     order: int
-    """What counts as roughness: the distance from the mean (0), slopes (1) or curvatures (2)."""
     smoothness: tuple[Smoothness, ...] | None = None
-    """One for each term; None measures every term on the unit box, with all factors 1."""
     lam: FloatArray | None = None
-    """What a fit with this structure uses unless it is given another."""
     input_names: tuple[str, ...] | None = None
-    """The columns to read from a data frame or a file. None takes them by position."""
     search_dof: float = 0.0
-    """What the search's own choices took from the rows, which `cv_rmse` pays for."""
 
     def penalty(self) -> Penalty:
         """Return the roughness, as a quadratic form in the weights."""
