@@ -138,11 +138,12 @@ def test_what_is_given_is_kept(rng):
     assert len(knots_on(fit(X, y, grid=[None, 5, None]), 1)) == 6
 
 
-def test_a_result_repeats_without_the_search(rng, monkeypatch):
+def test_a_result_repeats_without_the_search(rng):
     X, y = smooth_data(rng, 400, 4)
     first = fit(X, y)
     assert_array_equal(fit(X, y).function.weights, first.function.weights)
-    monkeypatch.delattr("mobydic.regression.planning.search_structure")
+    on_noise = fit(X, rng.normal(size=400), grid=first)  # a search would find no terms in this
+    assert (on_noise.terms, on_noise.function.size) == (first.terms, first.function.size)
     for options in (
         {"grid": first},
         {"grid": first.structure, "terms": first.terms, "lam": first.lam},
