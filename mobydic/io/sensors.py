@@ -38,6 +38,8 @@ def written(sensor: VirtualSensor) -> dict[str, Any]:
         "glitch_recordings": [recording for recording, _ in found.glitches],
         "glitch_rows": [row for _, row in found.glitches],
     }
+    if found.caveats:
+        history["caveats"] = found.caveats
     return content | {"identification": history}
 
 
@@ -67,6 +69,7 @@ def _identification(fields: Fields, outputs: int) -> Identification:
         fields.flag("cold_start"),
         fields.count("trials"),
         _pairs(fields.counts("glitch_recordings"), fields.counts("glitch_rows"), "glitches"),
+        fields.texts("caveats") if fields.has("caveats") else (),
     )
 
 

@@ -1,5 +1,7 @@
 """Simulated plants, and random sensors with a plain free run to judge them by."""
 
+import math
+
 import numpy as np
 from scipy.signal import lfilter
 
@@ -21,6 +23,23 @@ def bilinear(u):
     for t in range(1, len(u)):
         z[t] = 0.5 * z[t - 1] + 0.4 * z[t - 1] * u[t - 1] + np.tanh(2 * u[t - 1])
     return z
+
+
+def mass_in_closed_loop(push=0.0):
+    """A mass with dry friction that follows one path four times. Return u, and x in mm, at 50 Hz.
+
+    `push` is added to u for the first fifth of each second.
+    """
+    x, v, log = 0.0, 0.0, []
+    for t in np.arange(24_000) / 1000:
+        angle = 2 * math.pi * t / 6
+        reference = 0.12 * (1 - math.cos(angle)) + 0.02 * (1 - math.cos(3 * angle))
+        u = 150 * (reference - x) - 8 * v + push * (t % 1 < 0.2)
+        log.append((u, 1000 * x))
+        v += (0.4 * u - 2 * v - 0.2 * math.tanh(v / 0.001)) / 1000
+        x += v / 1000
+    samples = np.reshape(log, (-1, 20, 2))
+    return samples[:, :, 0].mean(axis=1), samples[:, 0, 1]
 
 
 def random_sensor(seed, nu=1, ny=1, nz=1, limit=0.8, gain=0.15):

@@ -8,7 +8,8 @@ import numpy as np
 
 from mobydic.arguments import FloatArray, flag, number, whole_number
 from mobydic.constraints import Constraint
-from mobydic.control.sensors.course import Course, unbroken
+from mobydic.control.sensors.assessment import assess
+from mobydic.control.sensors.course import Course, Path
 from mobydic.control.sensors.glitches import find_glitches
 from mobydic.control.sensors.recordings import is_vector, read_recordings
 from mobydic.control.sensors.recurrence import Recurrence
@@ -22,7 +23,7 @@ from mobydic.errors import InputError
 from mobydic.progress import progress
 from mobydic.threads import blas_threads_for
 
-SEARCH_ROWS, FINAL_ROWS = 2**14, 2**18
+SEARCH_ROWS, ASSESSED_ROWS, FINAL_ROWS = 2**14, 2**17, 2**18
 FINAL_EFFORT = 8.0  # estimated seconds
 FOUND = 0.25  # a useful error after a cold start, against the standard deviation of z
 SHOWS = 0.5  # the most of that deviation which a plane through the present samples may leave
@@ -50,6 +51,7 @@ def identify(
     """Fit a sensor that estimates z from recent u and y, and from its own past estimates.
 
     Whatever is left as None is chosen by the free-run error on held-out blocks of the data.
+    The sensor's `identification` holds a separate estimate of its error on a new recording.
 
     Args:
         u: The inputs, with a row a sample: an array or a data frame, or a list of recordings.
@@ -112,17 +114,19 @@ def _trained(
     refine: bool | None,
     cold: bool | None,
 ) -> tuple[Recurrence, Identification]:
-    """Search for the best design, and train it on all the data."""
+    """Search for the best design, train it on all the data, and estimate its error."""
     signals = wishes.signals
-    pieces = unbroken(recordings, signals.measured)
+    path = Path.of(recordings, signals)
+
+    def course(depth: int, rows: int, cold: bool, length: int | None = None) -> Course:
+        start = level[signals.measured :] if cold else None
+        return Course.of(path, max(depth, 1), rows, start, length)
 
     def trainer(depth: int, rows: int, cold: bool) -> Trainer:
-        start = level[signals.measured :] if cold else None
-        course = Course.of(pieces, signals.measured, max(depth, 1), rows, start)
-        return Trainer(wishes, course, level, room, lam, refine)
+        return Trainer(wishes, course(depth, rows, cold), level, room, lam, refine)
 
     with blas_threads_for(0), progress("Identifying the sensor", 2 * EFFORT) as report:
-        search, cold = _started(trainer, wishes, _longest_window(pieces), cold, report)
+        search, cold = _started(trainer, wishes, _longest_window(path.pieces), cold, report)
         search.complete()
         if (best := search.best) is None:
             raise InputError(
@@ -130,11 +134,18 @@ def _trained(
                 "Give shorter windows, a coarser grid, smaller groups or more data"
             )
         model, refined = _final(trainer, search, best, cold)
+        depth = search.trainer.course.steps[0].start
+
+        def runs_of(length: int) -> Course:
+            return course(depth, ASSESSED_ROWS, cold, min(length, ASSESSED_ROWS // 2))
+
+        rmse, caveats = assess(model, search.ranking, search.trainer, runs_of)
     if refine and model.size > MOST_REFINED:
         raise InputError(f"refine takes at most {MOST_REFINED} weights, not {model.size}")
     family = wishes.family or (best.design.family if any(best.design.curved) else "linear")
+    one_step = np.maximum(best.one_step, rmse)
     return model, Identification(
-        family, best.rmse, best.one_step, refined, cold, len(search.trials)
+        family, rmse, one_step, refined, cold, len(search.trials), caveats=caveats
     )
 
 

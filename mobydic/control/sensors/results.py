@@ -88,14 +88,14 @@ class Validation(Run):
 
 
 class Identification(NamedTuple):
-    """How a sensor came about. The errors are those of free runs on held-out blocks."""
+    """How a sensor came about. The errors are estimates for a free run on a new recording."""
 
     structure: str
     """The kind of sensor that was given or chosen, such as "additive"."""
     held_out_rmse: FloatArray
     """The root-mean-square error of each estimated signal."""
     one_step_held_out_rmse: FloatArray
-    """That of the same structure before refinement."""
+    """That of the same structure before refinement, and at least `held_out_rmse`."""
     refined: bool
     """Whether the weights were refined on the free-run error."""
     cold_start: bool
@@ -104,3 +104,5 @@ class Identification(NamedTuple):
     """The number of sensors that the search tried."""
     glitches: tuple[tuple[int, int], ...] = ()
     """The recording and the row of each wild value of z that was left out."""
+    caveats: tuple[str, ...] = ()
+    """Why `held_out_rmse` is far above the error on held-out blocks of the data, if it is."""

@@ -39,6 +39,11 @@ class Search:
         """The best trial so far."""
         return min(filter(None, self.trials.values()), key=_score, default=None)
 
+    @property
+    def ranking(self) -> list[Trial]:
+        """The trials, from the best to the worst."""
+        return sorted(filter(None, self.trials.values()), key=_score)
+
     def try_lines(self) -> None:
         """Try linear sensors with ever longer windows, until two in a row bring nothing."""
         scores: list[float] = []

@@ -41,13 +41,16 @@ class VirtualSensor(Recurrence, StatefulModel):
             ]
             lines += [f"{title}: {' + '.join(own)}"] * bool(own)
         if found := self.identification:
-            refined = f"refined from {_figures(found.one_step_held_out_rmse)}"
+            training = "refined" if found.refined else "the one-step fit"
+            if found.refined and (found.one_step_held_out_rmse > found.held_out_rmse).any():
+                training += f" from {_figures(found.one_step_held_out_rmse)}"
             lines.append(
                 f"held-out free-run RMSE {_figures(found.held_out_rmse)} "
-                f"({refined if found.refined else 'the one-step fit'}), from "
+                f"({training}), from "
                 f"{'a cold start' if found.cold_start else 'true first values'}; "
                 f"the best of {found.trials} tried"
             )
+            lines += [f"that RMSE is high because {caveat}" for caveat in found.caveats]
             if found.glitches:
                 lines.append(f"rows left out for a wild value of z: {len(found.glitches)}")
         return "\n  ".join(lines)

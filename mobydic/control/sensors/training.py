@@ -44,6 +44,8 @@ class Trial(NamedTuple):
     one_step: FloatArray
     rmse: FloatArray
     refined: bool
+    model: Recurrence
+    """As it was trained for the last fold."""
 
 
 @dataclass(eq=False)
@@ -79,6 +81,10 @@ class Trainer:
         """Tell whether a design keeps to the cap on weights."""
         return size_of(terms_of(design, self.wishes)) * len(self.exact) <= self.max_weights
 
+    def can_train(self, shape: Shape, rows: BoolArray) -> bool:
+        """Tell whether any of these rows has all the regressors."""
+        return bool(self._complete(shape.taps, rows)[1].any())
+
     def judge(self, design: Design) -> Trial | None:
         """Train without each fold, and run over it. None if the design cannot be trained."""
         try:
@@ -95,14 +101,14 @@ class Trainer:
         course, folds, squares = self.course, self.course.folds(), np.zeros((2, len(self.exact)))
         for held_out in folds:
             rows = course.scored & ~held_out
-            if not self._complete(shape.taps, rows)[1].any():
+            if not self.can_train(shape, rows):
                 return None
             start = self.one_step(design, shape, rows)
             models = start, self.refined(design, shape, start, rows, STEPS)
             squares += [course.squares(course.run(model), held_out) for model in models]
         before, after = np.sqrt(squares / np.sum(folds) + self.exact)
         helps = bool(np.log(after / before).mean() < 0 or (self.refine and any(after != before)))
-        return Trial(design, shape, before, after if helps else before, helps)
+        return Trial(design, shape, before, after if helps else before, helps, models[helps])
 
     def one_step(
         self,

@@ -1,0 +1,156 @@
+"""Estimate the chosen sensor's free-run error on a new recording.
+
+The search's own cross-validated error is too low. It is the least of many, it comes from short
+runs that restart from true values, and it says nothing of inputs unlike the recorded ones. Three
+checks each see one way to fail, and the estimate is the largest of their figures:
+
+1. Cross-validation over long parts of the data, which the search did not use as folds.
+2. Drift: the error that builds up in a run as long as a whole recording.
+3. Disagreement, on made-up inputs, between sensors that fit the data about equally well.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mobydic.arguments import FloatArray
+from mobydic.control.sensors.course import Course
+from mobydic.control.sensors.recurrence import Recurrence
+from mobydic.control.sensors.training import STEPS, Trainer, Trial
+
+END_PARTS = 8  # the mean error over the last eighth of a run is its offset, clear of the noise
+START_ERROR = 0.01  # of the range of z: a wrong start small enough to act linearly
+MOST_RIVALS = 8  # sensors from the search that are compared with the chosen one
+RIVAL_ERROR = 2.0  # times the chosen sensor's error: the most that a rival may have
+SHUFFLED_BLOCKS = 12  # in one lap of the path: many joints, yet blocks long enough to settle in
+SHUFFLED_ROWS, MOST_SHUFFLES = 2**13, 4  # short data are shuffled several times, to steady the mean
+# The data do not determine the sensor if the disagreement is both this many times the other checks'
+# error and this share of z's standard deviation. In simulated open-loop tests the factor stayed
+# below 2, and in closed loop along a repeated path it was above 8.
+UNDETERMINED_FACTOR, UNDETERMINED_SHARE = 4.0, 0.05
+NOTABLE_FACTOR = 2.0  # a check that raises the estimate by this factor is named in a caveat
+
+UNSEEN_PARTS = "it does much worse on long parts of the data that it was not trained on"
+DRIFT = "errors add up over a long run"
+DISAGREEMENT = (
+    "sensors that fit the data equally well disagree on other inputs, as after a test in closed "
+    "loop or along one path. Record more varied inputs, in open loop if possible"
+)
+
+
+def assess(
+    sensor: Recurrence,
+    ranking: Sequence[Trial],
+    trainer: Trainer,
+    runs_of: Callable[[int], Course],
+) -> tuple[FloatArray, tuple[str, ...]]:
+    """Return the RMSE of each estimated signal, and the reasons if it is far above the search's.
+
+    Args:
+        sensor: The chosen sensor, trained on all the data.
+        ranking: The search's trials, the chosen one first.
+        trainer: The one that the search used.
+        runs_of: Cuts the data into segments of about a given length.
+    """
+    best, path = ranking[0], trainer.course.path
+    parts, whole = runs_of(path.longest_part), runs_of(int(path.lengths.max()))
+    retrained, errors = _cross_validate(best, trainer, parts)
+    held_out = np.maximum(best.rmse, _rms(errors[parts.scored]))
+
+    with_drift = np.maximum(
+        np.hypot(held_out, _carried_offset(sensor, parts, errors)),
+        _rms((whole.estimates(sensor) - whole.targets)[whole.scored]),
+    )
+
+    rivals = [trial.model for trial in ranking if (trial.rmse <= RIVAL_ERROR * best.rmse).all()]
+    disagreement = _disagreement(sensor, rivals[:MOST_RIVALS] + retrained, whole)
+    # Where the data do not determine the sensor, the rivals share much of its error, such as a
+    # learnt controller. Their distance then understates it, so claim no more than z's mean gives.
+    deviation = whole.targets[whole.scored].std(axis=0)
+    undetermined = disagreement > np.maximum(
+        UNDETERMINED_FACTOR * with_drift, UNDETERMINED_SHARE * deviation
+    )
+    disagreement = np.where(undetermined, np.maximum(disagreement, deviation), disagreement)
+
+    rmse, caveats = np.maximum(with_drift, disagreement), []
+    if (held_out > np.maximum(NOTABLE_FACTOR * best.rmse, rmse / NOTABLE_FACTOR)).any():
+        caveats.append(UNSEEN_PARTS)
+    if (with_drift > np.maximum(NOTABLE_FACTOR * held_out, rmse / NOTABLE_FACTOR)).any():
+        caveats.append(DRIFT)
+    if (disagreement > NOTABLE_FACTOR * with_drift).any():
+        caveats.append(DISAGREEMENT)
+    return rmse, tuple(caveats)
+
+
+def _cross_validate(
+    best: Trial, trainer: Trainer, course: Course
+) -> tuple[list[Recurrence], FloatArray]:
+    """Train without each part of the path in turn, and run over that part.
+
+    Return those sensors, and their errors as rows x estimates. The errors are 0 in a part without
+    which nothing can be trained.
+    """
+    searched, parts = trainer.course, course.path.parts
+    models, errors = [], np.zeros_like(course.targets)
+    for part in np.unique(parts[course.rows[course.scored]]):
+        rows = searched.scored & (parts[searched.rows] != part)
+        if not trainer.can_train(best.shape, rows):
+            continue
+        model = trainer.one_step(best.design, best.shape, rows)
+        if best.refined:
+            model = trainer.refined(best.design, best.shape, model, rows, STEPS)
+        held = course.scored & (parts[course.rows] == part)
+        errors[held] = (course.estimates(model) - course.targets)[held]
+        models.append(model)
+    return models, errors
+
+
+def _carried_offset(sensor: Recurrence, course: Course, errors: FloatArray) -> FloatArray:
+    """Return the RMS offset that earlier segments would hand on, in a run over a whole recording.
+
+    If a segment ends with the error e and keeps a share k of a wrong start, then j of them leave
+    e (k + k^2 + ... + k^j). That is next to nothing unless the sensor integrates.
+    """
+    nudge = START_ERROR * np.ptp(course.targets[course.scored], axis=0)
+    nudged = replace(course, blank=course.blank + np.append(np.zeros(course.measured), nudge))
+    left = np.abs(nudged.estimates(sensor) - course.estimates(sensor))
+    squares, lengths = [], []
+    for span in course.steps:
+        if len(own := errors[span][course.scored[span]]):
+            length = span.stop - span.start
+            kept = np.minimum(left[span.stop - 1] / np.where(nudge > 0, nudge, 1), 1)
+            earlier = np.arange(max(round(course.path.recording_length / length), 1))
+            carried = np.cumsum(kept ** earlier[:, None], axis=0) - 1
+            squares.append((own[-len(own) // END_PARTS :].mean(axis=0) * _rms(carried)) ** 2)
+            lengths.append(length)
+    return np.asarray(np.sqrt(np.average(squares, axis=0, weights=lengths)))
+
+
+def _disagreement(sensor: Recurrence, others: Sequence[Recurrence], course: Course) -> FloatArray:
+    """Return the median RMS distance of the others' free runs from the sensor's, on new inputs.
+
+    The inputs are a moving-block bootstrap of u and y. Their z is unknown, but two sensors cannot
+    both be right where they disagree. A joint between blocks is a jump that no plant made, so only
+    the second half of each block counts.
+    """
+    rng, rows = np.random.default_rng(0), np.arange(len(course.blank))
+    length = max(min(course.path.distinct_rows, len(rows)) // SHUFFLED_BLOCKS, 1)
+    blocks, within = np.divmod(rows, length)
+    settled = course.scored & (within >= length // 2)
+    if not settled.any():
+        settled = course.scored
+    distances = []  # shuffles x others x estimates
+    for _ in range(int(np.clip(SHUFFLED_ROWS // len(rows), 1, MOST_SHUFFLES))):
+        sources = rng.integers(len(rows) - length + 1, size=blocks[-1] + 1)[blocks] + within
+        blank = course.blank.copy()
+        for span in course.steps:  # the rows to start from stay, since they must agree with z
+            blank[span, : course.measured] = course.blank[sources[span], : course.measured]
+        shuffled = replace(course, blank=blank)
+        own = shuffled.estimates(sensor)[settled]
+        distances.append([_rms(shuffled.estimates(other)[settled] - own) for other in others])
+    return np.asarray(np.median(_rms(np.array(distances)), axis=0))
+
+
+def _rms(values: FloatArray) -> FloatArray:
+    return np.asarray(np.sqrt(np.mean(np.square(values), axis=0)))
