@@ -1,4 +1,8 @@
-"""The commands and their flags. Each one's work is in a module that loads when it runs."""
+"""The commands and their flags. Each one's work is in a module that loads when it runs.
+
+That module's `run` gets the flags by name, as `given`. Functions called `take_...` remove the flags
+that they deal with, and what remains goes to the Python function of the same name as the command.
+"""
 
 import gc
 from importlib import import_module
@@ -102,7 +106,7 @@ def info(**given: Any) -> None:
 @flags.table
 def columns(**given: Any) -> None:
     """List the columns of a data file."""
-    _loaded("data").list_columns(**given)
+    _loaded("listing").run(**given)
 
 
 @mobydic.command()
@@ -203,7 +207,7 @@ def matlab_path() -> None:
 
 
 def _loaded(module: str) -> ModuleType:
-    """Libraries make many objects and no garbage as they load, so the collector sits that out."""
+    """Import a command's module, with garbage collection paused: loading libraries makes none."""
     gc.disable()
     try:
         return import_module(f"mobydic.cli.{module}")

@@ -15,7 +15,7 @@ from mobydic.constraints import Bounds, Concave, Constraint, Convex, Fixed, Mono
 from mobydic.errors import InputError, TooLargeError
 
 KINDS = {kind.__name__: kind for kind in (Bounds, Monotone, Convex, Concave, Fixed)}
-MOST_CHARACTERS = 2000
+MOST_CHARACTERS = 2000  # far longer text could overflow the stack of Python's parser
 
 
 def take_constraints(
@@ -23,7 +23,9 @@ def take_constraints(
 ) -> list[Constraint]:
     """Remove the constraints' flags from `given`, and return what they state."""
     texts = {flag: given.pop(flag) for flag in CONSTRAINT_OPTIONS}
-    written = [_named(_written(text), input_named, output_named) for text in texts["constraint"]]
+    written = [
+        _respelled(_parsed_call(text), input_named, output_named) for text in texts["constraint"]
+    ]
     return [*_from_flags(texts, input_named), *written]
 
 
@@ -48,14 +50,14 @@ def _from_flags(texts: Mapping[str, Sequence[str]], named: Resolver) -> Iterator
 
 
 def _monotone(text: str, named: Resolver) -> Iterator[Constraint]:
-    """Read names, where a direction holds for all since the direction before it."""
+    """Read "a,b:decreasing,c". A direction applies to all names since the last direction."""
     *pieces, rest = re.split(r"(?i)[:=] *(increasing|decreasing) *(?:,|$)", text)
     pieces += [rest, "increasing"] if rest or not pieces else []
     for listed, way in zip(pieces[::2], pieces[1::2], strict=True):
         yield from (Monotone(name, way.casefold()) for name in values.names([listed], named))
 
 
-def _written(text: str) -> Constraint:
+def _parsed_call(text: str) -> Constraint:
     """Read a call such as Monotone("speed", max_slope=2), whose arguments are plain values."""
     if len(text) > MOST_CHARACTERS:
         raise TooLargeError(f"--constraint may have up to {MOST_CHARACTERS:,} characters")
@@ -70,19 +72,15 @@ def _written(text: str) -> Constraint:
         raise SyntaxError("it is not a call")
     except InputError:
         raise
-    except (
-        SyntaxError,
-        TypeError,
-        ValueError,
-        RecursionError,
-        MemoryError,
-    ) as error:  # the parser's stack
+    # Deep nesting gives the last two, when the parser runs out of stack.
+    except (SyntaxError, TypeError, ValueError, RecursionError, MemoryError) as error:
         raise InputError(
             f"--constraint needs such as \"Monotone('speed', max_slope=2)\", not {text!r}: {error}"
         ) from error
 
 
 def _value(node: ast.AST | None) -> Any:
+    """Read a literal, as `ast.literal_eval` does, but also `inf` and names without quotes."""
     match node:
         case ast.Name("inf") | ast.Attribute(ast.Name("np" | "math"), "inf"):
             return math.inf
@@ -105,7 +103,7 @@ def _distinct(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
     return found
 
 
-def _named(constraint: Constraint, input_named: Resolver, output_named: Resolver) -> Constraint:
+def _respelled(constraint: Constraint, input_named: Resolver, output_named: Resolver) -> Constraint:
     """Spell the constraint's columns as the data do."""
     if isinstance(constraint.output, str):
         constraint = replace(constraint, output=output_named(constraint.output))

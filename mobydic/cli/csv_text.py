@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from pyarrow.csv import WriteOptions, write_csv
 
 from mobydic.arguments import FloatArray
+from mobydic.tables.arrays import characters
 from mobydic.tables.cells import FORMULA, NO_FORMULA, NUMBER, inert
 
 IN_NUMBERS = b"0123456789.+-eE"
@@ -36,15 +37,16 @@ def lines(columns: Sequence[pa.Array]) -> bytes:
 def spelled(numbers: FloatArray) -> pa.Array:
     """Return the shortest text that reads back as each number, and nothing for NaN."""
     known, data = np.packbits(~np.isnan(numbers), bitorder="little"), np.ascontiguousarray(numbers)
-    buffers = [pa.py_buffer(known), pa.py_buffer(data)]  # pa.array would load pandas
+    buffers = [pa.py_buffer(known), pa.py_buffer(data)]  # pa.array would spend 0.2 s loading pandas
     return pa.Array.from_buffers(pa.float64(), len(numbers), buffers).cast(pa.string())
 
 
 def _holds_only_numbers(column: pa.Array) -> bool:
-    return not bytes(column.buffers()[2] or b"").translate(None, IN_NUMBERS)
+    return not characters(column).translate(None, IN_NUMBERS)
 
 
 def _cells(texts: pa.Array) -> pa.Array:
+    """Put an apostrophe before what could be a formula, and quotes around what needs them."""
     safe = pc.replace_substring_regex(texts, FORMULA, NO_FORMULA)
     texts = pc.if_else(pc.match_substring_regex(texts, NUMBER["."], ignore_case=True), texts, safe)
     quoted = pc.binary_join_element_wise('"', pc.replace_substring(texts, '"', '""'), '"', "")

@@ -41,7 +41,7 @@ def run(model: Path, as_json: bool) -> None:
 
 
 def facts(saved: Saved) -> dict[str, Any]:
-    """Return all but the weights. The record of a fit stands at the top level."""
+    """Return what --json prints: all but the weights, with the fit's figures at the top level."""
     kind, function = saved.kind, saved.function
     names = function.input_labels
     found = {

@@ -9,9 +9,8 @@ import numpy as np
 
 from mobydic.cli import values
 from mobydic.cli.console import answer
-from mobydic.cli.data import complete_rows, take_optional_table, tell_notes
-from mobydic.cli.paths import check_outputs
-from mobydic.cli.reading import as_points, as_signals, input_columns
+from mobydic.cli.files import check_outputs, complete_rows, take_optional_table, tell_notes
+from mobydic.cli.model_columns import as_points, as_signals, input_columns
 from mobydic.control.sensors import c_code, matlab_code, vhdl_code
 from mobydic.errors import InputError
 from mobydic.export import export_c, export_matlab, export_vhdl
@@ -27,7 +26,8 @@ SENSOR_CODE: Exports = {
     "matlab": matlab_code.export_matlab,
 }
 CODE_SUFFIXES = {".c": "c", ".vhd": "vhdl", ".m": "matlab"}
-FILES = ("mat", "csv", "tsv", "xlsx", "json")
+FILES = ("mat", "csv", "tsv", "xlsx", "json")  # the formats that `save` writes
+# What --json prints of a report, which has only those that apply to its language.
 FIGURES = ("name", "bytes", "dtype", "worst_error", "input_error", "latency", "multipliers")
 
 
@@ -40,7 +40,7 @@ def run(
         raise InputError("--verify and --test check C and VHDL only")
     check_outputs([output] if is_file else [], [model, test])
     table, saved = take_optional_table(given, test), read(model)
-    options, trial = _options(given), _trial(saved, table)
+    options, check_on = _options(given), _check_arguments(saved, table)
     if kind in FILES:
         _require_known(options, save, f"a .{kind} file")
         path = save(saved, output)
@@ -49,11 +49,13 @@ def run(
         raise InputError(f"--name differs from the name of {output.name}. Give a folder instead")
     is_sensor = saved.kind == "sensor"
     export = (SENSOR_CODE if is_sensor else CODE)[kind]
-    _require_known(options, export, f"{'a sensor in ' * is_sensor}--format {kind}")
+    _require_known(
+        options, export, f"a sensor in --format {kind}" if is_sensor else f"--format {kind}"
+    )
     report = export(saved.model, output.parent if is_file else output, **options)
-    check = report.verify(*trial) if verify or test else None
+    check = report.verify(*check_on) if verify or test else None
     tell_notes([table])
-    _tell(report, check, as_json)
+    _print_report(report, check, as_json)
 
 
 def _format(asked: str | None, output: Path) -> tuple[str, bool]:
@@ -76,6 +78,7 @@ def _format(asked: str | None, output: Path) -> tuple[str, bool]:
 
 
 def _options(given: dict[str, Any]) -> dict[str, Any]:
+    """Turn the flags that were given into the options of an export."""
     options = values.stated(given)
     for key, text in options.items():
         flag = f"--{key.replace('_', '-')}"
@@ -99,11 +102,11 @@ def _pairs(text: str, flag: str) -> list[Any]:
 
 
 def _require_known(options: dict[str, Any], export: Callable[..., Any], what: str) -> None:
-    for key in sorted(options.keys() - signature(export).parameters):
-        raise InputError(f"--{key.replace('_', '-')} does not apply to {what}")
+    if unknown := options.keys() - signature(export).parameters:
+        raise InputError(f"--{min(unknown).replace('_', '-')} does not apply to {what}")
 
 
-def _trial(saved: Saved, table: Table | None) -> list[Any]:
+def _check_arguments(saved: Saved, table: Table | None) -> list[Any]:
     """Return the arguments of the check: a sensor's whole recording, or a function's full rows."""
     if table is None:
         return []
@@ -113,7 +116,7 @@ def _trial(saved: Saved, table: Table | None) -> list[Any]:
     return [as_points(saved.function, np.vstack(list(complete_rows(table, columns))))]
 
 
-def _tell(report: Any, check: Any, as_json: bool) -> None:
+def _print_report(report: Any, check: Any, as_json: bool) -> None:
     facts = {key: getattr(report, key) for key in FIGURES if hasattr(report, key)}
     facts["files"], lines = list(map(str, report.files)), [str(report)]
     if check:

@@ -11,9 +11,8 @@ from mobydic.arguments import FloatArray
 from mobydic.cli import values
 from mobydic.cli.console import answer, note
 from mobydic.cli.constraints import take_constraints
-from mobydic.cli.data import resolver, rows_to_draw, take_opener
 from mobydic.cli.describing import facts
-from mobydic.cli.paths import check_outputs
+from mobydic.cli.files import check_outputs, resolver, rows_to_draw, take_opener
 from mobydic.data.files import Roles
 from mobydic.errors import InputError
 from mobydic.io import Saved, save
@@ -56,6 +55,7 @@ def run(data: Path, output: Path | None, report: Path | None, as_json: bool, **g
 def _take_columns(
     given: dict[str, Any], table: Table
 ) -> tuple[list[str], list[str], str | None, str | None]:
+    """Remove the columns' flags, and return the targets, inputs, weights and groups by name."""
     named = resolver(table)
     if not (targets := values.names(given.pop("target"), named)):
         raise InputError(
@@ -71,6 +71,7 @@ def _take_columns(
 def _options(
     given: dict[str, Any], table: Table, inputs: Sequence[str], targets: Sequence[str]
 ) -> dict[str, Any]:
+    """Turn the remaining flags into the options of `fit`."""
     named = values.among(inputs, "input", resolver(table))
     constraints = take_constraints(given, named, values.among(targets, "target", resolver(table)))
     lam, ranges = given["lam"], values.ranges(given["domain"], named, "--domain")
@@ -91,11 +92,12 @@ def _options(
 
 
 def _require_used(given: dict[str, Any], options: dict[str, Any], named: values.Resolver) -> None:
+    """Refuse flags that would have no effect."""
     if given["solver"] is not None and not (options["constraints"] or given["l1_ratio"]):
         raise InputError("--solver is only for constraints and --l1-ratio")
     gridded = values.by_name((text for text in given["grid"] if "=" in text), named, "--grid")
-    for name in gridded if options["terms"] else ():
-        if not any(name in term for term in options["terms"]):
+    for name in gridded:
+        if options["terms"] and not any(name in term for term in options["terms"]):
             raise InputError(f"--grid names {name!r}, which none of the --terms reads")
 
 

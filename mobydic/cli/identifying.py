@@ -13,10 +13,9 @@ from mobydic.arguments import FloatArray
 from mobydic.cli import values
 from mobydic.cli.console import answer, note
 from mobydic.cli.constraints import take_constraints
-from mobydic.cli.data import matched, resolver, take_opener, tell_notes
 from mobydic.cli.describing import facts
-from mobydic.cli.paths import check_outputs
-from mobydic.cli.reading import free_run
+from mobydic.cli.files import check_outputs, matched, resolver, take_opener, tell_notes
+from mobydic.cli.model_columns import free_run
 from mobydic.control.sensors import Validation, VirtualSensor, identify
 from mobydic.control.sensors.signals import KINDS, Signals
 from mobydic.control.sensors.wishes import STRUCTURES

@@ -12,9 +12,8 @@ from matplotlib.backend_bases import FigureCanvasBase
 from mobydic import plot
 from mobydic.arguments import one_of
 from mobydic.cli import values
-from mobydic.cli.data import matched, rows_to_draw, take_optional_table, tell_notes
-from mobydic.cli.paths import check_outputs
-from mobydic.cli.reading import as_points, free_run, input_columns
+from mobydic.cli.files import check_outputs, matched, rows_to_draw, take_optional_table, tell_notes
+from mobydic.cli.model_columns import as_points, free_run, input_columns
 from mobydic.cli.report import image
 from mobydic.errors import InputError
 from mobydic.io import Saved, read
@@ -22,7 +21,7 @@ from mobydic.simplicial import PWASFunction
 from mobydic.tables import Table
 from mobydic.writing import write_file
 
-FLAGS = {"input": "inputs", "output": "target"}
+FLAGS = {"input": "inputs", "output": "target"}  # for the options whose flag has another name
 
 
 def run(
@@ -30,19 +29,19 @@ def run(
 ) -> None:
     """Draw one picture, into a file or a window."""
     check_outputs([output], [model, data])
-    suffix, table, saved = _prepare(output), take_optional_table(given, data), read(model)
+    suffix, table, saved = _image_format(output), take_optional_table(given, data), read(model)
     function = saved.function
     options = _options(function, **given)
-    suited = kind or _suited(options)
+    suited = kind or _default_kind(options)
     arguments: list[Any] = [function]
     if table and saved.kind == "sensor":
         suited = one_of(kind or "validation", ["validation"], "--kind for a sensor with data")
         rows = table.read(matched(table, saved.model.signals.names)).values
         arguments = [free_run(saved.model, rows)]
-    elif kind == "validation" or (kind == "residuals" and not table):
-        raise InputError(
-            f"--kind {kind} needs {'a sensor and ' * (kind != 'residuals')}a data file"
-        )
+    elif kind == "validation":
+        raise InputError("--kind validation needs a sensor and a data file")
+    elif kind == "residuals" and not table:
+        raise InputError("--kind residuals needs a data file")
     elif table:
         arguments += _rows(function, table, suited)
     axes = _draw(suited, arguments, options)
@@ -53,7 +52,7 @@ def run(
         plt.show()
 
 
-def _prepare(output: Path | None) -> str:
+def _image_format(output: Path | None) -> str:
     """Return the picture's format, and make sure that there is somewhere to show it."""
     if output is None:
         if plt.get_backend().lower() == "agg":
@@ -73,8 +72,8 @@ def _options(
 ) -> dict[str, Any]:
     named = values.among(function.input_labels, "input")
     shown, held = values.names(inputs, named), values.by_name(at, named, "--at")
-    for name in (name for name in shown if name in held):
-        raise InputError(f"--at cannot hold {name!r}, since --inputs draws along it")
+    if both := [name for name in shown if name in held]:
+        raise InputError(f"--at cannot hold {both[0]!r}, since --inputs draws along it")
     return values.stated(
         {
             "input": shown[0] if len(shown) == 1 else None,
@@ -93,7 +92,8 @@ def _rows(function: PWASFunction, table: Table, kind: str) -> list[Any]:
     return [as_points(function, X), y] if targets else [as_points(function, X)]
 
 
-def _suited(options: dict[str, Any]) -> str:
+def _default_kind(options: dict[str, Any]) -> str:
+    """Return the kind of picture that takes these options."""
     if "input" in options or "inputs" in options:
         return "curve" if "input" in options else "contour"
     return "slices" if "at" in options else "partition" if "term" in options else "function"
@@ -101,6 +101,7 @@ def _suited(options: dict[str, Any]) -> str:
 
 def _draw(kind: str, arguments: list[Any], options: dict[str, Any]) -> Any:
     draw = getattr(plot, kind)
-    for key in sorted(options.keys() - signature(draw).parameters):
+    if unknown := options.keys() - signature(draw).parameters:
+        key = min(unknown)
         raise InputError(f"--kind {kind} cannot use this --{FLAGS.get(key, key)}")
     return draw(*arguments, **options)

@@ -12,9 +12,8 @@ import numpy as np
 from mobydic.arguments import FloatArray
 from mobydic.cli import csv_text, values
 from mobydic.cli.console import note
-from mobydic.cli.data import take_opener, tell_notes
-from mobydic.cli.paths import check_outputs
-from mobydic.cli.reading import as_signals, input_columns, narrowed
+from mobydic.cli.files import check_outputs, take_opener, tell_notes
+from mobydic.cli.model_columns import as_signals, input_columns, narrowed
 from mobydic.errors import InputError, OutsideDomainError
 from mobydic.io import read
 from mobydic.simplicial import PWASFunction
@@ -43,12 +42,12 @@ def run(
     check_outputs([output], [model, data])
     if output and output.suffix.lower() in OTHER_FORMATS:
         raise InputError(f"predict writes CSV, so --output cannot end in {output.suffix}")
-    saved, table, strays = read(model), take_opener(given)(data), Counter[str]()
+    saved, table, counts = read(model), take_opener(given)(data), Counter[str]()
     function, columns = saved.function, input_columns(saved, table, inputs)
     if saved.kind == "sensor":
-        predict = _free_run(saved.model, table.read(columns), values.numbers(z0, "--z0"), strays)
+        predict = _free_run(saved.model, table.read(columns), values.numbers(z0, "--z0"), counts)
     elif z0 is None:
-        predict = _lookup(narrowed(function), strays)
+        predict = _lookup(narrowed(function), counts)
     else:
         raise InputError("--z0 starts a sensor, and this model is not one")
     pieces = _csv(table, columns, predict, function.output_labels)
@@ -59,31 +58,35 @@ def run(
         sys.stdout.buffer.writelines(pieces)
         sys.stdout.buffer.flush()
     tell_notes([table])
-    for what, count in (+strays).items():
-        note(f"{count:,} row{'s' * int(count > 1)} {what}")
+    for what, count in (+counts).items():
+        note(f"{count:,} {'row' if count == 1 else 'rows'} {what}")
 
 
-def _lookup(function: PWASFunction, strays: Counter[str]) -> Predictor:
+def _lookup(function: PWASFunction, counts: Counter[str]) -> Predictor:
+    """Predict with a function, and add the empty and outside rows to `counts`, by their remark."""
+
     def predict(block: TableBlock) -> FloatArray:
         points = block.values
         beyond = function.basis.beyond(points)
-        for row, k in np.argwhere(beyond)[:1] if function.outside == "raise" else ():
+        if function.outside == "raise" and beyond.any():
+            row, k = np.argwhere(beyond)[0]
             raise OutsideDomainError(
                 f"{function.input_labels[k]} is {points[row, k]} in row {block.lines[row]}, "
                 f"outside the domain {function.domain[0, k]} to {function.domain[1, k]}"
             )
-        strays["with an empty input, and so no prediction"] += np.isnan(points).any(axis=1).sum()
-        strays[f"outside the domain, where the rule is {function.outside}"] += beyond.any(1).sum()
+        counts["with an empty input, and so no prediction"] += np.isnan(points).any(axis=1).sum()
+        counts[f"outside the domain, where the rule is {function.outside}"] += beyond.any(1).sum()
         return function(points).reshape(len(points), -1)
 
     return predict
 
 
-def _free_run(sensor: Any, rows: TableBlock, z0: Any, strays: Counter[str]) -> Predictor:
+def _free_run(sensor: Any, rows: TableBlock, z0: Any, counts: Counter[str]) -> Predictor:
+    """Run a sensor over all rows at once, since each estimate needs the earlier ones."""
     u, y = as_signals(sensor, rows.values)
     found = sensor.run(u, y, z0)
-    strays["with an empty input, which was held"] += len(found.missing)
-    strays["outside the domain, and clamped"] += len(found.outside)
+    counts["with an empty input, which was held"] += len(found.missing)
+    counts["outside the domain, and clamped"] += len(found.outside)
     estimates = found.estimate.reshape(-1, len(sensor.signals.z))
     return lambda block: estimates[np.searchsorted(rows.lines, block.lines)]
 
@@ -91,7 +94,7 @@ def _free_run(sensor: Any, rows: TableBlock, z0: Any, strays: Counter[str]) -> P
 def _csv(
     table: Table, columns: Sequence[str], predict: Predictor, outputs: Sequence[str]
 ) -> Iterator[bytes]:
-    """The header waits for the first block, so that a fault in a short file prints nothing."""
+    """Yield the output. The header comes with the first block, so an early error prints nothing."""
     started = False
     for block, cells in table.records(columns):
         own = [column.combine_chunks() for column in cells.columns]
@@ -103,6 +106,7 @@ def _csv(
 
 
 def _header(names: Sequence[str], outputs: Sequence[str]) -> bytes:
+    """Add a name for each prediction, with a number if the data already have that name."""
     listed = list(names)
     for output in outputs:
         spellings = (f"{output}_predicted{k or ''}" for k in range(len(listed) + 1))

@@ -17,7 +17,7 @@ from mobydic.control.sensors import Validation
 from mobydic.regression.results.result import Fit
 from mobydic.writing import write_file
 
-MOST_PANELS = 24
+MOST_PANELS = 24  # a figure with more would be too small to read
 Picture = tuple[str, Any]
 """A heading, and the axes of one figure."""
 

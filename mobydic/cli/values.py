@@ -13,7 +13,8 @@ Resolver = Callable[[str], str]
 """From a name as it was typed to the name as it is. It raises an InputError for a wrong one."""
 
 MOST_COMMAS = 3  # in a name that shares its flag with other names
-MOST_STEPS = 10**6
+MOST_STEPS = 10**6  # of FIRST:STEP:LAST, so that a slip cannot fill the memory
+# The comma before "b" in "a=0,1,5,b=2": it follows a value, and another "=" lies ahead.
 NUMBERS_THEN_NAME = re.compile(r"(=[^=,]*(?:,[-+.\deE :]+)*),(?=[^=]+=)")
 
 
@@ -61,10 +62,10 @@ def names(texts: Iterable[str], resolve: Resolver) -> list[str]:
     """Read names between commas. A name may itself hold commas, so the longest match counts."""
     found = []
     for text in texts:
-        parts = [text] if _is(text, resolve) else text.split(",")
+        parts = [text] if _is_name(text, resolve) else text.split(",")
         while parts:
             counts = range(min(len(parts), MOST_COMMAS + 1), 1, -1)
-            count = next((n for n in counts if _is(",".join(parts[:n]), resolve)), 1)
+            count = next((n for n in counts if _is_name(",".join(parts[:n]), resolve)), 1)
             found.append(resolve(",".join(parts[:count]).strip()))
             del parts[:count]
     return found
@@ -86,13 +87,13 @@ def by_name(texts: Iterable[str], resolve: Resolver, flag: str) -> dict[str, str
 def ranges(texts: Iterable[str], resolve: Resolver, flag: str) -> dict[str, Any]:
     """Read NAME=LOW:HIGH from each text."""
     found = {name: ends(text, flag) for name, text in by_name(texts, resolve, flag).items()}
-    for name in (name for name, pair in found.items() if None in pair):
-        raise InputError(f"{flag} needs both ends of the range of {name!r}")
+    if unbounded := [name for name, pair in found.items() if None in pair]:
+        raise InputError(f"{flag} needs both ends of the range of {unbounded[0]!r}")
     return found
 
 
 def grid(texts: Sequence[str], columns: Sequence[str], resolve: Resolver) -> list[Any] | None:
-    """Return a count, knots or None for each column. A text with no name serves the unnamed."""
+    """Return a count, knots or None for each column. Texts with no NAME= cover the others."""
     if not texts:
         return None
     named = by_name((text for text in texts if "=" in text), resolve, "--grid")
@@ -104,8 +105,8 @@ def grid(texts: Sequence[str], columns: Sequence[str], resolve: Resolver) -> lis
             f"--grid needs one entry, or one for each of {', '.join(columns)}, not {len(general)}. "
             "Give knots as NAME=0,1,5"
         )
-    for name in named if len(general) > 1 else ():
-        if general[list(columns).index(name)].strip():
+    for name in named:
+        if len(general) > 1 and general[list(columns).index(name)].strip():
             raise InputError(f"--grid has two entries for {name!r}")
     axes = general * len(columns) if len(general) == 1 else general or [""] * len(columns)
     return [_axis(named.get(column, axis)) for column, axis in zip(columns, axes, strict=True)]
@@ -130,16 +131,16 @@ def _stepped(text: str) -> FloatArray:
 
 
 def _pairs(text: str, resolve: Resolver) -> Iterator[str]:
-    """Cut after each value, unless all up to the last = is one name."""
+    """Split "a=0,1,b=2" into "a=0,1" and "b=2", unless "a=0,1,b" is itself a name."""
     start = 0
-    if not _is(text.rpartition("=")[0], resolve):
+    if not _is_name(text.rpartition("=")[0], resolve):
         for match in NUMBERS_THEN_NAME.finditer(text):
             yield text[start : match.end(1)]
             start = match.end()
     yield text[start:]
 
 
-def _is(text: str, resolve: Resolver) -> bool:
+def _is_name(text: str, resolve: Resolver) -> bool:
     try:
         resolve(text.strip())
     except InputError:

@@ -1,20 +1,16 @@
 """`mobydic columns` on a column that mixes numbers and text."""
 
-import pytest
-
-from mobydic.cli.data import list_columns
-from mobydic.cli.flags import TABLE_OPTIONS
-from mobydic.errors import InputError
+from mobydic.cli import main
 
 
 def test_a_column_of_gears_is_listed(tmp_path, capsys):
-    path, options = tmp_path / "log.csv", dict.fromkeys(TABLE_OPTIONS)
+    path = tmp_path / "log.csv"
     path.write_text("gear,speed\nN,0\n1,10\n2,25\n3,40\n")
-    list_columns(path, False, **options)
+    assert main(["columns", str(path)]) == 0
     printed = capsys.readouterr()
-    assert printed.out.split() == "log.csv: 4 rows gear numbers and text speed 0 to 40".split()  # noqa: SIM905
+    assert " ".join(printed.out.split()) == "log.csv: 4 rows gear numbers and text speed 0 to 40"
     assert "row 2, column 'gear': 'N' is not a number" in printed.err
 
     path.write_text("gear,speed\n" + "1,10\n" * 9 + "2,2,5\n" + "1,10\n" * 200)
-    with pytest.raises(InputError, match="row 11 has 3 cells"):
-        list_columns(path, False, **options)
+    assert main(["columns", str(path)]) == 1
+    assert "row 11 has 3 cells" in capsys.readouterr().err

@@ -1,4 +1,4 @@
-"""A table's rows as the arguments of a saved model."""
+"""Which columns of a data file a saved model reads, and their rows as its arguments."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ import numpy as np
 
 from mobydic.arguments import FloatArray
 from mobydic.cli import values
-from mobydic.cli.data import matched, resolver
+from mobydic.cli.files import matched, resolver
 from mobydic.errors import InputError
 from mobydic.io import Saved
 from mobydic.simplicial import Basis, PWASFunction
@@ -68,7 +68,10 @@ def as_signals(sensor: "VirtualSensor", rows: FloatArray) -> list[FloatArray | N
 
 
 def free_run(sensor: "VirtualSensor", rows: FloatArray, known: int | None = None) -> "Validation":
-    """Run over rows of u, y and z. By default z starts it only if the sensor needs that."""
+    """Score a sensor on rows of u, y and z, starting from the first `known` true values of z.
+
+    By default that is none if the sensor can start cold, and otherwise as many as it reads back.
+    """
     found, z = sensor.identification, rows[:, sensor.signals.measured :]
     if known is None:
         known = 0 if found and found.cold_start else sensor.depth
@@ -77,4 +80,5 @@ def free_run(sensor: "VirtualSensor", rows: FloatArray, known: int | None = None
 
 
 def _used(function: PWASFunction) -> list[int]:
+    """List the inputs that some term reads. The others have an infinite domain."""
     return [k for k in range(function.inputs) if np.isfinite(function.domain[0, k])]
