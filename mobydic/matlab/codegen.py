@@ -120,6 +120,7 @@ class GeneratesCode:
         return output_indices(idx, self.function.outputs), read_options(opts, known, "opts")
 
     def _layout(self, picks: list[int]) -> TableLayout:
+        """Return the table of just these outputs, with their errors of approximation."""
         function, names = self.function, self.function.output_names
         if picks != list(range(function.outputs)):
             weights = function.weights.reshape(function.basis.size, -1)[:, picks]
@@ -134,7 +135,7 @@ class GeneratesCode:
 
 
 def ports(**counts: int) -> list[str]:
-    """Name so many ports of each kind: x1, x2, p1 and so on."""
+    """Number the ports of each kind: `ports(x=2, p=1)` gives x1, x2 and p1."""
     return [f"{kind}{k + 1}" for kind, signals in counts.items() for k in range(signals)]
 
 
@@ -151,6 +152,7 @@ def _interface(circuit: vhdl_code.Circuit, wrapper: Wrapper, frequency: float) -
 
 
 def _fixed_point(layout: TableLayout, options: dict[str, Any]) -> FixedPoint:
+    """Quantise a table. coeffResolution defaults to the inputs', and the outputs' to that."""
     function = layout.function
     widths: list[int] = []
     for key in ("inputResolution", "coeffResolution", "outputResolution"):
@@ -190,7 +192,7 @@ def result_of(report: Report) -> dict[str, Any]:
 
 
 def limits(letter: str, ends: FloatArray, scaling: Scaling | None) -> dict[str, Any]:
-    """Return one side's fields of `range`. In floating point, a value is its own code."""
+    """Return the fields of `range` for "x" or "u". In floating point, a value is its own code."""
     codes = ends if scaling is None else scaling.encode(ends)
     names = (f"{letter}{end}{form}" for form in ("", "_cir") for end in ("min", "max"))
     return dict(zip(names, np.vstack([ends, codes]), strict=True))

@@ -15,6 +15,7 @@ from mobydic.solvers.qp.backends import NAMES
 
 SOLVERS = {"quadprog": None, "cvx": "cvxpy", "yalmip": "cvxpy", "clp": "highs"}
 FIELDS = {"bounds": ("lbound", "ubound"), "equality": ("variables", "value")}
+# "x1 = 3" or "x(1) == -2.5d3": the variable's number, the sign and the digits.
 ASSIGNMENT = re.compile(
     r"x\(?(\d{1,9})\)? *==? *([+-]?) *((?:\d+(?:\.\d*)?|\.\d+)(?:[ed][+-]?\d+)?)", re.I | re.A
 )
@@ -64,6 +65,7 @@ def _extremes(piece: Samples) -> list[float]:
 
 
 def _bounds(options: dict[str, Any], name: str, targets: list[Rows]) -> Bounds:
+    """Read a struct of bounds. As in the toolbox, a missing one is the extreme of Y and Yt."""
     is_open = any(options[field] is None for field in FIELDS["bounds"])
     ends = [end for rows in targets if is_open for end in rows.total(_extremes)]
     extremes = min(ends, default=np.nan), max(ends, default=np.nan)

@@ -14,8 +14,14 @@ from mobydic.matlab.codegen import GeneratesCode, Wrapper, ports
 from mobydic.matlab.exact_functions import ApproximateOptions
 from mobydic.matlab.functions import pwasFunction
 from mobydic.matlab.mpc_constraints import constraints
-from mobydic.matlab.objects import Value
-from mobydic.matlab.options import as_columns, default_names, given_once, is_empty, read_options
+from mobydic.matlab.options import (
+    Value,
+    as_columns,
+    default_names,
+    given_once,
+    is_empty,
+    read_options,
+)
 from mobydic.matlab.systems import ltiSys, sorted_signals
 from mobydic.simplicial import ModelParts, PWASFunction
 
@@ -52,8 +58,21 @@ class _Controller(Value):
 class explicitMPCctrl(_Controller):
     """`explicitMPCctrl(sys, Ts, constr, opts)`: the exact law, NaN where it is infeasible.
 
-    It solves the problem at each point, and lists no regions. `opts`: N, Q and R; Nu, P, K, O,
-    constantInputAfterNu, ref (or xref), uref, tracking and trackvariable.
+    It solves the problem at each point, and lists no regions.
+
+    Args:
+        sys: An `ltiSys`, or a state-space model.
+        Ts: The sampling time.
+        constr: The `constraints`, or `[]`.
+        opts: A struct with N, Q and R, and perhaps Nu, P, K, O, constantInputAfterNu, ref (or
+            xref), uref, tracking and trackvariable.
+
+    Example:
+        >>> sys = ltiSys(1, 1, 1, "ct").setMatrices("B", 1)
+        >>> constr = constraints(1, 1, 1, 1).setConstraints("u", -1, 1)
+        >>> ctrl = explicitMPCctrl(sys, 1, constr, {"N": 1, "Q": 1, "R": 1})
+        >>> ctrl.eval([[1, 4]]).round(6)  # -x / 2, within the limits
+        array([[-0.5, -1. ]])
     """
 
     controller: MPC
@@ -88,10 +107,23 @@ class explicitMPCctrl(_Controller):
 
 
 class ApproxMPCctrl(_Controller, GeneratesCode):
-    """`ApproxMPCctrl(ctrl, opts)`: a table over [x; p; d; ref], with the options of `approximate`.
+    """`ApproxMPCctrl(ctrl, opts)`: an MPC law as a table over [x; p; d; ref].
 
     Outside its domain it reads the nearest edge, in generated code too. `generateC` writes
     `void control(float *x, float *u)` to controller.h and controller.c.
+
+    Args:
+        ctrl: The `explicitMPCctrl` to approximate.
+        opts: A struct with `np`, the counts of intervals, or `P`, the knots; and perhaps `nsamples`
+            (5) and a box as `domain`.
+
+    Example:
+        >>> sys = ltiSys(1, 1, 1, "ct").setMatrices("B", 1)
+        >>> constr = constraints(1, 1, 1, 1).setConstraints("u", -1, 1)
+        >>> exact = explicitMPCctrl(sys, 1, constr, {"N": 1, "Q": 1, "R": 1})
+        >>> table = ApproxMPCctrl(exact, {"np": 4, "domain": {"xmin": -4, "xmax": 4}})
+        >>> table.eval([[1, 4]]).round(3)
+        array([[-0.5, -1. ]])
     """
 
     controller: TableController
@@ -150,15 +182,17 @@ class ApproxMPCctrl(_Controller, GeneratesCode):
 
 
 def _tracked(options: dict[str, Any], states: int) -> tuple[int, ...]:
+    """Return the states that follow a reference, from 0. By default, tracking takes all."""
     tracking, given = flag(options["tracking"], "tracking"), options["trackvariable"]
     if given is None:
-        return tuple(range(states * tracking))
+        return tuple(range(states)) if tracking else ()
     if not tracking:
         raise InputError("opts has trackvariable, which means nothing unless tracking is true")
     return indices(given, states, "trackvariable", first=1)
 
 
 def _limits(constr: Any, sizes: dict[str, int]) -> Any:
+    """Return the core limits, if `constr` was made for signals of these sizes."""
     if not isinstance(constr, constraints):
         raise InputError(f"constr must come from constraints(...), not {type(constr).__name__}")
     limited = {signal for limit in constr.limits for signal in limit.signal}

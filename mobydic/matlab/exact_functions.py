@@ -15,9 +15,9 @@ from mobydic.control.mpc.matrices import matrix
 from mobydic.data.assembly import assemble
 from mobydic.errors import InputError
 from mobydic.matlab.functions import pwasFunction
-from mobydic.matlab.objects import Value
 from mobydic.matlab.options import (
     MAX_SIGNALS,
+    Value,
     as_columns,
     fields,
     is_empty,
@@ -30,7 +30,7 @@ from mobydic.simplicial import Basis, PWASFunction
 from mobydic.simplicial.model import Approximant
 from mobydic.simplicial.partition import checked_axes, checked_domain, checked_grid, spanned
 
-OPTIONS = {"np": None, "P": None, "nsamples": 5, "domain": None}
+OPTIONS = {"np": None, "P": None, "nsamples": 5, "domain": None}  # the toolbox's defaults
 
 
 class ApproximateOptions(NamedTuple):
@@ -101,9 +101,11 @@ class _Exact(Value, ABC):
         return f"{type(self).__name__} from R^{self._inputs} to R^{self._outputs}"
 
     def _box(self) -> FloatArray:
+        """Return the box around the domain, which is infinite if there is none."""
         return (self._domain or Polytope(np.empty((0, self._inputs)), np.empty(0))).box
 
     def _on_rows(self, points: FloatArray, within: Polytope | None = None) -> FloatArray:
+        """Return N x ny values for N x nx points, with NaN outside the domain or `within`."""
         values = np.full((len(points), self._outputs), np.nan)
         inside = ~np.isnan(points).any(axis=1)
         for domain in (self._domain, within):
@@ -119,7 +121,19 @@ class _Exact(Value, ABC):
 
 
 class nonlinFunction(_Exact):
-    """`nonlinFunction(nx, ny, handle, domain)`, where `handle` maps nx x N to ny x N."""
+    """A function that Python code evaluates, to be approximated by a table.
+
+    Args:
+        nx: The number of inputs.
+        ny: The number of outputs.
+        handle: Maps nx x N points to ny x N values.
+        domain: A struct with `xmin` and `xmax`, or with `Hd` and `Kd` for Hd x <= Kd.
+
+    Example:
+        >>> exact = nonlinFunction(1, 1, lambda x: abs(x) + 1, {"xmin": -1, "xmax": 1})
+        >>> exact.approximate({"np": 2}).getWeights().ravel().round(6)
+        array([2., 1., 2.])
+    """
 
     def __init__(self, nx: Any, ny: Any, handle: Any, domain: Any = None) -> None:
         self._inputs = whole_number(nx, "nx", least=1, most=MAX_SIGNALS)
@@ -140,7 +154,18 @@ class nonlinFunction(_Exact):
 
 
 class pwagFunction(_Exact):
-    """`pwagFunction(regions, [domain])` is F x + G in the first region with H x <= K."""
+    """A piecewise-affine function on any polytopes: F x + G in the first region with H x <= K.
+
+    Args:
+        regions: A list of structs with `H`, `K`, `F` and `G`.
+        domain: As for `nonlinFunction`. By default, a table covers the box around the regions.
+
+    Example:
+        >>> left = {"H": [[1], [-1]], "K": [0, 1], "F": -1, "G": 0}  # -x from -1 to 0
+        >>> right = {"H": [[1], [-1]], "K": [1, 0], "F": 1, "G": 0}  # x from 0 to 1
+        >>> pwagFunction([left, right]).eval([[-0.5, 1, 2]])
+        array([[0.5, 1. , nan]])
+    """
 
     def __init__(self, regions: Any, domain: Any = None) -> None:
         self._regions: list[tuple[Polytope, FloatArray, FloatArray]] = []

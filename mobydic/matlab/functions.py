@@ -10,8 +10,8 @@ from scipy import sparse
 from mobydic.arguments import FloatArray, IntArray, finite_array, one_of, real_array, whole_number
 from mobydic.errors import InputError
 from mobydic.matlab.codegen import GeneratesCode
-from mobydic.matlab.objects import Value
 from mobydic.matlab.options import (
+    Value,
     as_columns,
     default_names,
     is_empty,
@@ -27,8 +27,10 @@ from mobydic.simplicial.model import parts_of
 from mobydic.simplicial.partition import checked_domain, checked_grid
 from mobydic.simplicial.points import is_dask, is_dask_frame
 
+EVEN_WITHIN = 1e-7  # relative, so that knots which were typed or rounded still count as even
 
-class _Table(Value, GeneratesCode):
+
+class _TableFunction(Value, GeneratesCode):
     """What the classes of both releases share."""
 
     _function: PWASFunction | None = None
@@ -143,16 +145,26 @@ class _Table(Value, GeneratesCode):
         return self._with(_function=replace(self.function, **changes))
 
 
-class pwas(_Table):
+class pwas(_TableFunction):
     """Version 1's PWAS function: `pwas()`, `pwas(other)` or `pwas(D, P, [w], ['alpha'])`.
 
-    D holds minima over maxima, P counts of intervals or knots, and w a weight a vertex. `eval`
-    takes points as rows, and gives NaN outside the domain.
+    `eval` takes points as rows, and gives NaN outside the domain.
+
+    Args:
+        D: The 2 x n domain, minima over maxima. Or another function, to copy.
+        P: One count of intervals, or a count or knots for each axis.
+        w: A weight for each vertex, with the first axis fastest. Zero by default.
+        basis: Only "alpha", the basis whose weights are the values at the vertices.
+
+    Example:
+        >>> f = pwas([[0, 0], [1, 1]], 1, [0, 2, 3, 5])  # 2 x + 3 y
+        >>> f.eval([[0.5, 0.5], [2, 0]])
+        array([2.5, nan])
     """
 
     def __init__(self, D: Any = None, P: Any = None, w: Any = None, basis: str = "alpha") -> None:
         one_of(text(basis), ("alpha",), "basis")
-        if isinstance(D, _Table) and is_empty(P) and is_empty(w):
+        if isinstance(D, _TableFunction) and is_empty(P) and is_empty(w):
             self._function, self.max_error = D._function, D.max_error
         elif not all(map(is_empty, (D, P, w))):
             self._build(checked_domain(D, None, "D"), P, w)
@@ -197,11 +209,20 @@ class pwas(_Table):
         return self.function.outputs if self._function else 0
 
 
-class pwasFunction(_Table):
+class pwasFunction(_TableFunction):
     """Version 2's PWAS function: `pwasFunction(domain, P, [W])`.
 
-    `domain` has `xmin` and `xmax`, P holds counts of intervals or knots, and W is vertices x
-    outputs. `eval` takes points as columns, and gives NaN outside the domain.
+    `eval` takes points as columns, and gives NaN outside the domain.
+
+    Args:
+        domain: A struct with `xmin` and `xmax`.
+        P: One count of intervals, or a count or knots for each axis.
+        W: The weights, vertices x outputs, with the first axis fastest. Zero by default.
+
+    Example:
+        >>> f = pwasFunction({"xmin": [0, 0], "xmax": [1, 1]}, 1, [0, 2, 3, 5])  # 2 x + 3 y
+        >>> f.eval([[0.5, 1], [0.5, 0]])
+        array([[2.5, 2. ]])
     """
 
     def __init__(self, domain: Any = None, P: Any = None, W: Any = None) -> None:
@@ -248,7 +269,7 @@ class pwasFunction(_Table):
     def isUniform(self) -> bool:
         """Tell whether the knots are evenly spaced on every axis."""
         steps = map(numpy.diff, self._grid.knots)
-        return all(numpy.ptp(step) <= 1e-7 * step.max() for step in steps)
+        return all(numpy.ptp(step) <= EVEN_WITHIN * step.max() for step in steps)
 
     def getNumberOfSimplices(self) -> int:
         """Return n! times the number of cells."""

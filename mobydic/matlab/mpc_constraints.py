@@ -12,8 +12,7 @@ from mobydic.control.mpc.limits import SIGNALS
 from mobydic.control.mpc.matrices import matrix
 from mobydic.control.mpc.problem import MAX_HORIZON
 from mobydic.errors import InputError
-from mobydic.matlab.objects import Value
-from mobydic.matlab.options import is_empty, text
+from mobydic.matlab.options import Value, is_empty, text
 from mobydic.matlab.systems import signal_sizes
 
 LABEL = re.compile(r"([xuypdr]|ref)([0-9]{0,9})")
@@ -23,6 +22,17 @@ class constraints(Value):
     """The limits of an MPC problem: `constraints(nx, nu, ny, [np, nd], [nref], N)`.
 
     It starts with none. Each setter adds rows H [x; u; p; d; y; ref] <= K.
+
+    Args:
+        nx: The number of states.
+        nu: The number of inputs.
+        ny: The number of outputs.
+        *rest: The numbers of parameters and disturbances, if any; that of references, if any; and
+            the horizon N.
+
+    Example:
+        >>> constraints(2, 1, 1, 5).setConstraints("u", -1, 1).setSoftConstraints("x2", [], 3)
+        constraints over 5 steps: 1 hard, 1 soft
     """
 
     sizes: dict[str, int]
@@ -48,7 +58,7 @@ class constraints(Value):
         return self._adding(arguments, steps, soft=False)
 
     def setSoftConstraints(self, *arguments: Any, steps: Any = None) -> Self:
-        """The same for soft rows, which share one slack."""
+        """Return a copy with more soft rows, given as for `setConstraints`. All share one slack."""
         return self._adding(arguments, steps, soft=True)
 
     def __repr__(self) -> str:
@@ -56,6 +66,7 @@ class constraints(Value):
         return f"constraints over {self.horizon} steps: {len(self.limits) - soft} hard, {soft} soft"
 
     def _adding(self, arguments: tuple[Any, ...], steps: Any, soft: bool) -> Self:
+        """Return a copy with one more limit, from either form of the setters' arguments."""
         labelled = bool(arguments) and isinstance(text(arguments[0]), str)
         required, extra = arguments[: 2 + labelled], arguments[2 + labelled :]
         if len(required) < 2 + labelled or len(extra) > (steps is None):
@@ -87,6 +98,7 @@ class constraints(Value):
         return Limit(self._terms(rows), upper=K, **options)
 
     def _terms(self, rows: Any) -> dict[str, Any]:
+        """Split rows over [x; u; p; d; y; ref] into a matrix for each signal that they read."""
         parts = numpy.hsplit(rows, numpy.cumsum([self.sizes[name] for name in SIGNALS[:-1]]))
         used = {name: part for name, part in zip(SIGNALS, parts, strict=True) if part.any()}
         return used or {"x": parts[0]}

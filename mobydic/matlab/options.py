@@ -1,7 +1,8 @@
-"""MATLAB's values as Python hands them over: structs, cell arrays and `[]`."""
+"""MATLAB's values in Python: structs, cell arrays, `[]`, and objects that never change."""
 
 from collections.abc import Mapping
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,20 @@ from mobydic.arguments import FloatArray, entries, finite_array, one_of, real_ar
 from mobydic.errors import InputError
 from mobydic.simplicial.partition import checked_domain
 
-MAX_SIGNALS = 1000  # of one kind
+MAX_SIGNALS = 1000  # of one kind; a larger count is a slip, and would fill the memory
+
+
+class Value:
+    """An object that never changes, as in MATLAB: a setter returns a new one."""
+
+    def disp(self) -> None:
+        """Print a description."""
+        print(self)
+
+    def _with(self, **attributes: Any) -> Self:
+        changed = copy(self)
+        vars(changed).update(attributes)
+        return changed
 
 
 def is_empty(value: Any) -> bool:

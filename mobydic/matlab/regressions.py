@@ -40,14 +40,29 @@ def ridgeRegression(X: Any, Y: Any, *arguments: Any, **keywords: Any) -> tuple[A
         fpwas, info = ridgeRegression(X, Y, P, [Xt, Yt], [D], [options])   # gives a pwas
         fpwas, info = ridgeRegression(X, Y, opts)                          # gives a pwasFunction
 
-    X has a row a sample. P is one count of intervals, or a count or knots for each axis. D is the
-    domain, minima over maxima. `opts` holds `np` (that is, P), `D` and the options: `order`,
-    `lambda`, `gamma`, `nsplits`, `solver`, `constraints` and `verbose`. Without `lambda`, the
-    error on Xt and Yt chooses it, or else GCV does, guarded against copied rows and against its
-    false minimum. It may also name any rule of `mobydic.fit`, with the options `noise`, `folds`
-    and `repeats`.
+    G is the N x vertices matrix of the basis at X. Q is the identity for `order` 0, and `QMatrix`
+    for order 1. Without `lambda`, the error on Xt and Yt chooses it, or else GCV does, guarded
+    against copied rows and against its false minimum.
 
-    `info` has `wnorm`, `residual`, `test_error`, `lambda` and the `solver` that ran.
+    Args:
+        X: N x n, with a row a sample.
+        Y: The N targets.
+        *arguments: P is one count of intervals, or a count or knots for each axis. Xt and Yt are a
+            test set. D is the 2 x n domain, minima over maxima. The options are `order`, `lambda`,
+            `gamma`, `nsplits`, `solver`, `constraints` and `verbose`. `lambda` may name any rule
+            of `mobydic.fit`, with the options `noise`, `folds` and `repeats`. `opts` holds `np`
+            (that is, P), `D` and the options.
+        **keywords: The same arguments by name.
+
+    Returns:
+        The function, and `info` with `wnorm`, `residual`, `test_error`, `lambda` and the `solver`
+        that ran.
+
+    Example:
+        >>> X, Y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+        >>> fpwas, info = ridgeRegression(X, Y, 1, [[0], [3]], {"lambda": 1e-9})
+        >>> fpwas.eval([0.5, 2.5]).round(6)
+        array([2., 6.])
     """
     call = parse_call(arguments, keywords)
     call = replace(call, P=[call.P], D=[call.D], Xt=None if call.Xt is None else [call.Xt])
@@ -63,6 +78,19 @@ def hierarchicalRidgeRegression(
     X, Xt and D are lists with an entry a function, and so is P unless it is one count. With
     order 1 a constant could move freely between the functions: the first one takes it, and the
     weights of each other function average to zero.
+
+    Args:
+        X: For each function, a matrix of its inputs with a row for each of the N samples.
+        Y: The N targets of the sum.
+        *arguments: As for `ridgeRegression`.
+        **keywords: The same arguments by name.
+
+    Example:
+        >>> a, b, Y = [[0], [1], [0], [1]], [[0], [0], [1], [1]], [0, 2, 10, 12]
+        >>> options = {"order": 1, "lambda": 1e-9, "gamma": 1}
+        >>> parts, info = hierarchicalRidgeRegression([a, b], Y, 1, options)
+        >>> [part.getWeights().round(6) for part in parts]
+        [array([5., 7.]), array([-5.,  5.])]
     """
     call, inputs = parse_call(arguments, keywords), cell(X, "X")
     count = len(inputs)
@@ -71,11 +99,11 @@ def hierarchicalRidgeRegression(
     partitions = entries(call.P) if is_sequence(call.P) else [call.P]
     if len(partitions) == 1 and _length(partitions[0]) == 1:
         partitions *= count
+    if count == 1 < len(partitions):  # the entries are then the axes of the only function
+        partitions = [call.P]
     call = replace(
         call,
-        P=[call.P]
-        if count == 1 < len(partitions)
-        else _each(partitions, count, call.partition_name),
+        P=_each(partitions, count, call.partition_name),
         D=[None] * count if call.D is None else _each(call.D, count, "D"),
         Xt=None if call.Xt is None else _each(call.Xt, count, "Xt"),
     )
@@ -83,7 +111,7 @@ def hierarchicalRidgeRegression(
 
 
 def _regress(X: list[Any], Y: Any, call: Call, cells: list[str]) -> tuple[list[Any], Info]:
-    """Fit the sum. `cells` holds what follows a name, in messages, for each function."""
+    """Fit the sum. In messages, `cells` follows a name for each function, as in X{2}."""
     report = print if call.verbose else lambda _: None
     samples = _samples(X, Y, "", cells)
     test = None if call.Xt is None else _samples(call.Xt, call.Yt, "t", cells)
@@ -197,6 +225,7 @@ def _length(value: Any) -> int:
 
 
 def _grids(samples: Rows, test: Rows | None, call: Call, cells: Sequence[str]) -> list[Grid]:
+    """Return each function's grid: over its D, or else its knots or the data's stretched box."""
     grids, first = [], 0
     for part, P, D, at in zip(samples.parts, call.P, call.D, cells, strict=True):
         dims, name = part.width, call.partition_name + at
@@ -205,9 +234,9 @@ def _grids(samples: Rows, test: Rows | None, call: Call, cells: Sequence[str]) -
             domain = spanned(
                 axes, _stretched_box(samples, test, call.gamma)[:, first : first + dims]
             )
-            for axis in flat_axes(domain):
+            if flat := flat_axes(domain):
                 raise InputError(
-                    f"{part.name} is constant in {part.label(axis)}, so it gives no domain. "
+                    f"{part.name} is constant in {part.label(flat[0])}, so it gives no domain. "
                     "Remove the column, or give D"
                 )
         else:
@@ -219,6 +248,7 @@ def _grids(samples: Rows, test: Rows | None, call: Call, cells: Sequence[str]) -
 
 
 def _stretched_box(samples: Rows, test: Rows | None, gamma: float) -> FloatArray:
+    """Return the 2 x n box around all rows, stretched about its centre by `gamma`."""
     boxes = np.vstack([rows.box for rows in (samples, test) if rows is not None])
     low, high = boxes.min(axis=0), boxes.max(axis=0)
     margin = (gamma - 1) / 2 * (high - low)
@@ -226,6 +256,7 @@ def _stretched_box(samples: Rows, test: Rows | None, gamma: float) -> FloatArray
 
 
 def _error(basis: Basis, weights: FloatArray, test: Rows) -> float:
+    """Return |f(Xt) - Yt|. A test row outside the domain is an error that names it."""
     squares = test.residual_squares(PWASFunction(basis, weights, outside="nan"))[0]
     if not np.isfinite(squares):
         test.check(basis)

@@ -12,9 +12,9 @@ from mobydic.control.sensors.signals import KINDS, Signals, window_lengths
 from mobydic.errors import InputError
 from mobydic.matlab import sensor_codegen
 from mobydic.matlab.functions import pwas, pwasFunction
-from mobydic.matlab.objects import Value
 from mobydic.matlab.options import (
     MAX_SIGNALS,
+    Value,
     given_once,
     is_empty,
     is_struct,

@@ -12,14 +12,25 @@ from mobydic.control.mpc import LinearSystem, Trajectory, simulate
 from mobydic.control.mpc.matrices import matrix
 from mobydic.control.mpc.system import SHAPES
 from mobydic.errors import InputError
-from mobydic.matlab.objects import Value
-from mobydic.matlab.options import MAX_SIGNALS, default_names, is_empty, strings, text
+from mobydic.matlab.options import MAX_SIGNALS, Value, default_names, is_empty, strings, text
 
 
 class ltiSys(Value):
     """`ltiSys(nx, nu, ny, [np, nd], 'ct')` or `(..., 'dt', Ts)`. Every matrix starts as zero.
 
     x+ = A x + B u + Ex p + Fx d + Gx, and y = C x + D u + Ey p + Fy d + Gy.
+
+    Args:
+        nx: The number of states.
+        nu: The number of inputs.
+        ny: The number of outputs.
+        *rest: The numbers of parameters and disturbances, if any; then 'ct' for continuous time, or
+            'dt' and the sampling time.
+
+    Example:
+        >>> integrator = ltiSys(1, 1, 1, "ct").setMatrices("B", 2)
+        >>> integrator.discretize(0.25).getMatrices("B")
+        array([[0.5]])
     """
 
     system: LinearSystem
@@ -131,7 +142,8 @@ class ltiSys(Value):
         held = sorted_signals(getattr(controller, "mpc", controller).sizes, signals, named)
         p, d, reference = (held.get(name) for name in ("p", "d", "ref"))
         run = simulate(controller, x0, T, p=p, d=d, reference=reference, plant=self.system)
-        for first in run.time[numpy.isnan(run.input[:, 0])][:1]:
+        if (infeasible := numpy.isnan(run.input[:, 0])).any():
+            first = run.time[infeasible][0]
             warnings.warn(f"The controller has no input from time {first:g} on", stacklevel=3)
         return run
 

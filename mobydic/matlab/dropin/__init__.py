@@ -13,8 +13,12 @@ from mobydic.writing import write_file
 def folder() -> Path:
     """Return the folder to add to MATLAB's or Octave's path.
 
-    The files find their Python from where they lie. In an editable or a user install that says
-    too little, so a note of this interpreter is left beside the cached bytecode, where possible.
+    The .m files look for Python in the environment that holds their folder. An editable or a user
+    install lies in none, so this also notes the interpreter's path in `__pycache__`, if it may.
+
+    Example:
+        >>> (folder() / "ridgeRegression.m").exists()
+        True
     """
     home = Path(__file__).resolve().parent
     if sys.executable and not home.is_relative_to(Path(sysconfig.get_path("purelib")).resolve()):

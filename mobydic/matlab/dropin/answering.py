@@ -1,4 +1,4 @@
-"""One call from MATLAB: request.mat holds its name and arguments, and reply.mat what came of it."""
+"""One call from MATLAB: request.mat holds its name and arguments, and reply.mat the results."""
 
 import os
 import traceback
@@ -72,13 +72,14 @@ def _argument(value: Any) -> Any:
 
 
 def _dense(value: Any) -> Any:
-    """A script may hold its data in sparse matrices and never notice."""
+    """Make sparse matrices dense, also in cells: MATLAB lets a script pass either."""
     if sparse.issparse(value):
         return value.toarray()
     return _cell(map(_dense, value.ravel())) if value.dtype == object else value
 
 
 def _table(table: Any) -> dict[str, Any]:
+    """Return the struct from which the .m files make a `pwas` or a `pwasFunction`."""
     function = table.function
     return {
         "class": type(table).__name__,
@@ -89,6 +90,8 @@ def _table(table: Any) -> dict[str, Any]:
 
 
 def _generator(method: str) -> Callable[..., list[Any]]:
+    """Return a call that rebuilds MATLAB's object from its fields, and runs a code generator."""
+
     def generate(D: Any, P: Any, w: Any, inputs: Any, outputs: Any, *given: Any) -> list[Any]:
         table = matlab.pwasFunction({"xmin": D[0], "xmax": D[1]}, P, w)
         table = table.setInputNames(_texts(inputs)).setOutputNames(_texts(outputs))
