@@ -1,4 +1,15 @@
-"""The degrees of freedom of a fit that some rows hold in place."""
+"""The degrees of freedom (dof) of a constrained fit.
+
+A small change of the data leaves the same rows active. So near its solution the fit is linear in
+the targets, with the active rows A as equalities, and its dof is the trace of its hat matrix.
+
+Active rows are often linearly dependent, which makes them hard to eliminate. The quadratic
+penalty method does not mind that, and keeps the matrix sparse. With large weights R on the rows,
+
+    dof = trace(M^-1 H),    M = H + lam Q + A' R A
+
+All of it is in the scaled unknowns of `objective`, where H's diagonal is about 1.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,20 +21,29 @@ from scipy import linalg, sparse
 
 from mobydic.constraints.objective import Objective, padded
 from mobydic.errors import ConvergenceError
+from mobydic.progress import progress
 from mobydic.solvers import Penalty, Pencil, cost
 from mobydic.solvers.direct import INVERTIBLE, Factorisation, SuperLU, cheapest
 from mobydic.solvers.traces import hutchinson, random_signs
 from mobydic.threads import blas_threads_for
 
-GRIP = 1e10  # the stiffness that stands in for an equality, against the data on one weight
-LONG_ROW = 200  # entries; such a row would fill the matrix in
-EXACT_WORK = 1.8e11  # flops for a factorisation, past which the trace is estimated
+ROW_WEIGHT = 1e8
+"""R for a row of one or two entries. It holds the row, and leaves half of H's digits in M."""
+CURVATURE_ROW_WEIGHT = 1e10
+"""R for a row of more. A smooth bend hardly changes each second difference, so it takes more."""
+DENSE_ROW_ENTRIES = 200
+"""A row with more entries would fill M in, so it is applied as a low-rank update."""
+DENSE_ROW_WEIGHT = 1e5
+"""R for such a row. It is finite so that dependent rows still give a regular update."""
+DIAGONAL_SHIFTS = (1e-15, 1e-13, 1e-11)
+"""Shares of M's diagonal that are added to it, in turn, until it factors. Each lowers the dof a
+little, so the least comes first."""
 PROBES = 64
-SHIFTS = (1e-15, 1e-13, 1e-11)  # of the diagonal
+"""For Hutchinson's estimator, whose standard deviation is then about sqrt(dof / 32)."""
 
 
 class DegreesOfFreedom(NamedTuple):
-    """The trace of the hat matrix, and whether it comes from random probes."""
+    """The trace of the hat matrix, and whether Hutchinson's estimator gave it."""
 
     value: float
     is_estimated: bool
@@ -31,54 +51,72 @@ class DegreesOfFreedom(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ActiveSet:
-    """The rows that are tight at a solution. Small changes of the data leave them so."""
+    """The rows that are at their limits in a solution, with the objective that it minimises."""
 
     objective: Objective
     rows: sparse.csr_array
+    """A, of shape (active rows, weights + auxiliaries)."""
 
     @cached_property
     def dof(self) -> DegreesOfFreedom:
         """The degrees of freedom of the fit that has these rows as equalities."""
-        objective = replace(self.objective)  # a copy, so that its matrices are not kept
+        objective = replace(self.objective)  # a copy, or a `Fit` would keep its cached matrices
         rows = objective.on_unknowns(self.rows)
-        long = np.diff(rows.indptr) > LONG_ROW
-        data, short = padded(objective.data, rows.shape[1]), rows[~long]
-        grips = np.where(np.diff(short.indptr) > 2, GRIP, GRIP / 100)  # kinks give way more easily
-        springs = padded(objective.penalty, rows.shape[1]) + short.T @ (short * grips[:, None])
-        for shift in SHIFTS:
+        is_dense = np.diff(rows.indptr) > DENSE_ROW_ENTRIES
+        sparse_rows, unknowns = rows[~is_dense], rows.shape[1]
+        weights = np.where(np.diff(sparse_rows.indptr) > 2, CURVATURE_ROW_WEIGHT, ROW_WEIGHT)
+        on_rows = sparse_rows.T @ (sparse_rows * weights[:, None])
+        data = padded(objective.data, unknowns)
+        penalty = padded(objective.penalty, unknowns) + on_rows
+        for shift in DIAGONAL_SHIFTS:
             with suppress(np.linalg.LinAlgError):
-                return _trace(_shifted(data, springs, shift), rows[long])
+                return _trace(_made_definite(data, penalty, shift), rows[is_dense])
         raise ConvergenceError("The degrees of freedom under these constraints cannot be resolved")
 
 
-def _shifted(data: sparse.csr_array, springs: sparse.csr_array, shift: float) -> Pencil:
-    """Auxiliaries may be loose, and the grip rounds away the faintest parts of the penalty."""
-    diagonal = springs.diagonal() + data.diagonal()
-    springs = springs + sparse.diags_array(np.where(diagonal > 0, shift * diagonal, 1.0))
-    return Pencil(data, Penalty.without_null_space(sparse.csr_array(springs)))
+def _made_definite(data: sparse.csr_array, penalty: sparse.csr_array, shift: float) -> Pencil:
+    """Return M = data + penalty as a pencil at lam = 1, with its diagonal raised by `shift`.
+
+    M can be singular in two ways. The active rows need not determine every auxiliary variable,
+    and nothing else does. And where there are no data, the rows' large weights can round away
+    the small entries of lam Q that make M definite. An auxiliary that is in no active row has a
+    0 on the diagonal, and gets a 1.
+    """
+    diagonal = penalty.diagonal() + data.diagonal()
+    shifted = penalty + sparse.diags_array(np.where(diagonal > 0, shift * diagonal, 1.0))
+    return Pencil(data, Penalty.without_null_space(sparse.csr_array(shifted)))
 
 
-def _trace(held: Pencil, long_rows: sparse.csr_array) -> DegreesOfFreedom:
-    exact = cost.invertible_factorisation(held) <= EXACT_WORK
-    method = cheapest(held, INVERTIBLE) if exact else cheapest(held)
-    with blas_threads_for(work := method.work(held)):
-        factors = Factorisation(held, 1.0, method if work < np.inf else SuperLU)
-        dof = factors.dof() if exact else _probed_trace(factors)
-        return DegreesOfFreedom(max(dof - _taken_by(long_rows, factors), 0.0), not exact)
+def _trace(pencil: Pencil, dense_rows: sparse.csr_array) -> DegreesOfFreedom:
+    """Return trace(M^-1 H): exact if M's inverse is affordable, and otherwise estimated."""
+    # Half the budget, since lowering lam takes this trace at two values or more.
+    is_exact = cost.invertible_factorisation(pencil) <= cost.EXACT_TRACE_BUDGET / 2
+    method = cheapest(pencil, INVERTIBLE) if is_exact else cheapest(pencil)
+    work = method.work(pencil)
+    if work == np.inf:  # by estimates made for a full grid. The fit is done, so try all the same
+        method = SuperLU
+    # Each of the two stages is one long call, so a bar must be there before the first.
+    bar = progress("Counting degrees of freedom", 2, at_once=work > cost.UNINTERRUPTED_WORK)
+    with bar as report, blas_threads_for(work):
+        factors = Factorisation(pencil, 1.0, method)
+        report(1)
+        if is_exact:
+            dof = factors.dof()
+        else:
+            probes = random_signs((pencil.size, PROBES))
+            dof = hutchinson(probes, pencil.gram @ factors.solve(probes))
+        dof -= _dof_removed_by(dense_rows, factors)
+        report(1)
+    return DegreesOfFreedom(max(dof, 0.0), is_estimated=not is_exact)
 
 
-def _probed_trace(factors: Factorisation) -> float:
-    gram = factors.pencil.gram
-    signs = random_signs((gram.shape[0], PROBES))
-    return hutchinson(signs, gram @ factors.solve(signs))
+def _dof_removed_by(rows: sparse.csr_array, factors: Factorisation) -> float:
+    """Return how far the trace falls when these rows C are added to M, each with the weight r.
 
-
-def _taken_by(rows: sparse.csr_array, factors: Factorisation) -> float:
-    """Return the degrees of freedom that these further equalities remove."""
+    By the Woodbury identity that is trace((C U + I / r)^-1 U' H U), where U = M^-1 C'.
+    """
     if not rows.shape[0]:
         return 0.0
-    responses = factors.solve(rows.T.toarray())
-    compliance = rows @ responses + np.eye(rows.shape[0]) / np.sqrt(GRIP)
-    return float(
-        np.trace(linalg.solve(compliance, responses.T @ (factors.pencil.gram @ responses)))
-    )
+    solved = factors.solve(rows.T.toarray())
+    capacitance = rows @ solved + np.eye(rows.shape[0]) / DENSE_ROW_WEIGHT
+    return float(np.trace(linalg.solve(capacitance, solved.T @ (factors.pencil.gram @ solved))))

@@ -6,11 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import partial
 from typing import Any, ClassVar, Self, TypeAlias
 
-from mobydic.arguments import (
-    FloatArray,
-    column_index,
-    is_sequence,
-)
+from mobydic.arguments import FloatArray, column_index, is_sequence
 from mobydic.constraints.rows import ConstraintRows
 from mobydic.errors import InputError
 from mobydic.simplicial import Basis

@@ -1,4 +1,19 @@
-"""A penalised fit as a quadratic program in the step from its unconstrained solution."""
+"""The objective of a constrained fit, scaled so that a quadratic program can resolve any lam.
+
+A step d from the unconstrained minimum raises the objective by d' (H + lam Q) d, where H is the
+Gram matrix of the data and Q the matrix of the penalty, both n x n. For most lam, that matrix is
+the program's Hessian, divided by the mean of H's diagonal. Three cases need more care.
+
+A tiny lam is lost in the rounding of H, and leaves weights without data undetermined. It is raised
+to `TINY_LAM`, so that the least roughness decides them.
+
+A stiff lam rounds H away instead, although H alone decides the part of d in Q's null space N. So
+the program is written in other unknowns x, with d = N x[anchors] + s x[others]. The anchors are as
+many weights as N has columns. Q is exactly 0 on their unknowns, and the factor s <= 1 brings
+lam Q down to the size of H on the others.
+
+Directions that neither H nor Q sees would make the Hessian singular, so they get a tie break.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,138 +25,154 @@ from mobydic.arguments import FloatArray
 from mobydic.solvers import Pencil, solve
 from mobydic.solvers.pencil import TINY_LAM
 
-STIFF = 1e7  # times the balance: from here on, H + lam Q holds too few digits of H
-PAST_KNEE = 1e7  # a larger lam than this many knees moves the fit by less than its inverse
-FIRM_TIE, FAINT_TIE = 1.0, 1e-9  # the weight of the tie break, against the data on one weight
+STIFF_LAM = 1e7
+"""Times `Pencil.balance`. Above it, H + lam Q holds too few digits of H."""
+MOST_CUTOFFS = 1e7
+"""Times `cutoff_lam`. A larger lam would move the fit by less than one part in this many."""
+FIRM_TIE_BREAK, FAINT_TIE_BREAK = 1.0, 1e-9
+"""Its weight in the scaled Hessian: firm where it cannot bias the function, and otherwise faint."""
+CANCELLED = 1e-14
+"""An entry below this, in a row whose entries were at most 1, is what rounding leaves of a 0."""
+PENALTY_ALONE = 1e12
+"""Times `Pencil.balance`: a lam at which solving applies the inverse of Q, up to a factor."""
 
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """What a step in the weights adds to the objective: step' (H + lam Q) step, rescaled.
-
-    It is written in unknowns x with step = change @ x, in which any lam can be resolved.
-    """
+    """The Hessian `data + penalty` in the unknowns x, and the way between x and the step d."""
 
     pencil: Pencil
     lam: float
-    must_bend: bool = False
-    """Whether lam is stiff, and yet no function that is free of charge keeps the constraints."""
-    idle_open: bool = False
-    """Whether no constraint feels the open directions either, so that a tie break cannot bias."""
+    leaves_null_space: bool = False
+    """Whether lam is stiff, and yet no function in Q's null space meets the constraints. The
+    penalty then dominates the objective, so all is scaled to it and s is 1."""
+    ties_are_harmless: bool = False
+    """Whether the unidentified directions change neither the function nor any constraint."""
 
     @cached_property
     def data(self) -> sparse.csr_array:
-        """The part of the Hessian that comes from H."""
-        return self._in_unknowns(self.pencil.gram) / self._unit
+        """The part of the Hessian that comes from H, of shape (n, n)."""
+        return self._transformed(self.pencil.gram) / self.scale
 
     @cached_property
     def penalty(self) -> sparse.csr_array:
-        """The rest of the Hessian: that from Q, and the tie break."""
+        """The rest of the Hessian: the part from lam Q, and the tie break."""
         matrix = self.pencil.penalty.matrix
-        if self.change is not None:  # Q is exactly 0 on the free part, and must not round there
-            matrix = self._bending @ matrix @ self._bending
-        penalty = self._resolvable_lam / self._unit * matrix
-        return (
-            penalty + self._in_unknowns(self._tie_break())
-            if self.pencil.unidentified.size
-            else penalty
-        )
+        if self._transform is not None:  # Q N is 0, and computing it would only add rounding
+            matrix = self._off_anchors @ matrix @ self._off_anchors
+        penalty = self._resolvable_lam / self.scale * matrix
+        if self.pencil.unidentified.size:
+            return penalty + self._transformed(self._tie_break())
+        return penalty
 
     @cached_property
-    def change(self) -> sparse.csr_array | None:
-        """None if the unknowns are the weights. Else the anchors' stand for the free part."""
-        pencil = self.pencil
-        if not is_stiff(pencil, self.lam):
-            return None
-        free = sparse.csr_array(pencil.penalty.null_space)
-        return free @ sparse.eye_array(pencil.size, format="csr")[pencil.anchors] + self._bending
+    def scale(self) -> float:
+        """What the objective is divided by, so that the Hessian is of order 1."""
+        data_on_one_weight = float(self.pencil.diagonals[0].sum() / self.pencil.support)
+        if self.leaves_null_space:
+            return data_on_one_weight * max(1.0, self._resolvable_lam / self._cutoff)
+        return data_on_one_weight
 
     def gradient(self, offset: FloatArray) -> FloatArray:
-        """Return the gradient at no step, for a solution that lies `offset` from the prior.
+        """Return the program's linear term, given the unconstrained weights less the prior.
 
-        It is 0 unless lam had to be raised, so that the least penalty decides what data do not.
+        It is 0, since those weights are a minimum, unless lam was raised. They are then not quite
+        the minimum of the new objective, and its gradient is (raised lam - lam) Q offset.
         """
-        raised = max(self._resolvable_lam - self.lam, 0.0)
-        return np.asarray(raised / self._unit * (self.pencil.penalty.matrix @ offset))
+        increase = max(self._resolvable_lam - self.lam, 0.0)
+        return np.asarray(increase / self.scale * (self.pencil.penalty.matrix @ offset))
 
     def on_unknowns(self, rows: sparse.csr_array) -> sparse.csr_array:
-        """Rewrite rows on the weights and auxiliaries as rows on the unknowns and auxiliaries."""
-        if self.change is None:
+        """Rewrite rows on [d; auxiliaries] as rows on [x; auxiliaries]."""
+        if self._transform is None:
             return rows
-        extra = sparse.eye_array(rows.shape[1] - self.pencil.size)
-        rewritten = rows @ sparse.block_diag([self.change, extra], format="csr")
-        rewritten.data[np.abs(rewritten.data) < 1e-14] = 0.0  # such as the kinks of a plane
+        auxiliaries = sparse.eye_array(rows.shape[1] - self.pencil.size)
+        rewritten = rows @ sparse.block_diag([self._transform, auxiliaries], format="csr")
+        rewritten.data[np.abs(rewritten.data) < CANCELLED] = 0.0  # such as a plane's curvature
         rewritten.eliminate_zeros()
         return rewritten
 
     def step(self, x: FloatArray) -> FloatArray:
-        """Return the step in the weights and auxiliaries that the unknowns stand for."""
+        """Return [d; auxiliaries], given [x; auxiliaries]."""
+        if self._transform is None:
+            return x
         size = self.pencil.size
-        return x if self.change is None else np.append(self.change @ x[:size], x[size:])
+        return np.append(self._transform @ x[:size], x[size:])
 
     @cached_property
-    def _unit(self) -> float:
-        data = float(self.pencil.diagonals[0].sum() / self.pencil.support)
-        return data * max(1.0, self._resolvable_lam / self._knee) if self.must_bend else data
-
-    @cached_property
-    def _knee(self) -> float:
-        return knee(self.pencil)
+    def _cutoff(self) -> float:
+        return cutoff_lam(self.pencil)
 
     @cached_property
     def _resolvable_lam(self) -> float:
-        if self.must_bend:
-            return min(self.lam, PAST_KNEE * self._knee)
+        """The lam that the program uses. Its fit is very nearly that of `lam`."""
+        if self.leaves_null_space:
+            return min(self.lam, MOST_CUTOFFS * self._cutoff)
         return max(self.lam, TINY_LAM * self.pencil.balance)
 
     @cached_property
-    def _bending(self) -> sparse.csr_array:
-        """The step for the unknowns outside the free part: the stiffer, the smaller."""
-        scale = 1.0 if self.must_bend else min(1.0, np.sqrt(self._knee / self.lam))
-        scales = np.full(self.pencil.size, scale)
-        scales[self.pencil.anchors] = 0.0
-        return sparse.diags_array(scales, format="csr")
+    def _transform(self) -> sparse.csr_array | None:
+        """The matrix T with d = T x. It is None unless lam is stiff, for then d = x."""
+        pencil = self.pencil
+        if not is_stiff(pencil, self.lam):
+            return None
+        at_anchors = sparse.eye_array(pencil.size, format="csr")[pencil.anchors]
+        return sparse.csr_array(pencil.penalty.null_space) @ at_anchors + self._off_anchors
 
-    def _in_unknowns(self, matrix: sparse.csr_array) -> sparse.csr_array:
-        return (
-            matrix
-            if self.change is None
-            else sparse.csr_array(self.change.T @ (matrix @ self.change))
-        )
+    @cached_property
+    def _off_anchors(self) -> sparse.csr_array:
+        """The diagonal part of T: 0 at the anchors, and elsewhere s = sqrt(cutoff / lam) <= 1."""
+        factor = 1.0 if self.leaves_null_space else min(1.0, np.sqrt(self._cutoff / self.lam))
+        diagonal = np.full(self.pencil.size, factor)
+        diagonal[self.pencil.anchors] = 0.0
+        return sparse.diags_array(diagonal, format="csr")
+
+    def _transformed(self, matrix: sparse.csr_array) -> sparse.csr_array:
+        """Return T' matrix T: a quadratic form in d, as one in x."""
+        if self._transform is None:
+            return matrix
+        return sparse.csr_array(self._transform.T @ (matrix @ self._transform))
 
     def _tie_break(self) -> sparse.csr_array:
-        """A charge on the open directions. It reads only the anchors, to stay sparse."""
-        pencil = self.pencil
-        free, rule, anchors = pencil.penalty.null_space, pencil.penalty.tie_break, pencil.anchors
-        amounts = (
-            linalg.orth(rule @ pencil.unidentified).T @ rule @ free @ linalg.inv(free[anchors])
-        )
+        """Return a quadratic form in d that is positive on the unidentified directions.
+
+        The penalty's own tie break would be a dense matrix. So it is applied to the member of the
+        null space that equals d at the anchors, which takes only the anchors' rows and columns.
+        """
+        pencil, anchors = self.pencil, self.pencil.anchors
+        null_space, rule = pencil.penalty.null_space, pencil.penalty.tie_break
+        undecided = linalg.orth(rule @ pencil.unidentified)
+        # From d[anchors] to the amount of each unidentified direction, as the rule measures it.
+        amounts = undecided.T @ rule @ null_space @ linalg.inv(null_space[anchors])
+        weight = FIRM_TIE_BREAK if self.ties_are_harmless else FAINT_TIE_BREAK
         rows, columns = np.meshgrid(anchors, anchors)
-        weight = FIRM_TIE if self.idle_open else FAINT_TIE
         entries = weight * (amounts.T @ amounts).ravel(), (rows.ravel(), columns.ravel())
         return sparse.csr_array(entries, pencil.gram.shape)
 
 
 def is_stiff(pencil: Pencil, lam: float) -> bool:
-    """Tell whether lam is so large that the free part needs unknowns of its own."""
-    return lam > STIFF * pencil.balance
+    """Tell whether lam is so large that Q's null space needs unknowns of its own."""
+    return lam > STIFF_LAM * pencil.balance
 
 
-def knee(pencil: Pencil) -> float:
-    """Estimate the lam that halves the smoothest shape that is charged. Above it, little bends."""
+def cutoff_lam(pencil: Pencil) -> float:
+    """Estimate the lam that halves the smoothest mode outside Q's null space.
+
+    With the data spread evenly, H = h I, a fit shrinks an eigenvector of Q with the eigenvalue q
+    by h / (h + lam q). So this is h / q for the least q above 0, and past it hardly anything but
+    the null space is left. One step of inverse iteration and a Rayleigh quotient estimate that q.
+    """
     if pencil.penalty.null_space.shape[1] == pencil.size:
         return pencil.balance
     density = pencil.diagonals[0].mean()
     even = Pencil(density * sparse.eye_array(pencil.size, format="csr"), pencil.penalty)
-    shapes = np.random.default_rng(0).normal(size=(pencil.size, 2))
-    shapes -= even.gram_identified @ (even.identified.T @ shapes)
-    shapes = solve(even, 1e12 * even.balance, shapes).weights  # one step of inverse iteration
-    shapes -= even.identified @ (even.gram_identified.T @ shapes)
-    charge = np.sum(shapes * (pencil.penalty.matrix @ shapes))
-    return max(float(density * np.sum(shapes**2) / charge), pencil.balance)
+    start = even.deflate_rhs(np.random.default_rng(0).normal(size=(pencil.size, 2)))
+    modes = even.deflate_weights(solve(even, PENALTY_ALONE * even.balance, start).weights)
+    roughness = np.sum(modes * (pencil.penalty.matrix @ modes))
+    return max(float(density * np.sum(modes**2) / roughness), pencil.balance)
 
 
 def padded(matrix: sparse.csr_array, size: int) -> sparse.csr_array:
-    """Add rows and columns of zeros, for the auxiliaries."""
+    """Grow a Hessian to (size, size) with zeros, for auxiliaries that cost nothing."""
     starts = np.pad(matrix.indptr, (0, size - matrix.shape[0]), mode="edge")
     return sparse.csr_array((matrix.data, matrix.indices, starts), (size, size))

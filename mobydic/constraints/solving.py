@@ -1,8 +1,22 @@
-"""Move one output's unconstrained fit to the best one that keeps its constraints."""
+"""The fit under constraints, for one output at a time.
+
+    minimise  |G w - y|_W^2 + lam (w - prior)' Q (w - prior)
+    subject to  lower <= A [w; auxiliaries] <= upper
+
+`constrained_problems` turns the constraints into the rows A. `ConstrainedProblem.solve` then
+starts from the unconstrained minimum, and keeps it if it satisfies them. Otherwise it
+
+1. poses a quadratic program in the step from there (see `objective`), and hands it to `solve_qp`;
+2. projects the answer onto the rows, since a solver meets them only to its own tolerance;
+3. or, if there is no answer, names the constraints that contradict each other.
+
+Where a criterion chose lam without the constraints, `solve_lowering_lam` revises that choice.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +25,7 @@ from scipy import sparse
 from mobydic.arguments import BoolArray, FloatArray
 from mobydic.constraints.active_set import ActiveSet
 from mobydic.constraints.base import Constraint
-from mobydic.constraints.objective import Objective, is_stiff, knee, padded
+from mobydic.constraints.objective import Objective, cutoff_lam, is_stiff, padded
 from mobydic.constraints.rows import ConstraintRows
 from mobydic.errors import ConvergenceError, InfeasibleError, InputError, TooLargeError
 from mobydic.simplicial import Basis
@@ -20,14 +34,28 @@ from mobydic.solvers.pencil import TINY_LAM
 from mobydic.solvers.qp import Backend, Polyhedron, QuadraticProgram, solve_qp
 from mobydic.solvers.traces import dof_at
 
-ROW_TOLERANCE = 1e-12  # of a row, against the spread of the targets. Errors add up along an axis
-LEAST_UNIT = 1e-3  # of a step, against that spread
-FARTHEST = 1e290  # a step to the region, past which the weights would overflow
-FACTORISATIONS = 30  # about what a fit under active constraints takes
+ROW_TOLERANCE = 1e-12
+"""By how much a row may be broken, in standard deviations of the targets. It is so tight because
+the errors of rows on differences add up along an axis."""
+LEAST_STEP_UNIT = 1e-3
+"""Also in standard deviations. In a smaller unit, the other limits would be huge numbers."""
+MOST_STEP_UNIT = 1e290
+"""With larger steps, the weights could overflow."""
+TYPICAL_FACTORISATIONS = 30
+"""About how many a quadratic program takes."""
+ZERO_FUNCTION = 1e-9
+"""Weights of order 1 whose function stays below this cancel each other, up to rounding."""
+
+NOTICEABLE_CHANGE = 0.02
+"""A smaller relative change of the squared error is not worth another quadratic program."""
+LAM_STEP = 10.0
+"""Lam is lowered by this factor at a time. The scores are flat, and each trial is a program."""
+LEAST_RESIDUAL_SHARE = 1e-3
+"""Of the rows, that the dof must leave over. With less, GCV is a ratio of rounding errors."""
 
 
 class OwnedRows(NamedTuple):
-    """Some rows, and the constraint that asks for them."""
+    """A block of rows, and the constraint that it comes from."""
 
     constraint: Constraint
     rows: ConstraintRows
@@ -38,42 +66,153 @@ class ConstrainedSolution(NamedTuple):
 
     weights: FloatArray
     solver: str | None = None
-    """None if the constraints held anyway."""
+    """The back end that solved the program. None if the constraints held without one."""
     active_set: ActiveSet | None = None
+    """The rows that are at their limits, which give the dof. None if no row holds the weights."""
     active: tuple[Constraint, ...] = ()
+    """The constraints that those rows come from."""
 
 
 @dataclass(frozen=True, eq=False)
 class ConstrainedProblem:
-    """The constraints of a problem with one output. `spread` is that of its targets."""
+    """A penalised least-squares problem with one output, and the rows that its weights must meet.
+
+    All weights here are vectors of shape (n,), and lam weighs against the sum of squared residuals.
+    """
 
     problem: Problem
     basis: Basis
     blocks: Sequence[OwnedRows]
     spread: float
+    """The standard deviation of the targets, which sets the scale of the tolerances."""
     backend: Backend | None
+    """The solver of quadratic programs. None takes the default."""
 
-    def solve(self, weights: FloatArray, lam: float) -> ConstrainedSolution:
-        """Return the constrained solution, given the unconstrained one at this lam."""
-        holding = [self._holds(block.rows, weights) for block in self.blocks]
-        if all(holding):
-            return ConstrainedSolution(self._clipped(weights))
+    def solve(self, unconstrained: FloatArray, lam: float) -> ConstrainedSolution:
+        """Return the constrained minimum, given the unconstrained one at this lam."""
+        holds = [self._satisfies(unconstrained, block.rows) for block in self.blocks]
+        if all(holds):
+            return ConstrainedSolution(self._clipped(unconstrained))
         self._require_affordable()
-        # Auxiliaries make a program dearer, so rows that have them wait until they are broken.
-        waits = [
-            ok and block.rows.auxiliaries for block, ok in zip(self.blocks, holding, strict=True)
-        ]
-        waiting = [block for block, wait in zip(self.blocks, waits, strict=True) if wait]
-        pressing = [block for block, wait in zip(self.blocks, waits, strict=True) if not wait]
-        found = self._solve(lam, pressing, weights)
-        if not all(self._holds(block.rows, found.weights) for block in waiting):
-            found = self._solve(lam, self.blocks, weights)
+        # Auxiliaries make a program dearer. So a block that has some, and that holds so far, is
+        # left out of a first try. A minimum that satisfies it anyway is that of the whole program.
+        included, deferred = [], []
+        for block, block_holds in zip(self.blocks, holds, strict=True):
+            if block_holds and block.rows.auxiliaries:
+                deferred.append(block)
+            else:
+                included.append(block)
+        found = self._solve_program(included, unconstrained, lam)
+        if not all(self._satisfies(found.weights, block.rows) for block in deferred):
+            found = self._solve_program(self.blocks, unconstrained, lam)
         return found._replace(weights=self._clipped(found.weights))
+
+    def _solve_program(
+        self, blocks: Sequence[OwnedRows], unconstrained: FloatArray, lam: float
+    ) -> ConstrainedSolution:
+        """Minimise under these blocks.
+
+        The program's unknown is the step from the unconstrained weights, in a unit of about its
+        own size. So a solver's fixed tolerances mean the same for any units and offset of y.
+        """
+        pencil, prior = self.problem.pencil, self.problem.prior[:, 0]
+        rows = ConstraintRows.joined([block.rows for block in blocks])
+        start = rows.with_auxiliaries(unconstrained)
+        unit = self._step_unit(rows.region, start)
+        if unit > MOST_STEP_UNIT:
+            raise InputError("The constraints ask for values too large for double precision")
+
+        # The limits are shifted to the prior first, and only then by the offset from it. The sum
+        # of the two is rounded, and a stiff penalty would take that rounding for roughness.
+        if is_stiff(pencil, lam):
+            offset = solve(pencil, lam, self.problem.rhs).weights[:, 0]
+        else:
+            offset = unconstrained - prior
+        from_prior = rows.region.around(np.append(prior, start[rows.size :]), unit)
+        steps = from_prior.around(np.pad(offset / unit, (0, rows.auxiliaries)), 1.0)
+
+        leaves_null_space = is_stiff(pencil, lam) and not self._null_space_can_meet(rows, unit)
+        objective = Objective(pencil, lam, leaves_null_space, self._ties_are_harmless)
+        program = QuadraticProgram(
+            hessian=padded(objective.data + objective.penalty, len(start)),
+            linear=np.pad(objective.gradient(offset) / unit, (0, rows.auxiliaries)),
+            rows=objective.on_unknowns(steps.rows),
+            lower=steps.lower,
+            upper=steps.upper,
+        )
+        try:
+            optimum = solve_qp(program, self.backend)
+            point = start + unit * objective.step(optimum.x)
+            point = rows.region.nearest(point, ROW_TOLERANCE * (self.spread or unit))
+        except ConvergenceError:
+            require_consistent(blocks, unconstrained, unit, self.basis)
+            raise
+
+        weights = point[: rows.size]
+        if self._ties_are_harmless:
+            weights = pencil.break_ties(weights)
+        # The active set outlives the solve, so it gets a copy without the cached matrices.
+        active_set = ActiveSet(replace(objective), rows.matrix[optimum.tight])
+        active = owners(blocks, optimum.tight)
+        return ConstrainedSolution(weights, optimum.solver, active_set, active)
+
+    def _satisfies(self, weights: FloatArray, rows: ConstraintRows) -> bool:
+        """Tell whether the weights satisfy the rows, for some value of the auxiliaries."""
+        region, point = rows.region, rows.with_auxiliaries(weights)
+        tolerance = ROW_TOLERANCE * self.spread
+        if region.contains(point, tolerance):
+            return True
+        if not rows.auxiliaries:
+            return False
+        # The auxiliaries were a guess. A linear program looks for better ones.
+        unit = self._step_unit(region, point)
+        steps = region.around(point, unit)
+        step = Polyhedron(steps.rows[:, rows.size :], steps.lower, steps.upper).any_point()
+        if step is None:
+            return False
+        point[rows.size :] += unit * step
+        return region.contains(point, tolerance)
+
+    def _step_unit(self, region: Polyhedron, point: FloatArray) -> float:
+        """Return about the size of the step from a point to the region: its worst violation."""
+        return max(float(region.excess(point).max()), LEAST_STEP_UNIT * self.spread)
+
+    def _null_space_can_meet(self, rows: ConstraintRows, unit: float) -> bool:
+        """Tell whether some function with no roughness, such as a plane, satisfies the rows."""
+        steps = rows.region.around(rows.with_auxiliaries(self.problem.prior[:, 0]), unit)
+        null_space = sparse.csr_array(self.problem.pencil.penalty.null_space)
+        auxiliaries = sparse.eye_array(rows.auxiliaries)
+        directions = sparse.block_diag([null_space, auxiliaries], format="csr")
+        if not directions.shape[1]:
+            return steps.contains(np.zeros(rows.size), ROW_TOLERANCE)
+        return steps._replace(rows=steps.rows @ directions).any_point() is not None
+
+    @cached_property
+    def _ties_are_harmless(self) -> bool:
+        """Whether there are unidentified directions, and no constraint can depend on them.
+
+        That is so if they only move something, such as a constant, from one term to another. The
+        function then stays the same, which a few random points are enough to show. With collinear
+        inputs, by contrast, they tilt it away from the data.
+        """
+        directions = self.problem.pencil.unidentified
+        if not directions.size or any(block.constraint.needs_grid for block in self.blocks):
+            return False
+        low, high = np.nan_to_num(self.basis.domain, posinf=0.0, neginf=0.0)
+        points = np.random.default_rng(0).uniform(low, high, (4 * len(low), len(low)))
+        return bool(np.abs(self.basis.matrix(points) @ directions).max() < ZERO_FUNCTION)
+
+    def _clipped(self, weights: FloatArray) -> FloatArray:
+        """Make bounds and locks on single weights hold to the last bit."""
+        for block in self.blocks:
+            if not block.rows.auxiliaries:
+                weights = block.rows.region.clipped(weights)
+        return weights
 
     def _require_affordable(self) -> None:
         """Refuse a program that would not fit in memory or, with no solver named, take too long."""
         pencil = self.problem.pencil
-        work = FACTORISATIONS * cost.factorisation(pencil)
+        work = TYPICAL_FACTORISATIONS * cost.factorisation(pencil)
         advice = "Use fewer intervals, or a sum of terms with a few inputs each"
         if work == np.inf:
             raise TooLargeError(
@@ -88,101 +227,91 @@ class ConstrainedProblem:
                 f'{advice}. Or name the solver "native" to wait for it'
             )
 
-    def _holds(self, rows: ConstraintRows, weights: FloatArray) -> bool:
-        region, point = rows.region, rows.with_auxiliaries(weights)
-        tolerance = ROW_TOLERANCE * self.spread
-        if (holds := region.contains(point, tolerance)) or not rows.auxiliaries:
-            return holds
-        unit = self._unit(region, point)
-        around = region.around(point, unit)
-        for_auxiliaries = Polyhedron(around.rows[:, rows.size :], around.lower, around.upper)
-        if (step := for_auxiliaries.any_point()) is None:
-            return False
-        point[rows.size :] += unit * step
-        return region.contains(point, tolerance)
 
-    def _unit(self, region: Polyhedron, point: FloatArray) -> float:
-        """Return about the size of the step that it takes to reach the region."""
-        return max(float(region.excess(point).max()), LEAST_UNIT * self.spread)
+def constrained_problems(
+    problem: Problem, basis: Basis, constraints: Sequence[Constraint], backend: Backend | None
+) -> Iterator[ConstrainedProblem]:
+    """Turn resolved constraints into rows, and yield each output's problem with its own.
 
-    def _solve(
-        self, lam: float, blocks: Sequence[OwnedRows], weights: FloatArray
-    ) -> ConstrainedSolution:
-        rows = ConstraintRows.joined([block.rows for block in blocks])
-        region, start = rows.region, rows.with_auxiliaries(weights)
-        if (unit := self._unit(region, start)) > FARTHEST:
-            raise InputError("The constraints ask for values too large for double precision")
-        pencil, prior = self.problem.pencil, self.problem.prior[:, 0]
-        offset = weights - prior
-        if is_stiff(pencil, lam):  # adding the prior rounded the weights, which would be bends
-            offset = solve(pencil, lam, self.problem.rhs).weights[:, 0]
-        around = region.around(np.append(prior, start[rows.size :]), unit)
-        around = around.around(np.pad(offset / unit, (0, rows.auxiliaries)), 1.0)
-        must_bend = is_stiff(pencil, lam) and self._must_bend(rows, unit)
-        objective = Objective(pencil, lam, must_bend, self._idle_open)
-        gradient = objective.gradient(offset) / unit
-        program = QuadraticProgram(
-            padded(objective.data + objective.penalty, len(start)),
-            np.pad(gradient, (0, rows.auxiliaries)),
-            objective.on_unknowns(around.rows),
-            around.lower,
-            around.upper,
-        )
-        try:
-            optimum = solve_qp(program, self.backend)
-            point = start + unit * objective.step(optimum.x)
-            tolerance = ROW_TOLERANCE * (self.spread or unit)
-            point = region.nearest(point, tolerance)
-        except ConvergenceError:
-            require_consistent(blocks, weights, unit, self.basis)
-            raise
-        active_set = ActiveSet(replace(objective), rows.matrix[optimum.tight])
-        weights = pencil.break_ties(point[: rows.size]) if self._idle_open else point[: rows.size]
-        return ConstrainedSolution(
-            weights, optimum.solver, active_set, owners(blocks, optimum.tight)
-        )
+    No row joins two outputs, so each can be solved alone.
+    """
+    blocks = [OwnedRows(each, rows) for each in constraints for rows in each.rows(basis)]
+    for k, spread in enumerate(problem.equations.spread(basis.constant())):
+        own = [block for block in blocks if block.constraint.output in (None, k)]
+        equations = problem.equations.output(k)
+        single = replace(problem, equations=equations, prior=problem.prior[:, [k]])
+        yield ConstrainedProblem(single, basis, own, float(spread), backend)
 
-    def _must_bend(self, rows: ConstraintRows, unit: float) -> bool:
-        """Tell whether every function that is free of charge breaks the rows."""
-        around = rows.region.around(rows.with_auxiliaries(self.problem.prior[:, 0]), unit)
-        free = sparse.csr_array(self.problem.pencil.penalty.null_space)
-        directions = sparse.block_diag([free, sparse.eye_array(rows.auxiliaries)], format="csr")
-        if not directions.shape[1]:
-            return not around.contains(np.zeros(rows.size), ROW_TOLERANCE)
-        return around._replace(rows=around.rows @ directions).any_point() is None
 
-    @cached_property
-    def _idle_open(self) -> bool:
-        """Whether the open directions only trade between terms, unseen by any constraint."""
-        directions = self.problem.pencil.unidentified
-        if not directions.size or any(block.constraint.needs_grid for block in self.blocks):
-            return False
-        low, high = np.nan_to_num(self.basis.domain, posinf=0.0, neginf=0.0)
-        points = np.random.default_rng(0).uniform(low, high, (4 * len(low), len(low)))
-        return bool(np.abs(self.basis.matrix(points) @ directions).max() < 1e-9)
+def solve_lowering_lam(
+    constrained: ConstrainedProblem,
+    unconstrained: FloatArray,
+    lam: float,
+    test: NormalEquations | None,
+) -> tuple[ConstrainedSolution, float]:
+    """Return the constrained fit and its lam, given the lam that was chosen without constraints.
 
-    def _clipped(self, weights: FloatArray) -> FloatArray:
-        """Make bounds and locks on single weights hold to the last bit."""
-        for block in self.blocks:
-            if not block.rows.auxiliaries:
-                weights = block.rows.region.clipped(weights)
-        return weights
+    Constraints only remove degrees of freedom, so they give no reason to smooth more. But they
+    can force a bend that the data did not ask for, and the chosen lam then spreads that bend too
+    far. So if they raise the error noticeably, lam falls by steps for as long as the score of the
+    constrained fit improves noticeably.
+
+    The score is the error on the `test` rows if there are any. Otherwise it is generalised
+    cross-validation (GCV), RSS / (1 - dof / m)^2 for m independent rows.
+    """
+    problem = constrained.problem
+    equations = problem.equations if test is None else test
+
+    def error(weights: FloatArray) -> float:
+        return float(equations.rss(weights[:, None])[0])
+
+    def score(fit: ConstrainedSolution, lam: float) -> float:
+        if test is not None:
+            return error(fit.weights)
+        dof = dof_at(problem, lam) if fit.active_set is None else fit.active_set.dof.value
+        residual_share = 1 - dof / equations.independent[0]
+        if residual_share > LEAST_RESIDUAL_SHARE:
+            return float(error(fit.weights) / residual_share**2)
+        return np.inf
+
+    found = constrained.solve(unconstrained, lam)
+    if found.active_set is None:
+        return found, lam
+    if error(found.weights) <= (1 + NOTICEABLE_CHANGE) * error(unconstrained):
+        return found, lam
+    best_score = score(found, lam)
+    # Above the cutoff the fit hardly depends on lam, so a step there would end the descent.
+    trial_lam = min(lam, cutoff_lam(problem.pencil)) / LAM_STEP
+    while trial_lam >= TINY_LAM * problem.pencil.balance:
+        trial = constrained.solve(problem.solve(np.array([trial_lam])).weights[:, 0], trial_lam)
+        trial_score = score(trial, trial_lam)
+        if not trial_score < (1 - NOTICEABLE_CHANGE) * best_score:
+            break
+        found, lam, best_score = trial, trial_lam, trial_score
+        trial_lam /= LAM_STEP
+    return found, lam
 
 
 def owners(blocks: Sequence[OwnedRows], among: BoolArray | None = None) -> tuple[Constraint, ...]:
-    """Return the constraints that own any of these rows, or any row at all, each once."""
+    """Return the blocks' constraints, each once.
+
+    `among` has an entry for each row of the joined blocks. With it, only the constraints that own
+    a marked row are returned.
+    """
     if among is not None:
         parts = np.split(among, np.cumsum([len(block.rows.lower) for block in blocks[:-1]]))
-        blocks = [block for block, part in zip(blocks, parts, strict=True) if part.any()]
+        blocks = list(compress(blocks, [part.any() for part in parts]))
     return tuple({id(block.constraint): block.constraint for block in blocks}.values())
 
 
 def require_consistent(
     blocks: Sequence[OwnedRows], near: FloatArray, unit: float, basis: Basis
 ) -> None:
-    """If no weights keep all the rows, name constraints that conflict, with none to spare.
+    """Raise `InfeasibleError` if no weights satisfy all the rows.
 
-    The search is posed in steps of `unit` from the weights `near`, to be free of units and offsets.
+    The error names an irreducible set of conflicting constraints. A deletion filter finds it: each
+    constraint in turn is dropped for good if the rest still conflict. Each test is a linear
+    program in steps of `unit` from the weights `near`, so the units and offset of y do not matter.
     """
 
     def conflict(some: Sequence[OwnedRows]) -> bool:
@@ -195,55 +324,11 @@ def require_consistent(
         others = [block for block in blocks if block.constraint is not constraint]
         if others and conflict(others):
             blocks = others
-    *first, last = map(str, culprits := owners(blocks))
-    names, verdict = (
-        (f"{', '.join(first)} and {last}", "contradict each other")
-        if first
-        else (last, "cannot hold")
-    )
+    culprits = owners(blocks)
+    *first, last = map(str, culprits)
+    if first:
+        verdict = f"{', '.join(first)} and {last} contradict each other"
+    else:
+        verdict = f"{last} cannot hold"
     shape = "grid" if len(basis.terms) == 1 else "sum of terms"
-    raise InfeasibleError(f"{names} {verdict} on this {shape}", culprits) from None
-
-
-def constrained_problems(
-    problem: Problem, basis: Basis, constraints: Sequence[Constraint], backend: Backend | None
-) -> Iterator[ConstrainedProblem]:
-    """Yield an enforcer for each output, given resolved constraints."""
-    blocks = [OwnedRows(each, rows) for each in constraints for rows in each.rows(basis)]
-    for k, spread in enumerate(problem.equations.spread(basis.constant())):
-        own = [block for block in blocks if block.constraint.output in (None, k)]
-        equations = problem.equations.output(k)
-        single = replace(problem, equations=equations, prior=problem.prior[:, [k]])
-        yield ConstrainedProblem(single, basis, own, float(spread), backend)
-
-
-NOTICEABLE = 0.02  # a relative change of the squared error
-STEP = 10.0
-
-
-def solve_lowering_lam(
-    constrained: ConstrainedProblem, free_fit: FloatArray, lam: float, test: NormalEquations | None
-) -> tuple[ConstrainedSolution, float]:
-    """Return the constrained fit and its lam. The error on `test` judges, or else GCV does."""
-    problem, found = constrained.problem, constrained.solve(free_fit, lam)
-    judge = test or problem.equations
-
-    def error(weights: FloatArray) -> float:
-        return float(judge.rss(weights[:, None])[0])
-
-    def score(fit: ConstrainedSolution, lam: float) -> float:
-        if test is not None:
-            return error(fit.weights)
-        dof = dof_at(problem, lam) if fit.active_set is None else fit.active_set.dof.value
-        spare = 1 - dof / judge.independent[0]
-        return error(fit.weights) / spare**2 if spare > 1e-3 else np.inf
-
-    if found.active_set is None or error(found.weights) <= (1 + NOTICEABLE) * error(free_fit):
-        return found, lam
-    best, trial_lam = score(found, lam), min(lam, knee(problem.pencil))
-    while (trial_lam := trial_lam / STEP) >= TINY_LAM * problem.pencil.balance:
-        trial = constrained.solve(problem.solve(np.array([trial_lam])).weights[:, 0], trial_lam)
-        if not (trial_score := score(trial, trial_lam)) < (1 - NOTICEABLE) * best:
-            break
-        found, lam, best = trial, trial_lam, trial_score
-    return found, lam
+    raise InfeasibleError(f"{verdict} on this {shape}", culprits) from None

@@ -35,3 +35,24 @@ def test_a_terminal_shows_the_solve(monkeypatch, capsys, solver, shown):
     monkeypatch.setattr("mobydic.solvers.qp.solving.NOTICED_UNKNOWNS", 0)
     mobydic.fit(X, y, grid=2, solver=solver, **OPTIONS)
     assert re.search(f"Solving under constraints{shown}", capsys.readouterr().err)
+
+
+def test_a_terminal_shows_a_long_count_of_the_dof(monkeypatch, capsys):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert mobydic.fit(X, y, grid=2, **OPTIONS).dof > 0
+    assert "Counting degrees of freedom" not in capsys.readouterr().err
+    monkeypatch.setattr("mobydic.solvers.cost.UNINTERRUPTED_WORK", 0)
+    assert mobydic.fit(X, y, grid=2, **OPTIONS).dof > 0
+    assert "Counting degrees of freedom" in capsys.readouterr().err
+
+
+def test_a_dof_that_is_too_dear_is_estimated(monkeypatch):
+    options = {"grid": 4, "lam": 1e-7, "constraints": Monotone(0)}
+    exact = mobydic.fit(X, y, **options)
+    assert exact.active
+    assert not exact.dof_is_estimated
+    monkeypatch.setattr("mobydic.solvers.cost.EXACT_TRACE_BUDGET", 0)
+    estimated = mobydic.fit(X, y, **options)
+    assert estimated.dof_is_estimated
+    # Four standard deviations of the mean of 64 probes, each of variance about 2 dof.
+    assert estimated.dof == pytest.approx(exact.dof, abs=4 * np.sqrt(2 * exact.dof / 64))

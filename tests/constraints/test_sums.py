@@ -7,13 +7,7 @@ from hypothesis import given
 from scipy import linalg
 
 import mobydic
-from mobydic import Basis, Bounds, Concave, Convex, Fixed, Grid, Monotone, PWASFunction
-from mobydic.constraints import resolve
-from mobydic.data.assembly import assemble
-from mobydic.data.columns import Columns
-from mobydic.data.rows import Samples
-from mobydic.penalties.quadratic import unit_free
-from mobydic.regression.regress import regress
+from mobydic import Basis, Bounds, Concave, Convex, Fixed, Grid, Monotone, Structure
 from tests.constraints.judges import (
     dense_objective,
     least_squares_under,
@@ -23,14 +17,6 @@ from tests.constraints.judges import (
 from tests.oracles import seeds, smooth_data
 
 FINEST = np.array([0, 0.1, 0.3, 0.45, 0.7, 0.8, 1])
-
-
-def fit_on(basis, X, y, constraints, lam=1e-6):
-    samples = Samples((Columns.of(X, "X"),), Columns.of(y, "y"))
-    problem = assemble(basis, samples, unit_free(basis, 2), towards="mean")
-    kept = resolve(constraints, basis.inputs)
-    found = regress(problem, basis, samples, np.array([lam * len(y)]), constraints=kept)
-    return PWASFunction(basis, found.weights[:, 0])
 
 
 def nested_basis(rng):
@@ -47,7 +33,8 @@ def test_constraints_hold_on_nested_knots(seed):
     pool = [Bounds(1, 3), Monotone(0), Monotone(1, False, min_slope=-0.5), Convex(2), Concave(3)]
     pool.append(Fixed({3: rng.choice([0.0, 0.3, 0.52]), rng.integers(3): rng.random()}, 2.0))
     constraints = [pool[i] for i in rng.permutation(6)[: rng.integers(1, 5)]]
-    f = fit_on(nested_basis(rng), X, y, constraints)
+    structure = Structure(nested_basis(rng), order=2)
+    f = mobydic.fit(X, y, grid=structure, lam=1e-6, constraints=constraints).function
     for constraint in constraints:
         if isinstance(constraint, Convex | Concave):  # only the ends are sure to be on every grid
             ends = np.where(
