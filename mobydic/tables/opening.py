@@ -100,6 +100,7 @@ def _encoding(value: Any) -> str:
     return codecs.lookup(value).name
 
 
+# In the order of the arguments of `open_table`.
 _CHECKS: dict[str, Any] = {
     "separator": _separator,
     "decimal": lambda mark: DECIMAL_NAMES[one_of(str(mark).lower(), DECIMAL_NAMES, "decimal mark")],

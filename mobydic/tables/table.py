@@ -43,7 +43,8 @@ class Table(ABC):
     """The columns of a data file. `open_table` makes one.
 
     `names` lists every column. `notes` says in sentences what the reader chose or passed over;
-    what lies deep in a file is added when the reading gets there.
+    what lies deep in a file is added when the reading gets there. Methods take `columns` as
+    one or several names, or indices from 0.
 
     Example:
         >>> from pathlib import Path

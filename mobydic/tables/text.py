@@ -120,13 +120,15 @@ class TextTable(WrittenTable):
             yield self._parser.emptied(chunk, inside) if inside else chunk
 
     def _all_chunks(self) -> Iterator[tuple[Chunk, bool]]:
-        """Yield all from the first row of data on, each chunk with whether it is the last."""
+        """Yield the file from its first row of data on, each chunk with whether it is the last.
+
+        The footer must lie in the last chunk, so one is `held` until enough lines are `following`.
+        """
         above = len(self._layout.above)
         held, following, first = b"", b"", above + 1
         for piece in self._file.pieces(chunks.CHUNK_BYTES):
             *skipped, rest = piece.split(b"\n", above) if above else [piece]
             above, following = above - len(skipped), following + rest
-            # The footer must lie in the last chunk.
             if len(list(islice(re.finditer(b"\n", following), FOOTER_ROWS))) < FOOTER_ROWS:
                 continue
             if held and not self._ends_in_quotes(held):
