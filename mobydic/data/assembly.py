@@ -15,70 +15,83 @@ from mobydic.errors import TooLargeError
 from mobydic.simplicial import Basis, Term
 from mobydic.solvers import Penalty, Pencil, Problem
 
-MAX_BYTES = 12e9
+MAX_BYTES = 12e9  # leaves some room on a machine of 16 GB
 # Measured at the peak of large fits, with what the solver builds from each matrix.
 PENALTY_ENTRY_BYTES, GRAM_ENTRY_BYTES, VERTEX_BYTES, WEIGHT_BYTES = 32, 60, 700, 150
+PROBED_ROWS = 2**15  # rows times probes: the trace estimate's relative error falls with both
 
 
 def assemble(
     basis: Basis, data: Data, penalty: Penalty, towards: Literal["zero", "mean"]
 ) -> Problem:
-    """Sum the rows into a problem whose penalty pulls towards zero or the targets' mean."""
+    """Return the problem: minimise |W^1/2 (G w - y)|^2 + lam (w - prior)' Q (w - prior).
+
+    G holds the basis functions at the inputs, W the row weights and Q the penalty. The prior is a
+    constant function: zero or the targets' mean, as `towards` says.
+    """
     require_room_for_sums(basis, penalty.matrix.nnz, data.most_rows, data.outputs)
     equations = data.normal_equations(basis)
     constant, level = basis.constant(), equations.origin[0]
-    # With a free part any constant would do, and the sums' own keeps the most digits.
+    # If Q has a null space, every constant is in it and gives the same solution. The one about
+    # which the sums were taken then loses the fewest digits.
     if not penalty.null_space.size:
         level = equations.mean(constant) if towards == "mean" else np.zeros(data.outputs)
     return Problem(equations, Pencil(equations.gram, penalty), np.outer(constant, level))
 
 
 def trace_probes(basis: Basis, data: Data) -> FloatArray | None:
-    """Return columns G' W^1/2 z for seeded random signs z. More rows need fewer of them."""
+    """Return G' W^1/2 z (vertices x probes), for Hutchinson's estimate of the hat matrix's trace.
+
+    Each z holds a seeded random sign for each row. Sums that kept no probes give None.
+    """
     if not isinstance(data, Rows):
         return data.kept_probes
-    count = int(np.clip(2**15 // data.rows, FEWEST_PROBES, MOST_PROBES))
+    count = int(np.clip(PROBED_ROWS // data.rows, FEWEST_PROBES, MOST_PROBES))
     return data.total(partial(probes_of, basis, count))
 
 
 def require_room_for_penalty(shapes: Sequence[Sequence[int]], entries: int) -> None:
-    """Refuse grids, given their knots an axis, whose penalty is too large, before it is built."""
-    _require(shapes, _penalty_bytes(entries, sum(map(prod, shapes))))
+    """Refuse a penalty of too many non-zero `entries`. A shape is a grid's knots on each axis."""
+    _require_room(shapes, _penalty_bytes(entries, sum(map(prod, shapes))))
 
 
 def require_room_for_sums(basis: Basis, penalty_entries: int, rows: float, outputs: int) -> None:
     """Refuse a fit whose sums may grow too large, before the rows are read."""
     pairs = combinations(basis.terms, 2)
-    entries = sum(_within(term, rows) for term in basis.terms)
-    entries += 2 * sum(_between(first, second, rows) for first, second in pairs)
+    entries = sum(_entries_within(term, rows) for term in basis.terms)
+    entries += 2 * sum(_entries_between(first, second, rows) for first, second in pairs)
     needed = GRAM_ENTRY_BYTES * entries + WEIGHT_BYTES * basis.size * outputs
     shapes = [term.grid.shape for term in basis.terms]
-    _require(shapes, needed + _penalty_bytes(penalty_entries, basis.size))
+    _require_room(shapes, needed + _penalty_bytes(penalty_entries, basis.size))
 
 
 def _penalty_bytes(entries: int, vertices: int) -> int:
     return PENALTY_ENTRY_BYTES * entries + VERTEX_BYTES * vertices
 
 
-def _within(term: Term, rows: float) -> float:
-    """Bound the pairs of vertices that share a row: they differ by 0 or 1 step on each axis."""
+def _entries_within(term: Term, rows: float) -> float:
+    """Bound a term's non-zeros in G'G. Vertices that share a row are 0 or 1 step apart an axis."""
     grid = term.grid
     return min(2 * prod(2 * count - 1 for count in grid.shape), rows * (grid.dims + 1) ** 2)
 
 
-def _between(first: Term, second: Term, rows: float) -> float:
-    """Bound the same across two terms. On an input that both read, a knot meets about three."""
+def _entries_between(first: Term, second: Term, rows: float) -> float:
+    """Estimate the non-zeros of G'G between two terms.
+
+    Every pair of their vertices may share a row, except that along an input which both read, a hat
+    function overlaps only about three of the other term's.
+    """
     counts = dict(zip(first.columns, first.grid.shape, strict=True))
-    meeting = prod(
+    overlapping = prod(
         min(3 * max(counts[column], count) / (counts[column] * count), 1.0)
         for column, count in zip(second.columns, second.grid.shape, strict=True)
         if column in counts
     )
     by_rows = rows * (first.grid.dims + 1) * (second.grid.dims + 1)
-    return min(first.grid.size * second.grid.size * meeting, by_rows)
+    return min(first.grid.size * second.grid.size * overlapping, by_rows)
 
 
-def _require(shapes: Sequence[Sequence[int]], needed: float) -> None:
+def _require_room(shapes: Sequence[Sequence[int]], needed: float) -> None:
     if needed > MAX_BYTES:
         largest = " x ".join(str(count - 1) for count in max(shapes, key=prod))
         model = f"{len(shapes)} terms of up to" if shapes[1:] else "a grid of"

@@ -13,16 +13,22 @@ from mobydic.data.running_sums import RowSums
 from mobydic.data.stream import Stream, coalesced
 from mobydic.errors import InputError
 from mobydic.simplicial import Basis
-from mobydic.simplicial.points import by_name, in_order_of, named_row
+from mobydic.simplicial.points import by_name, in_order_of, is_dask_frame, named_row
 
-Reader = Callable[[Any, int, Schema | None], Samples | None]
-"""From a block, the index of its first row and the rows before, to its own. None if it is empty."""
+BlockReader = Callable[[Any, int, Schema | None], Samples | None]
+"""Takes a block as the user gave it, the index of its first row, and the columns of earlier blocks.
+
+Returns its rows, or None if it has none.
+"""
 
 
 class Blocks(Stream):
-    """Blocks that `start` gives anew for each pass."""
+    """Blocks that `start` gives anew for each pass.
 
-    def __init__(self, start: Callable[[], Iterable[Any]], reader: Reader) -> None:
+    The first block is read at once, to learn the columns. The first pass then goes on from there.
+    """
+
+    def __init__(self, start: Callable[[], Iterable[Any]], reader: BlockReader) -> None:
         self._start, self._reader = start, reader
         blocks = self._blocks(None)
         if (first := next(blocks, None)) is None:
@@ -62,27 +68,38 @@ class OneShot(Schema):
 
 
 def from_blocks(X: Any, y: Any, weights: Any, inputs: Any, names: Any) -> Blocks | OneShot:
-    """Return the source of blocks that hold their y, name it, or have it beside them."""
-    given = [X]
+    """Return the rows of an X that gives blocks. The arguments are those of `as_rows`.
+
+    Without y, each block is (X, y) or (X, y, weights). If y names columns, each block is a data
+    frame. Otherwise y and any weights give blocks of their own, in step with those of X.
+    """
     if y is not None and not names_columns(y):
-        given, y, weights = [X, y] if weights is None else [X, y, weights], None, None
+        given = [X, y] if weights is None else [X, y, weights]
         if not all(map(gives_blocks, given)):
             raise InputError(
                 "X gives blocks, so y must be in them, as (X, y) or (X, y, weights). Or let y and "
                 "any weights give blocks too"
             )
+        start, y, weights = partial(_side_by_side, given), None, None
     elif weights is not None and not isinstance(weights, str):
         raise InputError("With blocks, each brings its own weights, as (X, y, weights)")
-    start = partial(_side_by_side, given) if given[1:] else partial(_started, X)
-    blocks = Blocks(start, partial(_listed_block, y, weights, inputs, names))
+    else:
+        given, start = [X], partial(_started, X)
+    blocks = Blocks(start, partial(_read_block, y, weights, inputs, names))
     return OneShot(blocks) if any(isinstance(own, Iterator) for own in given) else blocks
 
 
 def block_samples(
     block: Sequence[Any], inputs: Any, names: Any, start: int, like: Schema | None
 ) -> Samples | None:
-    """Return (X, y, weights) with its columns in the order of the rows before, or None if empty."""
+    """Return the rows of one block (X, y, weights), or None if it has none.
+
+    `start` is the index of its first row. Its columns are put in the order of `like`, the earlier
+    blocks. With none of those, `inputs` and `names` pick them as in `as_rows`.
+    """
     X, y, weights = block
+    if is_dask_frame(X):
+        raise InputError("A block is a Dask data frame. Join the blocks with Dask's concat")
     if _is_empty(X) and (names_columns(y) or _is_empty(y)):
         return None
     X, y, weights = by_role(X, y, weights, inputs)
@@ -114,16 +131,17 @@ def _started(blocks: Any) -> Iterable[Any]:
     return blocks() if callable(blocks) else blocks
 
 
-def _side_by_side(given: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
+def _side_by_side(given: Sequence[Any]) -> Iterable[tuple[Any, ...]]:
     for count, block in enumerate(zip_longest(*map(_started, given))):
         if any(own is None for own in block):
             raise InputError(f"X, y and any weights need as many blocks, but one has only {count}")
         yield block
 
 
-def _listed_block(
+def _read_block(
     y: Any, weights: Any, inputs: Any, names: Any, block: Any, start: int, like: Schema | None
 ) -> Samples | None:
+    """A `BlockReader`, once the first four arguments are bound. y is None or names columns."""
     if y is not None:
         given = [block, y, weights]
     elif isinstance(block, tuple | list) and len(block) in (2, 3):
@@ -147,7 +165,10 @@ def _is_empty(value: Any) -> bool:
 
 
 def _is_one_row(X: Any, y: Any, like: Schema | None) -> bool:
-    """A vector is otherwise the one input of several rows."""
+    """Tell whether a vector X is one row, and not the single input of several rows.
+
+    It is if y is one number, or if earlier blocks had several inputs.
+    """
     if len(getattr(X, "shape", ()) or np.shape(X)) != 1:
         return False
     return np.isscalar(y) or getattr(y, "shape", None) == () or bool(like and like.inputs > 1)

@@ -10,6 +10,7 @@ from mobydic.arguments import column_index, is_sequence, real_array
 from mobydic.errors import InputError
 from mobydic.simplicial.points import (
     by_name,
+    column_labels,
     column_names,
     is_arrow,
     is_dask,
@@ -24,10 +25,15 @@ class Columns(NamedTuple):
     """Some columns of data as the user gave them, and what errors should call them."""
 
     values: NDArray[Any]
+    """Rows x columns, of any real type. An array of the user's is not copied."""
     name: str
+    """What errors call the whole, such as "X"."""
     labels: tuple[str, ...] | None = None
-    first: int = 0  # the number of the first row and column
+    """The name of each column."""
+    first: int = 0
+    """The number that errors give the first row and column: 1 in the MATLAB calls."""
     is_vector: bool = False
+    """Whether the one column came as a vector, so that results should be vectors too."""
 
     @classmethod
     def of(
@@ -47,11 +53,11 @@ class Columns(NamedTuple):
         return int(self.values.shape[1])
 
     def label(self, column: int) -> str:
-        """Name one of the columns."""
+        """Return what an error calls one of the columns."""
         return f"column {repr(self.labels[column]) if self.labels else column + self.first}"
 
     def holding(self, values: NDArray[Any]) -> "Columns":
-        """Return other rows of the same columns."""
+        """Return the same columns with other values in them."""
         return self._replace(values=values)
 
     def column(self, k: int) -> "Columns":
@@ -87,7 +93,7 @@ class Schema:
         return self.targets.width
 
     def require_like(self, other: "Schema") -> None:
-        """Raise an error unless these rows have the same columns as `other`."""
+        """Raise an error if `other` has more or fewer columns, or the same in another order."""
         for own, theirs in zip(
             (*self.parts, self.targets), (*other.parts, other.targets), strict=True
         ):
@@ -108,7 +114,10 @@ def names_columns(y: Any) -> bool:
 
 
 def by_role(X: Any, y: Any, weights: Any, inputs: Any) -> tuple[Any, Any, Any]:
-    """Return the inputs, targets and weights, of which some may be names of columns of X."""
+    """Return the inputs, targets and weights, with names of columns of X replaced by the columns.
+
+    Without `inputs`, the inputs are all the columns that have no other role.
+    """
     if inputs is None and not names_columns(y) and not isinstance(weights, str):
         return X, y, weights
     if (names := column_names(X)) is None:
@@ -117,44 +126,45 @@ def by_role(X: Any, y: Any, weights: Any, inputs: Any) -> tuple[Any, Any, Any]:
             f"a table, or give data frames as blocks. Found: {type(X).__name__}"
         )
 
-    def named(columns: Any, role: str) -> list[str]:
-        # A number that labels a column means that column, and not the one at that position.
-        given = [str(each) if _is_label(each, X) else each for each in listed(columns)]
-        return [names[column_index(each, len(names), names, role)] for each in given]
+    def name_of(column: Any, role: str) -> str:
+        if isinstance(column, int | np.integer) and column in (column_labels(X) or []):
+            column = str(column)  # it means the column with that label, not that position
+        return names[column_index(column, len(names), names, role)]
 
-    targets = named(y, "target") if names_columns(y) else []
-    weighing = named(weights, "column of weights") if isinstance(weights, str) else []
-    read = [name for name in names if name not in targets + weighing]
-    if inputs is not None:
-        read = named(inputs, "input")
+    targets = [name_of(each, "target") for each in listed(y)] if names_columns(y) else []
+    weight_name = name_of(weights, "column of weights") if isinstance(weights, str) else None
+    if inputs is None:
+        read = [name for name in names if name not in (*targets, weight_name)]
+    else:
+        read = [name_of(each, "input") for each in listed(inputs)]
     if both := [name for name in read if name in targets]:
         raise InputError(f"{both[0]!r} is both an input and a target")
-    if targets:
-        y = _column(X, y) if isinstance(y, str) else by_name(X, targets, "X")
-    return by_name(X, read, "X"), y, _column(X, weighing[0]) if weighing else weights
+    if isinstance(y, str):
+        # An Arrow column does not know its name, as a series does.
+        y = Columns.of(X[y], f"Column {y!r}", (y,)) if is_arrow(X) else _column(X, y)
+    elif targets:
+        y = by_name(X, targets, "X")
+    return by_name(X, read, "X"), y, weights if weight_name is None else _column(X, weight_name)
 
 
-def without_column(X: Any, name: str, inputs: Any) -> tuple[Any, Any]:
-    """Return a data frame less its column of groups, unless `inputs` picks; and that column."""
+def split_off_groups(X: Any, name: str, inputs: Any) -> tuple[Any, Any]:
+    """Return a data frame and its column of groups.
+
+    The frame loses that column, so that it is no default input, unless `inputs` are given.
+    """
     if (names := column_names(X)) is None:
         raise InputError(
             f"groups names a column, so X must be a data frame, a path or a table. Found: "
             f"{type(X).__name__}. Pass a label for each row instead"
         )
     name = names[column_index(name, len(names), names, "column of groups")]
-    labels = X[name] if is_arrow(X) else _column(X, name)
     others = [other for other in names if other != name]
-    return X if inputs is not None else by_name(X, others, "X"), labels
+    return X if inputs is not None else by_name(X, others, "X"), _column(X, name)
 
 
-def _is_label(column: Any, X: Any) -> bool:
-    return isinstance(column, int | np.integer) and not is_arrow(X) and column in list(X.columns)
-
-
-def _column(X: Any, name: str) -> Any:
-    if is_arrow(X):  # its columns do not know their names
-        return Columns.of(X[name], f"Column {name!r}", (name,))
-    return X[next((label for label in X.columns if str(label) == name), name)]
+def _column(frame: Any, name: str) -> Any:
+    """Return the column of a data frame whose label, as text, is `name`."""
+    return frame[next(label for label in column_labels(frame) or [] if str(label) == name)]
 
 
 def in_row_order(value: Any, name: str, X: Any, y: Any = None) -> Any:
@@ -169,7 +179,7 @@ def in_row_order(value: Any, name: str, X: Any, y: Any = None) -> Any:
         if shuffles(X.__dask_graph__()):
             raise unfixed_order("X", f"Persist it first, and take {name} from the persisted rows")
         if is_dask_frame(X) and is_pandas(value):
-            # Dask numbers each partition of a file from 0, and such an index labels nothing.
+            # Dask numbers each partition of a file from 0. Such an index identifies no row.
             index = X.index.compute()
             return by_label(value, name, index, "X") if index.is_unique else value
     if is_pandas(value) and is_pandas(X):
@@ -180,15 +190,21 @@ def in_row_order(value: Any, name: str, X: Any, y: Any = None) -> Any:
 
 
 def _may_be_per_row(value: Any, y: Any) -> bool:
-    """Tell an entry for each row from one for each output, without counting the rows."""
-    outputs = len(listed(y)) if names_columns(y) else y.shape[1] if np.ndim(y) == 2 else 1
+    """Tell an entry for each row from one for each output, without counting Dask's rows."""
+    if names_columns(y):
+        return is_dask(value) or len(value) > len(listed(y))
+    outputs = y.shape[1] if np.ndim(y) == 2 else 1
     return is_dask(value) or len(value) > outputs
 
 
 def by_label(value: Any, name: str, index: Any, owner: str) -> Any:
-    """Return a series or data frame in the order of `index`, which is that of `owner`."""
+    """Return a pandas series or frame with its rows in the order of `index`.
+
+    With no label in common the rows stay as they are. Indexes that agree only in part are refused.
+    In that error, `name` is the value and `owner` the argument that the index belongs to.
+    """
     own = value.index
-    if len(own) != len(index) or own.equals(index):  # whoever reads it reports a wrong length
+    if len(own) != len(index) or own.equals(index):  # a wrong length is reported later
         return value
     index, own = index.to_flat_index(), own.to_flat_index()
     shared = index.isin(own)
@@ -207,23 +223,29 @@ def by_label(value: Any, name: str, index: Any, owner: str) -> Any:
 
 
 def columns_of(table: Any, name: str) -> Columns:
-    """Check an array, a series or a data frame."""
+    """Check an array, a series or a data frame, and keep the names of its columns."""
     if isinstance(table, Columns):
         return table._replace(name=name)
-    if not (labels := column_names(table)):
-        # The name of a Dask array is its key, and that of an HDF5 dataset its path.
-        is_series = hasattr(table, "to_frame") or hasattr(table, "to_series")
-        label = getattr(table, "name", None) if is_series and len(table.shape) == 1 else None
-        return Columns.of(table, name, (label,) if isinstance(label, str) and label else None)
-    for label, count in Counter(labels).items():
+    if not (names := column_names(table)):
+        return Columns.of(table, name, _series_name(table))
+    for label, count in Counter(names).items():
         if count > 1:
             raise InputError(f"{name} has {count} columns named {label!r}")
     # Column by column, so that an error can name the one that holds text or dates.
-    keys = labels if is_arrow(table) else table.columns
-    columns = [real_array(table[key], f"Column {key!r} of {name}") for key in keys]
-    return Columns.of(np.array(columns, np.float64).T, name, labels)
+    labels = names if is_arrow(table) else table.columns
+    columns = [real_array(table[label], f"Column {label!r} of {name}") for label in labels]
+    return Columns.of(np.array(columns, np.float64).T, name, names)
+
+
+def _series_name(value: Any) -> tuple[str] | None:
+    # Only a series counts: the name of a Dask array is its key, and an HDF5 dataset's its path.
+    is_series = hasattr(value, "to_frame") or hasattr(value, "to_series")
+    name = getattr(value, "name", None) if is_series and len(value.shape) == 1 else None
+    return (name,) if isinstance(name, str) and name else None
 
 
 def listed(columns: Any) -> list[Any]:
     """Return none, one or several columns as a list."""
-    return [] if columns is None else list(columns) if is_sequence(columns) else [columns]
+    if columns is None:
+        return []
+    return list(columns) if is_sequence(columns) else [columns]

@@ -1,4 +1,4 @@
-"""Rows in Dask arrays and data frames. Each is worked on where it lies, and the sums travel.
+"""Rows in Dask arrays and data frames. Each chunk is summed on its worker, and only sums travel.
 
 Everything is an ordinary task of Dask's, so it runs on the scheduler in force, and the work of a
 worker that is lost is done again.
@@ -19,7 +19,7 @@ from mobydic.data.stream import Stream
 from mobydic.errors import InputError
 from mobydic.simplicial.points import is_dask, is_dask_frame, is_pandas, shuffles, unfixed_order
 
-FAN_IN = 8
+FAN_IN = 8  # sums added by one task. The tree is fixed, so every run rounds alike
 
 
 class Argument(NamedTuple):
@@ -30,7 +30,11 @@ class Argument(NamedTuple):
 
 
 class DaskRows(Stream):
-    """Parts, targets and optional weights, of which some are Dask's. Their chunks may differ."""
+    """Inputs, targets and optional weights, of which at least one is a Dask collection.
+
+    Their chunks may differ. All are cut at the same rows, and one task makes each piece.
+    `parts` and `first` are as in `Schema` and `Columns`.
+    """
 
     def __init__(
         self,
@@ -40,7 +44,7 @@ class DaskRows(Stream):
         first: int = 0,
     ) -> None:
         given = [*parts, targets, *([weights] if weights else [])]
-        likes = [_like(*each, first) for each in given]
+        templates = [_empty_columns(*each, first) for each in given]
         chunks = _chunks([each.value for each in given])
         _require_one_order(given, chunks)
         (lengths,) = dask.compute(
@@ -56,13 +60,13 @@ class DaskRows(Stream):
                 )
         if not rows:
             raise InputError(f"{targets.name} has no rows")
-        blanks = [like.holding(np.zeros((1, like.width))) for like in likes]
+        blanks = [like.holding(np.zeros((1, like.width))) for like in templates]
         super().__init__(_samples(blanks, len(parts), 0), rows)
 
         # Cut along the first lazy argument, which is X as a rule, so that the least data moves.
         cuts = next(own for own, each in _pairs(edges, given) if is_dask(each.value))
         self._tasks = [
-            delayed(partial(_piece, likes, len(parts), int(start)))(
+            delayed(partial(_piece, templates, len(parts), int(start)))(
                 *(_cut(*own, start, stop) for own in _pairs(chunks, edges))
             )
             for start, stop in pairwise(np.unique(cuts))
@@ -90,7 +94,7 @@ def _pairs(left: Sequence[Any], right: Sequence[Any]) -> Iterator[tuple[Any, Any
     return zip(left, right, strict=True)
 
 
-def _like(value: Any, name: str, first: int) -> Columns:
+def _empty_columns(value: Any, name: str, first: int) -> Columns:
     """Check an argument's shape and types with no computation, and return its columns empty."""
     if is_dask_frame(value):
         value = value._meta_nonempty.head(1)
@@ -112,7 +116,7 @@ def _chunks(values: Sequence[Any]) -> list[list[Any]]:
     if len(frames) > 1 and len({frame.npartitions for frame in frames}) == 1:
         from dask.dataframe import map_partitions
 
-        # As one expression, X and y share their reads, and a shuffle orders them both alike.
+        # Bundled into one expression, X and y are read once, and a shuffle orders them alike.
         bundles = map_partitions(
             _bundle, *frames, meta=frames[0]._meta, enforce_metadata=False, align_dataframes=False
         ).to_delayed()
@@ -136,17 +140,20 @@ def _bundle(*partitions: Any) -> tuple[Any, ...]:
 
 
 def _require_one_order(given: Sequence[Argument], chunks: Sequence[list[Any]]) -> None:
-    """Refuse arguments whose rows are shuffled, unless the same shuffles order them all."""
-    run = [
+    """Refuse arguments whose rows are shuffled, unless the same shuffles order them all.
+
+    A shuffle gives another order on each run, so rows that missed it would be paired wrongly.
+    """
+    shuffled = [
         shuffles(own[0].__dask_graph__()) if is_dask(each.value) else set()
         for each, own in _pairs(given, chunks)
     ]
-    if not (together := set().union(*run)):
+    if not (together := set().union(*shuffled)):
         return
     # Bundled frames share one graph, so each one's own shuffles are counted apart from it.
     counts = [
         len(shuffles(each.value.optimize().__dask_graph__()) if is_dask_frame(each.value) else own)
-        for each, own in _pairs(given, run)
+        for each, own in _pairs(given, shuffled)
     ]
     if min(counts) < len(together):
         raise unfixed_order(
@@ -166,7 +173,10 @@ def _lengths(chunks: list[Any], value: Any) -> list[Any]:
 
 
 def _cut(chunks: list[Any], edges: Any, start: int, stop: int) -> list[Any]:
-    """Return the parts of the chunks that hold the rows from `start` to `stop`."""
+    """Return the parts of the chunks that hold the rows from `start` to `stop`.
+
+    Chunk i holds the rows from `edges[i]` to `edges[i + 1]`.
+    """
     parts = []
     for i in range(np.searchsorted(edges, start, "right") - 1, np.searchsorted(edges, stop)):
         low, high = max(start, edges[i]), min(stop, edges[i + 1])
@@ -187,21 +197,23 @@ def _rows(chunk: Any, rows: slice, expected: int) -> Any:
     return getattr(chunk, "iloc", chunk)[rows]
 
 
-def _piece(likes: Sequence[Columns], parts: int, start: int, *cuts: list[Any]) -> Samples:
+def _piece(templates: Sequence[Columns], parts: int, start: int, *cuts: list[Any]) -> Samples:
+    """Make one piece on a worker. `cuts` holds each argument's computed parts of chunks."""
     columns = []
-    for like, chunks in _pairs(likes, _paired(likes, cuts)):
+    for like, chunks in _pairs(templates, _paired(templates, cuts)):
         arrays = [columns_of(chunk, like.name).values for chunk in chunks]
         columns.append(like.holding(arrays[0] if len(arrays) == 1 else np.concatenate(arrays)))
     return _samples(columns, parts, start)
 
 
-def _paired(likes: Sequence[Columns], cuts: Sequence[list[Any]]) -> list[list[Any]]:
+def _paired(templates: Sequence[Columns], cuts: Sequence[list[Any]]) -> list[list[Any]]:
     """Put the rows of a piece's series and data frames in the order of the first one's index."""
     paired = list(cuts)
     labelled = [k for k, chunks in enumerate(cuts) if is_pandas(chunks[0])]
     for k in labelled[1:]:
-        first, name, owner = cuts[labelled[0]], likes[k].name, likes[labelled[0]].name
-        # Dask numbers each partition of a file from 0, so rising labels need not agree.
+        first, name, owner = cuts[labelled[0]], templates[k].name, templates[labelled[0]].name
+        # Dask numbers each partition of a file from 0, so the labels of matching rows may
+        # differ. Where both indexes rise, nothing was reordered and position decides.
         if all(chunk.index.is_monotonic_increasing for chunk in (*first, *cuts[k])):
             continue
         import pandas as pd
@@ -218,6 +230,7 @@ def _paired(likes: Sequence[Columns], cuts: Sequence[list[Any]]) -> list[list[An
 
 
 def _samples(columns: Sequence[Columns], parts: int, start: int) -> Samples:
+    """Give the columns their roles: `parts` of inputs, then the targets, then any weights."""
     weights = columns[parts + 1] if columns[parts + 1 :] else None
     return Samples(tuple(columns[:parts]), columns[parts], weights, start)
 

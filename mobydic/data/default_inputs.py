@@ -11,9 +11,11 @@ from mobydic.errors import InputError
 from mobydic.tables import Table, TableBlock
 
 ADVICE = "name it in inputs (--inputs)"
-LONGEST_SWEEP = 400  # steps of one: a longer count is no sweep over percent or degrees
-MANY_TICKS = 50  # more levels than a planned experiment gives to a duration
+MOST_EMPTY = 0.5  # share of a column. Past it, the column would cost most of the rows
+LONGEST_SWEEP = 400  # steps of 1. A longer run counts rows, and is no sweep of percent or degrees
+MANY_TICKS = 50  # more levels than a planned experiment would give to a duration
 
+# The unit that ends a name, as in "t [s]", "t (s)", "t/s" or "t in s".
 _UNIT = re.compile(r"\s*(?:[\[(]|/| in )\s*(.*?)[\])]?$")
 _TIME_UNIT = re.compile(r"[mnuµμ]?s|m?secs?|seconds?|min|h|hours?").fullmatch
 _TIME = (
@@ -33,9 +35,9 @@ _CLOCK = re.compile(
 def default_inputs(table: Table, targets: list[int], taken: Collection[int | None]) -> list[int]:
     """Return the columns of numbers that have no other role, less those that would do harm.
 
-    A clock or a counter tells the rows apart, so a model of it explains this recording and no
-    other. A column that is mostly empty costs most of the rows. Each is noted in the table, and
-    stays if it is the only column there is.
+    A clock or a counter identifies each row, so a model of it explains this recording and no
+    other. A column that is mostly empty costs most of the rows. Each one that is left out gets a
+    note in the table. If there is only one candidate, it is always taken.
     """
     columns = [column for column in map(table.names.index, table.numeric) if column not in taken]
     if len(columns) < 2:
@@ -44,11 +46,11 @@ def default_inputs(table: Table, targets: list[int], taken: Collection[int | Non
     if (first := next(blocks, None)) is None:
         return columns
     shares = _empty_shares([first], len(columns))
-    if shares.max() > 0.5:  # the channel may only start late
+    if shares.max() > MOST_EMPTY:  # the channel may only start late
         shares = _empty_shares(chain([first], blocks), len(columns))
     reasons = {}
     for column, values, share in zip(columns, first.values.T, shares, strict=False):
-        if share > 0.5:
+        if share > MOST_EMPTY:
             reasons[column] = f"is empty in {share:.0%} of the rows"
         elif _is_clock(table.names[column], values[np.isfinite(values)]):
             reasons[column] = "counts the time or the rows"
@@ -63,7 +65,10 @@ def default_inputs(table: Table, targets: list[int], taken: Collection[int | Non
 
 
 def _empty_shares(blocks: Iterable[TableBlock], columns: int) -> FloatArray:
-    """Return how much of each of the first columns is empty, in the rows that have the others."""
+    """Return the share of empty cells in each of the first `columns` columns.
+
+    The remaining columns are the targets. Rows that lack one are lost anyway, and do not count.
+    """
     rows, gaps = 0, np.zeros(columns)
     for block in blocks:
         empty = np.isnan(block.values)
@@ -73,7 +78,11 @@ def _empty_shares(blocks: Iterable[TableBlock], columns: int) -> FloatArray:
 
 
 def _is_clock(name: str, values: FloatArray) -> bool:
-    """Tell a time or a row count. A sweep rises just as steadily, so the name must agree."""
+    """Tell whether a column is a time or a row count.
+
+    A swept input rises just as steadily, so the column's name or unit must say so too. Only a long
+    run in steps of exactly 1 needs neither.
+    """
     steps = np.diff(values)
     unit = found[1].lower() if (found := _UNIT.search(name)) else ""
     if not len(steps) or (unit.strip("-#") and not _TIME_UNIT(unit)):

@@ -1,4 +1,4 @@
-"""Rows from a table in a file. Those with an empty cell in a column in use are counted out."""
+"""Rows from a table in a file. Those with an empty cell in a column in use are left out."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -17,8 +17,8 @@ from mobydic.data.stream import Stream, coalesced, gathered
 from mobydic.errors import InputError
 from mobydic.tables import Table, TableBlock
 
-COMFORTABLE = 2**23  # values, up to which a file is parsed once and held in memory
-NO_LABEL = ("NaN", "nan", "NaT", "NA", "N/A", "n/a", "#N/A", "NULL", "null")
+MOST_HELD = 2**23  # values (64 MB), up to which a file is parsed once and held in memory
+NO_LABEL = ("NaN", "nan", "NaT", "NA", "N/A", "n/a", "#N/A", "NULL", "null")  # count as empty
 
 
 class Roles(NamedTuple):
@@ -28,11 +28,12 @@ class Roles(NamedTuple):
     targets: list[int]
     weights: list[int]
     is_vector: bool
+    """Whether y named one column, and not a list of them."""
     groups: int | None = None
 
     @classmethod
     def of(cls, table: Table, y: Any, inputs: Any, weights: Any, groups: Any = None) -> Self:
-        """Look the columns up. Without `inputs`, `default_inputs` picks among the others."""
+        """Look up the columns that `fit` was given. Without `inputs`, `default_inputs` chooses."""
         names, find = table.names, table.column
         if not _are_columns(y):
             raise InputError(f"y must name the target among the columns: {', '.join(names)}")
@@ -59,14 +60,17 @@ class Roles(NamedTuple):
 
 
 class CompleteRows:
-    """Blocks of the rows that have a number in each of `columns` and, if asked, a label."""
+    """Blocks of the rows that have a number in each of `columns`.
+
+    If `labels` is the index of a column of groups, a row must have a label there too.
+    """
 
     def __init__(self, table: Table, columns: Sequence[int], labels: int | None = None) -> None:
         self._table, self._columns, self._label_column = table, list(columns), labels
         self.skipped = 0
         """How many rows the last pass left out."""
         self.remarks: tuple[str, ...] = ()
-        """Which columns cost those rows."""
+        """A sentence that counts each column's empty cells, if any row was left out."""
 
     def __iter__(self) -> Iterator[TableBlock]:
         used = self._columns + ([] if self._label_column is None else [self._label_column])
@@ -143,9 +147,9 @@ class File(Stream):
             return None
         return np.concatenate([self._complete.labels_at(block.lines) for block in self._complete])
 
-    def at_its_best(self) -> Rows:
-        """Return the rows in memory if they fit with ease, or else this stream."""
-        most_rows = COMFORTABLE // (len(self._roles.columns) + 1)  # each row has its number too
+    def in_memory_if_small(self) -> Rows:
+        """Return the rows in memory if they are few enough, or else this stream."""
+        most_rows = MOST_HELD // (len(self._roles.columns) + 1)  # each row has its number too
         return gathered(self.pieces(), most_rows) or self
 
     def _pieces(self) -> Iterator[Samples]:
@@ -173,8 +177,9 @@ class File(Stream):
 
 
 def _are_columns(value: Any) -> bool:
-    listed = value if isinstance(value, list | tuple) else [value]
-    return bool(listed) and all(isinstance(each, str | int | np.integer) for each in listed)
+    """Tell whether a value is a column's name or index, or a list of them."""
+    given = value if isinstance(value, list | tuple) else [value]
+    return bool(given) and all(isinstance(each, str | int | np.integer) for each in given)
 
 
 def _are_empty(labels: NDArray[Any]) -> BoolArray:

@@ -1,4 +1,9 @@
-"""Two ways to sum G'G and G'y over blocks of rows."""
+"""Two ways to sum G'G and G'y over blocks of rows: in dense tables, or as sparse products.
+
+G (rows x vertices) holds the basis functions at the inputs. Each of its rows has n + 1 entries for
+each term of n inputs, so it is never built whole. The tables are faster, but take memory for every
+pair of vertices that could share a row.
+"""
 
 from itertools import combinations
 from typing import Any, Protocol
@@ -11,20 +16,26 @@ from mobydic.simplicial import Basis, kernels
 from mobydic.threads import BLOCK_ROWS
 
 MAX_TABLE = 2**24  # entries; each block in flight has a table of its own
-ACROSS_ROWS = 2**14  # long enough for a pair's products to settle in the cache
+SMALL_TABLE = 2**12  # entries, which cost too little to matter however few the rows
+MOST_ENTRIES_A_PRODUCT = 4  # in an emptier table, clearing and scanning it outweigh the sums
+PRODUCTS_AN_ENTRY = 32  # that a block should bring, to pay for clearing and adding its table
+ACROSS_ROWS = 2**14  # summed for one pair of terms at a time, whose table then stays in the cache
+SPARSE_BLOCK_ENTRIES = 2**21  # non-zeros of G held at once by a thread, some 25 MB
 
 
 class Products(Protocol):
-    """A layout for the products of hat functions, in which blocks add with `+=`."""
+    """A way to hold the entries of G'G, such that those of two blocks add with `+=`."""
 
     block_rows: int
+    """How many rows to pass to `of` at a time."""
 
     def of(
         self, X: FloatArray, targets: FloatArray, scales: FloatArray
     ) -> tuple[Any, FloatArray, int]:
-        """Return a block's products, its moments (a row an output) and a count of stray points.
+        """Return a block's share of G'G, `targets` G, and the count of points outside the domain.
 
-        Row k of G is multiplied by `scales[k]`, unless that array is empty.
+        X is rows x inputs and `targets` is outputs x rows. Row k of G is multiplied by
+        `scales[k]`, unless that array is empty.
         """
 
     def gram(self, products: Any) -> sparse.csr_array:
@@ -32,16 +43,24 @@ class Products(Protocol):
 
 
 def choose_products(basis: Basis, rows: int) -> Products:
-    """Take the tables, unless they would be larger than the products that go into them."""
+    """Take the tables, unless they would be too large, or mostly empty with so few rows."""
     tables = TabledProducts(basis)
-    fits = tables.size <= min(MAX_TABLE, 4 * rows * basis.slots[-1].stop ** 2 + 2**12)
-    return tables if fits else SparseProducts(basis)
+    products = rows * _entries_a_row(basis) ** 2
+    if tables.size <= min(MAX_TABLE, MOST_ENTRIES_A_PRODUCT * products + SMALL_TABLE):
+        return tables
+    return SparseProducts(basis)
+
+
+def _entries_a_row(basis: Basis) -> int:
+    return int(basis.slots[-1].stop)
 
 
 class TabledProducts:
-    """Flat tables that the kernels add to with no search.
+    """Dense tables, end to end in one vector, in which an entry's place needs no search.
 
-    Each term has one of vertices x 2^n, and each pair of terms one of vertices x vertices.
+    Two vertices of a simplex differ by 0 or 1 step on each of the n axes. So each term has a table
+    of vertices x 2^n, indexed by the lower vertex and by those steps as bits. Each pair of terms
+    has a table of vertices x vertices. Together they hold the upper triangle of G'G.
     """
 
     def __init__(self, basis: Basis) -> None:
@@ -51,30 +70,30 @@ class TabledProducts:
         lengths = [term.grid.size << term.grid.dims for term in basis.terms]
         self.starts = np.cumsum([0, *lengths, *(sizes[a] * sizes[b] for a, b in self.pairs)])
         self.size = int(self.starts[-1])
-        # A block must bring enough work to pay for clearing and adding its table.
-        rows = 32 * self.size // basis.slots[-1].stop ** 2
+        rows = PRODUCTS_AN_ENTRY * self.size // _entries_a_row(basis) ** 2
         self.block_rows = min(max(rows, BLOCK_ROWS), 4 * BLOCK_ROWS)
 
     def of(
         self, X: FloatArray, targets: FloatArray, scales: FloatArray
     ) -> tuple[FloatArray, FloatArray, int]:
         products, moments = np.zeros(self.size), np.zeros((len(targets), self.basis.size))
-        strays = sum(
+        outsiders = sum(
             kernels.accumulate(dims)(
                 *arrays, X, targets, scales, self.starts[members], products, moments
             )
             for dims, members, arrays in self.basis.groups
         )
-        for start in range(0, len(X) if self.pairs else 0, ACROSS_ROWS):
-            rows = slice(start, start + ACROSS_ROWS)
-            self._add_pairs(X[rows], scales[rows], products)
-        return products, moments, strays
+        if self.pairs:
+            for start in range(0, len(X), ACROSS_ROWS):
+                rows = slice(start, start + ACROSS_ROWS)
+                self._add_pairs(X[rows], scales[rows], products)
+        return products, moments, outsiders
 
     def gram(self, products: FloatArray) -> sparse.csr_array:
         basis, entries = self.basis, []
         tables = np.split(products, self.starts[1:-1])
         for (grid, _), span, table in zip(basis.terms, basis.slices, tables, strict=False):
-            offsets = np.zeros(1, np.int64)  # of the second vertex, for each set of bits
+            offsets = np.zeros(1, np.int64)  # from the lower vertex to the upper, for each bit set
             for stride in grid.strides:
                 offsets = np.concatenate([offsets, offsets + stride])
             table[:: len(offsets)] /= 2  # the transpose adds the diagonal again
@@ -93,6 +112,7 @@ class TabledProducts:
         return upper + upper.T
 
     def _add_pairs(self, X: FloatArray, scales: FloatArray, products: FloatArray) -> None:
+        """Add the products between the basis functions of different terms."""
         basis = self.basis
         shares, vertices, _ = basis.locate(X)
         if len(scales):
@@ -110,15 +130,15 @@ class SparseProducts:
 
     def __init__(self, basis: Basis) -> None:
         self.basis = basis
-        self.block_rows = max(2**21 // basis.slots[-1].stop, 1)
+        self.block_rows = max(SPARSE_BLOCK_ENTRIES // _entries_a_row(basis), 1)
 
     def of(
         self, X: FloatArray, targets: FloatArray, scales: FloatArray
     ) -> tuple[sparse.csr_array, FloatArray, int]:
-        shares, vertices, strays = self.basis.locate(X)
+        shares, vertices, outsiders = self.basis.locate(X)
         block = self.basis.assemble(shares * scales if len(scales) else shares, vertices)
         transposed = block.T.tocsr()
-        return transposed @ block, (transposed @ targets.T).T, strays
+        return transposed @ block, (transposed @ targets.T).T, outsiders
 
     def gram(self, products: sparse.csr_array) -> sparse.csr_array:
         products.sort_indices()

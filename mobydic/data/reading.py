@@ -1,4 +1,4 @@
-"""From the forms in which `fit` takes its rows to a source."""
+"""Recognise the form of a fit's rows (arrays, frames, a file, blocks or Dask) and open them."""
 
 import mmap
 import os
@@ -10,23 +10,25 @@ from numpy.typing import NDArray
 
 from mobydic.arguments import IntArray
 from mobydic.data.blocks import OneShot, from_blocks, gives_blocks
-from mobydic.data.columns import Schema, by_role, in_row_order, names_columns, without_column
+from mobydic.data.columns import Schema, by_role, in_row_order, names_columns, split_off_groups
 from mobydic.data.rows import Rows, Samples, in_memory
 from mobydic.data.stream import Mapped
 from mobydic.errors import InputError
 from mobydic.simplicial.points import by_name, column_names, in_order_of, is_dask
 
-LEAST_MAPPED_VALUES = 2**24
+LEAST_MAPPED_VALUES = 2**24  # 128 MB. A smaller memory map may as well stay resident
 
 Read = TypeVar("Read", bound=Rows | OneShot, covariant=True)
 
 
 class Reading(NamedTuple, Generic[Read]):
-    """A source, the file that it came from if any, and the number of each row's stated group."""
+    """The rows that an argument gave, and what came with them."""
 
     data: Read
     file: Any = None
+    """The `File` that they came from, if any."""
     groups: IntArray | None = None
+    """The number of each row's group, if the user stated groups."""
 
     @property
     def skipped(self) -> int:
@@ -47,14 +49,18 @@ def as_rows(
     names: Sequence[str] | None = None,
     groups: Any = None,
 ) -> Reading[Rows | OneShot]:
-    """Return the rows to fit. `names` are the inputs that an earlier structure reads."""
+    """Return the training rows, from any form that `fit` takes.
+
+    The arguments are those of `fit`, except for `names`: the input columns that an earlier
+    structure reads, which are then picked from X in that order.
+    """
     if _is_table(X):
         reading = _from_table(X, y, weights, names if inputs is None else inputs, groups)
         return _grouped(reading, reading.file.group_labels)
     if hasattr(X, "collect_schema") and not hasattr(X, "shape"):
         raise InputError("X is a lazy frame of Polars. Pass X.collect(), or X.collect_batches()")
     if isinstance(groups, str):
-        X, groups = without_column(X, groups, inputs)
+        X, groups = split_off_groups(X, groups, inputs)
     if are_blocks(X, y):
         return _grouped(Reading(from_blocks(X, y, weights, inputs, names)), groups)
     if y is None:
@@ -68,7 +74,7 @@ def _grouped(reading: Reading[Rows | OneShot], labels: Any) -> Reading[Rows | On
     """Number the groups. A group may span any pieces, so the rows are brought into memory."""
     if labels is None:
         return reading
-    import pandas as pd  # loaded on use
+    import pandas as pd  # a fit without groups need not load it
 
     samples, labels = in_memory(reading.data, "groups"), np.asarray(labels)
     if labels.shape not in ((samples.rows,), (samples.rows, 1)):
@@ -97,14 +103,14 @@ def held_out_rows(test: Any, training: Schema) -> Reading[Rows]:
         raise InputError("test must be a pair (X, y). Or a data frame, a path or a table")
     X, y, _ = by_role(test[0], test[1], None, None)
     X, y = in_order_of(X, inputs, "The test X"), in_order_of(y, targets, "The test y")
-    source = _from_arrays(X, y, None, "The test ")
-    source.require_like(training)
-    source.check()
-    return Reading(source)
+    rows = _from_arrays(X, y, None, "The test ")
+    rows.require_like(training)
+    rows.check()
+    return Reading(rows)
 
 
 def is_one_block(X: Any, y: Any) -> bool:
-    """Tell rows in memory from a file, from several blocks and from Dask's."""
+    """Tell whether X and y are rows in memory, and not a file, several blocks or Dask's."""
     return not (y is None or is_dask(X) or is_dask(y) or _is_table(X) or are_blocks(X, y))
 
 
@@ -113,15 +119,15 @@ def are_blocks(X: Any, y: Any) -> bool:
     if hasattr(X, "shape") or column_names(X) is not None or isinstance(X, Mapping):
         return False
     is_listed = isinstance(X, list | tuple) and bool(X)
-    if y is not None and not names_columns(y):
+    if y is not None and not names_columns(y):  # a list of matrices is blocks; of vectors, rows
         return len(getattr(X[0], "shape", ())) == 2 if is_listed else gives_blocks(X)
-    if is_listed and y is None:  # a table of numbers, with y forgotten
+    if is_listed and y is None:  # a list of lists of numbers is one X, whose y was forgotten
         return not isinstance(X[0], list | tuple) or any(hasattr(x, "__len__") for x in X[0])
     return callable(X) or isinstance(X, Iterable)
 
 
 def streamed_if_mapped(samples: Samples) -> Rows:
-    """Return the rows as `Mapped`, if they are many and lie in maps whose pages can be dropped."""
+    """Return rows in large memory maps as a stream, which keeps few of their pages resident."""
     if samples.rows * (samples.inputs + samples.outputs) <= LEAST_MAPPED_VALUES:
         return samples
     columns = (*samples.parts, samples.targets, samples.weights or samples.targets)
@@ -130,7 +136,10 @@ def streamed_if_mapped(samples: Samples) -> Rows:
 
 
 def _shared_map(array: NDArray[Any]) -> mmap.mmap | None:
-    """Dropping the pages of a copy-on-write map would lose its changes, so the mode must show."""
+    """Return the memory map behind an array, if it is known not to be copy-on-write.
+
+    Dropping the pages of a copy-on-write map would lose the changes made to it.
+    """
     while (base := getattr(array, "base", None)) is not None:
         if isinstance(base, mmap.mmap):
             return base if getattr(array, "mode", None) in ("r", "r+", "w+") else None
@@ -140,7 +149,7 @@ def _shared_map(array: NDArray[Any]) -> mmap.mmap | None:
 
 def _from_arrays(X: Any, y: Any, weights: Any, prefix: str = "") -> Rows:
     if is_dask(X) or is_dask(y) or is_dask(weights):
-        from mobydic.data.dask_rows import Argument, DaskRows
+        from mobydic.data.dask_rows import Argument, DaskRows  # Dask is optional
 
         weighing = None if weights is None else Argument(weights, "weights")
         return DaskRows([Argument(X, f"{prefix}X")], Argument(y, f"{prefix}y"), weighing)
@@ -152,9 +161,9 @@ def _is_table(X: Any) -> bool:
 
 
 def _from_table(X: Any, y: Any, weights: Any, inputs: Any, groups: Any = None) -> Reading[Rows]:
-    from mobydic.data.files import File, Roles
+    from mobydic.data.files import File, Roles  # a fit of arrays need not load the readers
     from mobydic.tables import open_table
 
     table = open_table(X) if isinstance(X, str | os.PathLike) else X
     file = File(table, Roles.of(table, y, inputs, weights, groups))
-    return Reading(file.at_its_best(), file)
+    return Reading(file.in_memory_if_small(), file)

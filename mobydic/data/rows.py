@@ -31,30 +31,33 @@ from mobydic.solvers import NormalEquations
 from mobydic.threads import BLOCK_ROWS, map_blocks
 
 Sum = TypeVar("Sum")
-NO_SCALES = np.empty(0)
+NO_SCALES = np.empty(0)  # tells the kernels that the rows are not weighted
+MEDIAN_ROWS = 64  # for `typical_target`, which need only remove a large offset
 
 
 class Block(NamedTuple):
     """Rows as float64, without those of zero weight."""
 
-    X: FloatArray
-    y: FloatArray
-    weights: FloatArray | None
+    X: FloatArray  # rows x inputs
+    y: FloatArray  # rows x outputs
+    weights: FloatArray | None  # one a row. None is all 1
 
 
 class Findings(NamedTuple):
-    """What an examination of some rows has shown, in words. Those of two pieces can be joined."""
+    """Sentences for the summary, on what was found in some rows."""
 
     remarks: tuple[str, ...] = ()
+    """Which rows were left out as wild."""
     dependence: tuple[str, ...] = ()
+    """Which rows share their errors."""
 
     def joined(self, other: "Findings") -> "Findings":
-        """Keep all the remarks, and the first account of which rows share their errors."""
+        """Return the findings of two pieces: all the remarks, and the first one's dependence."""
         return Findings(self.remarks + other.remarks, self.dependence or other.dependence)
 
 
 Examine = Callable[["Samples"], tuple["Samples", Findings]]
-"""From a piece of a stream, to the rows as they should be summed."""
+"""Takes a piece of a stream, and returns its rows as they should be summed, with the findings."""
 
 
 class Data(Schema, ABC):
@@ -72,7 +75,7 @@ class Data(Schema, ABC):
 
     @property
     def most_rows(self) -> float:
-        """A bound on `rows` that costs no pass."""
+        """An upper bound on `rows` that is known without reading them."""
         return self.rows
 
     @abstractmethod
@@ -98,21 +101,25 @@ class Rows(Data):
     @property
     @abstractmethod
     def box(self) -> FloatArray:
-        """The minima and maxima of the inputs."""
+        """The inputs' minima over their maxima: 2 x inputs."""
 
     @abstractmethod
     def pieces(self) -> Iterator["Samples"]:
-        """Bring the rows here, a piece at a time and in order."""
+        """Yield the rows in order, a piece at a time, in this process."""
 
     @abstractmethod
     def total(
         self, work: Callable[["Samples"], Sum], combine: Callable[[Sum, Sum], Sum] = add
     ) -> Sum:
-        """Apply `work` to each piece that has some weight, where it lies, and combine in order."""
+        """Map and reduce: apply `work` to each piece, and `combine` the results in order.
+
+        Pieces whose weights are all zero are skipped. With Dask, both functions run on the
+        workers, so they must be picklable, and only the results travel.
+        """
 
     @abstractmethod
     def read(self, rows: NDArray[np.intp]) -> Block:
-        """Return the rows with these indices, which must rise."""
+        """Return the rows with these indices, which must be in increasing order."""
 
     @abstractmethod
     def check(self, basis: Basis | None = None) -> None:
@@ -139,13 +146,17 @@ class Rows(Data):
 
 @dataclass(frozen=True, eq=False)
 class Samples(Rows):
-    """Inputs, whose parts stand side by side, with targets and optional row weights."""
+    """Rows in memory: a whole data set, or one piece of a stream.
+
+    They keep the user's own arrays, and are converted to float64 a block at a time, so that no
+    whole copy is made.
+    """
 
     parts: tuple[Columns, ...]
     targets: Columns
     weights: Columns | None = None
     start: int | None = None
-    """In a piece of a larger source, the index there of the first row."""
+    """For a piece, the index of its first row in the whole stream. None for a whole data set."""
     lines: IntArray | None = None
     """Each row's number in its file."""
     redundancy: FloatArray | None = None
@@ -177,7 +188,7 @@ class Samples(Rows):
 
     @property
     def has_weight(self) -> bool:
-        """Whether any row counts. Only in a piece can none."""
+        """Whether any row has a weight above zero, as a whole data set must."""
         return self.weights is None or bool(self.weights.values.max() > 0)
 
     @property
@@ -196,7 +207,7 @@ class Samples(Rows):
         return work(self)
 
     def read(self, rows: slice | NDArray[np.intp]) -> Block:
-        """Return some of the rows."""
+        """Return some of the rows, less those of zero weight."""
         parts = [part.values[rows] for part in self.parts]
         X = parts[0] if len(parts) == 1 else np.vstack([part.T for part in parts], dtype=float).T
         X, y = np.asarray(X, np.float64), np.asarray(self.targets.values[rows], np.float64)
@@ -215,12 +226,12 @@ class Samples(Rows):
         return self
 
     def reweighted(self, factors: Any) -> Self:
-        """Return the rows with their weights multiplied."""
+        """Return the rows with each weight multiplied by its factor."""
         weights = 1.0 if self.weights is None else self.weights.values[:, 0]
         return replace(self, weights=Columns.of(weights * factors, "weights"))
 
     def changed(self, change: Callable[[NDArray[Any]], NDArray[Any]], **fields: Any) -> Self:
-        """Return the same columns with each array of values changed alike."""
+        """Apply `change`, such as a slice of rows, to each array, and replace any `fields`."""
         *parts, targets = (own.holding(change(own.values)) for own in (*self.parts, self.targets))
         weights = self.weights and self.weights.holding(change(self.weights.values))
         lines = None if self.lines is None else change(self.lines)
@@ -229,15 +240,15 @@ class Samples(Rows):
         )
 
     def copied(self) -> Self:
-        """Return rows that stay as they are when a source fills the same arrays again."""
+        """Return a copy, which is safe from a generator that fills the same arrays again."""
         return self.changed(partial(np.copy, order="F"))  # long columns copy faster than short rows
 
     @cached_property
-    def level(self) -> FloatArray:
-        """A typical value of each output, from a few rows."""
-        rows = np.arange(0, self.rows, 1 + self.rows // 64)
+    def typical_target(self) -> FloatArray:
+        """The median of each output over a few evenly spaced rows."""
+        rows = np.arange(0, self.rows, 1 + self.rows // MEDIAN_ROWS)
         if self.weights is not None:
-            rows[0] = np.argmax(self.weights.values)
+            rows[0] = np.argmax(self.weights.values)  # so that at least one is read
         values = np.sort(self.read(rows).y, axis=0)
         return np.asarray(values[len(values) // 2])
 
@@ -269,7 +280,8 @@ class Samples(Rows):
             if self.weights is not None:
                 rows = rows[self.weights.values[rows, 0] > 0]
             for columns in (*self.parts, self.targets):
-                for row, column in np.argwhere(~np.isfinite(columns.values[rows]))[:1]:
+                if len(faults := np.argwhere(~np.isfinite(columns.values[rows]))):
+                    row, column = faults[0]
                     entry = self._describe(columns, rows[row], column)
                     raise InputError(f"{entry}, which is not finite")
             if basis is not None:
@@ -278,7 +290,8 @@ class Samples(Rows):
     def _check_inside(self, basis: Basis, rows: NDArray[np.intp]) -> None:
         beyond, first = basis.beyond(self.read(rows).X), 0
         for part in self.parts:
-            for row, column in np.argwhere(beyond[:, first : first + part.width])[:1]:
+            if len(faults := np.argwhere(beyond[:, first : first + part.width])):
+                row, column = faults[0]
                 low, high = basis.domain[:, first + column]
                 raise OutsideDomainError(
                     f"{self._describe(part, rows[row], column)}, outside the domain {low} to {high}"
@@ -292,7 +305,7 @@ class Samples(Rows):
         if not (values.min() >= 0 and (largest := values.max()) < np.inf):
             row = int(np.argmin((values >= 0) & (values < np.inf)))
             raise InputError(
-                f"{weights.name} has {values[row, 0]} in row {self._number(weights, row)}. "
+                f"{weights.name} has {values[row, 0]} in row {self._row_number(weights, row)}. "
                 "Each must be finite and at least 0"
             )
         if largest == 0 and self.start is None:
@@ -307,11 +320,11 @@ class Samples(Rows):
         return self._describe(self.targets, row, column)
 
     def _describe(self, columns: Columns, row: int, column: int) -> str:
-        """Say what one entry holds, and where it is."""
-        value, number = columns.values[row, column], self._number(columns, row)
+        value, number = columns.values[row, column], self._row_number(columns, row)
         return f"{columns.name} has {value} in row {number}, {columns.label(column)}"
 
-    def _number(self, columns: Columns, row: int) -> int:
+    def _row_number(self, columns: Columns, row: int) -> int:
+        """Return the number by which the user knows a row: in its file, or in the whole data."""
         if self.lines is not None:
             return int(self.lines[row])
         return columns.first + (self.start or 0) + row
@@ -345,9 +358,10 @@ def input_box(data: Schema) -> FloatArray:
 def _equations_of(
     basis: Basis, origin: FloatArray | None, clamp: bool, samples: Samples
 ) -> NormalEquations:
+    """Sum the normal equations of rows in memory, with blocks of them on several threads."""
     layout = choose_products(basis, samples.rows)
     function = None if origin is None else PWASFunction(basis, origin)
-    level = samples.level if origin is None else NO_SCALES
+    level = samples.typical_target if origin is None else NO_SCALES
 
     def sum_block(rows: slice) -> list[Any]:
         block = samples.read(rows)
@@ -363,8 +377,8 @@ def _equations_of(
     for block_sums in blocks:
         for i, value in enumerate(block_sums):
             sums[i] += value
-    products, moments, strays, energy, rows, total_weight = sums
-    if strays or not np.isfinite(energy).all():
+    products, moments, outsiders, energy, rows, total_weight = sums
+    if outsiders or not np.isfinite(energy).all():
         samples.check(None if clamp else basis)
     if not np.isfinite(energy).all():
         raise InputError(f"{samples.targets.name} is too large to square. Scale it down")
@@ -385,7 +399,7 @@ def _squares_of(function: PWASFunction, samples: Samples) -> FloatArray:
 
 
 def _scaled_residuals(block: Block, fitted: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Return the residuals, a row an output, times the roots of the row weights; and the roots."""
+    """Return W^1/2 (y - fitted) as outputs x rows, and the diagonal of W^1/2 or `NO_SCALES`."""
     with np.errstate(invalid="ignore", over="ignore"):  # the caller reports what is not finite
         residuals = np.subtract(block.y.T, np.atleast_2d(fitted).T, order="C")
         if block.weights is None:

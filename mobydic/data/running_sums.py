@@ -1,8 +1,9 @@
-"""Rows of which only the sums are left: a one-shot iterable's, or those of `partial_fit`.
+"""Running sums of rows that are seen only once: those of an iterator, or of `partial_fit`.
 
-An RSS loses the digits by which it lies below the sums' energy, and here no row can be read
-again. So the sums' origin follows the fit: a piece that the rows so far would fit far better is
-summed again about that fit, while it is still at hand.
+The sums are of the residuals r = y - G origin. A residual sum of squares (RSS) is computed as r'Wr
+less a correction, so it loses as many digits as it is smaller than r'Wr, and no row can be read
+again to repair that. So the origin follows the fit: if the rows so far can be fitted far better
+than the origin fits them, the newest piece is summed again about that fit while it is at hand.
 """
 
 from copy import copy
@@ -23,23 +24,42 @@ from mobydic.simplicial import Basis, PWASFunction
 from mobydic.solvers import NormalEquations
 from mobydic.solvers.cost import may_estimate_traces
 
-SPARE_DIGITS = 1e-5  # the least share of the energy that an RSS may be
-LEG_ENTRIES = 2e7  # of H, multiplied in one leg of the descent
+LEAST_RSS_SHARE = 1e-5  # of r'Wr. An RSS above it has lost at most five digits
+RSS_MARGIN = 10  # an origin is moved if an RSS is this near the limit, so that it moves rarely
+MOST_MOVES = 3  # of the origin, for one piece. Each gains about as many digits as the sums hold
+ROUNDING = 1e-15  # relative to the targets. Residuals as small cannot be improved
+
+# The conjugate gradients (CG) that look for a better origin run in rounds.
+ROUND_ENTRIES = 2e7  # of G'WG multiplied in a round, which bounds the work between checks
+FEWEST_STEPS, MOST_STEPS = 20, 500  # in a round
+CG_TOLERANCE = 1e-9  # on the gradient. The RSS errs by its square, which is below rounding
+LEAST_GAIN = 4  # a round that divides the RSS by less is the last
+RESOLVED_SHARE = 1e-12  # of r'Wr. An RSS below it is mostly rounding
+DIAGONAL_FLOOR = 1e-3  # of the median, so that a vertex which the rows barely touch moves little
 
 
 class RowSums(Data):
-    """The sums of some rows over one basis. `after` returns them with more rows."""
+    """The normal equations of some rows over one basis. `after` returns them with more rows.
+
+    Args:
+        like: Data with the same columns. The sums start with none of its rows.
+        basis: The only basis that the sums will serve.
+        searches: Whether a rule will choose lam. That decides if trace probes are summed too,
+            which costs more than the normal equations do.
+        examine: Applied to each piece before it is summed.
+    """
 
     def __init__(
         self, like: Schema, basis: Basis, *, searches: bool, examine: Examine | None
     ) -> None:
-        """Probes cost more than the sums, so they are kept only where the fit could use them."""
         require_room_for_sums(basis, 0, np.inf, like.outputs)
         super().__init__(like)
         self._rows = 0
-        self._basis, self._count, self._examine = basis, 0.0, examine
+        self._basis, self._examine = basis, examine
+        self._count = 0.0  # of the rows that have weight, each faded by any forgetting
         self._equations: NormalEquations | None = None
-        self._level, self._least = np.zeros(like.outputs), np.zeros(like.outputs)
+        self._level = np.zeros(like.outputs)  # a typical target, for the default origin
+        self._least_rss = np.zeros(like.outputs)  # as last found. More rows can only raise it
         is_probed = may_estimate_traces(basis.size, _widest_band(basis), searches=searches)
         self.kept_probes = np.zeros((basis.size, FEWEST_PROBES)) if is_probed else None
 
@@ -48,7 +68,7 @@ class RowSums(Data):
         return self._rows
 
     def holding(self, equations: NormalEquations, probes: FloatArray | None) -> Self:
-        """Return the source of sums that were made elsewhere."""
+        """Return sums that start from those of an earlier fit over the same basis."""
         new = copy(self)
         new._equations, new._count, new._rows = equations, equations.rows, equations.rows
         new._level = equations.mean(self._basis.constant())
@@ -88,16 +108,20 @@ class RowSums(Data):
         return new
 
     def _forget(self, piece: Samples, forgetting: float) -> Samples:
-        """Fade the sums, and return the piece with its own rows faded."""
-        seen = np.cumsum(piece.in_use)  # a long run of unread rows would otherwise erase the fit
+        """Weigh the sums down, and return the piece with each row weighed down by its own age."""
+        seen = np.cumsum(piece.in_use)  # rows of zero weight age nothing, or many would erase all
         shares, kept = forgetting ** (seen[-1] - seen), forgetting ** seen[-1]
-        self._count, self._least = kept * self._count + shares @ piece.in_use, kept * self._least
+        self._count, self._least_rss = (
+            kept * self._count + shares @ piece.in_use,
+            kept * self._least_rss,
+        )
         self._equations = self._equations and self._equations.times(kept)
         if self.kept_probes is not None:
             self.kept_probes = np.sqrt(kept) * self.kept_probes
         return piece.reweighted(shares)
 
     def _add(self, piece: Samples) -> None:
+        """Add a piece's sums, and move the origin if an RSS would lose too many digits."""
         basis, before = self._basis, self._equations
 
         def about(origin: FloatArray | None) -> NormalEquations:
@@ -105,16 +129,21 @@ class RowSums(Data):
             return own if before is None else own + before
 
         if before is None:
-            self._level = piece.level
-        is_level = before is None or not np.ptp(before.origin[basis.slices[0]], axis=0).any()
-        equations = about(None if is_level or before is None else before.origin)
-        for _ in range(3):
-            rounding = (1e-15 * np.abs(equations.origin).max(axis=0)) ** 2 * equations.total_weight
-            if (SPARE_DIGITS * equations.energy <= np.maximum(self._least, rounding)).all():
+            self._level = piece.typical_target
+        # While the origin is a constant, each piece is summed about a constant of its own, which
+        # spares evaluating a function at its rows.
+        has_moved = before is not None and np.ptp(before.origin[basis.slices[0]], axis=0).any()
+        equations = about(before.origin if before is not None and has_moved else None)
+        for _ in range(MOST_MOVES):
+            size = np.abs(equations.origin).max(axis=0)
+            rounding = (ROUNDING * size) ** 2 * equations.total_weight
+            limit = LEAST_RSS_SHARE * equations.energy
+            if (limit <= np.maximum(self._least_rss, rounding)).all():
                 break
-            rss = equations.rss(weights := _descend(equations))
-            if (rss >= 10 * SPARE_DIGITS * equations.energy).all():
-                self._least = rss
+            weights = _rough_least_squares(equations)
+            rss = equations.rss(weights)
+            if (rss >= RSS_MARGIN * limit).all():
+                self._least_rss = rss
                 break
             equations = about(weights)
         self._equations = equations
@@ -123,26 +152,38 @@ class RowSums(Data):
 
 
 def _widest_band(basis: Basis) -> int:
-    """A row joins vertices one step apart on every axis, and a curvature two steps on one."""
+    """Bound the bandwidth of G'WG plus a penalty, before either exists.
+
+    A row couples vertices up to one step apart on every axis, and a curvature penalty two steps on
+    one axis. A sum of terms has no band.
+    """
     strides = basis.terms[0].grid.strides
     return basis.size if basis.terms[1:] else int(max(sum(strides), 2 * max(strides)))
 
 
-def _descend(equations: NormalEquations) -> FloatArray:
-    """Return weights that leave about the least RSS. Only that matters, so no penalty is needed."""
+def _rough_least_squares(equations: NormalEquations) -> FloatArray:
+    """Return weights (vertices x outputs) whose RSS is near the least.
+
+    Restarted conjugate gradients, with a Jacobi preconditioner, solve G'WG step = G'Wr. Only the
+    RSS matters and not the weights, so the matrix may be singular and needs no penalty.
+    """
     gram, weights = equations.gram, equations.origin.copy()
     diagonal = gram.diagonal()
-    # The floor keeps a vertex that the rows barely touch from swinging far.
-    scaling = sparse.diags_array(1 / (diagonal + 1e-3 * np.median(diagonal[diagonal > 0])))
-    steps, before = int(np.clip(LEG_ENTRIES / gram.nnz, 20, 500)), equations.energy
+    scaling = sparse.diags_array(
+        1 / (diagonal + DIAGONAL_FLOOR * np.median(diagonal[diagonal > 0]))
+    )
+    steps = int(np.clip(ROUND_ENTRIES / gram.nnz, FEWEST_STEPS, MOST_STEPS))
+    before = equations.energy
     while True:
         for k, moment in enumerate(equations.moment_about(weights).T):
             size = np.abs(moment).max() or 1.0
-            with np.errstate(all="ignore"):  # H may be singular, and rounding then ends the descent
-                step = size * cg(gram, moment / size, rtol=1e-9, maxiter=steps, M=scaling)[0]
+            with np.errstate(all="ignore"):  # CG may break down, and its step is then dropped
+                step = (
+                    size * cg(gram, moment / size, rtol=CG_TOLERANCE, maxiter=steps, M=scaling)[0]
+                )
             if np.isfinite(step).all() and step @ (2 * moment - gram @ step) > 0:
                 weights[:, k] += step
         rss = equations.rss(weights)
-        if ((rss >= before / 4) | (rss <= 1e-12 * equations.energy)).all():
+        if ((rss >= before / LEAST_GAIN) | (rss <= RESOLVED_SHARE * equations.energy)).all():
             return weights
         before = rss

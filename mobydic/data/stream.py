@@ -19,12 +19,15 @@ from mobydic.progress import progress
 from mobydic.simplicial import Basis
 
 PIECE_VALUES = 2**21  # enough to pay for adding a piece's sums, and to keep the threads busy
-MAPPED_PIECE_VALUES = 2**22
-MOST_GATHERED = 2**26  # values
+MAPPED_PIECE_VALUES = 2**22  # a slice of a memory map is no copy, so it can be larger
+MOST_GATHERED = 2**26  # values (512 MB) that an option may bring into memory
 
 
 class Stream(Rows):
-    """A source that can be read any number of times."""
+    """Rows that are read anew for each pass.
+
+    A subclass gives `_pieces`. One whose pieces lie in other processes also gives `_total`.
+    """
 
     def __init__(self, like: Schema, rows: int | None = None) -> None:
         """Take the columns of `like`. Unless `rows` is given, the first pass counts them."""
@@ -58,12 +61,13 @@ class Stream(Rows):
         return found
 
     def _total(self, work: Callable[[Samples], Any], combine: Callable[[Any, Any], Any]) -> Any:
+        """Map and reduce over all the pieces. `combine` takes None for "nothing yet"."""
         return reduce(combine, map(work, self.pieces()), None)
 
     @property
     def rows(self) -> int:
         if self._rows is None:
-            _ = self.box  # whoever needs the count before the first pass needs this as well
+            _ = self.box  # any pass counts the rows, and this one's result will be needed too
         return self._rows or 0
 
     @property
@@ -98,11 +102,13 @@ class Stream(Rows):
         return whole
 
     def _together(self) -> Iterable[Samples]:
-        """Return the pieces for a caller that will keep them all."""
+        """Return the pieces for a caller that keeps them all, so that they may be read at once."""
         return self.pieces()
 
 
 class _OneOutput(Stream):
+    """Another stream, with only one of its outputs."""
+
     def __init__(self, whole: Stream, k: int) -> None:
         super().__init__(whole, whole._rows)
         self._whole, self._pick = whole, methodcaller("output", k)
@@ -120,7 +126,7 @@ class _OneOutput(Stream):
 
 
 class Mapped(Stream):
-    """Arrays like any others, but a pass leaves only one piece of them resident."""
+    """Arrays in memory maps. Their pages are released after each piece, so few stay resident."""
 
     def __init__(self, samples: Samples, maps: list[mmap.mmap]) -> None:
         super().__init__(samples, samples.rows)
@@ -143,7 +149,7 @@ def enclosing(box: FloatArray, other: FloatArray) -> FloatArray:
 
 
 def gathered(pieces: Iterable[Samples], most_rows: int) -> Samples | None:
-    """Return all the rows as one whole, or None as soon as they prove to be too many."""
+    """Return all the rows in memory, or None as soon as there are more than `most_rows`."""
     kept = []
     for piece in pieces:
         if (piece.start or 0) + piece.rows > most_rows:
@@ -153,7 +159,7 @@ def gathered(pieces: Iterable[Samples], most_rows: int) -> Samples | None:
 
 
 def coalesced(blocks: Iterable[Samples]) -> Iterator[Samples]:
-    """Join small blocks into pieces of a useful size."""
+    """Join small blocks into pieces of at least `PIECE_VALUES` numbers, but for the last."""
     waiting: list[Samples] = []
     values = 0
     for block in blocks:
@@ -185,12 +191,17 @@ def concatenated(pieces: Sequence[Samples]) -> Samples:
     return Samples(tuple(parts), targets, weights, first.start, lines)
 
 
+# These are functions of the module, and not closures, so that Dask can send them to its workers.
+
+
 def _if_weighted(work: Callable[[Samples], Sum], piece: Samples) -> Sum | None:
     return work(piece) if piece.has_weight else None
 
 
 def _if_both(combine: Callable[[Sum, Sum], Sum], left: Sum | None, right: Sum | None) -> Sum | None:
-    return right if left is None else left if right is None else combine(left, right)
+    if left is None:
+        return right
+    return left if right is None else combine(left, right)
 
 
 def _composed(outer: Callable[[Any], Any], inner: Callable[[Samples], Any], piece: Samples) -> Any:

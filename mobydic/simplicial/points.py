@@ -1,4 +1,9 @@
-"""Query points as rows, from arrays or data frames."""
+"""Query points as a matrix, from arrays or data frames, whose columns are picked by name.
+
+Frames are read by their own methods, which differ only for Arrow. Wrapping one in narwhals would
+take longer than to evaluate a point or to read a short block, and would refuse a repeated label
+even in an unused column.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -43,7 +48,7 @@ def unfixed_order(name: str, advice: str) -> InputError:
 
 
 def is_arrow(value: Any) -> bool:
-    """Tell whether a value is a table or a record batch of PyArrow's."""
+    """Tell whether a value is a PyArrow table or record batch."""
     return type(value).__module__ == "pyarrow.lib" and hasattr(value, "column_names")
 
 
@@ -54,14 +59,15 @@ def is_pandas(value: Any) -> bool:
 
 def column_names(table: Any) -> tuple[str, ...] | None:
     """Return a data frame's column labels as text. The default 0, 1, 2 and so on are no names."""
-    labels = _labels(table)
+    labels = column_labels(table)
     if labels is None or (labels and labels == list(range(len(labels)))):
         return None
     return tuple(map(str, labels))
 
 
-def _labels(table: Any) -> list[Any] | None:
-    if is_arrow(table):
+def column_labels(table: Any) -> list[Any] | None:
+    """Return a data frame's column labels, which pandas lets be of any type, or else None."""
+    if is_arrow(table):  # whose `columns` are the values
         return list(table.column_names)
     columns = getattr(table, "columns", None)
     if columns is None or getattr(table, "ndim", 2) == 1:  # a Dask series has `columns` too
@@ -71,14 +77,15 @@ def _labels(table: Any) -> list[Any] | None:
 
 def by_name(table: Any, names: Sequence[str] | None, argument: str) -> Any:
     """Return these columns of a data frame, in this order. Without names, position decides."""
-    if names is None or (labels := _labels(table)) is None:
+    if names is None or (labels := column_labels(table)) is None:
         return table
     found = {str(label): label for label in labels}
     if missing := [name for name in names if name not in found]:
         if column_names(table) is None:
             return table
         raise InputError(f"{argument} has no column {missing[0]!r}. It has: {', '.join(found)}")
-    return table.select(list(names)) if is_arrow(table) else table[[found[name] for name in names]]
+    wanted = [found[name] for name in names]
+    return table.select(wanted) if is_arrow(table) else table[wanted]
 
 
 def in_order_of(table: Any, names: Sequence[str] | None, argument: str) -> Any:
@@ -89,7 +96,8 @@ def in_order_of(table: Any, names: Sequence[str] | None, argument: str) -> Any:
     """
     if names is not None:
         return by_name(table, names, argument)
-    if (labels := _labels(table)) and column_names(table) and set(labels) == {*range(len(labels))}:
+    labels = column_labels(table)
+    if labels and column_names(table) and set(labels) == set(range(len(labels))):
         raise InputError(
             f"{argument} has its columns in the order {labels}, but they are read by position. "
             "Put them in order, or pass .to_numpy() to take them as they stand"
@@ -123,11 +131,10 @@ def as_points(
     """
     if type(X) is not np.ndarray:
         row = named_row(X, range(inputs))
-        X = (
-            in_order_of(X, names, "X")
-            if row is None
-            else in_order_of(row, names, "X").to_numpy()[0]
-        )
+        if row is None:
+            X = in_order_of(X, names, "X")
+        else:
+            X = in_order_of(row, names, "X").to_numpy()[0]
     array = real_array(X, "X")
     shape = array.shape
     if inputs == 1 and len(shape) < 2:

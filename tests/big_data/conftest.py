@@ -9,4 +9,4 @@ def small_pieces(monkeypatch):
     monkeypatch.setattr(stream, "PIECE_VALUES", 2000)
     monkeypatch.setattr(stream, "MAPPED_PIECE_VALUES", 2000)
     monkeypatch.setattr(reading, "LEAST_MAPPED_VALUES", 8000)
-    monkeypatch.setattr(files, "COMFORTABLE", 1000)
+    monkeypatch.setattr(files, "MOST_HELD", 1000)

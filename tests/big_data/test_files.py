@@ -77,7 +77,7 @@ def test_a_small_file_is_parsed_once(save, monkeypatch):
     monkeypatch.setattr(table, "blocks", lambda columns: passes.append(1) or blocks(columns))
     fit(table, "Power", inputs=INPUTS, grid=3, lam="loo")
     assert len(passes) == 1
-    monkeypatch.setattr(files, "COMFORTABLE", 1000)
+    monkeypatch.setattr(files, "MOST_HELD", 1000)
     fit(table, "Power", inputs=INPUTS, grid=3, domain=BOX)
     assert len(passes) == 3  # the start of the file, and then one pass
 

@@ -55,6 +55,33 @@ def test_an_arrow_table_is_read_by_name():
     assert_allclose(function(ARROW.select([*"cba"])), function(X))
 
 
+FRAME_KINDS = {
+    "pandas": lambda frame: frame,
+    "Polars": lambda frame: pytest.importorskip("polars").from_pandas(frame),
+    "an Arrow table": pa.Table.from_pandas,
+    "an Arrow batch": pa.RecordBatch.from_pandas,
+}
+
+
+@pytest.mark.parametrize("kind", FRAME_KINDS.values(), ids=FRAME_KINDS)
+def test_every_kind_of_frame_gives_its_columns_their_roles(kind):
+    runs = np.repeat([*"pqrstuvwxy"], 20)
+    log = kind(FRAME.assign(w=W, run=runs))
+    found = fit(log, "y", weights="w", groups="run", **FIXED)
+    assert_same_fit(found, fit(X, y, weights=W, groups=runs, **FIXED))
+    assert (found.function.input_names, found.function.output_names) == (("a", "b", "c"), ("y",))
+    assert_allclose(found.function(kind(FRAME[[*"ycba"]])), found.function(X))
+    with pytest.raises(InputError, match="Column 'run' of X must"):
+        fit(log, "y", **FIXED)
+    with pytest.raises(InputError, match="y has nan in row 7, column 'y'"):
+        fit(kind(FRAME.assign(y=FRAME.y.mask(FRAME.index == 7))), "y", **FIXED)
+
+
+def test_a_lazy_frame_of_polars_is_explained():
+    with pytest.raises(InputError, match=r"Pass X.collect\(\)"):
+        fit(FRAME_KINDS["Polars"](FRAME).lazy(), "y", **FIXED)
+
+
 def test_the_path_of_an_hdf5_dataset_is_no_column_name(tmp_path):
     with h5py.File(tmp_path / "log.h5", "w") as file:
         file["X"], file["y"] = X, y
@@ -106,6 +133,11 @@ def test_lazy_targets_in_another_order_are_refused():
 def test_delayed_blocks_are_explained():
     with pytest.raises(InputError, match="from_delayed"):
         fit(dd.from_pandas(FRAME, 2).to_delayed(), "y", **FIXED)
+
+
+def test_dask_frames_as_blocks_are_explained():
+    with pytest.raises(InputError, match="Dask's concat"):
+        fit([dd.from_pandas(FRAME, 2)] * 2, "y", **FIXED)
 
 
 @pytest.mark.parametrize(
