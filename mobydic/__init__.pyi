@@ -38,7 +38,7 @@ from .matlab import ridgeRegression as ridgeRegression
 from .regression.adapting import Adapter as Adapter
 from .regression.fit import fit as fit
 from .regression.incremental import IncrementalFit as IncrementalFit
-from .regression.results.result import Fit as Fit
+from .regression.result import Fit as Fit
 from .regularisation.inverse import SparseSolution as SparseSolution
 from .regularisation.inverse import TikhonovSolution as TikhonovSolution
 from .regularisation.inverse import elastic_net as elastic_net

@@ -12,8 +12,8 @@ from mobydic.data.columns import in_row_order
 from mobydic.errors import InputError
 from mobydic.regression.fit import fit
 from mobydic.regression.incremental import IncrementalFit
-from mobydic.regression.planning import is_stated
-from mobydic.regression.results.result import Fit
+from mobydic.regression.result import Fit
+from mobydic.regression.spec import states_grid
 from mobydic.simplicial import ModelParts, PWASFunction
 from mobydic.simplicial.points import column_names, is_dask, is_dask_frame, is_pandas
 
@@ -27,7 +27,7 @@ class _NeedsGrid:
         self._method = method
 
     def __get__(self, model: "PWASRegressor | None", owner: type | None = None) -> Any:
-        if model is not None and not is_stated(model.grid, model.domain):
+        if model is not None and not states_grid(model.grid, model.domain):
             raise _NoGridError(
                 "partial_fit needs the grid and domain up front: give grid and domain, or knots "
                 "for every input, or an earlier structure"

@@ -16,7 +16,7 @@ from mobydic.constraints.rows import ConstraintRows
 from mobydic.constraints.solving import ROW_TOLERANCE
 from mobydic.errors import ConvergenceError
 from mobydic.regression.fit import fit
-from mobydic.regression.results.result import Fit
+from mobydic.regression.result import Fit
 from mobydic.simplicial import Grid, PWASFunction
 from mobydic.solvers.qp import Backend, Polyhedron, QuadraticProgram, solve_qp
 from mobydic.solvers.qp.backends import bundled

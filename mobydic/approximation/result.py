@@ -7,7 +7,7 @@ import numpy as np
 
 from mobydic.approximation.error_search import MeasuredErrors
 from mobydic.arguments import FloatArray
-from mobydic.regression.results.result import Fit
+from mobydic.regression.result import Fit
 from mobydic.simplicial import ModelParts, PWASFunction
 
 
@@ -75,5 +75,5 @@ def size_in_words(table: PWASFunction) -> str:
 def as_minimax(fit: Fit, weights: FloatArray, rss: FloatArray) -> Fit:
     """Return the fit with minimax weights, and their weighted squared residuals."""
     function = replace(fit.function, weights=np.reshape(weights, fit.function.weights.shape))
-    regression = replace(fit._regression, weights=weights, rss=rss)
-    return replace(fit, function=function, loss="minimax", _regression=regression)
+    solution = replace(fit._solution, weights=weights, rss=rss)
+    return replace(fit, function=function, loss="minimax", _solution=solution)

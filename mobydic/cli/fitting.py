@@ -19,7 +19,7 @@ from mobydic.io import Saved, save
 from mobydic.io.files import checked_target
 from mobydic.io.records import record_of
 from mobydic.regression.fit import fit
-from mobydic.regression.results.result import Fit
+from mobydic.regression.result import Fit
 from mobydic.tables import Table
 
 

@@ -14,7 +14,7 @@ import mobydic
 from mobydic import plot
 from mobydic.arguments import FloatArray
 from mobydic.control.sensors import Validation
-from mobydic.regression.results.result import Fit
+from mobydic.regression.result import Fit
 from mobydic.writing import write_file
 
 MOST_PANELS = 24  # a figure with more would be too small to read

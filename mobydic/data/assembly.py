@@ -21,7 +21,7 @@ PENALTY_ENTRY_BYTES, GRAM_ENTRY_BYTES, VERTEX_BYTES, WEIGHT_BYTES = 32, 60, 700,
 PROBED_ROWS = 2**15  # rows times probes: the trace estimate's relative error falls with both
 
 
-def assemble(
+def penalised_system(
     basis: Basis, data: Data, penalty: Penalty, towards: Literal["zero", "mean"]
 ) -> Problem:
     """Return the problem: minimise |W^1/2 (G w - y)|^2 + lam (w - prior)' Q (w - prior).

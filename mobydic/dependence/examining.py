@@ -24,15 +24,16 @@ from mobydic.simplicial import Basis, PWASFunction
 
 @dataclass(frozen=True, eq=False)
 class Examiner:
-    """What to look for."""
+    """What to look for in the rows. Calling it examines one piece of a stream."""
 
     wild_inputs: BoolArray
     """The inputs in which a value can be wild: those whose range the user has not stated."""
     wild_targets: bool
+    """Whether a target can be wild. Under a robust loss it is an outlier instead."""
     counts: bool = True
     """Whether to find how many independent rows there are."""
 
-    def tame(self, samples: Samples) -> tuple[Samples, tuple[str, ...]]:
+    def without_wild_rows(self, samples: Samples) -> tuple[Samples, tuple[str, ...]]:
         """Return the rows without the wild ones, and remarks that name those."""
         return without_wild_rows(samples, self.wild_inputs, targets=self.wild_targets)
 
@@ -40,14 +41,14 @@ class Examiner:
         """Examine one piece of a stream. Its rows keep their weights, as other pieces' do."""
         if not piece.has_weight:
             return piece, Findings()
-        piece, remarks = self.tame(piece)
+        piece, remarks = self.without_wild_rows(piece)
         if not self.counts:
             return piece, Findings(remarks)
         dependence = Dependence.of(piece)
         return dependence.counted, Findings(remarks, dependence.findings)
 
 
-class Examined(Stream):
+class _ExaminedStream(Stream):
     """A stream whose pieces are examined as they pass."""
 
     def __init__(self, whole: Stream, examine: Examine, uncounted: Stream | None = None) -> None:
@@ -87,7 +88,7 @@ class Examined(Stream):
 
 
 @dataclass(frozen=True, eq=False)
-class Examination:
+class ExaminedRows:
     """The training rows, and what has been found in them."""
 
     source: Schema
@@ -111,21 +112,23 @@ class Examination:
             examiner = replace(examiner, counts=balanced)  # the search counts its own sample
             if not isinstance(source, Stream):  # its sums take each piece through the examiner
                 return cls(source, examiner=examiner)
-            tamed = Examined(source, replace(examiner, counts=False))
-            return cls(Examined(source, examiner, tamed) if balanced else tamed)
-        source, remarks = examiner.tame(source)
+            without_wild = _ExaminedStream(source, replace(examiner, counts=False))
+            return cls(
+                _ExaminedStream(source, examiner, without_wild) if balanced else without_wild
+            )
+        source, remarks = examiner.without_wild_rows(source)
         dependence = Dependence.of(source, groups) if examiner.counts else None
         return cls(source, groups, remarks, dependence, balanced)
 
     @property
-    def searched(self) -> Schema:
+    def for_search(self) -> Schema:
         """The rows on which to search for a structure."""
         return self.source if self.dependence is None else self.dependence.balanced
 
     @property
-    def fitted(self) -> Data:
-        """The rows of the final fit. An iterator's must first be summed, by `on`."""
-        data = self.searched if self.is_balanced else self.source
+    def for_fit(self) -> Data:
+        """The rows of the final fit. An iterator's must have been summed."""
+        data = self.for_search if self.is_balanced else self.source
         assert isinstance(data, Data)
         return data
 
@@ -146,14 +149,17 @@ class Examination:
         revised = self.dependence and self.dependence.revised(function, dof)
         return None if revised is None else replace(self, dependence=revised)
 
-    def on(self, basis: Basis, *, searches: bool) -> Self:
-        """Return rows that serve any sums over this basis, and `searches` for lam."""
+    def summed_if_read_once(self, basis: Basis, *, searches: bool) -> Self:
+        """Spend an iterator's one pass on all the sums that the fit will need.
+
+        `searches` says whether lam is still to be selected. Other rows come back as they are.
+        """
         if not isinstance(self.source, OneShot):
             return self
         sums = self.source.summed(basis, searches=searches, examine=self.examiner)
         return replace(self, source=sums)
 
-    def moved_to(self, copy: Samples) -> Self:
+    def on_copy(self, copy: Samples) -> Self:
         """Return the same findings on a copy of the rows."""
         known = self.dependence
         moved = known and replace(known, pattern=replace(known.pattern, samples=copy))
@@ -165,7 +171,7 @@ def with_copies_counted_once(source: Rows) -> Rows:
     if isinstance(source, Samples):
         return _without_copies(source)[0]
     assert isinstance(source, Stream)
-    return Examined(source, _without_copies, source)
+    return _ExaminedStream(source, _without_copies, source)
 
 
 def _without_copies(samples: Samples) -> tuple[Samples, Findings]:

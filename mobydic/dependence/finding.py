@@ -185,6 +185,7 @@ class Dependence:
         pattern = self.pattern
         if pattern.groups is None and not pattern.views:
             return None
+        function = replace(function, outside="clamp")
 
         def fits(block: Block, most: float) -> Iterator[PilotResiduals]:
             yield PilotResiduals(block.y - function(block.X).reshape(block.y.shape), dof())

@@ -106,7 +106,7 @@ def read(path: FilePath) -> Saved:
 def _as_saved(model: "ModelLike") -> Saved:
     """Return what a file keeps of a model. Of a fit, that is its function and a record."""
     from mobydic.io.records import record_of
-    from mobydic.regression.results.result import Fit
+    from mobydic.regression.result import Fit
     from mobydic.simplicial.model import parts_of
 
     if isinstance(model, Saved):

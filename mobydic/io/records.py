@@ -7,7 +7,7 @@ import numpy as np
 from mobydic.io.json_text import Fields
 
 if TYPE_CHECKING:
-    from mobydic.regression.results.result import Fit
+    from mobydic.regression.result import Fit
 
 # The keys of a record, by the type of their values. FIGURES have a number for each output.
 COUNTS = ("rows", "skipped_rows", "skipped_test_rows", "order")

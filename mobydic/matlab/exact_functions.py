@@ -12,7 +12,7 @@ from mobydic.approximation.polytopes import Polytope
 from mobydic.approximation.sampling import Target, sample_cells
 from mobydic.arguments import FloatArray, entries, finite_array, real_array, whole_number
 from mobydic.control.mpc.matrices import matrix
-from mobydic.data.assembly import assemble
+from mobydic.data.assembly import penalised_system
 from mobydic.errors import InputError
 from mobydic.matlab.functions import pwasFunction
 from mobydic.matlab.options import (
@@ -79,7 +79,9 @@ class _Exact(Value, ABC):
         grid = checked_grid(axes, _bounded(spanned(axes, self._box())) if box is None else box, "P")
         target = Target(partial(self._on_rows, within=domain), name="The function")
         sampled, basis = sample_cells(target, grid, samples - 1, upper_faces=False), Basis.of(grid)
-        problem = assemble(basis, sampled.for_regression(), edge_sum(basis, 1), towards="mean")
+        problem = penalised_system(
+            basis, sampled.for_regression(), edge_sum(basis, 1), towards="mean"
+        )
         table = PWASFunction(basis, problem.solve(np.zeros(self._outputs)).weights)
 
         def errors(points: FloatArray) -> FloatArray:

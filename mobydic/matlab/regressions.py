@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from mobydic.arguments import FloatArray, entries, is_sequence, real_array
-from mobydic.data.assembly import assemble
 from mobydic.data.columns import Columns, in_row_order
 from mobydic.data.reading import streamed_if_mapped
 from mobydic.data.rows import Rows, Samples
@@ -18,8 +17,9 @@ from mobydic.matlab.constraint_structs import read_constraints
 from mobydic.matlab.functions import pwas, pwasFunction
 from mobydic.matlab.options import cell, is_cell, is_empty
 from mobydic.penalties.quadratic import edge_sum
-from mobydic.regression.lambda_selection import SelectionOptions
-from mobydic.regression.regress import regress
+from mobydic.regression.lambda_selection import select_lambda
+from mobydic.regression.problem import assemble, solve
+from mobydic.regression.spec import FitSpec
 from mobydic.simplicial import Basis, Grid, PWASFunction
 from mobydic.simplicial.partition import (
     checked_axes,
@@ -123,21 +123,27 @@ def _regress(X: list[Any], Y: Any, call: Call, cells: list[str]) -> tuple[list[A
         in_row_order(getattr(call, name), name, _labelled(X), _vectors(Y)[0])
         for name in ("noise", "folds", "repeats")
     )
-    rows, selection = SelectionOptions.checked(
-        samples, given, test, noise, folds, repeats, lam_per_weight=False
+    rows, spec = FitSpec.checked(
+        samples, test, lam=given, noise=noise, folds=folds, repeats=repeats
+    )
+    spec = replace(
+        spec,
+        lam_per_weight=False,
+        needs_dof=False,
+        constraints=read_constraints(call.constraints, samples, test),
+        backend=call.backend,
     )
     if given in ("auto", "local"):
         rows = with_copies_counted_once(rows)
 
     report(f"Summing {samples.rows} rows over {basis.size} vertices")
     data = np.inf if isinstance(given, str) else samples.rows / basis.size / given
-    problem = assemble(basis, rows, edge_sum(basis, call.order, data), towards="zero")
+    problem = assemble(basis, edge_sum(basis, call.order, data), rows, towards="zero")
     report(f"Choosing lambda by the {given} rule" if isinstance(given, str) else "Solving")
-    lam = given if isinstance(given, str) else np.array([given])
-    constraints = read_constraints(call.constraints, samples, test)
-    found = regress(problem, basis, rows, lam, test, constraints, call.backend, selection)
+    problem, lam = select_lambda(problem, spec)
+    found = solve(problem, lam, spec)
     info = {
-        "wnorm": float(np.sqrt(problem.roughness(found.weights)[0])),
+        "wnorm": float(np.sqrt(problem.system.roughness(found.weights)[0])),
         "residual": float(np.sqrt(found.rss[0])),
         "test_error": None if test is None else _error(basis, found.weights, test),
         "lambda": float(found.lam[0]),

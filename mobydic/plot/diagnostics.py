@@ -10,7 +10,7 @@ from mobydic.arguments import whole_number
 from mobydic.errors import InputError
 from mobydic.plot.canvas import single
 from mobydic.plot.view import View
-from mobydic.regression.results.result import Fit
+from mobydic.regression.result import Fit
 from mobydic.simplicial.model import ModelLike
 
 

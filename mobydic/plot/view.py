@@ -11,7 +11,7 @@ from mobydic.arguments import FloatArray, column_index, is_sequence, number, rea
 from mobydic.data.columns import in_row_order
 from mobydic.errors import InputError
 from mobydic.plot.canvas import plain
-from mobydic.regression.results.result import Fit
+from mobydic.regression.result import Fit
 from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.model import ModelLike, parts_of
 from mobydic.simplicial.points import as_points, by_name

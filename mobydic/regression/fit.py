@@ -1,16 +1,32 @@
-"""`mobydic.fit`: from rows of data to a PWAS function."""
+"""`mobydic.fit`, and the pipeline behind it. `_fit_once` shows the steps of every fit."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
+from mobydic.arguments import FloatArray, IntArray
 from mobydic.constraints import Constraint
-from mobydic.data.columns import in_row_order
+from mobydic.data.columns import Schema, in_row_order
 from mobydic.data.reading import as_rows, held_out_rows
-from mobydic.regression.recipe import Options, Request, fit_until_settled
-from mobydic.regression.results.result import Fit
+from mobydic.data.rows import Rows, Samples, in_memory
+from mobydic.dependence.examining import ExaminedRows, Examiner
+from mobydic.penalties.elastic_net import ElasticNet
+from mobydic.regression.lambda_selection import select_lambda
+from mobydic.regression.problem import FitProblem, FitSolution, assemble, solve
+from mobydic.regression.result import Fit
+from mobydic.regression.robust import Screening, fit_robustly, screen_outliers
+from mobydic.regression.spec import FitSpec
+from mobydic.regression.structure_choice import choose_structure
+from mobydic.regression.uncertainty import Uncertainty
+from mobydic.selection.options import USUAL_FOLDS, group_folds
+from mobydic.simplicial import PWASFunction
+from mobydic.structure.structure import Structure
+
+MOST_REFITS = 2  # one corrects the polynomials' count of independent rows, and one its own
+LEAVING_OUT_FOLDS = 10  # stand in for "loo" where whole groups must be left out
 
 
 def fit(
@@ -84,8 +100,21 @@ def fit(
     Raises:
         InputError: An argument cannot be used. The message names it, and any row or column.
         ConvergenceError: A solver found no answer that passes its check.
+
+    Example:
+        >>> import numpy as np
+        >>> import mobydic
+        >>> X = np.random.default_rng(0).random((500, 2))
+        >>> result = mobydic.fit(X, X[:, 0] ** 2 + X[:, 1], grid=8)
+        >>> round(float(result.function([0.5, 0.25])), 2)
+        0.5
     """
-    options = Options(
+    grid, names = earlier_structure(grid)
+    training = as_rows(X, y, weights, inputs, names, groups)
+    held_out = None if test is None else held_out_rows(test, training.data)
+    rows, spec = FitSpec.checked(
+        training.data,
+        held_out and held_out.data,
         grid=grid,
         terms=terms,
         domain=domain,
@@ -101,13 +130,138 @@ def fit(
         solver=solver,
         outside=outside,
     )
-    training = as_rows(X, y, weights, inputs, options.input_names, groups)
-    held_out = None if test is None else held_out_rows(test, training.data)
-    source, request = Request.checked(training.data, held_out and held_out.data, options)
-    result = fit_until_settled(request.examine(source, training.groups), request.recipe)
+    result = fit_rows(rows, spec, training.groups)
     return replace(
         result,
+        lam=result.lam if lam is None or isinstance(lam, str) else lam,
         skipped_rows=training.skipped,
         skipped_test_rows=held_out.skipped if held_out else 0,
         remarks=(*training.remarks, *result.remarks, *(held_out.remarks if held_out else ())),
     )
+
+
+def fit_rows(data: Schema, spec: FitSpec, groups: IntArray | None = None) -> Fit:
+    """Examine the rows and fit them. Fit again if the residuals show that they count otherwise."""
+    rows = ExaminedRows(data, groups)
+    if examiner := examiner_for(data, spec):
+        rows = ExaminedRows.of(data, groups, examiner, balanced=spec.discounts_dependent_rows)
+    for _ in range(MOST_REFITS):
+        result = _fit_once(rows, spec)
+        if (revised := rows.revised(result.function, result._solution.dof)) is None:
+            return result
+        rows = revised
+    return _fit_once(rows, spec)
+
+
+def _fit_once(rows: ExaminedRows, spec: FitSpec) -> Fit:
+    """The pipeline: choose the structure, assemble the problem, select lam, and solve."""
+    screening = None
+    if spec.loss == "squared":
+        structure = choose_structure(rows.for_search, spec)
+    else:
+        screening = screen_outliers(in_memory(rows.for_search, "loss"), spec)
+        structure = screening.structure
+    elastic_net = None
+    if spec.l1_ratio:
+        structure = replace(structure, smoothness=None)  # which was tuned for a squared penalty
+        elastic_net = ElasticNet.of(structure.basis, structure.order, spec.l1_ratio)
+    spec = _with_default_lam(spec, structure, rows)
+
+    penalty = structure.penalty()  # one that is too large is refused before an iterator is used up
+    rows = rows.summed_if_read_once(structure.basis, searches=isinstance(spec.lam, str))
+    problem = assemble(structure.basis, penalty, rows.for_fit)
+    if screening is None and elastic_net is None:
+        problem, lam = select_lambda(problem, spec)
+        solution = solve(problem, lam, spec)
+    else:
+        solution = _fit_each_output(problem, spec, screening, elastic_net)
+    return _result(solution, structure, rows, spec)
+
+
+def earlier_structure(grid: Any) -> tuple[Any, tuple[str, ...] | None]:
+    """Return `grid`, with a result replaced by its structure; and the columns which that reads."""
+    grid = grid.structure if isinstance(grid, Fit) else grid
+    return grid, grid.input_names if isinstance(grid, Structure) else None
+
+
+def examiner_for(columns: Schema, spec: FitSpec) -> Examiner | None:
+    """Return what to look for in the rows. With a given grid and lam, that is nothing."""
+    if isinstance(spec.lam, np.ndarray) and not spec.needs_search:
+        return None
+    takes_range_from_rows = np.zeros(columns.inputs, bool)
+    if spec.structure is None and spec.domain is None:
+        takes_range_from_rows = np.array([not isinstance(axis, np.ndarray) for axis in spec.axes])
+    counts = spec.needs_search or spec.discounts_dependent_rows
+    return Examiner(takes_range_from_rows, spec.loss == "squared", counts)
+
+
+def _with_default_lam(spec: FitSpec, structure: Structure, rows: ExaminedRows) -> FitSpec:
+    """Fill in lam or its criterion. A cross-validation holds out dependent rows together."""
+    is_default, lam = spec.lam is None, spec.lam_for(structure, rows.source.outputs)
+    if not isinstance(lam, str):
+        return replace(spec, lam=lam, lam_is_searched=is_default and spec.structure is None)
+    dependence = rows.dependence
+    if not (rows.is_balanced and dependence and dependence.is_found):
+        return replace(spec, lam=lam)
+    count = len(spec.splits) if isinstance(spec.splits, list) else spec.splits
+    count = count or (LEAVING_OUT_FOLDS if lam == "loo" else USUAL_FOLDS)
+    splits = group_folds(dependence.labels, count)
+    has_enough_batches = dependence.pattern.has_batches and len(splits) == USUAL_FOLDS
+    if len(splits) > 1 and (lam in ("loo", "kfold") or (is_default and has_enough_batches)):
+        return replace(spec, lam="kfold", splits=splits)
+    return replace(spec, lam=lam, is_log=dependence.correlation.is_serial)
+
+
+def _fit_each_output(
+    problem: FitProblem, spec: FitSpec, screening: Screening | None, elastic_net: ElasticNet | None
+) -> FitSolution:
+    """Fit each output alone: under a robust loss or an L1 penalty they share no factorisation."""
+    parts = []
+    for k in range(problem.rows.outputs):
+        own, own_spec = problem.output(k), spec.output(k)
+        if screening is None:
+            part = solve(*select_lambda(own.with_elastic_net(elastic_net), own_spec), own_spec)
+        else:
+            outliers, scale = screening.outliers[:, k], screening.scale[k]
+            part = fit_robustly(own, own_spec, outliers, scale, elastic_net)
+        # Report the active constraints as the user stated them, and not as those of output 0.
+        stated = dict(zip(map(id, own_spec.constraints), spec.constraints_on(k), strict=True))
+        constrained = tuple(
+            output._replace(active=tuple(stated[id(each)] for each in output.active))
+            for output in part.constrained
+        )
+        parts.append(replace(part, constrained=constrained))
+    return FitSolution.joined(parts, problem.system)
+
+
+def _result(solution: FitSolution, structure: Structure, rows: ExaminedRows, spec: FitSpec) -> Fit:
+    """Wrap the solution for the user, with the columns' names and lam on the user's scale."""
+    columns, lam = rows.source, solution.lam / solution.system.equations.total_weight
+    is_vector = columns.targets.is_vector
+    function = PWASFunction(
+        structure.basis,
+        solution.weights[:, 0] if is_vector else solution.weights,
+        outside=spec.outside,
+        input_names=columns.parts[0].labels,
+        output_names=columns.targets.labels,
+    )
+    own_rows = in_memory(rows.source, "rmse") if rows.is_reweighted else None
+    return Fit(
+        function,
+        replace(structure, lam=None if solution.has_l1 else lam, input_names=function.input_names),
+        float(lam[0]) if is_vector else lam,
+        tuple(spec.constraints),
+        spec.loss,
+        spec.l1_ratio,
+        solution,
+        Uncertainty(solution, function, rows, structure.search_dof),
+        None if spec.test is None else _mean_squares(function, spec.test),
+        None if own_rows is None else _mean_squares(function, own_rows),
+        remarks=rows.findings.remarks,
+    )
+
+
+def _mean_squares(function: PWASFunction, rows: Rows) -> FloatArray:
+    weights = rows.weights if isinstance(rows, Samples) else None
+    total = rows.rows if weights is None else weights.values.sum()
+    return np.asarray(rows.residual_squares(replace(function, outside="clamp")) / total)

@@ -1,8 +1,9 @@
 """`IncrementalFit`: the fit of all the rows so far, with only their sums kept."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
+from inspect import signature
 from typing import Any, Self
 
 import numpy as np
@@ -18,13 +19,19 @@ from mobydic.data.reading import (
 from mobydic.data.rows import Data, Rows, Samples
 from mobydic.data.running_sums import RowSums
 from mobydic.data.stream import concatenated
-from mobydic.dependence.examining import Examination
 from mobydic.errors import InputError
-from mobydic.regression.recipe import Options, Recipe, Request, fit_until_settled
-from mobydic.regression.results.result import Fit
+from mobydic.regression.fit import earlier_structure, examiner_for, fit_rows
+from mobydic.regression.result import Fit
+from mobydic.regression.spec import FitSpec
+from mobydic.regression.structure_choice import choose_structure
 from mobydic.simplicial import Basis, ModelParts
 from mobydic.simplicial.points import is_dask
 
+OPTIONS = [
+    name
+    for name, own in signature(FitSpec.checked).parameters.items()
+    if own.kind is own.KEYWORD_ONLY
+]
 RECENT_ROWS = 2**13  # short blocks wait as rows, since adding sums costs as much as that many
 
 
@@ -40,6 +47,13 @@ class IncrementalFit:
         test: Held-out rows, as in `fit`.
         options: The others of `fit`. `grid` is needed, and `domain` unless knots or a structure
             give it. Those that would read rows again, such as a robust loss, are refused.
+
+    Example:
+        >>> import mobydic
+        >>> model = mobydic.IncrementalFit(grid=[[0, 1, 2]], lam=0)
+        >>> model = model.partial_fit([[0], [1]], [5, 7]).partial_fit([[2]], [6])
+        >>> model.result.function.weights.round(6).tolist()
+        [5.0, 7.0, 6.0]
     """
 
     def __init__(
@@ -52,13 +66,14 @@ class IncrementalFit:
         **options: Any,
     ) -> None:
         for name in options:
-            one_of(name, [field.name for field in fields(Options)], "option")
+            one_of(name, OPTIONS, "option")
         self._forgetting = number(forgetting, "forgetting")
         if not 0 < self._forgetting <= 1:
             raise InputError(f"forgetting must be above 0 and at most 1, not {forgetting}")
-        self._options, self._inputs, self._test = Options(**options), inputs, test
+        grid, self._input_names = earlier_structure(options.get("grid"))
+        self._options, self._inputs, self._test = options | {"grid": grid}, inputs, test
         self._state: _State | None = None
-        if self._options.grid is None:
+        if grid is None:
             hint = "" if start is None else ". To keep those of start, give grid=start.structure"
             raise InputError(
                 f"Rows that come block by block need the grid and domain up front{hint}"
@@ -70,7 +85,7 @@ class IncrementalFit:
         """Add one row, or rows in any form that `fit` takes. After an error, none counts."""
         state = self._state
         start, like = (state.rows, state.summed) if state else (0, None)
-        names = like.parts[0].labels if like else self._options.input_names
+        names = like.parts[0].labels if like else self._input_names
         if is_one_block(X, y) and not is_dask(weights):
             block = block_samples((X, y, weights), self._inputs, names, start, like)
             reading, pieces = None, iter([block] if block else [])
@@ -97,39 +112,49 @@ class IncrementalFit:
         return self.result.model_parts()
 
     def _begun(self, like: Schema) -> "_State":
+        """Check the options against the first block's columns, and start with empty sums."""
         test = None if self._test is None else held_out_rows(self._test, like)
-        source, request = Request.checked(Schema(like), test and test.data, self._options)
-        recipe = request.recipe(Examination(source))
-        basis, searches = recipe.estimator.structure.basis, recipe.estimator.searches
-        summed = RowSums(like, basis, searches=searches, examine=request.examiner(source))
+        columns, spec = FitSpec.checked(Schema(like), test and test.data, **self._options)
+        structure = choose_structure(columns, spec)
+        spec = replace(spec, structure=structure)
+        searches = isinstance(spec.lam_for(structure, like.outputs), str)
+        examiner = examiner_for(columns, spec)
+        summed = RowSums(like, structure.basis, searches=searches, examine=examiner)
         skipped, remarks = (test.skipped, test.remarks) if test else (0, ())
-        return _State(request, recipe, summed, self._forgetting, skipped, remarks)
+        lam = self._options.get("lam") if isinstance(spec.lam, np.ndarray) else None
+        return _State(spec, structure.basis, lam, summed, self._forgetting, skipped, remarks)
 
     def _resumed(self, start: Fit) -> "_State":
+        """Start from the sums of an earlier result."""
         if not isinstance(start, Fit):
             raise InputError(f"start must be a result of fit, not {type(start).__name__}")
-        function, found = start.function, start._regression
+        function, solution = start.function, start._solution
         X = Columns(np.zeros((1, function.inputs)), "X", function.input_names)
         y = Columns(np.zeros((1, function.outputs)), "y", function.output_names)
         state = self._begun(Samples((X,), y._replace(is_vector=function.weights.ndim == 1)))
-        if not _are_same(state.recipe.estimator.structure.basis, function.basis):
+        if not _are_same(state.basis, function.basis):
             raise InputError("The rows so far were summed on another grid, domain or terms")
         # The result's own RSS has digits that its sums may lack.
-        equations = replace(found.problem.equations.about(found.weights), energy=found.rss)
-        summed = state.summed.holding(equations, found.problem.probes)
+        equations = replace(solution.system.equations.about(solution.weights), energy=solution.rss)
+        summed = state.summed.holding(equations, solution.system.probes)
         return replace(state, summed=summed, skipped=start.skipped_rows, remarks=start.remarks)
 
 
 @dataclass(frozen=True, eq=False)
 class _State:
-    request: Request
-    recipe: Recipe
+    """All that the rows so far have left. A new block makes a new state, so an error loses none."""
+
+    spec: FitSpec
+    basis: Basis
+    given_lam: Any
+    """As the user gave it, for the result to repeat. None if it is chosen."""
     summed: RowSums
     forgetting: float
     skipped_tests: int
     remarks: tuple[str, ...]
     skipped: int = 0
     recent: Samples | None = None
+    """The last rows, which are not yet in `summed`."""
 
     @property
     def rows(self) -> int:
@@ -138,15 +163,16 @@ class _State:
     def after(self, piece: Samples) -> Self:
         recent = concatenated([self.recent, piece]) if self.recent else piece
         if recent.rows <= RECENT_ROWS:
-            piece.check(self.recipe.estimator.structure.basis)
+            piece.check(self.basis)
             return replace(self, recent=recent.copied())
         return replace(self, summed=self.summed.after(recent, self.forgetting), recent=None)
 
     @cached_property
     def result(self) -> Fit:
-        found = fit_until_settled(self.request.examine(self._source()), lambda _: self.recipe)
+        found = fit_rows(self._source(), self.spec)
         return replace(
             found,
+            lam=found.lam if self.given_lam is None else self.given_lam,
             skipped_rows=self.skipped,
             skipped_test_rows=self.skipped_tests,
             remarks=self.remarks + found.remarks,

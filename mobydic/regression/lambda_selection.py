@@ -6,30 +6,28 @@ enough to judge by.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from operator import add, itemgetter
-from typing import Any, Self, TypeVar
+from typing import Self
 
 import numpy as np
 
 from mobydic.arguments import BoolArray, FloatArray, IntArray
 from mobydic.data.assembly import trace_probes
-from mobydic.data.columns import Columns, Schema
+from mobydic.data.columns import Columns
 from mobydic.data.rows import Data, Rows, Samples, in_memory, rereadable
 from mobydic.errors import ConvergenceError, InputError
+from mobydic.penalties.elastic_net import ElasticNet
+from mobydic.regression.problem import FitProblem, Lambda
+from mobydic.regression.spec import FitSpec
 from mobydic.selection.criteria import Fold, RowBlock
 from mobydic.selection.options import (
-    Noise,
     Split,
-    checked_fold_count,
-    checked_folds,
-    checked_noise,
-    is_fold_count,
-    require_needs,
     restricted,
 )
 from mobydic.selection.paths import FactoredPath, Path, cheapest_path
+from mobydic.selection.search import Curve
 from mobydic.selection.select import BY_GCV, Selection, apply_criterion
 from mobydic.simplicial import Basis
 from mobydic.solvers import NormalEquations, Pencil, Problem, cost
@@ -41,93 +39,38 @@ SEARCHABLE = 1e-8  # of the energy: a smaller RSS has too few digits left, so ro
 MOST_SEARCHES = 3  # each new summing gains about eight digits of the RSS
 BLOCK_ROWS = 2**12  # whose leverages are found together
 SPECTRAL_ENTRIES = 2**23  # rows times modes, past which leverages are cheaper from a factorisation
-LISTED_ROWS = 2**20  # past which random folds are not listed, so they need no rows in memory
 
-Given = TypeVar("Given", bound=Schema)
+# These aim to match the noise or the L-curve's corner, not to predict, so their lam is final.
+NOT_PREDICTIVE = ("discrepancy", "chi2", "lcurve")
 
 
-@dataclass(frozen=True, eq=False)
-class SelectionOptions:
-    """What is known of the noise and the folds."""
+def select_lambda(problem: FitProblem, spec: FitSpec) -> tuple[FitProblem, Lambda]:
+    """Return each output's lam against the RSS: the given one, or the one that a criterion selects.
 
-    noise: Noise = field(default_factory=Noise)
-    splits: list[Split] | int = field(default_factory=list)
-    """The folds, or for many rows a count of random ones."""
-    lam_per_weight: bool = False
-    """Whether the user's lam weighs against the mean squared residual, and not the RSS.
-
-    A fold is then fitted with lam times its share of the rows' weight.
+    The problem comes back too. It has the same solutions, but its sums may be about a better
+    origin, and it has probes if its dof must be estimated.
     """
-    is_log: bool = False
-    """Whether consecutive rows were found to share their errors."""
-
-    @classmethod
-    def checked(
-        cls,
-        given: Given,
-        lam: Any,
-        test: Rows | None,
-        noise: Any,
-        folds: Any,
-        repeats: Any,
-        *,
-        lam_per_weight: bool,
-    ) -> tuple[Given | Samples, Self]:
-        """Check the user's options against the rows, and against the criterion if `lam` names one.
-
-        The rows come back too. A noise level for each row changes their weights, and options that
-        refer to single rows bring them into memory.
-        """
-        rows: Given | Samples = given
-        name = lam if isinstance(lam, str) else None
-        has_noise = noise is not None or repeats is not None
-        require_needs(lam, noise=has_noise, test=test is not None, folds=folds is not None)
-        if name in ("loo", "kfold"):
-            rereadable(rows, f'The rule "{name}"')
-        known = Noise()
-        if repeats is not None or (has_noise and np.size(noise) not in (1, rows.outputs)):
-            rows = in_memory(rows, "noise for each row" if repeats is None else "repeats")
-        if has_noise and isinstance(rows, Samples):
-            weights = None if rows.weights is None else rows.weights.values[:, 0]
-            known = checked_noise(noise, repeats, rows.rows, rows.outputs, weights)
-            rows = rows if known.by_row is None else rows.reweighted(known.by_row**-2.0)
-        elif has_noise:
-            known = checked_noise(noise, None, 0, rows.outputs)
-        if name != "kfold":
-            return rows, cls(known, [], lam_per_weight)
-        if is_fold_count(folds) and (count := rereadable(rows, "folds").rows) > LISTED_ROWS:
-            return rows, cls(known, checked_fold_count(folds, count), lam_per_weight)
-        samples = in_memory(rows, "folds that name their rows")
-        return samples, cls(known, checked_folds(folds, samples.in_use), lam_per_weight)
+    if spec.lam is not None and not isinstance(spec.lam, str):
+        scale = problem.system.equations.total_weight if spec.lam_per_weight else 1.0
+        lam = Lambda(spec.lam * scale, lowered_by="gcv" if spec.lam_is_searched else None)
+        return _with_probes(problem, trials=1) if spec.needs_dof else problem, lam
+    criterion = spec.lam or "auto"
+    if problem.elastic_net is not None:
+        return problem, _cross_validated_l1(problem, problem.elastic_net, criterion, spec)
+    system, selection = _apply(criterion, problem, spec)
+    lam = Lambda(selection.lam, selection.curve)
+    if criterion not in NOT_PREDICTIVE:
+        lam = lam._replace(lowered_by="test" if criterion == "test" else "gcv")
+    return replace(problem, system=system), lam
 
 
-def select_lambda(
-    problem: Problem,
-    criterion: str,
-    basis: Basis,
-    rows: Data,
-    test: Rows | None,
-    options: SelectionOptions,
-) -> tuple[Problem, Selection]:
-    """Select each output's lam, which weighs against the RSS.
-
-    Args:
-        problem: The sums of `rows` over `basis`, and the penalty.
-        criterion: One of `mobydic.selection.select.CRITERIA`.
-        basis: The functions that the weights multiply.
-        rows: The training rows, which some criteria read again.
-        test: The test rows, for the criterion "test".
-        options: The noise and the folds.
-
-    Returns:
-        The problem to go on with, and the selection. That problem has the same solutions, but its
-        sums may be about a better origin, and it has probes if its dof must be estimated.
-    """
+def _apply(criterion: str, fit: FitProblem, spec: FitSpec) -> tuple[Problem, Selection]:
+    """Apply a criterion under the squared penalty."""
     # 1. Decide between exact and estimated traces.
-    problem = with_probes(problem, basis, rows, cost.TYPICAL_TRIALS)
+    basis, rows, problem = fit.basis, fit.rows, _with_probes(fit, cost.TYPICAL_TRIALS).system
     final_probes = problem.probes
     if problem.probes is None:
-        if criterion == "auto" and options.is_log:
+        if criterion == "auto" and spec.is_log:
             # A log counts as few rows, and GCV then charges too much for each dof. REML does not.
             criterion = "reml"
         count = problem.equations.rows
@@ -135,7 +78,7 @@ def select_lambda(
             problem = replace(problem, probes=trace_probes(basis, rows))  # for the search alone
 
     # 2. Set aside the outputs that need no more than the penalty's null space.
-    observed, exact = _find_exact_outputs(_ObservedRows(problem, basis, rows, test, options))
+    observed, exact = _find_exact_outputs(_ObservedRows(problem, basis, rows, spec))
     most_dof = min(observed.problem.equations.rows, problem.pencil.size)
     if exact.all() or most_dof <= problem.pencil.identified.shape[1]:
         return replace(observed.problem, probes=final_probes), Selection(problem.infinite_lam)
@@ -148,17 +91,33 @@ def select_lambda(
         selection = apply_criterion(criterion, path, observed, exact, fine=criterion not in BY_GCV)
         if (exact | _is_resolved(criterion, observed, selection)).all():
             break
-        fit = observed.problem.solve(selection.lam).weights
-        observed = replace(observed.summed_about(fit), test_origin=fit)
+        weights = observed.problem.solve(selection.lam).weights
+        observed = replace(observed.summed_about(weights), test_origin=weights)
     selection.warn()
     return replace(observed.problem, probes=final_probes), selection
 
 
-def with_probes(problem: Problem, basis: Basis, rows: Data, trials: int) -> Problem:
+def _with_probes(problem: FitProblem, trials: int) -> FitProblem:
     """Add the probes that estimate the dof, if so many exact traces would take too long."""
-    if cost.must_estimate_traces(problem.pencil, problem.equations.rows, trials):
-        return replace(problem, probes=trace_probes(basis, rows))
-    return problem
+    system = problem.system
+    if not cost.must_estimate_traces(system.pencil, system.equations.rows, trials):
+        return problem
+    probes = trace_probes(problem.basis, problem.rows)
+    return replace(problem, system=replace(system, probes=probes))
+
+
+def _cross_validated_l1(
+    problem: FitProblem, penalty: ElasticNet, criterion: str, spec: FitSpec
+) -> Lambda:
+    """An L1 fit is not linear in y and has no hat matrix, so only held-out rows can judge it."""
+    if criterion == "test" and spec.test is not None:
+        folds = [(problem.system, spec.test.normal_equations(problem.basis, clamp=True))]
+    else:
+        rows = rereadable(problem.rows, "folds")
+        folds = fold_problems(problem.system, problem.basis, rows, spec.splits)
+    lams, scores = penalty.cross_validate(problem.constrained(spec)[0], folds)
+    curve = Curve(lams, scores[:, None], np.full_like(lams, np.nan), criterion)
+    return Lambda(curve.lam[curve.best], curve)
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,30 +127,29 @@ class _ObservedRows:
     problem: Problem
     basis: Basis
     rows: Data
-    test: Rows | None
-    options: SelectionOptions
+    spec: FitSpec
     test_origin: FloatArray | None = None
     """The weights about which the test rows are summed. None is their own level."""
     most_dof = None
 
     @property
     def variance(self) -> FloatArray | None:
-        return self.options.noise.variance
+        return self.spec.noise.variance
 
     @cached_property
     def test_set(self) -> NormalEquations:
-        assert self.test is not None
-        return self.test.normal_equations(self.basis, self.test_origin, clamp=True)
+        assert self.spec.test is not None
+        return self.spec.test.normal_equations(self.basis, self.test_origin, clamp=True)
 
     @property
     def folds(self) -> list[Fold]:
         rows = rereadable(self.rows, "folds")
-        problems = fold_problems(self.problem, self.basis, rows, self.options.splits)
+        problems = fold_problems(self.problem, self.basis, rows, self.spec.splits)
         return [Fold(self._fitter(fitted), held_out) for fitted, held_out in problems]
 
     @property
     def mean_path(self) -> Path | None:
-        if (mean := self.options.noise.mean) is None:
+        if (mean := self.spec.noise.mean) is None:
             return None
         means = replace(in_memory(self.rows, "repeats"), targets=Columns.of(mean, "repeats"))
         equations = means.normal_equations(self.basis, self.problem.equations.origin)
@@ -212,7 +170,7 @@ class _ObservedRows:
     def _fitter(self, fold: Problem) -> Callable[[float], FloatArray | None]:
         """Return the cheapest way to a fold's weights at many lams. Their dof are not needed."""
         share = 1.0
-        if self.options.lam_per_weight:
+        if self.spec.lam_per_weight:
             share = fold.equations.total_weight / self.problem.equations.total_weight
         path = cheapest_path(fold) if self.problem.probes is None else None
 

@@ -19,7 +19,7 @@ import numpy as np
 from scipy import sparse
 
 from mobydic.arguments import FloatArray
-from mobydic.data.assembly import assemble
+from mobydic.data.assembly import penalised_system
 from mobydic.data.rows import Samples
 from mobydic.penalties.quadratic import with_null_space
 from mobydic.simplicial import Basis, PWASFunction
@@ -90,7 +90,7 @@ class RemlFit:
         knots = [term.grid.unit_knots for term in basis.terms]
         orders = [min(term.grid.orders) for term in terms]
         penalty = with_null_space(_penalty_matrix(terms, basis), knots, orders)
-        return cls(terms, basis, assemble(basis, samples, penalty, towards="mean"))
+        return cls(terms, basis, penalised_system(basis, samples, penalty, towards="mean"))
 
     def with_lams(self, terms: Sequence[CandidateTerm]) -> Self:
         """Fit again with terms that differ only in their lams, which needs no pass over rows."""

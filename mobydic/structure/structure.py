@@ -1,6 +1,7 @@
 """Everything about a model but its weights: the terms, their knots and their smoothness."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from mobydic.arguments import FloatArray
 from mobydic.penalties.quadratic import penalty_of, unit_free
@@ -51,9 +52,15 @@ class Structure:
     lam: FloatArray | None = None
     input_names: tuple[str, ...] | None = None
     search_dof: float = 0.0
+    left_out: tuple[int, ...] = ()
+    """The inputs that are not used because they were constant."""
 
     def penalty(self) -> Penalty:
         """Return the roughness, as a quadratic form in the weights."""
+        return self._penalty
+
+    @cached_property
+    def _penalty(self) -> Penalty:
         if self.smoothness is None:
             return unit_free(self.basis, self.order)
         terms = [

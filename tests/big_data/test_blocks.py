@@ -17,7 +17,7 @@ from mobydic.data import stream
 from mobydic.data.assembly import trace_probes
 from mobydic.data.reading import as_rows
 from mobydic.data.stream import Mapped
-from mobydic.regression import lambda_selection
+from mobydic.regression import spec
 from tests.big_data.cases import BOX, REREAD, SUMMABLE, assert_same_fit, cut, simulate
 
 X, Y, W = simulate(3000)
@@ -122,7 +122,7 @@ def test_probes_do_not_depend_on_the_cuts_and_have_the_right_covariance():
 
 def test_many_rows_are_dealt_to_folds_with_none_gathered(monkeypatch):
     listed = fit(X, y, weights=W, lam="kfold", **FIXED)
-    monkeypatch.setattr(lambda_selection, "LISTED_ROWS", 100)
+    monkeypatch.setattr(spec, "LISTED_ROWS", 100)
     monkeypatch.setattr(stream, "MOST_GATHERED", 100)
     dealt = fit(cut((X, y, W), 170), lam="kfold", **FIXED)
     assert_same_fit(dealt, fit(X, y, weights=W, lam="kfold", **FIXED))

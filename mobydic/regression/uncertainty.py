@@ -10,21 +10,22 @@ from scipy import sparse
 
 from mobydic.arguments import FloatArray
 from mobydic.data.rows import Block, Samples, in_memory
-from mobydic.dependence.examining import Examination
+from mobydic.dependence.examining import ExaminedRows
 from mobydic.dependence.finding import Dependence, described
 from mobydic.errors import ConvergenceError, InputError, TooLargeError
 from mobydic.regression.lambda_selection import fold_problems
-from mobydic.regression.regress import Regression
-from mobydic.regression.results.resolution import Gaps, lack_of_fit
+from mobydic.regression.problem import FitSolution
+from mobydic.regression.resolution import Gaps, lack_of_fit
 from mobydic.selection.options import group_folds
 from mobydic.simplicial import PWASFunction
 from mobydic.solvers.traces import Leverages
 
 COPIED_ROWS = 2**14  # up to which the rows are copied. More stay in the user's own arrays
 LEFT_OUT_ROWS = 2**12  # which tell by how much leaving a row out raises its error
-PAIRED_ROWS = 2**15
-FOLDS = 10
+PAIRED_ROWS = 2**15  # among which close pairs show the error of a coarse grid
+FOLDS = 10  # of whole groups. Each fit then lacks only a tenth of the rows
 NEARLY_ALL = 0.95  # of the rows. If they count as that many, leaving out single rows is fair
+PICKLED_FIGURES = ("independent", "finding", "gaps", "_lack_of_fit", "_folds", "cross_validated")
 
 
 class Uncertainty:
@@ -35,27 +36,20 @@ class Uncertainty:
     """
 
     def __init__(
-        self, regression: Regression, function: PWASFunction, rows: Examination, search_dof: float
+        self, solution: FitSolution, function: PWASFunction, rows: ExaminedRows, search_dof: float
     ) -> None:
-        self._regression, self._search_dof = regression, search_dof
+        self._solution, self._search_dof = solution, search_dof
         self._function = replace(function, outside="clamp")
         self._leverages: dict[float, Leverages] = {}
         self._stream_findings = rows.findings.dependence
         self._rows = rows if isinstance(rows.source, Samples) else None
         if isinstance(samples := rows.source, Samples):
             if samples.rows <= COPIED_ROWS:
-                self._rows = rows.moved_to(samples.copied())
+                self._rows = rows.on_copy(samples.copied())
             self._fingerprint = _fingerprint(samples)
 
     def __getstate__(self) -> dict[str, Any]:
-        for figure in (
-            "independent",
-            "finding",
-            "gaps",
-            "_lack_of_fit",
-            "_folds",
-            "cross_validated",
-        ):
+        for figure in PICKLED_FIGURES:
             with suppress(ConvergenceError, TooLargeError):
                 getattr(self, figure)
         return vars(self) | {"_leverages": {}, "_rows": None, "_dependence": None}
@@ -64,7 +58,7 @@ class Uncertainty:
     def independent(self) -> FloatArray:
         """How many independent rows the rows are worth, for each output."""
         if self._dependence is None:
-            return self._regression.problem.equations.independent
+            return self._solution.system.equations.independent
         return self._dependence.correlation.counts
 
     @cached_property
@@ -82,14 +76,14 @@ class Uncertainty:
 
     def noise(self) -> FloatArray:
         """Return each output's noise variance for a row of weight 1, or NaN if no row is spare."""
-        found = self._regression
-        if found.variance is not None:
-            return found.variance
-        rows, spare = found.problem.equations.rows, self._spare_rows()
-        variance = found.rss / rows * self.independent / np.where(spare > 1e-6, spare, np.nan)
+        solution = self._solution
+        if solution.variance is not None:
+            return solution.variance
+        rows, spare = solution.system.equations.rows, self._spare_rows()
+        variance = solution.rss / rows * self.independent / np.where(spare > 1e-6, spare, np.nan)
         if (self.independent < NEARLY_ALL * rows).any() and self._folds is not None:
             # A given lam may have spent more dof than there are independent rows.
-            weight = found.problem.equations.total_weight / rows
+            weight = solution.system.equations.total_weight / rows
             return np.fmin(variance, weight * self.cross_validated)
         return np.asarray(variance)
 
@@ -99,14 +93,14 @@ class Uncertainty:
         The variance is the posterior's, s^2 g' (H + lam Q)^-1 g, times the rows that make one
         independent row; plus the squared errors of a grid that is too coarse.
         """
-        found = self._regression
-        if found.is_sparse:
+        solution = self._solution
+        if solution.has_l1:
             raise InputError("Standard errors need a squared penalty, but this fit has l1_ratio")
-        redundancy = found.problem.equations.rows / self.independent
+        redundancy = solution.system.equations.rows / self.independent
         # On average a dof adds s^2 / m to the variance, and so do about half of the search's.
-        searching = self._search_dof / 2 / found.problem.equations.total_weight
+        searching = self._search_dof / 2 / solution.system.equations.total_weight
         forms = np.maximum(self._forms(rows), 0.0) + searching
-        variance = forms * self.noise() * redundancy * found.inflation
+        variance = forms * self.noise() * redundancy * solution.inefficiency
         if self._folds is not None and (batches := self._folds[1]) is not None:
             variance = np.maximum(variance, _jackknife_variance(rows, batches))
         if self.gaps is not None:
@@ -116,11 +110,12 @@ class Uncertainty:
     @cached_property
     def cross_validated(self) -> FloatArray:
         """Each output's mean squared error on new rows, which share no error with the old ones."""
-        found = self._regression
-        if found.curve is not None and found.curve.rule == "kfold":
-            squares = found.curve.score.min(axis=0)
+        solution = self._solution
+        if solution.curve is not None and solution.curve.rule == "kfold":
+            squares = solution.curve.score.min(axis=0)
         else:
-            squares = found.rss / found.problem.equations.total_weight * self._optimism()
+            squares = solution.rss / solution.system.equations.total_weight * self._optimism()
+        # The search's choices are charged as GCV charges any degrees of freedom.
         spare = np.maximum(self._spare_rows(), 1.0)
         return np.asarray(squares * (1 + np.minimum(self._search_dof / spare, 1.0)) ** 2)
 
@@ -130,15 +125,15 @@ class Uncertainty:
         Rows that share errors are held out together, in folds. Others are left out one at a
         time, by their leverages. Where neither can be done, GCV estimates it.
         """
-        found, samples = self._regression, self._samples
+        solution, samples = self._solution, self._samples
         if self._folds is not None:
             return self._folds[0]
-        if found.is_held or found.problem.probes is not None or samples is None:
+        if solution.has_active_set or solution.system.probes is not None or samples is None:
             return (self.independent / np.maximum(self._spare_rows(), 1e-9)) ** 2
         X, y, weights = _some_rows(samples, LEFT_OUT_ROWS)
         basis = self._function.basis.matrix(X)
         weights = np.ones(len(X)) if weights is None else weights
-        squares = weights[:, None] * (y - basis @ found.weights) ** 2
+        squares = weights[:, None] * (y - basis @ solution.weights) ** 2
         kept = 1 - weights[:, None] * self._forms(basis)
         left_out = squares / np.maximum(kept, 1e-9) ** 2
         inflation = (left_out.sum(axis=0) + 1e-300) / (squares.sum(axis=0) + 1e-300)
@@ -147,43 +142,39 @@ class Uncertainty:
     @cached_property
     def _folds(self) -> tuple[FloatArray, FloatArray | None] | None:
         """The optimism from holding out whole groups and, for batches, each fold's weights."""
-        found, dependence, samples = self._regression, self._dependence, self._samples
-        if dependence is None or samples is None or found.is_sparse:
+        solution, dependence, samples = self._solution, self._dependence, self._samples
+        if dependence is None or samples is None or solution.has_l1:
             return None
-        equations, has_batches = found.problem.equations, dependence.pattern.has_batches
+        equations, has_batches = solution.system.equations, dependence.pattern.has_batches
         if not has_batches and (self.independent >= NEARLY_ALL * equations.rows).all():
             return None
         if len(splits := group_folds(dependence.labels, FOLDS)) < 2:
             return None
-        lam, held_rss, fits = found.lam / equations.total_weight, np.zeros(len(found.lam)), []
-        for fitted, held in fold_problems(found.problem, self._function.basis, samples, splits):
+        lam, held_rss, fits = solution.lam / equations.total_weight, np.zeros(len(solution.lam)), []
+        for fitted, held in fold_problems(solution.system, self._function.basis, samples, splits):
             fits.append(fitted.solve(lam * fitted.equations.total_weight).weights)
             held_rss += held.rss(fits[-1])
         # The folds know no constraints and no robust loss, so they are set against such a fit.
-        is_plain = not found.is_held and found.outliers is None
-        rss = found.rss if is_plain else equations.rss(found.problem.solve(found.lam).weights)
+        is_plain = not solution.has_active_set and solution.outliers is None
+        rss = (
+            solution.rss if is_plain else equations.rss(solution.system.solve(solution.lam).weights)
+        )
         return (held_rss + 1e-300) / (rss + 1e-300), np.array(fits) if has_batches else None
 
     @cached_property
     def _lack_of_fit(self) -> FloatArray:
         """The part of each output's residual variance that is the grid's error, and not noise."""
-        found, dependence = self._regression, self._dependence
+        solution, dependence = self._solution, self._dependence
         if dependence is None:
-            return np.zeros(len(found.rss))
+            return np.zeros(len(solution.rss))
+        equations, spare = solution.system.equations, self._spare_rows()
         block = dependence.independent_rows(PAIRED_ROWS)
-        rows = found.problem.equations.rows
-        shares = lack_of_fit(
-            self._function, block, np.maximum(self._spare_rows(), 1e-9) / self.independent
-        )
-        variance = self.noise() if found.variance is None else self._residual_variance()
-        return np.nan_to_num(shares * variance * rows / found.problem.equations.total_weight)
-
-    def _residual_variance(self) -> FloatArray:
-        found = self._regression
-        if found.outliers is not None and found.variance is not None:
-            return found.variance
-        rows = found.problem.equations.rows
-        return found.rss / rows * self.independent / np.maximum(self._spare_rows(), 1.0)
+        shares = lack_of_fit(self._function, block, np.maximum(spare, 1e-9) / self.independent)
+        variance = self.noise()
+        if solution.variance is not None and solution.outliers is None:
+            # A stated noise level leaves out the grid's error, which is in the residuals.
+            variance = solution.rss / equations.rows * self.independent / np.maximum(spare, 1.0)
+        return np.nan_to_num(shares * variance * equations.rows / equations.total_weight)
 
     @cached_property
     def _dependence(self) -> Dependence | None:
@@ -195,7 +186,7 @@ class Uncertainty:
         found = Dependence.of(samples, self._rows.groups)
         if found.correlation.groups is not None:  # the fit may have absorbed what they share
             return found
-        return found.revised(self._function, self._regression.dofs) or found
+        return found.revised(self._function, self._solution.dof) or found
 
     @property
     def _samples(self) -> Samples | None:
@@ -204,17 +195,19 @@ class Uncertainty:
             return None
         if _fingerprint(samples) != self._fingerprint:
             return None
-        return in_memory(self._rows.fitted, "cv_rmse")
+        return in_memory(self._rows.for_fit, "cv_rmse")
 
     def _spare_rows(self) -> FloatArray:
-        return self.independent - self._regression.dofs()
+        """Return the residual degrees of freedom, m - dof, with m the independent rows."""
+        return self.independent - self._solution.dof()
 
     def _forms(self, rows: sparse.csr_array) -> FloatArray:
-        lams = self._regression.lam.tolist()
+        """Return g' (G'WG + lam Q)^-1 g for each row g of G, with a column an output."""
+        lams = self._solution.lam.tolist()
         forms = {}
         for lam in dict.fromkeys(lams):
             if lam not in self._leverages:  # only the last is kept: each can be large
-                self._leverages = {lam: Leverages(self._regression.problem.pencil, lam)}
+                self._leverages = {lam: Leverages(self._solution.system.pencil, lam)}
             forms[lam] = self._leverages[lam](rows)
         return np.column_stack([forms[lam] for lam in lams])
 
@@ -240,5 +233,6 @@ def _some_rows(samples: Samples, count: int) -> Block:
 
 
 def _fingerprint(samples: Samples) -> int:
+    """Hash a few hundred rows, to tell later whether the user has refilled the arrays."""
     stride = 1 + samples.rows // 256
     return hash(tuple(own.values[::stride].tobytes() for own in (*samples.parts, samples.targets)))

@@ -1,5 +1,6 @@
-"""What `fit` returns."""
+"""What `fit` returns: the function, its figures and their summary."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -7,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mobydic.aligning import aligned
 from mobydic.arguments import BoolArray, FloatArray
 from mobydic.constraints import Constraint
 from mobydic.errors import InputError
-from mobydic.regression.regress import Regression
-from mobydic.regression.results.summary import summarise
-from mobydic.regression.results.uncertainty import Uncertainty
+from mobydic.regression.problem import FitSolution
+from mobydic.regression.uncertainty import Uncertainty
 from mobydic.selection.criteria import gcv
 from mobydic.selection.paths import cheapest_path
 from mobydic.selection.search import Curve, search
@@ -22,6 +23,7 @@ from mobydic.simplicial.points import as_points, is_dask
 from mobydic.solvers import NormalEquations
 from mobydic.structure.structure import Structure
 
+MOST_TERMS = 15  # that the summary lists one by one
 SUPPORTED = 1e-6  # rows' worth of data, below which a vertex is touched by rounding alone
 
 
@@ -30,25 +32,36 @@ class Fit:
     """A fitted function, and how it came about. Print it for a summary.
 
     A figure is a number if y was a vector, and otherwise an array with an entry an output.
+
+    Example:
+        >>> import numpy as np
+        >>> import mobydic
+        >>> rng = np.random.default_rng(0)
+        >>> x = rng.random(500)
+        >>> result = mobydic.fit(x, np.sin(3 * x) + 0.1 * rng.normal(size=500), grid=10)
+        >>> result.rows, result.terms, round(result.cv_rmse, 1)
+        (500, [(0,)], 0.1)
+        >>> bool(abs(result.function(0.5) - np.sin(1.5)) < 3 * result.standard_errors(0.5))
+        True
     """
 
     function: PWASFunction
     """The fitted function: call it, save it or export it."""
     structure: Structure
     """The terms, knots and smoothness. Pass it to `fit` as `grid` to fit again with no search."""
-    left_out: tuple[int, ...]
-    """The input columns that were left out because they are constant."""
+    lam: Any
+    """The weight of the roughness against the mean squared residual: as given, or as chosen."""
     constraints: tuple[Constraint, ...]
     """The constraints that were stated, whether `active` or not."""
     loss: str
     """What a residual cost: "squared", "huber" or "absolute"."""
     l1_ratio: float
     """The share of the roughness that was charged by absolute values."""
-    _regression: Regression
+    _solution: FitSolution
     _uncertainty: Uncertainty
     _test_squares: FloatArray | None
-    _given_lam: Any
-    _training_squares: FloatArray | None = field(default=None, kw_only=True)
+    _training_squares: FloatArray | None
+    """The mean squared residual under the user's weights, where the fit used others."""
     remarks: tuple[str, ...] = field(default=(), kw_only=True)
     """Sentences on each row or column that was left out, and on what a file's reader assumed."""
     skipped_rows: int = field(default=0, kw_only=True)
@@ -77,11 +90,9 @@ class Fit:
         return self._uncertainty.finding
 
     @property
-    def lam(self) -> Any:
-        """The weight of the roughness: as given, or as chosen for each output."""
-        if self._given_lam is not None:
-            return self._given_lam
-        return self._figure(self._regression.lam / self._equations.total_weight)
+    def left_out(self) -> tuple[int, ...]:
+        """The input columns that were left out because they are constant."""
+        return self.structure.left_out
 
     @property
     def noise(self) -> Any:
@@ -91,18 +102,18 @@ class Fit:
     @property
     def outliers(self) -> BoolArray | None:
         """Under a robust loss, which entries of y are gross outliers. Otherwise None."""
-        marks = self._regression.outliers
+        marks = self._solution.outliers
         return marks if marks is None or self.function.weights.ndim == 2 else marks[:, 0]
 
     @property
     def solver(self) -> str:
         """The method that found the weights: a QP back end only if a constraint was active."""
-        return self._regression.solver
+        return self._solution.solver
 
     @property
     def active(self) -> tuple[Constraint, ...]:
         """The constraints that changed the fit. The others held anyway."""
-        return self._regression.active
+        return self._solution.active
 
     @property
     def dof(self) -> Any:
@@ -110,26 +121,21 @@ class Fit:
 
         It is one number if `lam` is, unless constraints have made the outputs differ.
         """
-        dofs = self._regression.dofs()
-        return (
-            dofs
-            if np.ndim(self.lam) or (self._regression.is_held and len(dofs) > 1)
-            else float(dofs[0])
-        )
+        dof = self._solution.dof()
+        may_differ = np.ndim(self.lam) or (self._solution.has_active_set and len(dof) > 1)
+        return dof if may_differ else float(dof[0])
 
     @property
     def dof_is_estimated(self) -> bool:
         """Whether the problem was so large that `dof` comes from seeded random probes."""
-        if not self._regression.is_held:
-            return self._regression.problem.probes is not None
-        return any(freedom.is_estimated for freedom in self._regression.freedom)
+        return self._solution.dof_is_estimated
 
     @property
     def rmse(self) -> Any:
         """The weighted root-mean-square error on the training rows."""
         if self._training_squares is not None:
             return self._figure(np.sqrt(self._training_squares))
-        return self._figure(np.sqrt(self._regression.rss / self._equations.total_weight))
+        return self._figure(np.sqrt(self._solution.rss / self._equations.total_weight))
 
     @property
     def test_rmse(self) -> Any:
@@ -148,12 +154,12 @@ class Fit:
     @cached_property
     def curve(self) -> Curve:
         """The trials of the search for lam. If it kept none, a scan of GCV made on request."""
-        found = self._regression
-        if found.is_sparse and found.curve is None:
+        solution = self._solution
+        if solution.has_l1 and solution.curve is None:
             raise InputError(
                 "With l1_ratio, there is a curve only if lam was chosen for one output"
             )
-        curve = found.curve or search(cheapest_path(found.problem), gcv(self._equations))
+        curve = solution.curve or search(cheapest_path(solution.system), gcv(self._equations))
         return replace(curve, lam=curve.lam / self._equations.total_weight)
 
     @cached_property
@@ -163,7 +169,7 @@ class Fit:
         It is the term's covariance with the whole, so the shares add up to 1. A term that
         offsets another can have a negative one.
         """
-        basis, weights = self.function.basis, self._regression.weights
+        basis, weights = self.function.basis, self._solution.weights
         means = [
             np.average(weights[span], axis=0, weights=self.support[span]) for span in basis.slices
         ]
@@ -224,7 +230,7 @@ class Fit:
 
     def summary(self) -> str:
         """Return a few lines on the terms, size, lam, dof and errors."""
-        return summarise(self)
+        return _summary(self)
 
     def model_parts(self) -> ModelParts:
         """Return what `save`, the plots and the exports read."""
@@ -241,7 +247,68 @@ class Fit:
 
     @property
     def _equations(self) -> NormalEquations:
-        return self._regression.problem.equations
+        return self._solution.system.equations
 
     def _figure(self, values: Any) -> Any:
         return values if self.function.weights.ndim == 2 else float(values[0])
+
+
+def _summary(fit: Fit) -> str:
+    """Return the figures, then a table of the terms with the largest share first."""
+    function = fit.function
+    names = function.input_labels
+    unused = [i for i in np.flatnonzero(np.isinf(function.domain[0])) if i not in fit.left_out]
+    active = list(map(str, fit.active))
+    facts = {
+        "rows skipped": _skipped(fit.skipped_rows),
+        "test rows skipped": _skipped(fit.skipped_test_rows),
+        "shared errors": fit.shared_errors,
+        "lambda": _figures(fit.lam),
+        "degrees of freedom": _figures(fit.dof) + (" (estimated)" if fit.dof_is_estimated else ""),
+        "training RMSE": _figures(fit.rmse),
+        "cross-validated RMSE": _figures(fit.cv_rmse),
+        "test RMSE": "" if fit.test_rmse is None else _figures(fit.test_rmse),
+        "outliers": "" if fit.outliers is None else _figures(fit.outliers.sum(axis=0), ","),
+        "vertices with data": f"{fit.supported.mean():.0%}",
+        "constant, left out": ", ".join(names[i] for i in fit.left_out),
+        "not used": ", ".join(names[i] for i in unused),
+        "active constraints": ", ".join(active),
+        "inactive constraints": ", ".join(
+            dict.fromkeys(str(each) for each in fit.constraints if str(each) not in active)
+        ),
+        "solver": fit.solver,
+    }
+    terms = len(fit.terms)
+    title = (
+        f"PWAS fit of {', '.join(function.output_labels)} to {fit.rows:,} rows: "
+        f"{function.size:,} weights in {terms} {'term' if terms == 1 else 'terms'}"
+    )
+    lines = aligned((name, value) for name, value in facts.items() if value)
+    remarks = ["", *fit.remarks] if fit.remarks else []
+    return "\n".join([title, *lines, "", *aligned(_term_rows(fit)), *remarks])
+
+
+def _term_rows(fit: Fit) -> Iterator[tuple[str, ...]]:
+    function = fit.function
+    shares = fit.shares.reshape(len(fit.terms), -1)
+    ranked = np.argsort(-shares.mean(axis=1), kind="stable")
+    yield "term", "intervals", "weights", "share"
+    for i in ranked[:MOST_TERMS]:
+        grid, columns = function.basis.terms[i]
+        yield (
+            ", ".join(function.input_labels[column] for column in columns),
+            " x ".join(map(str, grid.intervals)),
+            f"{grid.size * function.outputs:,}",
+            _figures(shares[i], ".1%"),
+        )
+    if len(rest := ranked[MOST_TERMS:]):
+        size = sum(function.terms[i].size for i in rest)
+        yield f"{len(rest)} more", "", f"{size:,}", _figures(shares[rest].sum(axis=0), ".1%")
+
+
+def _skipped(rows: int) -> str:
+    return f"{rows:,}, for empty cells" if rows else ""
+
+
+def _figures(values: Any, layout: str = ".4g") -> str:
+    return ", ".join(format(value, layout) for value in np.ravel(values))

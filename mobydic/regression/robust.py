@@ -1,6 +1,13 @@
-"""Find the gross outliers and the noise level, so that neither structure nor lam follows them."""
+"""Fits under Huber's and the absolute loss.
 
-from collections.abc import Callable
+With s the noise level, Huber's loss is r^2 up to |r| = 1.345 s and linear beyond. The absolute
+loss is 1.6 s |r|. On normal noise, both then suit the same lam as the squared loss.
+
+There are two stages. `screen_outliers` finds the gross outliers and s, so that neither the
+structure nor lam follows them. `fit_robustly` then minimises the loss over all the rows, by
+iteratively reweighted least squares (IRLS).
+"""
+
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,18 +15,31 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mobydic.arguments import BoolArray, FloatArray
-from mobydic.data.rows import Samples
-from mobydic.regression.estimator import Estimator
-from mobydic.regression.lambda_selection import SelectionOptions
+from mobydic.data.rows import Samples, in_memory
+from mobydic.errors import ConvergenceError
+from mobydic.penalties.elastic_net import ElasticNet
+from mobydic.regression.lambda_selection import select_lambda
+from mobydic.regression.problem import FitProblem, FitSolution, Lambda, assemble, solve
+from mobydic.regression.spec import FitSpec
+from mobydic.regression.structure_choice import choose_structure
 from mobydic.selection.options import Noise
 from mobydic.simplicial import Basis, PWASFunction
 from mobydic.structure.structure import Structure
 
-GROSS = 4.0  # standard deviations
+HUBER = 1.345  # keeps 95% of least squares' efficiency on normal noise
+ABSOLUTE = 1.6  # about 2 sqrt(2 / pi), twice the mean size of standard normal noise
+INEFFICIENCY = {"huber": 1 / 0.95, "absolute": np.pi / 2}  # the variance, over least squares'
+# The absolute loss's corner starts as round as Huber's, and shrinks by this much each step to a
+# width of SHARPEST noise levels.
+SHRINK, SHARPEST = 0.7, 1e-5
+LAST_STEP = {"huber": 1e-6, "absolute": 1e-5}  # of the noise level: a smaller step ends IRLS
+MOST_STEPS = 2000
+
+GROSS = 4.0  # standard deviations, which normal noise passes once in 16,000 rows
 PER_MEDIAN = 1.4826  # a normal law's standard deviation, over its median absolute value
-NEIGHBOURS = 10
-LEAST_PULL = 1 / 30  # of the noise level: where most rows fit exactly, less would flatten a peak
-ROUNDS, PILOT_STEPS = 6, 5
+NEIGHBOURS = 10  # rows, against which a large residual must stand out
+LEAST_CORNER = 1 / 30  # of the noise level: where most rows fit exactly, less would flatten a peak
+ROUNDS, PILOT_STEPS = 6, 5  # of screening, and of IRLS within each
 SETTLED = 0.1  # of the noise's sum of squares: a smaller change in the cleaned rows moves nothing
 
 
@@ -32,7 +52,7 @@ class Screening(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Residuals:
+class _OutputRows:
     """The rows of one output. Residuals are over each row's own noise factor, and 0 if unused."""
 
     samples: Samples
@@ -96,15 +116,70 @@ class Residuals:
         return np.asarray(self.samples.weights.values[:, 0] * self.factors**2, np.float64)
 
 
-def screen(samples: Samples, noise: Noise, plan: Callable[[Samples], Structure]) -> Screening:
-    """Plan on rows whose outliers are replaced, fit, mark the outliers anew, and repeat."""
+def fit_robustly(
+    problem: FitProblem,
+    spec: FitSpec,
+    outliers: BoolArray,
+    scale: float,
+    elastic_net: ElasticNet | None,
+) -> FitSolution:
+    """Fit one output, whose noise level is `scale`, by IRLS.
+
+    lam is selected on the rows that are not `outliers`. Each step then solves the least-squares
+    problem in which a row with the residual r weighs slope / max(|r|, corner).
+    """
+    basis, samples = problem.basis, in_memory(problem.rows, "loss")
+    rows = _OutputRows(samples, spec.noise)
+    clean = problem.with_rows(samples.reweighted(~outliers)).with_elastic_net(elastic_net)
+    solution = start = solve(*select_lambda(clean, spec), spec)
+    # lam weighs against a sum over the rows, so it grows as the outliers rejoin them.
+    growth = problem.system.equations.total_weight / start.system.equations.total_weight
+    lam, values = Lambda(start.lam * growth), rows.values(basis, start.weights)
+
+    slope = corner = last_corner = HUBER * scale
+    if spec.loss == "absolute":
+        slope, last_corner = ABSOLUTE / 2 * scale, SHARPEST * scale
+    for _ in range(MOST_STEPS):
+        reweighted = samples.reweighted(slope / np.maximum(rows.sizes(values), corner))
+        solution = solve(clean.with_rows(reweighted), lam, spec)
+        before, values = values, rows.values(basis, solution.weights)
+        step = rows.rms((values - before) / rows.factors)
+        if corner == last_corner and step <= LAST_STEP[spec.loss] * scale + 10 * rows.least_scale:
+            break
+        corner = max(SHRINK * corner, last_corner)
+    else:
+        raise ConvergenceError(
+            f"The fit with the {spec.loss} loss did not settle. Try a larger lam"
+        )
+
+    if spec.noise.level is None and not rows.y.any():
+        scale = 0.0  # it only stood in for a level, so that no step divided by zero
+    return replace(
+        solution,
+        system=replace(problem.system, probes=start.system.probes),
+        rss=samples.residual_squares(PWASFunction(basis, solution.weights)),
+        curve=start.curve and replace(start.curve, lam=start.curve.lam * growth),
+        variance=np.array([scale**2 * rows.typical_weight]),
+        inefficiency=INEFFICIENCY[spec.loss],
+        outliers=outliers[:, None],
+    )
+
+
+def screen_outliers(samples: Samples, spec: FitSpec) -> Screening:
+    """Find the structure, the outliers and the noise level, each of which needs the others.
+
+    Each round chooses the structure on rows whose outliers are replaced by fitted values, fits it,
+    and marks the outliers anew.
+    """
     samples.check()
-    outputs = [Residuals(samples.output(k), noise) for k in range(samples.outputs)]
+    outputs = [_OutputRows(samples.output(k), spec.noise) for k in range(samples.outputs)]
     neighbours = _Neighbours(samples)
     pilots = [_first_pilot(own, neighbours) for own in outputs]
     for _ in range(ROUNDS):
         cleaned = np.column_stack([pilot.cleaned for pilot in pilots])
-        structure = plan(replace(samples, targets=samples.targets._replace(values=cleaned)))
+        structure = choose_structure(
+            replace(samples, targets=samples.targets.holding(cleaned)), spec
+        )
         before = pilots
         pilots = [
             _next_pilot(own, pilot, structure, neighbours)
@@ -113,12 +188,14 @@ def screen(samples: Samples, noise: Noise, plan: Callable[[Samples], Structure])
         if all(map(_has_settled, outputs, before, pilots)):
             break
     scale = np.array([pilot.scale for pilot in pilots])
-    if noise.level is not None:
-        scale = noise.level / np.sqrt(outputs[0].typical_weight)
+    if spec.noise.level is not None:
+        scale = spec.noise.level / np.sqrt(outputs[0].typical_weight)
     return Screening(structure, np.column_stack([pilot.outliers for pilot in pilots]), scale)
 
 
 class _Pilot(NamedTuple):
+    """What one round of screening knows of an output."""
+
     outliers: BoolArray
     cleaned: FloatArray  # the targets, with the pilot's values in place of the outliers
     scale: float
@@ -136,6 +213,7 @@ class _Neighbours:
         self._tree = KDTree(self._points)
 
     def isolated(self, sizes: FloatArray, scale: float) -> BoolArray:
+        """Mark the absolute residuals that are gross against both `scale` and their neighbours."""
         outliers, own = np.zeros(len(sizes), bool), sizes[self._rows]
         if len(far := np.flatnonzero(own > GROSS * scale)):
             _, near = self._tree.query(self._points[far], min(NEIGHBOURS + 1, len(own)))
@@ -143,7 +221,8 @@ class _Neighbours:
         return outliers
 
 
-def _first_pilot(rows: Residuals, neighbours: _Neighbours) -> _Pilot:
+def _first_pilot(rows: _OutputRows, neighbours: _Neighbours) -> _Pilot:
+    """Start from the median, which no outlier can move far."""
     values = np.full_like(rows.y, rows.median(rows.y))
     scale = max(PER_MEDIAN * rows.median(sizes := rows.sizes(values)), rows.least_scale)
     outliers = neighbours.isolated(sizes, scale)
@@ -151,29 +230,30 @@ def _first_pilot(rows: Residuals, neighbours: _Neighbours) -> _Pilot:
 
 
 def _next_pilot(
-    rows: Residuals, last: _Pilot, structure: Structure, neighbours: _Neighbours
+    rows: _OutputRows, last: _Pilot, structure: Structure, neighbours: _Neighbours
 ) -> _Pilot:
-    """Fit the rows that are kept, then let all rows pull with a bounded force."""
-    basis, kept = structure.basis, ~last.outliers
-    estimator = Estimator(structure, "auto", SelectionOptions())
-    found = estimator.fit(rows.samples.reweighted(kept))
-    count = found.problem.equations.independent[0]
-    inflation = np.sqrt(count / max(count - found.freedom[0].value, 1.0))
-    sizes = rows.sizes(unpulled := rows.values(basis, found.weights))
+    """Fit the rows that are kept, and then all the rows under nearly the absolute loss."""
+    basis, kept, spec = structure.basis, ~last.outliers, FitSpec(lam="auto")
+    problem = assemble(basis, structure.penalty(), rows.samples.reweighted(kept))
+    found = solve(*select_lambda(problem, spec), spec)
+    count = found.system.equations.independent[0]
+    inflation = np.sqrt(count / max(count - found.dof()[0], 1.0))
+    sizes = rows.sizes(without_outliers := rows.values(basis, found.weights))
     # Where most rows fit exactly, the median says nothing of the rest.
     typical = max(PER_MEDIAN * rows.median(sizes, kept), rows.rms(sizes, kept) / 2)
     scale = max(inflation * typical, rows.least_scale)
     for _ in range(PILOT_STEPS):
-        corner = max(PER_MEDIAN * rows.median(sizes), LEAST_PULL * scale, rows.least_scale)
-        pulls = rows.samples.reweighted(corner / np.maximum(sizes, corner))
-        sizes = rows.sizes(values := rows.values(basis, estimator.refit(pulls, found.lam).weights))
+        corner = max(PER_MEDIAN * rows.median(sizes), LEAST_CORNER * scale, rows.least_scale)
+        reweighted = problem.with_rows(rows.samples.reweighted(corner / np.maximum(sizes, corner)))
+        values = rows.values(basis, solve(reweighted, Lambda(found.lam), spec).weights)
+        sizes = rows.sizes(values)
     outliers = neighbours.isolated(sizes, min(scale, inflation * corner))
     # A lone outlier drags even this fit, and the next search would take the dent for a feature.
-    values = np.where(kept, values, unpulled)
+    values = np.where(kept, values, without_outliers)
     return _Pilot(outliers, np.where(outliers, values, rows.y), scale)
 
 
-def _has_settled(rows: Residuals, before: _Pilot, after: _Pilot) -> bool:
+def _has_settled(rows: _OutputRows, before: _Pilot, after: _Pilot) -> bool:
     return (
         rows.rms((after.cleaned - before.cleaned) / rows.factors) ** 2 <= SETTLED * after.scale**2
     )

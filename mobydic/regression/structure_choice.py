@@ -1,0 +1,140 @@
+"""The structure of a fit: the grid that the spec states, or the one that the search finds."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from mobydic.arguments import FloatArray
+from mobydic.constraints import widened_box
+from mobydic.data.columns import Schema
+from mobydic.data.rows import Rows, input_box, rereadable
+from mobydic.errors import ConvergenceError, InfeasibleError, InputError
+from mobydic.regression.lambda_selection import select_lambda
+from mobydic.regression.problem import FitSolution, assemble, solve
+from mobydic.regression.spec import FitSpec
+from mobydic.simplicial import Basis, Grid
+from mobydic.simplicial.partition import flat_axes, grid_over, spanned
+from mobydic.structure.search import SearchSpace, search_structure
+from mobydic.structure.structure import Structure
+
+USUAL_WEIGHTS = 6000  # 24 kB as floats, which most microcontrollers can spare
+FEWEST_WEIGHTS_AN_OUTPUT = 1000  # however many outputs share that budget
+HARMLESS = 0.03  # a rise of the log of the squared error that calls for no other structure
+SEARCH = "Without a grid and a domain up front, the search"
+
+
+def choose_structure(rows: Schema, spec: FitSpec) -> Structure:
+    """Return the terms, their knots and their smoothness, searching for whatever is left open."""
+    structure = spec.structure or _new_structure(rows, spec)
+    size = structure.basis.size * rows.outputs
+    if spec.max_weights is not None and size > spec.max_weights:
+        raise InputError(f"max_weights is {spec.max_weights}, but this model needs {size} weights")
+    return structure
+
+
+def _new_structure(rows: Schema, spec: FitSpec) -> Structure:
+    if spec.needs_search:
+        rereadable(rows, SEARCH)
+    box = _box(rows, spec)
+    constant = flat_axes(box)
+    varying = [column for column in range(rows.inputs) if column not in constant]
+    terms = [[k for k in term if k in varying] for term in spec.terms or [varying]]
+    terms = [term for term in terms if term]
+    if not terms:
+        structure = Structure(_one_cell(box, constant[0]), spec.order)
+    elif spec.needs_search:
+        structure = _searched(rereadable(rows, SEARCH), spec, box, varying, spec.terms and terms)
+    else:
+        basis = Basis(((_given_grid(spec, box, term), term) for term in terms), rows.inputs)
+        structure = Structure(basis, spec.order)
+    return replace(structure, left_out=tuple(constant))
+
+
+def _box(rows: Schema, spec: FitSpec) -> FloatArray:
+    """Return each input's range: that of its knots, else of the domain, else of the rows."""
+    if spec.domain is not None:
+        return spanned(spec.axes, spec.domain)
+    if all(isinstance(axis, np.ndarray) for axis in spec.axes):
+        return spanned(spec.axes, np.empty((2, rows.inputs)))  # which spares a pass
+    return spanned(spec.axes, widened_box(input_box(rows), spec.constraints))
+
+
+def _given_grid(spec: FitSpec, box: FloatArray, columns: Sequence[int]) -> Grid:
+    axes = [axis for column in columns if (axis := spec.axes[column]) is not None]
+    return grid_over(box[:, columns], axes)
+
+
+def _one_cell(box: FloatArray, column: int) -> Basis:
+    """With no input that varies the fit is a constant, which still needs a cell to live on."""
+    centre = box[0, column]
+    ends = centre + np.array([[-1.0], [1.0]]) * max(abs(centre), 1.0)
+    return Basis([(grid_over(ends, [1]), [column])], box.shape[1])
+
+
+def _searched(
+    rows: Rows,
+    spec: FitSpec,
+    box: FloatArray,
+    inputs: Sequence[int],
+    terms: Sequence[Sequence[int]] | None,
+) -> Structure:
+    if tied := next((each for each in spec.constraints if each.needs_grid), None):
+        raise InputError(f"{tied} refers to particular weights, so it needs a grid")
+    knots = {k: _given_grid(spec, box, [k]).knots[0] for k in inputs if spec.axes[k] is not None}
+    constrained = {k for constraint in spec.constraints for k in constraint.required_inputs}
+    budget = max(USUAL_WEIGHTS // rows.outputs, FEWEST_WEIGHTS_AN_OUTPUT)
+    space = SearchSpace(
+        box,
+        inputs,
+        spec.order,
+        spec.max_weights // rows.outputs if spec.max_weights else budget,
+        terms,
+        knots,
+        frozenset(constrained.union(knots).intersection(inputs)),
+        spec.constraints,
+        has_margins=spec.domain is None,
+    )
+    found, *flexible = search_structure(rows, space)
+    if not flexible:
+        return found
+
+    # The data may be content with a plane, or a sum, that cannot bend to the constraints. Where
+    # they cost it much, the more flexible structure competes with it.
+    first = _scored(found, rows, spec)
+    if first.constrained <= first.unconstrained + HARMLESS:
+        return first.structure
+    second = _scored(flexible[0], rows, spec)
+    neither_fits = first.constrained == second.constrained == np.inf
+    return (second if neither_fits or second.constrained < first.constrained else first).structure
+
+
+class _Scored(NamedTuple):
+    """A structure with its lam under the constraints, and the log of its GCV score both ways."""
+
+    structure: Structure
+    unconstrained: float
+    constrained: float
+
+
+def _scored(structure: Structure, rows: Rows, spec: FitSpec) -> _Scored:
+    plain = FitSpec(lam="auto" if structure.lam is None else structure.lam, needs_dof=False)
+    problem, lam = select_lambda(assemble(structure.basis, structure.penalty(), rows), plain)
+    try:
+        constrained = replace(plain, constraints=spec.constraints)
+        solution = solve(problem, lam._replace(lowered_by="gcv"), constrained)
+    except (InfeasibleError, ConvergenceError):  # the fit itself says so, if nothing does better
+        return _Scored(structure, 0.0, np.inf)
+    structure = replace(structure, lam=solution.lam / problem.system.equations.total_weight)
+    if not solution.active:
+        return _Scored(structure, 0.0, -np.inf)
+    return _Scored(structure, _log_gcv(solve(problem, lam, plain)), _log_gcv(solution))
+
+
+def _log_gcv(solution: FitSolution) -> float:
+    """Return the mean over the outputs. The floors keep an exact fit's score finite."""
+    equations = solution.system.equations
+    spare = 1 - solution.dof() / equations.independent
+    squares = np.maximum(solution.rss, 1e-12 * equations.energy + 1e-300)
+    return float(np.mean(np.log(squares / np.maximum(spare, 1e-3) ** 2)))
