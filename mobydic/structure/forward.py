@@ -157,9 +157,10 @@ class ForwardSearch:
                 if is_done or updates >= allowance:
                     break
                 fit = fit.with_lams(updated) if is_intact else state.fit(kept)
-        # A line that has just replaced a curve has no dofs yet. Its lams, if it has any, stand in.
+        # A line that has just replaced a curve has no dofs yet. Each of its lams governs one.
         dofs = dict(zip(updated, fit.term_dofs, strict=True))
-        return fit, CandidateModel(kept, [dofs.get(term, term.lams) for term in kept], fit.error)
+        kept_dofs = [dofs.get(term, np.ones(len(term.lams))) for term in kept]
+        return fit, CandidateModel(kept, kept_dofs, fit.error)
 
     @property
     def _opening_size(self) -> int:
