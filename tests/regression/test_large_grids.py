@@ -18,7 +18,7 @@ from scipy.sparse.linalg import splu
 from benchmarks import baseline
 from benchmarks.clusters import clustered
 from mobydic import Basis, Grid, TooLargeError, fit, ridgeRegression
-from mobydic.data.assembly import assemble
+from mobydic.data.assembly import penalised_system
 from mobydic.data.columns import Columns
 from mobydic.data.rows import Samples
 from mobydic.penalties.quadratic import unit_free
@@ -37,7 +37,7 @@ KNOTS = {
 
 def posed(basis, X, y, order):
     samples = Samples((Columns.of(X, "X"),), Columns.of(y, "y"))
-    return assemble(basis, samples, unit_free(basis, order), towards="zero")
+    return penalised_system(basis, samples, unit_free(basis, order), towards="zero")
 
 
 def iterated(problem, lam, rhs=None, **options):

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 
 from benchmarks import baseline
 from mobydic import Basis, ConvergenceError, Grid, fit
-from mobydic.data.assembly import assemble
+from mobydic.data.assembly import penalised_system
 from mobydic.data.columns import Columns
 from mobydic.data.rows import Samples
 from mobydic.penalties.quadratic import unit_free
@@ -22,7 +22,7 @@ def holed(request, rng):
     X, y = (array[np.abs(X[:, 0] - 0.5) > 0.1] for array in (X, y - y.mean()))
     basis, order = Basis.of(Grid(KNOTS)), request.param
     samples = Samples((Columns.of(X, "X"),), Columns.of(y, "y"))
-    problem = assemble(basis, samples, unit_free(basis, order), towards="zero")
+    problem = penalised_system(basis, samples, unit_free(basis, order), towards="zero")
     G, L = baseline.basis(KNOTS, X).toarray(), oracles.roughness_rows(KNOTS, order)
     return problem, lambda lam: oracles.ridge(G, y[:, None], L, lam)
 
