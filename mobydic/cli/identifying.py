@@ -17,8 +17,8 @@ from mobydic.cli.describing import facts
 from mobydic.cli.files import check_outputs, matched, resolver, take_opener, tell_notes
 from mobydic.cli.model_columns import free_run
 from mobydic.control.sensors import Validation, VirtualSensor, identify
+from mobydic.control.sensors.search_space import STRUCTURES
 from mobydic.control.sensors.signals import KINDS, Signals
-from mobydic.control.sensors.wishes import STRUCTURES
 from mobydic.errors import InputError
 from mobydic.io import Saved, save
 from mobydic.io.files import OTHER_FORMATS, checked_target

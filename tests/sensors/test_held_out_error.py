@@ -9,7 +9,7 @@ from scipy.signal import lfilter
 
 import mobydic
 from mobydic import identify
-from mobydic.control.sensors.repeats import path_places
+from mobydic.control.sensors.recorded_path import path_places
 from tests.sensors.plants import lagged, mass_in_closed_loop, steps
 
 

@@ -15,9 +15,9 @@ from dataclasses import replace
 import numpy as np
 
 from mobydic.arguments import FloatArray
-from mobydic.control.sensors.course import Course
 from mobydic.control.sensors.recurrence import Recurrence
-from mobydic.control.sensors.training import STEPS, Trainer, Trial
+from mobydic.control.sensors.segments import Segments
+from mobydic.control.sensors.training import SensorTrainer, SensorTrial
 
 END_PARTS = 8  # the mean error over the last eighth of a run is its offset, clear of the noise
 START_ERROR = 0.01  # of the range of z: a wrong start small enough to act linearly
@@ -41,9 +41,9 @@ DISAGREEMENT = (
 
 def assess(
     sensor: Recurrence,
-    ranking: Sequence[Trial],
-    trainer: Trainer,
-    runs_of: Callable[[int], Course],
+    ranking: Sequence[SensorTrial],
+    trainer: SensorTrainer,
+    segments_of: Callable[[int], Segments],
 ) -> tuple[FloatArray, tuple[str, ...]]:
     """Return the RMSE of each estimated signal, and the reasons if it is far above the search's.
 
@@ -51,10 +51,10 @@ def assess(
         sensor: The chosen sensor, trained on all the data.
         ranking: The search's trials, the chosen one first.
         trainer: The one that the search used.
-        runs_of: Cuts the data into segments of about a given length.
+        segments_of: Cuts the data into segments of about a given length.
     """
-    best, path = ranking[0], trainer.course.path
-    parts, whole = runs_of(path.longest_part), runs_of(int(path.lengths.max()))
+    best, path = ranking[0], trainer.segments.path
+    parts, whole = segments_of(path.longest_part), segments_of(int(path.lengths.max()))
     retrained, errors = _cross_validate(best, trainer, parts)
     held_out = np.maximum(best.rmse, _rms(errors[parts.scored]))
 
@@ -84,69 +84,71 @@ def assess(
 
 
 def _cross_validate(
-    best: Trial, trainer: Trainer, course: Course
+    best: SensorTrial, trainer: SensorTrainer, segments: Segments
 ) -> tuple[list[Recurrence], FloatArray]:
     """Train without each part of the path in turn, and run over that part.
 
     Return those sensors, and their errors as rows x estimates. The errors are 0 in a part without
     which nothing can be trained.
     """
-    searched, parts = trainer.course, course.path.parts
-    models, errors = [], np.zeros_like(course.targets)
-    for part in np.unique(parts[course.rows[course.scored]]):
-        rows = searched.scored & (parts[searched.rows] != part)
-        if not trainer.can_train(best.shape, rows):
+    searched, parts = trainer.segments, segments.path.parts
+    models, errors = [], np.zeros_like(segments.targets)
+    for part in np.unique(parts[segments.path_rows[segments.scored]]):
+        rows = searched.scored & (parts[searched.path_rows] != part)
+        if not trainer.can_train(best.form, rows):
             continue
-        model = trainer.one_step(best.design, best.shape, rows)
-        if best.refined:
-            model = trainer.refined(best.design, best.shape, model, rows, STEPS)
-        held = course.scored & (parts[course.rows] == part)
-        errors[held] = (course.estimates(model) - course.targets)[held]
+        model = trainer.retrain(best, rows)
+        held = segments.scored & (parts[segments.path_rows] == part)
+        errors[held] = (segments.estimates(model) - segments.targets)[held]
         models.append(model)
     return models, errors
 
 
-def _carried_offset(sensor: Recurrence, course: Course, errors: FloatArray) -> FloatArray:
+def _carried_offset(sensor: Recurrence, segments: Segments, errors: FloatArray) -> FloatArray:
     """Return the RMS offset that earlier segments would hand on, in a run over a whole recording.
 
     If a segment ends with the error e and keeps a share k of a wrong start, then j of them leave
     e (k + k^2 + ... + k^j). That is next to nothing unless the sensor integrates.
     """
-    nudge = START_ERROR * np.ptp(course.targets[course.scored], axis=0)
-    nudged = replace(course, blank=course.blank + np.append(np.zeros(course.measured), nudge))
-    left = np.abs(nudged.estimates(sensor) - course.estimates(sensor))
+    nudge = START_ERROR * np.ptp(segments.targets[segments.scored], axis=0)
+    shift = np.append(np.zeros(segments.measured), nudge)
+    nudged = replace(segments, initial=segments.initial + shift)
+    left = np.abs(nudged.estimates(sensor) - segments.estimates(sensor))
     squares, lengths = [], []
-    for span in course.steps:
-        if len(own := errors[span][course.scored[span]]):
+    for span in segments.spans:
+        if len(own := errors[span][segments.scored[span]]):
             length = span.stop - span.start
             kept = np.minimum(left[span.stop - 1] / np.where(nudge > 0, nudge, 1), 1)
-            earlier = np.arange(max(round(course.path.recording_length / length), 1))
+            earlier = np.arange(max(round(segments.path.recording_length / length), 1))
             carried = np.cumsum(kept ** earlier[:, None], axis=0) - 1
             squares.append((own[-len(own) // END_PARTS :].mean(axis=0) * _rms(carried)) ** 2)
             lengths.append(length)
     return np.asarray(np.sqrt(np.average(squares, axis=0, weights=lengths)))
 
 
-def _disagreement(sensor: Recurrence, others: Sequence[Recurrence], course: Course) -> FloatArray:
+def _disagreement(
+    sensor: Recurrence, others: Sequence[Recurrence], segments: Segments
+) -> FloatArray:
     """Return the median RMS distance of the others' free runs from the sensor's, on new inputs.
 
     The inputs are a moving-block bootstrap of u and y. Their z is unknown, but two sensors cannot
     both be right where they disagree. A joint between blocks is a jump that no plant made, so only
     the second half of each block counts.
     """
-    rng, rows = np.random.default_rng(0), np.arange(len(course.blank))
-    length = max(min(course.path.distinct_rows, len(rows)) // SHUFFLED_BLOCKS, 1)
+    rng, rows = np.random.default_rng(0), np.arange(len(segments.initial))
+    length = max(min(segments.path.distinct_rows, len(rows)) // SHUFFLED_BLOCKS, 1)
     blocks, within = np.divmod(rows, length)
-    settled = course.scored & (within >= length // 2)
+    settled = segments.scored & (within >= length // 2)
     if not settled.any():
-        settled = course.scored
+        settled = segments.scored
+    measured = slice(segments.measured)
     distances = []  # shuffles x others x estimates
     for _ in range(int(np.clip(SHUFFLED_ROWS // len(rows), 1, MOST_SHUFFLES))):
         sources = rng.integers(len(rows) - length + 1, size=blocks[-1] + 1)[blocks] + within
-        blank = course.blank.copy()
-        for span in course.steps:  # the rows to start from stay, since they must agree with z
-            blank[span, : course.measured] = course.blank[sources[span], : course.measured]
-        shuffled = replace(course, blank=blank)
+        initial = segments.initial.copy()
+        for span in segments.spans:  # the rows to start from stay, since they must agree with z
+            initial[span, measured] = segments.initial[sources[span], measured]
+        shuffled = replace(segments, initial=initial)
         own = shuffled.estimates(sensor)[settled]
         distances.append([_rms(shuffled.estimates(other)[settled] - own) for other in others])
     return np.asarray(np.median(_rms(np.array(distances)), axis=0))

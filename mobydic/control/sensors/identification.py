@@ -1,4 +1,9 @@
-"""`mobydic.identify`: from recordings to a virtual sensor."""
+"""`mobydic.identify`: from recordings to a virtual sensor.
+
+It reads the recordings, searches for the hyperparameters (`search`), trains the best on all the
+rows (`training`, `refinement`), and estimates its error on a new recording (`assessment`). If z
+turns out to hold wild values (`glitches`), it does all that once more without them.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -8,28 +13,34 @@ import numpy as np
 
 from mobydic.arguments import FloatArray, flag, number, whole_number
 from mobydic.constraints import Constraint
+from mobydic.control.sensors import settings
 from mobydic.control.sensors.assessment import assess
-from mobydic.control.sensors.course import Course, Path
 from mobydic.control.sensors.glitches import find_glitches
+from mobydic.control.sensors.recorded_path import RecordedPath
 from mobydic.control.sensors.recordings import is_vector, read_recordings
 from mobydic.control.sensors.recurrence import Recurrence
 from mobydic.control.sensors.results import Identification
-from mobydic.control.sensors.search import EFFORT, WINDOWS, Search
+from mobydic.control.sensors.search import SensorSearch
+from mobydic.control.sensors.search_space import SensorSearchSpace
+from mobydic.control.sensors.segments import Segments
 from mobydic.control.sensors.sensor import VirtualSensor
-from mobydic.control.sensors.signals import Signals, depth_of
-from mobydic.control.sensors.training import MOST_REFINED, STEPS, Trainer, Trial
-from mobydic.control.sensors.wishes import Wishes
+from mobydic.control.sensors.signals import Signals, depth_of, standardised
+from mobydic.control.sensors.training import SensorTrainer, SensorTrial
 from mobydic.errors import InputError
 from mobydic.progress import progress
 from mobydic.threads import blas_threads_for
 
-SEARCH_ROWS, ASSESSED_ROWS, FINAL_ROWS = 2**14, 2**17, 2**18
-FINAL_EFFORT = 8.0  # estimated seconds
-FOUND = 0.25  # a useful error after a cold start, against the standard deviation of z
-SHOWS = 0.5  # the most of that deviation which a plane through the present samples may leave
-LONG_ENOUGH = 100  # steps in which to forget a start
+# When to look for an observer, which finds z with no start value. Errors are shares of z's
+# standard deviation.
+OBSERVABLE_ERROR = 0.5  # the most that a plane through the present u and y may leave
+OBSERVER_ERROR = 0.25  # the most that an observer may have, to be preferred
+FORGETTING_STEPS = 100  # a shorter run cannot show whether a sensor forgets a wrong start
 
-Trainers = Callable[[int, int, bool], Trainer]
+PIECE_PER_WINDOW = 4  # a window is at most a quarter of a typical piece, so most rows are scored
+ROWS_PER_LAG = 30  # and it needs this many rows for each of its samples
+
+TrainerFactory = Callable[[int, int, bool], SensorTrainer]
+"""Gives a trainer for a longest lag, a limit on the rows, and whether runs start cold."""
 
 
 def identify(
@@ -72,6 +83,19 @@ def identify(
         cold_start: Whether the sensor must find z with no start value. By default it must,
             unless the data do not allow that.
         max_weights: A cap on the sensor's size.
+
+    Example:
+        A simulated plant, z[t] = 0.8 z[t-1] + 0.2 u[t]:
+
+        >>> import numpy as np, mobydic
+        >>> from scipy.signal import lfilter
+        >>> u = np.random.default_rng(0).uniform(-1, 1, 300)
+        >>> z = lfilter([0.2], [1, -0.8], u)
+        >>> sensor = mobydic.identify(u, None, z)
+        >>> sensor.regressors
+        ('u[t]', 'z[t-1]')
+        >>> sensor.simulate([0.0, 1.0, 1.0], z0=0.0).round(3).tolist()
+        [0.0, 0.2, 0.36]
     """
     signals, recordings = read_recordings(u, y, z)
     if not signals.measured:
@@ -80,12 +104,14 @@ def identify(
     refine = None if refine is None else flag(refine, "refine")
     cold = None if cold_start is None else flag(cold_start, "cold_start")
     lam = None if lam is None else number(lam, "lam", least=0)
-    room = whole_number(max_weights, "max_weights", least=2 * len(signals.z))
+    max_weights = whole_number(max_weights, "max_weights", least=2 * len(signals.z))
 
     def train() -> tuple[Recurrence, Identification]:
         box, level = _extent(signals, recordings)
-        wishes = Wishes(signals, box, windows, structure, grid, domain, constraints, current)
-        return _trained(recordings, wishes, level, room, lam, refine, cold)
+        space = SensorSearchSpace(
+            signals, box, windows, structure, grid, domain, constraints, current
+        )
+        return _trained(recordings, space, level, max_weights, lam, refine, cold)
 
     model, found = train()
     glitches = find_glitches(model, recordings)
@@ -107,126 +133,150 @@ def identify(
 
 def _trained(
     recordings: list[FloatArray],
-    wishes: Wishes,
+    space: SensorSearchSpace,
     level: FloatArray,
-    room: int,
+    max_weights: int,
     lam: float | None,
     refine: bool | None,
     cold: bool | None,
 ) -> tuple[Recurrence, Identification]:
-    """Search for the best design, train it on all the data, and estimate its error."""
-    signals = wishes.signals
-    path = Path.of(recordings, signals)
+    """Search for the best hyperparameters, train on all the data, and estimate the error."""
+    path = RecordedPath.of(recordings, space.signals)
 
-    def course(depth: int, rows: int, cold: bool, length: int | None = None) -> Course:
-        start = level[signals.measured :] if cold else None
-        return Course.of(path, max(depth, 1), rows, start, length)
+    def segments(depth: int, rows: int, cold: bool, length: int | None = None) -> Segments:
+        start = level[space.signals.measured :] if cold else None
+        return Segments.of(path, max(depth, 1), rows, start, length)
 
-    def trainer(depth: int, rows: int, cold: bool) -> Trainer:
-        return Trainer(wishes, course(depth, rows, cold), level, room, lam, refine)
+    def trainer_for(depth: int, rows: int, cold: bool) -> SensorTrainer:
+        return SensorTrainer(space, segments(depth, rows, cold), level, max_weights, lam, refine)
 
-    with blas_threads_for(0), progress("Identifying the sensor", 2 * EFFORT) as report:
-        search, cold = _started(trainer, wishes, _longest_window(path.pieces), cold, report)
-        search.complete()
+    expected_work = 2 * settings.WORK_BUDGET  # the search may overrun, or start again cold
+    with blas_threads_for(0), progress("Identifying the sensor", expected_work) as report:
+        search, cold = _linear_search(trainer_for, space, _longest_window(path), cold, report)
+        search.try_nonlinear()
         if (best := search.best) is None:
             raise InputError(
-                f"No such sensor fits in max_weights={room} and has complete rows to train on. "
-                "Give shorter windows, a coarser grid, smaller groups or more data"
+                f"No such sensor fits in max_weights={max_weights} and has complete rows to train "
+                "on. Give shorter windows, a coarser grid, smaller groups or more data"
             )
-        model, refined = _final(trainer, search, best, cold)
-        depth = search.trainer.course.steps[0].start
+        model, refined = _final_model(trainer_for, search.trainer, best, cold)
 
-        def runs_of(length: int) -> Course:
-            return course(depth, ASSESSED_ROWS, cold, min(length, ASSESSED_ROWS // 2))
+        def segments_of(length: int) -> Segments:
+            depth, rows = search.trainer.segments.depth, settings.ASSESSED_ROWS
+            return segments(depth, rows, cold, min(length, rows // 2))
 
-        rmse, caveats = assess(model, search.ranking, search.trainer, runs_of)
-    if refine and model.size > MOST_REFINED:
-        raise InputError(f"refine takes at most {MOST_REFINED} weights, not {model.size}")
-    family = wishes.family or (best.design.family if any(best.design.curved) else "linear")
-    one_step = np.maximum(best.one_step, rmse)
+        rmse, caveats = assess(model, search.ranking, search.trainer, segments_of)
+    if refine and model.size > settings.MAX_REFINED_SIZE:
+        raise InputError(
+            f"refine takes at most {settings.MAX_REFINED_SIZE} weights, not {model.size}"
+        )
+    chosen = best.hyperparameters
+    family = space.family or (chosen.family if any(chosen.curved) else "linear")
+    unrefined_rmse = np.maximum(best.unrefined_rmse, rmse)
     return model, Identification(
-        family, rmse, one_step, refined, cold, len(search.trials), caveats=caveats
+        family, rmse, unrefined_rmse, refined, cold, len(search.trials), caveats=caveats
     )
 
 
-def _started(
-    trainer: Trainers, wishes: Wishes, longest: int, cold: bool | None, report: Any
-) -> tuple[Search, bool]:
-    """Try linear sensors. If the best never finds z from a cold start, see whether others do."""
-    taps = wishes.taps((0, 0, 0) if wishes.groups else (longest,) * 3)
+def _linear_search(
+    trainer_for: TrainerFactory,
+    space: SensorSearchSpace,
+    longest_window: int,
+    cold: bool | None,
+    report: Callable[[float], object],
+) -> tuple[SensorSearch, bool]:
+    """Start a search with linear sensors, and return it with whether its runs start cold.
+
+    From true start values the best sensor may be an integrator, which never recovers from a wrong
+    one. If so, and z can be observed through u and y, the search is started again cold.
+    """
+    taps = space.taps((0, 0, 0) if space.groups else (longest_window,) * 3)
     if not taps:
         raise InputError("The windows are all 0, so the sensor would read nothing")
-    depth = max(depth_of(taps), longest * (None in wishes.lengths and not wishes.groups))
+    depth = depth_of(taps)
+    if None in space.lengths and not space.groups:
+        depth = max(depth, longest_window)
 
-    def lines(cold: bool) -> Search:
-        search = Search(trainer(depth, SEARCH_ROWS, cold), longest, report)
-        search.try_lines()
+    def started(cold: bool) -> SensorSearch:
+        trainer = trainer_for(depth, settings.SEARCH_ROWS, cold)
+        search = SensorSearch(trainer, longest_window, report)
+        search.try_linear()
         return search
 
-    search = lines(bool(cold))
+    search = started(bool(cold))
     if cold is not None or (best := search.best) is None:
         return search, bool(cold)
-    chilled = trainer(depth, SEARCH_ROWS, True).course
-    if not (_z_shows(chilled) and _keeps_its_offset(search.trainer, best, chilled)):
+    cold_runs = trainer_for(depth, settings.SEARCH_ROWS, True).segments
+    if not (_is_observable(cold_runs) and _keeps_a_wrong_start(search.trainer, best, cold_runs)):
         return search, False
-    other, spread = lines(True), np.nanstd(chilled.targets, axis=0)
-    finds = other.best is not None and bool((other.best.rmse < FOUND * spread).all())
-    return other if finds else search, finds
+    cold_search, deviation = started(True), np.nanstd(cold_runs.targets, axis=0)
+    if cold_search.best and (cold_search.best.rmse < OBSERVER_ERROR * deviation).all():
+        return cold_search, True
+    return search, False
 
 
-def _z_shows(course: Course) -> bool:
+def _is_observable(segments: Segments) -> bool:
     """Tell whether the present u and y say enough about z for a sensor to find it from them."""
-    values = course.values[course.scored]
-    if len(values) < LONG_ENOUGH:
+    values = segments.values[segments.scored]
+    if len(values) < FORGETTING_STEPS:
         return False
-    spread = np.where(np.ptp(values, axis=0), values.std(axis=0), 1)
-    scaled = (values - values.mean(axis=0)) / spread
-    measured, z = np.hsplit(scaled, [course.measured])
-    return bool(((z - measured @ np.linalg.lstsq(measured, z)[0]).std(axis=0) < SHOWS).all())
+    measured, z = np.hsplit(standardised(values), [segments.measured])
+    residuals = z - measured @ np.linalg.lstsq(measured, z)[0]
+    return bool((residuals.std(axis=0) < OBSERVABLE_ERROR).all())
 
 
-def _keeps_its_offset(warm: Trainer, best: Trial, chilled: Course) -> bool:
-    """Tell whether most of a wrong start is left at the ends of the stretches."""
-    if len(chilled.values) < LONG_ENOUGH * len(chilled.steps):
+def _keeps_a_wrong_start(trainer: SensorTrainer, best: SensorTrial, cold_runs: Segments) -> bool:
+    """Tell whether over half of a cold start's error is left at the ends of the segments."""
+    if len(cold_runs.values) < FORGETTING_STEPS * len(cold_runs.spans):
         return False
-    model = warm.one_step(best.design, best.shape, warm.course.scored)
-    if best.refined:
-        model = warm.refined(best.design, best.shape, model, warm.course.scored, STEPS)
-    apart = np.abs(chilled.run(model) - warm.course.run(model))[:, chilled.measured :]
-    ends = np.array([[span.start, span.stop] for span in chilled.steps]) - 1
+    model = trainer.retrain(best, trainer.segments.scored)
+    apart = np.abs(cold_runs.estimates(model) - trainer.segments.estimates(model))
+    ends = np.array([[span.start, span.stop] for span in cold_runs.spans]) - 1
     before, after = apart[ends].sum(axis=0)
     return bool((after > before / 2).any())
 
 
-def _final(trainer: Trainers, search: Search, best: Trial, cold: bool) -> tuple[Recurrence, bool]:
-    """Train the chosen design on all the rows, or refine it on as many as the effort allows."""
-    design, shape, searched = best.design, best.shape, search.trainer
-    constraints, depth = searched.wishes.constraints(shape.taps), depth_of(shape.taps)
-    whole = trainer(depth, FINAL_ROWS, cold)
+def _final_model(
+    trainer_for: TrainerFactory, searched: SensorTrainer, best: SensorTrial, cold: bool
+) -> tuple[Recurrence, bool]:
+    """Train the best trial on all the rows, with the constraints, and say whether it was refined.
+
+    Refinement takes as many of the rows as its budget allows.
+    """
+    hyper, form = best.hyperparameters, best.form
+    constraints, depth = searched.space.constraints(form.taps), depth_of(form.taps)
+    whole = trainer_for(depth, settings.FINAL_ROWS, cold)
     if whole.lam is None:  # more rows need less smoothing
-        ratio = min(len(searched.course.values) / len(whole.course.values), 1)
-        design = replace(design, stiffness=design.stiffness * ratio)
-    start = whole.one_step(design, shape, whole.course.scored, constraints)
+        ratio = min(len(searched.segments.values) / len(whole.segments.values), 1)
+        hyper = replace(hyper, lam_factor=hyper.lam_factor * ratio)
+    start = whole.fit_one_step(hyper, form, whole.segments.scored, constraints)
+    # The search did not see the constraints, so under them refinement may help after all.
     if not best.refined and not (constraints and whole.refine is None):
         return start, False
-    share = FINAL_EFFORT / (STEPS * whole.step_seconds(shape))
-    some = trainer(depth, max(int(share * len(whole.course.values)), SEARCH_ROWS), cold)
-    steps = 2 * STEPS if share > 2 else STEPS
-    model = some.refined(design, shape, start, some.course.scored, steps, constraints)
-    return (model, True) if whole.cost(model) < whole.cost(start) else (start, False)
+    steps = settings.REFINEMENT_STEPS
+    affordable_share = settings.FINAL_BUDGET / (steps * whole.step_work(form))
+    rows = max(int(affordable_share * len(whole.segments.values)), settings.SEARCH_ROWS)
+    if affordable_share > 2:
+        steps *= 2
+    some = trainer_for(depth, rows, cold)
+    model = some.refined(hyper, form, start, some.segments.scored, steps, constraints)
+    if whole.training_cost(model) < whole.training_cost(start):
+        return model, True
+    return start, False
 
 
 def _extent(signals: Signals, recordings: list[FloatArray]) -> tuple[FloatArray, FloatArray]:
-    """Return the box around the signals, and their means."""
+    """Return the box around the signals (2 x signals), and their means."""
     values = np.vstack(recordings)
-    for signal in np.flatnonzero(np.isnan(values).all(axis=0)):
-        raise InputError(f"The signal {signals.names[signal]} has no finite value")
+    if (empty := np.isnan(values).all(axis=0)).any():
+        raise InputError(f"The signal {signals.names[empty.argmax()]} has no finite value")
     box = np.array([np.nanmin(values, axis=0), np.nanmax(values, axis=0)])
     return box, np.clip(np.nanmean(values, axis=0), *box)
 
 
-def _longest_window(pieces: list[FloatArray]) -> int:
-    """Keep windows short beside a typical piece, and beside the number of rows."""
-    lengths = np.array([len(piece) for piece in pieces] or [1])
-    most = min(np.average(lengths, weights=lengths) / 4, lengths.sum() / 30)
-    return max(window for window in WINDOWS if window <= max(most, 1))
+def _longest_window(path: RecordedPath) -> int:
+    """Return the longest of the search's windows that the data support."""
+    lengths = path.lengths if path.pieces else np.ones(1)
+    typical = np.average(lengths, weights=lengths)
+    most = min(typical / PIECE_PER_WINDOW, lengths.sum() / ROWS_PER_LAG)
+    return max(window for window in settings.WINDOWS if window <= max(most, 1))

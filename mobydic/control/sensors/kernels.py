@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
-from numba import float64, int64, uint32, uint64
+from numba import float64, int64, uint64
 from numpy.typing import NDArray
 
 from mobydic.arguments import FloatArray, IntArray
@@ -136,41 +136,3 @@ def run_free(
                         vertex = head
                     total, corner, placed = total + value, index(0), index(0)
             flat[target] = min(max(total, limits[0, output]), limits[1, output])
-
-
-@kernel(
-    reads(float64, 2),
-    reads(uint32, 2),
-    reads(float64, 3),
-    reads(int64, 2),
-    reads(float64, 2),
-    writes(float64, 3),
-)
-def propagate(
-    shares: FloatArray,
-    vertices: NDArray[np.uint32],
-    slopes: FloatArray,
-    loops: IntArray,
-    moving: FloatArray,
-    jacobian: FloatArray,
-) -> None:
-    """Add to zeros the derivative of each estimate, as outputs x steps x all the weights.
-
-    A weight acts directly through its share, and through each earlier estimate that is fed
-    back. `loops` has a row for each of those: its column in `slopes`, its output and its lag.
-    `moving` is 0 where an estimate rests on a limit.
-    """
-    outputs, steps, count = jacobian.shape
-    for t in range(steps):
-        for output in range(outputs):
-            if not moving[t, output]:
-                continue
-            row = jacobian[output, t]
-            for slot in range(len(shares)):
-                row[output * (count // outputs) + vertices[slot, t]] += shares[slot, t]
-            for loop in range(len(loops)):
-                if loops[loop, 2] <= t:
-                    slope = slopes[t, output, loops[loop, 0]]
-                    earlier = jacobian[loops[loop, 1], t - loops[loop, 2]]
-                    for i in range(count):
-                        row[i] += slope * earlier[i]

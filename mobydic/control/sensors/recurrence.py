@@ -81,12 +81,24 @@ class Recurrence:
         domain = self.domain[:, : self.signals.measured]
         return domain + OUTWARD * rounding_margin(domain)
 
+    @property
+    def tables(self) -> FloatArray:
+        """The weights, as estimates x vertices."""
+        return self.function.weights.reshape(self.function.basis.size, -1).T
+
     @cached_property
-    def arrays(self) -> tuple[Any, ...]:
+    def kernel_arguments(self) -> tuple[Any, ...]:
         """The leading arguments of `kernels.run_free`."""
         wiring = kernels.Wiring.of(self.function.basis, self.taps, len(self.level))
-        tables = np.array(self.function.weights.reshape(self.function.basis.size, -1).T, order="C")
-        return *wiring, tables, self.limits
+        return *wiring, np.array(self.tables, order="C"), self.limits
+
+    def fill(self, history: FloatArray, first: int) -> None:
+        """Run freely through a history (rows x signals) in place, from the row `first` on.
+
+        Each estimate that is NaN is computed, and each gap in u or y repeats the value before it.
+        Nothing is checked: the history must be C-ordered float64, with `first` past every lag.
+        """
+        kernels.run_free()(*self.kernel_arguments, history, first, len(history))
 
     def first_values(self, z0: ArrayLike | None) -> FloatArray:
         """Return z0 with a row a sample, and NaN where it leaves a value to the sensor."""
@@ -143,7 +155,7 @@ class Recurrence:
         history, width = self._history(measured, given), measured.shape[1]
         first = history[self.depth :, width:].copy()
         history[self.depth :, width:] = run
-        kernels.run_free()(*self.arrays, history, self.depth, len(history))  # fills the gaps
+        self.fill(history, self.depth)  # holds u and y across their gaps
         values = self.function(delayed(history, self.taps)[self.depth :]).reshape(run.shape)
         return np.where(np.isnan(first), np.clip(values, *self.limits), first)
 
@@ -159,7 +171,7 @@ class Recurrence:
 
     def _run(self, measured: FloatArray, given: FloatArray) -> Run:
         (rows, width), history = measured.shape, self._history(measured, given)
-        kernels.run_free()(*self.arrays, history, self.depth, len(history))
+        self.fill(history, self.depth)
         estimate = history[self.depth :, width:].reshape(rows, *self.function.weights.shape[1:])
         outside = (measured < self.inside[0]) | (measured > self.inside[1])
         return Run(estimate.copy(), _rows_with(np.isnan(measured)), _rows_with(outside))
@@ -193,7 +205,7 @@ class Live:
             row[width:] = self._given[self.steps]
         if not self.steps:
             history[: self._row] = sensor.steady_past(row)
-        self._run(*sensor.arrays, history, self._row, self._row + 1)
+        self._run(*sensor.kernel_arguments, history, self._row, self._row + 1)
         self.steps, self._row = self.steps + 1, self._row + 1
         self.missing = self.outside = False
         for value, (least, most) in zip(sample, self._inside, strict=True):

@@ -1,4 +1,13 @@
-"""Choose a design by its held-out free-run error: a few seeds, then one change at a time."""
+"""Choose a sensor's hyperparameters by its cross-validated free-run error.
+
+The method is coordinate descent on lists of values, from the best of a few starting points. It
+minimises mean(log RMSE) + SIZE_PRICE log(weights), within the budgets of `settings`:
+
+1. Linear sensors with ever longer windows.
+2. Sums of curves and per-lag tables as starting points, and a descent from the best.
+3. The best sum of curves with a cubic penalty.
+4. The terms that `fit` finds by itself, and a descent on their smoothness.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,206 +16,223 @@ from typing import Any
 
 import numpy as np
 
-from mobydic.control.sensors.designs import EVERY_LAG, Design
-from mobydic.control.sensors.training import Trainer, Trial
+from mobydic.control.sensors import settings
+from mobydic.control.sensors.hyperparameters import Hyperparameters
+from mobydic.control.sensors.settings import EVERY_LAG, MIN_GAIN, WINDOWS, WORK_BUDGET
+from mobydic.control.sensors.signals import KINDS
+from mobydic.control.sensors.training import SensorTrainer, SensorTrial
 
-WINDOWS = (0, 1, 2, 3, 5, 8, 12, 18, 25)
-CURVED = (0, 1, 2, 3, 5, EVERY_LAG)
-INTERVALS = (1, 2, 4, 8, 16, 32, 64)
-STIFFNESS = (1e-6, 1e-4, 1e-3, 0.01, 0.1, 1.0, 10.0, 100.0, 1e3, 1e4, 1e5)
-SEED_STIFFNESS = (1e3, 1.0, 1e-3)
-SHORT_WINDOWS = (4, 4, 3)
-SIZE_PRICE = 0.01  # ten times the weights must lower the error by about 2%
-CUBIC_CREDIT = 0.01  # in a tie the smoother curves win, since they reach further past the data
-LEAST_GAIN = 0.005
-EFFORT = 18.0  # estimated seconds, after which no new change is tried
-OVERTIME = 1.5 * EFFORT  # likewise, for the structures that `fit` finds
+SHORT_WINDOW = 3  # linear sensors up to this window are tried with and without saturation
+FEWEST_LINEAR_TRIALS = 5  # a delay can hide the input from the first few windows
 
-Change = Callable[[Design, int], Design | None]
+Move = Callable[[Hyperparameters, int], Hyperparameters | None]
+"""Steps one hyperparameter up (1) or down (-1). It gives None at the end of the list of values."""
 
 
 @dataclass(eq=False)
-class Search:
-    """The search on one course, with windows of at most `longest` where the user gave none."""
+class SensorSearch:
+    """The search on one trainer's segments."""
 
-    trainer: Trainer
-    longest: int
+    trainer: SensorTrainer
+    longest_window: int
+    """The limit on the windows that the user left open."""
     report: Callable[[float], object]
-    trials: dict[Design, Trial | None] = field(default_factory=dict)
+    """Called with the work of each trial."""
+    trials: dict[Hyperparameters, SensorTrial | None] = field(default_factory=dict)
+    """All that were tried, with None for those that could not be trained."""
 
     @property
-    def best(self) -> Trial | None:
+    def best(self) -> SensorTrial | None:
         """The best trial so far."""
         return min(filter(None, self.trials.values()), key=_score, default=None)
 
     @property
-    def ranking(self) -> list[Trial]:
+    def ranking(self) -> list[SensorTrial]:
         """The trials, from the best to the worst."""
         return sorted(filter(None, self.trials.values()), key=_score)
 
-    def try_lines(self) -> None:
+    def try_linear(self) -> None:
         """Try linear sensors with ever longer windows, until two in a row bring nothing."""
         scores: list[float] = []
-        for window in WINDOWS[1 : WINDOWS.index(self.longest) + 2]:
-            line = self._design("additive", (window,) * 3, 1)
-            known = [self.best.design.saturates] if self.best and window > 3 else self._saturations
-            scores.append(min(self._judge(replace(line, saturates=each)) for each in known))
-            stalled = len(scores) > 4 and min(scores[-2:]) > min(scores[:-2]) - LEAST_GAIN
-            dear = self.trainer.spent > EFFORT / 8
-            if self._is_exact or ((stalled or dear) and self._explains(0.3)):
+        for window in WINDOWS[1 : WINDOWS.index(self.longest_window) + 2]:
+            linear = self._point("additive", (window,) * 3, 1)
+            choices = self._saturation_choices
+            if self.best and window > SHORT_WINDOW:
+                choices = (self.best.hyperparameters.saturates,)
+            scores.append(min(self._try(replace(linear, saturates=each)) for each in choices))
+            stalled = (
+                len(scores) >= FEWEST_LINEAR_TRIALS
+                and min(scores[-2:]) > min(scores[:-2]) - MIN_GAIN
+            )
+            over_budget = self.trainer.work > settings.LINEAR_BUDGET
+            if self._best_is_exact or ((stalled or over_budget) and self._best_is_useful):
                 break
 
-    def complete(self) -> None:
-        """Try what else the wishes allow."""
-        wishes, line = self.trainer.wishes, self.best
-        if wishes.family not in (None, "linear") or wishes.axes:
-            self.trials.clear()  # the lines only pointed to the windows
-        if wishes.family != "linear" and not self._is_exact:
-            self._descend(self._best_seed(line.design if line else None), EFFORT)
-        self._descend(self.best, EFFORT)
-        self._try_cubics()
-        if wishes.family is None and not wishes.axes and self.best:
-            self._try_automatic(self.best.design)
+    def try_nonlinear(self) -> None:
+        """After `try_linear`, try whatever else the search space allows."""
+        space, linear = self.trainer.space, self.best
+        if space.family not in (None, "linear") or space.axes:
+            self.trials.clear()  # the user wants no linear sensor: those only gave the windows
+        if space.family != "linear" and not self._best_is_exact:
+            self._descend(self._best_start(linear.hyperparameters if linear else None), WORK_BUDGET)
+        self._descend(self.best, WORK_BUDGET)
+        self._try_cubic_penalty()
+        if space.family is None and not space.axes and self.best:
+            self._try_automatic(self.best.hyperparameters)
 
     @property
-    def _saturations(self) -> tuple[bool, ...]:
-        piles_up = (self.trainer.saturation != self.trainer.wishes.limits).any()
+    def _saturation_choices(self) -> tuple[bool, ...]:
+        piles_up = (self.trainer.saturation != self.trainer.space.limits).any()
         return (False, True) if piles_up else (False,)
-
-    def _most(self, kind: int) -> int:
-        """A window that starts at lag 0 reaches back no further for one more sample."""
-        return self.longest + (kind < 2 and self.trainer.wishes.current)
 
     @property
     def _open_kinds(self) -> list[int]:
-        wishes = self.trainer.wishes
-        pairs = zip(wishes.signals.kinds, wishes.lengths, strict=True)
-        return [] if wishes.groups else sorted({kind for kind, length in pairs if length is None})
+        """The kinds of signal, as places in `KINDS`, whose window is left to the search."""
+        space = self.trainer.space
+        pairs = zip(space.signals.kinds, space.lengths, strict=True)
+        return [] if space.groups else sorted({kind for kind, length in pairs if length is None})
 
     @property
-    def _is_exact(self) -> bool:
-        return bool(self.best and (self.best.rmse**2 < 2 * self.trainer.exact).all())
+    def _best_is_exact(self) -> bool:
+        return bool(self.best and (self.best.rmse**2 < 2 * self.trainer.mse_floor).all())
 
-    def _explains(self, share: float) -> bool:
-        spread = np.nanstd(self.trainer.course.targets, axis=0)
-        return bool(self.best and (self.best.rmse < share * spread).all())
+    @property
+    def _best_is_useful(self) -> bool:
+        deviation = np.nanstd(self.trainer.segments.targets, axis=0)
+        return bool(self.best and (self.best.rmse < settings.USEFUL_ERROR * deviation).all())
 
-    def _design(self, family: str, windows: Sequence[int], intervals: int) -> Design:
-        kinds = self._open_kinds
-        own = tuple(min(w, self._most(kind)) * (kind in kinds) for kind, w in enumerate(windows))
+    def _window_limit(self, kind: int) -> int:
+        """A window that starts at lag 0 holds one more sample, and reaches back no further."""
+        starts_now = KINDS[kind] != "z" and self.trainer.space.current
+        return self.longest_window + 1 if starts_now else self.longest_window
+
+    def _point(self, family: str, windows: Sequence[int], intervals: int) -> Hyperparameters:
+        """Return hyperparameters in one normal form, so that no sensor is tried twice."""
+        open_kinds = self._open_kinds
+        allowed = tuple(
+            min(window, self._window_limit(kind)) if kind in open_kinds else 0
+            for kind, window in enumerate(windows)
+        )
         if family == "additive" and intervals == 1:
-            return Design(family, own, curved=(0, 0, 0))
-        return Design(family, own, intervals=intervals)
+            return Hyperparameters(family, allowed, curved=(0, 0, 0))
+        return Hyperparameters(family, allowed, intervals=intervals)
 
-    def _try_cubics(self) -> None:
-        best = self.best
-        if best and best.refined and best.design.family == "additive" and any(best.design.curved):
-            free = self.trainer.lam is None and self.trainer.spent < EFFORT
-            for factor in (1, 10) if free else (1,):
-                stiffness = factor * best.design.stiffness
-                self._judge(replace(best.design, degree=3, stiffness=stiffness))
-
-    def _try_automatic(self, found: Design) -> None:
-        """`fit` drops what it has no use for, and may find a use that sums of curves cannot."""
-        for windows in (SHORT_WINDOWS, np.maximum(found.windows, (2, 2, 0)).tolist()):
-            design = replace(self._design("automatic", windows, 1), saturates=found.saturates)
-            if not self._is_exact and self._judge(design) < _score(self.best) + 0.2:
-                self._descend(self.trials[design], min(self.trainer.spent + EFFORT / 8, OVERTIME))
-            if (
-                self.trainer.spent > OVERTIME
-                and self.best
-                and self.best.design.family != "automatic"
-            ):
-                break
-
-    def _best_seed(self, line: Design | None) -> Trial | None:
-        """Try each curved seed from smooth to rough, since lam can hide what a seed is worth."""
-        stiffnesses = SEED_STIFFNESS if self.trainer.lam is None else (1.0,)
-        best, until = None, self.trainer.spent + EFFORT / 3
-        for seed in self._seeds(line.windows if line else (1, 1, 1)):
-            if best is None or self.trainer.spent < until:
-                for stiffness in stiffnesses:
-                    design = replace(
-                        seed, stiffness=stiffness, saturates=bool(line and line.saturates)
-                    )
-                    best = self.trials[design] if self._judge(design) < _score(best) else best
+    def _best_start(self, linear: Hyperparameters | None) -> SensorTrial | None:
+        """Try each nonlinear starting point from smooth to rough, and return the best."""
+        factors = settings.STARTING_LAM_FACTORS if self.trainer.lam is None else (1.0,)
+        saturates = bool(linear and linear.saturates)
+        best, until = None, self.trainer.work + settings.STARTS_BUDGET
+        for start in self._starts(linear.windows if linear else (1, 1, 1)):
+            if best is None or self.trainer.work < until:
+                for factor in factors:
+                    hyper = replace(start, lam_factor=factor, saturates=saturates)
+                    if self._try(hyper) < _score(best):
+                        best = self.trials[hyper]
         return best
 
-    def _seeds(self, found: tuple[int, ...]) -> Iterator[Design]:
-        family = self.trainer.wishes.family
+    def _starts(self, linear_windows: tuple[int, ...]) -> Iterator[Hyperparameters]:
+        """Yield sums of curves, then tables on the finest of three grids that has room."""
+        family, intervals = self.trainer.space.family, settings.STARTING_INTERVALS
         if family in (None, "additive"):
             for windows in ((1, 1, 0), (2, 2, 2), (3, 3, 3)):
-                yield self._design("additive", windows, 8)
-            curved = (EVERY_LAG,) * 3 if family or self.trainer.wishes.axes else (1, 1, 1)
-            yield replace(self._design("additive", found, 8), curved=curved)
+                yield self._point("additive", windows, intervals)
+            curved = (EVERY_LAG,) * 3 if family or self.trainer.space.axes else (1, 1, 1)
+            yield replace(self._point("additive", linear_windows, intervals), curved=curved)
         if family != "additive":
             for windows in ((1, 1, 0), (1, 1, 1), (2, 2, 1), (2, 2, 2)):
-                designs = (self._design(family or "per-lag", windows, count) for count in (4, 2, 1))
-                yield from islice(filter(self.trainer.has_room, designs), 1)
+                tables = (self._point(family or "per-lag", windows, count) for count in (4, 2, 1))
+                yield from islice(filter(self.trainer.has_room, tables), 1)
 
-    def _descend(self, start: Trial | None, until: float) -> None:
-        """Follow each change in turn for as long as it helps, until none does."""
+    def _descend(self, start: SensorTrial | None, until: float) -> None:
+        """Repeat each move for as long as it helps, until none does or the work reaches `until`."""
         if start is None:
             return
-        design, score, before = start.design, _score(start), None
-        while design != before:
-            before = design
-            for change in self._changes(design):
+        hyper, score, before = start.hyperparameters, _score(start), None
+        while hyper != before:
+            before = hyper
+            for move in self._moves(hyper):
                 for direction in (1, -1):
-                    origin = design
-                    while self.trainer.spent < until and (other := change(design, direction)):
-                        if self._judge(other) > score - LEAST_GAIN:
+                    origin = hyper
+                    while self.trainer.work < until and (other := move(hyper, direction)):
+                        if self._try(other) > score - MIN_GAIN:
                             break
-                        design, score = other, self._judge(other)
-                    if design != origin:
+                        hyper, score = other, self._try(other)
+                    if hyper != origin:  # going up helped, so going down would not
                         break
 
-    def _changes(self, design: Design) -> Iterator[Change]:
-        trainer, wishes = self.trainer, self.trainer.wishes
-        yield _along("saturates", self._saturations)
-        if wishes.family != "linear" and trainer.lam is None:
-            yield _along("stiffness", STIFFNESS)
-        if design.family == "automatic":
+    def _moves(self, hyper: Hyperparameters) -> Iterator[Move]:
+        """Yield a move for each hyperparameter that the user left open."""
+        space = self.trainer.space
+        yield _move("saturates", self._saturation_choices)
+        if space.family != "linear" and self.trainer.lam is None:
+            yield _move("lam_factor", settings.LAM_FACTORS)
+        if hyper.family == "automatic":
             return
-        if wishes.family != "linear" and not wishes.axes:
-            yield _along("intervals", INTERVALS)
-        if design.family == "additive" and wishes.family is None and not wishes.axes:
-            for kind in sorted(set(wishes.signals.kinds)):
-                yield _along("curved", CURVED, kind)
+        if space.family != "linear" and not space.axes:
+            yield _move("intervals", settings.INTERVALS)
+        if hyper.family == "additive" and space.family is None and not space.axes:
+            for kind in sorted(set(space.signals.kinds)):
+                yield _move("curved", settings.CURVED, kind)
         for kind in self._open_kinds:
-            yield _along("windows", [w for w in WINDOWS if w <= self._most(kind)], kind)
+            yield _move("windows", [w for w in WINDOWS if w <= self._window_limit(kind)], kind)
 
-    def _judge(self, design: Design) -> float:
-        if design not in self.trials:
-            before = self.trainer.spent
-            self.trials[design] = self.trainer.judge(design)
-            self.report(self.trainer.spent - before)
-        return _score(self.trials[design])
+    def _try_cubic_penalty(self) -> None:
+        """A penalty that frees cubics smooths less, so it is also tried ten times as strong."""
+        best = self.best
+        if best is None or not best.refined:
+            return
+        hyper = best.hyperparameters
+        if hyper.family == "additive" and any(hyper.curved):
+            may_tune = self.trainer.lam is None and self.trainer.work < WORK_BUDGET
+            for factor in (1, 10) if may_tune else (1,):
+                self._try(replace(hyper, degree=3, lam_factor=factor * hyper.lam_factor))
+
+    def _try_automatic(self, found: Hyperparameters) -> None:
+        """Let `fit` choose the terms: it can find interactions between lags, and drop lags."""
+        for windows in (settings.AUTOMATIC_WINDOWS, np.maximum(found.windows, (2, 2, 0)).tolist()):
+            hyper = replace(self._point("automatic", windows, 1), saturates=found.saturates)
+            if self._best_is_exact:
+                return
+            if self._try(hyper) < _score(self.best) + settings.AUTOMATIC_MARGIN:
+                until = self.trainer.work + settings.AUTOMATIC_TUNING_BUDGET
+                self._descend(self.trials[hyper], min(until, settings.EXTENDED_BUDGET))
+            is_winning = self.best and self.best.hyperparameters.family == "automatic"
+            if self.trainer.work > settings.EXTENDED_BUDGET and not is_winning:
+                return
+
+    def _try(self, hyper: Hyperparameters) -> float:
+        """Return a score, from cross-validation unless it is known."""
+        if hyper not in self.trials:
+            before = self.trainer.work
+            self.trials[hyper] = self.trainer.cross_validate(hyper)
+            self.report(self.trainer.work - before)
+        return _score(self.trials[hyper])
 
 
-def _score(trial: Trial | None) -> float:
+def _score(trial: SensorTrial | None) -> float:
     if trial is None:
         return np.inf
-    price = SIZE_PRICE * np.log(trial.shape.structure.basis.size)
-    return float(np.log(trial.rmse).mean() + price - CUBIC_CREDIT * (trial.design.degree == 3))
+    price = settings.SIZE_PRICE * np.log(trial.form.structure.basis.size)
+    credit = settings.CUBIC_CREDIT if trial.hyperparameters.degree == 3 else 0.0
+    return float(np.log(trial.rmse).mean() + price - credit)
 
 
-def _along(name: str, ladder: Sequence[float], kind: int | None = None) -> Change:
-    """Return the change that moves a field, or one entry of it, a rung up or down."""
+def _move(name: str, values: Sequence[float], kind: int | None = None) -> Move:
+    """Return the move of a field, or of its entry for one kind of signal, along sorted values."""
 
-    def change(design: Design, direction: int) -> Design | None:
-        value = getattr(design, name)
+    def move(hyper: Hyperparameters, direction: int) -> Hyperparameters | None:
+        value = getattr(hyper, name)
         now = value if kind is None else value[kind]
-        if name == "curved" and kind is not None and (window := design.windows[kind]):
+        if name == "curved" and kind is not None and (window := hyper.windows[kind]):
             if direction > 0 and now >= window:
-                return None
+                return None  # every sample of the window has its curve
             now = min(now, window)
-        elif kind is None and name != "saturates" and not any(design.curved):
+        elif name in ("intervals", "lam_factor") and not any(hyper.curved):
             return None  # lines have neither knots nor roughness
-        rungs = [rung for rung in ladder[::direction] if (rung - now) * direction > 0]
-        if not rungs:
+        ahead = [each for each in values[::direction] if (each - now) * direction > 0]
+        if not ahead:
             return None
-        moved: Any = rungs[0] if kind is None else (*value[:kind], rungs[0], *value[kind + 1 :])
-        return replace(design, **{name: moved})
+        moved: Any = ahead[0] if kind is None else (*value[:kind], ahead[0], *value[kind + 1 :])
+        return replace(hyper, **{name: moved})
 
-    return change
+    return move

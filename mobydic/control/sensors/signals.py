@@ -12,8 +12,8 @@ import numpy as np
 from mobydic.arguments import FloatArray, entries, is_sequence, one_of, whole_number
 from mobydic.errors import InputError, OutsideDomainError, TooLargeError
 
-KINDS = ("u", "y", "z")
-MAX_LAG = 1000
+KINDS = ("u", "y", "z")  # inputs, measured outputs, and the signals to estimate
+MAX_LAG = 1000  # bounds the state that a sensor, or a model file, can ask for
 OUTWARD = np.array([[-1.0], [1.0]])  # times a margin, it widens a box
 
 
@@ -47,7 +47,7 @@ class Signals:
 
     @cached_property
     def measured(self) -> int:
-        """The number of signals that the product has: those of u and y."""
+        """The number of signals that are measured when the sensor is in use: those of u and y."""
         return len(self.u) + len(self.y)
 
     @cached_property
@@ -57,10 +57,11 @@ class Signals:
 
     def label(self, tap: Tap) -> str:
         """Name a tap, as in "speed[t-2]"."""
-        return f"{self.names[tap.signal]}[t{f'-{tap.lag}' if tap.lag else ''}]"
+        time = f"t-{tap.lag}" if tap.lag else "t"
+        return f"{self.names[tap.signal]}[{time}]"
 
     def parse(self, label: str, newest: Sequence[int]) -> Tap:
-        """Read a label. A signal's bare name means its `newest` lag."""
+        """Read a label. A bare name means the signal's shortest lag, which `newest` lists."""
         match = (
             None if label in self.names else re.fullmatch(r"(.*)\[t *(?:- *(\d{1,9}))?\]", label)
         )
@@ -85,7 +86,9 @@ def window_lengths(value: Any, count: int, name: str) -> list[Any]:
 
 def require_within(box: FloatArray, domain: FloatArray, names: Sequence[str]) -> None:
     """Raise an error unless the box around some named signals lies in their domain."""
-    for k in np.flatnonzero((box[0] < domain[0]) | (box[1] > domain[1])).tolist():
+    outside = (box[0] < domain[0]) | (box[1] > domain[1])
+    if outside.any():
+        k = int(outside.argmax())
         raise OutsideDomainError(
             f"{names[k]} runs from {box[0, k]} to {box[1, k]}, "
             f"outside the domain {domain[0, k]} to {domain[1, k]}"
@@ -98,8 +101,23 @@ def depth_of(taps: Iterable[Tap]) -> int:
 
 
 def delayed(values: FloatArray, taps: Sequence[Tap]) -> FloatArray:
-    """Return a column a tap, given one a signal. What lies before the first row is NaN."""
+    """Turn rows x signals into rows x taps. What lies before the first row is NaN."""
     columns = np.full((len(taps), len(values)), np.nan)
     for column, (signal, lag) in zip(columns, taps, strict=True):
         column[lag:] = values[: max(len(values) - lag, 0), signal]
     return columns.T
+
+
+def interpolated(values: FloatArray) -> FloatArray:
+    """Return rows x signals with straight lines across the gaps."""
+    times, filled = np.arange(len(values)), values.copy()
+    for column in filled.T:
+        if (gaps := np.isnan(column)).any():
+            column[gaps] = np.interp(times[gaps], times[~gaps], column[~gaps])
+    return filled
+
+
+def standardised(values: FloatArray) -> FloatArray:
+    """Return each column with a mean of 0 and, unless it is constant, a deviation of 1."""
+    deviation = np.where(np.ptp(values, axis=0), values.std(axis=0), 1)
+    return np.asarray((values - values.mean(axis=0)) / deviation)

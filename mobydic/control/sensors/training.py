@@ -1,4 +1,4 @@
-"""From a design to a model: the one-step fit, its refinement, and their held-out errors."""
+"""From hyperparameters to a model: the one-step fit, its refinement, and their held-out errors."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,199 +8,242 @@ import numpy as np
 
 from mobydic.arguments import BoolArray, FloatArray
 from mobydic.constraints import Constraint
-from mobydic.control.sensors.course import Course
-from mobydic.control.sensors.designs import Design, roughness, size_of, structure_of, terms_of
+from mobydic.control.sensors import settings
+from mobydic.control.sensors.hyperparameters import (
+    Hyperparameters,
+    roughness,
+    size_of,
+    structure_of,
+    terms_of,
+)
 from mobydic.control.sensors.recurrence import Recurrence
 from mobydic.control.sensors.refinement import Refinement
+from mobydic.control.sensors.search_space import SensorSearchSpace
+from mobydic.control.sensors.segments import Segments
 from mobydic.control.sensors.signals import Tap, delayed
-from mobydic.control.sensors.wishes import Wishes
 from mobydic.errors import ConvergenceError
 from mobydic.regression.fit import fit
 from mobydic.simplicial import Basis
 from mobydic.structure.structure import Structure
 
-EXACT = 1e-7  # of a signal's range: an error that counts as none
-STEPS = 12
-PILE = 0.01  # the share of the values at an extreme that suggests saturation
-USUAL_LAM = 1e-7  # where the search starts. GCV, which sees one step, chooses far too little
-MOST_REFINED = 2000  # weights
-AUTOMATIC_WEIGHTS = 600  # with feedback: the cost of refinement grows as their square
-AUTOMATIC_SECONDS = 4.0
+NEGLIGIBLE_ERROR = 1e-7  # of a signal's range. As a floor, it stops rounding from ranking sensors
+PILE_SHARE, PILE_COUNT = 0.01, 5  # z may saturate at an extreme that this many of its values equal
 
 
-class Shape(NamedTuple):
-    """A design's regressors, its structure with the one-step lam, and the one-step fit's MSE."""
+class SensorStructure(NamedTuple):
+    """The form of a sensor's function, which all folds and all values of `lam_factor` share."""
 
     taps: tuple[Tap, ...]
+    """The regressors."""
     structure: Structure
-    noise: FloatArray
+    """The terms, with the lam that `lam_factor` multiplies."""
+    one_step_mse: FloatArray
+    """Each estimate's mean squared error in a one-step fit to all the rows."""
 
 
-class Trial(NamedTuple):
-    """A design, and its held-out free-run RMSE without and with the refinement that it keeps."""
+class SensorTrial(NamedTuple):
+    """The result of cross-validating one set of hyperparameters."""
 
-    design: Design
-    shape: Shape
-    one_step: FloatArray
+    hyperparameters: Hyperparameters
+    form: SensorStructure
+    unrefined_rmse: FloatArray
+    """Each estimate's held-out free-run error after the one-step fit."""
     rmse: FloatArray
+    """The same after refinement, if that is kept."""
     refined: bool
+    """Whether it is kept."""
     model: Recurrence
-    """As it was trained for the last fold."""
+    """The sensor as it was trained for the last fold."""
 
 
 @dataclass(eq=False)
-class Trainer:
-    """Trains designs on one course. `spent` is an estimate in seconds, so results repeat."""
+class SensorTrainer:
+    """Trains sensors on one set of segments, and counts the work that it does."""
 
-    wishes: Wishes
-    course: Course
+    space: SensorSearchSpace
+    segments: Segments
     level: FloatArray
+    """The mean of each signal."""
     max_weights: int
     lam: float | None
+    """The user's lam, if any."""
     refine: bool | None
-    spent: float = 0.0
-    _shapes: dict[Design, Shape | None] = field(default_factory=dict)
+    """Whether to refine. None keeps the refinement where it lowers the held-out error."""
+    work: float = 0.0
+    """The work so far, in the unit of `settings`."""
+    _forms: dict[Hyperparameters, SensorStructure | None] = field(default_factory=dict)
 
     @cached_property
-    def exact(self) -> FloatArray:
+    def mse_floor(self) -> FloatArray:
         """The mean squared error of each estimate that counts as none."""
-        return np.asarray((EXACT * np.ptp(self.wishes.domain, axis=0)[self.course.measured :]) ** 2)
+        ranges = np.ptp(self.space.domain, axis=0)[self.segments.measured :]
+        return np.asarray((NEGLIGIBLE_ERROR * ranges) ** 2)
 
     @cached_property
     def saturation(self) -> FloatArray:
-        """The limits, drawn in to any extreme of z at which its values pile up."""
-        z, limits = self.course.targets[self.course.scored], self.wishes.limits
-        extremes = self.wishes.box[:, self.course.measured :]
-        there = z == extremes[:, None]
+        """The limits (2 x estimates), drawn in to any extreme of z at which its values pile up."""
+        z, limits = self.segments.targets[self.segments.scored], self.space.limits
+        extremes = self.space.box[:, self.segments.measured :]
+        there = z == extremes[:, None]  # 2 x rows x estimates
         # z must both arrive and leave: a recording may just start or end at rest.
         passes = np.diff(there, axis=1).sum(axis=1) - there[:, 0] - there[:, -1] > 0
-        piled = (there.sum(axis=1) >= max(PILE * len(z), 5)) & passes
+        piled = (there.sum(axis=1) >= max(PILE_SHARE * len(z), PILE_COUNT)) & passes
         return np.where(piled, np.clip(extremes, *limits), limits)
 
-    def has_room(self, design: Design) -> bool:
-        """Tell whether a design keeps to the cap on weights."""
-        return size_of(terms_of(design, self.wishes)) * len(self.exact) <= self.max_weights
+    def has_room(self, hyper: Hyperparameters) -> bool:
+        """Tell whether a sensor would keep to the cap on weights."""
+        return size_of(terms_of(hyper, self.space)) * self._outputs <= self.max_weights
 
-    def can_train(self, shape: Shape, rows: BoolArray) -> bool:
+    def can_train(self, form: SensorStructure, rows: BoolArray) -> bool:
         """Tell whether any of these rows has all the regressors."""
-        return bool(self._complete(shape.taps, rows)[1].any())
+        return bool(self._regressors(form.taps, rows)[1].any())
 
-    def judge(self, design: Design) -> Trial | None:
-        """Train without each fold, and run over it. None if the design cannot be trained."""
+    def cross_validate(self, hyper: Hyperparameters) -> SensorTrial | None:
+        """Train without each fold, and run over it. None if no such sensor can be trained."""
         try:
-            return self._judge(design)
-        except ConvergenceError:  # too little smoothing to tell near copies of a lag apart
+            return self._cross_validate(hyper)
+        except ConvergenceError:  # too little smoothing to tell nearly equal regressors apart
             return None
 
-    def _judge(self, design: Design) -> Trial | None:
-        key = replace(design, stiffness=1.0, degree=2, saturates=False)
-        if key not in self._shapes:
-            self._shapes[key] = self._shape(key)
-        if (shape := self._shapes[key]) is None:
-            return None
-        course, folds, squares = self.course, self.course.folds(), np.zeros((2, len(self.exact)))
-        for held_out in folds:
-            rows = course.scored & ~held_out
-            if not self.can_train(shape, rows):
-                return None
-            start = self.one_step(design, shape, rows)
-            models = start, self.refined(design, shape, start, rows, STEPS)
-            squares += [course.squares(course.run(model), held_out) for model in models]
-        before, after = np.sqrt(squares / np.sum(folds) + self.exact)
-        helps = bool(np.log(after / before).mean() < 0 or (self.refine and any(after != before)))
-        return Trial(design, shape, before, after if helps else before, helps, models[helps])
+    def retrain(self, trial: SensorTrial, rows: BoolArray) -> Recurrence:
+        """Train a trial's sensor again on other rows, with refinement if the trial kept it."""
+        model = self.fit_one_step(trial.hyperparameters, trial.form, rows)
+        if trial.refined:
+            model = self.refined(trial.hyperparameters, trial.form, model, rows)
+        return model
 
-    def one_step(
+    def fit_one_step(
         self,
-        design: Design,
-        shape: Shape,
+        hyper: Hyperparameters,
+        form: SensorStructure,
         rows: BoolArray,
         constraints: tuple[Constraint, ...] = (),
     ) -> Recurrence:
-        """Fit each value of z to the true values before it."""
-        points, usable = self._complete(shape.taps, rows)
-        lam = np.asarray(shape.structure.lam) * design.stiffness
-        z = self.course.targets[usable]
-        found = fit(points[usable], z, grid=shape.structure, lam=lam, constraints=constraints)
-        self.spent += 0.005 + self.step_seconds(shape) / 2
-        limits = self.saturation if design.saturates else self.wishes.limits
-        return Recurrence(found.function, self.wishes.signals, shape.taps, self.level, limits)
+        """Fit each value of z to the true values before it: an equation-error (NARX) fit."""
+        points, usable = self._regressors(form.taps, rows)
+        lam = np.asarray(form.structure.lam) * hyper.lam_factor
+        z = self.segments.targets[usable]
+        found = fit(points[usable], z, grid=form.structure, lam=lam, constraints=constraints)
+        self.work += self._fit_work(form)
+        limits = self.saturation if hyper.saturates else self.space.limits
+        return Recurrence(found.function, self.space.signals, form.taps, self.level, limits)
 
     def refined(
         self,
-        design: Design,
-        shape: Shape,
+        hyper: Hyperparameters,
+        form: SensorStructure,
         model: Recurrence,
         rows: BoolArray,
-        steps: int,
+        steps: int = settings.REFINEMENT_STEPS,
         constraints: tuple[Constraint, ...] = (),
     ) -> Recurrence:
-        """Refine a one-step fit. With no feedback, it has the least free-run error already."""
-        if self.refine is False or not self._feeds_back(shape.taps) or model.size > MOST_REFINED:
+        """Lower a one-step fit's free-run error. With no feedback, the two errors are the same."""
+        too_large = model.size > settings.MAX_REFINED_SIZE
+        if self.refine is False or not self._feeds_back(form.taps) or too_large:
             return model
-        penalty = roughness(shape.structure, design.degree)
-        stiffness = np.asarray(shape.structure.lam) * design.stiffness / shape.noise
-        refinement = Refinement(self.course, rows, penalty, stiffness, self.exact, constraints)
+        penalty = roughness(form.structure, hyper.degree)
+        # Near the one-step fit, log(MSE) + lam / MSE * roughness has the gradient of that fit's
+        # objective, MSE + lam * roughness, up to a factor.
+        weights = np.asarray(form.structure.lam) * hyper.lam_factor / form.one_step_mse
+        refinement = Refinement(self.segments, rows, penalty, weights, self.mse_floor, constraints)
         model, taken = refinement.improve(model, steps)
-        self.spent += taken * self.step_seconds(shape)
+        self.work += taken * self.step_work(form)
         return model
 
-    def cost(self, model: Recurrence) -> float:
+    def training_cost(self, model: Recurrence) -> float:
         """Return the sum of the logarithms of each estimate's squared free-run error."""
-        course = self.course
-        return float(np.log(course.squares(course.run(model), course.scored) + self.exact).sum())
+        segments = self.segments
+        squares = segments.squared_errors(segments.run(model), segments.scored)
+        return float(np.log(squares + self.mse_floor).sum())
 
-    def step_seconds(self, shape: Shape) -> float:
-        """Estimate the time of one step of refinement."""
-        outputs, basis = len(self.exact), shape.structure.basis
-        size = min(basis.size * outputs, MOST_REFINED)
-        a_row = outputs * size * (size / 4e10 + 5e-9) + 4e-8 * basis.slots[-1].stop
+    def step_work(self, form: SensorStructure) -> float:
+        """Estimate the work of one step of refinement."""
+        basis = form.structure.basis
+        size = min(basis.size * self._outputs, settings.MAX_REFINED_SIZE)
+        per_entry = settings.WORK_PER_JACOBIAN_ENTRY + settings.WORK_PER_PRODUCT * size
+        per_row = self._outputs * size * per_entry + settings.WORK_PER_SLOT * basis.slots[-1].stop
         return (
-            1e-3 + 2e-4 * len(self.course.steps) + len(self.course.values) * a_row + size**3 / 1e10
+            settings.WORK_PER_STEP
+            + settings.WORK_PER_SEGMENT * len(self.segments.spans)
+            + per_row * len(self.segments.values)
+            + settings.WORK_PER_CUBED_SIZE * size**3
         )
 
-    def _feeds_back(self, taps: tuple[Tap, ...]) -> bool:
-        return any(tap.signal >= self.course.measured for tap in taps)
+    @property
+    def _outputs(self) -> int:
+        return len(self.space.signals.z)
 
-    def _complete(self, taps: tuple[Tap, ...], rows: BoolArray) -> tuple[FloatArray, BoolArray]:
-        """Return the regressors, and the rows that have them all. A sparse z is interpolated."""
-        course = self.course
-        points = delayed(course.values, taps)
-        if 2 * np.isnan(points[course.scored]).any(axis=1).sum() > course.scored.sum():
-            points = delayed(course.bridged, taps)
+    def _fit_work(self, form: SensorStructure) -> float:
+        return settings.WORK_PER_FIT + self.step_work(form) / 2
+
+    def _feeds_back(self, taps: tuple[Tap, ...]) -> bool:
+        return any(tap.signal >= self.segments.measured for tap in taps)
+
+    def _cross_validate(self, hyper: Hyperparameters) -> SensorTrial | None:
+        key = replace(hyper, lam_factor=1.0, degree=2, saturates=False)  # the form ignores these
+        if key not in self._forms:
+            self._forms[key] = self._form(key)
+        if (form := self._forms[key]) is None:
+            return None
+        segments, folds = self.segments, self.segments.folds()
+        squares = np.zeros((2, self._outputs))  # before and after refinement
+        for held_out in folds:
+            rows = segments.scored & ~held_out
+            if not self.can_train(form, rows):
+                return None
+            start = self.fit_one_step(hyper, form, rows)
+            refined = self.refined(hyper, form, start, rows)
+            squares += [
+                segments.squared_errors(segments.run(model), held_out) for model in (start, refined)
+            ]
+        before, after = np.sqrt(squares / np.sum(folds) + self.mse_floor)
+        if np.log(after / before).mean() < 0 or (self.refine and any(after != before)):
+            return SensorTrial(hyper, form, before, after, True, refined)
+        return SensorTrial(hyper, form, before, before, False, start)
+
+    def _regressors(self, taps: tuple[Tap, ...], rows: BoolArray) -> tuple[FloatArray, BoolArray]:
+        """Return the regressors as rows x taps, and those of `rows` that have them all.
+
+        If gaps in z would cost over half of the rows, its past values are interpolated.
+        """
+        segments = self.segments
+        points = delayed(segments.values, taps)
+        if 2 * np.isnan(points[segments.scored]).any(axis=1).sum() > segments.scored.sum():
+            points = delayed(segments.interpolated, taps)
         return points, rows & ~np.isnan(points).any(axis=1)
 
-    def _shape(self, design: Design) -> Shape | None:
-        wishes, taps = self.wishes, self.wishes.taps(design.windows)
-        points, usable = self._complete(taps, self.course.scored)
+    def _form(self, hyper: Hyperparameters) -> SensorStructure | None:
+        """Build the terms, or let `fit` find them, and fit them once to all the rows."""
+        space, taps = self.space, self.space.taps(hyper.windows)
+        points, usable = self._regressors(taps, self.segments.scored)
         if not taps or not usable.any():
             return None
-        X, z = points[usable], self.course.targets[usable]
-        if design.family == "automatic":
-            room = min(
-                self.max_weights, AUTOMATIC_WEIGHTS if self._feeds_back(taps) else MOST_REFINED
-            )
-            domain = wishes.domain[:, [tap.signal for tap in taps]]
-            found = fit(X, z, domain=domain, lam=self.lam, max_weights=max(room, 2 * z.shape[1]))
-            self.spent += AUTOMATIC_SECONDS * min(len(z) / 2000, 1.0)
-            if not all(np.isfinite(found.function.domain[0, taps.index(t)]) for t in wishes.needed):
+        X, z = points[usable], self.segments.targets[usable]
+        if hyper.family == "automatic":
+            most = settings.AUTOMATIC_SIZE if self._feeds_back(taps) else settings.MAX_REFINED_SIZE
+            most = max(min(self.max_weights, most), 2 * self._outputs)
+            domain = space.domain[:, [tap.signal for tap in taps]]
+            found = fit(X, z, domain=domain, lam=self.lam, max_weights=most)
+            share = min(len(z) / settings.STRUCTURE_SEARCH_ROWS, 1.0)
+            self.work += share * settings.WORK_PER_STRUCTURE_SEARCH
+            is_read = np.isfinite(found.function.domain[0])
+            if not all(is_read[taps.index(tap)] for tap in space.constrained):
                 return None
         else:
-            if not self.has_room(design):
+            if not self.has_room(hyper):
                 return None
-            lam = USUAL_LAM if self.lam is None else self.lam
-            found = fit(X, z, grid=structure_of(terms_of(design, wishes), taps, wishes), lam=lam)
-        shape = _without_idle_taps(Shape(taps, found.structure, found.rmse**2 + self.exact), wishes)
-        self.spent += 0.005 + self.step_seconds(shape) / 2
-        return shape
+            lam = settings.BASE_LAM if self.lam is None else self.lam
+            found = fit(X, z, grid=structure_of(terms_of(hyper, space), taps, space), lam=lam)
+        form = SensorStructure(taps, found.structure, found.rmse**2 + self.mse_floor)
+        form = _without_unread_taps(form, space)
+        self.work += self._fit_work(form)
+        return form
 
 
-def _without_idle_taps(shape: Shape, wishes: Wishes) -> Shape:
+def _without_unread_taps(form: SensorStructure, space: SensorSearchSpace) -> SensorStructure:
     """Drop the regressors that no term reads, unless the user's windows hold them."""
-    basis, given = shape.structure.basis, wishes.taps((0, 0, 0))
-    kept = [
-        k for k, tap in enumerate(shape.taps) if np.isfinite(basis.domain[0, k]) or tap in given
-    ]
+    basis, given = form.structure.basis, space.taps((0, 0, 0))
+    kept = [k for k, tap in enumerate(form.taps) if np.isfinite(basis.domain[0, k]) or tap in given]
     basis = Basis(((grid, map(kept.index, columns)) for grid, columns in basis.terms), len(kept))
-    taps = tuple(shape.taps[k] for k in kept)
-    return Shape(taps, replace(shape.structure, basis=basis), shape.noise)
+    taps = tuple(form.taps[k] for k in kept)
+    return SensorStructure(taps, replace(form.structure, basis=basis), form.one_step_mse)

@@ -1,4 +1,4 @@
-"""The options of `identify`, checked. None leaves a choice to the search."""
+"""The search space of `identify`: its options, checked. None leaves a choice to the search."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -35,15 +35,18 @@ from mobydic.simplicial.partition import (
 )
 
 STRUCTURES = ("linear", "additive", "per-lag", "full")
-MARGIN, MARGIN_OF_GRID = 0.5, 0.05  # of a signal's range, on each side
+# The domain reaches past the data by these shares of a signal's range, on each side. A free run
+# may leave the range, but the cells of a user's even grid should lie where the data are.
+MARGIN, MARGIN_OF_GRID = 0.5, 0.05
 
 
 @dataclass(frozen=True, eq=False)
-class Wishes:
-    """The options that shape the sensor as the user gave them, and the box around the data."""
+class SensorSearchSpace:
+    """The options of `identify` that shape the sensor. Each is checked when it is first read."""
 
     signals: Signals
     box: FloatArray
+    """The data's minima over their maxima, as 2 x signals."""
     windows: Any
     structure: Any
     grid: Any
@@ -54,11 +57,11 @@ class Wishes:
     @cached_property
     def newest(self) -> list[int]:
         """Each signal's shortest lag."""
-        return [int(kind == 2 or not self.current) for kind in self.signals.kinds]
+        return [int(KINDS[kind] == "z" or not self.current) for kind in self.signals.kinds]
 
     @cached_property
     def lengths(self) -> list[int | None]:
-        """Each signal's window."""
+        """Each signal's window, or None where the search chooses it."""
         given = self.windows
         if isinstance(given, Mapping):
             by_kind = {one_of(key, KINDS, "key of windows"): value for key, value in given.items()}
@@ -83,7 +86,7 @@ class Wishes:
             )
             for k in range(windows[kind] if length is None else length)
         }
-        return tuple(sorted(taps.union(self.needed, *self.groups or ())))
+        return tuple(sorted(taps.union(self.constrained, *self.groups or ())))
 
     @cached_property
     def family(self) -> str | None:
@@ -94,7 +97,7 @@ class Wishes:
 
     @cached_property
     def groups(self) -> list[tuple[Tap, ...]] | None:
-        """The user's own terms."""
+        """The user's own terms, each as its regressors."""
         if self.family != "grouped":
             return None
         groups = [
@@ -136,7 +139,7 @@ class Wishes:
 
     @cached_property
     def limits(self) -> FloatArray:
-        """The least and the greatest estimate: the user's bounds, or else the domain of z."""
+        """The least over the greatest estimates: the domain of z, within the user's bounds."""
         names = self.signals.z
         limits = np.repeat([[-np.inf], [np.inf]], len(names), axis=1)
         given = [each for each in self._constraints if isinstance(each, Bounds)]
@@ -152,26 +155,26 @@ class Wishes:
         return np.clip(self.domain[:, self.signals.measured :], *limits)
 
     @cached_property
-    def needed(self) -> set[Tap]:
-        """The regressors that constraints name."""
+    def constrained(self) -> set[Tap]:
+        """The regressors that constraints name, which every sensor must therefore read."""
         taps: set[Tap] = set()
 
         def note(column: Any) -> Any:
             taps.add(self._tap(column))
             return column
 
-        for each in self._shapes:
+        for each in self._shape_constraints:
             each.indexed(note, len(self._numbered))
         return taps
 
     def constraints(self, taps: Sequence[Tap]) -> tuple[Constraint, ...]:
-        """Return the constraints on the function of these regressors, resolved."""
+        """Return the shape constraints, with each regressor as its place in `taps`."""
         placed = [
             replace(
                 each.indexed(lambda column: taps.index(self._tap(column)), len(self._numbered)),
                 label=str(each),
             )
-            for each in self._shapes
+            for each in self._shape_constraints
         ]
         return resolve(placed, len(taps), None, len(self.signals.z), self.signals.z)
 
@@ -189,12 +192,13 @@ class Wishes:
         return listed
 
     @property
-    def _shapes(self) -> list[Constraint]:
+    def _shape_constraints(self) -> list[Constraint]:
+        """All but `Bounds`, which saturate the estimate and leave the weights free."""
         return [each for each in self._constraints if not isinstance(each, Bounds)]
 
     @cached_property
     def _numbered(self) -> list[Tap]:
-        """What a number means: a regressor. A window that is still open counts as one."""
+        """The regressors in the order that users number them. An open window counts as one."""
         return [
             Tap(signal, self.newest[signal] + k)
             for signal, length in enumerate(self.lengths)
@@ -202,6 +206,7 @@ class Wishes:
         ]
 
     def _tap(self, column: Any) -> Tap:
+        """Read a regressor that the user gave by its label or its number."""
         if not isinstance(column, str):
             return self._numbered[whole_number(column, "A regressor", most=len(self._numbered) - 1)]
         tap = self.signals.parse(column, self.newest)
