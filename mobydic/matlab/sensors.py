@@ -22,8 +22,7 @@ from mobydic.matlab.options import (
     strings,
 )
 from mobydic.matlab.regressions import Info
-from mobydic.matlab.sensor_call_forms import Request
-from mobydic.matlab.sensor_fitting import Windows, identified, named
+from mobydic.matlab.sensor_fitting import IdentifyArguments, Windows, identified, named
 from mobydic.simplicial import Basis, ModelParts, PWASFunction
 
 
@@ -84,7 +83,7 @@ class virtualSensor(Value):
         `opts` needs `np` and `Ts`, and takes `lambda` (1e-6), `order`, `gamma` and `domain`.
         `options` are those of `ridgeRegression`, so lambda is chosen if it is absent.
         """
-        request = Request.of(arguments, keywords)
+        request = IdentifyArguments.of(arguments, keywords)
         sensor, domain, info = identified(self._windows, (u, y, z), request)
         return self._with(
             _sensor=sensor, _domain=domain, _info=info, _Ts=request.Ts, _version=request.version
