@@ -1,4 +1,4 @@
-"""`mobydic identify`."""
+"""`mobydic identify`: read recordings from files, identify a sensor, and test and save it."""
 
 import re
 from collections.abc import Sequence
@@ -30,7 +30,11 @@ SCORES = ("rmse", "max_error", "bias", "fit_percent")
 def run(
     data: Sequence[Path], output: Path | None, report: Path | None, as_json: bool, **given: Any
 ) -> None:
-    """Identify a sensor, save it, and run it on the test."""
+    """Identify a sensor, save it, and run it on the test recording.
+
+    `given` holds the command's other options. Each step removes those that it reads, and the rest
+    go to `identify`.
+    """
     check_outputs([output, report], [*data, given["test"]])
     if output and checked_target(output).suffix.lower() in OTHER_FORMATS:
         raise InputError(f"A sensor is saved as .json, not {output.suffix}. Export it from there")
@@ -38,7 +42,9 @@ def run(
     tables = list(map(opener, data))
     signals = _take_signals(given, tables[0])
     recordings = [_read(table, matched(table, signals.names), rows, "--rows") for table in tables]
-    is_seen = given["test_rows"] and not (rows or given["test"] or given["test_columns"])
+    tests_on_training_rows = given["test_rows"] and not (
+        rows or given["test"] or given["test_columns"]
+    )
     test = _take_test(given, opener, tables[0], signals)
     if known is not None and (test is None or known >= len(test)):
         raise InputError("--given needs a test that has more rows than that")
@@ -50,7 +56,7 @@ def run(
     if output:
         save(sensor, output)
     tell_notes(tables)
-    if is_seen:
+    if tests_on_training_rows:
         note("The test rows were trained on too. Keep them out with --rows")
     counts = {"rows": sum(map(len, recordings)), "rows_with_gaps": gaps}
     lines = [str(sensor), f"  {counts['rows']:,} rows, of which {gaps:,} have empty cells"]
@@ -64,6 +70,7 @@ def run(
 
 
 def _take_signals(given: dict[str, Any], table: Table) -> Signals:
+    """Read --u, --y and --z as names of the table's columns."""
     u, y, z = (tuple(values.names(given.pop(kind), resolver(table))) for kind in KINDS)
     if not z or not u + y:
         raise InputError(
@@ -76,6 +83,7 @@ def _take_signals(given: dict[str, Any], table: Table) -> Signals:
 def _take_test(
     given: dict[str, Any], opener: "partial[Table]", first: Table, signals: Signals
 ) -> FloatArray | None:
+    """Return the test recording as rows x signals, or None if no option asks for a test."""
     path, names, rows = (given.pop(key) for key in ("test", "test_columns", "test_rows"))
     if not (path or names or rows):
         return None
@@ -89,6 +97,7 @@ def _take_test(
 
 
 def _read(table: Table, columns: Sequence[str], span: str | None, flag: str) -> FloatArray:
+    """Read some columns, over a span such as "1:500" that counts from 1 and includes its end."""
     rows = table.read(columns).values
     if span is None:
         return rows
@@ -108,6 +117,7 @@ def _frames(recordings: list[FloatArray], signals: Signals, kind: str) -> Any:
 
 
 def _options(given: dict[str, Any], signals: Signals, spell: values.Resolver) -> dict[str, Any]:
+    """Turn the options' text into the keyword arguments of `identify`."""
     signal = values.among(signals.names, "signal", spell)
 
     def regressor(text: str) -> str:
@@ -145,6 +155,7 @@ def _report(
     training: FloatArray,
     check: Validation | None,
 ) -> None:
+    """Write the HTML report, with pictures of the test and of the first training recording."""
     from mobydic.cli.report import run_pictures, write_report  # it loads matplotlib
 
     runs = {"test": check, "first training recording": free_run(sensor, training)}

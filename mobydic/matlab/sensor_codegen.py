@@ -21,13 +21,13 @@ VHDL_OPTIONS = codegen.VHDL_OPTIONS | {"outputRepresentation": None}
 
 
 def generate_c(sensor: VirtualSensor, windows: Windows, opts: Any) -> dict[str, Any]:
-    """Write `estimate`, which reads the caller's buffers."""
+    """Write the C function `estimate`, which reads past samples from the caller's buffers."""
     options, signals = read_options(opts, codegen.C_OPTIONS, "opts"), sensor.signals
     dtype = one_of(text(options["dtype"]), c_types.REALS, "dtype")
     numbers = c_types.numbers_for(TableLayout.of(sensor.function), dtype, options["tolerance"])
     ports, lengths = exporting.ports(sensor, "buf_{}[{}]", 0), np.array(windows.lengths)
     sizes = {kind: lengths[np.equal(signals.kinds, k)] for k, kind in enumerate(KINDS)}
-    facts = {
+    fields = {
         "T": dtype,
         "buffers": ", ".join(  # C has no arrays of length 0
             f"{dtype} buf_{kind}[{max(len(own), 1)}][{own.max(initial=1)}]"
@@ -37,7 +37,7 @@ def generate_c(sensor: VirtualSensor, windows: Windows, opts: Any) -> dict[str, 
         "unused": [kind for kind, own in sizes.items() if not own.any()],
     }
     folder, table = codegen.folder_for(options, "C_code"), f"{NAME}_table"
-    texts = {f"{NAME}.{end}": render(f"sensor/toolbox.{end}", **facts) for end in "hc"}
+    texts = {f"{NAME}.{end}": render(f"sensor/toolbox.{end}", **fields) for end in "hc"}
     report = c_code.write_c(numbers, folder, c_code.Interface(table, table, None), wrappers=texts)
     return codegen.result_of(report)
 

@@ -29,9 +29,29 @@ from mobydic.simplicial import Basis, ModelParts, PWASFunction
 class virtualSensor(Value):
     """Estimates z from windows of the inputs u, the measured outputs y and its own past estimates.
 
-    `mu` and `my` are window lengths, one or one a signal, and `mz` counts past estimates. `opts`
-    has `reducedComplexity` (0), for a sum with a function a lag, and `current` (1). Sensors are
-    values: `identify` and the setters return new ones.
+    Sensors are values: `identify` and the setters return new ones.
+
+    Args:
+        nu: The number of inputs.
+        ny: The number of measured outputs.
+        nz: The number of estimated signals, which must be 1.
+        mu: How many samples of the inputs are read: one length, or one for each input.
+        my: The same for the measured outputs.
+        mz: The number of past estimates that are read.
+        opts: `reducedComplexity` (0) asks for a sum with a function for each lag. With `current`
+            (1) off, the samples at t estimate z[t + 1].
+
+    Example:
+        A simulated plant, z[t] = 0.5 z[t-1] + u[t]:
+
+        >>> import numpy as np
+        >>> from scipy.signal import lfilter
+        >>> from mobydic.matlab import virtualSensor
+        >>> u = np.random.default_rng(0).uniform(-1, 1, 300)
+        >>> z = lfilter([1], [1, -0.5], u)
+        >>> vs = virtualSensor(1, 0, 1, 1, 0, 1).identify(u, [], z, {"np": 2, "Ts": 0.1})
+        >>> vs.eval([0.5, 0.5, 0.5]).round(3).tolist()
+        [0.5, 0.75, 0.875]
     """
 
     def __init__(
@@ -103,9 +123,9 @@ class virtualSensor(Value):
         return _like(run.estimate, u if is_empty(y) else y)
 
     def validate(self, *arguments: Any, opts: Any = None) -> tuple[FloatArray, dict[str, float]]:
-        """`validate([u,] y, z, [opts])`: a free run, with `RMSE` and `MAX` past a third.
+        """`validate([u,] y, z, [opts])`: a free run, and its `RMSE` and `MAX` error.
 
-        `opts` has `plot` (1) and `initialCondition` (0).
+        The errors leave out the first third. `opts` has `plot` (1) and `initialCondition` (0).
         """
         given, usage = list(arguments), "validate takes [u,] y, z, [opts]"
         if given and (is_struct(given[-1]) or is_empty(given[-1])):
@@ -116,7 +136,7 @@ class virtualSensor(Value):
             raise InputError(usage)
         sensor, first = self._started(options["initialCondition"], "initialCondition")
         z = signal_columns(rest[0], sensor.signals.z, "z")
-        skip = max(int(len(z) / 3 + 0.5) - 1, 0)
+        skip = max(int(len(z) / 3 + 0.5) - 1, 0)  # MATLAB's round(n / 3), which counts from 1
         if not self.isCurrent():
             values = side_by_side(sensor.signals, [u, y, z])
             u, y = np.hsplit(values[:-1, :-1], [self.getNumberOfInputs()])
@@ -149,7 +169,7 @@ class virtualSensor(Value):
         return found if self.isReducedComplexity() else found[0]
 
     def getDomain(self) -> dict[str, FloatArray]:
-        """Return `umin`, `umax`, `ymin`, `ymax`, `zmin` and `zmax`, with an entry a signal."""
+        """Return `umin`, `umax`, `ymin`, `ymax`, `zmin` and `zmax`, as vectors."""
         domain, kinds = self._domain, self.sensor.signals.kinds
         return {
             kind + end: domain[row, np.equal(kinds, k)]
@@ -209,7 +229,7 @@ class virtualSensor(Value):
         return self._windows.current
 
     def isReducedComplexity(self) -> bool:
-        """Tell whether the sensor is a sum with a function a lag."""
+        """Tell whether the sensor is a sum with a function for each lag."""
         return self._windows.reduced
 
     def getInputNames(self) -> list[str]:
@@ -274,9 +294,15 @@ class virtualSensor(Value):
 
 
 class virtualsensor(virtualSensor):
-    """The class as version 1 spells it."""
+    """`virtualSensor` as version 1 spells it, with the same arguments.
+
+    Example:
+        >>> from mobydic.matlab import virtualsensor
+        >>> virtualsensor(1, 0, 1, 2, 0, 1)
+        Full virtualsensor with the windows u1: 2, z1: 1; not identified
+    """
 
 
 def _like(values: FloatArray, samples: Any) -> FloatArray:
-    """A script that holds its signals as columns subtracts the result from a column."""
+    """Return a column if the samples are a matrix, so that `z - zh` does not broadcast."""
     return values[:, None] if np.ndim(samples) == 2 else values

@@ -1,4 +1,12 @@
-"""Virtual sensors: PWAS functions of recent samples and of their own past estimates."""
+"""Virtual sensors: PWAS functions of recent samples and of their own past estimates.
+
+A sensor estimates z from the inputs u and the measured outputs y. It is judged by its *free run*,
+in which it reads its own earlier estimates and never the true z.
+
+- Using one: `sensor`, `recurrence`, `results`, `signals`, `recordings`.
+- Finding one: `identification` leads through the rest, and `settings` holds its budgets.
+- Exporting one: `c_code`, `vhdl_code` and `matlab_code`, on `exporting` and `fixed_point`.
+"""
 
 from mobydic.control.sensors.c_code import CSensorReport
 from mobydic.control.sensors.identification import identify

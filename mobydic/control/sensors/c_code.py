@@ -22,7 +22,7 @@ from mobydic.export.scaling import MAX_BITS
 from mobydic.export.verification import run_c
 from mobydic.writing import Folder
 
-TRIAL_STEPS = 10_000
+MADE_UP_STEPS = 10_000  # for `verify` with no recording
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +71,7 @@ class CSensorReport(SensorReport):
             The largest distance from Python: over a recording's whole run, or else in one step.
         """
         allowed = np.inf if tolerance is None else number(tolerance, "tolerance", least=0)
-        u, y, made_up = self._trial(u, y, TRIAL_STEPS)
+        u, y, made_up = self._recording(u, y, MADE_UP_STEPS)
         if made_up:
             self.table.verify(sanitize=sanitize)
         run = self.run(u, y, z0, sanitize=sanitize).reshape(-1, len(self.sensor.signals.z))
@@ -79,7 +79,9 @@ class CSensorReport(SensorReport):
             expected, rounding = self.model.simulate(u, y, z0).reshape(run.shape), np.zeros(1)
         else:
             expected, rounding = self._retraced(u, y, z0, run), self.table.worst_error
-        for step in np.flatnonzero(~(np.abs(run - expected) <= rounding).all(axis=1))[:1]:
+        agrees = (np.abs(run - expected) <= rounding).all(axis=1)
+        if not agrees.all():
+            step = int(agrees.argmin())
             raise VerificationError(
                 f"The C strays at step {step}: it gives {run[step].tolist()}, "
                 f"not {expected[step].tolist()}"
@@ -93,7 +95,10 @@ class CSensorReport(SensorReport):
         return found
 
     def _retraced(self, u: Any, y: Any, z0: Any, run: FloatArray) -> FloatArray:
-        """Retrace a run from the numbers that the C holds, so only the table's rounding is left."""
+        """Return Python's estimate for each step of the C's run, from the C's own past.
+
+        Samples and constants are rounded as the C holds them, so only the table's rounding is left.
+        """
         sensor, numbers = self.sensor, self.table.numbers
         assert isinstance(numbers, FloatingPoint)
         constants = _constants(sensor, numbers)
@@ -104,15 +109,16 @@ class CSensorReport(SensorReport):
         return rounded.retraced(measured.astype(np.float64), rounded.first_values(given), run)
 
     def _execute(self, samples: NDArray[Any], given: NDArray[Any], sanitize: bool) -> NDArray[Any]:
+        """Run the C on rows of u and y, from the first values `given`. Return rows x estimates."""
         kind = np.dtype({"float": "float32"}.get(self.dtype, self.dtype.removesuffix("_t")))
-        facts = _facts(self.sensor, self.name, self.table.numbers, self.model)
+        fields = _template_values(self.sensor, self.name, self.table.numbers, self.model)
         sources = [path for path in self.files if path.suffix == ".c"]
         with np.errstate(over="ignore"):
             inputs = {
                 "samples": samples.astype(kind).tobytes(),
                 "given": given.astype(kind).tobytes(),
             }
-        outputs = run_c(render("sensor/run.c", **facts), sources, inputs, sanitize)
+        outputs = run_c(render("sensor/run.c", **fields), sources, inputs, sanitize)
         return np.frombuffer(outputs, kind).reshape(len(samples), given.shape[1])
 
 
@@ -136,17 +142,18 @@ def export_c(
         wide = word._replace(bits=MAX_BITS)
         model = FixedSensor.of(sensor, word, wide, wide)
         numbers = model.table
-    facts = _facts(sensor, name, numbers, model)
-    texts = {f"{name}.{end}": render(f"sensor/sensor.{end}", **facts) for end in "hc"}
+    fields = _template_values(sensor, name, numbers, model)
+    texts = {f"{name}.{end}": render(f"sensor/sensor.{end}", **fields) for end in "hc"}
     written = write_c(numbers, folder, Interface(table_name, table_name, None), wrappers=texts)
-    files, table = exporting.apart(written, texts)
-    return CSensorReport(name, files, table, sensor, model, facts["T"])
+    files, table = exporting.split_files(written, texts)
+    return CSensorReport(name, files, table, sensor, model, fields["T"])
 
 
-def _facts(
+def _template_values(
     sensor: Recurrence, name: str, numbers: FixedPoint | FloatingPoint, model: FixedSensor | None
 ) -> dict[str, Any]:
-    facts = {
+    """Return what the templates read. W is the C type of the table, and T that of the signals."""
+    fields = {
         "name": name,
         "NAME": name.upper(),
         "sensor": sensor,
@@ -160,9 +167,9 @@ def _facts(
     }
     if model:
         ends = np.array([model.signals.lowest, model.signals.highest])
-        return facts | {"level": model.start, "inside": ends}
+        return fields | {"level": model.start, "inside": ends}
     assert isinstance(numbers, FloatingPoint)
-    return facts | _constants(sensor, numbers)
+    return fields | _constants(sensor, numbers)
 
 
 def _constants(sensor: Recurrence, numbers: FloatingPoint) -> dict[str, Any]:

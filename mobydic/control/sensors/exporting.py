@@ -48,7 +48,7 @@ class SensorReport:
         return "\n  ".join(lines)
 
     def _distance(self, run: FloatArray, u: Any, y: Any, z0: Any, by_step: bool) -> Verification:
-        """Measure a run against Python's, or each of its steps against one from the same past."""
+        """Compare a run with Python's own, or `by_step` with single steps from the run's past."""
         sensor, run = self.sensor, run.reshape(len(run), -1)
         if by_step:
             measured = side_by_side(sensor.signals, [u, y])
@@ -57,18 +57,18 @@ class SensorReport:
             exact = sensor.run(u, y, z0).estimate.reshape(run.shape)
         return Verification(len(run), np.abs(run - exact).max(axis=0))
 
-    def _trial(self, u: Any, y: Any, steps: int) -> tuple[Any, Any, bool]:
-        """Return the recording to check with, or else made-up signals; and whether they are."""
+    def _recording(self, u: Any, y: Any, steps: int) -> tuple[Any, Any, bool]:
+        """Return u and y to verify with, and whether they had to be made up."""
         if u is None and y is None:
-            u, y = trial_signals(self.sensor, steps, gaps=not self.model)
+            u, y = made_up_signals(self.sensor, steps, gaps=not self.model)
             return u, y, True
         if not len(side_by_side(self.sensor.signals, [u, y])):
             raise InputError("The recording must hold at least one sample")
         return u, y, False
 
 
-def apart(written: TableReport, own: Collection[str]) -> tuple[tuple[Path, ...], TableReport]:
-    """Return all files with the sensor's `own` first, and a report on the table's alone."""
+def split_files(written: TableReport, own: Collection[str]) -> tuple[tuple[Path, ...], TableReport]:
+    """Return all the files, with those named in `own` first, and a report on the others alone."""
     first = tuple(path for path in written.files if path.name in own)
     rest = tuple(path for path in written.files if path.name not in own)
     return first + rest, replace(written, files=rest)
@@ -83,7 +83,7 @@ def memory(sensor: Recurrence) -> list[int]:
 
 
 def ports(sensor: Recurrence, pattern: str, first: int) -> list[str]:
-    """Name each signal by its kind and its number among those, counted from `first`."""
+    """Name each signal by a pattern for its kind and its number, which counts from `first`."""
     signals = sensor.signals
     return [
         pattern.format(kind, first + k)
@@ -110,8 +110,12 @@ def signal_lines(
     return lines
 
 
-def trial_signals(sensor: Recurrence, steps: int, gaps: bool = False) -> list[FloatArray | None]:
-    """Return a u and a y that wander over the middle of the domain, and now and then leave it."""
+def made_up_signals(sensor: Recurrence, steps: int, gaps: bool = False) -> list[FloatArray | None]:
+    """Return a u and a y that wander over the middle of the domain, and now and then leave it.
+
+    Levels are held for eight steps with a little noise, so the feedback has time to act. Once in 97
+    steps a sample lies above the domain, one below it and, with `gaps`, one is missing.
+    """
     random, signals = np.random.default_rng(0), sensor.signals
     domain = sensor.domain[:, : signals.measured]
     low, high = np.where(np.isfinite(domain), domain, [[0.0], [1.0]])

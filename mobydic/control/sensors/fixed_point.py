@@ -18,7 +18,7 @@ from mobydic.export import FixedPoint, Scaling
 from mobydic.export.layout import TableLayout
 from mobydic.export.scaling import Word
 
-PRODUCT_BITS = 62
+PRODUCT_BITS = 62  # so that a product and its bias fit in a signed 64-bit integer
 GAIN_BITS = 29  # GHDL cannot synthesise a product with a constant of over 32 bits
 
 
@@ -49,16 +49,26 @@ class FixedSensor:
 
     @classmethod
     def of(cls, sensor: Recurrence, word: Word, table_word: Word, sum_word: Word) -> Self:
-        """Quantise a sensor whose signals are in `word`."""
+        """Quantise a sensor.
+
+        Args:
+            sensor: The sensor in floating point.
+            word: The word of u, y and z.
+            table_word: The word of the table's inputs, which take the signals' codes unchanged.
+            sum_word: The word of the table's output.
+        """
         layout, ranges = TableLayout.of(sensor.function), sensor.domain.copy()
+        # The codes of z span its domain if it is fed back, and else what the table can give.
+        # They also span any finite limits.
         z = ranges[:, sensor.signals.measured :]
         reach = np.clip(layout.output_range, *sensor.limits)
         fed_back, limited = np.isfinite(z[0]), np.isfinite(sensor.limits).all(axis=0)
         z[:] = np.where(fed_back, z, reach)
         z[:, limited] = np.sort(np.vstack([z, sensor.limits]), axis=0)[[0, -1]][:, limited]
+        # A signal that is not read still has a port, and so needs some range.
         ranges = np.where(np.isfinite(ranges), ranges, sensor.level + OUTWARD)
         signals = Scaling.onto(word, ranges, ranges[0] == ranges[1], "the codes")
-        # Every lag of a signal then reads the same codes, so the past is stored as it arrived.
+        # The table takes each regressor in its signal's codes, so stored samples need no rescaling.
         own = [tap.signal for tap in sensor.taps]
         domain = np.clip(sensor.function.domain, *ranges[:, own])
         codes = np.rint((domain - signals.offset[own]) / signals.step[own])
@@ -74,7 +84,11 @@ class FixedSensor:
 
     @cached_property
     def rescales(self) -> list[Rescale]:
-        """One for each estimate."""
+        """For each estimate, the conversion from the table's output code to the code of z.
+
+        It is (sum's step * code + sum's offset - z's offset) / z's step, rounded to nearest, with
+        the largest shift at which nothing overflows.
+        """
         measured, signals, sums = self.sensor.signals.measured, self.signals, self.table.y
         ends = signals.encode(np.pad(self.sensor.limits, ((0, 0), (measured, 0)))).tolist()
         found = []

@@ -1,4 +1,4 @@
-"""Users' u, y and z as recordings: a row a sample, a column a signal, and NaN in the gaps."""
+"""Users' u, y and z as recordings: arrays of samples x signals, with NaN in the gaps."""
 
 from typing import Any
 
@@ -10,11 +10,13 @@ from mobydic.data.columns import by_label
 from mobydic.errors import InputError
 from mobydic.simplicial.points import by_name, column_names, is_pandas, named_row
 
+PLAUSIBLE_SIGNALS = 16  # a table with more columns than this, and than rows, is taken as transposed
+
 
 def read_recordings(
     u: Any, y: Any, z: Any, signals: Signals | None = None
 ) -> tuple[Signals, list[FloatArray]]:
-    """Return the signals, unless they are known, and each recording's columns side by side."""
+    """Return the signals' names, from the data unless given, and each recording's array."""
     listed = [_listed(value) for value in (u, y, z)]
     count = len(listed[2])
     if not count:
@@ -26,14 +28,15 @@ def read_recordings(
     recordings = []
     for k in range(count):
         tables = [each[k] if each else None for each in listed]
-        recordings.append(side_by_side(signals, tables, f"[{k}]" * (count > 1)))
+        recordings.append(side_by_side(signals, tables, f"[{k}]" if count > 1 else ""))
     return signals, recordings
 
 
 def side_by_side(signals: Signals, tables: list[Any], suffix: str = "") -> FloatArray:
     """Join one recording's u, y and perhaps z. Whatever is not finite becomes NaN.
 
-    pandas objects are paired by their index, in the order of the first.
+    pandas objects are paired by their index, in the order of the first. In messages, `suffix`
+    follows an argument's name.
     """
     parts, order = {}, None
     for kind, table in zip(KINDS, tables, strict=False):
@@ -62,9 +65,9 @@ def signal_columns(table: Any, names: tuple[str, ...], argument: str) -> FloatAr
     if array.ndim < 2 and (len(names) == 1 or array.size == len(names)):
         array = array.reshape(-1, len(names))
     if array.ndim != 2 or array.shape[1] != len(names):
+        columns = "1 column" if len(names) == 1 else f"{len(names)} columns"
         raise InputError(
-            f"{argument} must have a row a sample and {len(names)} "
-            f"column{'s' * (len(names) > 1)}, not the shape {array.shape}"
+            f"{argument} must have a row a sample and {columns}, not the shape {array.shape}"
         )
     return array
 
@@ -87,7 +90,9 @@ def numbered(kind: str, count: int) -> tuple[str, ...]:
 
 def is_absent(value: Any) -> bool:
     """Tell whether an argument stands for no signals at all."""
-    return value is None or (len(value) == 0 if isinstance(value, list | tuple) else _hollow(value))
+    return value is None or (
+        len(value) == 0 if isinstance(value, list | tuple) else _has_empty_shape(value)
+    )
 
 
 def is_vector(z: Any) -> bool:
@@ -102,12 +107,16 @@ def _refuse_swap(table: Any, names: tuple[str, ...], signals: Signals, argument:
         raise InputError(f"{argument} must be the signal {names[0]!r}, not {name!r}")
 
 
-def _hollow(value: Any) -> bool:
+def _has_empty_shape(value: Any) -> bool:
     return 0 in getattr(value, "shape", ())
 
 
 def _listed(value: Any) -> list[Any]:
-    """Split a list of recordings. Lists in a list are rows, unless they are the longer axis."""
+    """Return an argument as a list of recordings.
+
+    Plain lists of numbers in a list are ambiguous. They are the rows of one recording if they are
+    equally long, and no longer than their count. Otherwise each is a recording.
+    """
     if is_absent(value):
         return []
     cells = isinstance(value, np.ndarray) and value.dtype == object
@@ -129,6 +138,6 @@ def _names(tables: list[Any], kind: str) -> tuple[str, ...]:
     if names := column_names(tables[0]):
         return names
     shape = real_array(tables[0], kind).shape
-    if len(shape) == 2 and shape[1] > max(shape[0], 16):
+    if len(shape) == 2 and shape[1] > max(shape[0], PLAUSIBLE_SIGNALS):
         raise InputError(f"{kind} must have a row a sample, not the shape {shape}. Transpose it")
     return numbered(kind, shape[1] if len(shape) > 1 else 1)

@@ -16,7 +16,7 @@ from mobydic.errors import InputError
 from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.grid import rounding_margin
 
-LIVE_ROWS = 1024  # a live history moves back to the start of its buffer this seldom
+LIVE_ROWS = 1024  # in a live sensor's buffer. Only when it is full is the past copied to its start
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,7 +24,7 @@ class Recurrence:
     """z[t] = f(recent u and y, earlier estimates of z), held within limits."""
 
     function: PWASFunction
-    """One step, with an input a regressor and an output an estimated signal."""
+    """One step, with an input for each regressor and an output for each estimated signal."""
     signals: Signals
     """The names of the signals in u, y and z."""
     taps: tuple[Tap, ...]
@@ -77,7 +77,7 @@ class Recurrence:
 
     @cached_property
     def inside(self) -> FloatArray:
-        """The least and the greatest value of each measured signal that is not reported."""
+        """The domain of u and y with a margin for rounding. A value past it is reported."""
         domain = self.domain[:, : self.signals.measured]
         return domain + OUTWARD * rounding_margin(domain)
 
@@ -101,7 +101,7 @@ class Recurrence:
         kernels.run_free()(*self.kernel_arguments, history, first, len(history))
 
     def first_values(self, z0: ArrayLike | None) -> FloatArray:
-        """Return z0 with a row a sample, and NaN where it leaves a value to the sensor."""
+        """Return z0 as samples x estimates, with NaN where it leaves a value to the sensor."""
         if is_absent(z0):
             return np.empty((0, len(self.signals.z)))
         if np.isscalar(z0):
@@ -120,9 +120,14 @@ class Recurrence:
     def simulate(self, u: Any, y: Any = None, z0: ArrayLike | None = None) -> FloatArray:
         """Return an estimate for every row, each made from the sensor's own earlier ones.
 
-        `z0`, of any length, is taken as the first values. Without it the run starts from the
-        level of the training data. A sample that is missing or outside the domain is held or
-        clamped, and a `StraySampleWarning` names its row.
+        A sample that is missing or outside the domain is held or clamped, and a
+        `StraySampleWarning` names its row.
+
+        Args:
+            u: The inputs of one recording, with a row for each sample. None if there are none.
+            y: The measured outputs, likewise.
+            z0: The first values of z, of any length. Without them the run starts from the mean
+                of the training data.
         """
         run = self.run(u, y, z0)
         run.warn()
@@ -131,7 +136,15 @@ class Recurrence:
     def validate(
         self, u: Any, y: Any, z: Any, z0: ArrayLike | None = None, *, skip: int | None = None
     ) -> Validation:
-        """Compare a free run with the true z, but for the first `skip` rows: by default, z0's."""
+        """Compare a free run with the true z.
+
+        Args:
+            u: The inputs, as in `simulate`.
+            y: The measured outputs.
+            z: The true values, which may have gaps.
+            z0: The first values of the run.
+            skip: The number of first rows that are not scored. By default, those of `z0`.
+        """
         values, given = side_by_side(self.signals, [u, y, z]), self.first_values(z0)
         measured, actual = np.hsplit(values, [self.signals.measured])
         scored = np.arange(len(values)) >= whole_number(
@@ -144,13 +157,15 @@ class Recurrence:
         return Validation(run.estimate, run.missing, run.outside, actual, scored, self.signals.z)
 
     def start(self, z0: ArrayLike | None = None) -> "Live":
-        """Return a running sensor, whose `step` takes a sample at a time."""
+        """Return a running sensor, whose `step` takes a sample at a time. See `simulate` for z0."""
         return Live(self, self.first_values(z0))
 
     def retraced(self, measured: FloatArray, given: FloatArray, run: FloatArray) -> FloatArray:
         """Return the estimate that each step would make after the earlier ones of another run.
 
         No error carries over from step to step, so feedback cannot magnify that run's rounding.
+        `measured` is rows x the signals of u and y. `given`, the first values, and `run` are
+        rows x estimates.
         """
         history, width = self._history(measured, given), measured.shape[1]
         first = history[self.depth :, width:].copy()
@@ -160,7 +175,7 @@ class Recurrence:
         return np.where(np.isnan(first), np.clip(values, *self.limits), first)
 
     def _history(self, measured: FloatArray, given: FloatArray) -> FloatArray:
-        """Return a steady past, and then a row a sample, with NaN for each estimate to make."""
+        """Return `depth` rows of a steady past and then the samples, with NaN for z to compute."""
         (rows, width), depth = measured.shape, self.depth
         history = np.full((depth + rows, len(self.level)), np.nan)
         history[depth:, :width] = measured
@@ -221,6 +236,7 @@ def _rows_with(marks: Any) -> IntArray:
 
 
 def _sample(value: Any, names: tuple[str, ...], argument: str) -> list[float]:
+    """Read one sample of u or y. A plain float skips the checks, which cost more than a step."""
     if isinstance(value, float) and len(names) == 1:
         return [value]
     if not names:

@@ -8,9 +8,23 @@ import numpy as np
 
 from mobydic.arguments import BoolArray, FloatArray, IntArray
 
+LISTED_ROWS = 5  # keeps a warning to one line
+
 
 class StraySampleWarning(UserWarning):
-    """A run met samples that were missing or outside the sensor's domain, and went on."""
+    """A run met samples that were missing or outside the sensor's domain, and went on.
+
+    Example:
+        >>> import warnings, numpy as np, mobydic
+        >>> u = np.linspace(0, 1, 50)
+        >>> sensor = mobydic.identify(u, None, 2 * u, windows=(1, 0, 0), structure="linear")
+        >>> with warnings.catch_warnings(record=True) as caught:
+        ...     warnings.simplefilter("always", mobydic.StraySampleWarning)
+        ...     sensor.simulate([0.25, np.nan]).round(3).tolist()
+        [0.5, 0.5]
+        >>> print(caught[0].message)
+        The run met 1 sample missing, and held (row 1)
+    """
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,21 +39,23 @@ class Run:
     """The rows with a value outside the domain. The nearest value inside was used."""
 
     def warn(self, first: int = 0) -> None:
-        """Report the stray rows, numbered from `first`, to whoever called our caller."""
+        """Warn of the stray rows, numbered from `first`. The warning points to the user's call."""
         kinds = {"missing, and held": self.missing, "outside the domain, and clamped": self.outside}
-        notes = [
-            f"{len(rows)} sample{'s' * (len(rows) > 1)} {what} "
-            f"(row {', '.join(map(str, rows[:5] + first))}{', ...' * (len(rows) > 5)})"
-            for what, rows in kinds.items()
-            if len(rows)
-        ]
+        notes = []
+        for what, rows in kinds.items():
+            if len(rows):
+                listed = ", ".join(map(str, rows[:LISTED_ROWS] + first))
+                if len(rows) > LISTED_ROWS:
+                    listed += ", ..."
+                noun = "sample" if len(rows) == 1 else "samples"
+                notes.append(f"{len(rows)} {noun} {what} (row {listed})")
         if notes:
             warnings.warn("The run met " + "; ".join(notes), StraySampleWarning, stacklevel=3)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Validation(Run):
-    """A free run beside the true z. A figure is a number, or has an entry an estimated signal."""
+    """A free run beside the true z. With several estimates, each figure is a vector."""
 
     actual: FloatArray
     """The true z."""
@@ -99,7 +115,7 @@ class Identification(NamedTuple):
     refined: bool
     """Whether the weights were refined on the free-run error."""
     cold_start: bool
-    """Whether the runs started from the data's level, and not from true values."""
+    """Whether the runs started from the mean of z, and not from true values."""
     trials: int
     """The number of sensors that the search tried."""
     glitches: tuple[tuple[int, int], ...] = ()

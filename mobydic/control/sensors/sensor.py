@@ -16,6 +16,28 @@ class VirtualSensor(Recurrence, StatefulModel):
 
     `simulate` runs it over a recording, `validate` compares such a run with the true z, and
     `start` takes a sample at a time. Print it for a summary.
+
+    Args:
+        function: One step, with an input for each tap and an output for each signal of z.
+        signals: The names of the signals in u, y and z.
+        taps: The signal and the lag that each input of the function reads.
+        level: A typical value of each signal, for the time before a run starts.
+        limits: The least over the greatest estimates, as 2 x estimates.
+        identification: How `identify` chose it, if it did.
+
+    Example:
+        A simulated plant, z[t] = 0.5 z[t-1] + u[t]:
+
+        >>> import numpy as np, mobydic
+        >>> from scipy.signal import lfilter
+        >>> u = np.random.default_rng(0).uniform(-1, 1, 300)
+        >>> z = lfilter([1], [1, -0.5], u)
+        >>> sensor = mobydic.identify(u[:200], None, z[:200], windows=1, structure="linear")
+        >>> bool(sensor.validate(u[200:], None, z[200:], skip=30).rmse < 1e-6)
+        True
+        >>> live = sensor.start(z0=0.0)
+        >>> [round(live.step(0.5), 3) for _ in range(4)]
+        [0.0, 0.5, 0.75, 0.875]
     """
 
     identification: Identification | None = None
@@ -39,7 +61,8 @@ class VirtualSensor(Recurrence, StatefulModel):
                 for grid, columns in terms
                 if (grid.size > 2) == curved
             ]
-            lines += [f"{title}: {' + '.join(own)}"] * bool(own)
+            if own:
+                lines.append(f"{title}: {' + '.join(own)}")
         if found := self.identification:
             training = "refined" if found.refined else "the one-step fit"
             if found.refined and (found.one_step_held_out_rmse > found.held_out_rmse).any():

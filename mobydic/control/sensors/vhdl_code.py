@@ -19,13 +19,13 @@ from mobydic.export.vhdl_code import ARCHITECTURES, Circuit, checked_bits, write
 from mobydic.writing import Folder
 
 DEFAULT_BITS = 16  # feedback adds up the rounding of many steps
-SUM_BITS = 8  # more than a signal has, in the table's output
-TRIAL_STEPS = 500
+SUM_BITS = 8  # extra bits of the table's output, whose sum can reach far past the range of z
+MADE_UP_STEPS = 500  # for `verify` with no recording. Simulation is slow
 
 
 @dataclass(frozen=True, eq=False)
 class SensorCircuit:
-    """A model as an entity, around the circuit of its table."""
+    """A fixed-point sensor as a VHDL entity, around the circuit of its table."""
 
     name: str
     model: FixedSensor
@@ -39,15 +39,16 @@ class SensorCircuit:
         table_name = checked_name(f"{checked_name(name, 'VHDL')}_table", "VHDL")
         one_of(architecture, ARCHITECTURES, "architecture")
         model = FixedSensor.of(sensor, word, word, Word(min(sum_bits, MAX_BITS)))
-        unread = np.zeros_like(model.table.base)  # the sensor reads its table only at `done`
-        return cls(name, model, Circuit(table_name, architecture, model.table, unread))
+        # Any output will do in reset, since the sensor reads its table only at `done`.
+        in_reset = np.zeros_like(model.table.base)
+        return cls(name, model, Circuit(table_name, architecture, model.table, in_reset))
 
     @property
     def latency(self) -> int:
         """Clock cycles from `start` to `done`, which is also the fewest between two samples."""
         return self.table.latency + 1
 
-    def render(self, template: str, **facts: Any) -> str:
+    def render(self, template: str, **fields: Any) -> str:
         """Fill in one of the templates."""
         sensor = self.model.sensor
         return render(
@@ -61,7 +62,7 @@ class SensorCircuit:
             memory=exporting.memory(sensor),
             ports=exporting.ports(sensor, "{}{}", 1),
             lines=exporting.signal_lines(sensor, self.model, "{}{}", 1),
-            **facts,
+            **fields,
         )
 
     def test_bench(self, codes: IntArray) -> str:
@@ -90,7 +91,7 @@ class VHDLSensorReport(SensorReport):
         Python: over a recording's whole run, or else in one step.
         """
         model = self.circuit.model
-        u, y, made_up = self._trial(u, y, TRIAL_STEPS)
+        u, y, made_up = self._recording(u, y, MADE_UP_STEPS)
         if made_up:
             self.table.verify()
         bench = self.circuit.test_bench(model.encode(u, y))
@@ -121,8 +122,8 @@ def export_vhdl(
 def write_circuit(circuit: SensorCircuit, folder: Folder) -> VHDLSensorReport:
     """Write a sensor's circuit, its table and their test benches."""
     name, model = circuit.name, circuit.model
-    codes = model.encode(*exporting.trial_signals(model.sensor, SHIPPED))
+    codes = model.encode(*exporting.made_up_signals(model.sensor, SHIPPED))
     texts = {f"{name}.vhd": circuit.render("sensor"), f"{name}_tb.vhd": circuit.test_bench(codes)}
-    files, table = exporting.apart(write_vhdl(circuit.table, folder, wrappers=texts), texts)
+    files, table = exporting.split_files(write_vhdl(circuit.table, folder, wrappers=texts), texts)
     costs = circuit.latency, table.multipliers + len(model.rescales)
     return VHDLSensorReport(name, files, table, model.sensor, model, *costs, circuit)
