@@ -1,4 +1,9 @@
-"""Random probes of the hat matrix's trace, the same however the rows are cut into pieces."""
+"""Sum the rows into the probes of Hutchinson's trace estimator.
+
+The estimate of the degrees of freedom is the mean of p' (H + lam Q)^-1 p over p = G' W^1/2 z, for
+vectors z with a random sign for each row (see `mobydic.solvers.traces`). Each p is a sum over the
+rows, like the normal equations, so one pass finds it for every lam.
+"""
 
 import numpy as np
 from numba import float64, uint32, uint64
@@ -11,12 +16,16 @@ from mobydic.simplicial import Basis
 from mobydic.solvers.traces import random_bits
 from mobydic.threads import map_blocks
 
-FEWEST_PROBES, MOST_PROBES = 4, 32
-RUN_ROWS = 2**13  # whose slots stay in the cache
+FEWEST_PROBES = 4  # the iterative solver takes this many columns at once
+MOST_PROBES = 32  # each takes one of a row's 64 random bits, and a solve at every lam
+RUN_ROWS = 2**13  # whose vertices and shares stay in the cache
 
 
 def probes_of(basis: Basis, count: int, samples: Samples) -> FloatArray:
-    """Return a piece's share of G' W^1/2 z. A row's signs in z follow from its index alone."""
+    """Return a piece's share of G' W^1/2 z, of shape (basis.size, count).
+
+    A row's signs follow from its index alone, so it does not matter how rows are cut into pieces.
+    """
 
     def sum_block(rows: slice) -> FloatArray:
         (X, _, weights), indices = samples.read(rows), np.arange(rows.start, rows.stop)
@@ -38,6 +47,10 @@ def probes_of(basis: Basis, count: int, samples: Samples) -> FloatArray:
 def _scatter(
     shares: FloatArray, vertices: NDArray[np.uint32], bits: NDArray[np.uint64], probes: FloatArray
 ) -> None:
+    """Add each row of G to each probe, with the sign that one of the row's bits gives.
+
+    `shares` and `vertices` hold the rows' values and columns, in the shape (entries, rows).
+    """
     for probe in range(probes.shape[1]):
         for row in range(len(bits)):
             sign = 1.0 - 2.0 * np.int32((bits[row] >> np.uint64(probe)) & np.uint64(1))

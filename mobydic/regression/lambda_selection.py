@@ -26,7 +26,7 @@ from mobydic.selection.options import (
     Split,
     restricted,
 )
-from mobydic.selection.paths import FactoredPath, Path, cheapest_path
+from mobydic.selection.paths import FactoredPath, LambdaPath, cheapest_path
 from mobydic.selection.search import Curve
 from mobydic.selection.select import BY_GCV, Selection, apply_criterion
 from mobydic.simplicial import Basis
@@ -36,7 +36,7 @@ from mobydic.solvers.traces import random_bits
 
 RSS_ROUNDING = 1e-14  # of an RSS that is computed from the sums, against their energy
 SEARCHABLE = 1e-8  # of the energy: a smaller RSS has too few digits left, so rows are summed again
-MOST_SEARCHES = 3  # each new summing gains about eight digits of the RSS
+MOST_SEARCHES = 3  # a safeguard: on exact data the RSS never stands clear of rounding
 BLOCK_ROWS = 2**12  # whose leverages are found together
 SPECTRAL_ENTRIES = 2**23  # rows times modes, past which leverages are cheaper from a factorisation
 
@@ -148,7 +148,7 @@ class _ObservedRows:
         return [Fold(self._fitter(fitted), held_out) for fitted, held_out in problems]
 
     @property
-    def mean_path(self) -> Path | None:
+    def mean_path(self) -> LambdaPath | None:
         if (mean := self.spec.noise.mean) is None:
             return None
         means = replace(in_memory(self.rows, "repeats"), targets=Columns.of(mean, "repeats"))
@@ -209,7 +209,7 @@ def _able_to_resolve_noise(observed: _ObservedRows) -> _ObservedRows:
     return observed.summed_about(problem.solve(lams).weights)
 
 
-def _path_for(criterion: str, problem: Problem) -> Path:
+def _path_for(criterion: str, problem: Problem) -> LambdaPath:
     rows = problem.equations.rows
     has_many_leverages = rows * min(rows, problem.pencil.size) > SPECTRAL_ENTRIES
     if criterion == "loo" and has_many_leverages and problem.probes is None:

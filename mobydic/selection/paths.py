@@ -56,7 +56,7 @@ class LambdaTrial(NamedTuple):
     hat: Hat
 
 
-class Path(Protocol):
+class LambdaPath(Protocol):
     """A problem prepared for many trials."""
 
     problem: Problem
@@ -67,7 +67,7 @@ class Path(Protocol):
         """Return the trial, or None if no accurate solution is found at this lam."""
 
 
-def cheapest_path(problem: Problem) -> Path:
+def cheapest_path(problem: Problem) -> LambdaPath:
     """Return the path with the least estimated work. With probes, the dof are estimated."""
     if problem.probes is not None:
         return EstimatedPath(problem, problem.probes)

@@ -16,13 +16,15 @@ from typing import NamedTuple
 import numpy as np
 
 from mobydic.errors import ConvergenceError, NoRootError
-from mobydic.selection.paths import Path
+from mobydic.selection.paths import LambdaPath
 from mobydic.solvers.traces import least_dof
 
 BAND = 1.96  # standard deviations, for 95% confidence
 STRIDE = 100.0  # the factor between the lams that look for a bracket
 SCAN = 10**0.25  # the same, where the statistic need not be monotone
 LOWEST = 1e-18  # of the balance: a smaller lam is 0 in double precision
+LEAST_GUESS = 1e-6  # of the balance: a first lam that can be solved for safely
+SAME_DOF = 1e-3  # a difference in dof that counts as none
 SETTLED = 1e-4  # a Newton step in log lam. Taking it leaves an error of about its square
 MOST_EVALUATIONS = 300  # a safeguard: bisection alone would need far fewer
 
@@ -56,10 +58,10 @@ class Principle:
     """
 
     name: str
-    path: Path
+    path: LambdaPath
     output: int
     variance: float
-    mean: Path | None = None
+    mean: LambdaPath | None = None
 
     def solve(self, *, complete: bool = True) -> Root:
         """Find the largest root. Without one, the confidence band decides whether to go on.
@@ -92,7 +94,7 @@ class Principle:
             return problem.equations.rows - int(problem.pencil.identified.shape[1])
         return problem.equations.rows
 
-    def _statistic(self, path: Path, lam: float) -> tuple[float, float, float] | None:
+    def _statistic(self, path: LambdaPath, lam: float) -> tuple[float, float, float] | None:
         """Return the RSS or J over the variance, its slope in log lam, and the dof."""
         if (trial := path.at(lam)) is None:
             return None
@@ -114,7 +116,7 @@ class Principle:
     def _at_infinity(self) -> Evaluation:
         """Evaluate where only the null space is fitted, and J is the RSS."""
 
-        def rss(path: Path) -> float:
+        def rss(path: LambdaPath) -> float:
             problem = path.problem
             return float(problem.equations.rss(problem.null_space_fit)[self.output] / self.variance)
 
@@ -127,7 +129,7 @@ class Principle:
         data, stiffness = self.path.problem.pencil.diagonals
         penalised = stiffness > 0
         guess = np.sum(data[penalised] / stiffness[penalised]) / top.excess
-        return float(max(guess, 1e-6 * self.path.problem.pencil.balance))
+        return float(max(guess, LEAST_GUESS * self.path.problem.pencil.balance))
 
     def _newton(
         self, lam: float, low: float, high: float, tried: list[Evaluation], sign: float = 1.0
@@ -161,7 +163,7 @@ class Principle:
         balance, sign = self.path.problem.pencil.balance, 1.0 if top.excess > 0 else -1.0
         lam = balance
         while (point := self._at(lam)) and lam < top.lam:
-            if point.dof < top.dof + 1e-3 and sign * point.excess > 0:
+            if point.dof < top.dof + SAME_DOF and sign * point.excess > 0:
                 break
             lam *= STRIDE
         while lam >= LOWEST * balance and (point := self._at(lam)):

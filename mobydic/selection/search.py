@@ -14,13 +14,14 @@ from mobydic.arguments import BoolArray, FloatArray, IntArray
 from mobydic.errors import ConvergenceError
 from mobydic.progress import progress
 from mobydic.selection.criteria import Criterion
-from mobydic.selection.paths import LambdaTrial, Path
+from mobydic.selection.paths import LambdaPath, LambdaTrial
 from mobydic.solvers.traces import least_dof
 
 DECADE = 64  # places
 DEPTH = 12  # decades below the balance that are scanned even if the score has stopped falling
 FARTHEST = 29  # decades from the balance: just short of what the solvers take as infinite
 PATIENCE = 2  # decades that a scan goes past the best, where trials are costly
+NEAR_LEAST_DOF, NEAR_MOST_DOF = 1e-4, 0.1  # this close to its limits, the fit hardly changes
 # Relative differences between scores
 TIED = 1e-6  # up to which the larger lam wins
 FLAT = 1e-4  # up to which a change does not count
@@ -50,7 +51,7 @@ class Curve:
 
 
 def search(
-    path: Path, criterion: Criterion, *, fine: bool = False, outputs: BoolArray | None = None
+    path: LambdaPath, criterion: Criterion, *, fine: bool = False, outputs: BoolArray | None = None
 ) -> Curve:
     """Return the curve, whose lowest score for each output is within about 0.01% of the best.
 
@@ -97,7 +98,7 @@ class _Lattice:
 
     def __init__(
         self,
-        path: Path,
+        path: LambdaPath,
         criterion: Criterion,
         outputs: BoolArray,
         report: Callable[[float], object],
@@ -127,7 +128,7 @@ class _Lattice:
             if trial is None:
                 continue
             bounds = np.broadcast_to(self.criterion.bound_above(trial), self.outputs.shape)
-            if trial.dof < least + 1e-4 or (bounds[self.outputs] > self.lowest).all():
+            if trial.dof < least + NEAR_LEAST_DOF or (bounds[self.outputs] > self.lowest).all():
                 return
             # Flat stretches do not count: axes of very different stiffness cause them.
             worse = worse + 1 if (self.scores[place] > self.lowest * (1 + CLEAR)).all() else 0
@@ -145,7 +146,7 @@ class _Lattice:
             idle = 0 if (self.lowest < before * (1 - FLAT)).any() else idle + 1
             if trial is None or np.isinf(self.scores[-decades * DECADE]).all():
                 return
-            exhausted = decades >= DEPTH or (trial.dof > most - 0.1 and idle > 1)
+            exhausted = decades >= DEPTH or (trial.dof > most - NEAR_MOST_DOF and idle > 1)
             if idle and (exhausted or (self.stops_early and idle >= PATIENCE)):
                 return
 

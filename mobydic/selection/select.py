@@ -1,7 +1,7 @@
 """Select each output's lam by a criterion that is given by its name.
 
 Most criteria are a score (`criteria`) whose minimum is searched for (`search`). Two solve an
-equation (`roots`), and two take GCV's minimum after checking it. All follow a `Path` of solutions.
+equation (`roots`), and two take GCV's minimum after checking it. All follow one of the `paths`.
 """
 
 import warnings
@@ -15,7 +15,7 @@ from mobydic.arguments import BoolArray, FloatArray
 from mobydic.errors import NoRootError, NoRootWarning, TooLargeError
 from mobydic.selection import criteria
 from mobydic.selection.criteria import Criterion, Fold, HeldOut, RowBlock
-from mobydic.selection.paths import Path
+from mobydic.selection.paths import LambdaPath
 from mobydic.selection.roots import Principle
 from mobydic.selection.search import Curve, search
 from mobydic.solvers import Problem, cost
@@ -57,7 +57,7 @@ class Observations(Protocol):
         """The folds of a cross-validation."""
 
     @property
-    def mean_path(self) -> Path | None:
+    def mean_path(self) -> LambdaPath | None:
         """The path for the mean of repeated measurements, if there are any."""
 
     def row_blocks(self) -> Iterable[RowBlock]:
@@ -83,7 +83,7 @@ class Selection(NamedTuple):
 
 def apply_criterion(
     name: str,
-    path: Path,
+    path: LambdaPath,
     observations: Observations,
     exact: BoolArray,
     *,
@@ -144,7 +144,7 @@ def _variance(observations: Observations) -> FloatArray:
 
 
 def _root(
-    name: str, path: Path, observations: Observations, exact: BoolArray, complete: bool
+    name: str, path: LambdaPath, observations: Observations, exact: BoolArray, complete: bool
 ) -> Selection:
     """Solve the principle's equation for one output at a time."""
     lams, evaluations, caveats = path.problem.infinite_lam, 0, []
@@ -159,7 +159,7 @@ def _root(
 
 
 def _gcv_checked_by_reml(
-    path: Path, observations: Observations, exact: BoolArray, fine: bool
+    path: LambdaPath, observations: Observations, exact: BoolArray, fine: bool
 ) -> Selection:
     """Take GCV's minimum, unless it rests on few spare rows and REML wants far fewer dof.
 
@@ -182,7 +182,7 @@ def _gcv_checked_by_reml(
 
 
 def _gcv_short_of_interpolation(
-    path: Path, observations: Observations, exact: BoolArray, fine: bool
+    path: LambdaPath, observations: Observations, exact: BoolArray, fine: bool
 ) -> Selection:
     """Take GCV's minimum, unless it nearly interpolates and GCV has another among dof <= m / 2.
 

@@ -32,7 +32,10 @@ INFINITE_LAM = 1e30
 
 LEAST_EIGENVALUE = 1e-11  # of H on the null space, against the largest: any less is rounding
 MOST_PENALTY_TO_DATA = 1e11  # lam Q against H, at which five digits of H survive in their sum
+ZERO_ROW_SUM = 1e-12  # of the diagonal: a row of Q that sums to less charges nothing for a constant
+FAR_ANCHOR = 1e-6  # the weight, against the best covered, of an unknown with no data as an anchor
 NARROW_BAND = 80  # a half-bandwidth that is not worth the search for a better order
+NARROWER = 0.9  # of the width: an order that gains less is not worth permuting for
 LARGE_GRID = 3000  # unknowns, from which that search takes about as long as a solve
 
 
@@ -136,7 +139,7 @@ class Penalty:
     def of_differences(cls, matrix: sparse.csr_array) -> Self:
         """Take a Q whose null space is at most a constant on each connected part of its graph."""
         _, part = connected_components(matrix, directed=False)
-        charges_constant = np.abs(matrix.sum(axis=1)) > 1e-12 * matrix.diagonal()
+        charges_constant = np.abs(matrix.sum(axis=1)) > ZERO_ROW_SUM * matrix.diagonal()
         constants = (part[:, None] == np.setdiff1d(part, part[charges_constant])).astype(np.float64)
         return cls(matrix, constants, constants.T)
 
@@ -259,7 +262,7 @@ class Pencil:
         null_space, data = self.penalty.null_space, self.diagonals[0]
         if not null_space.size:
             return np.empty(0, np.int64)
-        weighted = null_space.T * np.sqrt(data + 1e-6 * data.max())
+        weighted = null_space.T * np.sqrt(data + FAR_ANCHOR * data.max())
         return np.asarray(lapack.dgeqp3(weighted)[1][: len(weighted)] - 1, np.int64)
 
     @cached_property
@@ -306,6 +309,7 @@ class Pencil:
         """
         parts = self._lower_gram, self._lower_penalty
         width = max(int((rows - columns).max(initial=0)) for rows, columns, _ in parts)
+        # A large matrix with next to nothing off its diagonal may reorder to almost no band.
         is_nearly_diagonal = self.gram.nnz + self.penalty.matrix.nnz < 2 * self.size
         if width <= NARROW_BAND and not (is_nearly_diagonal and self.size > 1000):
             return None, width
@@ -315,7 +319,7 @@ class Pencil:
         narrowed = max(
             int(np.abs(place[rows] - place[columns]).max(initial=0)) for rows, columns, _ in parts
         )
-        return (order, narrowed) if narrowed < 0.9 * width else (None, width)
+        return (order, narrowed) if narrowed < NARROWER * width else (None, width)
 
     # Coarser grids
 

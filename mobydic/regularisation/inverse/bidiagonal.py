@@ -20,7 +20,7 @@ from mobydic.regularisation.inverse.matrices import Matrix
 from mobydic.regularisation.inverse.reductions import Identified
 from mobydic.regularisation.inverse.regulariser import Regulariser
 
-MOST_STEPS = 2000  # past which the SVDs of B cost more than the steps
+MOST_STEPS = 2000  # each selection of lam takes an SVD of B, which grows as the cube of this
 MOST_ENTRIES = 2**27  # of the stored directions: 1 GB
 BLOCK = 32  # directions that are stored together, so that growing copies none
 BREAKDOWN = 1e-14  # against the largest entry of B: an alpha or beta that counts as 0
@@ -87,6 +87,7 @@ class Bidiagonalisation:
         """Grow to this size, or less if a condition comes to hold."""
         steps = min(steps, self.most_steps)
         while self.steps < steps and not self.exhausted and not until():
+            # The condition costs a solve with B, so it is tested less often as B grows.
             for _ in range(min(2 + self.steps // 12, steps - self.steps)):
                 if not self.exhausted:
                     self._step()
@@ -98,7 +99,8 @@ class Bidiagonalisation:
         """
         if self._regulariser.is_diagonal or values[-1] > DOUBTFUL * self._largest:
             return False
-        right = right[:, : self.steps + (not self.exhausted)]
+        stored = self.steps if self.exhausted else self.steps + 1
+        right = right[:, :stored]
         image = self._identified.deflate(self._matrix @ self.combine(right[-1]))
         shared = right[:-1] @ self._along(self._transposed @ image, right.shape[1]) / values[:-1]
         return bool(abs(image @ image - shared @ shared - values[-1] ** 2) > values[-1] ** 2 / 2)

@@ -14,6 +14,7 @@ from mobydic.errors import InputError, TooLargeError
 Matrix: TypeAlias = Any  # a float64 array, a CSR array or a LinearOperator
 
 MOST_DENSE = 2**27  # entries: 1 GB
+CONSTANT_SPREAD = 1e-14  # of a column's largest entry: a smaller spread is rounding
 COLUMNS_AT_ONCE, ENTRIES_AT_ONCE = 128, 2**22  # limits on a block of columns that is made dense
 
 
@@ -134,7 +135,8 @@ def column_scales(matrix: Matrix, weights: FloatArray, centred: bool) -> FloatAr
     for block in _column_blocks(matrix, "A"):
         centre = shares @ block if centred else 0.0
         spread = np.sqrt(shares @ (block - centre) ** 2)
-        scales.append(np.where(spread > 1e-14 * np.abs(block).max(axis=0), spread, 1.0))
+        varies = spread > CONSTANT_SPREAD * np.abs(block).max(axis=0)
+        scales.append(np.where(varies, spread, 1.0))
     return np.concatenate(scales)
 
 

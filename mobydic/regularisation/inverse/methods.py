@@ -22,7 +22,7 @@ from mobydic.regularisation.inverse.reductions import (
 from mobydic.regularisation.inverse.system import System
 from mobydic.selection.criteria import Fold, RowBlock
 from mobydic.selection.options import Split
-from mobydic.selection.paths import Path
+from mobydic.selection.paths import LambdaPath
 from mobydic.selection.select import Selection, apply_criterion
 from mobydic.solvers import Penalty, Pencil, cost
 from mobydic.solvers.traces import ROWS_AT_ONCE
@@ -37,7 +37,7 @@ MOST_PAIRS = 3 * 10**7  # of entries that share a row of a sparse M: the work of
 NEED_TRACES = ("gcv", "stable", "upre", "aic", "bic", "reml")
 SELECTED_TOLERANCE = 1e-3  # of hybrid LSQR: a selected lam is itself far less certain
 GIVEN_TOLERANCE = 1e-8
-EXACT_FIT = 1e-27  # of |t|^2: an RSS that is only rounding
+SQUARED_ROUNDING = 1e-27  # a sum of squared errors that is only rounding, against that of the terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,7 +186,8 @@ class ObservedSystem:
         if not isinstance(self.spec.lam, str):
             return Selection(self.spec.lam)
         path, energy = self.main.path, np.square(self.system.targets).sum(axis=0)
-        exact = path.problem.equations.rss(path.problem.null_space_fit) <= EXACT_FIT * energy
+        rss = path.problem.equations.rss(path.problem.null_space_fit)
+        exact = rss <= SQUARED_ROUNDING * energy
         return apply_criterion(self.spec.lam, path, self, exact, fine=True, complete=complete)
 
     @property
@@ -209,7 +210,7 @@ class ObservedSystem:
         return [self._fold(split) for split in self.spec.splits]
 
     @property
-    def mean_path(self) -> Path | None:
+    def mean_path(self) -> LambdaPath | None:
         return None if self._mean is None else self._mean.path
 
     def row_blocks(self) -> Iterator[RowBlock]:

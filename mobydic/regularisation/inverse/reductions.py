@@ -15,7 +15,7 @@ from mobydic.arguments import FloatArray
 from mobydic.regularisation.inverse.matrices import Matrix, as_dense, require_room
 from mobydic.regularisation.inverse.regulariser import EPSILON, Regulariser
 from mobydic.regularisation.inverse.system import System
-from mobydic.selection.paths import DiagonalPath, FactoredPath, Path
+from mobydic.selection.paths import DiagonalPath, FactoredPath, LambdaPath
 from mobydic.solvers import NormalEquations, Pencil, Problem
 from mobydic.solvers.pencil import split_null_space
 from mobydic.solvers.traces import dof_at
@@ -30,7 +30,7 @@ class Reduction(Protocol):
     """A system as a path, in unknowns of its own."""
 
     @property
-    def path(self) -> Path:
+    def path(self) -> LambdaPath:
         """The problem for any lam."""
 
     def lift(self, weights: FloatArray) -> FloatArray:
@@ -143,7 +143,7 @@ class Factored:
         self.problem = self._about(np.zeros((gram.shape[0], system.targets.shape[1])))
 
     @cached_property
-    def path(self) -> Path:
+    def path(self) -> LambdaPath:
         """Its sums are about a close fit, so that a small RSS keeps its digits."""
         lams = np.full(self._system.targets.shape[1], CLOSE_FIT_LAM * self._pencil.balance)
         close = self._about(self.problem.solve(lams).weights)

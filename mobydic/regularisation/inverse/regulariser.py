@@ -22,6 +22,8 @@ from mobydic.solvers.pencil import Entries
 
 EPSILON = float(np.finfo(np.float64).eps)
 VANISHING = 1e-12  # of L's largest entry: a unit vector with a smaller image is in the null space
+NEARLY_VANISHING = 1e-9  # the same for a null space that the user has computed
+SHIFT = 1e-13  # of Q's largest diagonal entry: just enough to factor it for inverse iteration
 LARGEST_NULL_SPACE = 512  # dimensions that are searched for
 POLYNOMIALS = 4  # up to cubics: the null spaces of the usual differences
 NEEDS_NULL_SPACE = (
@@ -55,17 +57,15 @@ class Regulariser:
         if null_space is None:
             return cls(matrix, basis)
         basis = linalg.orth(checked_columns(null_space, "null_space", size))
-        if np.abs(matrix @ basis).max(initial=0.0) > 1e-9 * abs(matrix).max():
+        if np.abs(matrix @ basis).max(initial=0.0) > NEARLY_VANISHING * abs(matrix).max():
             raise InputError("L @ null_space must be zero")
         return cls(matrix, basis)
 
     def on_scaled(self, scales: FloatArray) -> Self:
         """Return the regulariser that penalises `scales * x`."""
-        basis = (
-            None
-            if self.known_null_space is None
-            else linalg.orth(self.known_null_space / scales[:, None])
-        )
+        basis = self.known_null_space
+        if basis is not None:
+            basis = linalg.orth(basis / scales[:, None])
         return type(self)(sparse.csr_array(self.matrix * scales), basis)
 
     def with_intercept(self) -> Self:
@@ -124,10 +124,8 @@ class Regulariser:
         return float(np.sqrt(image @ image))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            "matrix": self.matrix,
-            "known_null_space": self.known_null_space,
-        }  # SuperLU cannot be copied
+        """Leave out the cached values, since SuperLU's factors cannot be copied."""
+        return {"matrix": self.matrix, "known_null_space": self.known_null_space}
 
     def _solve_pinned(self, rhs: FloatArray) -> FloatArray:
         pencil, factors = self._pinned
@@ -155,9 +153,9 @@ class Regulariser:
     @cached_property
     def _unread(self) -> FloatArray:
         """The unit vectors of the unknowns that L does not read."""
-        idle = np.flatnonzero(self._diagonal == 0)
-        require_room(len(self._diagonal), len(idle), "L's null space")
-        return (np.arange(len(self._diagonal))[:, None] == idle).astype(np.float64)
+        unread = np.flatnonzero(self._diagonal == 0)
+        require_room(len(self._diagonal), len(unread), "L's null space")
+        return (np.arange(len(self._diagonal))[:, None] == unread).astype(np.float64)
 
     @cached_property
     def _pinned(self) -> tuple[Pencil, Cholesky]:
@@ -170,7 +168,7 @@ class Regulariser:
         Polynomials are tried as they are, since the rounding of Q would blur them.
         """
         size = len(self._diagonal)
-        shift = sparse.eye_array(size, format="csr") * (1e-13 * self._diagonal.max())
+        shift = sparse.eye_array(size, format="csr") * (SHIFT * self._diagonal.max())
         pencil = Pencil(shift, Penalty.without_null_space(self.square))
         factors = _factor(pencil, [pencil.pinned_gram, pencil.pinned_penalty])
         polynomials = _polynomials(size, POLYNOMIALS) * (self._diagonal > 0)[:, None]

@@ -11,11 +11,13 @@ from mobydic.arguments import FloatArray
 from mobydic.errors import InputError
 from mobydic.regularisation.inverse.hybrid import EstimatedSpectrum
 from mobydic.regularisation.inverse.matrices import as_sparse, checked_matrix
-from mobydic.regularisation.inverse.methods import Outcome
+from mobydic.regularisation.inverse.methods import SQUARED_ROUNDING, Outcome
 from mobydic.regularisation.inverse.reductions import Decomposed, Decomposition, Factored
 from mobydic.regularisation.inverse.system import System, Weighting
 from mobydic.selection.search import Curve
 from mobydic.solvers.traces import Leverages
+
+LEAST_SPARE = 1e-9  # rows, in m - dof: with fewer the fit interpolates
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -95,7 +97,8 @@ class TikhonovSolution(LinearModel):
         """|L (x - x0)|^2."""
         L, steps = self._system.regulariser.matrix, self._outcome.steps
         squares = np.square(L @ steps).sum(axis=0)
-        rounding = 1e-27 * np.square(abs(L) @ abs(steps)).sum(axis=0)  # a huge lam would magnify it
+        # Report rounding as 0, since a huge lam would magnify it in the objective.
+        rounding = SQUARED_ROUNDING * np.square(abs(L) @ abs(steps)).sum(axis=0)
         return self._figure(np.where(squares > rounding, squares, 0.0))
 
     @property
@@ -195,7 +198,7 @@ class TikhonovSolution(LinearModel):
     def _spare(self) -> Any:
         """m - dof, or NaN if the fit interpolates."""
         spare = len(self._squares) - np.asarray(self.dof)
-        return np.where(spare > 1e-9, spare, np.nan)[()]
+        return np.where(spare > LEAST_SPARE, spare, np.nan)[()]
 
     @property
     def _variance(self) -> FloatArray:

@@ -22,6 +22,8 @@ from mobydic.regularisation.inverse.matrices import (
 )
 from mobydic.regularisation.inverse.regulariser import Regulariser
 
+ASYMMETRY = 1e-10  # of a covariance's largest entry: what rounding may have caused
+
 
 @dataclass(frozen=True, eq=False)
 class Weighting:
@@ -35,7 +37,7 @@ class Weighting:
         """Check and factor the noise's covariance."""
         given = as_dense(covariance, "noise") if sparse.issparse(covariance) else covariance
         matrix = checked_columns(given, "noise", rows)
-        if np.abs(matrix - matrix.T).max() > 1e-10 * np.abs(matrix).max():
+        if np.abs(matrix - matrix.T).max() > ASYMMETRY * np.abs(matrix).max():
             raise InputError("noise, as a covariance, must be symmetric")
         try:
             return cls(np.ones(rows), linalg.cholesky(matrix, lower=True))

@@ -95,6 +95,7 @@ def tikhonov(
     matrix = checked_matrix(A, "A")
     rows, size = matrix.shape
     targets, several = checked_columns(b, "b", rows), np.ndim(b) == 2
+    # With repeats=True, b's columns are the measurements, and their mean is the one output.
     averaged = isinstance(repeats, bool | np.bool_) and bool(repeats)
     if isinstance(repeats, bool | np.bool_):
         repeats = targets if averaged else None
@@ -121,11 +122,9 @@ def tikhonov(
     whitened, offsets = map(weighting.whiten, about_start(matrix, targets))
     system = System(whitened, offsets, regulariser.with_intercept() if intercept else regulariser)
     held_out = None if test is None else about_start(*_test_rows(test, size, outputs))
-    splits = (
-        _splits(folds, weighting)
-        if isinstance(lams_or_rule, str) and lams_or_rule == "kfold"
-        else []
-    )
+    splits = []
+    if isinstance(lams_or_rule, str) and lams_or_rule == "kfold":
+        splits = _splits(folds, weighting)
     mean = None if known.mean is None else weighting.whiten(about_start(matrix, known.mean)[1])
     spec = TikhonovSpec(lams_or_rule, known.variance, held_out, splits, mean, tolerance)
     outcome = solve_system(system, spec, method)

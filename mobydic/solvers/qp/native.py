@@ -183,6 +183,11 @@ def _interior_near(guess: Iterate) -> Iterate | None:
 
 
 def _follow_central_path(form: SlackForm, point: Iterate) -> Iterate:
+    """Take damped Newton steps that drive all the products s y to 0 together.
+
+    The numbers here and in the helpers are step-length heuristics. They affect only the speed,
+    since the caller checks the answer.
+    """
     history, expected_primal = _History(point), np.inf
     regularisation = 1e-9  # an equality may miss by this times the step in its multiplier
     for _ in range(MOST_STEPS):

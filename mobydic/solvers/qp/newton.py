@@ -17,6 +17,7 @@ from mobydic.solvers.qp.program import QuadraticProgram
 Solve = Callable[[FloatArray], FloatArray]
 
 FILLED = 0.02  # of a Hessian's entries: with this many, any sparse factor is all but dense
+CROWDED_ROW = 40  # the mean entries a row that it must have too, more than a table's stencil
 MOST_PAIRS = 10**8  # of entries that share a row of B. Their products are stored, in some GB
 QUICK_SIZE = 1500  # unknowns, up to which even a dense factorisation is quick
 SMALL_SIZE = 150  # unknowns, up to which sparse matrices cost more to handle than they save
@@ -83,14 +84,15 @@ def _pairs(rows: sparse.csr_array) -> tuple[Entries, IntArray]:
 def _method_for(hessian: sparse.csr_array, rows: sparse.csr_array) -> "SparseSystem | DenseSystem":
     if _is_dense(hessian):
         return DenseSystem(hessian, rows)
-    banded = SparseSystem(hessian, rows)
-    dense = banded.method is DenseCholesky and banded.work < np.inf
-    return DenseSystem(hessian, rows) if dense else banded
+    system = SparseSystem(hessian, rows)
+    if system.method is DenseCholesky and system.work < np.inf:
+        return DenseSystem(hessian, rows)
+    return system
 
 
 def _is_dense(hessian: sparse.csr_array) -> bool:
     size = hessian.shape[0]
-    crowded = hessian.nnz > max(FILLED * size**2, 40 * size)
+    crowded = hessian.nnz > max(FILLED * size**2, CROWDED_ROW * size)
     return bool(size <= SMALL_SIZE or (crowded and size**2 <= cost.MAX_FACTOR_ENTRIES))
 
 
@@ -120,7 +122,8 @@ class DenseSystem:
 
     def __init__(self, hessian: sparse.csr_array, rows: sparse.csr_array) -> None:
         read = np.bincount(rows.indices, minlength=rows.shape[1]) > 0
-        read |= not read.any()
+        if not read.any():  # LAPACK needs something left to factor
+            read[:] = True
         self._read, self._unread = np.flatnonzero(read), np.flatnonzero(~read)
         self._place = np.where(read, np.cumsum(read) - 1, -1)
         self.work = cost.dense_elimination(len(self._read))

@@ -11,7 +11,7 @@ from mobydic.solvers.qp.program import QuadraticProgram
 from mobydic.solvers.qp.solving import feasible_point, solve_qp
 
 EPSILON = float(np.finfo(np.float64).eps)
-PROJECTIONS = 3  # each gains about seven digits
+PROJECTIONS = 3  # each gains as many digits as the solver is accurate to
 SOLVER_TOLERANCE = 1e-9  # of a step: the solvers pass over a smaller contradiction between rows
 FAR = 1e6  # times the worst excess: a projection cannot reach a limit that is this far away
 
@@ -94,7 +94,7 @@ class Polyhedron(NamedTuple):
         """Return rows @ x, and a bound on its rounding error.
 
         A large offset in x would round its differences, and an error in a second difference adds
-        up with the square of the number of knots. So each row is summed about its first entry of x.
+        up with the square of the number of knots. So each row is summed about its first entry.
         """
         count, factors, entries = len(self.lower), self.rows.data, x[self.rows.indices]
         owners = np.repeat(np.arange(count), np.diff(self.rows.indptr))

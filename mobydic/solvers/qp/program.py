@@ -30,7 +30,9 @@ class KKTErrors(NamedTuple):
 
 
 ACCEPTED = KKTErrors(feasibility=1e-7, stationarity=1e-5, gap=3e-7)
-"""The largest errors that pass the check. Every library can reach them on a well-scaled program."""
+"""The largest errors that pass the check."""
+CANCELLATION = 1e-9  # of the largest term of hessian @ x: a smaller gradient is rounding
+ZERO_SLACK = 1e-9  # a slack that is as good as 0
 SCALE_FLOOR = 1e-3  # an objective or a gradient below this is judged by its absolute error
 
 
@@ -78,7 +80,7 @@ class QuadraticProgram:
         multipliers = np.where(np.isfinite(limits), multipliers, 0.0)
         gap = np.abs(multipliers) @ np.abs(np.where(multipliers != 0, limits - values, 0.0))
         gradients = np.array([curved, self.linear, self.rows.T @ multipliers])
-        rounding = 1e-9 * np.abs(self.hessian.diagonal() * x).max()
+        rounding = CANCELLATION * np.abs(self.hessian.diagonal() * x).max()
         scale = np.abs(gradients).max() + rounding + SCALE_FLOOR
         return KKTErrors(
             float(excess / max(1.0, np.abs(x).max())),
@@ -99,5 +101,5 @@ class QuadraticProgram:
         At the optimum one of the two is 0, but an interior-point method leaves both positive.
         """
         values, sizes = self.rows @ answer.x, np.abs(answer.multipliers)
-        slacks = np.maximum(np.minimum(values - self.lower, self.upper - values), 1e-9)
-        return np.asarray(self.equal | (sizes > slacks * min(1.0, max(sizes.max(), 1e-3))))
+        slacks = np.maximum(np.minimum(values - self.lower, self.upper - values), ZERO_SLACK)
+        return np.asarray(self.equal | (sizes > slacks * min(1.0, max(sizes.max(), SCALE_FLOOR))))
