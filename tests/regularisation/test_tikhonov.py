@@ -12,7 +12,7 @@ from mobydic import tikhonov
 from mobydic.regularisation.inverse.problems import blurred_scene, phillips
 from mobydic.selection.select import CRITERIA
 from tests.oracles import seeds
-from tests.regularisation.textbook import Textbook
+from tests.selection.textbook import Textbook
 
 METHODS = ["svd", "cholesky", "hybrid"]
 

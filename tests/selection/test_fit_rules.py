@@ -9,7 +9,7 @@ from mobydic.matlab import QMatrix
 from mobydic.selection.select import CRITERIA
 from mobydic.solvers import cost
 from tests.oracles import roughness_rows, smooth_data
-from tests.regularisation.textbook import Textbook
+from tests.selection.textbook import Textbook
 
 BOX = [[0, 0], [1, 1]]
 
