@@ -206,13 +206,22 @@ def test_hybrid_lsqr_chooses_like_the_svd(rng, rule, L):
         tikhonov(A, b, **options),
     )
     same = tikhonov(A, b, L=L, lam=found.lam)
-    if rule in ("gcv", "aic"):  # these are so flat here that the probes' noise moves the minimum
+    if rule in ("auto", "gcv", "local", "aic"):  # so flat that the probes' noise moves the minimum
         assert same.gcv < 1.01 * exact.gcv
     else:
         assert_allclose(found.lam, exact.lam, rtol=0.25)
     assert np.linalg.norm(found.x - same.x) < 3e-3 * np.linalg.norm(same.x)
     assert found.dof_is_estimated
     assert_allclose(found.dof, same.dof, rtol=0.08)
+
+
+@pytest.mark.parametrize("rule", ["auto", "local"])
+def test_the_checked_forms_of_gcv_deblur_as_gcv_does(rng, rule):
+    A, x = blurred_scene(64)
+    b = A @ x + 0.02 * rng.normal(size=4096)
+    found = tikhonov(A, b, lam=rule)
+    assert found.method == "hybrid"
+    assert found.lam == tikhonov(A, b, lam="gcv").lam
 
 
 def test_a_large_image_with_a_gradient_penalty(rng):

@@ -23,7 +23,7 @@ from mobydic.regularisation.inverse.system import System
 from mobydic.selection.criteria import Fold, RowBlock
 from mobydic.selection.options import Split
 from mobydic.selection.paths import LambdaPath
-from mobydic.selection.select import Selection, apply_criterion
+from mobydic.selection.select import BY_GCV, Selection, apply_criterion
 from mobydic.solvers import Penalty, Pencil, cost
 from mobydic.solvers.traces import ROWS_AT_ONCE
 from mobydic.threads import blas_threads_for
@@ -34,7 +34,7 @@ QUICK_SVD = 1.5 * cost.svd(1100, 1100)  # up to which even a sparse matrix is de
 LARGEST_SVD = cost.svd(4000, 4000)  # up to which a dense matrix is
 VERY_TALL = 20  # rows to a column, from which an SVD costs less than iterating, whatever the size
 MOST_PAIRS = 3 * 10**7  # of entries that share a row of a sparse M: the work of forming M'M
-NEED_TRACES = ("gcv", "stable", "upre", "aic", "bic", "reml")
+NEED_TRACES = (*BY_GCV, "stable", "upre", "aic", "bic", "reml")
 SELECTED_TOLERANCE = 1e-3  # of hybrid LSQR: a selected lam is itself far less certain
 GIVEN_TOLERANCE = 1e-8
 SQUARED_ROUNDING = 1e-27  # a sum of squared errors that is only rounding, against that of the terms

@@ -51,9 +51,10 @@ def tikhonov(
     Args:
         A: A dense or sparse matrix, or a `LinearOperator`.
         b: A vector, or a column for each right-hand side.
-        lam: A number, one for each right-hand side, or a rule: "stable", "gcv", "loo", "test",
-            "kfold", "aic", "bic", "reml", "lcurve", or with `noise` also "upre", "discrepancy" or
-            "chi2". "stable" is GCV with a price on the noise that reaches x.
+        lam: A number, one for each right-hand side, or a rule: "stable", "auto", "gcv",
+            "local", "loo", "test", "kfold", "aic", "bic", "reml", "lcurve", or with `noise` also
+            "upre", "discrepancy" or "chi2". "stable" is GCV with a price on the noise that
+            reaches x.
         L: A matrix of any rank and height, or the order of a difference. None is the identity.
         x0: The solution that the penalty pulls towards.
         noise: The errors' standard deviation in a row of weight 1, as a number or one for each
