@@ -15,7 +15,7 @@ from mobydic.io.json_text import Fields
 from mobydic.io.records import read_record
 from mobydic.io.saved import Saved
 
-FORMAT, VERSION = "mobydic", 1
+FORMAT, VERSION = "mobydic", 2
 KINDS = ("function", "sensor", "controller")
 # These keep a damaged or hostile file from using up the memory.
 MAX_BYTES = 2**29
@@ -79,7 +79,7 @@ def _opened(data: bytes, name: str) -> Saved:
         if not fields.has("format") or fields.text("format") != FORMAT:
             raise InputError(f'it lacks "format": "{FORMAT}"')
         if (version := fields.count("version")) <= VERSION:
-            return _version_1(content, fields)
+            return _contents(content, fields)
     except RecursionError:
         raise InputError(f"{name} is not a model file: it is nested too deeply") from None
     except TooLargeError as error:
@@ -92,8 +92,9 @@ def _opened(data: bytes, name: str) -> Saved:
     )
 
 
-def _version_1(content: dict[str, Any], fields: Fields) -> Saved:
-    if fields.count("version") != 1:
+def _contents(content: dict[str, Any], fields: Fields) -> Saved:
+    """Read a file of any version so far. Version 2 only adds keys, which may all be absent."""
+    if fields.count("version") == 0:
         raise InputError("there is no version 0")
     if fields.has("checksum"):
         values = {key: value for key, value in content.items() if key != "checksum"}

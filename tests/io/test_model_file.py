@@ -178,8 +178,8 @@ def test_the_files_of_version_1_still_open():
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_what_is_written_changes_only_with_the_version(tmp_path, kind):
-    old = VERSIONS / f"1-{kind}.json"
-    assert save(read(old), tmp_path / "new.json").read_text() == old.read_text()
+    old, newest = VERSIONS / f"1-{kind}.json", VERSIONS / f"2-{kind}.json"
+    assert save(read(old), tmp_path / "new.json").read_text() == newest.read_text()
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -236,7 +236,7 @@ def test_any_wrong_value_opens_or_is_an_input_error(tmp_path, kind):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda c: c.update(version=2, kind="new"), "newer mobydic.*version 2.*Upgrade"),
+        (lambda c: c.update(version=3, kind="new"), "newer mobydic.*version 3.*Upgrade"),
         (lambda c: c.pop("format"), "not a model file"),
         (lambda c: c["function"].pop("outside"), r"function\.outside is missing"),
         (lambda c: c["function"].update(scale=2), r"unknown key 'function\.scale'"),
