@@ -48,6 +48,7 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         grid: Any = None,
         terms: Any = None,
         domain: ArrayLike | None = None,
+        interpolation: str | None = None,
         order: int | None = None,
         lam: ArrayLike | str | None = None,
         max_weights: int | None = None,
@@ -63,6 +64,7 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.grid = grid
         self.terms = terms
         self.domain = domain
+        self.interpolation = interpolation
         self.order = order
         self.lam = lam
         self.max_weights = max_weights

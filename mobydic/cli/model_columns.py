@@ -11,7 +11,7 @@ from mobydic.cli import values
 from mobydic.cli.files import matched, resolver
 from mobydic.errors import InputError
 from mobydic.io import Saved
-from mobydic.simplicial import Basis, PWASFunction
+from mobydic.simplicial import PWASFunction
 from mobydic.tables import Table
 
 if TYPE_CHECKING:
@@ -56,9 +56,9 @@ def as_points(function: PWASFunction, rows: FloatArray) -> FloatArray:
 
 def narrowed(function: PWASFunction) -> PWASFunction:
     """Return the function of `input_columns` alone."""
-    place, labels = {k: at for at, k in enumerate(_used(function))}, function.input_labels
-    basis = Basis((grid, [place[k] for k in columns]) for grid, columns in function.basis.terms)
-    return replace(function, basis=basis, input_names=tuple(labels[k] for k in place))
+    used = list(_used(function))
+    names = tuple(function.input_labels[k] for k in used)
+    return replace(function, basis=function.basis.of_inputs(used), input_names=names)
 
 
 def as_signals(sensor: "VirtualSensor", rows: FloatArray) -> list[FloatArray | None]:

@@ -2,6 +2,7 @@
 
 A table interpolates its weights linearly on the simplices of a Kuhn triangulation. So its extreme
 values lie at vertices, and each simplex takes its slope along an axis from one edge of the grid.
+A multilinear table's values and slopes are averages of those at a cell's vertices and edges.
 Finitely many rows therefore say what holds everywhere. For one table with weights w:
 
     bounds       lower <= w[i] <= upper                         at each vertex
@@ -227,11 +228,26 @@ class TermSlice(NamedTuple):
     """The input of each remaining axis, in rising order."""
     knots: tuple[FloatArray, ...]
     """The knots of each remaining axis."""
+    is_multilinear: bool
+    """If so, the term is on the slice just the table that blends its planes by their shares."""
+
+    @property
+    def blend(self) -> Stencil:
+        """The term's value on the slice at each vertex of the remaining axes."""
+        columns = self.planes.reshape(len(self.shares), -1).T
+        return Stencil(columns, np.broadcast_to(self.shares, columns.shape))
 
     @property
     def first_corner(self) -> Stencil:
         """The term's value on the slice where every remaining input is least, as one row."""
-        return Stencil(self.planes.reshape(len(self.shares), -1).T[:1], self.shares[None])
+        return self.blend.at(np.zeros(1, np.int64))
+
+    def effect(self, axes: tuple[int, ...], start: int) -> Stencil:
+        """Return the term's `_effect` of these remaining axes on the slice."""
+        if not self.is_multilinear:  # the planes then differ by constants, so any one will do
+            return _effect(self.planes[0], axes, start)
+        blended = zip(self.planes, self.shares, strict=True)
+        return Stencil.total(_effect(plane, axes, start).times(share) for plane, share in blended)
 
 
 def slice_rows(basis: Basis, at: Mapping[int, float], value: float) -> ConstraintRows:
@@ -240,30 +256,26 @@ def slice_rows(basis: Basis, at: Mapping[int, float], value: float) -> Constrain
     They say that f does not vary along the slice, and that it has the value at one corner. Unlike
     f = value at many points, these rows are linearly independent, which the solvers prefer.
     """
-    parts = [_slice_of(term, numbers, at) for term, numbers in numbered_terms(basis)]
+    parts = [_slice_of(*numbered, at, basis.is_multilinear) for numbered in numbered_terms(basis)]
     builder = RowBuilder(basis.size)
-    if len(parts) == 1 and len(parts[0].planes) == 1:  # one table, on knots
-        return builder.add(Stencil.of(parts[0].planes), value, value).rows()
+    if len(parts) == 1 and (basis.is_multilinear or len(parts[0].planes) == 1):
+        return builder.add(parts[0].blend, value, value).rows()
     variations = _variations_of_table(parts[0]) if len(parts) == 1 else _variations_of_sum(parts)
     for variation in variations:
         builder.add(variation, 0.0, 0.0)
     return builder.add(Stencil.total(part.first_corner for part in parts), value, value).rows()
 
 
-def _slice_of(term: Term, numbers: IntArray, at: Mapping[int, float]) -> TermSlice:
-    """Find the planes and their shares, by Kuhn interpolation on the fixed axes alone.
-
-    The simplex starts at the cell's lowest corner and takes one step along each fixed axis, that
-    with the largest fraction first. The shares are the gaps between the sorted fractions.
-    """
+def _slice_of(
+    term: Term, numbers: IntArray, at: Mapping[int, float], is_multilinear: bool
+) -> TermSlice:
+    """Find the planes and their shares, by interpolation on the fixed axes alone."""
     knots, columns = term.grid.knots, term.columns
     fixed = [axis for axis, column in enumerate(columns) if column in at]
     remaining = sorted(set(range(len(columns))) - set(fixed), key=columns.__getitem__)
     located = [_locate(knots[axis], at[columns[axis]]) for axis in fixed]
     cells, fractions, roundings = np.reshape(located, (-1, 3)).T
-    order = np.argsort(-fractions)
-    steps = np.tri(len(fixed) + 1, len(fixed), -1)[:, np.argsort(order)]  # corners x fixed axes
-    shares = -np.diff([1.0, *fractions[order], 0.0])
+    steps, shares = _cell_corners(fractions) if is_multilinear else _simplex_corners(fractions)
     # Every plane that is kept is made flat, so drop those whose share is only rounding.
     kept = (shares > roundings.max(initial=0.0)) | (shares == shares.max())
     table = numbers.transpose(fixed + remaining)
@@ -272,7 +284,25 @@ def _slice_of(term: Term, numbers: IntArray, at: Mapping[int, float]) -> TermSli
         shares[kept] / shares[kept].sum(),
         tuple(columns[axis] for axis in remaining),
         tuple(knots[axis] for axis in remaining),
+        is_multilinear,
     )
+
+
+def _simplex_corners(fractions: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return the steps to the vertices of a point's simplex (vertices x axes), and their shares.
+
+    The simplex starts at the cell's lowest corner and takes one step along each axis, that with
+    the largest fraction first. The shares are the gaps between the sorted fractions.
+    """
+    order = np.argsort(-fractions)
+    steps = np.tri(len(order) + 1, len(order), -1)[:, np.argsort(order)]
+    return steps, -np.diff([1.0, *fractions[order], 0.0])
+
+
+def _cell_corners(fractions: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return the steps to all the corners of a cell, and their multilinear shares."""
+    steps = np.array(list(product((0.0, 1.0), repeat=len(fractions))))
+    return steps, np.where(steps, fractions, 1 - fractions).prod(axis=1)
 
 
 def _locate(knots: FloatArray, coordinate: float) -> tuple[int, float, float]:
@@ -306,14 +336,14 @@ def _variations_of_sum(parts: list[TermSlice]) -> Iterator[Stencil]:
     main_effects: dict[int, list[tuple[FloatArray, Stencil]]] = defaultdict(list)  # by input
     interactions = defaultdict(list)  # by their inputs and knots
     for part in parts:
-        yield from _differences_between_planes(part)
-        plane = part.planes[0]  # stands for them all, since they now differ by constants
+        if not part.is_multilinear:
+            yield from _differences_between_planes(part)
         for axis, column in enumerate(part.columns):
-            main_effects[column].append((part.knots[axis], _effect(plane, (axis,), start=0)))
+            main_effects[column].append((part.knots[axis], part.effect((axis,), start=0)))
         for count in range(2, len(part.columns) + 1):
             for axes in combinations(range(len(part.columns)), count):
                 grid = tuple((part.columns[axis], part.knots[axis].tobytes()) for axis in axes)
-                interactions[grid].append(_effect(plane, axes, start=1))
+                interactions[grid].append(part.effect(axes, start=1))
     for on_input in main_effects.values():
         total = _sum_of_curves(on_input)
         yield total.at(np.arange(1, len(total.columns)))  # at the first knot it is 0 anyway

@@ -57,9 +57,13 @@ def require_room_for_penalty(shapes: Sequence[Sequence[int]], entries: int) -> N
 
 def require_room_for_sums(basis: Basis, penalty_entries: int, rows: float, outputs: int) -> None:
     """Refuse a fit whose sums may grow too large, before the rows are read."""
-    pairs = combinations(basis.terms, 2)
-    entries = sum(_entries_within(term, rows) for term in basis.terms)
-    entries += 2 * sum(_entries_between(first, second, rows) for first, second in pairs)
+    # A row adds an entry for each pair of its slots.
+    terms = [(t, own.stop - own.start) for t, own in zip(basis.terms, basis.slots, strict=True)]
+    entries = sum(min(_entries_within(basis, term), rows * slots**2) for term, slots in terms)
+    entries += 2 * sum(
+        min(_entries_between(first, second), rows * first_slots * second_slots)
+        for (first, first_slots), (second, second_slots) in combinations(terms, 2)
+    )
     needed = GRAM_ENTRY_BYTES * entries + WEIGHT_BYTES * basis.size * outputs
     shapes = [term.grid.shape for term in basis.terms]
     _require_room(shapes, needed + _penalty_bytes(penalty_entries, basis.size))
@@ -69,13 +73,14 @@ def _penalty_bytes(entries: int, vertices: int) -> int:
     return PENALTY_ENTRY_BYTES * entries + VERTEX_BYTES * vertices
 
 
-def _entries_within(term: Term, rows: float) -> float:
+def _entries_within(basis: Basis, term: Term) -> float:
     """Bound a term's non-zeros in G'G. Vertices that share a row are 0 or 1 step apart an axis."""
-    grid = term.grid
-    return min(2 * prod(2 * count - 1 for count in grid.shape), rows * (grid.dims + 1) ** 2)
+    if basis.is_multilinear:
+        return prod(3 * count - 2 for count in term.grid.shape)
+    return 2 * prod(2 * count - 1 for count in term.grid.shape)  # the steps all go one way
 
 
-def _entries_between(first: Term, second: Term, rows: float) -> float:
+def _entries_between(first: Term, second: Term) -> float:
     """Estimate the non-zeros of G'G between two terms.
 
     Every pair of their vertices may share a row, except that along an input which both read, a hat
@@ -87,8 +92,7 @@ def _entries_between(first: Term, second: Term, rows: float) -> float:
         for column, count in zip(second.columns, second.grid.shape, strict=True)
         if column in counts
     )
-    by_rows = rows * (first.grid.dims + 1) * (second.grid.dims + 1)
-    return min(first.grid.size * second.grid.size * overlapping, by_rows)
+    return first.grid.size * second.grid.size * overlapping
 
 
 def _require_room(shapes: Sequence[Sequence[int]], needed: float) -> None:

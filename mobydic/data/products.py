@@ -1,8 +1,8 @@
 """Two ways to sum G'G and G'y over blocks of rows: in dense tables, or as sparse products.
 
 G (rows x vertices) holds the basis functions at the inputs. Each of its rows has n + 1 entries for
-each term of n inputs, so it is never built whole. The tables are faster, but take memory for every
-pair of vertices that could share a row.
+each term of n inputs, or 2^n if that is multilinear, so it is never built whole. The tables are
+faster, but take memory for every pair of vertices that could share a row.
 """
 
 from itertools import combinations
@@ -11,8 +11,8 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import sparse
 
-from mobydic.arguments import FloatArray
-from mobydic.simplicial import Basis, kernels
+from mobydic.arguments import FloatArray, IntArray
+from mobydic.simplicial import Basis, Grid, kernels
 from mobydic.threads import BLOCK_ROWS
 
 MAX_TABLE = 2**24  # entries; each block in flight has a table of its own
@@ -61,13 +61,15 @@ class TabledProducts:
     Two vertices of a simplex differ by 0 or 1 step on each of the n axes. So each term has a table
     of vertices x 2^n, indexed by the lower vertex and by those steps as bits. Each pair of terms
     has a table of vertices x vertices. Together they hold the upper triangle of G'G.
+
+    A multilinear term's own table is vertices x pairs of corners, by each cell's lowest vertex.
     """
 
     def __init__(self, basis: Basis) -> None:
         self.basis = basis
         sizes = [term.grid.size for term in basis.terms]
         self.pairs = list(combinations(range(len(sizes)), 2))
-        lengths = [term.grid.size << term.grid.dims for term in basis.terms]
+        lengths = [grid.size * self._width(grid.dims) for grid, _ in basis.terms]
         self.starts = np.cumsum([0, *lengths, *(sizes[a] * sizes[b] for a, b in self.pairs)])
         self.size = int(self.starts[-1])
         rows = PRODUCTS_AN_ENTRY * self.size // _entries_a_row(basis) ** 2
@@ -77,10 +79,10 @@ class TabledProducts:
         self, X: FloatArray, targets: FloatArray, scales: FloatArray
     ) -> tuple[FloatArray, FloatArray, int]:
         products, moments = np.zeros(self.size), np.zeros((len(targets), self.basis.size))
+        is_multilinear = self.basis.is_multilinear
+        accumulate = kernels.accumulate_multilinear if is_multilinear else kernels.accumulate
         outsiders = sum(
-            kernels.accumulate(dims)(
-                *arrays, X, targets, scales, self.starts[members], products, moments
-            )
+            accumulate(dims)(*arrays, X, targets, scales, self.starts[members], products, moments)
             for dims, members, arrays in self.basis.groups
         )
         if self.pairs:
@@ -93,13 +95,12 @@ class TabledProducts:
         basis, entries = self.basis, []
         tables = np.split(products, self.starts[1:-1])
         for (grid, _), span, table in zip(basis.terms, basis.slices, tables, strict=False):
-            offsets = np.zeros(1, np.int64)  # from the lower vertex to the upper, for each bit set
-            for stride in grid.strides:
-                offsets = np.concatenate([offsets, offsets + stride])
-            table[:: len(offsets)] /= 2  # the transpose adds the diagonal again
+            lower, upper = self._pair_offsets(grid)
+            table.reshape(grid.size, -1)[:, lower == upper] /= 2  # the transpose adds them again
             found = np.flatnonzero(table != 0)
-            rows = span.start + (found >> grid.dims)
-            entries.append((table[found], rows, rows + offsets[found & (len(offsets) - 1)]))
+            vertices, pairs = np.divmod(found, len(lower))
+            vertices += span.start
+            entries.append((table[found], vertices + lower[pairs], vertices + upper[pairs]))
         for (a, b), table in zip(self.pairs, tables[len(basis.terms) :], strict=True):
             found = np.flatnonzero(table != 0)
             rows, columns = np.divmod(found, basis.terms[b].grid.size)
@@ -108,8 +109,23 @@ class TabledProducts:
             )
         values, *places = map(np.concatenate, zip(*entries, strict=True))
         coords = tuple(place.astype(np.int32) for place in places)
-        upper = sparse.csr_array((values, coords), (basis.size, basis.size))
-        return upper + upper.T
+        triangle = sparse.csr_array((values, coords), (basis.size, basis.size))
+        return triangle + triangle.T
+
+    def _width(self, dims: int) -> int:
+        """Return how many entries a term's own table has for each vertex."""
+        corners = 1 << dims
+        return corners * (corners + 1) // 2 if self.basis.is_multilinear else corners
+
+    def _pair_offsets(self, grid: Grid) -> tuple[IntArray, IntArray]:
+        """Return, for each of those entries, how far its two vertices lie above that vertex."""
+        corners = np.zeros(1, np.int64)
+        for stride in grid.strides:
+            corners = np.concatenate([corners, corners + stride])
+        if not self.basis.is_multilinear:
+            return np.zeros_like(corners), corners
+        first, second = np.triu_indices(len(corners))
+        return corners[first], corners[second]
 
     def _add_pairs(self, X: FloatArray, scales: FloatArray, products: FloatArray) -> None:
         """Add the products between the basis functions of different terms."""
@@ -121,8 +137,9 @@ class TabledProducts:
         for (a, b), start in zip(self.pairs, self.starts[len(slots) :], strict=False):
             grid = basis.terms[b].grid
             origin = start - basis.slices[a].start * grid.size - basis.slices[b].start
-            add = kernels.accumulate_across(grid.dims)
-            add((0,) * grid.dims, *slots[a], *slots[b], origin, grid.size, products)
+            unrolled = (0,) * (len(slots[b][0]) - 1)
+            add = kernels.accumulate_across(len(unrolled))
+            add(unrolled, *slots[a], *slots[b], origin, grid.size, products)
 
 
 class SparseProducts:

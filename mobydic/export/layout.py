@@ -129,6 +129,7 @@ class TableLayout:
 
 
 def _require_exportable(function: PWASFunction) -> None:
+    function.basis.require_plain("An export")
     if function.size > MAX_WEIGHTS:
         raise TooLargeError(
             f"f has {function.size:,} weights, and the limit for an export is {MAX_WEIGHTS:,}"

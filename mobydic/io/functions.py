@@ -23,6 +23,9 @@ def written(function: PWASFunction) -> dict[str, Any]:
         "scalar": function.weights.ndim == 1,
         **{key: value for key, value in names.items() if value is not None},
         "outside": function.outside,
+        **(
+            {} if function.interpolation == "simplicial" else {"interpolation": basis.interpolation}
+        ),
         "terms": [
             {"columns": term.columns, "knots": term.grid.knots, "weights": weights[span].T}
             for term, span in zip(basis.terms, basis.slices, strict=True)
@@ -41,7 +44,9 @@ def read(fields: Fields) -> PWASFunction:
         grid = Grid(term.arrays("knots"))
         terms.append((grid, term.counts("columns", inputs - 1)))
         tables.append(term.matrix("weights", outputs, grid.size))
-    basis, weights, scalar = Basis(terms, inputs), np.hstack(tables).T, fields.flag("scalar")
+    interpolation = fields.text("interpolation") if fields.has("interpolation") else "simplicial"
+    basis = Basis(terms, inputs, interpolation=interpolation[:80])
+    weights, scalar = np.hstack(tables).T, fields.flag("scalar")
     if scalar and outputs != 1:
         raise InputError(f"a scalar function has one output, not {outputs}")
     return PWASFunction(

@@ -116,8 +116,10 @@ def _title(number: int, function: PWASFunction) -> str:
 def _notes(function: PWASFunction) -> Iterator[str]:
     if len(function.terms) > 1:
         yield f"Each output is the sum of the {len(function.terms)} terms."
-    yield "The values hold at the breakpoints. Between them, the function is linear on simplices."
-    yield "A bilinear or multilinear lookup of the same values differs from it inside the cells."
+    shape = "multilinear" if function.interpolation == "multilinear" else "linear on simplices"
+    yield f"The values hold at the breakpoints. Between them, the function is {shape}."
+    if function.interpolation == "simplicial":
+        yield "A bilinear or multilinear lookup of the same values differs inside the cells."
     yield OUTSIDE_RULES[function.outside]
 
 

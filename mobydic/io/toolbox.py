@@ -37,6 +37,7 @@ def save_mat(model: ModelLike, path: FilePath) -> Path:
             "A MAT file holds a function, and a sensor is more than that. Save it as .json, "
             "export it with export_matlab, or save its .function"
         )
+    parts.function.basis.require_plain("The toolbox's MAT file")
     variables = _variables(parts.function)
     with TemporaryDirectory() as scratch:
         draft = Path(scratch, "function.mat")

@@ -44,6 +44,7 @@ class _TableFunction(Value, GeneratesCode):
         function, error = parts.function, parts.approximation_error
         if [term.columns for term in function.basis.terms] != [tuple(range(function.inputs))]:
             raise InputError(f"A {cls.__name__} holds one term that reads every input, in order")
+        function.basis.require_plain(f"A {cls.__name__}")
         table = cls.__new__(cls)
         table._function = replace(function, outside="nan")
         table.max_error = error if error.any() else None

@@ -37,6 +37,7 @@ def fit(
     grid: Any = None,
     terms: Sequence[Sequence[int | str] | int | str] | None = None,
     domain: ArrayLike | None = None,
+    interpolation: str | None = None,
     order: int | None = None,
     lam: ArrayLike | str | None = None,
     max_weights: int | None = None,
@@ -69,6 +70,8 @@ def fit(
             grid given, None means one function of all the inputs.
         domain: Two rows, the minima and the maxima. None takes the data's own box, and
             where the knots are chosen, a margin for new rows.
+        interpolation: How a table is read between its knots: "simplicial", the default, or
+            "multilinear", as in Simulink's and AUTOSAR's lookups.
         order: What counts as roughness: the distance from the mean (0), the slope (1) or, by
             default, the curvature (2). It is integrated over the unit box, so units do not matter.
         lam: A number, one for each output, or a rule: "auto", "gcv", "local", "loo", "test",
@@ -118,6 +121,7 @@ def fit(
         grid=grid,
         terms=terms,
         domain=domain,
+        interpolation=interpolation,
         order=order,
         lam=lam,
         max_weights=max_weights,

@@ -133,7 +133,9 @@ class IncrementalFit:
         y = Columns(np.zeros((1, function.outputs)), "y", function.output_names)
         state = self._begun(Samples((X,), y._replace(is_vector=function.weights.ndim == 1)))
         if not _are_same(state.basis, function.basis):
-            raise InputError("The rows so far were summed on another grid, domain or terms")
+            raise InputError(
+                "The rows so far were summed on another grid, domain, terms or interpolation"
+            )
         # The result's own RSS has digits that its sums may lack.
         equations = replace(solution.system.equations.about(solution.weights), energy=solution.rss)
         summed = state.summed.holding(equations, solution.system.probes)
@@ -205,4 +207,4 @@ def _are_same(basis: Basis, other: Basis) -> bool:
     def knots(of: Basis) -> list[Any]:
         return [(columns, [axis.tolist() for axis in grid.knots]) for grid, columns in of.terms]
 
-    return knots(basis) == knots(other)
+    return knots(basis) == knots(other) and basis.is_multilinear == other.is_multilinear

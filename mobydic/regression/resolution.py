@@ -103,7 +103,7 @@ class Gaps:
 
         At the place t in a cell with widths h, a simplex misses a quadratic by the sum over the
         axes i and j of f_ij h_i h_j (min(t_i, t_j) - t_i t_j) / 2. The table's own second
-        differences stand in for f_ij.
+        differences stand in for f_ij. A multilinear table misses only the parts with i = j.
         """
         function = self.function
         errors = np.zeros((len(points), function.outputs))
@@ -118,6 +118,8 @@ class Gaps:
             cells, t = zip(*map(_located, grid.knots, points.T[list(columns)]), strict=True)
             widths = [np.diff(knots)[at] for knots, at in zip(grid.knots, cells, strict=True)]
             for i, j in combinations_with_replacement(range(grid.dims), 2):
+                if i != j and function.basis.is_multilinear:
+                    continue
                 share = np.maximum(unseen[i][cells[i]], unseen[j][cells[j]])
                 reach = widths[i] * widths[j] * (np.minimum(t[i], t[j]) - t[i] * t[j])
                 bend = _second_derivative(table, grid.knots, i, j).reshape(grid.size, -1, order="F")

@@ -23,6 +23,7 @@ from mobydic.selection.options import (
     require_needs,
 )
 from mobydic.simplicial import Grid
+from mobydic.simplicial.basis import checked_interpolation
 from mobydic.simplicial.function import OUTSIDE_RULES
 from mobydic.simplicial.partition import (
     Axis,
@@ -52,11 +53,12 @@ class FitSpec:
     """
 
     structure: Structure | None = None
-    """An earlier fit's, to use as it is. Otherwise the next five fields describe one."""
+    """An earlier fit's, to use as it is. Otherwise the next six fields describe one."""
     axes: Sequence[Axis | None] = ()
     """A count of intervals, or knots, for each input."""
     terms: Sequence[Sequence[int]] | None = None
     domain: FloatArray | None = None
+    interpolation: str = "simplicial"
     order: int = 2
     max_weights: int | None = None
 
@@ -95,6 +97,7 @@ class FitSpec:
         grid: Any = None,
         terms: Any = None,
         domain: Any = None,
+        interpolation: Any = None,
         order: Any = None,
         lam: Any = None,
         max_weights: Any = None,
@@ -139,8 +142,12 @@ class FitSpec:
         order = None if order is None else whole_number(order, "order", most=2)
         if domain is not None:
             domain = checked_domain(by_name(domain, inputs, "domain"), given.inputs, "domain")
+        if interpolation is not None:
+            checked_interpolation(interpolation)
         if isinstance(grid, Structure):
             structure, axes = _checked_structure(grid, given, terms, order, domain), []
+            if interpolation is not None:
+                structure = replace(structure, basis=structure.basis.interpolated(interpolation))
         else:
             structure, axes = None, _checked_axes(grid, given, domain)
 
@@ -149,6 +156,7 @@ class FitSpec:
             axes=axes,
             terms=terms,
             domain=domain,
+            interpolation=interpolation or "simplicial",
             order=2 if order is None else order,
             max_weights=max_weights,
             lam=lam,

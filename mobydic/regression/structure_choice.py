@@ -49,7 +49,8 @@ def _new_structure(rows: Schema, spec: FitSpec) -> Structure:
     else:
         basis = Basis(((_given_grid(spec, box, term), term) for term in terms), rows.inputs)
         structure = Structure(basis, spec.order)
-    return replace(structure, left_out=tuple(constant))
+    basis = structure.basis.interpolated(spec.interpolation)
+    return replace(structure, basis=basis, left_out=tuple(constant))
 
 
 def _box(rows: Schema, spec: FitSpec) -> FloatArray:

@@ -1,6 +1,6 @@
 """The hat functions of one grid, or of several whose functions are summed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -16,6 +16,9 @@ from mobydic.simplicial import kernels
 from mobydic.simplicial.grid import MAX_VERTICES, Grid, rounding_margin
 from mobydic.simplicial.layout import Group, pack
 from mobydic.simplicial.points import as_points
+
+INTERPOLATIONS = ("simplicial", "multilinear")
+MOST_MULTILINEAR_AXES = 10  # a point reads 2^n weights of a term
 
 
 class Term(NamedTuple):
@@ -37,11 +40,13 @@ class Basis:
     """The hat functions of one or more terms. Their vertices are numbered term after term.
 
     A vertex's hat function is 1 there, 0 at the other vertices of its grid, and linear on each
-    simplex. Its value at a point is that vertex's barycentric coordinate.
+    simplex. Its value at a point is that vertex's barycentric coordinate. With multilinear
+    interpolation it is instead the product of a hat function along each axis.
 
     Args:
         terms: Pairs of a grid and the input columns that its axes read.
         inputs: The number of input columns. None means up to the last one that is read.
+        interpolation: "simplicial" or "multilinear".
 
     Example:
         >>> from mobydic import Basis, Grid
@@ -57,8 +62,16 @@ class Basis:
     """The number of input columns."""
     domain: FloatArray
     """Minima, then maxima. They are infinite for an input that no term reads."""
+    interpolation: str = "simplicial"
+    """How every term is read between its knots: "simplicial" or "multilinear"."""
 
-    def __init__(self, terms: Iterable[tuple[Grid, Iterable[int]]], inputs: int | None = None):
+    def __init__(
+        self,
+        terms: Iterable[tuple[Grid, Iterable[int]]],
+        inputs: int | None = None,
+        *,
+        interpolation: str = "simplicial",
+    ):
         checked = tuple(_checked_term(grid, columns) for grid, columns in terms)
         if not checked:
             raise InputError("terms must hold at least one term")
@@ -67,16 +80,50 @@ class Basis:
         object.__setattr__(self, "terms", checked)
         object.__setattr__(self, "inputs", count)
         object.__setattr__(self, "domain", _common_domain(checked, count))
+        object.__setattr__(self, "interpolation", checked_interpolation(interpolation))
+        axes = max(term.grid.dims for term in checked)
+        if interpolation == "multilinear" and axes > MOST_MULTILINEAR_AXES:
+            raise TooLargeError(
+                f"A multilinear term of {axes} inputs reads {2**axes:,} weights for each point, "
+                f"and the limit is {MOST_MULTILINEAR_AXES} inputs. Use simplices, or a sum of terms"
+            )
         if self.size > MAX_VERTICES:
             raise TooLargeError(
                 f"The terms have {self.size:,} vertices, and the limit is {MAX_VERTICES:,}"
             )
 
     @classmethod
-    def of(cls, *grids: Grid) -> Self:
+    def of(cls, *grids: Grid, interpolation: str = "simplicial") -> Self:
         """Return the basis whose terms read consecutive columns, each column once."""
         spans = _spans(grid.dims for grid in grids)
-        return cls(zip(grids, (range(span.start, span.stop) for span in spans), strict=True))
+        columns = (range(span.start, span.stop) for span in spans)
+        return cls(zip(grids, columns, strict=True), interpolation=interpolation)
+
+    def part(self, term: int) -> Self:
+        """Return the basis of one term alone, which takes the same input columns."""
+        return type(self)([self.terms[term]], self.inputs, interpolation=self.interpolation)
+
+    def of_inputs(self, kept: Sequence[int]) -> Self:
+        """Return the basis for points that hold only these columns. It must read no other."""
+        terms = ((grid, map(kept.index, columns)) for grid, columns in self.terms)
+        return type(self)(terms, len(kept), interpolation=self.interpolation)
+
+    def interpolated(self, interpolation: str) -> Self:
+        """Return the same terms with another interpolation."""
+        return type(self)(self.terms, self.inputs, interpolation=interpolation)
+
+    @cached_property
+    def is_multilinear(self) -> bool:
+        """Whether any term is read otherwise than on simplices. On one axis, the two agree."""
+        return self.interpolation == "multilinear" and any(len(t.columns) > 1 for t in self.terms)
+
+    def require_plain(self, user: str) -> None:
+        """Raise `InputError` unless this is a sum of simplicial tables, as `user` needs."""
+        if self.is_multilinear:
+            raise InputError(
+                f"{user} reads a table on simplices, but this one is multilinear. "
+                'Fit it with interpolation="simplicial"'
+            )
 
     @cached_property
     def slices(self) -> tuple[slice, ...]:
@@ -92,14 +139,16 @@ class Basis:
     def slots(self) -> tuple[slice, ...]:
         """Where each term's entries lie among the non-zeros of one row of the basis matrix.
 
-        A term on n axes has n + 1 such slots, one for each vertex of the point's simplex.
+        A term on n axes has n + 1 such slots, one for each vertex of the point's simplex. A
+        multilinear term has 2^n, one for each corner of the point's cell.
         """
-        return _spans(term.grid.dims + 1 for term in self.terms)
+        dims = (term.grid.dims for term in self.terms)
+        return _spans(2**n if self.is_multilinear else n + 1 for n in dims)
 
     @cached_property
     def groups(self) -> tuple[Group, ...]:
         """The terms, packed for the compiled kernels."""
-        return pack(self.terms)
+        return pack(self.terms, self.slots)
 
     def constant(self) -> FloatArray:
         """Return the weights of the function 1: ones in the first term, and zeros in the others."""
@@ -132,7 +181,7 @@ class Basis:
     def locate(
         self, points: NDArray[Any], strict: bool = False
     ) -> tuple[FloatArray, kernels.Indices, int]:
-        """Find each point's simplex in each term.
+        """Find each point's simplex, or its cell, in each term.
 
         Args:
             points: N x inputs.
@@ -145,8 +194,9 @@ class Basis:
         shape = (self.slots[-1].stop, len(points))
         shares, vertices = np.empty(shape), np.empty(shape, np.uint32)
         points = points.astype(np.float64, copy=False)
+        locate = kernels.locate_multilinear if self.is_multilinear else kernels.locate
         outsiders = sum(
-            kernels.locate(group.dims)(*group.arrays, points, strict, shares, vertices)
+            locate(group.dims)(*group.arrays, points, strict, shares, vertices)
             for group in self.groups
         )
         return shares, vertices, outsiders
@@ -169,6 +219,11 @@ class Basis:
     def __repr__(self) -> str:
         terms = " + ".join(f"{term.columns}: {term.grid.intervals}" for term in self.terms)
         return f"<Basis of {self.size} vertices, inputs and intervals {terms}>"
+
+
+def checked_interpolation(name: Any) -> str:
+    """Return the name of an interpolation, or raise `InputError`."""
+    return one_of(name, INTERPOLATIONS, "interpolation")
 
 
 def _spans(lengths: Iterable[int]) -> tuple[slice, ...]:

@@ -24,7 +24,8 @@ OUTSIDE_RULES = ("clamp", "extend", "nan", "raise")
 class PWASFunction:
     """f(X) = G(X) w: a lookup table that is linear on each simplex, or a sum of such tables.
 
-    G is the basis matrix, so a table of n inputs reads n + 1 weights for each point.
+    G is the basis matrix, so a table of n inputs reads n + 1 weights for each point. With
+    multilinear interpolation, which its basis states, it reads all 2^n corners of a cell.
 
     Args:
         basis: The grids, and the inputs that each reads.
@@ -63,13 +64,21 @@ class PWASFunction:
             object.__setattr__(self, field, _checked_names(getattr(self, field), count, field))
 
     @classmethod
-    def from_table(cls, knots: Iterable[ArrayLike], values: ArrayLike, **options: Any) -> Self:
+    def from_table(
+        cls,
+        knots: Iterable[ArrayLike],
+        values: ArrayLike,
+        *,
+        interpolation: str = "simplicial",
+        **options: Any,
+    ) -> Self:
         """Return the function that interpolates a table, laid out as for SciPy's `interpn`.
 
         Args:
             knots: The knots of each axis. An axis may descend.
             values: `values[i, j, ...]` is the value at knot i of the first axis, knot j of the
                 second, and so on. One more axis at the end holds several outputs.
+            interpolation: "simplicial", or "multilinear" as in Simulink's and AUTOSAR's lookups.
             options: `outside`, `input_names` and `output_names`.
         """
         given: list[Any] = list(knots) if is_sequence(knots) else [knots]
@@ -82,9 +91,13 @@ class PWASFunction:
         if table.shape[: grid.dims] != grid.shape or table.ndim > grid.dims + 1:
             raise InputError(f"values must have the knots' shape {grid.shape}, not {table.shape}")
         shape = (grid.size, *table.shape[grid.dims :])
-        return cls(
-            Basis.of(grid), np.flip(table, tuple(descending)).reshape(shape, order="F"), **options
-        )
+        weights = np.flip(table, tuple(descending)).reshape(shape, order="F")
+        return cls(Basis.of(grid, interpolation=interpolation), weights, **options)
+
+    @property
+    def interpolation(self) -> str:
+        """How the tables are read between their knots: "simplicial" or "multilinear"."""
+        return self.basis.interpolation
 
     @property
     def inputs(self) -> int:
@@ -122,8 +135,8 @@ class PWASFunction:
     def terms(self) -> tuple[Self, ...]:
         """The functions whose sum this is. Each takes all the input columns."""
         return tuple(
-            replace(self, basis=Basis([term], self.inputs), weights=self.weights[span])
-            for term, span in zip(self.basis.terms, self.basis.slices, strict=True)
+            replace(self, basis=self.basis.part(term), weights=self.weights[span])
+            for term, span in enumerate(self.basis.slices)
         )
 
     def to_table(self) -> tuple[tuple[FloatArray, ...], FloatArray]:
@@ -156,7 +169,7 @@ class PWASFunction:
     def gradient(self, X: ArrayLike) -> FloatArray:
         """Return the slopes at X: points x inputs, or points x outputs x inputs.
 
-        On a kink, they are those of one of the simplices that meet there.
+        On a kink, they are those of one of the simplices or cells that meet there.
         """
         if is_dask(X):
             return lazily(self.gradient, X, self.basis, self.input_names)
@@ -187,6 +200,14 @@ class PWASFunction:
         """Fill `values` (N x outputs). Return a count above 0 if a point is outside or NaN."""
         points = np.asarray(points, np.float64)
         strict, outsiders, adding = self.outside == "nan", 0, False
+        if self.basis.is_multilinear:
+            values[:] = 0.0
+            return sum(
+                kernels.evaluate_multilinear(dims)(
+                    *arrays, points, self._tables, strict, self.outside == "extend", values
+                )
+                for dims, _, arrays in self.basis.groups
+            )
         for dims, _, arrays in self.basis.groups:
             outsiders += kernels.evaluate(dims)(
                 *arrays, points, self._tables, strict, adding, values
@@ -202,15 +223,19 @@ class PWASFunction:
     def _differentiate(self, points: NDArray[Any], slopes: FloatArray) -> None:
         """Fill `slopes` (N x outputs x inputs), which starts as zeros."""
         points = np.asarray(points, np.float64)
+        is_multilinear, extends = self.basis.is_multilinear, self.outside == "extend"
         outsiders = sum(
-            kernels.differentiate(dims)(*arrays, points, self._tables, slopes)
+            kernels.differentiate_multilinear(dims)(*arrays, points, self._tables, extends, slopes)
+            if is_multilinear
+            else kernels.differentiate(dims)(*arrays, points, self._tables, slopes)
             for dims, _, arrays in self.basis.groups
         )
         if not outsiders:
             return
         beyond = self.basis.beyond(points)
-        slopes.transpose(0, 2, 1)[beyond] = 0.0
-        if self.outside == "extend":
+        if not (extends and is_multilinear):  # whose kernel has carried the edge cells outward
+            slopes.transpose(0, 2, 1)[beyond] = 0.0
+        if extends and not is_multilinear:
             for term, overhang in self._overhangs(points):
                 outer = points[overhang.rows]
                 change = overhang.times(term.gradient(outer) - term.gradient(overhang.inward))
@@ -229,9 +254,11 @@ class PWASFunction:
                 yield term, overhang
 
     def __repr__(self) -> str:
+        reading = ", multilinear" if self.interpolation == "multilinear" else ""
         return (
             f"<PWASFunction: inputs {self.inputs}, outputs {self.outputs}, "
-            f"terms {len(self.basis.terms)}, weights {self.size}, outside {self.outside!r}>"
+            f"terms {len(self.basis.terms)}, weights {self.size}{reading}, "
+            f"outside {self.outside!r}>"
         )
 
 
@@ -270,7 +297,7 @@ def _checked_names(names: Sequence[str] | None, count: int, field: str) -> tuple
 
 
 class Overhang(NamedTuple):
-    """The points that lie past one end of one axis of a term, for the rule "extend".
+    """The points that lie past one end of one axis of a simplicial term, for "extend".
 
     With c the clamped point, and c_i that point moved one cell inward along axis i, a term gives
 

@@ -1,10 +1,11 @@
-"""The compiled loops over rows. All that need a point's simplex find it with `_place`.
+"""The compiled loops over rows. `_place` finds a point's simplex, and `_place_in_cell` its cell.
 
 They share one file because numba's cache misses a change to a callee in another.
 
 A kernel handles the terms of one dimension n, and is compiled for that n: its loops over axes
 unroll, and its loops over a short *run* of rows vectorise. A point has n + 1 *slots* in a term,
-each a vertex and that vertex's share of the value.
+each a vertex and that vertex's share of the value. In a multilinear term it has 2^n, one for each
+corner of its cell. The kernels for those have names that end in `_multilinear`.
 """
 
 import numpy as np
@@ -280,6 +281,236 @@ def accumulate(
     return strays
 
 
+@compiled
+def _place_in_cell(
+    unrolled: Unrolled,
+    axes: FloatArray,
+    knots: FloatArray,
+    X: FloatArray,
+    strict: bool,
+    extends: bool,
+    fractions: FloatArray,
+    shares: FloatArray,
+    lowest: Indices,
+) -> int:
+    """Find one multilinear term's cells for a run of rows; return how many are outside or NaN.
+
+    For row k, this writes the cell's lowest vertex to `lowest[k]`, the place t_i in the cell along
+    axis i to `fractions[i * RUN + k]`, and the share of corner c to `shares[c * RUN + k]`. That is
+    the product over the axes of t_i if bit i of c is set, and otherwise of 1 - t_i.
+
+    Each t_i is clamped to [0, 1] unless the edge cell `extends` outward. The shares are NaN for a
+    point with a NaN and, if `strict`, for a point outside.
+    """
+    n = len(unrolled)
+    for k in range(len(X)):
+        for i in range(n):
+            fractions[i * RUN + k] = X[k, index(axes[i, COLUMN])]
+    for i in range(n):
+        if axes[i, BUCKET_COUNT]:
+            _count_in_cells(axes[i], knots, fractions[i * RUN : i * RUN + len(X)], lowest)
+
+    shares[: len(X)], lowest[: len(X)] = 1.0, 0
+    floor, ceiling = (-np.inf, np.inf) if extends else (0.0, 1.0)
+    for i in range(n):
+        low, scale, least, most = axes[i, LOW], axes[i, SCALE], axes[i, LEAST], axes[i, MOST]
+        last, stride = axes[i, CELLS] - 1, np.uint32(axes[i, STRIDE])
+        for k in range(len(X)):
+            x = fractions[i * RUN + k]
+            position = (x - low) * scale
+            held = position if position > 0.0 else 0.0  # sends NaN to the first cell
+            cell = np.int32(held if held < last else last)
+            fraction = floor if position - cell < floor else position - cell
+            fractions[i * RUN + k] = ceiling if fraction > ceiling else fraction
+            lowest[k] += np.uint32(cell) * stride
+            shares[k] = shares[k] if (x >= least) & (x <= most) else np.nan
+    strays = 0
+    for k in range(len(X)):
+        strays += shares[k] != 1.0
+        shares[k] = shares[k] if strict else 1.0
+
+    for i in range(n):  # each axis splits every share so far in two
+        along = fractions[i * RUN :]
+        for corner in range(2**i):
+            below, above = shares[corner * RUN :], shares[(corner + 2**i) * RUN :]
+            for k in range(len(X)):
+                above[k] = below[k] * along[k]
+                below[k] -= above[k]
+    return strays
+
+
+@compiled
+def _cell_slots(n: int) -> tuple[FloatArray, FloatArray, Indices]:
+    return np.empty(n * RUN), np.empty(2**n * RUN), np.empty(RUN, np.uint32)
+
+
+@compiled
+def _corner_offset(axes: FloatArray, corner: int) -> np.uint32:
+    """Return how far a corner's vertex number lies above that of its cell's lowest corner."""
+    offset = 0.0
+    for i in range(len(axes)):
+        offset += axes[i, STRIDE] * (corner >> i & 1)
+    return np.uint32(offset)
+
+
+@kernel(*GROUP, ROWS, boolean, writes(float64, 2), writes(uint32, 2))
+def locate_multilinear(
+    unrolled: Unrolled,
+    axes: FloatArray,
+    knots: FloatArray,
+    X: FloatArray,
+    strict: bool,
+    all_shares: FloatArray,
+    all_vertices: Indices,
+) -> int:
+    """As `locate`, with a slot for each corner."""
+    n, strays = len(unrolled), 0
+    fractions, shares, lowest = _cell_slots(n)
+    for start in range(0, len(X), RUN):
+        run = X[start : start + RUN]
+        for term in axes:
+            strays += _place_in_cell(
+                unrolled, term, knots, run, strict, NO, fractions, shares, lowest
+            )
+            for corner in range(2**n):
+                slot = int(term[0, FIRST_SLOT]) + corner
+                offset = np.uint32(term[0, FIRST_VERTEX]) + _corner_offset(term, corner)
+                for k in range(len(run)):
+                    all_shares[slot, index(start + k)] = shares[corner * RUN + k]
+                    all_vertices[slot, index(start + k)] = lowest[k] + offset
+    return strays
+
+
+@kernel(*GROUP, ROWS, reads(float64, 2), boolean, boolean, writes(float64, 2))
+def evaluate_multilinear(
+    unrolled: Unrolled,
+    axes: FloatArray,
+    knots: FloatArray,
+    X: FloatArray,
+    tables: FloatArray,
+    strict: bool,
+    extends: bool,
+    values: FloatArray,
+) -> int:
+    """Add the terms' sum to `values`; return the count of stray points. Shapes as in `evaluate`."""
+    n, strays = len(unrolled), 0
+    fractions, shares, lowest = _cell_slots(n)
+    totals = np.empty(RUN)
+    for start in range(0, len(X), RUN):
+        run = X[start : start + RUN]
+        for term in axes:
+            strays += _place_in_cell(
+                unrolled, term, knots, run, strict, extends, fractions, shares, lowest
+            )
+            for output in range(len(tables)):
+                totals[:] = 0.0
+                for corner in range(2**n):
+                    first = int(term[0, FIRST_VERTEX]) + _corner_offset(term, corner)
+                    table, own = tables[output, first:], shares[corner * RUN :]
+                    for k in range(len(run)):
+                        totals[k] += own[k] * table[lowest[k]]
+                for k in range(len(run)):
+                    values[index(start + k), output] += totals[k]
+    return strays
+
+
+@kernel(*GROUP, ROWS, reads(float64, 2), boolean, writes(float64, 3))
+def differentiate_multilinear(
+    unrolled: Unrolled,
+    axes: FloatArray,
+    knots: FloatArray,
+    X: FloatArray,
+    tables: FloatArray,
+    extends: bool,
+    slopes: FloatArray,
+) -> int:
+    """Add the slopes to rows x outputs x inputs; return the count of stray points.
+
+    The slope along an axis interpolates those of the cell's edges along it. An edge's share is the
+    sum of its two corners' shares.
+    """
+    n, strays = len(unrolled), 0
+    fractions, shares, lowest = _cell_slots(n)
+    for start in range(0, len(X), RUN):
+        run = X[start : start + RUN]
+        for term in axes:
+            strays += _place_in_cell(
+                unrolled, term, knots, run, NO, extends, fractions, shares, lowest
+            )
+            for i in range(n):
+                stride, count = np.uint32(term[i, STRIDE]), np.uint32(term[i, CELLS] + 1)
+                column, own_knots = int(term[i, COLUMN]), knots[int(term[i, KNOTS]) :]
+                for k in range(len(run)):  # the fractions are done with, so they hold the widths
+                    cell = lowest[k] // stride % count
+                    fractions[k] = own_knots[cell + 1] - own_knots[cell]
+                for tail in range(2**n):
+                    if tail >> i & 1:
+                        continue
+                    first, head = (
+                        int(term[0, FIRST_VERTEX]) + _corner_offset(term, tail),
+                        tail + 2**i,
+                    )
+                    for output in range(len(tables)):
+                        table = tables[output, first:]
+                        for k in range(len(run)):
+                            share = shares[tail * RUN + k] + shares[head * RUN + k]
+                            rise = table[lowest[k] + stride] - table[lowest[k]]
+                            slopes[start + k, output, column] += share * rise / fractions[k]
+    return strays
+
+
+@kernel(
+    *GROUP,
+    ROWS,
+    reads(float64, 2),
+    reads(float64, 1),
+    reads(int64, 1),
+    writes(float64, 1),
+    writes(float64, 2),
+)
+def accumulate_multilinear(
+    unrolled: Unrolled,
+    axes: FloatArray,
+    knots: FloatArray,
+    X: FloatArray,
+    targets: FloatArray,
+    scales: FloatArray,
+    starts: NDArray[np.int64],
+    products: FloatArray,
+    moments: FloatArray,
+) -> int:
+    """As `accumulate`, but a term's products are a table of vertices x pairs of corners.
+
+    A row of it belongs to a cell's lowest vertex, and lists the pairs (i, j) with i <= j in order.
+    """
+    n, strays = len(unrolled), 0
+    fractions, shares, lowest = _cell_slots(n)
+    corners = 2**n
+    pairs = index(corners * (corners + 1) // 2)
+    for start in range(0, len(X), RUN):
+        run = X[start : start + RUN]
+        for t, term in enumerate(axes):
+            strays += _place_in_cell(unrolled, term, knots, run, NO, NO, fractions, shares, lowest)
+            if len(scales):
+                for i in range(corners):
+                    for k in range(len(run)):
+                        shares[i * RUN + k] *= scales[index(start + k)]
+            table = products[starts[t] :]
+            for k in range(len(run)):
+                at = lowest[k] * pairs
+                for i in range(corners):
+                    for j in range(i, corners):
+                        table[at] += shares[i * RUN + k] * shares[j * RUN + k]
+                        at += index(1)
+            for output in range(len(targets)):
+                for i in range(corners):
+                    first = int(term[0, FIRST_VERTEX]) + _corner_offset(term, i)
+                    moment = moments[output, first:]
+                    for k in range(len(run)):
+                        moment[lowest[k]] += shares[i * RUN + k] * targets[output, index(start + k)]
+    return strays
+
+
 @kernel(
     UNROLLED,
     reads(float64, 2),
@@ -302,7 +533,7 @@ def accumulate_across(
 ) -> None:
     """Add the products of two terms' slots, at `origin + vertex * width + other vertex`.
 
-    `unrolled` has the second term's dimension.
+    `unrolled` is one shorter than the second term has slots.
     """
     slots = len(unrolled) + 1
     for k in range(shares.shape[1]):

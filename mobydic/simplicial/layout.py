@@ -25,16 +25,18 @@ class Group(NamedTuple):
     for; the axes' fields, as terms x dims x fields; and all knots and buckets in one vector."""
 
 
-def pack(terms: Sequence[tuple[Grid, tuple[int, ...]]]) -> tuple[Group, ...]:
+def pack(
+    terms: Sequence[tuple[Grid, tuple[int, ...]]], slots: Sequence[slice]
+) -> tuple[Group, ...]:
     """Return the kernels' arrays for terms, each a grid and the input columns that it reads."""
     tables, lookups = [], []
-    vertex = slot = stored = 0
-    for grid, columns in terms:
+    vertex = stored = 0
+    for (grid, columns), own_slots in zip(terms, slots, strict=True):
         axes = np.zeros((grid.dims, kernels.FIRST_SLOT + 1))
         axes[:, kernels.COLUMN] = columns
         axes[:, kernels.STRIDE] = grid.strides
         axes[:, kernels.CELLS] = grid.intervals
-        axes[:, kernels.FIRST_VERTEX], axes[:, kernels.FIRST_SLOT] = vertex, slot
+        axes[:, kernels.FIRST_VERTEX], axes[:, kernels.FIRST_SLOT] = vertex, own_slots.start
         margins = rounding_margin(grid.domain)
         for axis, knots, even, margin in zip(axes, grid.knots, grid.even, margins, strict=True):
             axis[kernels.KNOTS], axis[kernels.BUCKETS] = stored, stored + len(knots)
@@ -45,7 +47,7 @@ def pack(terms: Sequence[tuple[Grid, tuple[int, ...]]]) -> tuple[Group, ...]:
             )
             stored += len(lookups[-1])
         tables.append(axes)
-        vertex, slot = vertex + grid.size, slot + grid.dims + 1
+        vertex += grid.size
 
     shared = np.concatenate(lookups)
     groups = []

@@ -44,6 +44,7 @@ class Recurrence:
             object.__setattr__(self, name, values)
         if (function.inputs, function.outputs) != (len(self.taps), len(signals.z)):
             raise InputError("function must have an input a tap and an output an estimated signal")
+        function.basis.require_plain("A sensor")
         if function.outside != "clamp":
             raise InputError("A sensor clamps its inputs, so its function needs outside='clamp'")
         for signal, lag in self.taps:
