@@ -1,5 +1,6 @@
 """A piecewise-affine simplicial (PWAS) function: a basis and its weights."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property, partial
@@ -20,8 +21,41 @@ from mobydic.threads import BLOCK_ROWS, for_blocks, map_blocks
 OUTSIDE_RULES = ("clamp", "extend", "nan", "raise")
 
 
+class Signals(ABC):
+    """The inputs and outputs of a function, with their names."""
+
+    input_names: tuple[str, ...] | None
+    output_names: tuple[str, ...] | None
+
+    @property
+    @abstractmethod
+    def inputs(self) -> int:
+        """The number of input columns."""
+
+    @property
+    @abstractmethod
+    def outputs(self) -> int:
+        """The number of outputs."""
+
+    @property
+    def input_labels(self) -> tuple[str, ...]:
+        """The inputs' names, or else x0, x1 and so on."""
+        return self.input_names or tuple(f"x{i}" for i in range(self.inputs))
+
+    @property
+    def output_labels(self) -> tuple[str, ...]:
+        """The outputs' names, or else y, or y0, y1 and so on."""
+        return self.output_names or tuple(
+            f"y{i}" if self.outputs > 1 else "y" for i in range(self.outputs)
+        )
+
+    def _check_names(self) -> None:
+        for field, count in (("input_names", self.inputs), ("output_names", self.outputs)):
+            object.__setattr__(self, field, _checked_names(getattr(self, field), count, field))
+
+
 @dataclass(frozen=True, eq=False)
-class PWASFunction:
+class PWASFunction(Signals):
     """f(X) = G(X) w: a lookup table that is linear on each simplex, or a sum of such tables.
 
     G is the basis matrix, so a table of n inputs reads n + 1 weights for each point. With
@@ -60,8 +94,7 @@ class PWASFunction:
             )
         object.__setattr__(self, "weights", weights)
         one_of(self.outside, OUTSIDE_RULES, "outside rule")
-        for field, count in (("input_names", self.inputs), ("output_names", self.outputs)):
-            object.__setattr__(self, field, _checked_names(getattr(self, field), count, field))
+        self._check_names()
 
     @classmethod
     def from_table(
@@ -110,6 +143,11 @@ class PWASFunction:
         return self.size // self.basis.size
 
     @property
+    def value_shape(self) -> tuple[int, ...]:
+        """The shape of the value at one point."""
+        return self.weights.shape[1:]
+
+    @property
     def size(self) -> int:
         """The number of weights, over all outputs."""
         return self.weights.size
@@ -118,18 +156,6 @@ class PWASFunction:
     def domain(self) -> FloatArray:
         """Minima, then maxima. They are infinite for an input that no term reads."""
         return self.basis.domain
-
-    @property
-    def input_labels(self) -> tuple[str, ...]:
-        """The inputs' names, or else x0, x1 and so on."""
-        return self.input_names or tuple(f"x{i}" for i in range(self.inputs))
-
-    @property
-    def output_labels(self) -> tuple[str, ...]:
-        """The outputs' names, or else y, or y0, y1 and so on."""
-        return self.output_names or tuple(
-            f"y{i}" if self.outputs > 1 else "y" for i in range(self.outputs)
-        )
 
     @cached_property
     def terms(self) -> tuple[Self, ...]:
@@ -266,8 +292,8 @@ class PWASFunction:
 class ModelParts:
     """A table and what goes with it: all that `save`, a plot or an export knows of a `Model`."""
 
-    function: PWASFunction
-    """The table."""
+    whole: Signals
+    """The model's function: a table, or a `ComposedFunction` around one."""
     _: KW_ONLY
     kind: Literal["function", "sensor", "controller"] = "function"
     """What a model file calls the model. A fit is saved as its function."""
@@ -281,9 +307,19 @@ class ModelParts:
     """Whether a list of such models stands for their sum, as in the MATLAB toolbox."""
 
     @property
+    def function(self) -> PWASFunction:
+        """The table. A composed function is refused, since its table alone has other values."""
+        if not isinstance(self.whole, PWASFunction):
+            raise InputError(
+                "This needs a plain table, and the model also maps its inputs or limits its "
+                "outputs. Save it as .json or export it, or approximate it by a plain table"
+            )
+        return self.whole
+
+    @property
     def approximation_error(self) -> FloatArray:
         """`max_error`, with 0 where the table approximates nothing or no error could be found."""
-        errors = np.full(self.function.outputs, 0.0 if self.max_error is None else self.max_error)
+        errors = np.full(self.whole.outputs, 0.0 if self.max_error is None else self.max_error)
         return np.fmax(errors, 0)  # which turns NaN into 0
 
 
