@@ -207,10 +207,11 @@ class SettlingTrials:
 def held_signals(mpc: MPC, count: int, p: Any, d: Any, reference: Any) -> FloatArray:
     """Return [p, d, r] at each of `count` instants."""
     given = {"p": p, "d": d, "reference": reference}
-    return np.hstack([_signal(value, count, mpc.sizes[k[0]], k) for k, value in given.items()])
+    return np.hstack([signal_rows(given[k], count, mpc.sizes[k[0]], k) for k in given])
 
 
-def _signal(value: Any, count: int, size: int, name: str) -> FloatArray:
+def signal_rows(value: Any, count: int, size: int, name: str) -> FloatArray:
+    """Return a signal at each of `count` instants, given as a constant or as such rows."""
     if value is None and size:
         raise InputError(f"{name} is missing: this problem's has {size} entries")
     array = finite_array(() if value is None else value, name)

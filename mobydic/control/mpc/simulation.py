@@ -1,4 +1,4 @@
-"""The closed loop, step by step."""
+"""A plant with its controller and its observer, step by step."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,14 +8,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mobydic.arguments import FloatArray, number, real_array, whole_number
-from mobydic.control.mpc.closed_loop import held_signals
+from mobydic.control.mpc.closed_loop import signal_rows
+from mobydic.control.mpc.increments import (
+    Controller,
+    IncrementalController,
+    input_limits,
+    law_of,
+    plant_of,
+    problem_of,
+)
 from mobydic.control.mpc.matrices import vector, with_one
-from mobydic.control.mpc.problem import MPC
+from mobydic.control.mpc.observer import Observer
 from mobydic.control.mpc.system import LinearSystem
-from mobydic.control.mpc.table import TableController
 from mobydic.errors import InputError, TooLargeError
 
 MAX_STEPS = 10**7  # a longer run is most likely a duration in the wrong units
+SAME_PERIOD = 1e-9  # periods that differ by this share are equal, but for rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +54,11 @@ class Trajectory:
     tracked: tuple[int, ...]
     """The states that follow the run-time reference."""
     cost: float
-    """The problem's stage cost, summed over every instant but the last."""
+    """The problem's stage cost, summed over the controller's instants but the last."""
+    estimate: FloatArray | None = None
+    """An observer's estimate of [x; d]."""
+    estimated_output: FloatArray | None = None
+    """y at that estimate."""
 
     @property
     def feasible(self) -> bool:
@@ -55,7 +67,7 @@ class Trajectory:
 
 
 def simulate(
-    controller: MPC | TableController,
+    controller: Controller | None,
     x0: ArrayLike,
     duration: float | None = None,
     *,
@@ -65,20 +77,33 @@ def simulate(
     reference: ArrayLike | None = None,
     plant: Any = None,
     law: Callable[[FloatArray], ArrayLike] | None = None,
+    observer: Observer | None = None,
+    z0: ArrayLike | None = None,
+    u: ArrayLike | None = None,
+    substeps: int = 1,
 ) -> Trajectory:
-    """Run a controller in closed loop.
+    """Run a plant in closed loop, or with no controller in open loop.
+
+    The instants are the observer's if there is one, and else the controller's or the plant's. At
+    each, y is measured and the observer gives its estimate. At the controller's own instants the
+    law then sets u from that estimate of x and d, or with no observer from their true values.
+    Last, the observer predicts.
 
     Args:
-        controller: An `MPC` or a `TableController`.
+        controller: An `MPC`, a `TableController`, an `IncrementalController` or None.
         x0: The first state.
         duration: The length of the run, in the units of the sampling time.
-        steps: In place of a duration: a count of steps.
+        steps: In place of a duration: a count of steps from instant to instant.
         p: The parameters: constant, or a row for each instant from 0 on.
         d: The disturbances, likewise.
         reference: The run-time reference r, likewise.
-        plant: A system to control in place of the problem's own model.
-        law: Runs in place of the controller, from a point [x, p, d, r] to the inputs: compiled
-            code, for one.
+        plant: A system to control in place of the observer's or the problem's own model.
+        law: Runs in place of the controller's law, from a point [x, p, d, r] to the inputs:
+            compiled code, for one.
+        observer: An `Observer`. The controller's period must be a whole multiple of its own.
+        z0: The observer's first prediction of [x; d], zero by default.
+        u: In open loop, the inputs: zero, constant, or a row for each instant.
+        substeps: The rows from one instant to the next, for a continuous `plant`.
 
     Example:
         >>> from mobydic.control.mpc import MPC, Limit, LinearSystem, simulate
@@ -87,61 +112,218 @@ def simulate(
         >>> simulate(law, x0=[4], duration=4).state.ravel().round(6)
         array([4. , 3. , 2. , 1. , 0.5])
     """
-    mpc = controller.mpc if isinstance(controller, TableController) else controller
-    if not isinstance(mpc, MPC):
-        kind = type(controller).__name__
-        raise InputError(f"controller must be an MPC or a TableController, not {kind}")
-    system = mpc.system if plant is None else _checked_plant(plant, mpc)
-    law = controller if law is None else law
-    count = _instants(duration, steps, mpc.dt)
-    held = held_signals(mpc, count, p, d, reference)
-    measured, references = np.hsplit(held, [held.shape[1] - mpc.sizes["r"]])
-    states, inputs = system.B.shape
-    # A row is [x, u, p, d, 1] at one instant.
-    rows = with_one(np.hstack([np.full((count, states + inputs), np.nan), measured]))
-    x, state_map = vector(x0, states, "x0"), system.state_map
-    with np.errstate(over="ignore", invalid="ignore"):  # an unstable loop is a result
-        for row, now in zip(rows, held, strict=True):
-            row[:states] = x
-            row[states : states + inputs] = _move(law, np.append(x, now), inputs)
-            if not np.isfinite(x := state_map @ row).all():
-                break
+    loop = Loop.of(controller, observer, plant, substeps)
+    if observer is None and z0 is not None:
+        raise InputError("z0 is the first estimate of an observer, but there is none")
+    if controller is None and law is not None:
+        raise InputError("law stands in for a controller, but there is none")
+    if controller is not None and u is not None:
+        raise InputError("u is for an open loop, but here the controller sets it")
+    if controller and observer and observer.kind == "filter" and loop.has_feedthrough:
+        raise InputError(
+            "With D not 0, a filter needs u to estimate the state, and the controller needs the "
+            "state to set u: an algebraic loop. Use a predictor"
+        )
+    signals = loop.signals(duration, steps, p=p, d=d, reference=reference)
+    if controller is None:
+        inputs = loop.plant.sizes["u"]
+        given = signal_rows(np.zeros(inputs) if u is None else u, len(signals["p"]), inputs, "u")
+        return loop.run(x0, signals, lambda instant, *_: given[instant], z0)
+    return loop.run(x0, signals, _Feedback(loop, controller, law, signals), z0)
+
+
+Drive = Callable[[int, FloatArray, FloatArray], FloatArray]
+"""Gives u at an instant, from its number, [x; d] or its estimate, and the y that was measured."""
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """A plant, and perhaps a controller and an observer, whose sizes and periods agree."""
+
+    controller: Controller | None
+    observer: Observer | None
+    plant: LinearSystem
+    """In discrete time, with a step for each row of a run."""
+    period: float
+    """The time from one instant to the next."""
+    substeps: int
+    """The plant's steps in a period."""
+    ratio: int
+    """The periods from one of the controller's instants to the next."""
+
+    @classmethod
+    def of(
+        cls,
+        controller: Controller | None,
+        observer: Observer | None,
+        plant: Any = None,
+        substeps: int = 1,
+    ) -> "Loop":
+        """Check the parts against each other. The plant defaults to the fastest part's model."""
+        if not isinstance(observer, Observer | None):
+            raise InputError(f"observer must be an Observer, not {type(observer).__name__}")
+        models = {}  # the fastest first
+        if observer is not None:
+            models["observer"] = observer.system
+        if controller is not None:
+            models["controller"] = plant_of(controller)
+        fastest = next(iter(models.values()), None)
+        if fastest is None and plant is None:
+            raise InputError("With no controller and no observer, give the plant")
+        system = LinearSystem.of(fastest if plant is None else plant, fastest and fastest.dt)
+        for part, model in models.items():
+            _require_same_sizes(system, model, part)
+        period = (fastest or system).dt
+        if period is None:
+            raise InputError("An open loop needs a sampling time: pass plant.discretize(dt)")
+        substeps = whole_number(substeps, "substeps", least=1, most=MAX_STEPS)
+        if system.dt is None:
+            system = system.discretize(period / substeps)
+        elif substeps > 1:
+            raise InputError("substeps needs a plant in continuous time")
+        else:
+            substeps = _multiple(period, system.dt, next(iter(models), "plant"), "plant")
+        slowest = models.get("controller", fastest or system).dt or period
+        ratio = _multiple(slowest, period, "controller", "observer")
+        return cls(controller, observer, system, period, substeps, ratio)
+
+    @property
+    def references(self) -> int:
+        """The length of r."""
+        return problem_of(self.controller).sizes["r"] if self.controller else 0
+
+    @property
+    def has_feedthrough(self) -> bool:
+        """Whether u acts on y at once, in the plant or in the observer's model."""
+        return bool(self.plant.D.any() or (self.observer and self.observer.system.D.any()))
+
+    def signals(self, duration: Any, steps: Any, **given: Any) -> dict[str, FloatArray]:
+        """Return p, d and the reference of a run, each with a row for each instant."""
+        if (duration is None) == (steps is None):
+            raise InputError("Give a duration or a count of steps: one of the two")
+        if steps is None:  # the factor keeps 0.3 / 0.1 from counting as 2 steps
+            count = np.floor(number(duration, "The duration", least=0) / self.period * (1 + 1e-12))
+        else:
+            count = whole_number(steps, "steps")
+        if (rows := count * self.substeps) > MAX_STEPS:
+            raise TooLargeError(f"The run has {rows:.3g} steps, and the limit is {MAX_STEPS:,}")
+        sizes = self.plant.sizes | {"reference": self.references}
+        return {k: signal_rows(value, int(count) + 1, sizes[k], k) for k, value in given.items()}
+
+    def run(
+        self, x0: ArrayLike, signals: dict[str, FloatArray], drive: Drive, z0: Any = None
+    ) -> Trajectory:
+        """Step the plant and the observer under the inputs that `drive` gives."""
+        plant, observer, substeps = self.plant, self.observer, self.substeps
+        (states, inputs), instants = plant.B.shape, len(signals["p"])
+        instant_of = np.arange((instants - 1) * substeps + 1) // substeps
+        unknown = np.full((len(instant_of), states + inputs), np.nan)
+        # A row is [x, u, p, d, 1] at one step of the plant.
+        rows = with_one(np.hstack([unknown, signals["p"][instant_of], signals["d"][instant_of]]))
         state, moves, _ = np.hsplit(rows, [states, states + inputs])
-        target = np.tile(mpc.reference, (count, 1))
+        state_map, output_map = plant.state_map, plant.output_map
+        x, u = vector(x0, states, "x0"), np.zeros(inputs)
+        if observer:
+            z = vector(0.0 if z0 is None else z0, observer.size, "z0")
+            seen = np.full((instants, observer.prediction_map.shape[1]), np.nan)  # [z, u, p, y, 1]
+        with np.errstate(over="ignore", invalid="ignore"):  # an unstable loop is a result
+            for step, row in enumerate(rows):
+                state[step], moves[step] = x, u
+                if step % substeps == 0:
+                    now = step // substeps
+                    p, y = signals["p"][now], output_map @ row
+                    if observer:
+                        known = observer.estimate_map @ np.concatenate([z, u, p, y, [1.0]])
+                    else:
+                        known = np.append(x, signals["d"][now])
+                    moves[step] = u = drive(now, known, y)
+                    if observer:
+                        seen[now] = np.concatenate([z, u, p, output_map @ row, [1.0]])
+                        z = observer.prediction_map @ seen[now]
+                if not np.isfinite(x := state_map @ row).all():
+                    break
+            time = np.linspace(0.0, (instants - 1) * self.period, len(rows))
+            goal = self._goal(state, moves, signals["reference"][instant_of])
+            maps = (observer.estimate_map, observer.output_map) if observer else ()
+            estimates = [seen[instant_of] @ affine.T for affine in maps]
+            return Trajectory(time, state, moves, rows @ output_map.T, *goal, *estimates)
+
+    def _goal(
+        self, state: FloatArray, moves: FloatArray, references: FloatArray
+    ) -> tuple[FloatArray, tuple[int, ...], float]:
+        """Return a run's `reference`, `tracked` and `cost`."""
+        if self.controller is None:
+            return np.zeros_like(state), (), 0.0
+        mpc, states = problem_of(self.controller), state.shape[1]
+        target = np.tile(mpc.reference, (len(state), 1))
         target[:, list(mpc.track)] = references
-        error, effort = (state - target)[:-1], (moves - mpc.input_reference)[:-1]
+        instants = slice(None, None, self.substeps * self.ratio)
+        state, moves = state[instants], moves[instants]
+        if isinstance(self.controller, IncrementalController):
+            last = np.vstack([np.clip(0.0, *input_limits(self.controller)), moves[:-1]])
+            state, moves = np.hstack([state, last]), moves - last
+        error, effort = (state - target[instants])[:-1], (moves - mpc.input_reference)[:-1]
         cost = float(np.sum(error @ mpc.Q * error) + np.sum(effort @ mpc.R * effort))
-        output = rows @ system.output_map.T
-    time = np.linspace(0.0, (count - 1) * mpc.dt, count)
-    return Trajectory(time, state, moves, output, target, mpc.track, cost)
+        return target[:, :states], tuple(k for k in mpc.track if k < states), cost
 
 
-def _instants(duration: Any, steps: Any, dt: float) -> int:
-    """Return the number of sampling instants in a run, the first at time 0 included."""
-    if (duration is None) == (steps is None):
-        raise InputError("Give a duration or a count of steps: one of the two")
-    if steps is None:  # the factor keeps 0.3 / 0.1 from counting as 2 steps
-        count = np.floor(number(duration, "The duration", least=0) / dt * (1 + 1e-12))
-    else:
-        count = whole_number(steps, "steps")
-    if count > MAX_STEPS:
-        raise TooLargeError(f"The run has {count:.3g} steps, and the limit is {MAX_STEPS:,}")
-    return int(count) + 1
+class _Feedback:
+    """The `Drive` of a controller, which holds u from one of its instants to the next."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        controller: Controller,
+        law: Callable[[FloatArray], ArrayLike] | None,
+        signals: dict[str, FloatArray],
+    ) -> None:
+        self.loop, self.signals, self.mpc = loop, signals, problem_of(controller)
+        self.law = law_of(controller) if law is None else law
+        self.is_incremental = isinstance(controller, IncrementalController)
+        self.limits = input_limits(controller)
+        self.u = np.clip(0.0, *self.limits)
+
+    def __call__(self, instant: int, known: FloatArray, y: FloatArray) -> FloatArray:
+        if instant % self.loop.ratio:
+            return self.u
+        x, d = np.split(known, [len(self.loop.plant.A)])
+        p, r = self.signals["p"][instant], self.signals["reference"][instant]
+        point = np.concatenate([x, self.u if self.is_incremental else [], p, d, r])
+        move = self._move(point)
+        if self.loop.observer and np.isnan(move).any():
+            # An estimate can pass a limit that the plant keeps. It then counts as the nearest value
+            # in the law's domain, as it does for a table and in generated code.
+            inside = np.clip(point, *self.mpc.domain)
+            point[: len(x)] = inside[: len(x)]
+            at = slice(len(point) - len(r) - len(d), len(point) - len(r))
+            point[at] = inside[at]
+            move = self._move(point)
+        self.u = np.clip(self.u + move, *self.limits) if self.is_incremental else move
+        return self.u
+
+    def _move(self, point: FloatArray) -> FloatArray:
+        move = real_array(self.law(point), "The result of law").ravel()
+        if len(move) != len(self.u):
+            raise InputError(f"law must return {len(self.u)} inputs, not {len(move)}")
+        return move
 
 
-def _checked_plant(plant: Any, mpc: MPC) -> LinearSystem:
-    system = LinearSystem.of(plant, mpc.dt).discretize(mpc.dt)
-    for name in "xupd":
-        if system.sizes[name] != mpc.sizes[name]:
+def _require_same_sizes(plant: LinearSystem, model: LinearSystem, part: str) -> None:
+    """A controller reads the state, so only an observer's y must be the plant's."""
+    for name in "xupdy" if part == "observer" else "xupd":
+        if plant.sizes[name] != model.sizes[name]:
             raise InputError(
-                f"The plant's {name} has {system.sizes[name]} entries, but the controller's has "
-                f"{mpc.sizes[name]}"
+                f"The plant's {name} has {plant.sizes[name]} entries, but the {part}'s has "
+                f"{model.sizes[name]}"
             )
-    return system
 
 
-def _move(law: Callable[[FloatArray], ArrayLike], point: FloatArray, inputs: int) -> FloatArray:
-    move = real_array(law(point), "The result of law").ravel()
-    if len(move) != inputs:
-        raise InputError(f"law must return {inputs} inputs, not {len(move)}")
-    return move
+def _multiple(period: float, step: float, slower: str, faster: str) -> int:
+    """Return the whole number of steps in a period."""
+    count = round(period / step)
+    if abs(count * step - period) > SAME_PERIOD * period:
+        raise InputError(
+            f"The {slower}'s period of {period:g} must be a whole multiple of the {faster}'s, "
+            f"which is {step:g}"
+        )
+    return count

@@ -32,8 +32,8 @@ class LinearSystem:
 
     With `dt` None, x+ is dx/dt. Missing matrices are zero, but a missing C is the identity.
 
-    x is the state, u the input and y the output. The parameters p and the disturbances d are
-    measured. The arguments are the attributes below.
+    x is the state, u the input and y the output. The parameters p are measured. The disturbances
+    d are too, unless an `Observer` estimates them. The arguments are the attributes below.
 
     Example:
         >>> from mobydic.control.mpc import LinearSystem
