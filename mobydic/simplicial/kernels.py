@@ -1,23 +1,46 @@
-"""The compiled loops over rows. `_place` finds a point's simplex, and `_place_in_cell` its cell.
+"""The compiled loops that locate points in a grid's simplices, and use what they find.
 
-They share one file because numba's cache misses a change to a callee in another.
+Each cell is cut into simplices by the Kuhn triangulation. A point's simplex is found in four steps,
+which the first four functions serve:
 
-A kernel handles the terms of one dimension n, and is compiled for that n: its loops over axes
-unroll, and its loops over a short *run* of rows vectorise. A point has n + 1 *slots* in a term,
-each a vertex and that vertex's share of the value. In a multilinear term it has 2^n, one for each
-corner of its cell. The kernels for those have names that end in `_multilinear`.
+1. Its *position* on each axis, counted in cells from the first knot.
+2. Its cell, the whole part of that. What is left is the *fraction* f_i of each axis.
+3. The axes in the order of falling fractions, f_1 >= ... >= f_n. The simplex's vertices are the
+   cell's lowest corner, and those reached by stepping along the axes in that order.
+4. The fractions clamped to [0, 1]. The barycentric coordinates, or *shares*, of the n + 1 vertices
+   are then 1 - f_1, f_1 - f_2, ..., f_n. A vertex with its share is a *slot*.
+
+`_place` takes these steps for a short *run* of independent rows. It is compiled for one dimension
+n, so its loops over axes unroll and its loops over rows vectorise. `run_free` takes them for one
+point at a time, since each of a virtual sensor's estimates needs the one before.
+
+A multilinear term stops after step 2, in `_place_in_cell`, and has 2^n slots: one for each corner
+of the cell. The kernels for such terms have names that end in `_multilinear`.
+
+The kernels share one file because numba's cache misses a change to a callee in another. Most start
+with the arguments `unrolled`, `axes` and `knots` of `layout.Group.arrays`, and X as rows x inputs.
+A *stray* is a point outside a term's domain, or with a NaN.
 """
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
-from numba import boolean, float64, int64, uint32
+from numba import boolean, float64, from_dtype, int64, uint32
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from mobydic.arguments import FloatArray
+from mobydic.arguments import FloatArray, IntArray
 from mobydic.compiling import UNROLLED, compiled, kernel, prefetch, reads, registers, writes
 
-# The fields of `axes`, which is terms x n x fields. See layout.py.
-COLUMN, STRIDE, CELLS, LOW, SCALE, LEAST, MOST = range(7)
-KNOTS, BUCKETS, BUCKET_SCALE, BUCKET_COUNT, FIRST_VERTEX, FIRST_SLOT = range(7, 13)
+# The fields of `axes`, which is terms x n x fields. layout.py fills them in.
+COLUMN, STRIDE, CELLS = range(3)  # the input that it reads, the step in vertex numbers, the cells
+LOW, SCALE = range(3, 5)  # an even axis has the position (x - LOW) * SCALE
+LEAST, MOST = range(5, 7)  # the domain, with a margin for rounding
+KNOTS, BUCKETS = range(7, 9)  # where its knots and its bucket table start in `knots`
+BUCKET_SCALE, BUCKET_COUNT = range(9, 11)  # buckets per unit, and their number: 0 on an even axis
+FIRST_VERTEX, FIRST_SLOT = range(11, 13)  # of the term, within the basis
+BUCKET_FIELDS = 4  # a knot, its position, and the cells per unit on its left and on its right
 
 RUN = 264  # not a power of two, which would put every slot on the same cache sets
 
@@ -28,28 +51,67 @@ ROWS = reads(float64, 2, "A")
 YES, NO = np.True_, np.False_  # numba would compile again for each literal True or False
 index = np.uint64  # numba checks a signed index for wrapping around
 
+# For the steps that run once a point. A call, or counting references to an array argument, would
+# make a kernel several times slower.
+inlined = register_jitable(forceinline=True, _nrt=False, error_model="numpy", fastmath={"contract"})
+
+
+@inlined
+def _floor_within(value: float, last: float) -> Any:
+    """Return the whole part of a value, held from 0 to `last`. NaN gives 0."""
+    held = value if value > 0.0 else 0.0
+    return np.int32(held if held < last else last)
+
+
+@inlined
+def _clamped(fraction: float) -> float:
+    """Return a fraction held from 0 to 1. NaN gives 0."""
+    held = fraction if fraction > 0.0 else 0.0
+    return held if held < 1.0 else 1.0
+
+
+@inlined
+def _uneven_position(x: float, knots: FloatArray, bucket: Any, first: Any, cells: Any) -> float:
+    """Return x's position on the uneven axis whose knots start at `knots[first]`.
+
+    The fields of x's bucket start at `knots[bucket]`. They give the position with no search, which
+    is several times as fast as bisection on a fine grid.
+    """
+    past = x - knots[bucket]
+    below, above = (0.0 if past > 0.0 else past), (past if past > 0.0 else 0.0)  # with no branch
+    position = knots[bucket + index(1)] + below * knots[bucket + index(2)]
+    position += above * knots[bucket + index(3)]
+    if position != position:  # NaN marks a bucket that holds several knots, so bisect
+        left = first
+        while cells > index(1):
+            half = cells >> index(1)
+            left, cells = left + half * index(x >= knots[left + half]), cells - half
+        along = (x - knots[left]) / (knots[left + index(1)] - knots[left])
+        position = np.int32(left - first) + along
+    return position
+
+
+@inlined
+def _order_pair(fractions: FloatArray, steps: Indices, i: int) -> None:
+    """Put the larger of the fractions i and i + 1 first, with its step, and with no branch.
+
+    Bubble sort repeats this. It runs before clamping, so that a point outside the domain gets a
+    simplex on the face to which it is clamped.
+    """
+    a, b, step_a, step_b = fractions[i], fractions[i + 1], steps[i], steps[i + 1]
+    fractions[i], fractions[i + 1] = (b if a < b else a), (a if a < b else b)
+    steps[i], steps[i + 1] = (step_b if a < b else step_a), (step_a if a < b else step_b)
+
 
 @compiled
 def _count_in_cells(axis: FloatArray, knots: FloatArray, xs: FloatArray, scratch: Indices) -> None:
-    """Turn each x on an uneven axis into its position, counted in cells from the first knot."""
-    first, buckets = index(axis[KNOTS]), knots[int(axis[BUCKETS]) :]
+    """Replace each x on an uneven axis by its position. The first loop vectorises."""
+    first, cells, buckets = index(axis[KNOTS]), index(axis[CELLS]), index(axis[BUCKETS])
     origin, scale, last = knots[first], axis[BUCKET_SCALE], axis[BUCKET_COUNT] - 1
     for k in range(len(xs)):
-        bucket = (xs[k] - origin) * scale
-        bucket = bucket if bucket > 0.0 else 0.0
-        scratch[k] = 4 * np.int32(bucket if bucket < last else last)
+        scratch[k] = BUCKET_FIELDS * _floor_within((xs[k] - origin) * scale, last)
     for k in range(len(xs)):
-        x, at = xs[k], index(scratch[k])
-        past = x - buckets[at]
-        position = buckets[at + index(1)] + past * buckets[at + index(2) + index(past > 0.0)]
-        if position != position:  # the bucket holds several knots, so bisect
-            left, cells = first, index(axis[CELLS])
-            while cells > index(1):
-                half = cells >> index(1)
-                left, cells = left + half * index(x >= knots[left + half]), cells - half
-            along = (x - knots[left]) / (knots[left + index(1)] - knots[left])
-            position = np.int32(left - first) + along
-        xs[k] = position
+        xs[k] = _uneven_position(xs[k], knots, buckets + scratch[k], first, cells)
 
 
 @compiled
@@ -79,8 +141,8 @@ def _place(
         column[i], last[i] = index(axes[i, COLUMN]), axes[i, CELLS] - 1
         low[i], scale[i] = axes[i, LOW], axes[i, SCALE]
         least[i], most[i] = axes[i, LEAST], axes[i, MOST]
-        stride[i] = np.uint32(axes[i, STRIDE]) << (n * tagged)
-        step[i] = stride[i] + (tagged << i)
+        stride[i] = np.uint32(axes[i, STRIDE]) << (n if tagged else 0)
+        step[i] = stride[i] + (1 << i if tagged else 0)
     for k in range(len(X)):
         for i in range(n):
             shares[i * RUN + k] = X[k, column[i]]
@@ -97,23 +159,17 @@ def _place(
             inside &= (x >= least[i]) & (x <= most[i])
             known &= x == x
             position = (x - low[i]) * scale[i]
-            held = position if position > 0.0 else 0.0  # sends NaN to the first cell
-            cell = np.int32(held if held < last[i] else last[i])
+            cell = _floor_within(position, last[i])
             fractions[i], walk[i] = position - cell, step[i]
             vertex = np.uint32(vertex + np.uint32(cell) * stride[i])
-        # Sort downward before clamping, so an outside point walks on the face it is clamped to.
         for done in range(n - 1):
             for i in range(n - 1):
                 if i < n - 1 - done:  # a loop of fixed length, so that it unrolls
-                    a, b, step_a, step_b = fractions[i], fractions[i + 1], walk[i], walk[i + 1]
-                    fractions[i], fractions[i + 1] = (b if a < b else a), (a if a < b else b)
-                    walk[i] = step_b if a < b else step_a
-                    walk[i + 1] = step_a if a < b else step_b
+                    _order_pair(fractions, walk, i)
         strays += not inside
         previous = 1.0 if inside | (known & (not strict)) else np.nan
         for i in range(n):
-            fraction = fractions[i] if fractions[i] > 0.0 else 0.0
-            fraction = fraction if fraction < 1.0 else 1.0
+            fraction = _clamped(fractions[i])
             shares[i * RUN + k], vertices[i * RUN + k] = previous - fraction, vertex
             previous, vertex = fraction, np.uint32(vertex + walk[i])
         shares[n * RUN + k], vertices[n * RUN + k] = previous, vertex
@@ -122,6 +178,7 @@ def _place(
 
 @compiled
 def _slots(n: int) -> tuple[FloatArray, Indices]:
+    """Return room for the shares and vertices of one run."""
     return np.empty((n + 1) * RUN), np.empty((n + 1) * RUN, np.uint32)
 
 
@@ -170,7 +227,7 @@ def evaluate(
 ) -> int:
     """Write or add the terms' sum to `values`; return the count of stray points.
 
-    `tables` has a row of weights an output, and `values` a column an output.
+    `tables` holds the weights as outputs x vertices, and `values` is rows x outputs.
     """
     n, strays = len(unrolled), 0
     shares, vertices = _slots(n)
@@ -200,7 +257,11 @@ def differentiate(
     tables: FloatArray,
     slopes: FloatArray,
 ) -> int:
-    """Add the simplices' slopes to rows x outputs x inputs; return the count of stray points."""
+    """Add the simplices' slopes to rows x outputs x inputs; return the count of stray points.
+
+    Each edge between successive vertices lies along one axis, and the slope on that axis is the
+    edge's rise over its length. The step in vertex numbers tells which axis it is.
+    """
     n, strays = len(unrolled), 0
     shares, vertices = _slots(n)
     for start in range(0, len(X), RUN):
@@ -244,9 +305,10 @@ def accumulate(
 ) -> int:
     """Add the rows to G'y and to each term's own part of G'G; return the count of stray points.
 
-    Row k of G is multiplied by `scales[k]`, if any are given. `targets` and `moments` have a row
-    an output. Two vertices of a simplex differ by a 0/1 step on each axis, so a term's products
-    are a table of vertices x 2^n, indexed by those bits. It lies in `products` from `starts[t]`.
+    G is the basis matrix. Its row k is multiplied by `scales[k]`, if any are given. `targets` is
+    outputs x rows, and `moments` is outputs x vertices. Two vertices of a simplex differ by a 0/1
+    step on each axis, so term t's products are a table of vertices x 2^n, indexed by those bits.
+    It lies in `products` from `starts[t]`.
     """
     n, strays = len(unrolled), 0
     shares, vertices = _slots(n)
@@ -264,6 +326,8 @@ def accumulate(
                 _read_ahead(X, start + k)
                 for i in range(n + 1):
                     share, tag = shares[i * RUN + k], index(vertices[i * RUN + k])
+                    # The vertex's row starts at tag - its bits. The column is the other
+                    # vertex's bits less its own.
                     row = tag - (tag & bits) - (tag & bits)
                     for j in range(n + 1):
                         if j >= i:
@@ -318,8 +382,7 @@ def _place_in_cell(
         for k in range(len(X)):
             x = fractions[i * RUN + k]
             position = (x - low) * scale
-            held = position if position > 0.0 else 0.0  # sends NaN to the first cell
-            cell = np.int32(held if held < last else last)
+            cell = _floor_within(position, last)
             fraction = floor if position - cell < floor else position - cell
             fractions[i * RUN + k] = ceiling if fraction > ceiling else fraction
             lowest[k] += np.uint32(cell) * stride
@@ -533,7 +596,8 @@ def accumulate_across(
 ) -> None:
     """Add the products of two terms' slots, at `origin + vertex * width + other vertex`.
 
-    `unrolled` is one shorter than the second term has slots.
+    Shares and vertices are slots x rows, from `locate`. `unrolled` is one shorter than the second
+    term has slots.
     """
     slots = len(unrolled) + 1
     for k in range(shares.shape[1]):
@@ -543,9 +607,125 @@ def accumulate_across(
                 products[row + other_vertices[j, k]] += share * other_shares[j, k]
 
 
+POINT_AXIS = np.dtype(
+    [
+        ("low", np.float64),  # (x - low) * scale is the position, or if uneven the bucket
+        ("scale", np.float64),
+        ("last_bucket", np.float64),
+        ("last_cell", np.float64),
+        ("back", np.uint64),  # where x lies in the history
+        ("knots", np.uint64),
+        ("buckets", np.uint64),  # 0 on an even axis
+        ("cells", np.uint64),
+        ("stride", np.uint64),
+        ("vertex", np.uint64),  # the term's first
+        ("dims", np.uint64),  # the term's number of axes
+    ]
+)
+"""An axis as `run_free` reads it: the fields of `axes`, converted once and not at every point."""
+
+
+def point_axes(terms: Sequence[FloatArray], knots: FloatArray, back: IntArray) -> NDArray[np.void]:
+    """List the axes of all terms in turn, for `run_free`.
+
+    Args:
+        terms: Each term's axes, as n x fields.
+        knots: All knots and buckets.
+        back: For each input, how far its value lies before the end of the present row, in the
+            flattened history.
+    """
+    records = []
+    for term in terms:
+        for axis in term:
+            if axis[BUCKET_COUNT]:
+                low, scale, buckets = knots[int(axis[KNOTS])], axis[BUCKET_SCALE], axis[BUCKETS]
+            else:
+                low, scale, buckets = axis[LOW], axis[SCALE], 0
+            reals = low, scale, axis[BUCKET_COUNT] - 1, axis[CELLS] - 1
+            places = back[int(axis[COLUMN])], axis[KNOTS], buckets
+            records.append((*reals, *places, *axis[[CELLS, STRIDE, FIRST_VERTEX]], len(term)))
+    return np.array(records, POINT_AXIS)
+
+
+@kernel(
+    reads(from_dtype(POINT_AXIS), 1),
+    reads(float64, 1),
+    reads(float64, 2),
+    reads(float64, 2),
+    writes(float64, 2),
+    int64,
+    int64,
+    checked=False,
+)
+def run_free(
+    axes: NDArray[Any],
+    knots: FloatArray,
+    tables: FloatArray,
+    limits: FloatArray,
+    history: FloatArray,
+    first: int,
+    stop: int,
+) -> None:
+    """Fill in the rows `first` to `stop` of a history, by a function that reads earlier rows.
+
+    `history` is rows x signals, and its last columns are the function's outputs. An output that is
+    NaN is computed, and held within `limits` (2 x outputs). Any other signal that is not finite
+    repeats its value before. Inputs are clamped to the domain.
+
+    `axes` comes from `point_axes`, and `tables` holds the weights as outputs x vertices.
+    """
+    width, outputs, one = history.shape[1], len(tables), index(1)
+    flat = history.reshape(-1)
+    fractions, steps = np.empty(len(axes)), np.empty(len(axes), np.uint32)
+    for t in range(first, stop):
+        end = index((t + 1) * width)
+        for at in range(t * width, (t + 1) * width - outputs):
+            if not np.isfinite(flat[index(at)]):
+                flat[index(at)] = flat[index(at - width)]
+        for output in range(outputs):
+            target = end - index(outputs - output)
+            if not np.isnan(flat[target]):
+                continue
+            total, corner, placed = 0.0, index(0), index(0)
+            for a in range(len(axes)):
+                axis = axes[a]
+                x = flat[end - axis.back]
+                position, cell = (x - axis.low) * axis.scale, 0
+                if axis.cells > one:
+                    if axis.buckets:
+                        bucket = _floor_within(position, axis.last_bucket)
+                        at = axis.buckets + index(BUCKET_FIELDS * bucket)
+                        position = _uneven_position(x, knots, at, axis.knots, axis.cells)
+                    cell = _floor_within(position, axis.last_cell)
+                    position -= cell  # now the fraction
+                if axis.dims == one:  # a curve needs no sorting, and most terms are curves
+                    vertex = axis.vertex + index(cell)
+                    left = tables[output, vertex]
+                    total += left + _clamped(position) * (tables[output, vertex + one] - left)
+                    continue
+                corner += index(cell) * axis.stride
+                fractions[placed], steps[placed] = position, axis.stride
+                for i in range(np.int64(placed) - 1, -1, -1):
+                    _order_pair(fractions, steps, i)
+                placed += one
+                if placed == axis.dims:  # the term is complete: walk from its corner
+                    vertex = axis.vertex + corner
+                    value = tables[output, vertex]
+                    for i in range(placed):
+                        head = vertex + steps[i]
+                        rise = tables[output, head] - tables[output, vertex]
+                        value, vertex = value + _clamped(fractions[i]) * rise, head
+                    total, corner, placed = total + value, index(0), index(0)
+            flat[target] = min(max(total, limits[0, output]), limits[1, output])
+
+
 @kernel(ROWS, writes(float64, 2))
 def measure_box(X: FloatArray, box: FloatArray) -> None:
-    """Write each column's minimum and maximum, or NaN if it holds a value that is not finite."""
+    """Write each column's minimum and maximum, or NaN if it holds a value that is not finite.
+
+    Each place in a run keeps its own extremes, so that the loop vectorises. It also sums x - x,
+    which is 0 for a finite x and NaN otherwise.
+    """
     values, lanes = np.empty(RUN), np.empty((X.shape[1], 3, RUN))
     for column in range(X.shape[1]):
         for k in range(RUN):
@@ -562,8 +742,8 @@ def measure_box(X: FloatArray, box: FloatArray) -> None:
                 lanes[column, 1, k] = x if x > high else high
                 lanes[column, 2, k] += x - x
     for column in range(X.shape[1]):
-        low, high, poison = np.inf, -np.inf, 0.0
+        low, high, not_finite = np.inf, -np.inf, 0.0
         for k in range(RUN):
             low, high = min(low, lanes[column, 0, k]), max(high, lanes[column, 1, k])
-            poison += lanes[column, 2, k]
-        box[0, column], box[1, column] = low + poison, high + poison
+            not_finite += lanes[column, 2, k]
+        box[0, column], box[1, column] = low + not_finite, high + not_finite

@@ -3,7 +3,8 @@
 A sensor estimates z from the inputs u and the measured outputs y. It is judged by its *free run*,
 in which it reads its own earlier estimates and never the true z.
 
-- Using one: `sensor`, `recurrence`, `results`, `signals`, `recordings`.
+- Using one: `sensor`, `recurrence`, `results`, `signals`, `recordings`. The compiled run
+  is `mobydic.simplicial.kernels.run_free`.
 - Finding one: `identification` leads through the rest, and `settings` holds its budgets.
 - Exporting one: `c_code`, `vhdl_code` and `matlab_code`, on `exporting` and `fixed_point`.
 """

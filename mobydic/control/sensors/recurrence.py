@@ -8,12 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mobydic.arguments import FloatArray, IntArray, whole_number
-from mobydic.control.sensors import kernels
 from mobydic.control.sensors.recordings import is_absent, side_by_side, signal_columns
 from mobydic.control.sensors.results import Run, Validation
 from mobydic.control.sensors.signals import OUTWARD, Signals, Tap, delayed, depth_of
 from mobydic.errors import InputError
-from mobydic.simplicial import PWASFunction
+from mobydic.simplicial import PWASFunction, kernels
 from mobydic.simplicial.grid import rounding_margin
 
 LIVE_ROWS = 1024  # in a live sensor's buffer. Only when it is full is the past copied to its start
@@ -90,8 +89,15 @@ class Recurrence:
     @cached_property
     def kernel_arguments(self) -> tuple[Any, ...]:
         """The leading arguments of `kernels.run_free`."""
-        wiring = kernels.Wiring.of(self.function.basis, self.taps, len(self.level))
-        return *wiring, np.array(self.tables, order="C"), self.limits
+        groups, signals = self.function.basis.groups, len(self.level)
+        terms = [term for group in groups for term in group.arrays[1]]
+        knots = groups[0].arrays[2]  # all groups share them
+        back = np.array([(lag + 1) * signals - signal for signal, lag in self.taps])
+        # The terms that wait for the newest estimate come last, so that the others overlap with it.
+        waits = np.where([tap.signal >= self.signals.measured for tap in self.taps], back, np.inf)
+        terms.sort(key=lambda term: -waits[term[:, kernels.COLUMN].astype(np.intp)].min())
+        axes = kernels.point_axes(terms, knots, back)
+        return axes, knots, np.array(self.tables, order="C"), self.limits
 
     def fill(self, history: FloatArray, first: int) -> None:
         """Run freely through a history (rows x signals) in place, from the row `first` on.
