@@ -26,8 +26,8 @@ RIVAL_ERROR = 2.0  # times the chosen sensor's error: the most that a rival may 
 SHUFFLED_BLOCKS = 12  # in one lap of the path: many joints, yet blocks long enough to settle in
 SHUFFLED_ROWS, MOST_SHUFFLES = 2**13, 4  # short data are shuffled several times, to steady the mean
 # The data do not determine the sensor if the disagreement is both this many times the other checks'
-# error and this share of z's standard deviation. In simulated open-loop tests the factor stayed
-# below 2, and in closed loop along a repeated path it was above 8.
+# error and this share of z's standard deviation. On simulated plants the factor is typically
+# below 2 in open loop, and above 8 in closed loop along a repeated path.
 UNDETERMINED_FACTOR, UNDETERMINED_SHARE = 4.0, 0.05
 NOTABLE_FACTOR = 2.0  # a check that raises the estimate by this factor is named in a caveat
 

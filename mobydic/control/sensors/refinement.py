@@ -35,7 +35,7 @@ from mobydic.solvers.qp import QuadraticProgram, solve_qp
 FIRST_DAMPING, LEAST_DAMPING, MOST_DAMPING = 1e-6, 1e-12, 1e3
 DAMPING_RISE, DAMPING_FALL = 10, 20  # the factors after a step that fails, and one that succeeds
 MIN_PROGRESS = 2e-3  # the fall in the cost that makes a step worth another
-SLOW_STEPS = 2  # in a row with less progress end the refinement. One alone may be overdamped
+SLOW_STEPS = 2  # stop after this many in a row fall short of it: one may just be overdamped
 CONSTRAINT_TOLERANCE = 1e-12  # of the weights' range: a violation that is only rounding
 
 
