@@ -1,7 +1,8 @@
 """Rows made ready for choosing lambda and a structure: wild ones out, dependent ones discounted.
 
-Rows in memory are examined as a whole. A stream is examined piece by piece, within each pass that
-the fit makes anyway, so whatever two pieces share goes unseen.
+A wild value is a fault such as -999: see `mobydic.data.wild`. Rows in memory are examined as a
+whole. A stream is examined piece by piece, within each pass that the fit makes anyway, so whatever
+two pieces share goes unseen. Its rows are counted as fewer, but not reweighted or put into groups.
 """
 
 from collections.abc import Callable, Iterator
@@ -38,7 +39,7 @@ class Examiner:
         return without_wild_rows(samples, self.wild_inputs, targets=self.wild_targets)
 
     def __call__(self, piece: Samples) -> tuple[Samples, Findings]:
-        """Examine one piece of a stream. Its rows keep their weights, as other pieces' do."""
+        """Return one piece of a stream without its wild rows, and counted if `counts` is set."""
         if not piece.has_weight:
             return piece, Findings()
         piece, remarks = self.without_wild_rows(piece)
@@ -52,7 +53,11 @@ class _ExaminedStream(Stream):
     """A stream whose pieces are examined as they pass."""
 
     def __init__(self, whole: Stream, examine: Examine, uncounted: Stream | None = None) -> None:
-        """`uncounted` has the same rows, and serves the passes that make no sums, at less cost."""
+        """Wrap the stream `whole`.
+
+        `uncounted` has the same rows, with no search for shared errors. It is cheaper, and so
+        serves `box`, `read` and `check`, which need no count of independent rows.
+        """
         super().__init__(whole, whole._rows)
         self._whole, self._examine, self._uncounted = whole, examine, uncounted
 
@@ -69,7 +74,7 @@ class _ExaminedStream(Stream):
     @property
     def rows(self) -> int:
         if self._whole._rows is None:
-            _ = self.box
+            _ = self.box  # the pass that finds the box also counts the rows
         return self._whole.rows
 
     @property
@@ -96,18 +101,22 @@ class ExaminedRows:
     groups: IntArray | None = None
     """The number of each row's group, if the user stated them."""
     remarks: tuple[str, ...] = ()
+    """Sentences that name the wild rows."""
     dependence: Dependence | None = None
-    """Of rows in memory, if a choice rests on it."""
+    """Which rows share their errors. None for a stream, or if no choice in the fit needs it."""
     is_balanced: bool = False
-    """Whether the final fit weighs the rows by what they count, as the search always does."""
+    """Whether the final fit uses `Dependence.balanced`, as the structure search always does."""
     examiner: Examiner | None = None
-    """For rows that can be read only once."""
+    """Kept for rows that can be read only once, which are examined while they are summed."""
 
     @classmethod
     def of(
         cls, source: Schema, groups: IntArray | None, examiner: Examiner, *, balanced: bool
     ) -> Self:
-        """Examine rows in memory now, and those of a stream as they pass."""
+        """Examine rows in memory now, and those of a stream as they pass.
+
+        `balanced` says whether the final fit discounts the rows that share their errors.
+        """
         if not isinstance(source, Samples):
             examiner = replace(examiner, counts=balanced)  # the search counts its own sample
             if not isinstance(source, Stream):  # its sums take each piece through the examiner
@@ -145,7 +154,7 @@ class ExaminedRows:
         return own.joined(self.source.findings) if isinstance(self.source, Data) else own
 
     def revised(self, function: PWASFunction, dof: Callable[[], FloatArray]) -> Self | None:
-        """Return the rows as a fit's residuals show them, or None if that changes little."""
+        """Return the rows recounted by a fit's residuals, or None if that changes little."""
         revised = self.dependence and self.dependence.revised(function, dof)
         return None if revised is None else replace(self, dependence=revised)
 
