@@ -8,6 +8,10 @@ That number is the effective sample size:
 
 `RowPattern` finds the candidates from the rows alone. `Dependence` then measures rho and tau in
 the residuals, first of polynomials and later of the fitted table.
+
+A row is in use if its weight is not 0, and distinct if it also copies no earlier row. A group is
+either an operating point, whose rows have about the same inputs, or a batch, whose rows spread
+over the inputs. Only the user can state batches.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -27,18 +31,22 @@ from mobydic.simplicial import PWASFunction
 
 ALL_COMPARED = 2**15  # rows, past which repeats are first sought in a random sample
 PILOT_ROWS = 2**13  # of a log: enough to measure tau, in a few milliseconds
-JUDGED_GROUPS = 2**11  # of more groups, about this many show how their errors correlate
-STRETCHES = 4  # of consecutive rows, which stand for a long log
+JUDGED_GROUPS = 2**11  # enough to measure rho, so of far more groups only every k-th is read
+STRETCHES = 4  # of consecutive rows, which make up the sample of a long log
 ROWS_A_COEFFICIENT = 15  # a polynomial with more coefficients would absorb the errors themselves
-# Independent rows a dof that a fit's residuals must be worth, before their correlation is believed.
-# A feature that the fit has missed gives 2 to 4.
+GROUPS_A_COEFFICIENT = 3  # likewise, for a polynomial through the means of operating points
+# The least `Series.clearance`, m / (tau dof), at which the residuals' correlation is believed: for
+# a polynomial, and for the table. A feature that the fit has missed gives 2 to 4.
 PILOT_CLEARANCE, FIT_CLEARANCE = 5.0, 3.0
-MANY_POINTS = 40  # operating points, from which a polynomial can follow most functions
-WIDEST_ERROR = 1 / 3  # of y's variance: among few points, a larger error is taken for the function
-COMPACT = 0.02  # of the inputs' variance, the most that lies within groups that are set points
-LEAST_PER_BATCH = 10  # independent rows: a batch that roams still shows the shape along its way
+# Through fewer than MANY_POINTS operating points, a polynomial may be too stiff for the function.
+# If it leaves more than WIDEST_ERROR of their means' variance, that is taken for misfit, not error.
+MANY_POINTS, WIDEST_ERROR = 40, 1 / 3
+COMPACT = 0.02  # groups that hold more of the inputs' variance within them are batches
+LEAST_PER_BATCH = 10  # independent rows: whatever its offset, a batch shows the function's shape
+INTERMIXED = 0.5  # a `locality` below which a row's neighbours are mostly of other batches
 WORTH_A_REFIT = 1.6  # a smaller factor on the number of independent rows barely moves the fit
 BLOCK_TIMES = 4  # the length of a held-out block of a log, in correlation times
+FEWEST_BLOCKS = 10  # however slow its errors, a log has a block for each of ten folds
 
 PilotFits = Callable[[Block, float], Iterator[PilotResiduals]]
 """Given rows and the most dof to spend, yields the residuals of ever closer fits."""
@@ -50,13 +58,16 @@ class Correlation(NamedTuple):
     """How the errors of the distinct rows correlate: within groups, along a log, or not at all."""
 
     counts: FloatArray
-    """How many independent rows they are worth, for each output."""
+    """How many independent rows they are worth, of shape (outputs,)."""
     groups: Groups | None = None
     """The rows that a cross-validation must hold out together."""
     shares: FloatArray | None = None
-    """What each row counts as, where the rows differ in that."""
+    """For each distinct row, the part of an independent row that it is worth. None is all alike.
+
+    The outputs share the rows' weights, so the output with the largest rho decides.
+    """
     finding: str = ""
-    """The same in words, for the summary."""
+    """What was found, in words for the summary."""
     is_serial: bool = False
     """Whether the rows are a log."""
 
@@ -67,14 +78,15 @@ class RowPattern:
 
     samples: Samples
     copies: Groups | None = None
-    """Of the rows in use."""
+    """The rows in use, grouped with their exact copies. None if there are no copies."""
     groups: Groups | None = None
     """Of the distinct rows: the operating points, or the groups that the user stated."""
     is_stated: bool = False
+    """Whether `groups` are the user's."""
 
     @classmethod
     def of(cls, samples: Samples, stated: IntArray | None = None) -> Self:
-        """Look at the rows. `stated` numbers each row's group."""
+        """Find the copies and the operating points. `stated` numbers the user's own groups."""
         labels = None if stated is None else stated[samples.in_use]
         if labels is None and not _may_repeat(samples):
             return cls(samples)
@@ -119,7 +131,7 @@ class RowPattern:
 
     @cached_property
     def has_batches(self) -> bool:
-        """Whether the stated groups each roam over the inputs, unlike set points."""
+        """Whether the stated groups are batches, and not operating points."""
         if not self.is_stated or self.groups is None or len(self.groups) == self.rows:
             return False
         if not (points := unit_box(self.read().X)).size:
@@ -129,16 +141,17 @@ class RowPattern:
 
     @cached_property
     def locality(self) -> float:
-        """How far the groups keep to themselves in the space of the inputs, from 0 to 1."""
+        """1 if each group has a region of the inputs to itself, down to 0 if they are mixed."""
         if self.groups is None or not self.has_batches:
             return 1.0
         return repeats.locality(self.groups, self.read().X)
 
     @cached_property
     def views(self) -> list[tuple[Block, int]]:
-        """Ordered rows that stand for a log, each with its stride. None stand for other rows.
+        """Samples of the log in which to measure tau, as (rows, stride). Empty if it is no log.
 
-        A long log is thinned to show its slow errors, and sampled in stretches for the fast ones.
+        A short log is taken whole. A long one gives two: every stride-th row, which shows slow
+        errors, and a few unbroken stretches, which show fast ones.
         """
         stride = -(-self.rows // PILOT_ROWS)
         picks: list[tuple[Any, int]] = [(slice(None, None, stride), stride)]
@@ -166,7 +179,7 @@ class Dependence:
 
     @classmethod
     def of(cls, samples: Samples, stated: IntArray | None = None) -> Self:
-        """Judge by the residuals of polynomials. `stated` numbers each row's group."""
+        """Measure rho and tau in polynomials' residuals. `stated` numbers each row's group."""
         pattern = RowPattern.of(samples, stated)
         estimate_time = partial(serial.correlation_time_of, clearance=PILOT_CLEARANCE)
         return cls(pattern, _correlation(pattern, polynomial_fits, estimate_time))
@@ -181,7 +194,7 @@ class Dependence:
         return cls(pattern, Correlation(np.full(samples.outputs, float(pattern.rows))))
 
     def revised(self, function: PWASFunction, dof: Callable[[], FloatArray]) -> Self | None:
-        """Judge again by a fit's residuals. None if that makes too little difference to refit."""
+        """Measure rho and tau again in a fit's residuals. None if a refit would change little."""
         pattern = self.pattern
         if pattern.groups is None and not pattern.views:
             return None
@@ -221,7 +234,11 @@ class Dependence:
 
     @cached_property
     def balanced(self) -> Samples:
-        """The same, reweighted so that a row weighs as much as it counts. A copy adds nothing."""
+        """The `counted` rows, with each weight times the row's share of an independent row.
+
+        That is 1 / (1 + (n - 1) rho) in a group of n, split evenly among the row's copies. The
+        factors are scaled to a mean of 1.
+        """
         pattern, shares = self.pattern, self.correlation.shares
         if shares is None and pattern.copies is None:
             return self.counted
@@ -241,9 +258,12 @@ class Dependence:
         return np.asarray(self.pattern.on_all_rows(labels.astype(np.int64), -1))
 
     def independent_rows(self, most: int) -> Block:
-        """Return up to `most` rows that share no errors: one of each group or stretch of a log."""
+        """Return up to `most` rows whose neighbours share no errors with them.
+
+        That is one row of each group or block of a log. Of mixed batches, any rows will do.
+        """
         pattern, groups = self.pattern, self.correlation.groups
-        if groups is None or (pattern.has_batches and pattern.locality < 0.5):
+        if groups is None or (pattern.has_batches and pattern.locality < INTERMIXED):
             return pattern.read(slice(None, None, 1 + pattern.rows // most))
         return pattern.read(groups.firsts[:: 1 + len(groups) // most])
 
@@ -266,7 +286,11 @@ def described(findings: tuple[str, ...], counts: FloatArray) -> str:
 
 
 def _may_repeat(samples: Samples) -> bool:
-    """Tell whether many rows could repeat. If all came twice, the sample would hold 32 pairs."""
+    """Tell whether it is worth comparing all the rows, by whether any inputs repeat in a sample.
+
+    If each of m rows came twice, a sample of 8 sqrt(m) would hold about 32 pairs. A sample in
+    which most rows have no weight proves nothing.
+    """
     if samples.rows <= ALL_COMPARED:
         return True
     count = int(8 * np.sqrt(samples.rows))
@@ -288,7 +312,8 @@ def _operating_points(X: FloatArray, same: Groups | None) -> Groups | None:
 def _correlation(pattern: RowPattern, fits: PilotFits, estimate_time: TimeEstimator) -> Correlation:
     """Measure the correlation within groups and along the log, and return the stronger one.
 
-    Groups win unless the log leaves clearly fewer independent rows, since they say more.
+    Groups are preferred, since they also tell which rows to weigh less, unless the log leaves
+    clearly fewer independent rows. A log is cut into blocks, which folds then hold out whole.
     """
     grouped = Correlation(np.full(pattern.samples.outputs, float(pattern.rows)))
     if pattern.groups is not None:
@@ -303,12 +328,15 @@ def _correlation(pattern: RowPattern, fits: PilotFits, estimate_time: TimeEstima
     if pattern.is_stated:
         finding = f"{grouped.finding}, in {finding}"
         return grouped._replace(counts=counts, finding=finding, is_serial=True)
-    length = int(min(BLOCK_TIMES * times.max(), pattern.rows / 10))
+    length = int(min(BLOCK_TIMES * times.max(), pattern.rows / FEWEST_BLOCKS))
     return Correlation(counts, Groups(np.arange(pattern.rows) // length), None, finding, True)
 
 
 def _by_groups(pattern: RowPattern, groups: Groups, fits: PilotFits) -> Correlation | None:
-    """Count each group by its design effect. None if groups that we found prove independent."""
+    """Count a group of n rows as n / (1 + (n - 1) rho). None if not stated, and rho is 0.
+
+    rho is scaled by the locality: where batches are mixed, a fit cannot follow their offsets.
+    """
     rho = np.zeros(pattern.samples.outputs)
     if len(groups) < pattern.rows:
         rho = _correlation_in_groups(pattern, groups, fits) * pattern.locality
@@ -326,10 +354,10 @@ def _by_groups(pattern: RowPattern, groups: Groups, fits: PilotFits) -> Correlat
 
 
 def _correlation_in_groups(pattern: RowPattern, groups: Groups, fits: PilotFits) -> FloatArray:
-    """Return each output's intraclass correlation under the fit that leaves the least of it.
+    """Return each output's intraclass correlation rho, from the residuals of `fits`.
 
-    Batches are fitted row by row. Operating points are fitted through their means, by the
-    polynomial that GCV prefers.
+    Batches are fitted row by row. Misfit only adds to rho, so the least over the fits is taken.
+    Operating points are fitted through their means, and the fit that GCV prefers is taken.
     """
     rows: Any = slice(None)
     if (stride := len(groups) // JUDGED_GROUPS) > 1:
@@ -338,14 +366,16 @@ def _correlation_in_groups(pattern: RowPattern, groups: Groups, fits: PilotFits)
         if len(groups) == len(rows):  # too few rows repeat to matter
             return np.zeros(pattern.samples.outputs)
     block, count = pattern.read(rows), len(groups)
-    if pattern.has_batches:  # a fit takes from the batches' means only as far as they lie apart
+    if pattern.has_batches:
+        # A fit can follow the batches' offsets only where they lie apart. So it takes about
+        # locality * dof from their means, which must leave half of those free.
         most = min(count / 2 / max(pattern.locality, 1e-9), pattern.rows / ROWS_A_COEFFICIENT)
         residuals = [fit._replace(dof=1 + pattern.locality * fit.dof) for fit in fits(block, most)]
     else:
         totals, levels = groups.totals(block.weights), groups.means(block.y, block.weights)
         means = Block(groups.means(block.X, block.weights), levels, totals / totals.mean())
         scatter = block.y - levels[groups.labels]
-        best = min(fits(means, count / 3), key=lambda fit: _log_gcv(fit, means))
+        best = min(fits(means, count / GROUPS_A_COEFFICIENT), key=lambda fit: _log_gcv(fit, means))
         residuals = [best._replace(values=scatter + best.values[groups.labels])]
         if not pattern.is_stated and count < MANY_POINTS:
             errors = np.sum(best.values**2, axis=0) / np.maximum(count - best.dof, 1)
@@ -367,7 +397,7 @@ def _log_gcv(fit: PilotResiduals, block: Block) -> float:
 def _correlation_times(
     pattern: RowPattern, fits: PilotFits, estimate_time: TimeEstimator
 ) -> FloatArray:
-    """Return each output's correlation time, from the first view of the log that shows one."""
+    """Return each output's correlation time, in rows, from the first of `views` with one."""
     times = np.ones(pattern.samples.outputs)
     for block, stride in pattern.views:
         scales = 1.0 if block.weights is None else np.sqrt(block.weights)

@@ -15,13 +15,14 @@ from mobydic.data.rows import Block
 MOST_COEFFICIENTS = 130  # more would cost as much as the fit that they prepare
 HIGHEST_DEGREE = 30  # Legendre polynomials at scattered points stay well conditioned up to here
 GROWTH = 1.5  # in coefficients, from one fit to the next
+RANK_TOLERANCE = 1e-11  # of the Gram matrix's largest singular value: smaller ones are rounding
 
 
 class PilotResiduals(NamedTuple):
     """What a fit leaves of some rows, and how many degrees of freedom it took from each output."""
 
     values: FloatArray  # rows x outputs
-    dof: FloatArray
+    dof: FloatArray  # one for each output
 
 
 def unit_box(X: FloatArray) -> FloatArray:
@@ -58,13 +59,14 @@ def polynomial_fits(block: Block, most: float) -> Iterator[PilotResiduals]:
         weighted = basis if block.weights is None else basis * weights
         # Few-valued inputs make terms coincide, so the rank is found too.
         coefficients, _, rank, _ = linalg.lstsq(
-            weighted @ basis.T, weighted @ residuals, 1e-11, lapack_driver="gelsy"
+            weighted @ basis.T, weighted @ residuals, RANK_TOLERANCE, lapack_driver="gelsy"
         )
         residuals = residuals - basis.T @ coefficients
         yield PilotResiduals(residuals, np.full(residuals.shape[1], float(rank)))
 
 
 def _degrees(inputs: int, most: float) -> list[int]:
+    """Return the total degrees to fit: each has `GROWTH` times more coefficients, up to `most`."""
     degrees, last = [], 1
     for degree in range(1, HIGHEST_DEGREE + 1):
         if GROWTH * last <= (count := comb(degree + inputs, inputs)) <= most:
