@@ -11,14 +11,30 @@ from mobydic.arguments import FloatArray, IntArray
 from mobydic.dependence.pilot import unit_box
 
 FEWEST_POINTS = 10  # fewer cannot tell an error at each point from the function itself
-COARSEST_CELL, FINEST_CELL = 5, 24  # halvings of the domain, between which clusters are sought
-PLATEAU = 1.35  # the most by which a halving raises the count of occupied cells, among clusters
-GLANCE = 2**13  # rows at each end of a long log, which show whether it dwells anywhere
+SIGNIFICANT = 2.4  # standard deviations of the log of an F ratio: a level of about 1%
+
+# Copies. y is coarsely rounded if it has fewer values than ROUNDED times the distinct rows. Rows
+# at one point often differ if the distinct rows are more than OFTEN_DIFFERENT times the points.
+ROUNDED, OFTEN_DIFFERENT = 0.9, 1.1
+
+# Runs of consecutive rows at a set point
+END_ROWS = 2**13  # at each end of a long log. If neither end dwells, no runs are sought
 JUMP = 6.0  # times the median step from row to row, which jitter almost never reaches
 SHORT_STEP = 0.2  # of the range. Independent rows step 0.3 or more
 WIDEST_RUN = 0.05  # the RMS jitter around a set point, on the unit box
-ISOLATION = 6.0  # the distance to the next cluster, over a cluster's own radius
-SIGNIFICANT = 2.4  # standard deviations of the log of an F ratio: a level of about 1%
+ISOLATION = 6.0  # the least distance to the next run or cluster, over its own radius
+
+# Clusters of rows in any order
+COARSEST_CELL, FINEST_CELL = 5, 24  # halvings of the domain, between which clusters are sought
+CELL_SHIFT = 0.382  # of a cell, so that set points at round numbers lie on no cell's edge
+SCATTERED = 0.9  # occupied cells for each row, from which too few rows are left to form clusters
+# The count of occupied cells pauses if one halving raises it by less than the factor PLATEAU, and
+# two leave STILL_TOGETHER of the surplus of rows over cells.
+PLATEAU, STILL_TOGETHER = 1.35, 0.7
+MOSTLY_ISOLATED = 0.6  # of the repeats must lie in isolated clusters: some set points are close
+
+# A batch's locality is a mean, for which some hundreds of rows and a few neighbours each suffice.
+LOCALITY_ROWS, LOCALITY_NEIGHBOURS = 512, 5
 
 
 class Groups:
@@ -81,8 +97,8 @@ def find_copies(X: FloatArray, y: FloatArray) -> Groups | None:
     distinct = count_distinct(keys)
     if distinct == len(keys):
         return None
-    is_rounded = count_distinct(row_keys(y)) < 0.9 * distinct
-    if is_rounded and distinct > 1.1 * count_distinct(row_keys(X)):
+    is_rounded = count_distinct(row_keys(y)) < ROUNDED * distinct
+    if is_rounded and distinct > OFTEN_DIFFERENT * count_distinct(row_keys(X)):
         return None
     return Groups.of_equal(keys)
 
@@ -95,7 +111,7 @@ def find_same_inputs(X: FloatArray) -> Groups | None:
 
 def find_runs(X: FloatArray) -> Groups | None:
     """Group consecutive rows that dwell at one set point, between jumps to the next."""
-    if len(X) > 4 * GLANCE and not _dwells(X[:GLANCE]) and not _dwells(X[-GLANCE:]):
+    if len(X) > 4 * END_ROWS and not _dwells(X[:END_ROWS]) and not _dwells(X[-END_ROWS:]):
         return None
     points = unit_box(X)
     if not points.size or len(X) < 3 * FEWEST_POINTS:
@@ -125,17 +141,17 @@ def find_clusters(X: FloatArray) -> Groups | None:
     if not points.size:
         return None
 
-    def cells(halvings: int) -> Any:  # shifted, so that round set points lie on no cell's edge
-        return row_keys(np.floor(points * 2.0**halvings + 0.382))
+    def cells(halvings: int) -> Any:
+        return row_keys(np.floor(points * 2.0**halvings + CELL_SHIFT))
 
     counts: list[int] = []
     for halvings in range(COARSEST_CELL, FINEST_CELL):
         counts.append(count_distinct(cells(halvings)))
-        if counts[-1] > 0.9 * rows:
+        if counts[-1] > SCATTERED * rows:
             break
         if len(counts) >= 3:
             coarse, middle, fine = counts[-3:]
-            pauses = middle < PLATEAU * coarse and rows - fine > 0.7 * (rows - coarse)
+            pauses = middle < PLATEAU * coarse and rows - fine > STILL_TOGETHER * (rows - coarse)
             if pauses and coarse >= FEWEST_POINTS:
                 occupied = Groups.of_equal(cells(halvings - 1))
                 if clusters := _joined(points, occupied, 2.0 ** -(halvings - 1)):
@@ -156,7 +172,9 @@ def _joined(points: FloatArray, cells: Groups, width: float) -> Groups | None:
     gaps = KDTree(centres).query(centres, 2)[0][:, 1]
     radii = np.sqrt(clusters.means((points - centres[clusters.labels]) ** 2).sum(axis=1))
     repeats = clusters.sizes - 1
-    return clusters if repeats @ (gaps > ISOLATION * radii) > 0.6 * repeats.sum() else None
+    return (
+        clusters if repeats @ (gaps > ISOLATION * radii) > MOSTLY_ISOLATED * repeats.sum() else None
+    )
 
 
 def intraclass_correlation(
@@ -166,7 +184,8 @@ def intraclass_correlation(
 
     It is the estimate of a one-way analysis of variance, (B - W) / (B + (n - 1) W), from the mean
     squares between and within groups of typical size n. It is 0 unless an F test tells B from W.
-    `dof` is what the fit has taken from the groups' means.
+    `residuals` is rows x outputs. `dof`, one for each output, is what the fit has taken from the
+    groups' means, so B has (groups - dof) degrees of freedom and W has (rows - groups).
     """
     rows, totals = len(residuals), groups.totals(weights)
     means = groups.means(residuals, weights)
@@ -188,10 +207,10 @@ def locality(groups: Groups, X: FloatArray) -> float:
     from scipy.spatial import KDTree  # loaded on use
 
     some = np.flatnonzero(groups.sizes[groups.labels] > 1)
-    some = some[:: 1 + len(some) // 512]
+    some = some[:: 1 + len(some) // LOCALITY_ROWS]
     if not (points := unit_box(X)).size:
         return 0.0
-    count = int(np.clip(np.median(groups.sizes[groups.labels[some]]) - 1, 1, 5))
+    count = int(np.clip(np.median(groups.sizes[groups.labels[some]]) - 1, 1, LOCALITY_NEIGHBOURS))
     near = KDTree(points).query(points[some], count + 1)[1]
     own = (np.sum(groups.labels[near] == groups.labels[some, None], axis=1).mean() - 1) / count
     chance = groups.sizes @ (groups.sizes - 1) / (len(X) * (len(X) - 1))
