@@ -20,21 +20,28 @@ from mobydic.dependence.repeats import count_distinct, row_keys
 
 FEWEST_ROWS = 100  # fewer cannot show a spectrum over several octaves
 MOST_LEVELS = 32  # of each input of a designed experiment
-LOGGED_INPUT = 0.9  # the lag-1 autocorrelation of some input, from which rows may be a log
-STEADY_INPUT = 0.5  # the same at a lag of tau, from which the errors do not average out
+LOGGED_INPUT = 0.9  # rows may be a log if some input's lag-1 autocorrelation is above this
+STEADY_INPUT = 0.5  # a fit can follow the errors if some input's, at a lag of tau, is above this
+BEYOND_CHANCE = 3  # standard errors of a correlation among m independent rows, each 1 / sqrt(m)
+MOST_ABSORBED = 0.5  # of tau. The correction for what a fit absorbs holds only while it is small
 NOTICEABLE = 1.5  # the least correlation time that is worth acting on
 WIDEST_RESIDUAL = 5.0  # robust standard deviations, at which residuals are clipped
 # Daubechies' wavelet of three vanishing moments, which is blind to any parabola.
 LOW_PASS = np.array([0.332670553, 0.806891509, 0.459877502, -0.13501102, -0.085441274, 0.035226292])
 HIGH_PASS = LOW_PASS[::-1] * [1, -1, 1, -1, 1, -1]
 MEDIAN_SQUARE = 0.455  # of a standard normal variable
-# Rises of power from one octave to the next. White noise has 1, first-order noise reaches 4, a
-# moving average 7, and a smooth feature far more.
+DECIMATED_ROWS = 512  # a longer series is halved after each octave, which keeps the work linear
+# An octave's power is the residuals' spectral density at a scale of 2, 4, 8 ... rows. A rise is its
+# ratio to the next finer octave's. White noise has 1, first-order noise reaches 4, a moving
+# average 7, and a smooth feature far more.
 STEEP = 7.5
-FIRST_ORDER = 1.8, 5.0  # the least and the most, in each of the three finest octaves
+FIRST_ORDER = 1.8, 5.0  # the least and the most, for each of the three finest rises
 PLATEAU, PLATEAU_IF_STEEP = 0.1, 0.42  # of tau: the power that three octaves in a row must hold
 FALL = 0.7  # of a finer octave's power, below which a coarser one shows a ripple
-SHARED_ELSEWHERE = 0.18  # a correlation between passes. Noise gives about 0, terrain 0.25 and more
+# The correlation between the residuals of two visits to the same inputs, above which they are a
+# function of the inputs. Noise gives about 0, and terrain 0.25 and more.
+SHARED_ELSEWHERE = 0.18
+COMPARED_VISITS = 512  # the most that are compared, which gives that correlation to about 0.05
 
 
 def is_ordered(X: FloatArray) -> bool:
@@ -52,7 +59,7 @@ def _is_design(X: FloatArray) -> bool:
 
 
 def _slowest(X: FloatArray, lag: int) -> float:
-    """Return the largest autocorrelation of any input at this lag."""
+    """Return the inputs' largest autocorrelation, 1 - mean (x[t + lag] - x[t])^2 / (2 var x)."""
     columns = unit_box(X).T
     steps = np.square(columns[:, lag:] - columns[:, :-lag]).mean(axis=1)
     return float(1 - np.min(steps / (2 * columns.var(axis=1)), initial=1.0))
@@ -66,8 +73,8 @@ def _median(values: FloatArray) -> float:
 class Series:
     """One output's residuals in the order of the log, with their inputs and the fit's dof."""
 
-    X: FloatArray
-    residuals: FloatArray
+    X: FloatArray  # rows x inputs
+    residuals: FloatArray  # one a row
     dof: float
 
     @cached_property
@@ -96,17 +103,22 @@ class Series:
     def apparent_time(self) -> float:
         """The residuals' correlation time, summed up to the first negative autocorrelation."""
         values, rows = self._standardised, len(self.residuals)
-        if values[1:] @ values[:-1] < 3 * np.sqrt(rows):  # no lag-1 correlation beyond chance
+        if values[1:] @ values[:-1] < BEYOND_CHANCE * np.sqrt(rows):  # the lag-1 correlation
             return 1.0
         return float(self._partial_sums[self._decay_lag - 1])
 
     @property
     def correlation_time(self) -> float:
-        """That of the errors. It is longer, since the fit has absorbed their slowest part."""
+        """The errors' correlation time tau, or 1 if it is too short to matter.
+
+        It is longer than the residuals', since the fit has absorbed their slowest part. Among m
+        rows, that lowers the autocovariance at each lag by about tau dof / m of the variance.
+        Summed up to the decay lag L, apparent_time = tau (1 - (2 L - tau) dof / m).
+        """
         if self.apparent_time < NOTICEABLE:
             return 1.0
         absorbed = (2 * self._decay_lag - self.apparent_time) * self.dof / len(self.residuals)
-        return self.apparent_time / (1 - min(absorbed, 0.5))
+        return self.apparent_time / (1 - min(absorbed, MOST_ABSORBED))
 
     @property
     def clearance(self) -> float:
@@ -124,6 +136,8 @@ class Series:
         plateau = max(powers[i : i + 3].min() for i in range(len(powers) - 2))
         is_steep = (powers[1:] > STEEP * powers[:-1]).any()
         counts = rows / 2.0 ** np.arange(1, len(powers) + 1)  # of independent coefficients
+        # A power's relative error is about 2 / sqrt(count), so a fall must clear error bars on
+        # both sides. An octave with no more coefficients than dof falls because the fit took it.
         sure = np.maximum.accumulate(powers * np.exp(-2 / np.sqrt(counts)))
         falls = (powers * np.exp(4 / np.sqrt(counts)) < FALL * sure) & (counts > self.dof)
         least = (PLATEAU_IF_STEEP if is_steep else PLATEAU) * self.apparent_time
@@ -152,8 +166,10 @@ class Series:
             taps = np.array([smooth[k * step :][:count] for k in range(len(LOW_PASS))])
             powers.append(_median((HIGH_PASS @ taps) ** 2) / MEDIAN_SQUARE)
             smooth = LOW_PASS @ taps
-            # Halving the rate keeps the work linear. The last rows are too few to halve.
-            smooth, step = (smooth[::2], step) if len(smooth) > 512 else (smooth, 2 * step)
+            # Go one octave down: halve a long series, and spread the taps over a short one.
+            smooth, step = (
+                (smooth[::2], step) if len(smooth) > DECIMATED_ROWS else (smooth, 2 * step)
+            )
         return np.array(powers)
 
     @property
@@ -169,7 +185,9 @@ class Series:
     def _is_shared_elsewhere(self) -> bool:
         """Tell whether the residuals recur when the log returns to about the same inputs.
 
-        They are then a function of the inputs, as between the lines of a raster.
+        They are then a function of the inputs, as between the lines of a raster. Each of some
+        rows is paired with the row that is nearest in the inputs, among those more than 1.5 decay
+        lags away in time. Noise would leave the pairs' residuals uncorrelated.
         """
         from scipy.spatial import KDTree  # loaded on use
 
@@ -178,21 +196,25 @@ class Series:
         points, values = unit_box(self.X[::stride]), self._standardised[::stride]
         if not points.size:
             return False
-        some = np.arange(0, len(points), max(window // 3, 1 + len(points) // 512))
+        some = np.arange(0, len(points), max(window // 3, 1 + len(points) // COMPARED_VISITS))
         near = KDTree(points).query(points[some], min(2 * window + 4, len(points)))[1]
         is_later = np.abs(near - some[:, None]) > window
         found = is_later.any(axis=1)
         own, other = values[some[found]], values[near[found, is_later[found].argmax(axis=1)]]
         scale = np.sqrt((own @ own) * (other @ other))
-        return bool(own @ other > max(SHARED_ELSEWHERE, 3 / np.sqrt(len(own) + 1)) * scale)
+        return bool(
+            own @ other > max(SHARED_ELSEWHERE, BEYOND_CHANCE / np.sqrt(len(own) + 1)) * scale
+        )
 
 
 def correlation_time_of(fits: Iterable[Series], clearance: float) -> float:
     """Return the errors' correlation time from the residuals of ever closer fits, or 1 for none.
 
-    Whatever a fit leaves of a feature looks like slow noise just beyond its reach. So it has a vote
-    only if its residuals are worth `clearance` independent rows for each of its dof. Most of the
-    voters must see noise, unless the finest octaves alone show that it is first-order.
+    1. If any fit leaves residuals that do not correlate, neither do the errors.
+    2. A feature that is slightly too fine for a fit looks like slow noise. So a fit has a vote only
+       if its residuals are worth `clearance` independent rows for each of its dof.
+    3. Most voters' residuals must look like noise, or else the closest fit's must be first-order.
+    4. At least half of those must be able to pass for signal. tau is the median of their times.
     """
     tried = []
     for series in fits:
