@@ -3,6 +3,8 @@
 Sort a column's distances from its median, d_1 >= d_2 >= ... In a tail of index xi, which Hill's
 estimator takes from the distances that follow, d_1 / d_2 passes R with a chance of R^(-1 / xi).
 So a long tail needs a far wider gap before its end counts as wild than a short one does.
+
+`_suspects` picks the columns worth a look, from a sample. `_wild_rows` then decides on all rows.
 """
 
 import re
@@ -16,11 +18,15 @@ FEWEST_ROWS = 10  # fewer have no "rest of the column"
 SAMPLED_ROWS = 2**10  # which show whether a column has any value worth a closer look
 TAIL_VALUES = 20  # from which the tail's index is estimated
 SURPRISE = 15.0  # log(R) / xi, which chance reaches in about one column of 50,000
-# The least R for a known code, for a target, for an input, and for a value that may recur often.
-# An input needs more than a target, since designs often hold one far level.
+FEWEST_TAIL_VALUES = 6  # inside a gap. A column with fewer is a switch or a few levels, not a tail
+# The least R for a known code, for a target and for an input; and the R past which any value is
+# treated as a code. An input needs more than a target, since designs often hold one far level.
 CODE_GAP, TARGET_GAP, INPUT_GAP, ABSURD_GAP = 1.5, 4.0, 10.0, 1e4
-MOST_VALUES, MOST_SHARE, MOST_SHARE_OF_CODES = 3, 0.01, 0.2  # more are a region of real data
+# The most distinct wild values in a column, and the largest share of the rows that they may fill,
+# in general and if they are codes. More are a region of real data.
+MOST_VALUES, MOST_SHARE, MOST_SHARE_OF_CODES = 3, 0.01, 0.2
 NEIGHBOURS = 4  # rows, of which one must be raised too for a value to be the tip of a peak
+TIP_RATIO = 20  # a neighbour is raised if it is among the farthest 1%, and over 1/20 of the tip
 NAMED = 5  # rows that a remark lists
 # What loggers and instruments write for "missing" or "overload", and the limits of integer types.
 CODE = re.compile(r"-?(999+(\.9+|\.25)?|9\.9\d*e\+\d+|32767|32768|65535|2\.147484e\+09)")
@@ -74,6 +80,7 @@ def _suspects(samples: Samples, looked_at: BoolArray) -> list[int]:
 
 
 def _centre(values: FloatArray) -> float:
+    """Return the median of an evenly spaced sample."""
     some = values[:: 1 + len(values) // SAMPLED_ROWS]
     return float(np.partition(some, len(some) // 2)[len(some) // 2])
 
@@ -83,7 +90,12 @@ def _is_code(value: float) -> bool:
 
 
 def _wild_rows(block: Block, column: int) -> IntArray:
-    """Return the rows beyond the innermost wide gap among a column's few farthest values."""
+    """Return the rows beyond the innermost wide gap among a column's few farthest values.
+
+    Columns are numbered inputs first. The gap after the k farthest values is R = d_k / d_(k+1).
+    Known codes need only `CODE_GAP`. Other values need log R > `SURPRISE` xi too, with Hill's
+    xi = mean of log(d_i / d_last) over the distances inside the gap.
+    """
     inputs = block.X.shape[1]
     values = block.X[:, column] if column < inputs else block.y[:, column - inputs]
     distances = np.abs(values - _centre(values))
@@ -93,16 +105,16 @@ def _wild_rows(block: Block, column: int) -> IntArray:
         if gap < CODE_GAP:
             continue
         rows = np.flatnonzero(distances > tail[count])
-        share = (len(rows) - 1) / len(values)
+        share = (len(rows) - 1) / len(values)  # less 1, so that one row is never too many
         are_codes = all(map(_is_code, np.unique(values[rows])))
         if share < MOST_SHARE_OF_CODES and (
-            are_codes or (gap > ABSURD_GAP and tail[count:].size > 5)
+            are_codes or (gap > ABSURD_GAP and tail[count:].size >= FEWEST_TAIL_VALUES)
         ):
             return rows
         rest = tail[count:][: 1 + min(TAIL_VALUES, len(values) // 4)]
         index = np.log(rest[:-1] / rest[-1]).mean()
         least = max(np.log(INPUT_GAP if column < inputs else TARGET_GAP), SURPRISE * index)
-        if share < MOST_SHARE and np.log(gap) > least and len(rest) > 5:
+        if share < MOST_SHARE and np.log(gap) > least and len(rest) >= FEWEST_TAIL_VALUES:
             return rows if column < inputs else rows[_stand_alone(block.X, distances, rows)]
     return np.empty(0, np.int64)
 
@@ -116,7 +128,7 @@ def _largest_distinct(distances: FloatArray, count: int) -> FloatArray:
 
 
 def _stand_alone(X: FloatArray, distances: FloatArray, rows: IntArray) -> BoolArray:
-    """Tell spikes from the tip of a real peak, whose nearest neighbours are raised too."""
+    """Mark which of `rows` are lone spikes, and not the tip of a peak with raised neighbours."""
     points = X / np.where((spread := X.std(axis=0)) > 0, spread, 1.0)
     raised = np.quantile(distances, 1 - MOST_SHARE, method="lower")
     alone = np.empty(len(rows), bool)
@@ -124,5 +136,5 @@ def _stand_alone(X: FloatArray, distances: FloatArray, rows: IntArray) -> BoolAr
         gaps = np.square(points - points[row]).sum(axis=1)
         gaps[distances == distances[row]] = np.inf  # itself, and the same reading held
         near = np.argpartition(gaps, NEIGHBOURS)[:NEIGHBOURS]
-        alone[i] = distances[near].max() <= max(raised, distances[row] / 20)
+        alone[i] = distances[near].max() <= max(raised, distances[row] / TIP_RATIO)
     return alone
