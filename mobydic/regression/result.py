@@ -148,6 +148,7 @@ class Fit:
 
         Rows that share their errors are held out together, and others one at a time. The structure
         and lam stay as they are, and the figure is raised for what the search took from the rows.
+        If "kfold" chose lam, this comes from its folds. Otherwise a stream gets GCV's estimate.
         """
         return self._figure(np.sqrt(self._uncertainty.cross_validated))
 

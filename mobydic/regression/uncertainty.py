@@ -1,4 +1,10 @@
-"""How far a fit can be trusted: its error on new rows, and the standard errors of its values."""
+"""How far a fit can be trusted: its error on new rows, and the standard errors of its values.
+
+`Uncertainty.cross_validated` is the square of `cv_rmse`, and `Uncertainty.standard_errors` gives
+the bands. Here m is the number of independent rows (see `mobydic.dependence`), g is a point's row
+of the basis matrix G, H is G'WG, and lam weighs against the RSS. Each figure has the shape
+(outputs,) unless it says otherwise.
+"""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -20,11 +26,12 @@ from mobydic.selection.options import group_folds
 from mobydic.simplicial import PWASFunction
 from mobydic.solvers.traces import Leverages
 
-COPIED_ROWS = 2**14  # up to which the rows are copied. More stay in the user's own arrays
-LEFT_OUT_ROWS = 2**12  # which tell by how much leaving a row out raises its error
-PAIRED_ROWS = 2**15  # among which close pairs show the error of a coarse grid
+COPIED_ROWS = 2**14  # up to this many are copied, in case the user later overwrites the arrays
+LEFT_OUT_ROWS = 2**12  # a sample of this size tells how much leaving a row out raises its error
+PAIRED_ROWS = 2**15  # the most rows among which `lack_of_fit` looks for close pairs
 FOLDS = 10  # of whole groups. Each fit then lacks only a tenth of the rows
 NEARLY_ALL = 0.95  # of the rows. If they count as that many, leaving out single rows is fair
+LEAST_SPARE = 1e-6  # a smaller m - dof is rounding: the fit interpolates, and shows no noise
 PICKLED_FIGURES = ("independent", "finding", "gaps", "_lack_of_fit", "_folds", "cross_validated")
 
 
@@ -38,6 +45,7 @@ class Uncertainty:
     def __init__(
         self, solution: FitSolution, function: PWASFunction, rows: ExaminedRows, search_dof: float
     ) -> None:
+        """`search_dof` counts the choices of the structure search as degrees of freedom."""
         self._solution, self._search_dof = solution, search_dof
         self._function = replace(function, outside="clamp")
         self._leverages: dict[float, Leverages] = {}
@@ -75,12 +83,17 @@ class Uncertainty:
         return None if samples is None else Gaps.of(self._function, samples)
 
     def noise(self) -> FloatArray:
-        """Return each output's noise variance for a row of weight 1, or NaN if no row is spare."""
+        """Return each output's noise variance s^2 for a row of weight 1.
+
+        Unless it was stated, or a robust fit found it, it is RSS / rows * m / (m - dof). That is
+        NaN if the fit interpolates.
+        """
         solution = self._solution
         if solution.variance is not None:
             return solution.variance
         rows, spare = solution.system.equations.rows, self._spare_rows()
-        variance = solution.rss / rows * self.independent / np.where(spare > 1e-6, spare, np.nan)
+        spare = np.where(spare > LEAST_SPARE, spare, np.nan)
+        variance = solution.rss / rows * self.independent / spare
         if (self.independent < NEARLY_ALL * rows).any() and self._folds is not None:
             # A given lam may have spent more dof than there are independent rows.
             weight = solution.system.equations.total_weight / rows
@@ -88,16 +101,22 @@ class Uncertainty:
         return np.asarray(variance)
 
     def standard_errors(self, points: FloatArray, rows: sparse.csr_array) -> FloatArray:
-        """Return the standard errors at points, given their rows of G, with a column an output.
+        """Return the standard errors (points x outputs) at points, given their rows of G.
 
-        The variance is the posterior's, s^2 g' (H + lam Q)^-1 g, times the rows that make one
-        independent row; plus the squared errors of a grid that is too coarse.
+        With the penalty read as a Gaussian prior, the posterior variance is Wahba's
+        s^2 g' (H + lam Q)^-1 g. It is raised in turn:
+
+        1. by a constant, for the choices of the structure search;
+        2. by the factor rows / m for shared errors, and by a robust loss's inefficiency;
+        3. with batches, to at least the jackknife's variance over them;
+        4. by the squared errors of a grid that is too coarse, from `resolution`.
         """
         solution = self._solution
         if solution.has_l1:
             raise InputError("Standard errors need a squared penalty, but this fit has l1_ratio")
         redundancy = solution.system.equations.rows / self.independent
-        # On average a dof adds s^2 / m to the variance, and so do about half of the search's.
+        # Over the rows, g' (H + lam Q)^-1 g averages dof / total weight. About half of the
+        # search's dof add to it likewise.
         searching = self._search_dof / 2 / solution.system.equations.total_weight
         forms = np.maximum(self._forms(rows), 0.0) + searching
         variance = forms * self.noise() * redundancy * solution.inefficiency
@@ -109,7 +128,11 @@ class Uncertainty:
 
     @cached_property
     def cross_validated(self) -> FloatArray:
-        """Each output's mean squared error on new rows, which share no error with the old ones."""
+        """Each output's mean squared error on new rows, which share no error with the old ones.
+
+        If k-fold cross-validation selected lam, this starts from its least score. Otherwise it
+        starts from the training error times `_optimism`.
+        """
         solution = self._solution
         if solution.curve is not None and solution.curve.rule == "kfold":
             squares = solution.curve.score.min(axis=0)
@@ -123,7 +146,9 @@ class Uncertainty:
         """Return the error on new rows over that on the training rows.
 
         Rows that share errors are held out together, in folds. Others are left out one at a
-        time, by their leverages. Where neither can be done, GCV estimates it.
+        time, which turns a residual r into r / (1 - h), with h the row's leverage. That needs the
+        rows, no active constraint and a system small enough to factor. Without those, the ratio is
+        GCV's (m / (m - dof))^2.
         """
         solution, samples = self._solution, self._samples
         if self._folds is not None:
@@ -137,11 +162,15 @@ class Uncertainty:
         kept = 1 - weights[:, None] * self._forms(basis)
         left_out = squares / np.maximum(kept, 1e-9) ** 2
         inflation = (left_out.sum(axis=0) + 1e-300) / (squares.sum(axis=0) + 1e-300)
-        return np.where(self._spare_rows() > 1e-6, inflation, np.nan)
+        return np.where(self._spare_rows() > LEAST_SPARE, inflation, np.nan)
 
     @cached_property
     def _folds(self) -> tuple[FloatArray, FloatArray | None] | None:
-        """The optimism from holding out whole groups and, for batches, each fold's weights."""
+        """Cross-validate over whole groups at the fit's lam. None if needless or impossible.
+
+        It gives the ratio that `_optimism` returns and, if the groups are batches, the weights of
+        each fold's fit (folds x vertices x outputs) for the jackknife.
+        """
         solution, dependence, samples = self._solution, self._dependence, self._samples
         if dependence is None or samples is None or solution.has_l1:
             return None
@@ -154,7 +183,8 @@ class Uncertainty:
         for fitted, held in fold_problems(solution.system, self._function.basis, samples, splits):
             fits.append(fitted.solve(lam * fitted.equations.total_weight).weights)
             held_rss += held.rss(fits[-1])
-        # The folds know no constraints and no robust loss, so they are set against such a fit.
+        # The folds are fitted with no constraints and no robust loss, so their RSS is divided by
+        # that of a fit which has none either.
         is_plain = not solution.has_active_set and solution.outliers is None
         rss = (
             solution.rss if is_plain else equations.rss(solution.system.solve(solution.lam).weights)
@@ -178,7 +208,7 @@ class Uncertainty:
 
     @cached_property
     def _dependence(self) -> Dependence | None:
-        """That which the fit used or, if it needed none, that which its residuals show."""
+        """Which rows share their errors: as the fit found or, if it did not look, as found now."""
         if self._rows is None or (samples := self._samples) is None:
             return None
         if self._rows.dependence is not None:
@@ -215,7 +245,8 @@ class Uncertainty:
 def _jackknife_variance(rows: sparse.csr_array, fits: FloatArray) -> FloatArray:
     """Return the variance of the values, from fits that each leave some batches out.
 
-    It is widened so that 1.96 of its roots reach as far as Student's t does for so few fits.
+    Over K fits it is (K - 1) / K times the sum of (g'w_k - their mean)^2. It is then widened, so
+    that 1.96 standard errors span the 95% interval of Student's t with K - 1 degrees of freedom.
     """
     from scipy.special import stdtrit  # loaded on use
 
