@@ -1,4 +1,4 @@
-"""The error of a grid that is too coarse for the truth, which the posterior knows nothing of.
+"""The error of a grid too coarse for the true function, which the posterior variance leaves out.
 
 Where rows fill the cells, it shows in the residuals: see `lack_of_fit`. Where they do not, as
 between the levels of a factorial design, it can only be inferred from the curvature: see `Gaps`.
@@ -16,22 +16,30 @@ from mobydic.dependence.pilot import unit_box
 from mobydic.simplicial import PWASFunction
 from mobydic.threads import BLOCK_ROWS
 
-FEWEST_ROWS = 50
-NEIGHBOURS, QUERIES = 4, 2**12
-SIGNIFICANT = 2.5  # standard deviations
+FEWEST_ROWS = 50  # fewer give too few close pairs to fit a line through
+NEIGHBOURS, QUERIES = 4, 2**12  # each of at most QUERIES rows is paired with its nearest NEIGHBOURS
+CLOSEST_SHARE = 0.6  # of those pairs are kept, since the variogram is straight only near 0
+EQUAL_DISTANCES = 1e-3  # distances that vary by a smaller share, as on a lattice, give no slope
+SIGNIFICANT = 2.5  # standard errors, within which a lack of fit is taken for chance
 BINS = 256  # along an input, in which the presence of rows is noted
-# Coverage fades out around a reach from the nearest row: 1/16 of the range or, among few rows,
-# five of their mean spacings, which chance rarely leaves empty on both sides.
+# A point is in a gap if the nearest row is farther than a reach: 1/16 of the range or, among few
+# rows, five of their mean spacings, which chance rarely leaves empty on both sides. Coverage falls
+# from 1 to 0 between 1 - FADE and 1 + FADE reaches.
 LEAST_REACH, REACH_IN_SPACINGS, FADE = 1 / 16, 5, 0.2
-INTERPOLATION_SIGMAS = 1.6  # the estimated error of interpolation, in standard errors
+INTERPOLATION_SIGMAS = 1.6  # the estimated error of interpolation counts as so many standard errors
 
 
 def lack_of_fit(function: PWASFunction, block: Block, spare_share: FloatArray) -> FloatArray:
     """Return the share of each output's residual variance that neighbouring rows have in common.
 
     Half the squared difference of two residuals, the variogram, tends to the noise's variance as
-    the rows close in. A straight line through the nearest pairs gives that limit. The rows must be
-    independent, and `spare_share` is 1 - dof / rows, by which the fit has shrunk the residuals.
+    the rows close in, since the grid's error is then the same in both. So for close rows i and j,
+
+        shortfall = (r_i^2 + r_j^2) / (2 spare_share) - (r_i - r_j)^2 / 2
+
+    tends to the variance of the grid's error. That limit is the intercept of a least-squares line
+    of the shortfalls against the distances. The rows must be independent. `spare_share` is each
+    output's 1 - dof / rows, by which the fit has shrunk the residuals' variance.
     """
     from scipy.spatial import KDTree  # loaded on use
 
@@ -43,13 +51,13 @@ def lack_of_fit(function: PWASFunction, block: Block, spare_share: FloatArray) -
         residuals *= np.sqrt(block.weights)[:, None]
     some = np.arange(0, len(points), 1 + len(points) // QUERIES)
     distances, near = KDTree(points).query(points[some], NEIGHBOURS + 1, eps=0.2)
-    is_pair = (near != some[:, None]) & (distances <= np.quantile(distances[:, 1:], 0.6))
+    is_pair = (near != some[:, None]) & (distances <= np.quantile(distances[:, 1:], CLOSEST_SHARE))
     own, other = residuals[some[np.nonzero(is_pair)[0]]], residuals[near[is_pair]]
-    # What each pair lacks of the semivariance that pure noise would give it.
     variances = (own**2 + other**2) / 2 / spare_share
     shortfalls = variances - (own - other) ** 2 / 2
     line = np.column_stack([np.ones(len(own)), distances[is_pair]])
-    intercept = np.linalg.pinv(line, 1e-3 * line[:, 1].mean())[0]
+    # The line's intercept is linear in the shortfalls, with these coefficients.
+    intercept = np.linalg.pinv(line, EQUAL_DISTANCES * line[:, 1].mean())[0]
     shared = intercept @ shortfalls
     scatter = shortfalls - line @ np.linalg.lstsq(line, shortfalls)[0]
     error = np.sqrt(2 * intercept**2 @ scatter**2)  # most pairs are found from both ends
@@ -59,17 +67,17 @@ def lack_of_fit(function: PWASFunction, block: Block, spare_share: FloatArray) -
 
 @dataclass(frozen=True, eq=False)
 class Gaps:
-    """Where the rows lie along each input. It keeps counts alone, and no row."""
+    """Where the rows lie along each input. It keeps a few numbers a cell, and no row."""
 
     function: PWASFunction
     unseen: list[list[FloatArray]]
-    """For each term, axis and cell: 0 if rows are spread across it, up to 1 if none is in it."""
+    """For each term, axis and cell: 0 if rows spread across it, up to 1 if none is off a knot."""
     covered: dict[int, FloatArray]
     """For each input in use and each bin along it: 1 near rows, falling to 0 in a gap."""
 
     @classmethod
     def of(cls, function: PWASFunction, samples: Samples) -> Self:
-        """Go through the rows."""
+        """Find `unseen` from a sample of the rows, and `covered` from all of them."""
         terms, domain = function.basis.terms, function.domain
         X = samples.read(slice(None, None, 1 + samples.rows // BLOCK_ROWS)).X
         unseen = [
@@ -140,7 +148,11 @@ def _located(knots: FloatArray, values: FloatArray) -> tuple[IntArray, FloatArra
 
 
 def _unseen(knots: FloatArray, values: FloatArray) -> FloatArray:
-    """Rows spread evenly across a cell have a mean t (1 - t) of 1/6, and rows on its knots 0."""
+    """Return how little the rows show of each cell's inside, from 0 to 1.
+
+    With t a row's place in its cell, 6 t (1 - t) averages 1 over evenly spread rows, and is 0 on
+    the knots. A cell counts as fully seen from a mean of 1/2.
+    """
     cells, t = _located(knots, values)
     counts = np.bincount(cells, minlength=len(knots) - 1)
     inside = 6 * np.bincount(cells, t * (1 - t), len(counts)) / np.maximum(counts, 1)
