@@ -27,17 +27,18 @@ from mobydic.simplicial import Basis, PWASFunction
 from mobydic.structure.structure import Structure
 
 HUBER = 1.345  # keeps 95% of least squares' efficiency on normal noise
-ABSOLUTE = 1.6  # about 2 sqrt(2 / pi), twice the mean size of standard normal noise
+ABSOLUTE = 1.6  # about 2 sqrt(2 / pi): a lam then smooths pi / 2 times more, as the variance asks
 INEFFICIENCY = {"huber": 1 / 0.95, "absolute": np.pi / 2}  # the variance, over least squares'
-# The absolute loss's corner starts as round as Huber's, and shrinks by this much each step to a
-# width of SHARPEST noise levels.
+# The corner is the |r| up to which the loss is quadratic. IRLS needs one under the absolute loss
+# too. There it starts at Huber's, and shrinks by the factor SHRINK each step, down to SHARPEST s.
 SHRINK, SHARPEST = 0.7, 1e-5
 LAST_STEP = {"huber": 1e-6, "absolute": 1e-5}  # of the noise level: a smaller step ends IRLS
-MOST_STEPS = 2000
+MOST_STEPS = 2000  # a safeguard: IRLS converges only linearly, and slowly under the absolute loss
 
 GROSS = 4.0  # standard deviations, which normal noise passes once in 16,000 rows
 PER_MEDIAN = 1.4826  # a normal law's standard deviation, over its median absolute value
 NEIGHBOURS = 10  # rows, against which a large residual must stand out
+NEIGHBOUR_QUANTILE = 0.3  # of their residuals. It is low, since many of them may be outliers too
 LEAST_CORNER = 1 / 30  # of the noise level: where most rows fit exactly, less would flatten a peak
 ROUNDS, PILOT_STEPS = 6, 5  # of screening, and of IRLS within each
 SETTLED = 0.1  # of the noise's sum of squares: a smaller change in the cleaned rows moves nothing
@@ -47,13 +48,13 @@ class Screening(NamedTuple):
     """A structure that ignores the outliers, and for each output those and the noise level."""
 
     structure: Structure
-    outliers: BoolArray
-    scale: FloatArray
+    outliers: BoolArray  # rows x outputs
+    scale: FloatArray  # the noise level s of each output
 
 
 @dataclass(frozen=True, eq=False)
 class _OutputRows:
-    """The rows of one output. Residuals are over each row's own noise factor, and 0 if unused."""
+    """The rows of one output, with robust statistics of them. Each array has an entry a row."""
 
     samples: Samples
     noise: Noise
@@ -65,7 +66,7 @@ class _OutputRows:
 
     @property
     def factors(self) -> Any:
-        """Each row's noise, against the others'."""
+        """Each row's noise level relative to the others', or 1 if the user gave none by row."""
         return 1.0 if self.noise.by_row is None else self.noise.by_row
 
     @cached_property
@@ -79,7 +80,7 @@ class _OutputRows:
         return np.where(self.used, values, 0.0)
 
     def sizes(self, values: FloatArray) -> FloatArray:
-        """Return the absolute residuals."""
+        """Return the absolute residuals, each over its row's factor. Unused rows have 0."""
         return np.asarray(np.abs(self.y - values) * self.used / self.factors)
 
     def median(self, values: FloatArray, among: BoolArray | bool = True) -> float:
@@ -96,7 +97,7 @@ class _OutputRows:
 
     @cached_property
     def least_scale(self) -> float:
-        """A noise level that stands in for none."""
+        """A floor on the noise level, near y's rounding, so that exact data divide by no zero."""
         level = self.median(self.y)
         sizes = self.sizes(np.full_like(self.y, level))
         rounding = 1e-13 * abs(level) / np.min(self.factors)
@@ -104,7 +105,7 @@ class _OutputRows:
 
     @cached_property
     def typical_weight(self) -> float:
-        """What turns the variance of a residual into that of a row of weight 1."""
+        """The factor from the variance of `sizes` to that of a row of weight 1: a mean weight."""
         precision = self.used / self.factors**2
         return float(np.sum(self._counts * precision) / np.sum(precision))
 
@@ -126,7 +127,8 @@ def fit_robustly(
     """Fit one output, whose noise level is `scale`, by IRLS.
 
     lam is selected on the rows that are not `outliers`. Each step then solves the least-squares
-    problem in which a row with the residual r weighs slope / max(|r|, corner).
+    problem in which a row with the residual r weighs an extra factor slope / max(|r|, corner),
+    where `slope` is half that of the loss's straight part.
     """
     basis, samples = problem.basis, in_memory(problem.rows, "loss")
     rows = _OutputRows(samples, spec.noise)
@@ -194,7 +196,7 @@ def screen_outliers(samples: Samples, spec: FitSpec) -> Screening:
 
 
 class _Pilot(NamedTuple):
-    """What one round of screening knows of an output."""
+    """What one round of screening knows of an output, from a preliminary (pilot) fit."""
 
     outliers: BoolArray
     cleaned: FloatArray  # the targets, with the pilot's values in place of the outliers
@@ -217,7 +219,8 @@ class _Neighbours:
         outliers, own = np.zeros(len(sizes), bool), sizes[self._rows]
         if len(far := np.flatnonzero(own > GROSS * scale)):
             _, near = self._tree.query(self._points[far], min(NEIGHBOURS + 1, len(own)))
-            outliers[self._rows[far]] = own[far] > GROSS * np.quantile(own[near], 0.3, axis=1)
+            usual = np.quantile(own[near], NEIGHBOUR_QUANTILE, axis=1)
+            outliers[self._rows[far]] = own[far] > GROSS * usual
         return outliers
 
 
@@ -232,12 +235,16 @@ def _first_pilot(rows: _OutputRows, neighbours: _Neighbours) -> _Pilot:
 def _next_pilot(
     rows: _OutputRows, last: _Pilot, structure: Structure, neighbours: _Neighbours
 ) -> _Pilot:
-    """Fit the rows that are kept, and then all the rows under nearly the absolute loss."""
+    """Estimate the noise level and mark the outliers anew, on this structure.
+
+    A least-squares fit without the last outliers gives lam and the noise level. A few steps of IRLS
+    over all the rows, under nearly the absolute loss, then let wrongly marked rows back in.
+    """
     basis, kept, spec = structure.basis, ~last.outliers, FitSpec(lam="auto")
     problem = assemble(basis, structure.penalty(), rows.samples.reweighted(kept))
     found = solve(*select_lambda(problem, spec), spec)
     count = found.system.equations.independent[0]
-    inflation = np.sqrt(count / max(count - found.dof()[0], 1.0))
+    inflation = np.sqrt(count / max(count - found.dof()[0], 1.0))  # a fit shrinks its residuals
     sizes = rows.sizes(without_outliers := rows.values(basis, found.weights))
     # Where most rows fit exactly, the median says nothing of the rest.
     typical = max(PER_MEDIAN * rows.median(sizes, kept), rows.rms(sizes, kept) / 2)
