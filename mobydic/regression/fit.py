@@ -1,4 +1,8 @@
-"""`mobydic.fit`, and the pipeline behind it. `_fit_once` shows the steps of every fit."""
+"""`mobydic.fit`, and the pipeline behind it.
+
+`fit` reads the rows and checks the options. `fit_rows` looks for wild values and shared errors.
+`_fit_once` then chooses the structure, assembles the problem, selects lam and solves.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -25,7 +29,9 @@ from mobydic.selection.options import USUAL_FOLDS, group_folds
 from mobydic.simplicial import PWASFunction
 from mobydic.structure.structure import Structure
 
-MOST_REFITS = 2  # one corrects the polynomials' count of independent rows, and one its own
+# The independent rows are first counted from polynomials' residuals. One refit corrects that count
+# by the table's residuals. A second corrects it again, in case that table was overfitted.
+MOST_REFITS = 2
 LEAVING_OUT_FOLDS = 10  # stand in for "loo" where whole groups must be left out
 
 
@@ -145,7 +151,7 @@ def fit(
 
 
 def fit_rows(data: Schema, spec: FitSpec, groups: IntArray | None = None) -> Fit:
-    """Examine the rows and fit them. Fit again if the residuals show that they count otherwise."""
+    """Examine the rows and fit them. Refit if the residuals change the independent rows."""
     rows = ExaminedRows(data, groups)
     if examiner := examiner_for(data, spec):
         rows = ExaminedRows.of(data, groups, examiner, balanced=spec.discounts_dependent_rows)
@@ -200,7 +206,12 @@ def examiner_for(columns: Schema, spec: FitSpec) -> Examiner | None:
 
 
 def _with_default_lam(spec: FitSpec, structure: Structure, rows: ExaminedRows) -> FitSpec:
-    """Fill in lam or its criterion. A cross-validation holds out dependent rows together."""
+    """Fill in lam or its criterion, and adapt that to rows which share their errors.
+
+    The default is the structure's own lam, as after a search, and otherwise "auto". Where errors
+    are shared, "loo" and "kfold" hold out whole groups. So does the default, given a batch for
+    each fold.
+    """
     is_default, lam = spec.lam is None, spec.lam_for(structure, rows.source.outputs)
     if not isinstance(lam, str):
         return replace(spec, lam=lam, lam_is_searched=is_default and spec.structure is None)
