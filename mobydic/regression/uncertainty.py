@@ -130,14 +130,16 @@ class Uncertainty:
     def cross_validated(self) -> FloatArray:
         """Each output's mean squared error on new rows, which share no error with the old ones.
 
-        If k-fold cross-validation selected lam, this starts from its least score. Otherwise it
-        starts from the training error times `_optimism`.
+        It starts from the training error times `_optimism` or, if k-fold cross-validation selected
+        lam, from its least score. Those folds saw neither the constraints nor the outliers, so
+        where these matter the larger of the two figures counts.
         """
         solution = self._solution
-        if solution.curve is not None and solution.curve.rule == "kfold":
-            squares = solution.curve.score.min(axis=0)
-        else:
-            squares = solution.rss / solution.system.equations.total_weight * self._optimism()
+        by_folds = solution.curve if solution.curve and solution.curve.rule == "kfold" else None
+        squares = np.zeros(len(solution.rss)) if by_folds is None else by_folds.score.min(axis=0)
+        if by_folds is None or solution.active or solution.outliers is not None:
+            training = solution.rss / solution.system.equations.total_weight
+            squares = np.maximum(squares, training * self._optimism())
         # The search's choices are charged as GCV charges any degrees of freedom.
         spare = np.maximum(self._spare_rows(), 1.0)
         return np.asarray(squares * (1 + np.minimum(self._search_dof / spare, 1.0)) ** 2)

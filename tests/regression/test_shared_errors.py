@@ -237,6 +237,18 @@ def test_cv_rmse_is_the_error_of_the_folds_given(rng):
     assert result.cv_rmse == pytest.approx(rms(errors), rel=0.01)
 
 
+@pytest.mark.parametrize("folds", [{"lam": "kfold"}, {"groups": np.arange(1000) % 5}])
+@pytest.mark.parametrize("options", [{"constraints": mobydic.Bounds(0, 1)}, {"loss": "huber"}])
+def test_folds_hide_neither_constraints_nor_outliers_from_cv_rmse(rng, folds, options):
+    x, fresh = rng.random((2, 1000))
+    y, new = (3 * at + rng.normal(0, 0.1, 1000) for at in (x, fresh))
+    if "loss" in options:
+        y[::21] += 5
+        new[::21] += 5
+    result = fit(x, y, grid=10, **folds, **options)
+    assert result.cv_rmse == pytest.approx(rms(result.function(fresh) - new), rel=0.15)
+
+
 @pytest.mark.parametrize("rows", [bench, sweep])
 def test_a_given_lambda_gets_honest_figures_too(rows):
     found = scores(rows, 5, grid=10 if rows is bench else 200, lam=1e-7)
