@@ -17,6 +17,8 @@ from .constraints import Fixed as Fixed
 from .constraints import LinearRows as LinearRows
 from .constraints import Locked as Locked
 from .constraints import Monotone as Monotone
+from .constraints import Periodic as Periodic
+from .constraints import Symmetric as Symmetric
 from .control.sensors import StraySampleWarning as StraySampleWarning
 from .control.sensors import VirtualSensor as VirtualSensor
 from .control.sensors import identify as identify

@@ -24,7 +24,8 @@ from mobydic.approximation.sampling import (
     subdivided,
 )
 from mobydic.arguments import FloatArray
-from mobydic.constraints.rows import merged_knots
+from mobydic.constraints.base import mirror_centre, required_knots
+from mobydic.constraints.rows import merged_knots, mirrored_knots
 from mobydic.errors import ConvergenceError
 from mobydic.progress import progress
 from mobydic.simplicial import Grid, PWASFunction
@@ -203,7 +204,11 @@ class GridSearch:
 
     def _attempt(self, candidate: CandidateGrid, nominal_error: float) -> Approximation | FailedFit:
         """Fit one grid. Under minimax, the worst points found join the samples for a refit."""
-        fitter, grid = self._fitter, candidate.grid
+        fitter = self._fitter
+        grid = Grid(
+            mirrored_knots(knots, mirror_centre(fitter.constraints, axis))
+            for axis, knots in enumerate(candidate.grid.knots)
+        )
         own = sample_cells(fitter.target, grid, affordable_steps(grid))
         on_fine_grid = candidate.sampled._replace(values=candidate.sampled.values * self._units)
         sampled = Sampled.joined(own, on_fine_grid, self._scan)
@@ -238,10 +243,10 @@ class GridSearch:
 
 
 def _needed_knots(domain: FloatArray, fitter: Fitter) -> Grid:
-    """Return the ends of each axis, and a knot wherever a constraint fixes a slice or a point."""
+    """Return the ends of each axis, and a knot wherever a constraint needs one."""
     axes = []
     for axis, (low, high) in enumerate(domain.T):
-        fixed = [each.fixes.get(axis, low) for each in fitter.constraints]
-        knots = merged_knots([np.clip([low, high, *fixed], low, high)])
+        required = required_knots(fitter.constraints, axis)
+        knots = merged_knots([np.clip([low, high, *required], low, high)])
         axes.append(np.append(knots[:-1], high))
     return Grid(axes)

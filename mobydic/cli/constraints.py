@@ -11,10 +11,21 @@ from mobydic.arguments import one_of
 from mobydic.cli import values
 from mobydic.cli.flags import CONSTRAINT_OPTIONS
 from mobydic.cli.values import Resolver
-from mobydic.constraints import Bounds, Concave, Constraint, Convex, Fixed, Monotone
+from mobydic.constraints import (
+    Bounds,
+    Concave,
+    Constraint,
+    Convex,
+    Fixed,
+    Monotone,
+    Periodic,
+    Symmetric,
+)
 from mobydic.errors import InputError, TooLargeError
 
-KINDS = {kind.__name__: kind for kind in (Bounds, Monotone, Convex, Concave, Fixed)}
+KINDS = {
+    kind.__name__: kind for kind in (Bounds, Monotone, Convex, Concave, Fixed, Periodic, Symmetric)
+}
 MOST_CHARACTERS = 2000  # far longer text could overflow the stack of Python's parser
 
 
@@ -47,6 +58,22 @@ def _from_flags(texts: Mapping[str, Sequence[str]], named: Resolver) -> Iterator
             {name: values.number(x, "--fixed") for name, x in at.items()},
             values.numbers(value, "--fixed"),
         )
+    for name, period in _with_optional_values(texts["periodic"], named, "--periodic"):
+        yield Periodic(name, between=period and values.ends(period, "--periodic"))
+    for parity in ("even", "odd"):
+        for name, centre in _with_optional_values(texts[parity], named, f"--{parity}"):
+            yield Symmetric(name, parity, about=centre and values.number(centre, f"--{parity}"))
+
+
+def _with_optional_values(
+    texts: Sequence[str], named: Resolver, flag: str
+) -> Iterator[tuple[str, str | None]]:
+    """Read NAME or NAME=VALUE from each text."""
+    for text in texts:
+        if "=" in text:
+            yield from values.by_name([text], named, flag).items()
+        else:
+            yield from ((name, None) for name in values.names([text], named))
 
 
 def _monotone(text: str, named: Resolver) -> Iterator[Constraint]:

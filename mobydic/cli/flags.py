@@ -12,7 +12,17 @@ from click import option
 PATH = click.Path(path_type=Path)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 TABLE_OPTIONS = ("separator", "decimal", "header", "sheet", "encoding")
-CONSTRAINT_OPTIONS = ("bounds", "monotone", "convex", "concave", "fixed", "constraint")
+CONSTRAINT_OPTIONS = (
+    "bounds",
+    "monotone",
+    "convex",
+    "concave",
+    "fixed",
+    "periodic",
+    "even",
+    "odd",
+    "constraint",
+)
 
 
 class Command(click.Command):
@@ -60,9 +70,12 @@ constraints = together(
     many("--convex", metavar="NAME", help="Be convex along an input."),
     many("--concave", metavar="NAME", help="Be concave along an input."),
     many("--fixed", metavar="NAME=X[,...]:VALUE", help="Have this value where inputs have these."),
+    many("--periodic", metavar="NAME[=START:END]", help="Be equal at both ends of an input."),
+    many("--even", metavar="NAME[=CENTRE]", help="Be even along an input, by default about 0."),
+    many("--odd", metavar="NAME[=CENTRE]", help="Be odd along an input, by default about 0."),
     many(
         "--constraint",
         metavar="TEXT",
-        help="Any of these as in Python: \"Monotone('x', max_slope=2, output='y')\".",
+        help="Any of these as in Python: \"Monotone('x', between=(0, 5), output='y')\".",
     ),
 )

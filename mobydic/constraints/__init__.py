@@ -4,6 +4,7 @@ The function is linear in its weights w, so each constraint becomes linear rows
 lower <= A w <= upper, and the fit under them is a convex quadratic program. In reading order:
 
 - `kinds`: what users state, such as `Bounds` and `Monotone`.
+- `symmetry`: `Periodic` and `Symmetric`, with their rows.
 - `base`: their base class, and `resolve`, which checks them against the data's columns.
 - `conditions`: the rows that make each kind hold, for one table and for a sum of terms.
 - `rows`: how rows are stored and built.
@@ -22,6 +23,7 @@ from mobydic.constraints.kinds import (
     Locked,
     Monotone,
 )
+from mobydic.constraints.symmetry import Periodic, Symmetric
 
 __all__ = [
     "Bounds",
@@ -32,6 +34,8 @@ __all__ = [
     "LinearRows",
     "Locked",
     "Monotone",
+    "Periodic",
+    "Symmetric",
     "resolve",
     "widened_box",
 ]

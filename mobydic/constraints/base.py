@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import partial
 from typing import Any, ClassVar, Self, TypeAlias
 
-from mobydic.arguments import FloatArray, column_index, is_sequence
+from mobydic.arguments import FloatArray, column_index, finite_array, is_sequence
 from mobydic.constraints.rows import ConstraintRows
 from mobydic.errors import InputError
 from mobydic.simplicial import Basis
@@ -20,7 +20,8 @@ class Constraint(ABC):
     """The base class of all constraints.
 
     A fit first passes its constraints through `resolve`. The search for a grid may then read
-    `required_inputs` and `fixes`. Once there is a basis, `rows` gives the linear rows.
+    `required_inputs`, `fixes`, `required_knots` and `mirrors`. Once there is a basis, `rows` gives
+    the linear rows.
     """
 
     _: KW_ONLY
@@ -47,6 +48,30 @@ class Constraint(ABC):
     def fixes(self) -> Mapping[int, float]:
         """{input: coordinate} of the slice or point at which it fixes the function, if any."""
         return {}
+
+    @property
+    def required_knots(self) -> Mapping[int, Sequence[float]]:
+        """{input: coordinates} at which a search must place knots, if they are in the domain."""
+        return {column: [coordinate] for column, coordinate in self.fixes.items()}
+
+    @property
+    def mirrors(self) -> Mapping[int, float]:
+        """{input: centre} about which the knots must mirror each other, if any."""
+        return {}
+
+    def widened(self, box: FloatArray) -> FloatArray:
+        """Return the rows' box (2, inputs), grown to the domain that the constraint needs."""
+        box = box.copy()
+        for column, coordinate in self.fixes.items():
+            box[:, column] = min(box[0, column], coordinate), max(box[1, column], coordinate)
+        return box
+
+    def caveat(self, basis: Basis, is_range_stated: Sequence[bool]) -> str | None:
+        """Return a remark if, on this basis, it may mean something else than the user expects.
+
+        `is_range_stated` tells for each input whether the user gave its range.
+        """
+        return None
 
     def indexed(self, convert: Callable[[Column], Column], inputs: int) -> Self:
         """Return a copy in which each input that it names is converted, as from name to index.
@@ -78,6 +103,10 @@ class Constraint(ABC):
     def _set(self, name: str, value: Any) -> None:
         """Store the checked form of a field, although the dataclass is frozen."""
         object.__setattr__(self, name, value)
+
+    def _set_per_output(self, name: str, what: str) -> None:
+        """Check a field that holds one finite number, or one for each output."""
+        self._set(name, as_floats(finite_array(getattr(self, name), what)))
 
 
 def resolve(
@@ -127,15 +156,29 @@ def resolve(
 
 
 def widened_box(box: FloatArray, constraints: Sequence[Constraint]) -> FloatArray:
-    """Return the box grown to hold every slice and point that a resolved constraint fixes.
+    """Return the box grown to what resolved constraints need, such as the slices that they fix.
 
     The box has the shape (2, inputs): a row of minima and a row of maxima.
     """
-    box = box.copy()
-    for constraint in constraints:
-        for column, coordinate in constraint.fixes.items():
-            box[:, column] = min(box[0, column], coordinate), max(box[1, column], coordinate)
+    # Mirroring comes last, so that the box stays symmetric.
+    for constraint in sorted(constraints, key=lambda each: bool(each.mirrors)):
+        box = constraint.widened(box)
     return box
+
+
+def required_knots(constraints: Sequence[Constraint], column: int) -> list[float]:
+    """Return the coordinates on one input at which resolved constraints need knots."""
+    return [x for each in constraints for x in each.required_knots.get(column, ())]
+
+
+def mirror_centre(constraints: Sequence[Constraint], column: int) -> float | None:
+    """Return the centre about which an input's knots must mirror each other, or None."""
+    return next((each.mirrors[column] for each in constraints if column in each.mirrors), None)
+
+
+def as_floats(values: FloatArray) -> float | tuple[float, ...]:
+    """Return one float, or a tuple of several, so that constraints compare and print plainly."""
+    return float(values.item()) if values.size == 1 else tuple(values.ravel().tolist())
 
 
 def _for_each_output(constraint: Constraint, outputs: int) -> Iterator[Constraint]:

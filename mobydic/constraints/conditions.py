@@ -24,6 +24,7 @@ import numpy as np
 
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.constraints.rows import (
+    SAME_KNOT,
     ConstraintRows,
     RowBuilder,
     Stencil,
@@ -151,9 +152,17 @@ def slope_changes(knots: FloatArray, merged: FloatArray) -> FiniteDifference:
 
 
 def derivative_rows(
-    basis: Basis, column: int, rule: DifferenceRule, lower: float, upper: float
+    basis: Basis,
+    column: int,
+    rule: DifferenceRule,
+    lower: float,
+    upper: float,
+    span: tuple[float, float],
 ) -> list[ConstraintRows]:
-    """Return rows that keep a derivative along the input `column` between the limits."""
+    """Return rows that keep a derivative along the input `column` between the limits.
+
+    They cover the intervals that reach into `span`, and the knots that lie strictly inside it.
+    """
     # For each term that reads the input: its knots there, and its grid lines along that axis, as
     # the numbers of their weights in an array of shape (knots, lines).
     terms = [
@@ -164,7 +173,9 @@ def derivative_rows(
     ]
     if not terms:  # the derivative is 0, and a row of zeros tells whether the limits allow that
         return [RowBuilder(basis.size).add(Stencil.of(0, 0.0), lower, upper).rows()]
-    merged = merged_knots(knots for knots, _ in terms)
+    terms = [(knots[_over(knots, span)], lines[_over(knots, span)]) for knots, lines in terms]
+    start, end = max(knots[0] for knots, _ in terms), min(knots[-1] for knots, _ in terms)
+    merged = merged_knots(knots.clip(start, end) for knots, _ in terms)
     parts = [(rule(knots, merged), lines) for knots, lines in terms]
     # An axis of one interval has no change of slope.
     parts = [(difference, lines) for difference, lines in parts if len(difference.coefficients)]
@@ -178,6 +189,13 @@ def derivative_rows(
         _summed_derivative_at_least(basis, parts, sign, least)
         for sign, least in _as_lower_limits(lower, upper)
     ]
+
+
+def _over(knots: FloatArray, span: tuple[float, float]) -> slice:
+    """Return the fewest knots whose intervals cover the span. Rounding adds no interval."""
+    margin = SAME_KNOT * np.ptp(knots)
+    first, last = cells_of(knots, [span[0] + margin, span[1] - margin])
+    return slice(first, max(first, last) + 2)
 
 
 def _on_lines(coefficients: FloatArray, lines: IntArray) -> Stencil:

@@ -5,7 +5,7 @@ on any grid. Their rows are derived in `conditions`. `Locked` and `LinearRows` s
 weights, so they are rows already, and need a grid that the user gives.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from math import prod
 from typing import Any, Self
@@ -21,8 +21,9 @@ from mobydic.arguments import (
     real_array,
     whole_number,
 )
-from mobydic.constraints.base import Column, Constraint
+from mobydic.constraints.base import Column, Constraint, as_floats
 from mobydic.constraints.conditions import (
+    DifferenceRule,
     derivative_rows,
     slice_rows,
     slope_changes,
@@ -63,7 +64,7 @@ class Bounds(Constraint):
         lower, upper = limits(self.lower, self.upper, "Bounds")
         for name, values in (("lower", lower), ("upper", upper)):
             if getattr(self, name) is not None:
-                self._set(name, _as_floats(values))
+                self._set(name, as_floats(values))
 
     def rows(self, basis: Basis) -> list[ConstraintRows]:
         lower = -np.inf if self.lower is None else self.lower
@@ -72,8 +73,8 @@ class Bounds(Constraint):
 
 
 @dataclass(frozen=True, repr=False)
-class _AlongInput(Constraint):
-    """A constraint on the shape of the function along one input."""
+class AlongInput(Constraint):
+    """A constraint on the function along one input."""
 
     input: Column
 
@@ -82,7 +83,33 @@ class _AlongInput(Constraint):
 
 
 @dataclass(frozen=True, repr=False)
-class Monotone(_AlongInput):
+class _Shape(AlongInput):
+    """A limit on a derivative along one input: on all of it, or `between` two coordinates."""
+
+    _: KW_ONLY
+    between: Any = None
+
+    def __post_init__(self) -> None:
+        self._set("between", checked_range(self.between, type(self).__name__))
+
+    @property
+    def required_knots(self) -> Mapping[int, Sequence[float]]:
+        return {self.input: [end for end in self.between or () if end is not None]}
+
+    def _limited(
+        self, basis: Basis, rule: DifferenceRule, lower: float, upper: float
+    ) -> list[ConstraintRows]:
+        """Return the rows that keep the derivative between the limits."""
+        start, end = self.between or (None, None)
+        span = -np.inf if start is None else start, np.inf if end is None else end
+        low, high = basis.domain[:, self.input]
+        if span[0] >= high or span[1] <= low:
+            raise OutsideDomainError(f"{self} lies outside the domain {low:g} to {high:g}")
+        return derivative_rows(basis, self.input, rule, lower, upper, span)
+
+
+@dataclass(frozen=True, repr=False)
+class Monotone(_Shape):
     """Keep f from falling as one input grows or, with `increasing=False`, from rising.
 
     Args:
@@ -91,6 +118,7 @@ class Monotone(_AlongInput):
         min_slope: The least df/dx, in the data's units. Slopes carry their sign, so those of a
             decreasing function are at most 0.
         max_slope: The greatest df/dx, likewise.
+        between: (low, high) of the part of the input on which it holds. Either may be None.
         output: The index or name of the one output that it applies to. By default, all.
 
     Example:
@@ -107,6 +135,7 @@ class Monotone(_AlongInput):
     max_slope: float | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if is_sequence(self.increasing) or self.increasing not in IS_INCREASING:
             raise InputError(f"increasing must be True or False, not {self.increasing!r}")
         self._set("increasing", IS_INCREASING[self.increasing])
@@ -122,7 +151,7 @@ class Monotone(_AlongInput):
         return () if least <= 0 <= greatest else (self.input,)
 
     def rows(self, basis: Basis) -> list[ConstraintRows]:
-        return derivative_rows(basis, self.input, slopes, *self._slopes)
+        return self._limited(basis, slopes, *self._slopes)
 
     def _checked_slope(self, given: Any, name: str, unlimited: float) -> float | None:
         if given is None or np.array_equal(given, unlimited):
@@ -146,7 +175,7 @@ class Monotone(_AlongInput):
 
 
 @dataclass(frozen=True, repr=False)
-class Convex(_AlongInput):
+class Convex(_Shape):
     """Keep the slope along one input from falling as that input grows.
 
     In a term of several inputs, this holds on the grid lines only. Between them it would also fix
@@ -154,6 +183,7 @@ class Convex(_AlongInput):
 
     Args:
         input: The index or name of the input.
+        between: (low, high) of the part of the input on which it holds. Either may be None.
         output: The index or name of the one output that it applies to. By default, all.
 
     Example:
@@ -165,17 +195,18 @@ class Convex(_AlongInput):
     """
 
     def rows(self, basis: Basis) -> list[ConstraintRows]:
-        return derivative_rows(basis, self.input, slope_changes, 0.0, np.inf)
+        return self._limited(basis, slope_changes, 0.0, np.inf)
 
 
 @dataclass(frozen=True, repr=False)
-class Concave(_AlongInput):
+class Concave(_Shape):
     """Keep the slope along one input from rising as that input grows.
 
     In a term of several inputs, this holds on the grid lines only, as `Convex` does.
 
     Args:
         input: The index or name of the input.
+        between: (low, high) of the part of the input on which it holds. Either may be None.
         output: The index or name of the one output that it applies to. By default, all.
 
     Example:
@@ -187,7 +218,7 @@ class Concave(_AlongInput):
     """
 
     def rows(self, basis: Basis) -> list[ConstraintRows]:
-        return derivative_rows(basis, self.input, slope_changes, -np.inf, 0.0)
+        return self._limited(basis, slope_changes, -np.inf, 0.0)
 
 
 @dataclass(frozen=True, repr=False)
@@ -223,7 +254,7 @@ class Fixed(Constraint):
             self._set("at", tuple(finite_array(self.at, name).ravel().tolist()))
         if not self.at:
             raise InputError("Fixed needs the coordinate of at least one input")
-        self._set("value", _as_floats(finite_array(self.value, "The value of Fixed")))
+        self._set_per_output("value", "The value of Fixed")
 
     @property
     def required_inputs(self) -> tuple[int, ...]:
@@ -389,10 +420,21 @@ def limits(lower: Any, upper: Any, owner: str) -> tuple[FloatArray, FloatArray]:
     return low, high
 
 
+def checked_range(between: Any, owner: str) -> tuple[float | None, float | None] | None:
+    """Return the two ends of a part of an axis, with None for an end that is open."""
+    if between is None:
+        return None
+    name = f"between of {owner}"
+    if not is_sequence(between) or len(between) != 2:
+        raise InputError(f"{name} must be (low, high), not {between!r}")
+    low, high = (
+        None if end is None or np.array_equal(end, unlimited) else number(end, name)
+        for end, unlimited in zip(between, (-np.inf, np.inf), strict=True)
+    )
+    if low is not None and high is not None and low >= high:
+        raise InputError(f"{name} must rise, but goes from {low:g} to {high:g}")
+    return low, high
+
+
 def _vector(given: Any, name: str) -> FloatArray:
     return np.array(real_array(given, name), np.float64).ravel()
-
-
-def _as_floats(values: FloatArray) -> float | tuple[float, ...]:
-    """Return one float, or a tuple of several, so that constraints compare and print plainly."""
-    return float(values.item()) if values.size == 1 else tuple(values.ravel().tolist())

@@ -24,6 +24,8 @@ from mobydic.solvers.qp import Polyhedron
 
 NO_CAP = -1
 """Stands for the column of an auxiliary, in a row that caps none."""
+SAME_KNOT = 1e-10
+"""A stated coordinate within this share of an axis from a knot means that knot."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,3 +210,19 @@ def merged_knots(axes: Iterable[FloatArray]) -> FloatArray:
     """Return the sorted union of the axes' knots. Those that differ by rounding count as one."""
     knots = np.unique(np.concatenate(list(axes)))
     return knots[np.append(True, np.diff(knots) > rounding_margin(knots))]
+
+
+def mirrored_knots(knots: FloatArray, centre: float | None) -> FloatArray:
+    """Return knots with the same ends that mirror each other about a centre, if there is one.
+
+    The longer side keeps its knots, and gives them to the other.
+    """
+    low, high = knots[0], knots[-1]
+    if centre is None or not low < centre < high:
+        return knots
+    side = 1.0 if high - centre >= centre - low else -1.0
+    distances = np.append(np.maximum(side * (knots - centre), 0.0), [centre - low, high - centre])
+    both = np.unique([centre - distances, centre + distances])
+    margin = SAME_KNOT * (high - low)
+    inner = both[(np.diff(both, prepend=low) > margin) & (both < high - margin)]
+    return np.concatenate([[low], inner[inner > low + margin], [high]])

@@ -198,11 +198,8 @@ def examiner_for(columns: Schema, spec: FitSpec) -> Examiner | None:
     """Return what to look for in the rows. With a given grid and lam, that is nothing."""
     if isinstance(spec.lam, np.ndarray) and not spec.needs_search:
         return None
-    takes_range_from_rows = np.zeros(columns.inputs, bool)
-    if spec.structure is None and spec.domain is None:
-        takes_range_from_rows = np.array([not isinstance(axis, np.ndarray) for axis in spec.axes])
     counts = spec.needs_search or spec.discounts_dependent_rows
-    return Examiner(takes_range_from_rows, spec.loss == "squared", counts)
+    return Examiner(spec.takes_range_from_rows(columns.inputs), spec.loss == "squared", counts)
 
 
 def _with_default_lam(spec: FitSpec, structure: Structure, rows: ExaminedRows) -> FitSpec:
@@ -272,8 +269,14 @@ def _result(solution: FitSolution, structure: Structure, rows: ExaminedRows, spe
         Uncertainty(solution, function, rows, structure.search_dof),
         None if spec.test is None else _mean_squares(function, spec.test),
         None if own_rows is None else _mean_squares(function, own_rows),
-        remarks=rows.findings.remarks,
+        remarks=(*rows.findings.remarks, *_caveats(structure, spec)),
     )
+
+
+def _caveats(structure: Structure, spec: FitSpec) -> list[str]:
+    is_stated = ~spec.takes_range_from_rows(structure.basis.inputs)
+    caveats = (each.caveat(structure.basis, is_stated.tolist()) for each in spec.constraints)
+    return list(dict.fromkeys(filter(None, caveats)))
 
 
 def _mean_squares(function: PWASFunction, rows: Rows) -> FloatArray:

@@ -7,7 +7,15 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from mobydic.arguments import FloatArray, column_index, is_sequence, number, one_of, whole_number
+from mobydic.arguments import (
+    BoolArray,
+    FloatArray,
+    column_index,
+    is_sequence,
+    number,
+    one_of,
+    whole_number,
+)
 from mobydic.constraints import Constraint, resolve
 from mobydic.data.columns import Schema
 from mobydic.data.rows import Rows, Samples, in_memory, rereadable
@@ -182,6 +190,12 @@ class FitSpec:
         if isinstance(self.lam, str):
             return self.lam in DISCOUNTING and not self.has_named_folds
         return self.lam is None
+
+    def takes_range_from_rows(self, inputs: int) -> BoolArray:
+        """Tell, for each input, whether no option states its range."""
+        if self.structure is not None or self.domain is not None or not self.axes:
+            return np.zeros(inputs, bool)
+        return np.array([not isinstance(axis, np.ndarray) for axis in self.axes])
 
     def lam_for(self, structure: Structure, outputs: int) -> FloatArray | str:
         """Return the user's lam or criterion; by default the structure's own lam, or "auto"."""

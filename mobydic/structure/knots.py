@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mobydic.arguments import FloatArray
+from mobydic.constraints.rows import mirrored_knots
 from mobydic.structure.settings import MAX_INTERVALS
 
 DISTANCE_SHARE = 0.25
@@ -63,11 +64,13 @@ class KnotPlacement:
     is_even: bool = False
     """Whether the knots ignore the sites, and are spread evenly from the first to the last."""
     required: tuple[float, ...] = ()
-    """Coordinates that always get a knot, since a constraint fixes the function there."""
+    """Coordinates that always get a knot, since a constraint needs one there."""
     is_given: bool = False
     """Whether the sites are the user's own knots, which are all used and never changed."""
     margins: tuple[float, float] = (0.0, 0.0)
     """By how much the first and the last cell are stretched past the sites."""
+    centre: float | None = None
+    """About which the knots must mirror each other, for a symmetric function."""
 
     @classmethod
     def for_values(
@@ -130,7 +133,7 @@ class KnotPlacement:
             knots = self.sites[np.unique([0, *nearest, len(self.sites) - 1])]
         knots = np.array(self._with_required(knots, intervals))
         knots[[0, -1]] += -self.margins[0], self.margins[1]
-        return knots
+        return mirrored_knots(knots, self.centre)
 
     def knot_positions(self, knots: FloatArray) -> FloatArray:
         """Return the positions of knots. In the margins they are extrapolated, past 0 and 1."""

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import comb, log, prod
 
 import numpy as np
 
 from mobydic.arguments import FloatArray
-from mobydic.constraints import Bounds, Constraint, Fixed
+from mobydic.constraints import Bounds, Constraint, Fixed, Periodic, Symmetric
+from mobydic.constraints.base import mirror_centre, required_knots
 from mobydic.data.rows import Rows
 from mobydic.progress import progress
 from mobydic.simplicial import Basis, Grid
@@ -100,11 +101,19 @@ def _knot_placement(rows: SearchRows, space: SearchSpace, column: int) -> KnotPl
     if weights is None:
         weights = np.ones(len(values))
     low, high = ends = space.domain[:, column]
-    required = [each.fixes[column] for each in space.constraints if column in each.fixes]
-    placement = KnotPlacement.for_values(values, weights, ends, required)
-    if not space.has_margins:
+    required = required_knots(space.constraints, column)
+    if (centre := mirror_centre(space.constraints, column)) is not None:
+        values, weights = np.append(values, 2 * centre - values), np.tile(weights, 2)
+        required += [centre, *(2 * centre - x for x in required)]
+    placement = replace(KnotPlacement.for_values(values, weights, ends, required), centre=centre)
+    is_period = any(
+        isinstance(each, Periodic) and each.input == column for each in space.constraints
+    )
+    if not space.has_margins or is_period:
         return placement
-    below, above = margins(values, round(rows.independent))
+    below, above = margins(rows.block.X[:, column], round(rows.independent))
+    if centre is not None:
+        below = above = max(below, above)
     # The domain may already reach past these rows, to a constraint or to rows not in the sample.
     return placement.widened(
         max(low - values.min() + below, 0), max(values.max() + above - high, 0)
@@ -172,7 +181,9 @@ def _flexible_rival(
     The data may be content with a plane, or a sum, that cannot bend to the constraints. A bound in
     an empty corner would then tilt the whole fit, and fixed points could conflict.
     """
-    if not any(isinstance(constraint, Bounds | Fixed) for constraint in space.constraints):
+    if not any(
+        isinstance(each, Bounds | Fixed | Periodic | Symmetric) for each in space.constraints
+    ):
         return None
     size, changes_terms = total_size(model.terms), not space.terms
     rival_size = min(space.max_weights, settings.RIVAL_SIZE)

@@ -15,7 +15,7 @@ from mobydic.arguments import (
     one_of,
     whole_number,
 )
-from mobydic.constraints import Bounds, Constraint, resolve
+from mobydic.constraints import Bounds, Constraint, Periodic, Symmetric, resolve
 from mobydic.control.sensors.signals import (
     KINDS,
     OUTWARD,
@@ -189,6 +189,8 @@ class SensorSearchSpace:
                 raise InputError(
                     f"{each} refers to particular weights, so it needs windows, structure and grid"
                 )
+            if isinstance(each, Periodic | Symmetric) and not self.axes:
+                raise InputError(f"In a sensor, {each} needs knots that suit it. Give them as grid")
         return listed
 
     @property
