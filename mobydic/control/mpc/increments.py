@@ -39,13 +39,16 @@ def deltau(system: Any) -> LinearSystem:
     plant = LinearSystem.of(system)
     states, inputs = plant.B.shape
     at_once = 0.0 if plant.dt is None else 1.0  # an increment acts in its own step, a rate does not
+    zero_rows = ((0, inputs), (0, 0))
     return replace(
         plant,
         A=np.block([[plant.A, plant.B], [at_once * np.eye(inputs, states + inputs, states)]]),
         B=np.vstack([at_once * plant.B, np.eye(inputs)]),
         C=np.hstack([plant.C, plant.D]),
         D=at_once * plant.D,
-        **{key: np.pad(getattr(plant, key), ((0, inputs), (0, 0))) for key in ("Ex", "Fx", "Gx")},
+        Ex=np.pad(plant.Ex, zero_rows),
+        Fx=np.pad(plant.Fx, zero_rows),
+        Gx=np.pad(plant.Gx, zero_rows),
     )
 
 

@@ -170,10 +170,11 @@ class Loop:
         fastest = next(iter(models.values()), None)
         if fastest is None and plant is None:
             raise InputError("With no controller and no observer, give the plant")
-        system = LinearSystem.of(fastest if plant is None else plant, fastest and fastest.dt)
+        dt = fastest.dt if fastest else None
+        system = LinearSystem.of(fastest if plant is None else plant, dt)
         for part, model in models.items():
             _require_same_sizes(system, model, part)
-        period = (fastest or system).dt
+        period = dt or system.dt
         if period is None:
             raise InputError("An open loop needs a sampling time: pass plant.discretize(dt)")
         substeps = whole_number(substeps, "substeps", least=1, most=MAX_STEPS)
