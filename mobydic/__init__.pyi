@@ -19,6 +19,7 @@ from .constraints import Locked as Locked
 from .constraints import Monotone as Monotone
 from .constraints import Periodic as Periodic
 from .constraints import Symmetric as Symmetric
+from .control.fmu import export_fmu as export_fmu
 from .control.sensors import StraySampleWarning as StraySampleWarning
 from .control.sensors import VirtualSensor as VirtualSensor
 from .control.sensors import identify as identify

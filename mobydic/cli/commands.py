@@ -16,7 +16,7 @@ from mobydic.cli import flags
 from mobydic.cli.console import say
 from mobydic.cli.flags import FILE, many
 
-FORMATS = ("c", "vhdl", "matlab", "mat", "csv", "tsv", "xlsx", "json")
+FORMATS = ("c", "vhdl", "matlab", "fmu", "mat", "csv", "tsv", "xlsx", "json")
 PICTURES = ("function", "curve", "contour", "surface", "slices", "terms", "partition", "residuals")
 
 
@@ -158,7 +158,7 @@ def plot(**given: Any) -> None:
 @flags.as_json
 @flags.table
 def export(**given: Any) -> None:
-    """Write a model as C, VHDL, MATLAB, MAT, CSV or Excel."""
+    """Write a model as C, VHDL, MATLAB, an FMU, MAT, CSV or Excel."""
     _loaded("exporting").run(**given)
 
 

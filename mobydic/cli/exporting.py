@@ -11,6 +11,7 @@ from mobydic.cli import values
 from mobydic.cli.console import answer
 from mobydic.cli.files import check_outputs, complete_rows, take_optional_table, tell_notes
 from mobydic.cli.model_columns import as_points, as_signals, input_columns
+from mobydic.control.fmu import export_fmu
 from mobydic.control.sensors import c_code, matlab_code, vhdl_code
 from mobydic.errors import InputError
 from mobydic.export import export_c, export_matlab, export_vhdl
@@ -26,7 +27,7 @@ SENSOR_CODE: Exports = {
     "matlab": matlab_code.export_matlab,
 }
 CODE_SUFFIXES = {".c": "c", ".vhd": "vhdl", ".m": "matlab"}
-FILES = ("mat", "csv", "tsv", "xlsx", "json")  # the formats that `save` writes
+FILES = ("mat", "csv", "tsv", "xlsx", "json", "fmu")  # the formats that are one file
 # What --json prints of a report, which has only those that apply to its language.
 FIGURES = ("name", "bytes", "dtype", "worst_error", "input_error", "latency", "multipliers")
 
@@ -41,6 +42,10 @@ def run(
     check_outputs([output] if is_file else [], [model, test])
     table, saved = take_optional_table(given, test), read(model)
     options, check_on = _options(given), _check_arguments(saved, table)
+    if kind == "fmu":
+        _require_known(options, export_fmu, "a .fmu file")
+        unit = export_fmu(saved.model, output, **options)
+        return answer(str(unit), {"files": [str(unit.path)], "name": unit.name}, as_json)
     if kind in FILES:
         _require_known(options, save, f"a .{kind} file")
         path = save(saved, output)

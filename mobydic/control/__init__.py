@@ -1,5 +1,5 @@
-"""Control: virtual sensors, and MPC laws as tables."""
+"""Control: virtual sensors, MPC laws as tables, observers, and their code."""
 
 import lazy_loader
 
-__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, ["mpc", "sensors"])
+__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, ["embedded", "mpc", "sensors"])

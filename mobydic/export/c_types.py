@@ -35,6 +35,13 @@ SYNONYMS = {
 }
 
 
+def type_named(dtype: Any) -> str:
+    """Return the key of `REALS` or `WORDS` that a user's `dtype` stands for."""
+    given = np.dtype(dtype).name if isinstance(dtype, type | np.dtype) else str(dtype)
+    given = given.removesuffix("_t")
+    return one_of(SYNONYMS.get(given, given), [*REALS, *WORDS], "dtype")
+
+
 def numbers_for(
     layout: TableLayout,
     dtype: Any,
@@ -47,9 +54,7 @@ def numbers_for(
     weight_bits: int | None = None,
 ) -> FixedPoint | FloatingPoint:
     """Return a function's numbers in the type that `dtype` names."""
-    given = np.dtype(dtype).name if isinstance(dtype, type | np.dtype) else str(dtype)
-    given = given.removesuffix("_t")
-    kind = one_of(SYNONYMS.get(given, given), [*REALS, *WORDS], "dtype")
+    kind = type_named(dtype)
     if kind in REALS:
         options = input_codes, output_codes, input_scaling, output_scaling, weight_bits
         if any(option is not None for option in options):

@@ -71,6 +71,13 @@ def run_c(main: str, sources: Sequence[Path], inputs: Mapping[str, bytes], sanit
         return Path(scratch, "outputs").read_bytes()
 
 
+def build_library(sources: Sequence[Path], library: Path, *flags: str | Path) -> Path:
+    """Compile sources into a shared library, and return its path."""
+    options = ("-std=c99", "-O2", "-shared", "-fPIC", *flags)
+    _run("gcc", *options, *sources, "-lm", "-o", library, folder=str(library.parent))
+    return library
+
+
 def run_bench(entity: str, bench: str, sources: Sequence[Path]) -> None:
     """Simulate the self-checking bench of an entity. A source comes after those that it uses."""
     with TemporaryDirectory() as scratch:

@@ -64,6 +64,16 @@ class ParametricQP:
             solutions[rows] = self._solve_block(with_one(points[rows]))[:, :entries]
         return solutions
 
+    def least_distance_problem(self) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray]:
+        """Return the problem in v for another solver: rows of length 1, M, R^-1 and [lower; upper].
+
+        The shortest v must keep lower <= rows @ v + M @ t <= upper. Rows that no z can change are
+        left out.
+        """
+        (rows, lengths), kept = self._unit_rows, self.depends_on_z
+        sides = np.array([self.lower[kept], self.upper[kept]]) / lengths
+        return rows, self._unconstrained_rows[kept] / lengths[:, None], self._inverse_root, sides
+
     def _solve_block(self, points: FloatArray) -> FloatArray:
         solutions = points @ self.unconstrained_law.T
         values = points @ self._unconstrained_rows.T

@@ -212,9 +212,14 @@ class Loop:
         return {k: signal_rows(value, int(count) + 1, sizes[k], k) for k, value in given.items()}
 
     def run(
-        self, x0: ArrayLike, signals: dict[str, FloatArray], drive: Drive, z0: Any = None
+        self,
+        x0: ArrayLike,
+        signals: dict[str, FloatArray],
+        drive: Drive,
+        z0: Any = None,
+        u0: ArrayLike = 0.0,
     ) -> Trajectory:
-        """Step the plant and the observer under the inputs that `drive` gives."""
+        """Step the plant and the observer under the inputs that `drive` gives, and u0 before."""
         plant, observer, substeps = self.plant, self.observer, self.substeps
         (states, inputs), instants = plant.B.shape, len(signals["p"])
         instant_of = np.arange((instants - 1) * substeps + 1) // substeps
@@ -223,7 +228,7 @@ class Loop:
         rows = with_one(np.hstack([unknown, signals["p"][instant_of], signals["d"][instant_of]]))
         state, moves, _ = np.hsplit(rows, [states, states + inputs])
         state_map, output_map = plant.state_map, plant.output_map
-        x, u = vector(x0, states, "x0"), np.zeros(inputs)
+        x, u = vector(x0, states, "x0"), vector(u0, inputs, "u0")
         if observer:
             z = vector(0.0 if z0 is None else z0, observer.size, "z0")
             seen = np.full((instants, observer.prediction_map.shape[1]), np.nan)  # [z, u, p, y, 1]
