@@ -51,6 +51,7 @@ from .simplicial import Basis as Basis
 from .simplicial import Grid as Grid
 from .simplicial import PWASFunction as PWASFunction
 from .simplicial import Term as Term
+from .simplicial import Times as Times
 from .structure.structure import Structure as Structure
 from .tables import Table as Table
 from .tables import open_table as open_table

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from mobydic.data.categories import holds_labels
 from mobydic.data.columns import in_row_order
 from mobydic.errors import InputError
 from mobydic.regression.fit import fit
@@ -15,7 +16,7 @@ from mobydic.regression.incremental import IncrementalFit
 from mobydic.regression.result import Fit
 from mobydic.regression.spec import states_grid
 from mobydic.simplicial import ModelParts, PWASFunction
-from mobydic.simplicial.points import column_names, is_dask, is_dask_frame, is_pandas
+from mobydic.simplicial.points import column_names, frame_columns, is_dask, is_dask_frame, is_pandas
 
 
 class _NoGridError(InputError, AttributeError):
@@ -152,13 +153,19 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _validated(self, X: Any, y: Any, *, reset: bool) -> tuple[Any, Any]:
         if is_dask(X) or is_dask(y):
             return self._lazy(X, reset=reset), y
-        rows, targets = validate_data(self, X, y, reset=reset, multi_output=True, y_numeric=True)
+        numbers = _with_zeros_for_labels(X)
+        rows, targets = validate_data(
+            self, numbers, y, reset=reset, multi_output=True, y_numeric=True
+        )
         is_named = column_names(y) or isinstance(getattr(y, "name", None), str)
         has_labels = column_names(X) or is_pandas(X)
         return X if has_labels else rows, y if is_named or is_pandas(y) else targets
 
     def _points(self, X: Any) -> Any:
         """Spare points that are plainly valid scikit-learn's checks, which far outlast a lookup."""
+        if self.function_.basis.levels and column_names(X):
+            validate_data(self, _with_zeros_for_labels(X), reset=False)
+            return X
         names = tuple(getattr(self, "feature_names_in_", ()))
         if column_names(X) == names if names else type(X) is np.ndarray:
             rows = np.asarray(X)
@@ -175,6 +182,16 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             stand_in = X._meta if is_dask_frame(X) else np.empty((0, *X.shape[1:]))
         validate_data(self, stand_in, "no_validation", reset=reset, skip_check_array=True)
         return X
+
+
+def _with_zeros_for_labels(X: Any) -> Any:
+    """Return a data frame that scikit-learn can check: with 0 throughout a column of labels."""
+    if not (names := column_names(X)) or not any(map(holds_labels, columns := frame_columns(X))):
+        return X
+    import pandas as pd
+
+    checked = [np.zeros(len(X)) if holds_labels(own) else np.asarray(own) for own in columns]
+    return pd.DataFrame(dict(zip(names, checked, strict=True)))
 
 
 def _is_same(value: Any, other: Any) -> bool:

@@ -39,6 +39,13 @@ def test_every_example_has_a_test():
     assert {f"test_{path.stem}" for path in EXAMPLES.glob("*.py")} <= globals().keys()
 
 
+def test_battery(example):
+    soc = example.soc
+    assert rms(example.ocv(soc) - example.true_ocv(soc)) < 0.01
+    assert rms(example.ohms(soc) - example.true_resistance(soc)) < example.RELAXATION
+    assert example.result.test_rmse < min(0.02, example.free.test_rmse / 4)
+
+
 def test_buck_converter(example):
     assert example.signals["output"][-1, 0] == pytest.approx(1.8, rel=0.01)
     for run in example.runs.values():

@@ -42,13 +42,23 @@ mobydic.command_class = flags.Command
     "--inputs",
     metavar="NAMES",
     help="The input columns. By default the other columns of numbers, less clocks, "
-    "counters and mostly empty ones.",
+    "counters and mostly empty ones. One of text that is named here is categorical.",
 )
 @flags.output("The model's file: .json, or for its table alone .mat, .m, .csv or .xlsx.")
 @many(
     "--grid", metavar="GRID", help="Intervals: 8, or 8,4, or NAME=8. Knots: NAME=0,1,5 or 0:4:264."
 )
-@many("--terms", metavar="NAMES", help="The inputs of one summed function. Repeat it for each.")
+@many(
+    "--terms",
+    metavar="NAMES",
+    help="The inputs of one summed function. Repeat it for each. "
+    "I*a,b is a table of a and b, times I.",
+)
+@option(
+    "--interpolation",
+    type=Choice(["simplicial", "multilinear"]),
+    help="How a table is read between its knots.",
+)
 @many("--domain", metavar="NAME=LOW:HIGH", help="An input's range. Give one for each input.")
 @option("--order", type=int, metavar="0|1|2", help="Penalise the level, slope or curvature.")
 @option("--lam", "--lambda", metavar="LAM", help="The smoothing: a number, or a rule such as gcv.")

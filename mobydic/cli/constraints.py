@@ -55,7 +55,7 @@ def _from_flags(texts: Mapping[str, Sequence[str]], named: Resolver) -> Iterator
             )
         at = values.by_name([place], named, "--fixed")
         yield Fixed(
-            {name: values.number(x, "--fixed") for name, x in at.items()},
+            {name: _coordinate(x) for name, x in at.items()},
             values.numbers(value, "--fixed"),
         )
     for name, period in _with_optional_values(texts["periodic"], named, "--periodic"):
@@ -74,6 +74,14 @@ def _with_optional_values(
             yield from values.by_name([text], named, flag).items()
         else:
             yield from ((name, None) for name in values.names([text], named))
+
+
+def _coordinate(text: str) -> float | str:
+    """Read a number, or else the label of a level, which the fit checks."""
+    try:
+        return values.number(text, "--fixed")
+    except InputError:
+        return text
 
 
 def _monotone(text: str, named: Resolver) -> Iterator[Constraint]:

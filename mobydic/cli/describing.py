@@ -52,11 +52,15 @@ def facts(saved: Saved) -> dict[str, Any]:
         **(saved.record or {}),
         "outside": function.outside,
         "domain": function.domain,
+        "interpolation": function.interpolation,
         "terms": [
             {"inputs": [names[k] for k in at], "intervals": grid.intervals, "knots": grid.knots}
-            for grid, at in function.basis.terms
+            | ({"factor": names[factor.column]} if factor else {})
+            for (grid, at), factor in zip(function.basis.terms, function.basis.factors, strict=True)
         ],
     }
+    if function.levels:
+        found["levels"] = function.levels
     if kind != "function":
         found[kind] = part_for(kind).written(saved.model)
     return found
@@ -69,6 +73,8 @@ def description(saved: Saved) -> str:
         f"PWAS function for {', '.join(function.output_labels)}: {function.size:,} weights; "
         f"outside the domain: {function.outside}"
     )
+    if function.interpolation == "multilinear":
+        title += "; multilinear"
     blocks = [
         [title if saved.model is function else str(saved.model)],
         aligned(_record_rows(saved.record or {})),
@@ -94,12 +100,16 @@ def _shown(value: Any) -> str:
 
 def _input_rows(function: PWASFunction) -> Iterator[tuple[str, str]]:
     yield "input", "range"
-    for name, low, high in zip(function.input_labels, *function.domain, strict=True):
-        yield name, f"{low:g} to {high:g}" if np.isfinite(low) else "not used"
+    for k, (name, low, high) in enumerate(
+        zip(function.input_labels, *function.domain, strict=True)
+    ):
+        values = str(function.basis.levels.get(k, f"{low:g} to {high:g}"))
+        yield name, values if np.isfinite(low) else "not used"
 
 
 def _term_rows(function: PWASFunction) -> Iterator[tuple[str, str, str]]:
     yield "term", "intervals", "weights"
-    for grid, columns in function.basis.terms:
-        names = ", ".join(function.input_labels[column] for column in columns)
-        yield names, " x ".join(map(str, grid.intervals)), f"{grid.size * function.outputs:,}"
+    basis = function.basis
+    for k, (grid, _) in enumerate(basis.terms):
+        title = basis.term_title(k, function.input_labels)
+        yield title, basis.term_shape(k), f"{grid.size * function.outputs:,}"

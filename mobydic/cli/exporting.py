@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from mobydic.cli import values
-from mobydic.cli.console import answer
+from mobydic.cli.console import answer, note
 from mobydic.cli.files import check_outputs, complete_rows, take_optional_table, tell_notes
-from mobydic.cli.model_columns import as_points, as_signals, input_columns
+from mobydic.cli.model_columns import as_points, as_signals, coded, input_columns
 from mobydic.control.fmu import export_fmu
 from mobydic.control.sensors import c_code, matlab_code, vhdl_code
 from mobydic.errors import InputError
 from mobydic.export import export_c, export_matlab, export_vhdl
 from mobydic.io import Saved, read, save
+from mobydic.io.sheets import interpolation_notes
 from mobydic.tables import Table
 
 Exports = dict[str, Callable[..., Any]]
@@ -49,6 +50,9 @@ def run(
     if kind in FILES:
         _require_known(options, save, f"a .{kind} file")
         path = save(saved, output)
+        if kind in ("csv", "tsv", "xlsx"):
+            for remark in interpolation_notes(saved.function):
+                note(remark)
         return answer(f"Wrote {path}", {"files": [str(path)]}, as_json)
     if is_file and options.setdefault("name", output.stem) != output.stem:
         raise InputError(f"--name differs from the name of {output.name}. Give a folder instead")
@@ -118,7 +122,8 @@ def _check_arguments(saved: Saved, table: Table | None) -> list[Any]:
     columns = input_columns(saved, table)
     if saved.kind == "sensor":
         return as_signals(saved.model, table.read(columns).values)
-    return [as_points(saved.function, np.vstack(list(complete_rows(table, columns))))]
+    rows = complete_rows(coded(saved.function, table, columns), columns)
+    return [as_points(saved.function, np.vstack(list(rows)))]
 
 
 def _print_report(report: Any, check: Any, as_json: bool) -> None:

@@ -13,6 +13,7 @@ from mobydic.cli.console import answer, note
 from mobydic.cli.constraints import take_constraints
 from mobydic.cli.describing import facts
 from mobydic.cli.files import check_outputs, resolver, rows_to_draw, take_opener
+from mobydic.data.coded_table import with_codes
 from mobydic.data.files import Roles
 from mobydic.errors import InputError
 from mobydic.io import Saved, save
@@ -20,6 +21,7 @@ from mobydic.io.files import checked_target
 from mobydic.io.records import record_of
 from mobydic.regression.fit import fit
 from mobydic.regression.result import Fit
+from mobydic.simplicial.times import Times, names_in
 from mobydic.tables import Table
 
 
@@ -48,7 +50,10 @@ def run(data: Path, output: Path | None, report: Path | None, as_json: bool, **g
     for remark in result.remarks:
         note(remark)
     if report:
-        _report(report, result, summary, table, rows_to_draw(table, inputs + targets, weights))
+        rows = rows_to_draw(
+            with_codes(table, inputs, result.function.basis.levels), inputs + targets, weights
+        )
+        _report(report, result, summary, table, rows)
     answer(replace(result, remarks=()).summary(), facts(saved), as_json)
 
 
@@ -64,7 +69,8 @@ def _take_columns(
     weights, groups = (given.pop(role) for role in ("weights", "groups"))
     weights, groups = (None if typed is None else named(typed) for typed in (weights, groups))
     inputs = values.names(given.pop("inputs"), named) or None
-    roles = Roles.of(table, targets, inputs, weights, groups)
+    mentioned = names_in([_term(text, named) for text in given["terms"]])
+    roles = Roles.of(table, targets, inputs, weights, groups, mentioned)
     return targets, [table.names[column] for column in roles.inputs], weights, groups
 
 
@@ -75,13 +81,15 @@ def _options(
     named = values.among(inputs, "input", resolver(table))
     constraints = take_constraints(given, named, values.among(targets, "target", resolver(table)))
     lam, ranges = given["lam"], values.ranges(given["domain"], named, "--domain")
+    if ranges:  # a column of text needs none
+        ranges = {name: (0, 1) for name in inputs if name not in table.numeric} | ranges
     if ranges and (missing := [name for name in inputs if name not in ranges]):
         raise InputError(
             f"--domain needs a range for every input, so also for {', '.join(missing)}"
         )
     translated = {
         "grid": values.grid(given["grid"], inputs, named),
-        "terms": [values.names([text], named) for text in given["terms"]] or None,
+        "terms": [_term(text, named) for text in given["terms"]] or None,
         "domain": np.transpose([ranges[name] for name in inputs]) if ranges else None,
         "lam": lam.lower() if lam and lam[0].isalpha() else values.numbers(lam, "--lam"),
         "noise": values.numbers(given["noise"], "--noise"),
@@ -91,13 +99,25 @@ def _options(
     return values.stated(given | translated)
 
 
+def _term(text: str, named: values.Resolver) -> list[str] | Times:
+    """Read "a,b", or a product "I*a,b" or "I*(a,b)". A name may itself hold a star."""
+    try:
+        return values.names([text], named)
+    except InputError:
+        if "*" not in text:
+            raise
+    factor, _, table = (part.strip() for part in text.partition("*"))
+    is_bracketed = table.startswith("(") and table.endswith(")")
+    return Times(named(factor), values.names([table[1:-1] if is_bracketed else table], named))
+
+
 def _require_used(given: dict[str, Any], options: dict[str, Any], named: values.Resolver) -> None:
     """Refuse flags that would have no effect."""
     if given["solver"] is not None and not (options["constraints"] or given["l1_ratio"]):
         raise InputError("--solver is only for constraints and --l1-ratio")
     gridded = values.by_name((text for text in given["grid"] if "=" in text), named, "--grid")
     for name in gridded:
-        if options["terms"] and not any(name in term for term in options["terms"]):
+        if options["terms"] and name not in names_in(options["terms"]):
             raise InputError(f"--grid names {name!r}, which none of the --terms reads")
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from mobydic.arguments import FloatArray
 from mobydic.cli import values
 from mobydic.cli.files import matched, resolver
+from mobydic.data.coded_table import with_codes
 from mobydic.errors import InputError
 from mobydic.io import Saved
 from mobydic.simplicial import PWASFunction
@@ -48,10 +49,19 @@ def input_columns(saved: Saved, table: Table, given: Sequence[str] | None = None
 
 
 def as_points(function: PWASFunction, rows: FloatArray) -> FloatArray:
-    """Return rows of `input_columns` with a zero for each input that the function does not read."""
+    """Return rows of `input_columns` with a filler for each input that is not read."""
     points = np.zeros((len(rows), function.inputs))
+    for k, levels in function.basis.levels.items():
+        points[:, k] = levels.codes[0]
     points[:, _used(function)] = rows
     return points
+
+
+def coded(function: PWASFunction, table: Table, columns: Sequence[str]) -> Table:
+    """Return the table with codes for the labels among its `input_columns`."""
+    if not function.basis.levels:
+        return table
+    return with_codes(table, columns, narrowed(function).basis.levels)
 
 
 def narrowed(function: PWASFunction) -> PWASFunction:

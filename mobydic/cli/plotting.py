@@ -13,7 +13,7 @@ from mobydic import plot
 from mobydic.arguments import one_of
 from mobydic.cli import values
 from mobydic.cli.files import check_outputs, matched, rows_to_draw, take_optional_table, tell_notes
-from mobydic.cli.model_columns import as_points, free_run, input_columns
+from mobydic.cli.model_columns import as_points, coded, free_run, input_columns
 from mobydic.cli.report import image
 from mobydic.errors import InputError
 from mobydic.io import Saved, read
@@ -74,11 +74,12 @@ def _options(
     shown, held = values.names(inputs, named), values.by_name(at, named, "--at")
     if both := [name for name in shown if name in held]:
         raise InputError(f"--at cannot hold {both[0]!r}, since --inputs draws along it")
+    places = {k: x if k in function.levels else values.number(x, "--at") for k, x in held.items()}
     return values.stated(
         {
             "input": shown[0] if len(shown) == 1 else None,
             "inputs": shown if len(shown) > 1 else None,
-            "at": {name: values.number(x, "--at") for name, x in held.items()} or None,
+            "at": places or None,
             "output": target and values.among(function.output_labels, "output")(target),
             "term": term,
         }
@@ -88,6 +89,7 @@ def _options(
 def _rows(function: PWASFunction, table: Table, kind: str) -> list[Any]:
     columns = input_columns(Saved(function), table)
     targets = [] if kind == "partition" else matched(table, function.output_labels)
+    table = coded(function, table, columns)
     X, y = np.hsplit(rows_to_draw(table, columns + targets), [len(columns)])
     return [as_points(function, X), y] if targets else [as_points(function, X)]
 

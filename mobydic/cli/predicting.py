@@ -13,7 +13,7 @@ from mobydic.arguments import FloatArray
 from mobydic.cli import csv_text, values
 from mobydic.cli.console import note
 from mobydic.cli.files import check_outputs, take_opener, tell_notes
-from mobydic.cli.model_columns import as_signals, input_columns, narrowed
+from mobydic.cli.model_columns import as_signals, coded, input_columns, narrowed
 from mobydic.errors import InputError, OutsideDomainError
 from mobydic.io import read
 from mobydic.simplicial import PWASFunction
@@ -50,7 +50,7 @@ def run(
         predict = _lookup(narrowed(function), counts)
     else:
         raise InputError("--z0 starts a sensor, and this model is not one")
-    pieces = _csv(table, columns, predict, function.output_labels)
+    pieces = _csv(coded(function, table, columns), columns, predict, function.output_labels)
     if output:
         text = b"".join(pieces)
         write_file(output, text if text.isascii() else BOM_UTF8 + text)  # or Excel misreads it

@@ -4,12 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import partial
+from numbers import Integral
 from typing import Any, ClassVar, Self, TypeAlias
 
-from mobydic.arguments import FloatArray, column_index, finite_array, is_sequence
+from mobydic.arguments import FloatArray, column_index, finite_array, is_sequence, whole_number
 from mobydic.constraints.rows import ConstraintRows
 from mobydic.errors import InputError
 from mobydic.simplicial import Basis
+from mobydic.simplicial.levels import Levels
+from mobydic.simplicial.times import StatedTerm, columns_of_term, indexed_term
 
 Column: TypeAlias = Any
 """An index or a name. Once a constraint is resolved, always an index."""
@@ -27,6 +30,9 @@ class Constraint(ABC):
     _: KW_ONLY
     output: Column | None = None
     """The output that it applies to. None means each of them."""
+    term: Any = None
+    """The one term of a sum whose table it applies to, without any factor: the term's place in
+    `terms`, or the term as it stands there. None means the whole function."""
     label: str | None = field(default=None, compare=False)
     """What messages call it. `resolve` sets this, so that they keep the columns' names."""
 
@@ -80,6 +86,18 @@ class Constraint(ABC):
         """
         return self
 
+    def coded(self, levels: Mapping[int, Levels], inputs: int) -> Self:
+        """Return a copy with the code of each level that it names. Its inputs are indices."""
+        if self.named_inputs(inputs) & levels.keys():
+            raise InputError(f"{self} needs an input with an order, but this one is categorical")
+        return self
+
+    def named_inputs(self, inputs: int) -> set[Column]:
+        """Return the inputs that it names, of the function's so many."""
+        named: dict[Column, Column] = {}
+        self.indexed(lambda column: named.setdefault(column, column), inputs)
+        return set(named)
+
     @abstractmethod
     def rows(self, basis: Basis) -> list[ConstraintRows]:
         """Return rows on one output's weights that together make the resolved constraint hold.
@@ -115,11 +133,13 @@ def resolve(
     names: Sequence[str] | None = None,
     outputs: int = 1,
     output_names: Sequence[str] | None = None,
+    terms: Sequence[StatedTerm] = (),
+    levels: Mapping[int, Levels] | None = None,
 ) -> tuple[Constraint, ...]:
     """Check constraints against the data's columns, and return them in the form that a fit takes.
 
-    Inputs and outputs become indices. A constraint with a value for each output becomes one
-    constraint for each. Resolving the result again changes nothing.
+    Inputs, outputs and terms become indices. A constraint with a value for each output
+    becomes one constraint for each. Resolving the result again changes nothing.
 
     Args:
         constraints: None, one constraint or a list of them.
@@ -127,6 +147,8 @@ def resolve(
         names: Their names, if they have any.
         outputs: The number of outputs.
         output_names: Their names, if they have any.
+        terms: The terms of the sum, if the user has stated them.
+        levels: Those of each categorical input, by column.
 
     Example:
         >>> from mobydic.constraints import Bounds, Monotone, resolve
@@ -151,8 +173,29 @@ def resolve(
         if output is not None:
             output = column_index(output, outputs, output_names, f"output of {given}")
         constraint = replace(constraint, output=output, label=str(named))
-        resolved += _for_each_output(constraint, outputs)
+        if given.term is not None:
+            constraint = replace(constraint, term=_place_of_term(constraint, terms, index, inputs))
+        resolved += _for_each_output(constraint.coded(levels or {}, inputs), outputs)
     return tuple(resolved)
+
+
+def _place_of_term(
+    constraint: Constraint, terms: Sequence[StatedTerm], index: Callable[[Any], int], inputs: int
+) -> int:
+    """Return the place among `terms` of the one that a constraint addresses."""
+    if not terms:
+        raise InputError(f"{constraint} addresses one term, so it needs a fit with given terms")
+    if isinstance(constraint.term, Integral):
+        place = whole_number(constraint.term, f"The term of {constraint}", most=len(terms) - 1)
+    elif terms.count(wanted := indexed_term(constraint.term, index)) == 1:
+        place = terms.index(wanted)
+    else:
+        raise InputError(
+            f"The term of {constraint} must be in terms exactly once. Or give its place, from 0"
+        )
+    if constraint.named_inputs(inputs) - set(columns_of_term(terms[place])):
+        raise InputError(f"{constraint} names an input that the table of that term does not read")
+    return place
 
 
 def widened_box(box: FloatArray, constraints: Sequence[Constraint]) -> FloatArray:

@@ -33,6 +33,7 @@ from mobydic.constraints.conditions import (
 from mobydic.constraints.rows import NO_CAP, ConstraintRows, RowBuilder, Stencil
 from mobydic.errors import InputError, OutsideDomainError
 from mobydic.simplicial import Basis
+from mobydic.simplicial.levels import Levels
 
 IS_INCREASING = {True: True, False: False, -1: False, "increasing": True, "decreasing": False}
 """The ways to write the direction of `Monotone`. The key True also matches 1."""
@@ -228,7 +229,7 @@ class Fixed(Constraint):
     Args:
         at: {input: coordinate}, with inputs by index or name. The slice is where those inputs
             have those coordinates, whatever the others are. With every input it is a point, which
-            may also be given as a list of its coordinates.
+            may also be given as a list of its coordinates. A categorical input takes a level.
         value: The value there, or one for each output.
         output: The index or name of the one output that it applies to. By default, all.
 
@@ -249,7 +250,8 @@ class Fixed(Constraint):
     def __post_init__(self) -> None:
         name = "A coordinate of Fixed"
         if isinstance(self.at, Mapping):
-            self._set("at", {column: number(x, name) for column, x in self.at.items()})
+            at = {k: x if isinstance(x, str) else number(x, name) for k, x in self.at.items()}
+            self._set("at", at)
         else:
             self._set("at", tuple(finite_array(self.at, name).ravel().tolist()))
         if not self.at:
@@ -274,6 +276,14 @@ class Fixed(Constraint):
         if len(at) < len(self.at):
             raise InputError(f"{self} names an input twice")
         return replace(self, at=at)
+
+    def coded(self, levels: Mapping[int, Levels], inputs: int) -> Self:
+        def coordinate(k: int, x: Any) -> float:
+            if k in levels:
+                return levels[k].code(x, str(self))
+            return number(x, f"A coordinate of {self}")
+
+        return replace(self, at={k: coordinate(k, x) for k, x in self.fixes.items()})
 
     def rows(self, basis: Basis) -> list[ConstraintRows]:
         point = np.array([self.at.get(column, np.nan) for column in range(basis.inputs)])

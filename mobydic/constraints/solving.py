@@ -27,6 +27,7 @@ from mobydic.constraints.active_set import ActiveSet
 from mobydic.constraints.base import Constraint
 from mobydic.constraints.objective import Objective, cutoff_lam, is_stiff, padded
 from mobydic.constraints.rows import ConstraintRows
+from mobydic.constraints.terms import constraint_rows
 from mobydic.errors import ConvergenceError, InfeasibleError, InputError, TooLargeError
 from mobydic.simplicial import Basis
 from mobydic.solvers import NormalEquations, Problem, cost, solve
@@ -196,11 +197,13 @@ class ConstrainedProblem:
         inputs, by contrast, they tilt it away from the data.
         """
         directions = self.problem.pencil.unidentified
-        if not directions.size or any(block.constraint.needs_grid for block in self.blocks):
+        constraints = [block.constraint for block in self.blocks]
+        if not directions.size or any(c.needs_grid or c.term is not None for c in constraints):
             return False
         low, high = np.nan_to_num(self.basis.domain, posinf=0.0, neginf=0.0)
         points = np.random.default_rng(0).uniform(low, high, (4 * len(low), len(low)))
-        return bool(np.abs(self.basis.matrix(points) @ directions).max() < ZERO_FUNCTION)
+        rows = self.basis.changed(levels=None).matrix(points)  # which may lie between levels
+        return bool(np.abs(rows @ directions).max() < ZERO_FUNCTION)
 
     def _clipped(self, weights: FloatArray) -> FloatArray:
         """Make bounds and locks on single weights hold to the last bit."""
@@ -235,7 +238,9 @@ def constrained_problems(
 
     No row joins two outputs, so each can be solved alone.
     """
-    blocks = [OwnedRows(each, rows) for each in constraints for rows in each.rows(basis)]
+    blocks = [
+        OwnedRows(each, rows) for each in constraints for rows in constraint_rows(each, basis)
+    ]
     for k, spread in enumerate(problem.equations.spread(basis.constant())):
         own = [block for block in blocks if block.constraint.output in (None, k)]
         equations = problem.equations.output(k)

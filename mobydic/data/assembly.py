@@ -31,7 +31,8 @@ def penalised_system(
     """
     require_room_for_sums(basis, penalty.matrix.nnz, data.most_rows, data.outputs)
     equations = data.normal_equations(basis)
-    constant, level = basis.constant(), equations.origin[0]
+    constant = basis.constant()
+    level = equations.origin[np.argmax(constant)]
     # If Q has a null space, every constant is in it and gives the same solution. The one about
     # which the sums were taken then loses the fewest digits.
     if not penalty.null_space.size:

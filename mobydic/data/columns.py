@@ -1,6 +1,7 @@
 """The user's arrays and data frames as named columns: picked by role, and paired row by row."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from mobydic.arguments import column_index, is_sequence, real_array
 from mobydic.errors import InputError
+from mobydic.simplicial.levels import Levels
 from mobydic.simplicial.points import (
     by_name,
     column_labels,
@@ -34,6 +36,8 @@ class Columns(NamedTuple):
     """The number that errors give the first row and column: 1 in the MATLAB calls."""
     is_vector: bool = False
     """Whether the one column came as a vector, so that results should be vectors too."""
+    levels: Mapping[int, Levels] | None = None
+    """Of each categorical column. `values` then holds their codes."""
 
     @classmethod
     def of(
@@ -91,6 +95,11 @@ class Schema:
     def outputs(self) -> int:
         """The number of target columns."""
         return self.targets.width
+
+    @property
+    def levels(self) -> Mapping[int, Levels]:
+        """The levels of each categorical input, by column."""
+        return self.parts[0].levels or {}
 
     def require_like(self, other: "Schema") -> None:
         """Raise an error if `other` has more or fewer columns, or the same in another order."""
@@ -227,7 +236,7 @@ def columns_of(table: Any, name: str) -> Columns:
     if isinstance(table, Columns):
         return table._replace(name=name)
     if not (names := column_names(table)):
-        return Columns.of(table, name, _series_name(table))
+        return Columns.of(table, name, series_name(table))
     for label, count in Counter(names).items():
         if count > 1:
             raise InputError(f"{name} has {count} columns named {label!r}")
@@ -237,7 +246,8 @@ def columns_of(table: Any, name: str) -> Columns:
     return Columns.of(np.array(columns, np.float64).T, name, names)
 
 
-def _series_name(value: Any) -> tuple[str] | None:
+def series_name(value: Any) -> tuple[str] | None:
+    """Return the name of a series, as that of its one column."""
     # Only a series counts: the name of a Dask array is its key, and an HDF5 dataset's its path.
     is_series = hasattr(value, "to_frame") or hasattr(value, "to_series")
     name = getattr(value, "name", None) if is_series and len(value.shape) == 1 else None

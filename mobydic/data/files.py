@@ -1,7 +1,7 @@
 """Rows from a table in a file. Those with an empty cell in a column in use are left out."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -10,15 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mobydic.arguments import BoolArray, IntArray, is_sequence
+from mobydic.data.coded_table import labels_in, levels_in, with_codes
 from mobydic.data.columns import Columns, listed
 from mobydic.data.default_inputs import default_inputs
 from mobydic.data.rows import Rows, Samples
 from mobydic.data.stream import Stream, coalesced, gathered
 from mobydic.errors import InputError
+from mobydic.simplicial.levels import Levels
 from mobydic.tables import Table, TableBlock
 
 MOST_HELD = 2**23  # values (64 MB), up to which a file is parsed once and held in memory
-NO_LABEL = ("NaN", "nan", "NaT", "NA", "N/A", "n/a", "#N/A", "NULL", "null")  # count as empty
 
 
 class Roles(NamedTuple):
@@ -32,8 +33,19 @@ class Roles(NamedTuple):
     groups: int | None = None
 
     @classmethod
-    def of(cls, table: Table, y: Any, inputs: Any, weights: Any, groups: Any = None) -> Self:
-        """Look up the columns that `fit` was given. Without `inputs`, `default_inputs` chooses."""
+    def of(
+        cls,
+        table: Table,
+        y: Any,
+        inputs: Any,
+        weights: Any,
+        groups: Any = None,
+        mentioned: Sequence[str] = (),
+    ) -> Self:
+        """Look up the columns that `fit` was given.
+
+        Without `inputs`, `default_inputs` chooses, and those `mentioned` in other options follow.
+        """
         names, find = table.names, table.column
         if not _are_columns(y):
             raise InputError(f"y must name the target among the columns: {', '.join(names)}")
@@ -44,6 +56,8 @@ class Roles(NamedTuple):
         grouping = None if groups is None else find(groups)
         if inputs is None:
             read = default_inputs(table, targets, taken=[*targets, *weighing, grouping])
+            named = dict.fromkeys(names.index(name) for name in mentioned if name in names)
+            read += [column for column in named if column not in read + targets]
         else:
             read = [find(each) for each in listed(inputs)]
         if not read:
@@ -111,22 +125,27 @@ class CompleteRows:
         table, name = self._table, self._table.names[self._label_column]
         lines, texts = [np.empty(0, np.int64)], [np.empty(0, str)]
         for block, cells in table.records(self._columns[0]):
-            if name not in cells.column_names:
-                raise InputError(f"{name!r} does not have a label for each row of the table")
             lines.append(block.lines)
-            texts.append(np.char.strip(np.array(cells[name].to_pylist(), str)))
+            texts.append(labels_in(cells, name))
         labels = np.concatenate(texts)
-        labels[np.isin(labels, NO_LABEL)] = ""
         with suppress(ValueError):  # as numbers, 1 and 1.0 are one label
             labels = np.where(labels == "", "nan", labels).astype(float)
         return np.concatenate(lines), labels
 
 
 class File(Stream):
-    """Some columns of a table, parsed anew for each pass."""
+    """Some columns of a table, parsed anew for each pass.
 
-    def __init__(self, table: Table, roles: Roles) -> None:
-        self._table, self._roles = table, roles
+    `levels` are those of the categorical inputs, by their place. None finds them in the table.
+    """
+
+    def __init__(
+        self, table: Table, roles: Roles, levels: Mapping[int, Levels] | None = None
+    ) -> None:
+        if levels is None:
+            levels = levels_in(table, roles.inputs, roles.targets + roles.weights)
+        table = with_codes(table, [table.names[column] for column in roles.inputs], levels)
+        self._table, self._roles, self._levels = table, roles, levels
         self._complete = CompleteRows(table, roles.columns, roles.groups)
         super().__init__(self._samples(np.zeros((1, len(roles.columns))), 0))
 
@@ -165,7 +184,7 @@ class File(Stream):
         inputs, targets, weights, is_vector, _ = self._roles
         X, y, w = np.split(values, [len(inputs), len(inputs) + len(targets)], axis=1)
         return Samples(
-            (Columns(X, "The table", self._names(inputs)),),
+            (Columns(X, "The table", self._names(inputs), levels=self._levels),),
             Columns(y, "The table", self._names(targets), is_vector=is_vector),
             Columns(w, f"Column {self._names(weights)[0]!r}") if weights else None,
             start,

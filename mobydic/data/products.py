@@ -5,6 +5,7 @@ each term of n inputs, or 2^n if that is multilinear, so it is never built whole
 faster, but take memory for every pair of vertices that could share a row.
 """
 
+from collections.abc import Iterator
 from itertools import combinations
 from typing import Any, Protocol
 
@@ -13,6 +14,7 @@ from scipy import sparse
 
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.simplicial import Basis, Grid, kernels
+from mobydic.simplicial.layout import Group
 from mobydic.threads import BLOCK_ROWS
 
 MAX_TABLE = 2**24  # entries; each block in flight has a table of its own
@@ -82,9 +84,10 @@ class TabledProducts:
         is_multilinear = self.basis.is_multilinear
         accumulate = kernels.accumulate_multilinear if is_multilinear else kernels.accumulate
         outsiders = sum(
-            accumulate(dims)(*arrays, X, targets, scales, self.starts[members], products, moments)
-            for dims, members, arrays in self.basis.groups
+            accumulate(dims)(*arrays, X, targets, own, self.starts[members], products, moments)
+            for (dims, members, arrays), own in self._scaled_groups(X, scales)
         )
+        outsiders += sum(bool(np.isnan(own.at(X)).any()) for own in self.basis.factors if own)
         if self.pairs:
             for start in range(0, len(X), ACROSS_ROWS):
                 rows = slice(start, start + ACROSS_ROWS)
@@ -111,6 +114,22 @@ class TabledProducts:
         coords = tuple(place.astype(np.int32) for place in places)
         triangle = sparse.csr_array((values, coords), (basis.size, basis.size))
         return triangle + triangle.T
+
+    def _scaled_groups(
+        self, X: FloatArray, scales: FloatArray
+    ) -> Iterator[tuple[Group, FloatArray]]:
+        """Yield groups of terms with the scales of their rows, which take in a term's factor."""
+        for group in self.basis.groups:
+            if not self.basis.has_factors:
+                yield group, scales
+                continue
+            unrolled, axes, knots = group.arrays
+            for i, term in enumerate(group.members):
+                alone = Group(group.dims, [term], (unrolled, axes[i : i + 1], knots))
+                if factor := self.basis.factors[term]:
+                    yield alone, factor.at(X) * (scales if len(scales) else 1.0)
+                else:
+                    yield alone, scales
 
     def _width(self, dims: int) -> int:
         """Return how many entries a term's own table has for each vertex."""

@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from mobydic.arguments import IntArray
 from mobydic.data.blocks import OneShot, from_blocks, gives_blocks
+from mobydic.data.categories import coded_columns
 from mobydic.data.columns import Schema, by_role, in_row_order, names_columns, split_off_groups
 from mobydic.data.rows import Rows, Samples, in_memory
 from mobydic.data.stream import Mapped
 from mobydic.errors import InputError
+from mobydic.simplicial.levels import Levels
 from mobydic.simplicial.points import by_name, column_names, in_order_of, is_dask
 
 LEAST_MAPPED_VALUES = 2**24  # 128 MB. A smaller memory map may as well stay resident
@@ -48,26 +50,32 @@ def as_rows(
     inputs: Any,
     names: Sequence[str] | None = None,
     groups: Any = None,
+    levels: Mapping[int, Levels] | None = None,
+    mentioned: Sequence[str] = (),
 ) -> Reading[Rows | OneShot]:
     """Return the training rows, from any form that `fit` takes.
 
-    The arguments are those of `fit`, except for `names`: the input columns that an earlier
-    structure reads, which are then picked from X in that order.
+    The arguments are those of `fit`, except for three. `names` are the input columns that an
+    earlier structure reads, which are then picked from X in that order, and `levels` are its
+    categories. `mentioned` are the columns that other options name, which a file must supply.
     """
     if _is_table(X):
-        reading = _from_table(X, y, weights, names if inputs is None else inputs, groups)
+        inputs = names if inputs is None else inputs
+        reading = _from_table(X, y, weights, inputs, levels, groups, mentioned)
         return _grouped(reading, reading.file.group_labels)
     if hasattr(X, "collect_schema") and not hasattr(X, "shape"):
         raise InputError("X is a lazy frame of Polars. Pass X.collect(), or X.collect_batches()")
     if isinstance(groups, str):
         X, groups = split_off_groups(X, groups, inputs)
     if are_blocks(X, y):
+        if levels:
+            raise InputError("Categorical inputs need rows in memory or in a file, not in blocks")
         return _grouped(Reading(from_blocks(X, y, weights, inputs, names)), groups)
     if y is None:
         raise InputError("y is missing. Only an iterable of blocks (X, y) can do without it")
     groups = in_row_order(groups, "groups", X, y)
     X, y, weights = by_role(X, y, weights, inputs)
-    return _grouped(Reading(_from_arrays(by_name(X, names, "X"), y, weights)), groups)
+    return _grouped(Reading(_from_arrays(by_name(X, names, "X"), y, weights, levels)), groups)
 
 
 def _grouped(reading: Reading[Rows | OneShot], labels: Any) -> Reading[Rows | OneShot]:
@@ -95,7 +103,7 @@ def held_out_rows(test: Any, training: Schema) -> Reading[Rows]:
         if inputs is None or targets is None:
             raise InputError("test is a table, so the training rows' columns must have names")
         if _is_table(test):
-            reading = _from_table(test, list(targets), None, inputs)
+            reading = _from_table(test, list(targets), None, inputs, training.levels)
             reading.data.check()
             return reading
         test = test, test
@@ -103,7 +111,7 @@ def held_out_rows(test: Any, training: Schema) -> Reading[Rows]:
         raise InputError("test must be a pair (X, y). Or a data frame, a path or a table")
     X, y, _ = by_role(test[0], test[1], None, None)
     X, y = in_order_of(X, inputs, "The test X"), in_order_of(y, targets, "The test y")
-    rows = _from_arrays(X, y, None, "The test ")
+    rows = _from_arrays(X, y, None, training.levels, "The test ")
     rows.require_like(training)
     rows.check()
     return Reading(rows)
@@ -147,7 +155,12 @@ def _shared_map(array: NDArray[Any]) -> mmap.mmap | None:
     return None
 
 
-def _from_arrays(X: Any, y: Any, weights: Any, prefix: str = "") -> Rows:
+def _from_arrays(
+    X: Any, y: Any, weights: Any, levels: Mapping[int, Levels] | None, prefix: str = ""
+) -> Rows:
+    if (coded := coded_columns(X, levels, f"{prefix}X")) is not X:
+        y, weights = in_row_order(y, f"{prefix}y", X), in_row_order(weights, "weights", X, y)
+        return Samples.of(coded, y, weights, prefix=prefix)
     if is_dask(X) or is_dask(y) or is_dask(weights):
         from mobydic.data.dask_rows import Argument, DaskRows  # Dask is optional
 
@@ -160,10 +173,18 @@ def _is_table(X: Any) -> bool:
     return isinstance(X, str | os.PathLike) or (hasattr(X, "blocks") and hasattr(X, "names"))
 
 
-def _from_table(X: Any, y: Any, weights: Any, inputs: Any, groups: Any = None) -> Reading[Rows]:
+def _from_table(
+    X: Any,
+    y: Any,
+    weights: Any,
+    inputs: Any,
+    levels: Mapping[int, Levels] | None,
+    groups: Any = None,
+    mentioned: Sequence[str] = (),
+) -> Reading[Rows]:
     from mobydic.data.files import File, Roles  # a fit of arrays need not load the readers
     from mobydic.tables import open_table
 
     table = open_table(X) if isinstance(X, str | os.PathLike) else X
-    file = File(table, Roles.of(table, y, inputs, weights, groups))
+    file = File(table, Roles.of(table, y, inputs, weights, groups, mentioned), levels)
     return Reading(file.in_memory_if_small(), file)

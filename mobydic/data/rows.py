@@ -361,7 +361,9 @@ def _equations_of(
     """Sum the normal equations of rows in memory, with blocks of them on several threads."""
     layout = choose_products(basis, samples.rows)
     function = None if origin is None else PWASFunction(basis, origin)
-    level = samples.typical_target if origin is None else NO_SCALES
+    level = np.zeros(samples.outputs)
+    if origin is None and None in basis.factors:  # otherwise the basis holds no constant
+        level = samples.typical_target
 
     def sum_block(rows: slice) -> list[Any]:
         block = samples.read(rows)

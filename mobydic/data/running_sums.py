@@ -99,7 +99,7 @@ class RowSums(Data):
 
     def residual_squares(self, function: PWASFunction) -> FloatArray:
         weights = function.weights.reshape(function.basis.size, -1)
-        return self.normal_equations(function.basis, weights).energy
+        return self.normal_equations(self._basis, weights * self._basis.units[:, None]).energy
 
     def output(self, k: int) -> Self:
         new, own = copy(self), self._equations

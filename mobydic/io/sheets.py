@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from mobydic.errors import TooLargeError
 from mobydic.export.report import OUTSIDE_RULES
 from mobydic.simplicial import PWASFunction
+from mobydic.simplicial.difference import EXACT_AXES, multilinear_difference
 from mobydic.simplicial.model import ModelLike, parts_of
 from mobydic.tables.cells import inert
 from mobydic.writing import write_file
@@ -47,7 +48,7 @@ def _delimited(function: PWASFunction, separator: str) -> bytes:
     for number, term in enumerate(function.terms, start=1):
         if number > 1:
             writer.writerow([])
-        if len(function.terms) > 1:
+        if len(function.terms) > 1 or function.basis.has_factors:
             writer.writerow([_title(number, function)])
         writer.writerows(map(_inert, line.cells) for line in _lines(term))
     # Excel takes a file for UTF-8 only if it starts with a byte order mark.
@@ -110,24 +111,48 @@ def _require_room(term: PWASFunction) -> None:
 
 
 def _title(number: int, function: PWASFunction) -> str:
-    return f"Term {number} of {len(function.terms)} in a sum"
+    factor = function.basis.factors[number - 1]
+    times = f", to be multiplied by {function.input_labels[factor.column]}" if factor else ""
+    return f"Term {number} of {len(function.terms)} in a sum{times}"
 
 
 def _notes(function: PWASFunction) -> Iterator[str]:
     if len(function.terms) > 1:
         yield f"Each output is the sum of the {len(function.terms)} terms."
+    for number, factor in enumerate(function.basis.factors, start=1):
+        if factor:
+            yield f"{_printable(_title(number, function))}."
     shape = "multilinear" if function.interpolation == "multilinear" else "linear on simplices"
     yield f"The values hold at the breakpoints. Between them, the function is {shape}."
-    if function.interpolation == "simplicial":
-        yield "A bilinear or multilinear lookup of the same values differs inside the cells."
+    yield from interpolation_notes(function)
     yield OUTSIDE_RULES[function.outside]
+
+
+def interpolation_notes(function: PWASFunction) -> Iterator[str]:
+    """Yield a sentence on each table that a calibration tool would read as another function."""
+    if function.interpolation == "multilinear":
+        return
+    for number, table in enumerate(function.tables, start=1):
+        if (axes := table.inputs - len(table.levels)) < 2:
+            continue
+        differences = zip(multilinear_difference(table), table.output_labels, strict=True)
+        yield (
+            f"A {'bilinear' if axes == 2 else 'multilinear'} lookup of "
+            f"{f'term {number}' if function.tables[1:] else 'these values'} differs from the "
+            f"function by {'up to' if axes <= EXACT_AXES else 'as much as, or more than,'} "
+            f"{', '.join(f'{size:.4g} in {_printable(name)}' for size, name in differences)}."
+        )
 
 
 def _lines(term: PWASFunction) -> Iterator[Line]:
     """Yield the rows of one term: a curve, or a stack of maps with a title over each."""
-    names = [term.input_labels[column] for column in term.basis.terms[0].columns]
-    axes, values = term.to_table()
-    knots, values = [axis.tolist() for axis in axes], values.reshape(*map(len, axes), -1)
+    columns, levels = term.basis.terms[0].columns, term.basis.levels
+    names, (axes, values) = [term.input_labels[column] for column in columns], term.to_table()
+    knots: list[Row] = [
+        list(levels[k].labels) if k in levels else axis.tolist()
+        for k, axis in zip(columns, axes, strict=True)
+    ]
+    values = values.reshape(*map(len, axes), -1)
     if len(knots) == 1:
         yield from _block([names[0], *term.output_labels], knots[0], values.tolist())
         return
@@ -144,7 +169,7 @@ def _lines(term: PWASFunction) -> Iterator[Line]:
         yield from _block(header, knots[0], maps[output][layer].tolist())
 
 
-def _block(header: Row, breakpoints: list[float], rows: list[list[float]]) -> Iterator[Line]:
+def _block(header: Row, breakpoints: Row, rows: list[list[float]]) -> Iterator[Line]:
     yield Line(header, len(header))
     for breakpoint, row in zip(breakpoints, rows, strict=True):
         yield Line([breakpoint, *row], 1)

@@ -15,7 +15,6 @@ program, which the rows of any constraints simply join.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import combinations_with_replacement
 from typing import Self
 
 import numpy as np
@@ -33,7 +32,7 @@ from mobydic.constraints.solving import (
     require_consistent,
 )
 from mobydic.errors import ConvergenceError, TooLargeError
-from mobydic.penalties.roughness import is_mixed
+from mobydic.penalties.roughness import default_factors, is_mixed
 from mobydic.progress import progress
 from mobydic.simplicial import Basis, Grid
 from mobydic.solvers import NormalEquations, Problem, solve
@@ -214,19 +213,25 @@ def differences(basis: Basis, order: int) -> tuple[sparse.csr_array, FloatArray]
     D has a row for each derivative of this order at each place in each term, and a column for
     each weight. v is the volume of the unit box that each row stands for.
     """
-    matrices, volumes = zip(*(_on_grid(term.grid, order) for term in basis.terms), strict=True)
+    parts = [_on_grid(t.grid, order, basis.categorical_axes(k)) for k, t in enumerate(basis.terms)]
+    matrices, volumes = zip(*parts, strict=True)
     return sparse.csr_array(sparse.block_diag(matrices)), np.concatenate(volumes)
 
 
-def _on_grid(grid: Grid, order: int) -> tuple[sparse.csr_array, FloatArray]:
+def _on_grid(
+    grid: Grid, order: int, categorical: Sequence[int]
+) -> tuple[sparse.csr_array, FloatArray]:
     """Each derivative is a Kronecker product of differences along the axes, as is its volume."""
-    matrices, volumes = [], []
-    for derivative in combinations_with_replacement(range(grid.dims), order):
-        on_axes = [_on_axis(knots, derivative.count(i)) for i, knots in enumerate(grid.unit_knots)]
+    matrices, volumes = [sparse.csr_array((0, grid.size))], [np.empty(0)]
+    for derivative, factor in sorted(default_factors(grid.shape, order, categorical).items()):
+        on_axes = [
+            (_on_levels if i in categorical else _on_axis)(knots, derivative.count(i))
+            for i, knots in enumerate(grid.unit_knots)
+        ]
         factors, lengths = zip(*reversed(on_axes), strict=True)  # the first axis runs fastest
         matrices.append(reduce(sparse.kron, factors))
         count = 2 if is_mixed(derivative) else 1  # of its entries in the Hessian
-        volumes.append(count * reduce(np.kron, lengths))
+        volumes.append(count * factor * reduce(np.kron, lengths))
     return sparse.vstack(matrices, format="csr"), np.concatenate(volumes)
 
 
@@ -238,6 +243,12 @@ def _on_axis(knots: FloatArray, order: int) -> tuple[sparse.csr_array, FloatArra
         lengths, places = np.diff(places), (places[1:] + places[:-1]) / 2
         matrix = sparse.csr_array((matrix[1:] - matrix[:-1]) * (1 / lengths[:, None]))
     return matrix, lengths
+
+
+def _on_levels(knots: FloatArray, order: int) -> tuple[sparse.csr_array, FloatArray]:
+    """Return each level's value (order 0) or its deviation from their mean, and its weight."""
+    count = len(knots)
+    return sparse.csr_array(np.eye(count) - order / count), np.full(count, 1 / count)
 
 
 def _with_columns(rows: sparse.csr_array, count: int) -> sparse.csr_array:

@@ -5,7 +5,7 @@ null space, a tie break for directions that the data do not identify either, and
 of multigrid. `fit` uses `unit_free`, and the MATLAB calls use the toolbox's `edge_sum`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from math import prod
@@ -15,7 +15,7 @@ from scipy import linalg, sparse
 
 from mobydic.arguments import BoolArray, FloatArray, IntArray
 from mobydic.data.assembly import require_room_for_penalty
-from mobydic.penalties.roughness import AxisRoughness, GridRoughness, derivatives
+from mobydic.penalties.roughness import AxisRoughness, GridRoughness, default_factors, derivatives
 from mobydic.simplicial import Basis, Grid
 from mobydic.solvers.pencil import Coarsening, Penalty
 
@@ -37,8 +37,11 @@ def unit_free(basis: Basis, order: int) -> Penalty:
 
     Each term's domain is mapped onto the unit box, so the inputs' units do not matter.
     """
-    grids = [term.grid for term in basis.terms]
-    return penalty_of([_on_unit_box(grid, order) for grid in grids], [order] * len(grids))
+    terms = [
+        _on_unit_box(term.grid, order, basis.categorical_axes(k))
+        for k, term in enumerate(basis.terms)
+    ]
+    return penalty_of(terms, [order] * len(terms))
 
 
 def edge_sum(basis: Basis, order: int, data: float = np.inf) -> Penalty:
@@ -59,7 +62,7 @@ def penalty_of(terms: Sequence[GridRoughness], orders: Sequence[int]) -> Penalty
     matrix = _block_diagonal([term.matrix() for term in terms])
     knots = [[axis.knots for axis in term.axes] for term in terms]
     return replace(
-        with_null_space(matrix, knots, orders),
+        with_null_space(matrix, knots, orders, [term.categorical for term in terms]),
         coarsen=partial(_coarsened, terms, orders),
         profiles=partial(_functions_of_one_input, shapes) if is_sum else None,
         cut=0 if is_sum else terms[0].separator_size,
@@ -68,16 +71,21 @@ def penalty_of(terms: Sequence[GridRoughness], orders: Sequence[int]) -> Penalty
 
 
 def with_null_space(
-    matrix: sparse.csr_array, knots: Sequence[Sequence[FloatArray]], orders: Sequence[int]
+    matrix: sparse.csr_array,
+    knots: Sequence[Sequence[FloatArray]],
+    orders: Sequence[int],
+    categorical: Sequence[Collection[int]],
 ) -> Penalty:
     """Return Q with its null space and tie break, given each term's unit knots and lowest order.
+
+    `categorical` lists each term's axes that hold levels.
 
     The data may not identify all of the null space: a constant can move between two terms, for
     one. The tie break then minimises the coefficients of the terms' constants and slopes. It
     leaves out the first term's constant, which so carries the level. A slope that several terms
     could carry goes to a term of that input alone, if there is one.
     """
-    blocks = list(map(_null_space, knots, orders))
+    blocks = list(map(_null_space, knots, orders, categorical))
     null_space = linalg.block_diag(*blocks) if len(blocks) > 1 else blocks[0]
     # The columns are orthogonal, so these rows give the coefficient of each in the weights.
     coefficients = (null_space / np.einsum("ij,ij->j", null_space, null_space)).T
@@ -87,9 +95,9 @@ def with_null_space(
     return Penalty(matrix, null_space, (costs[:, None] * coefficients)[1:])
 
 
-def _on_unit_box(grid: Grid, order: int) -> GridRoughness:
-    factors = dict.fromkeys(derivatives(grid.shape, order), 1.0)
-    return GridRoughness.integral(grid.unit_knots, grid.unit_knots, factors)
+def _on_unit_box(grid: Grid, order: int, categorical: Collection[int]) -> GridRoughness:
+    factors = default_factors(grid.shape, order, categorical)
+    return GridRoughness.integral(grid.unit_knots, grid.unit_knots, factors, categorical)
 
 
 def _on_edges(grid: Grid, order: int, data: float) -> GridRoughness:
@@ -107,16 +115,19 @@ def _on_edges(grid: Grid, order: int, data: float) -> GridRoughness:
     return GridRoughness(axes, dict.fromkeys(derivatives(grid.shape, order), 1.0))
 
 
-def _null_space(knots: Sequence[FloatArray], order: int) -> FloatArray:
+def _null_space(
+    knots: Sequence[FloatArray], order: int, categorical: Collection[int]
+) -> FloatArray:
     """Return orthogonal columns that span the tables with no roughness, as (vertices, k).
 
-    Order 0 has none, order 1 the constant, and order 2 the constant and a slope along each axis.
+    Order 0 has none, order 1 the constant, and order 2 the constant and a slope along each axis
+    that is not categorical.
     """
     shape = [len(axis) for axis in reversed(knots)]  # the first axis runs fastest
-    columns = np.ones((*shape, 1 + len(knots) if order == 2 else order))
-    if order == 2:
-        for i, axis in enumerate(knots):
-            columns[..., 1 + i] = (axis - axis.mean()).reshape(-1, *[1] * i)
+    sloped = [i for i in range(len(knots)) if order == 2 and i not in categorical]
+    columns = np.ones((*shape, min(order, 1) + len(sloped)))
+    for column, i in enumerate(sloped, start=1):
+        columns[..., column] = (knots[i] - knots[i].mean()).reshape(-1, *[1] * i)
     return columns.reshape(prod(shape), -1)
 
 

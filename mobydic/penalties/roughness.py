@@ -7,10 +7,14 @@ matrices of an axis's squared values, slopes and curvatures, the curvature of a 
     integral of f_xx^2 + 2 f_xy^2 + f_yy^2  =  w' (M0y (x) M2x + 2 M1y (x) M1x + M2y (x) M0x) w
 
 where (x) is the Kronecker product. The first axis runs fastest in w.
+
+A categorical axis has no order, and so no slopes. A "derivative" along it is each level's deviation
+from the mean of all levels. Those deviations are penalised in their values and slopes too, as
+random effects are in a mixed model. So a level with few rows stays near what all have in common.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import combinations, product
@@ -34,6 +38,8 @@ MOST_STIFFNESS_RATIO = 1e8
 """Of a short interval to its neighbours. Half of their digits then survive in Q's sums."""
 NEIGHBOURS = 3
 """How many intervals on each side count as such neighbours."""
+LAM_RATIO_PER_ORDER = 10.0
+"""About pi^2: with this ratio of lams, slope and curvature cost alike on sin(pi x)."""
 SHORTEST_INTERVAL = 1e-100
 """As a share of its axis. The penalty divides by its cube, which must not overflow."""
 
@@ -104,6 +110,28 @@ class AxisRoughness:
         return coarse, interpolation
 
 
+class LevelRoughness(AxisRoughness):
+    """The same for a categorical axis of k levels, which all weigh alike and are never merged."""
+
+    @classmethod
+    def of(cls, knots: FloatArray) -> Self:
+        """Return the axis with a level at each knot."""
+        return cls(knots, np.full(len(knots), 1 / len(knots)), np.empty(0), np.empty(0))
+
+    def bands(self, order: int) -> Bands:
+        """Return the k x k matrix of the levels' mean square (order 0) or their variance (1)."""
+        if order == 0:
+            return {0: self.values}
+        count = len(self.knots)
+        rows = np.arange(count) - np.arange(1 - count, count)[:, None]  # of each band's entries
+        entries = ((rows >= 0) & (rows < count)) * -1 / count**2
+        entries[count - 1] += 1 / count
+        return dict(zip(range(1 - count, count), entries, strict=True))
+
+    def coarsened(self, kept: IntArray) -> tuple[Self, sparse.csr_array]:
+        return self, sparse.eye_array(len(self.knots), format="csr")
+
+
 @dataclass(frozen=True, eq=False)
 class GridRoughness:
     """A sum of squared derivatives on a grid: Q = sum over d of factors[d] Q_d."""
@@ -117,15 +145,18 @@ class GridRoughness:
         knots: Sequence[FloatArray],
         positions: Sequence[FloatArray],
         factors: dict[Derivative, float],
+        categorical: Collection[int] = (),
     ) -> Self:
         """Return the integral of these squared derivatives, with each axis's knots at `positions`.
 
         A mixed derivative counts twice, as it does in the norm of the Hessian.
         """
-        order = max(map(len, factors), default=0)
-        axes = []
-        for axis_knots, axis_positions in zip(knots, positions, strict=True):
-            if order and np.array_equal(axis_knots, axis_positions):
+        order = max((order_of(key, categorical) for key in factors), default=0)
+        axes: list[AxisRoughness] = []
+        for i, (axis_knots, axis_positions) in enumerate(zip(knots, positions, strict=True)):
+            if i in categorical:
+                axes.append(LevelRoughness.of(axis_knots))
+            elif order and np.array_equal(axis_knots, axis_positions):
                 separated = _separated(axis_knots, order)
                 axes.append(AxisRoughness.integrating(separated, separated))
             else:
@@ -141,7 +172,12 @@ class GridRoughness:
     @property
     def order(self) -> int:
         """The highest order of derivative."""
-        return max(map(len, self.factors), default=0)
+        return max((order_of(key, self.categorical) for key in self.factors), default=0)
+
+    @property
+    def categorical(self) -> list[int]:
+        """The axes that hold levels."""
+        return [i for i, axis in enumerate(self.axes) if isinstance(axis, LevelRoughness)]
 
     @cached_property
     def products(self) -> list[list[Bands]]:
@@ -169,12 +205,14 @@ class GridRoughness:
             for key in self.factors
             if is_mixed(key)
         )
-        return int(prod(self.shape) * (1 + across + along))
+        coupled_levels = 1 + sum(self.shape[i] - 1 for i in self.categorical)
+        return int(prod(self.shape) * (1 + across + along) * coupled_levels)
 
     @property
     def separator_size(self) -> int:
         """The fewest vertices that, taken away, split the graph of Q in two."""
-        return self.order * prod(self.shape) // max(self.shape)
+        ordered = [count for i, count in enumerate(self.shape) if i not in self.categorical]
+        return self.order * prod(self.shape) // max(ordered) if ordered else prod(self.shape)
 
     # For multigrid
 
@@ -184,6 +222,8 @@ class GridRoughness:
         It is the diagonal of the unmixed derivatives' matrices, over the length of each knot.
         """
         axis = self.axes[i]
+        if i in self.categorical:  # which has no neighbours, and so no coarser grid
+            return np.zeros(len(axis.knots))
         diagonals = (
             factor * axis.bands(len(derivative))[0]
             for derivative, factor in self.factors.items()
@@ -208,18 +248,49 @@ class GridRoughness:
 
     def coarsened(self, kept: Sequence[IntArray]) -> tuple[Self, sparse.csr_array]:
         """Return the roughness on some of each axis's knots, and the interpolation from there."""
-        axes, along_axes = zip(*map(AxisRoughness.coarsened, self.axes, kept), strict=True)
+        axes, along_axes = zip(
+            *(axis.coarsened(own) for axis, own in zip(self.axes, kept, strict=True)), strict=True
+        )
         # An axis of two knots has no curvature.
-        vanished = {(i, i) for i, axis in enumerate(axes) if len(axis.knots) == 2}
-        factors = {key: factor for key, factor in self.factors.items() if key not in vanished}
+        factors = {
+            key: factor
+            for key, factor in self.factors.items()
+            if all(key.count(i) < len(axis.knots) for i, axis in enumerate(axes))
+        }
         interpolation = reduce(lambda fast, slow: sparse.kron(slow, fast, format="csr"), along_axes)
         return replace(self, axes=axes, factors=factors), interpolation
 
 
-def derivatives(shape: Sequence[int], order: int) -> list[Derivative]:
-    """Return the derivatives of this order on a grid with so many knots on each axis."""
-    curvatures = [(i, i) for i, count in enumerate(shape) if count > 2 and order == 2]
-    return [*curvatures, *combinations(range(len(shape)), order)]
+def derivatives(
+    shape: Sequence[int], order: int, categorical: Collection[int] = ()
+) -> list[Derivative]:
+    """Return the derivatives of this order on a grid with so many knots on each axis.
+
+    After them come the deviations along each `categorical` axis, of every order up to this one.
+    """
+    ordered = [i for i in range(len(shape)) if i not in categorical]
+
+    def of_order(count: int) -> list[Derivative]:
+        curvatures = [(i, i) for i in ordered if shape[i] > 2 and count == 2]
+        return [*curvatures, *combinations(ordered, count)]
+
+    lower = [key for count in range(order + 1) for key in of_order(count)]
+    return [*of_order(order), *((*key, axis) for axis in categorical for key in lower)]
+
+
+def order_of(derivative: Derivative, categorical: Collection[int]) -> int:
+    """Return a derivative's order along the axes that are not categorical."""
+    return sum(axis not in categorical for axis in derivative)
+
+
+def default_factors(
+    shape: Sequence[int], order: int, categorical: Collection[int]
+) -> dict[Derivative, float]:
+    """Return each derivative's factor where none is tuned: 1, or more for one of lower order."""
+    return {
+        key: LAM_RATIO_PER_ORDER ** (order - order_of(key, categorical))
+        for key in derivatives(shape, order, categorical)
+    }
 
 
 def is_mixed(derivative: Derivative) -> bool:

@@ -47,8 +47,9 @@ def residuals(
     along, ax = values if input is None else view.X[:, view.index(input)], single(ax)
     ax.scatter(along, view.y - values, s=8, linewidths=0, alpha=0.6)
     ax.axhline(0, color="0.3", linewidth=1)
-    label = f"fitted {view.output_label}" if input is None else view.label(view.index(input))
-    ax.set(xlabel=label, ylabel=f"residual of {view.output_label}")
+    ax.set(xlabel=f"fitted {view.output_label}", ylabel=f"residual of {view.output_label}")
+    if input is not None:
+        view.name_axis(ax, "x", view.index(input))
     return ax
 
 
@@ -88,9 +89,9 @@ def coverage(result: ModelLike, *, term: int = 0, ax: Any = None) -> Any:
             *(axis[~empty] for axis in mesh), c=support[~empty], s=size, norm=norm, linewidths=0
         )
         ax.figure.colorbar(dots, ax=ax, label=amount)
-        ax.set_ylabel(view.label(columns[1]))
+        view.name_axis(ax, "y", columns[1])
     ax.scatter(*(axis[empty] for axis in mesh), s=size, marker="x", color="crimson", linewidths=0.8)
-    ax.set_xlabel(view.label(columns[0]))
+    view.name_axis(ax, "x", columns[0])
     ax.set_title(
         f"{empty.sum()} of {empty.size} vertices have no data (red crosses)", fontsize="medium"
     )

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from mobydic.arguments import whole_number
-from mobydic.plot.canvas import panels, single
+from mobydic.plot.canvas import panels, plain, single
 from mobydic.plot.view import View
 from mobydic.simplicial import Grid
 from mobydic.simplicial.model import ModelLike
@@ -23,6 +23,7 @@ Column = int | str
 DATA = {"s": 8, "color": "0.35", "linewidths": 0, "label": "data"}
 
 LINES = {"color": "0.4", "linewidth": 0.5}
+MOST_IN_LEGEND = 20  # levels. A longer legend would hide the curves
 
 
 def function(
@@ -52,7 +53,10 @@ def function(
     """
     drawers: dict[int, Callable[..., Any]] = {1: curve, 2: surface}
     view = View.of(model, at=at, output=output)
-    draw = drawers.get(len(set(view.used) - set(view.given)), slices)
+    free = set(view.used) - set(view.given)
+    if any(map(view.levels, free)):
+        drawers[2] = contour
+    draw = drawers.get(len(free), slices)
     return draw(model, X, y, at=at, output=output, ax=ax)
 
 
@@ -138,6 +142,8 @@ def contour(
 ) -> Any:
     """Draw filled contours over two inputs. Samples take the same colours, so misfits stand out.
 
+    If one of the two is categorical, each of its levels gets a curve instead.
+
     Args:
         model: A function, or any model that holds one.
         X: Points to draw with it, one a row.
@@ -196,9 +202,11 @@ def surface(
     )
     if samples := view.samples(columns):
         ax.scatter(*samples[0].T, samples[1], **DATA | {"s": 3})
-    ax.set(xlabel=view.label(columns[0]), ylabel=view.label(columns[1]), zlabel=view.output_label)
-    ax.set_title(fill(view.held(columns), 70), fontsize="medium")
     ax.locator_params(nbins=4)
+    for axis, column in zip("xy", columns, strict=True):
+        view.name_axis(ax, axis, column)
+    ax.set_zlabel(view.output_label)
+    ax.set_title(fill(view.held(columns), 70), fontsize="medium")
     ax.set_box_aspect(None, zoom=0.9)  # otherwise the labels are cut off
     return ax
 
@@ -213,6 +221,8 @@ def terms(
     ax: Any = None,
 ) -> Any:
     """Draw each term of a sum: a curve, or contours over its first two inputs.
+
+    Of a term that an input multiplies, this is the table alone, with no samples.
 
     Args:
         model: A function, or any model that holds one.
@@ -234,14 +244,22 @@ def terms(
     axes = panels(ax, len(whole.function.terms))
     for i, (panel, term) in enumerate(zip(axes, whole.function.terms, strict=True)):
         view, columns = replace(whole, function=term, fit=None), term.basis.terms[0].columns
-        if whole.X is not None and whole.y is not None:
+        factor = term.basis.factors[0]
+        if factor:
+            view = replace(
+                view, function=replace(term, basis=term.basis.changed(factors=None)), y=None
+            )
+        elif whole.X is not None and whole.y is not None:
             view = replace(view, y=whole.y - whole(whole.X) + view(whole.X))
         if len(columns) == 1:
             _draw_curve(panel, view, columns[0])
         else:
             _draw_contour(panel, view, columns[:2])
         share = f": {whole.pick(whole.fit.shares)[i]:.0%} of the variance" if whole.fit else ""
-        panel.set_title(f"term {i}{share}\n{view.held(columns[:2])}".strip(), fontsize="medium")
+        times = f", per unit of {view.label(factor.column)}" if factor else ""
+        panel.set_title(
+            f"term {i}{times}{share}\n{view.held(columns[:2])}".strip(), fontsize="medium"
+        )
     return axes
 
 
@@ -250,16 +268,40 @@ def _draw_curve(ax: Any, view: View, column: int) -> Any:
     along, values = points[:, column], view(points)
     if samples := view.samples([column]):
         ax.scatter(*samples, alpha=min(0.6, 12 / np.sqrt(len(samples[1]))), **DATA)
-    if (reach := view.band(points)) is not None:
-        ax.fill_between(
-            along, values - reach, values + reach, alpha=0.25, linewidth=0, label="95% band"
-        )
-    ax.plot(along, values, label="function")
-    ax.set(xlabel=view.label(column), ylabel=view.output_label)
+    reach = view.band(points)
+    if view.levels(column):
+        ax.errorbar(along, values, reach, fmt="o", label="function")
+    else:
+        if reach is not None:
+            ax.fill_between(
+                along, values - reach, values + reach, alpha=0.25, linewidth=0, label="95% band"
+            )
+        ax.plot(along, values, label="function")
+    view.name_axis(ax, "x", column)
+    ax.set_ylabel(view.output_label)
+    return ax
+
+
+def _draw_levels(ax: Any, view: View, column: int, categorical: int) -> Any:
+    """Draw a curve along one input for each level of another."""
+    points, samples = view.points([categorical, column], 400), view.samples([categorical, column])
+    for own, label in zip(points, view.function.basis.levels[categorical].labels, strict=True):
+        style = "o" if view.levels(column) else "-"
+        (line,) = ax.plot(own[:, column], view(own), style, label=plain(label))
+        if samples:
+            rows = samples[0][:, 0] == own[0, categorical]
+            dots = {"s": DATA["s"], "color": line.get_color(), "linewidths": 0, "alpha": 0.4}
+            ax.scatter(samples[0][rows, 1], samples[1][rows], **dots)
+    if len(points) <= MOST_IN_LEGEND:
+        ax.legend(title=view.label(categorical))
+    view.name_axis(ax, "x", column)
+    ax.set_ylabel(view.output_label)
     return ax
 
 
 def _draw_contour(ax: Any, view: View, columns: Sequence[int]) -> Any:
+    if any(map(view.levels, columns)):
+        return _draw_levels(ax, view, *sorted(columns, key=lambda k: bool(view.levels(k))))
     points = view.points(columns, 150)
     filled = ax.contourf(*(points[..., column] for column in columns), view(points), levels=20)
     if samples := view.samples(columns):
@@ -280,7 +322,7 @@ def _draw_contour(ax: Any, view: View, columns: Sequence[int]) -> Any:
 
 
 def partition(model: ModelLike, X: Any = None, *, term: int = 0, ax: Any = None) -> Any:
-    """Draw the edges of a term's simplices, with the samples if X is given.
+    """Draw the edges of a term's simplices or cells, with the samples if X is given.
 
     Three inputs need 3-D axes. Of more, the first two are shown: every such face of a cell is split
     in the same way.
@@ -299,32 +341,36 @@ def partition(model: ModelLike, X: Any = None, *, term: int = 0, ax: Any = None)
     """
     view = View.of(model, X)
     terms = view.function.basis.terms
-    grid, columns = terms[whole_number(term, "term", most=len(terms) - 1)]
+    term = whole_number(term, "term", most=len(terms) - 1)
+    (grid, columns), basis = terms[term], view.function.basis
     shown = list(columns[:2] if grid.dims > 3 else columns)
     ax = single(ax, "3d" if len(shown) == 3 else None)
     if grid.dims == 1:
         ax.vlines(grid.knots[0], 0, 1, **LINES)
         ax.set(yticks=[], ylabel="knots")
     else:
-        ax.plot(*_edges(Grid(grid.knots[: len(shown)])).T, **LINES)
+        unsplit = range(grid.dims) if basis.is_multilinear else basis.categorical_axes(term)
+        ax.plot(*_edges(Grid(grid.knots[: len(shown)]), unsplit).T, **LINES)
     if view.X is not None:
         height = [np.full(len(view.X), 0.5)] if grid.dims == 1 else []
         ax.scatter(*view.X[:, shown].T, *height, s=6, linewidths=0)
-    ax.set(
-        **{f"{axis}label": view.label(column) for axis, column in zip("xyz", shown, strict=False)}
-    )
+    for axis, column in zip("xyz", shown, strict=False):
+        view.name_axis(ax, axis, column)
     ax.set_title(f"{' x '.join(map(str, grid.intervals))} intervals", fontsize="medium")
     return ax
 
 
-def _edges(grid: Grid) -> np.ndarray:
+def _edges(grid: Grid, unsplit: Sequence[int]) -> np.ndarray:
     """Return a polyline through every edge of the simplices, with NaN between the edges.
 
-    In Kuhn's triangulation, an edge takes one step along each of some set of axes.
+    In Kuhn's triangulation, an edge takes one step along each of some set of axes. No diagonal
+    runs along the `unsplit` axes.
     """
     mesh = grid.vertices().reshape(*grid.shape, grid.dims, order="F")
     strokes = []
     for steps in list(product((0, 1), repeat=grid.dims))[1:]:
+        if sum(steps) > 1 and any(step for i, step in enumerate(steps) if i in unsplit):
+            continue
         tails = mesh[tuple(slice(-step or None) for step in steps)]
         heads = mesh[tuple(slice(step, None) for step in steps)]
         strokes.append(np.stack([tails, heads, np.nan * tails], axis=-2).reshape(-1, grid.dims))

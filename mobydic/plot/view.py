@@ -13,8 +13,9 @@ from mobydic.errors import InputError
 from mobydic.plot.canvas import plain
 from mobydic.regression.result import Fit
 from mobydic.simplicial import PWASFunction
+from mobydic.simplicial.levels import Levels
 from mobydic.simplicial.model import ModelLike, parts_of
-from mobydic.simplicial.points import as_points, by_name
+from mobydic.simplicial.points import by_name
 
 MOST_POINTS = 5000  # more would hide the function, and take long to draw
 BAND_WIDTH = 1.96  # standard errors on each side, for 95% of a normal distribution
@@ -59,10 +60,14 @@ class View:
             view.centre[column] = np.nanmedian(
                 view.knots(column) if view.X is None else view.X[:, column]
             )
+        for column, levels in function.basis.levels.items():  # the commonest, or else the first
+            counts = 0 if view.X is None else (view.X[:, [column]] == levels.codes).sum(axis=0)
+            view.centre[column] = levels.codes[np.argmax(counts)]
         if at is not None and not isinstance(at, Mapping):
             raise InputError("at must map inputs to values, such as {2: 0.5}")
         for column, value in (at or {}).items():
-            view.centre[view.index(column)] = number(value, "A value of at")
+            read = own.code if (own := view.levels(view.index(column))) else number
+            view.centre[view.index(column)] = read(value, "A value of at")
         return replace(view, given=tuple(map(view.index, at or ())))
 
     @property
@@ -78,6 +83,16 @@ class View:
     def label(self, column: int) -> str:
         """Return an input's name."""
         return plain(self.function.input_labels[column])
+
+    def levels(self, column: int) -> Levels | None:
+        """Return an input's levels, if it is categorical."""
+        return self.function.basis.levels.get(column)
+
+    def name_axis(self, ax: Any, axis: str, column: int) -> None:
+        """Label the axis "x", "y" or "z" with an input's name, and its ticks with any levels."""
+        ax.set(**{f"{axis}label": self.label(column)})
+        if levels := self.levels(column):
+            getattr(ax, f"set_{axis}ticks")(levels.codes, list(map(plain, levels.labels)))
 
     def index(self, column: int | str) -> int:
         """Return the index of an input."""
@@ -109,7 +124,9 @@ class View:
         return BAND_WIDTH * self.pick(self.fit.standard_errors(points))
 
     def knots(self, column: int) -> FloatArray:
-        """Return the knots that any term has on an input."""
+        """Return the knots that any term has on an input, or the range of a mere factor."""
+        if not self.function.basis.has_axis[column]:
+            return self.function.domain[:, column]
         terms = self.function.basis.terms
         return np.unique(
             np.concatenate([grid.knots[at.index(column)] for grid, at in terms if column in at])
@@ -118,6 +135,8 @@ class View:
     def ticks(self, column: int, count: int) -> FloatArray:
         """Return about `count` places along an input, with its knots among them."""
         knots = self.knots(column)
+        if self.levels(column):
+            return knots
         steps = max(count // len(knots), 1) * (len(knots) - 1)
         return np.interp(np.linspace(0, len(knots) - 1, steps + 1), np.arange(len(knots)), knots)
 
@@ -149,12 +168,17 @@ class View:
 
     def held(self, columns: Sequence[int]) -> str:
         """Say where the other inputs are held."""
-        others = [f"{self.label(i)} = {self.centre[i]:.4g}" for i in self.used if i not in columns]
+
+        def place(i: int) -> str:
+            levels = self.levels(i)
+            return plain(levels.label(self.centre[i])) if levels else f"{self.centre[i]:.4g}"
+
+        others = [f"{self.label(i)} = {place(i)}" for i in self.used if i not in columns]
         return f"at {', '.join(others)}" if others else ""
 
     def _with_rows(self, X: Any, y: Any) -> Self:
         function = self.function
-        rows, _ = as_points(X, function.inputs, function.input_names)
+        rows, _ = function.as_points(X)
         if not len(rows):
             raise InputError("X must hold at least one row")
         some = np.random.default_rng(0).choice(

@@ -47,6 +47,7 @@ class Adapter:
             raise InputError(
                 f"function must be a PWASFunction or a Fit, not {type(function).__name__}"
             )
+        self._function.basis.require_plain("An Adapter", allow_multilinear=True)
         if not 0 < number(rate, "rate") < 2:
             raise InputError(f"rate must lie between 0 and 2, where steps are stable, not {rate}")
         self._rate, self._decay = number(rate, "rate"), number(decay, "decay", least=0)

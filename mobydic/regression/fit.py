@@ -26,7 +26,8 @@ from mobydic.regression.spec import FitSpec
 from mobydic.regression.structure_choice import choose_structure
 from mobydic.regression.uncertainty import Uncertainty
 from mobydic.selection.options import USUAL_FOLDS, group_folds
-from mobydic.simplicial import PWASFunction
+from mobydic.simplicial import PWASFunction, Times
+from mobydic.simplicial.times import names_in
 from mobydic.structure.structure import Structure
 
 # The independent rows are first counted from polynomials' residuals. One refit corrects that count
@@ -41,7 +42,7 @@ def fit(
     *,
     inputs: Sequence[int | str] | str | None = None,
     grid: Any = None,
-    terms: Sequence[Sequence[int | str] | int | str] | None = None,
+    terms: Sequence[Sequence[int | str] | int | str | Times] | None = None,
     domain: ArrayLike | None = None,
     interpolation: str | None = None,
     order: int | None = None,
@@ -67,13 +68,15 @@ def fit(
         X: A row a sample: an array, or a data frame, whose columns may then be given by name.
             Either may be Dask's. Or the path of a table, or an open one. Or blocks `(X, y)` or
             `(X, y, weights)`: an iterable, or a function that returns one for each pass.
-            X, y and weights may also each give their own blocks.
+            X, y and weights may also each give their own blocks. A data frame's text and
+            categorical columns are categorical inputs, as are a file's that `inputs` name.
         y: A value a sample, or a column for each output. Or the name of a column of X, or a list.
         inputs: The columns of a table or data frame to read. None takes all that have no other use.
         grid: One count of intervals; or for each input a count, knots or None, as a list or by
             column; or an earlier result's `structure`, to fit again with no search.
         terms: The input columns of each summed function, such as `[(0, 1), (2,)]`. With a whole
-            grid given, None means one function of all the inputs.
+            grid given, None means one function of all the inputs. `Times(2, (0, 1))` is a table
+            multiplied by an input.
         domain: Two rows, the minima and the maxima. None takes the data's own box, and
             where the knots are chosen, a margin for new rows.
         interpolation: How a table is read between its knots: "simplicial", the default, or
@@ -119,7 +122,8 @@ def fit(
         0.5
     """
     grid, names = earlier_structure(grid)
-    training = as_rows(X, y, weights, inputs, names, groups)
+    levels = grid.basis.levels if isinstance(grid, Structure) else None
+    training = as_rows(X, y, weights, inputs, names, groups, levels, names_in(terms))
     held_out = None if test is None else held_out_rows(test, training.data)
     rows, spec = FitSpec.checked(
         training.data,
@@ -266,7 +270,7 @@ def _result(solution: FitSolution, structure: Structure, rows: ExaminedRows, spe
         spec.loss,
         spec.l1_ratio,
         solution,
-        Uncertainty(solution, function, rows, structure.search_dof),
+        Uncertainty(solution, structure.basis, function, rows, structure.search_dof),
         None if spec.test is None else _mean_squares(function, spec.test),
         None if own_rows is None else _mean_squares(function, own_rows),
         remarks=(*rows.findings.remarks, *_caveats(structure, spec)),

@@ -26,12 +26,14 @@ from mobydic.regression.spec import FitSpec
 from mobydic.regression.structure_choice import choose_structure
 from mobydic.simplicial import Basis, ModelParts
 from mobydic.simplicial.points import is_dask
+from mobydic.structure.structure import Structure
 
 OPTIONS = [
     name
     for name, own in signature(FitSpec.checked).parameters.items()
     if own.kind is own.KEYWORD_ONLY
 ]
+CATEGORIES_REFUSED = "Categorical inputs need all the rows at once: use fit"
 RECENT_ROWS = 2**13  # short blocks wait as rows, since adding sums costs as much as that many
 
 
@@ -78,6 +80,8 @@ class IncrementalFit:
             raise InputError(
                 f"Rows that come block by block need the grid and domain up front{hint}"
             )
+        if isinstance(grid, Structure) and grid.basis.levels:
+            raise InputError(CATEGORIES_REFUSED)
         if start is not None:
             self._state = self._resumed(start)
 
@@ -113,6 +117,8 @@ class IncrementalFit:
 
     def _begun(self, like: Schema) -> "_State":
         """Check the options against the first block's columns, and start with empty sums."""
+        if like.levels:
+            raise InputError(CATEGORIES_REFUSED)
         test = None if self._test is None else held_out_rows(self._test, like)
         columns, spec = FitSpec.checked(Schema(like), test and test.data, **self._options)
         structure = choose_structure(columns, spec)
@@ -132,7 +138,7 @@ class IncrementalFit:
         X = Columns(np.zeros((1, function.inputs)), "X", function.input_names)
         y = Columns(np.zeros((1, function.outputs)), "y", function.output_names)
         state = self._begun(Samples((X,), y._replace(is_vector=function.weights.ndim == 1)))
-        if not _are_same(state.basis, function.basis):
+        if not _are_same(state.basis, start.structure.basis):
             raise InputError(
                 "The rows so far were summed on another grid, domain, terms or interpolation"
             )
@@ -207,4 +213,5 @@ def _are_same(basis: Basis, other: Basis) -> bool:
     def knots(of: Basis) -> list[Any]:
         return [(columns, [axis.tolist() for axis in grid.knots]) for grid, columns in of.terms]
 
-    return knots(basis) == knots(other) and basis.is_multilinear == other.is_multilinear
+    are_read_alike = (basis.is_multilinear, basis.factors) == (other.is_multilinear, other.factors)
+    return knots(basis) == knots(other) and are_read_alike

@@ -87,7 +87,7 @@ class Gaps:
             ]
             for grid, columns in terms
         ]
-        used = np.flatnonzero(np.isfinite(domain[0])).tolist()
+        used = np.flatnonzero(function.basis.has_axis).tolist()
         occupied = {column: np.zeros(BINS, bool) for column in used}
         for start in range(0, samples.rows, BLOCK_ROWS):
             X = samples.read(slice(start, start + BLOCK_ROWS)).X

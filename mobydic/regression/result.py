@@ -19,7 +19,7 @@ from mobydic.selection.paths import cheapest_path
 from mobydic.selection.search import Curve, search
 from mobydic.simplicial import ModelParts, PWASFunction
 from mobydic.simplicial.lazy import lazily
-from mobydic.simplicial.points import as_points, is_dask
+from mobydic.simplicial.points import is_dask
 from mobydic.solvers import NormalEquations
 from mobydic.structure.structure import Structure
 
@@ -70,9 +70,9 @@ class Fit:
     """How many rows of a file of test rows were left out for an empty cell."""
 
     @property
-    def terms(self) -> list[tuple[int, ...]]:
-        """The input columns of each summed function."""
-        return [term.columns for term in self.function.basis.terms]
+    def terms(self) -> list[Any]:
+        """The input columns of each summed function, or a `Times` if an input multiplies it."""
+        return self.function.basis.stated_terms
 
     @property
     def rows(self) -> int:
@@ -170,13 +170,18 @@ class Fit:
         It is the term's covariance with the whole, so the shares add up to 1. A term that
         offsets another can have a negative one.
         """
-        basis, weights = self.function.basis, self._solution.weights
+        basis, weights = self.structure.basis, self._solution.weights
         means = [
-            np.average(weights[span], axis=0, weights=self.support[span]) for span in basis.slices
+            np.average(weights[span], axis=0, weights=self.support[span]) * (factor is None)
+            for span, factor in zip(basis.slices, basis.factors, strict=True)
         ]
         centred = weights - np.repeat(means, [term.grid.size for term in basis.terms], axis=0)
         products = centred * (self._equations.gram @ centred)
         covariances = np.array([products[span].sum(axis=0) for span in basis.slices])
+        if basis.has_factors:  # no shift of its table centres a product, so take its mean off here
+            weighted = (self._equations.gram @ basis.constant())[:, None] * centred
+            sums = np.array([weighted[span].sum(axis=0) for span in basis.slices])
+            covariances -= sums * sums.sum(axis=0) / self._equations.total_weight
         total = covariances.sum(axis=0)
         shares = np.divide(
             covariances, total, np.full_like(covariances, 1 / len(means)), where=total > 0
@@ -185,10 +190,16 @@ class Fit:
 
     @cached_property
     def support(self) -> FloatArray:
-        """How many rows' worth of data each vertex has. Each row spreads 1 over each term."""
-        equations = self._equations
+        """How many rows' worth of data each vertex has. Each row spreads 1 over each term.
+
+        Where an input multiplies the term, rows count in proportion to its square.
+        """
+        equations, basis = self._equations, self.structure.basis
+        if basis.has_factors:
+            sums = [equations.gram[span, span].sum(axis=1) for span in basis.slices]
+            return np.concatenate([equations.rows * own / (own.sum() or 1.0) for own in sums])
         per_row = equations.rows / equations.total_weight
-        return np.asarray(equations.gram @ self.function.basis.constant() * per_row)
+        return np.asarray(equations.gram @ basis.constant() * per_row)
 
     @property
     def supported(self) -> BoolArray:
@@ -203,14 +214,13 @@ class Fit:
         """
         if is_dask(X):
             return lazily(self.coverage, X, self.function.basis, self.function.input_names)
-        marks = replace(
-            self.function, weights=self.supported.astype(float), outside="nan", output_names=None
-        )
-        shares = np.min([term(X) for term in marks.terms], axis=0)
+        points, shape = self.function.as_points(X)
+        tables = self.function.basis.changed(factors=None)
+        marks = PWASFunction(tables, self.supported.astype(float), outside="nan")
+        shares = np.min([term(points) for term in marks.terms], axis=0)
         if (gaps := self._uncertainty.gaps) is not None:
-            points, shape = as_points(X, marks.inputs, marks.input_names)
-            shares = np.minimum(shares, gaps.coverage(points).reshape(shape))
-        return np.asarray(np.nan_to_num(shares).round(12))
+            shares = np.minimum(shares, gaps.coverage(points))
+        return np.asarray(np.nan_to_num(shares).round(12).reshape(shape))
 
     def standard_errors(self, X: ArrayLike) -> FloatArray:
         """Return the standard error of each value of `function(X)`.
@@ -222,8 +232,8 @@ class Fit:
         function = self.function
         if is_dask(X):
             return lazily(self.standard_errors, X, function.basis, function.input_names)
-        points, shape = as_points(X, function.inputs, function.input_names)
-        rows = function.basis.matrix(points, outside="nan")
+        points, shape = function.as_points(X)
+        rows = self.structure.basis.matrix(points, outside="nan")
         known = ~np.isnan(rows.sum(axis=1))
         errors = np.full((len(points), function.outputs), np.nan)
         errors[known] = self._uncertainty.standard_errors(points[known], rows[known])
@@ -264,6 +274,8 @@ def _summary(fit: Fit) -> str:
         "rows skipped": _skipped(fit.skipped_rows),
         "test rows skipped": _skipped(fit.skipped_test_rows),
         "shared errors": fit.shared_errors,
+        "interpolation": "multilinear" if function.interpolation == "multilinear" else "",
+        **{f"levels of {names[k]}": str(own) for k, own in sorted(function.basis.levels.items())},
         "lambda": _figures(fit.lam),
         "degrees of freedom": _figures(fit.dof) + (" (estimated)" if fit.dof_is_estimated else ""),
         "training RMSE": _figures(fit.rmse),
@@ -295,10 +307,10 @@ def _term_rows(fit: Fit) -> Iterator[tuple[str, ...]]:
     ranked = np.argsort(-shares.mean(axis=1), kind="stable")
     yield "term", "intervals", "weights", "share"
     for i in ranked[:MOST_TERMS]:
-        grid, columns = function.basis.terms[i]
+        grid = function.basis.terms[i].grid
         yield (
-            ", ".join(function.input_labels[column] for column in columns),
-            " x ".join(map(str, grid.intervals)),
+            function.basis.term_title(i, function.input_labels),
+            function.basis.term_shape(i),
             f"{grid.size * function.outputs:,}",
             _figures(shares[i], ".1%"),
         )

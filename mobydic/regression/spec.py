@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from numbers import Real
 from typing import Any, Self, TypeVar
 
@@ -30,7 +31,7 @@ from mobydic.selection.options import (
     is_fold_count,
     require_needs,
 )
-from mobydic.simplicial import Grid
+from mobydic.simplicial import Grid, Times
 from mobydic.simplicial.basis import checked_interpolation
 from mobydic.simplicial.function import OUTSIDE_RULES
 from mobydic.simplicial.partition import (
@@ -41,6 +42,7 @@ from mobydic.simplicial.partition import (
     require_span,
 )
 from mobydic.simplicial.points import by_name
+from mobydic.simplicial.times import StatedTerm, columns_of_term, indexed_term
 from mobydic.solvers.qp import Backend, backend
 from mobydic.structure.structure import Structure
 
@@ -61,10 +63,12 @@ class FitSpec:
     """
 
     structure: Structure | None = None
-    """An earlier fit's, to use as it is. Otherwise the next six fields describe one."""
+    """An earlier fit's, to use as it is. Otherwise the next fields describe one."""
     axes: Sequence[Axis | None] = ()
-    """A count of intervals, or knots, for each input."""
-    terms: Sequence[Sequence[int]] | None = None
+    """A count of intervals, or knots, for each input. A categorical one's knots are its codes."""
+    has_grid: bool = True
+    """Whether the user gave any of those."""
+    terms: Sequence[StatedTerm] | None = None
     domain: FloatArray | None = None
     interpolation: str = "simplicial"
     order: int = 2
@@ -128,7 +132,11 @@ class FitSpec:
         l1_ratio = number(l1_ratio, "l1_ratio", least=0)
         lam = _checked_lam(lam, given.outputs, l1_ratio)
         inputs, outputs = given.parts[0].labels, given.targets.labels
-        constraints = resolve(constraints, given.inputs, inputs, given.outputs, outputs)
+        terms = None if terms is None else _checked_terms(terms, given)
+        stated = grid.basis.stated_terms if isinstance(grid, Structure) else terms or ()
+        constraints = resolve(
+            constraints, given.inputs, inputs, given.outputs, outputs, stated, given.levels
+        )
         qp_backend = backend(solver)
 
         rows = given if loss == "squared" else in_memory(given, f'loss="{loss}"')
@@ -146,22 +154,24 @@ class FitSpec:
             max_weights = whole_number(max_weights, "max_weights", least=2 * given.outputs)
         elif l1_ratio and grid is None:
             max_weights = L1_WEIGHTS * given.outputs
-        terms = None if terms is None else _checked_terms(terms, given)
         order = None if order is None else whole_number(order, "order", most=2)
         if domain is not None:
-            domain = checked_domain(by_name(domain, inputs, "domain"), given.inputs, "domain")
+            domain = _checked_domain(domain, given)
         if interpolation is not None:
             checked_interpolation(interpolation)
         if isinstance(grid, Structure):
             structure, axes = _checked_structure(grid, given, terms, order, domain), []
             if interpolation is not None:
-                structure = replace(structure, basis=structure.basis.interpolated(interpolation))
+                structure = replace(
+                    structure, basis=structure.basis.changed(interpolation=interpolation)
+                )
         else:
-            structure, axes = None, _checked_axes(grid, given, domain)
+            structure, axes = None, _checked_axes(grid, given, domain, stated)
 
         return rows, cls(
             structure=structure,
             axes=axes,
+            has_grid=grid is not None,
             terms=terms,
             domain=domain,
             interpolation=interpolation or "simplicial",
@@ -181,8 +191,9 @@ class FitSpec:
 
     @property
     def needs_search(self) -> bool:
-        """Whether any knots are left to be chosen."""
-        return self.structure is None and any(axis is None for axis in self.axes)
+        """Whether any knots or terms are left to be chosen."""
+        is_open = not self.has_grid or any(axis is None for axis in self.axes)
+        return self.structure is None and is_open
 
     @property
     def discounts_dependent_rows(self) -> bool:
@@ -270,15 +281,30 @@ def _input_index(column: Any, columns: Schema, argument: str) -> int:
     return column_index(column, columns.inputs, columns.parts[0].labels, f"column in {argument}")
 
 
-def _checked_terms(terms: Any, columns: Schema) -> list[list[int]]:
-    listed = [term if is_sequence(term) else [term] for term in terms] if is_sequence(terms) else []
-    groups = [[_input_index(column, columns, "terms") for column in term] for term in listed]
+def _checked_terms(terms: Any, columns: Schema) -> list[StatedTerm]:
+    index = partial(_input_index, columns=columns, argument="terms")
+    listed = [indexed_term(term, index) for term in terms] if is_sequence(terms) else []
+    groups = list(map(columns_of_term, listed))
     if not groups or not all(group and len(set(group)) == len(group) for group in groups):
         raise InputError("terms must list one or more terms, each of one or more distinct columns")
-    return groups
+    for term, given in zip(listed, terms, strict=True):
+        if isinstance(term, Times) and term.factor in columns.levels:
+            raise InputError(f"The factor of {given} is categorical. Make it an axis of the table")
+    return listed
 
 
-def _checked_axes(grid: Any, columns: Schema, domain: FloatArray | None) -> list[Axis | None]:
+def _checked_domain(domain: Any, columns: Schema) -> FloatArray:
+    """Check the box. Whatever it holds for a categorical input gives way to that input's codes."""
+    domain = by_name(domain, columns.parts[0].labels, "domain")
+    if columns.levels and np.shape(domain := np.array(domain, object)) == (2, columns.inputs):
+        for k, levels in columns.levels.items():
+            domain[:, k] = levels.codes[0], levels.codes[-1] + (len(levels.codes) == 1)
+    return checked_domain(domain, columns.inputs, "domain")
+
+
+def _checked_axes(
+    grid: Any, columns: Schema, domain: FloatArray | None, terms: Sequence[StatedTerm]
+) -> list[Axis | None]:
     listed: list[Any] = [None] * columns.inputs
     if isinstance(grid, Mapping):
         for column, axis in grid.items():
@@ -288,13 +314,24 @@ def _checked_axes(grid: Any, columns: Schema, domain: FloatArray | None) -> list
     axes = [None if axis is None else checked_axis(axis, "grid") for axis in listed]
     if domain is not None:
         require_span(axes, domain, "grid")
+    for k, levels in columns.levels.items():
+        if isinstance(knots := axes[k], np.ndarray) and not np.array_equal(knots, levels.codes):
+            raise InputError(
+                f"grid has knots for {columns.parts[0].label(k)}, which is categorical and so has "
+                "a knot for each level. Give None for it"
+            )
+        axes[k] = levels.codes
+    on_axes = {k for term in terms for k in columns_of_term(term)}
+    for term in terms:  # an input that only multiplies has a range, and no knots to choose
+        if isinstance(term, Times) and term.factor not in on_axes and axes[term.factor] is None:
+            axes[term.factor] = 1
     return axes
 
 
 def _checked_structure(
     structure: Structure,
     columns: Schema,
-    terms: list[list[int]] | None,
+    terms: list[StatedTerm] | None,
     order: int | None,
     domain: FloatArray | None,
 ) -> Structure:
@@ -304,9 +341,11 @@ def _checked_structure(
         raise InputError(
             f"grid is a structure for {basis.inputs} inputs, but X has {columns.inputs}"
         )
+    if basis.levels != columns.levels:
+        raise InputError("grid is a structure whose categorical inputs are not those of X")
     used = np.isfinite(basis.domain[0])
     agrees = {
-        "terms": terms in (None, [list(term.columns) for term in basis.terms]),
+        "terms": terms in (None, basis.stated_terms),
         "order": order in (None, structure.order),
         "domain": domain is None or (domain == basis.domain)[:, used].all(),
     }

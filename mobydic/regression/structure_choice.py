@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,13 +14,16 @@ from mobydic.errors import ConvergenceError, InfeasibleError, InputError
 from mobydic.regression.lambda_selection import select_lambda
 from mobydic.regression.problem import FitSolution, assemble, solve
 from mobydic.regression.spec import FitSpec
-from mobydic.simplicial import Basis, Grid
+from mobydic.simplicial import Basis, Grid, Times
+from mobydic.simplicial.grid import MAX_VERTICES
 from mobydic.simplicial.partition import flat_axes, grid_over, spanned
+from mobydic.simplicial.times import Factor, columns_of_term
 from mobydic.structure.search import SearchSpace, search_structure
 from mobydic.structure.structure import Structure
 
 USUAL_WEIGHTS = 6000  # 24 kB as floats, which most microcontrollers can spare
 FEWEST_WEIGHTS_AN_OUTPUT = 1000  # however many outputs share that budget
+MOST_TUNED_WEIGHTS = 2500  # in a dense matrix, which tuning a given grid inverts many times
 HARMLESS = 0.03  # a rise of the log of the squared error that calls for no other structure
 SEARCH = "Without a grid and a domain up front, the search"
 
@@ -40,17 +43,58 @@ def _new_structure(rows: Schema, spec: FitSpec) -> Structure:
     box = _box(rows, spec)
     constant = flat_axes(box)
     varying = [column for column in range(rows.inputs) if column not in constant]
-    terms = [[k for k in term if k in varying] for term in spec.terms or [varying]]
-    terms = [term for term in terms if term]
+    terms, factors = _varying_terms(rows, spec, box, varying)
+    reading: dict[str, Any] = {"interpolation": spec.interpolation, "levels": rows.levels}
     if not terms:
-        structure = Structure(_one_cell(box, constant[0]), spec.order)
+        structure = Structure(_one_cell(box, constant[0]).changed(**reading), spec.order)
     elif spec.needs_search:
-        structure = _searched(rereadable(rows, SEARCH), spec, box, varying, spec.terms and terms)
+        if tied := next((each for each in spec.constraints if each.needs_grid), None):
+            raise InputError(f"{tied} refers to particular weights, so it needs a grid")
+        given = terms if spec.terms else None
+        structure = _searched(rereadable(rows, SEARCH), spec, box, varying, given, factors)
     else:
-        basis = Basis(((_given_grid(spec, box, term), term) for term in terms), rows.inputs)
-        structure = Structure(basis, spec.order)
-    basis = structure.basis.interpolated(spec.interpolation)
-    return replace(structure, basis=basis, left_out=tuple(constant))
+        grids = [(_given_grid(spec, box, term), term) for term in terms]
+        structure = Structure(Basis(grids, rows.inputs, factors=factors, **reading), spec.order)
+        if isinstance(rows, Rows) and _is_worth_tuning(structure.basis, spec):
+            structure = _searched(rows, spec, box, varying, terms, factors)
+    return replace(structure, left_out=tuple(constant))
+
+
+def _varying_terms(
+    rows: Schema, spec: FitSpec, box: FloatArray, varying: Sequence[int]
+) -> tuple[list[list[int]], list[Factor | None]]:
+    """Return the columns and the factor of each term, without the inputs that are constant."""
+    terms: list[list[int]] = []
+    factors: list[Factor | None] = []
+    addresses_terms = any(each.term is not None for each in spec.constraints)
+    for place, term in enumerate(spec.terms or [tuple(varying)]):
+        columns, factor = [k for k in columns_of_term(term) if k in varying], None
+        if isinstance(term, Times):
+            if term.factor not in varying:
+                name = rows.parts[0].label(term.factor)
+                raise InputError(f"The factor of term {place}, {name}, is constant")
+            factor = Factor.for_fit(term.factor, *box[:, term.factor])
+        if columns:
+            terms.append(columns)
+            factors.append(factor)
+        elif factor or addresses_terms:
+            raise InputError(f"The table of term {place} reads no input that varies")
+    return terms, factors
+
+
+def _is_worth_tuning(basis: Basis, spec: FitSpec) -> bool:
+    """Tell whether to tune the smoothness on a given grid, as the search does on its own grids.
+
+    How much levels differ has nothing to do with how much the function bends, and a table that an
+    input multiplies is another quantity than the one beside it. So one lam cannot suit both.
+    """
+    if not (basis.levels or basis.has_factors) or spec.l1_ratio or isinstance(spec.lam, np.ndarray):
+        return False
+    band = basis.size
+    if len(basis.terms) == 1:  # a curvature couples two layers along the longest ordered axis
+        shape, categorical = basis.terms[0].grid.shape, basis.categorical_axes(0)
+        band //= max([1, *(count // 2 for i, count in enumerate(shape) if i not in categorical)])
+    return basis.size * band**2 <= MOST_TUNED_WEIGHTS**3
 
 
 def _box(rows: Schema, spec: FitSpec) -> FloatArray:
@@ -80,22 +124,28 @@ def _searched(
     box: FloatArray,
     inputs: Sequence[int],
     terms: Sequence[Sequence[int]] | None,
+    factors: Sequence[Factor | None],
 ) -> Structure:
-    if tied := next((each for each in spec.constraints if each.needs_grid), None):
-        raise InputError(f"{tied} refers to particular weights, so it needs a grid")
     knots = {k: _given_grid(spec, box, [k]).knots[0] for k in inputs if spec.axes[k] is not None}
     constrained = {k for constraint in spec.constraints for k in constraint.required_inputs}
     budget = max(USUAL_WEIGHTS // rows.outputs, FEWEST_WEIGHTS_AN_OUTPUT)
+    if spec.max_weights:
+        budget = spec.max_weights // rows.outputs
+    elif not spec.needs_search:
+        budget = MAX_VERTICES
     space = SearchSpace(
         box,
         inputs,
         spec.order,
-        spec.max_weights // rows.outputs if spec.max_weights else budget,
+        budget,
         terms,
         knots,
-        frozenset(constrained.union(knots).intersection(inputs)),
+        frozenset(constrained.union(knots.keys() - rows.levels.keys()).intersection(inputs)),
         spec.constraints,
         has_margins=spec.domain is None,
+        interpolation=spec.interpolation,
+        factors=factors,
+        levels=rows.levels,
     )
     found, *flexible = search_structure(rows, space)
     if not flexible:

@@ -23,7 +23,7 @@ from mobydic.regression.lambda_selection import fold_problems
 from mobydic.regression.problem import FitSolution
 from mobydic.regression.resolution import Gaps, lack_of_fit
 from mobydic.selection.options import group_folds
-from mobydic.simplicial import PWASFunction
+from mobydic.simplicial import Basis, PWASFunction
 from mobydic.solvers.traces import Leverages
 
 COPIED_ROWS = 2**14  # up to this many are copied, in case the user later overwrites the arrays
@@ -43,10 +43,15 @@ class Uncertainty:
     """
 
     def __init__(
-        self, solution: FitSolution, function: PWASFunction, rows: ExaminedRows, search_dof: float
+        self,
+        solution: FitSolution,
+        basis: Basis,
+        function: PWASFunction,
+        rows: ExaminedRows,
+        search_dof: float,
     ) -> None:
-        """`search_dof` counts the choices of the structure search as degrees of freedom."""
-        self._solution, self._search_dof = solution, search_dof
+        """`basis` is the solution's. `search_dof` counts the structure search's choices as dof."""
+        self._solution, self._basis, self._search_dof = solution, basis, search_dof
         self._function = replace(function, outside="clamp")
         self._leverages: dict[float, Leverages] = {}
         self._stream_findings = rows.findings.dependence
@@ -158,7 +163,7 @@ class Uncertainty:
         if solution.has_active_set or solution.system.probes is not None or samples is None:
             return (self.independent / np.maximum(self._spare_rows(), 1e-9)) ** 2
         X, y, weights = _some_rows(samples, LEFT_OUT_ROWS)
-        basis = self._function.basis.matrix(X)
+        basis = self._basis.matrix(X)
         weights = np.ones(len(X)) if weights is None else weights
         squares = weights[:, None] * (y - basis @ solution.weights) ** 2
         kept = 1 - weights[:, None] * self._forms(basis)
@@ -182,7 +187,7 @@ class Uncertainty:
         if len(splits := group_folds(dependence.labels, FOLDS)) < 2:
             return None
         lam, held_rss, fits = solution.lam / equations.total_weight, np.zeros(len(solution.lam)), []
-        for fitted, held in fold_problems(solution.system, self._function.basis, samples, splits):
+        for fitted, held in fold_problems(solution.system, self._basis, samples, splits):
             fits.append(fitted.solve(lam * fitted.equations.total_weight).weights)
             held_rss += held.rss(fits[-1])
         # The folds are fitted with no constraints and no robust loss, so their RSS is divided by

@@ -4,5 +4,6 @@ from mobydic.simplicial.basis import Basis, Term
 from mobydic.simplicial.function import ModelParts, PWASFunction
 from mobydic.simplicial.grid import Grid
 from mobydic.simplicial.model import Model
+from mobydic.simplicial.times import Times
 
-__all__ = ["Basis", "Grid", "Model", "ModelParts", "PWASFunction", "Term"]
+__all__ = ["Basis", "Grid", "Model", "ModelParts", "PWASFunction", "Term", "Times"]

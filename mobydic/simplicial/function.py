@@ -16,6 +16,7 @@ from mobydic.simplicial.basis import Basis, Term
 from mobydic.simplicial.grid import Grid
 from mobydic.simplicial.lazy import lazily
 from mobydic.simplicial.points import as_points, is_dask
+from mobydic.simplicial.times import Factor
 from mobydic.threads import BLOCK_ROWS, for_blocks, map_blocks
 
 OUTSIDE_RULES = ("clamp", "extend", "nan", "raise")
@@ -92,6 +93,9 @@ class PWASFunction(Signals):
                 f"weights must have a row for each of the {self.basis.size} vertices, "
                 f"not the shape {weights.shape}"
             )
+        if self.basis.has_factors and (self.basis.units != 1).any():  # as it is within a fit
+            weights = finite_array((weights.T / self.basis.units).T, "weights")
+            object.__setattr__(self, "basis", self.basis.without_units())
         object.__setattr__(self, "weights", weights)
         one_of(self.outside, OUTSIDE_RULES, "outside rule")
         self._check_names()
@@ -165,6 +169,29 @@ class PWASFunction(Signals):
             for term, span in enumerate(self.basis.slices)
         )
 
+    @cached_property
+    def tables(self) -> tuple["PWASFunction", ...]:
+        """Each term's table as a function of its own axes alone, without its factor."""
+        tables = []
+        for term in self.terms:
+            columns, names = term.basis.terms[0].columns, self.input_names
+            basis = term.basis.changed(factors=None).of_inputs(columns)
+            own_names = names and tuple(names[k] for k in columns)
+            tables.append(replace(term, basis=basis, input_names=own_names))
+        return tuple(tables)
+
+    @property
+    def levels(self) -> dict[str, dict[str, float]]:
+        """For each categorical input, each level's code: the number that stands for it."""
+        return {
+            self.input_labels[k]: dict(zip(own.labels, own.codes.tolist(), strict=True))
+            for k, own in sorted(self.basis.levels.items())
+        }
+
+    def as_points(self, X: Any) -> tuple[NDArray[Any], tuple[int, ...]]:
+        """Return X as N x inputs with codes for levels, and the shape of one output's values."""
+        return as_points(X, self.basis.inputs, self.input_names, self.basis.levels)
+
     def to_table(self) -> tuple[tuple[FloatArray, ...], FloatArray]:
         """Return the knots and values that `from_table` takes. For a sum, ask each of `terms`."""
         if len(self.basis.terms) > 1:
@@ -179,7 +206,8 @@ class PWASFunction(Signals):
         """
         if type(X) is not np.ndarray and is_dask(X):
             return lazily(self, X, self.basis, self.input_names)
-        points, shape = as_points(X, self.basis.inputs, self.input_names)
+        basis = self.basis
+        points, shape = as_points(X, basis.inputs, self.input_names, basis.levels)
         rows = len(points)
         values = np.empty((rows, len(self._tables)))
         if rows <= BLOCK_ROWS:
@@ -195,15 +223,18 @@ class PWASFunction(Signals):
     def gradient(self, X: ArrayLike) -> FloatArray:
         """Return the slopes at X: points x inputs, or points x outputs x inputs.
 
-        On a kink, they are those of one of the simplices or cells that meet there.
+        On a kink, they are those of one of the simplices or cells that meet there. Along a
+        categorical input they are 0.
         """
         if is_dask(X):
             return lazily(self.gradient, X, self.basis, self.input_names)
-        points, shape = as_points(X, self.basis.inputs, self.input_names)
+        points, shape = self.as_points(X)
         if self.outside == "raise":
             self.basis.require_inside(points)
         slopes = np.zeros((len(points), self.outputs, self.inputs))
         for_blocks(lambda at: self._differentiate(points[at], slopes[at]), len(points))
+        for k in self.basis.levels:
+            slopes[:, :, k] = np.where(np.isnan(slopes[:, :, k]), np.nan, 0.0)
         return slopes.reshape(*shape, *self.weights.shape[1:], self.inputs)
 
     def model_parts(self) -> "ModelParts":
@@ -219,6 +250,12 @@ class PWASFunction(Signals):
     def _clamped_terms(self) -> tuple[Self, ...]:
         return replace(self, weights=self._tables.T, outside="clamp").terms
 
+    @cached_property
+    def _factored_terms(self) -> list[tuple[Factor | None, Self]]:
+        """Each term's factor, and the term without it."""
+        bare = replace(self, basis=self.basis.changed(factors=None))
+        return list(zip(self.basis.factors, bare.terms, strict=True))
+
     def _evaluate_block(self, points: NDArray[Any], values: FloatArray, rows: slice) -> int:
         return self._evaluate(points[rows], values[rows])
 
@@ -226,6 +263,13 @@ class PWASFunction(Signals):
         """Fill `values` (N x outputs). Return a count above 0 if a point is outside or NaN."""
         points = np.asarray(points, np.float64)
         strict, outsiders, adding = self.outside == "nan", 0, False
+        if self.basis.has_factors:
+            values[:], own = 0.0, np.empty_like(values)
+            for factor, term in self._factored_terms:
+                outsiders += term._evaluate(points, own)
+                with np.errstate(invalid="ignore", over="ignore"):
+                    values += own * points[:, [factor.column]] if factor else own
+            return outsiders
         if self.basis.is_multilinear:
             values[:] = 0.0
             return sum(
@@ -249,6 +293,9 @@ class PWASFunction(Signals):
     def _differentiate(self, points: NDArray[Any], slopes: FloatArray) -> None:
         """Fill `slopes` (N x outputs x inputs), which starts as zeros."""
         points = np.asarray(points, np.float64)
+        if self.basis.has_factors:
+            self._differentiate_products(points, slopes)
+            return
         is_multilinear, extends = self.basis.is_multilinear, self.outside == "extend"
         outsiders = sum(
             kernels.differentiate_multilinear(dims)(*arrays, points, self._tables, extends, slopes)
@@ -271,6 +318,19 @@ class PWASFunction(Signals):
                     slopes[overhang.rows] += change
         unknown = np.isnan(points) & np.isfinite(self.domain[0])  # in an input that is read
         slopes[(unknown | beyond if self.outside == "nan" else unknown).any(axis=1)] = np.nan
+
+    def _differentiate_products(self, points: FloatArray, slopes: FloatArray) -> None:
+        """Add up the terms' slopes by the product rule: d(s T) = s dT + T ds."""
+        values = np.empty(slopes.shape[:2])
+        for factor, term in self._factored_terms:
+            own = np.zeros_like(slopes)
+            term._differentiate(points, own)
+            with np.errstate(invalid="ignore", over="ignore"):
+                if factor:
+                    term._evaluate(points, values)
+                    own *= points[:, factor.column, None, None]
+                    own[:, :, factor.column] += values
+                slopes += own
 
     def _overhangs(self, points: FloatArray) -> Iterator[tuple[Self, "Overhang"]]:
         """Yield each term, clamped, with each group of points that lies past one of its faces."""

@@ -29,6 +29,9 @@ def lazily(
     """
     if is_dask_frame(X):
         X = in_order_of(X, names, "X")
+        if basis.levels:
+            coded = partial(_with_codes, basis, names)
+            X = X.map_partitions(coded, meta=coded(X._meta))
         as_points(X._meta_nonempty.head(1), basis.inputs)  # refuses text now, not on a worker
         frame = X.astype(np.float64)
         X = frame.to_dask_array()
@@ -48,6 +51,13 @@ def lazily(
         chunks=(*X.chunks[:-1], *((length,) for length in each)),
         meta=np.empty((0,) * (axes + len(each))),
     )
+
+
+def _with_codes(basis: Basis, names: Sequence[str] | None, points: Any) -> Any:
+    """Return a partition with the code of each level in place of its label."""
+    import pandas as pd
+
+    return pd.DataFrame(as_points(points, basis.inputs, names, basis.levels)[0], points.index)
 
 
 def _labelled(method: Callable[[Any], FloatArray], frame: Any, inputs: int) -> Any:

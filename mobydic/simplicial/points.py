@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from mobydic.arguments import real_array
 from mobydic.errors import InputError
+from mobydic.simplicial.levels import Levels
 
 
 def is_dask(value: Any) -> bool:
@@ -122,20 +123,28 @@ def wrong_columns(shape: tuple[int, ...], inputs: int) -> InputError:
 
 
 def as_points(
-    X: Any, inputs: int, names: Sequence[str] | None = None
+    X: Any,
+    inputs: int,
+    names: Sequence[str] | None = None,
+    levels: Mapping[int, Levels] | None = None,
 ) -> tuple[NDArray[Any], tuple[int, ...]]:
     """Return the points as N x inputs, and the shape that one output's values should have.
 
     The last axis of X holds the inputs. With one input, that axis may be left out. A data frame's
-    columns are picked by `names`.
+    columns are picked by `names`. The labels of inputs that have `levels` become their codes.
     """
+    if levels:
+        return _coded_points(X, inputs, names, levels)
     if type(X) is not np.ndarray:
         row = named_row(X, range(inputs))
         if row is None:
             X = in_order_of(X, names, "X")
         else:
             X = in_order_of(row, names, "X").to_numpy()[0]
-    array = real_array(X, "X")
+    return _as_matrix(real_array(X, "X"), inputs)
+
+
+def _as_matrix(array: NDArray[Any], inputs: int) -> tuple[NDArray[Any], tuple[int, ...]]:
     shape = array.shape
     if inputs == 1 and len(shape) < 2:
         return array.reshape(-1, 1), shape
@@ -144,3 +153,43 @@ def as_points(
     if len(shape) == 1:  # a single point, for which `reshape` would be a noticeable cost
         return array[None], ()
     return array.reshape(-1, inputs), shape[:-1]
+
+
+def _coded_points(
+    X: Any, inputs: int, names: Sequence[str] | None, levels: Mapping[int, Levels]
+) -> tuple[NDArray[Any], tuple[int, ...]]:
+    """As `as_points`, for a function with categorical inputs. An array of numbers holds codes."""
+    titles = [f"Column {names[k]!r}" if names else f"Column {k}" for k in range(inputs)]
+    if isinstance(X, np.ndarray) and X.dtype.kind in "fiub":
+        points, shape = as_points(X, inputs)
+        for k, own in levels.items():
+            own.require_codes(points[:, k], titles[k])
+        return points, shape
+    row = named_row(X, range(inputs))
+    X = in_order_of(X if row is None else row, names, "X")
+    if column_labels(X) is None:
+        cells, shape = _as_matrix(np.array(X, object), inputs)
+        columns = list(cells.T)
+    else:
+        columns, shape = frame_columns(X), (len(X),) if row is None else ()
+        if len(columns) != inputs:
+            raise wrong_columns((len(X), len(columns)), inputs)
+    coded = [
+        levels[k].encode(cells_of(column), title) if k in levels else real_array(column, title)
+        for k, (column, title) in enumerate(zip(columns, titles, strict=True))
+    ]
+    return np.array(coded, np.float64).T, shape
+
+
+def frame_columns(table: Any) -> list[Any]:
+    """Return the columns of a data frame, each of its own type."""
+    if is_pandas(table):
+        return [table.iloc[:, k] for k in range(table.shape[1])]
+    return [table[label] for label in column_labels(table) or ()]
+
+
+def cells_of(column: Any) -> NDArray[Any]:
+    """Return a column of labels as a vector. Arrow's own conversion would lose which are null."""
+    return (
+        np.array(column.to_pylist(), object) if hasattr(column, "to_pylist") else np.asarray(column)
+    )

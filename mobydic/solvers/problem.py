@@ -100,7 +100,7 @@ class NormalEquations:
 
     def mean(self, constant: FloatArray) -> FloatArray:
         """Return each output's weighted mean, given the weights whose function is 1."""
-        level = self.origin[0]  # summing about it makes the mean of constant targets exact
+        level = self.origin[np.argmax(constant)]  # makes the mean of constant targets exact
         totals = constant @ self.moment_about(np.outer(constant, level))
         return np.asarray(level + totals / self.total_weight)
 

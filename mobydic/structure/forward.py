@@ -8,6 +8,7 @@ from itertools import count
 import numpy as np
 
 from mobydic.errors import InputError
+from mobydic.simplicial.times import Factor
 from mobydic.structure import settings
 from mobydic.structure.growth import SizeLimit, grown_terms
 from mobydic.structure.pruning import pruned_terms
@@ -49,17 +50,19 @@ class ForwardSearch:
         best_sum = large if large.improvement_over(small.error) > 0 else small
         return table if table and _is_as_good(table, best_sum) else best_sum
 
-    def refine_terms(self, groups: Sequence[Sequence[int]]) -> CandidateModel:
-        """Choose the knots and lams of the user's terms, each given by its columns."""
+    def refine_terms(
+        self, groups: Sequence[Sequence[int]], factors: Sequence[Factor | None]
+    ) -> CandidateModel:
+        """Choose the knots and lams of the user's terms, each given by its columns and factor."""
         state = self.state
         coarsest = [state.grid(group, 1) for group in groups]
         size = min(self.max_weights, settings.GIVEN_TERMS_SIZE)
         spare_each = max(size - sum(grid.size for grid in coarsest), 0) // len(groups)
         terms = []
-        for group, least in zip(groups, coarsest, strict=True):
+        for group, factor, least in zip(groups, factors, coarsest, strict=True):
             usual = state.grid(group, state.starting_intervals(len(group)))
             grid = usual.coarsened_to(least.size + spare_each) or least
-            terms.append(CandidateTerm.starting(grid, state.rows))
+            terms.append(CandidateTerm.starting(replace(grid, factor=factor), state.rows))
         return self.grow(terms, settings.WORK_BUDGET, changes_terms=False)
 
     def grow(

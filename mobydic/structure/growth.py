@@ -118,7 +118,9 @@ def propose_terms(
         if group.columns not in chosen:
             continue
         term = _starting_term(state, group)
-        if not term.is_line:  # an input with only two values has no curve
+        # An input with only two values has no curve. The levels of a categorical one can matter
+        # with no slope along their codes, so this test may bring their line back.
+        if not term.is_line or (term.grid.categorical and group.is_significant):
             gain = group.gain + TIE_BREAK_GAIN * np.exp(min(group.score, 0))
             yield Proposal(gain, term, is_speculative=not group.is_significant)
 

@@ -67,6 +67,8 @@ class KnotPlacement:
     """Coordinates that always get a knot, since a constraint needs one there."""
     is_given: bool = False
     """Whether the sites are the user's own knots, which are all used and never changed."""
+    is_categorical: bool = False
+    """Whether those knots are the codes of levels, which have no order."""
     margins: tuple[float, float] = (0.0, 0.0)
     """By how much the first and the last cell are stretched past the sites."""
     centre: float | None = None
@@ -112,7 +114,7 @@ class KnotPlacement:
     @property
     def max_intervals(self) -> int:
         """The count past which more intervals give no more knots, or none that the rows need."""
-        intervals = len(self.sites) - 1
+        intervals = 1 if self.is_categorical else len(self.sites) - 1
         if self.is_even:  # the next power of two, which doublings can reach
             intervals = 1 << (intervals - 1).bit_length()
         return min(intervals, MAX_INTERVALS)

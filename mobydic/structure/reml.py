@@ -26,7 +26,7 @@ from mobydic.simplicial import Basis, PWASFunction
 from mobydic.solvers import Pencil, Problem
 from mobydic.solvers.direct import BandedCholesky, DenseCholesky, Factorisation
 from mobydic.solvers.pencil import Entries
-from mobydic.structure.terms import CandidateTerm, tuning_dof
+from mobydic.structure.terms import CandidateTerm, basis_of, tuning_dof
 
 AIC_PENALTY = 2.0
 """The gain that one more parameter must bring, by Akaike's criterion."""
@@ -84,12 +84,13 @@ class RemlFit:
         self.noise: FloatArray = np.maximum(self._objective / residual_dof, MIN_NOISE)
 
     @classmethod
-    def of(cls, terms: Sequence[CandidateTerm], samples: Samples) -> Self:
+    def of(cls, terms: Sequence[CandidateTerm], samples: Samples, interpolation: str) -> Self:
         """Assemble the normal equations on the terms' grids, and fit."""
-        basis = Basis((term.grid.basis_term for term in terms), samples.inputs)
+        basis = basis_of(terms, samples.inputs, interpolation)
         knots = [term.grid.unit_knots for term in basis.terms]
         orders = [min(term.grid.orders) for term in terms]
-        penalty = with_null_space(_penalty_matrix(terms, basis), knots, orders)
+        categorical = [term.grid.categorical for term in terms]
+        penalty = with_null_space(_penalty_matrix(terms, basis), knots, orders, categorical)
         return cls(terms, basis, penalised_system(basis, samples, penalty, towards="mean"))
 
     def with_lams(self, terms: Sequence[CandidateTerm]) -> Self:

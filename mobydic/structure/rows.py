@@ -44,8 +44,11 @@ class SearchRows(NamedTuple):
         return Block(X[:count], y[:count], None if weights is None else weights[:count])
 
 
-def search_rows(source: Rows, slices: Sequence[Fixed]) -> SearchRows:
-    """Prepare the rows for the search. `slices` fix the function along some inputs, not all."""
+def search_rows(source: Rows, slices: Sequence[Fixed], *, centres: bool = True) -> SearchRows:
+    """Prepare the rows for the search. `slices` fix the function along some inputs, not all.
+
+    `centres` is whether the model holds a constant, so that the outputs' means may be taken away.
+    """
     random = np.random.default_rng(0)
     rows, examined_worth, examined_share = _sample(source, random)
     rows = _with_copies_merged(rows, examined_worth)
@@ -58,7 +61,8 @@ def search_rows(source: Rows, slices: Sequence[Fixed]) -> SearchRows:
     for fixed in slices:
         rows = _with_rows_on_slice(rows, fixed, int(SLICE_SHARE * real_rows) + 1, random)
     # A pseudo-row counts for as much as a real one.
-    return SearchRows(_standardised(rows), worth * len(rows.y) / real_rows, source_worth)
+    block = _standardised(rows, centres)
+    return SearchRows(block, worth * len(rows.y) / real_rows, source_worth)
 
 
 def _sample(source: Rows, random: np.random.Generator) -> tuple[_Weighted, float, float]:
@@ -116,11 +120,12 @@ def _with_rows_on_slice(
     )
 
 
-def _standardised(rows: _Weighted) -> Block:
+def _standardised(rows: _Weighted, centres: bool) -> Block:
     """Give each output mean 0 and variance 1, so that no threshold depends on its units."""
     X, y, weights = rows
-    y = y - y[0]  # makes a constant output exactly zero, which subtracting its mean may not
-    y -= np.average(y, axis=0, weights=weights)
+    if centres:
+        y = y - y[0]  # makes a constant output exactly zero, which subtracting its mean may not
+        y -= np.average(y, axis=0, weights=weights)
     spread = np.sqrt(np.average(y**2, axis=0, weights=weights))
-    y /= np.where(spread > 0, spread, 1.0)
+    y = y / np.where(spread > 0, spread, 1.0)
     return Block(X, y, None if np.ptp(weights) < EQUAL_WEIGHTS else weights)

@@ -13,13 +13,22 @@ from mobydic.constraints.base import mirror_centre, required_knots
 from mobydic.data.rows import Rows
 from mobydic.progress import progress
 from mobydic.simplicial import Basis, Grid
+from mobydic.simplicial.levels import Levels
+from mobydic.simplicial.times import Factor
 from mobydic.structure import settings
 from mobydic.structure.forward import ForwardSearch
 from mobydic.structure.knots import KnotPlacement, margins
 from mobydic.structure.rows import SearchRows, search_rows
 from mobydic.structure.state import SearchState
 from mobydic.structure.structure import Smoothness, Structure
-from mobydic.structure.terms import CandidateModel, CandidateTerm, TermGrid, total_size, tuning_dof
+from mobydic.structure.terms import (
+    CandidateModel,
+    CandidateTerm,
+    TermGrid,
+    basis_of,
+    total_size,
+    tuning_dof,
+)
 
 FLAT_LAM = 1e32
 """A penalty on the slope that leaves less of it than doubles resolve."""
@@ -47,6 +56,11 @@ class SearchSpace:
     """The search does not apply them, but leaves the fit room to."""
     has_margins: bool = False
     """Whether the domain may reach past the rows, where the knots are not given."""
+    interpolation: str = "simplicial"
+    factors: Sequence[Factor | None] = ()
+    """For each of the given terms, the input that multiplies it, or None."""
+    levels: Mapping[int, Levels] = field(default_factory=dict)
+    """Of the categorical columns, whose knots must be among those given."""
 
 
 def search_structure(samples: Rows, space: SearchSpace) -> list[Structure]:
@@ -60,15 +74,17 @@ def search_structure(samples: Rows, space: SearchSpace) -> list[Structure]:
     slices = [
         constraint
         for constraint in space.constraints
-        if isinstance(constraint, Fixed) and len(constraint.fixes) < len(space.inputs)
+        if isinstance(constraint, Fixed)
+        and constraint.term is None
+        and len(constraint.fixes) < len(space.inputs)
     ]
-    rows = search_rows(samples, slices)
+    rows = search_rows(samples, slices, centres=not space.terms or None in space.factors)
     model, state = _best_model(rows, space)
 
     search_dof = _search_dof(model, space)
     may_be_constant = not (space.terms or space.needed or space.constraints)
     if may_be_constant and not _beats_mean(model, search_dof, state.rows):
-        return [_constant_structure(model, samples, space.order)]
+        return [_constant_structure(model, samples, space)]
     rival = _flexible_rival(state, model, space)
     models = [model] if rival is None else [model, rival]
     return [_as_structure(each, samples, space, rows, search_dof) for each in models]
@@ -82,12 +98,16 @@ def _best_model(rows: SearchRows, space: SearchSpace) -> tuple[CandidateModel, S
     with progress("Choosing the structure", budget) as report:
         independent = min(rows.independent, settings.SEARCH_ROWS)
         block = rows.first(settings.SEARCH_ROWS)
-        state = SearchState(block, independent, placements, space.order, report)
+        shared = placements, space.order, report, space.interpolation
+        state = SearchState(block, independent, *shared)
         search = ForwardSearch(state, space.max_weights, space.needed)
-        model = search.find_terms() if space.terms is None else search.refine_terms(space.terms)
+        if space.terms is None:
+            model = search.find_terms()
+        else:
+            model = search.refine_terms(space.terms, space.factors)
 
         if has_second_stage:
-            state = SearchState(rows.block, rows.independent, placements, space.order, report)
+            state = SearchState(rows.block, rows.independent, *shared)
             search = ForwardSearch(state, space.max_weights, space.needed)
             changes_terms = space.terms is None and len(model.terms) > 1  # one table stays one
             model = search.grow(model.terms, settings.REFINING_BUDGET, changes_terms=changes_terms)
@@ -96,7 +116,8 @@ def _best_model(rows: SearchRows, space: SearchSpace) -> tuple[CandidateModel, S
 
 def _knot_placement(rows: SearchRows, space: SearchSpace, column: int) -> KnotPlacement:
     if column in space.knots:
-        return KnotPlacement.for_knots(space.knots[column])
+        given = KnotPlacement.for_knots(space.knots[column])
+        return replace(given, is_categorical=column in space.levels)
     values, weights = rows.block.X[:, column], rows.block.weights
     if weights is None:
         weights = np.ones(len(values))
@@ -144,12 +165,18 @@ def _beats_mean(model: CandidateModel, search_dof: float, rows: int) -> bool:
     return bool((model.error < np.exp(-2 * (search_dof - 1) / rows)).any())
 
 
-def _constant_structure(model: CandidateModel, samples: Rows, order: int) -> Structure:
+def _constant_structure(model: CandidateModel, samples: Rows, space: SearchSpace) -> Structure:
     """Return one cell of one input, with a slope so costly that only the mean is left."""
     grid, columns = model.terms[0].grid.basis_term
-    basis = Basis([(Grid([grid.domain[:, 0]]), columns[:1])], samples.inputs)
-    slope_penalty = Smoothness((np.array([0.0, 1.0]),), {(0,): 1.0})
-    return Structure(basis, order, (slope_penalty,), np.full(samples.outputs, FLAT_LAM))
+    cell = Grid([grid.knots[0] if columns[0] in space.levels else grid.domain[:, 0]])
+    basis = Basis(
+        [(cell, columns[:1])],
+        samples.inputs,
+        interpolation=space.interpolation,
+        levels=space.levels,
+    )
+    slope_penalty = Smoothness(cell.unit_knots, {(0,): 1.0})
+    return Structure(basis, space.order, (slope_penalty,), np.full(samples.outputs, FLAT_LAM))
 
 
 def _as_structure(
@@ -166,7 +193,7 @@ def _as_structure(
         )
         for term in model.terms
     )
-    basis = Basis((term.grid.basis_term for term in model.terms), samples.inputs)
+    basis = basis_of(model.terms, samples.inputs, space.interpolation).changed(levels=space.levels)
     # A structure's lam weighs against the mean of the squares, and the search's against their sum.
     # Several outputs differ in noise, so the lam that they shared suits none: the fit chooses anew.
     lam = np.array([typical / rows.independent_in_source]) if samples.outputs == 1 else None
@@ -205,6 +232,7 @@ def _flexible_rival(
     refined = [term for term in model.terms if term.is_line or not changes_terms]
     for term in refined:
         finest = state.grid(term.columns, settings.RIVAL_TERM_INTERVALS)
+        finest = replace(finest, factor=term.grid.factor)
         finer = finest.coarsened_to(rival_size // len(model.terms))
         grids.append(finer if finer and finer.size > term.grid.size else term.grid)
     rival = _with_grids(model, [term for term in model.terms if term not in refined], grids)

@@ -49,6 +49,7 @@ class SearchState:
         placements: dict[int, KnotPlacement],
         order: int,
         report: Callable[[float], object],
+        interpolation: str = "simplicial",
     ) -> None:
         """`order` is that of the penalty, and `report` is told of each amount of work."""
         self.X, self.y, self.rows = block.X, block.y, max(round(independent_rows), 1)
@@ -59,7 +60,7 @@ class SearchState:
         self.placements = placements
         self.tried: set[tuple[int, ...]] = set()
         self.spent = 0.0
-        self._order, self._report = order, report
+        self._order, self._report, self._interpolation = order, report, interpolation
         self._samples = self.samples_with(self.y)
 
     def samples_with(self, targets: FloatArray) -> Samples:
@@ -75,7 +76,7 @@ class SearchState:
         update = update_work(terms)
         self.spend(update / 2 + _assembly_work(terms, len(self.y)))  # no inverse is needed yet
         with blas_threads_for(update):
-            return RemlFit.of(terms, samples or self._samples)
+            return RemlFit.of(terms, samples or self._samples, self._interpolation)
 
     def spend(self, work: float) -> None:
         """Count work as done."""

@@ -63,9 +63,10 @@ class Structure:
     def _penalty(self) -> Penalty:
         if self.smoothness is None:
             return unit_free(self.basis, self.order)
-        terms = [
-            GridRoughness.integral(term.grid.unit_knots, own.positions, own.factors)
-            for term, own in zip(self.basis.terms, self.smoothness, strict=True)
-        ]
-        orders = [min(map(len, own.factors), default=self.order) for own in self.smoothness]
+        terms, orders = [], []
+        for k, (term, own) in enumerate(zip(self.basis.terms, self.smoothness, strict=True)):
+            knots, levels = term.grid.unit_knots, self.basis.categorical_axes(k)
+            terms.append(GridRoughness.integral(knots, own.positions, own.factors, levels))
+            shared = [len(key) for key in own.factors if set(levels).isdisjoint(key)]
+            orders.append(min(shared, default=max(self.order, 1)))
         return penalty_of(terms, orders)

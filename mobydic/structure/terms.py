@@ -4,7 +4,7 @@ A term's penalty is sum over j of lam_j w' S_j w. Each component S_j integrates 
 derivative, such as the curvature along one axis, and has a lam of its own.
 
 A line is a term of one input with one interval, a curve is one with more, and an interaction is a
-term of several inputs.
+term of several inputs. A categorical input's offsets for its levels count as its line.
 """
 
 from collections.abc import Iterable, Sequence
@@ -16,13 +16,19 @@ from typing import Self
 import numpy as np
 
 from mobydic.arguments import FloatArray
-from mobydic.penalties.roughness import Bands, Derivative, GridRoughness, derivatives, kronecker_sum
-from mobydic.simplicial import Grid, Term
+from mobydic.penalties.roughness import (
+    LAM_RATIO_PER_ORDER,
+    Bands,
+    Derivative,
+    GridRoughness,
+    derivatives,
+    kronecker_sum,
+    order_of,
+)
+from mobydic.simplicial import Basis, Grid, Term
+from mobydic.simplicial.times import Factor
 from mobydic.solvers.pencil import Entries
 from mobydic.structure.knots import KnotPlacement
-
-LAM_RATIO_PER_ORDER = 10.0
-"""About pi^2: with this ratio of lams, slope and curvature cost alike on sin(pi x)."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +42,13 @@ class TermGrid:
     """How many were asked for on each axis. The placement may give a few more or fewer."""
     orders: tuple[int, ...]
     """Of the derivatives that are penalised."""
+    factor: Factor | None = None
+    """The input that multiplies the term, if any."""
+
+    @cached_property
+    def categorical(self) -> list[int]:
+        """The axes that hold levels."""
+        return [i for i, placement in enumerate(self.placements) if placement.is_categorical]
 
     @cached_property
     def knots(self) -> list[FloatArray]:
@@ -60,11 +73,9 @@ class TermGrid:
     @cached_property
     def derivatives(self) -> dict[Derivative, list[Bands]]:
         """Each penalised derivative, with the Kronecker factors of its S_j: one for each axis."""
-        grid = self.basis_term.grid
-        keys = [key for order in self.orders for key in derivatives(grid.shape, order)]
-        roughness = GridRoughness.integral(
-            grid.unit_knots, self.positions, dict.fromkeys(keys, 1.0)
-        )
+        grid, levels = self.basis_term.grid, self.categorical
+        keys = {key: 1.0 for order in self.orders for key in derivatives(grid.shape, order, levels)}
+        roughness = GridRoughness.integral(grid.unit_knots, self.positions, keys, levels)
         return dict(zip(keys, roughness.products, strict=True))
 
     @cached_property
@@ -114,7 +125,8 @@ class CandidateTerm:
     @classmethod
     def starting(cls, grid: TermGrid, rows: int, penalty_to_data: float = 1.0) -> Self:
         """Guess the lams, so that the penalty's trace is `penalty_to_data` times the rows."""
-        ratios = np.array([LAM_RATIO_PER_ORDER ** (2 - len(key)) for key in grid.derivatives])
+        orders = np.array([order_of(key, grid.categorical) for key in grid.derivatives])
+        ratios = LAM_RATIO_PER_ORDER ** (2 - orders)
         return cls(grid, ratios * penalty_to_data * rows / (ratios @ grid.traces or 1.0))
 
     @property
@@ -179,6 +191,12 @@ class CandidateModel:
     def improvement_over(self, error: FloatArray) -> float:
         """Return log(error / own error), averaged over the outputs. Above 0, this model wins."""
         return -float(np.mean(np.log(self.error / error)))
+
+
+def basis_of(terms: Sequence[CandidateTerm], inputs: int, interpolation: str) -> Basis:
+    """Return the terms' basis. The search reads codes, so it needs no labels of levels."""
+    grids, factors = [term.grid.basis_term for term in terms], [term.grid.factor for term in terms]
+    return Basis(grids, inputs, interpolation=interpolation, factors=factors)
 
 
 def total_size(terms: Iterable[CandidateTerm]) -> int:

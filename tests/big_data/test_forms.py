@@ -71,8 +71,7 @@ def test_every_kind_of_frame_gives_its_columns_their_roles(kind):
     assert_same_fit(found, fit(X, y, weights=W, groups=runs, **FIXED))
     assert (found.function.input_names, found.function.output_names) == (("a", "b", "c"), ("y",))
     assert_allclose(found.function(kind(FRAME[[*"ycba"]])), found.function(X))
-    with pytest.raises(InputError, match="Column 'run' of X must"):
-        fit(log, "y", **FIXED)
+    assert [*fit(log, "y", grid=1, lam=1).function.levels] == ["run"]  # with no role, an input
     with pytest.raises(InputError, match="y has nan in row 7, column 'y'"):
         fit(kind(FRAME.assign(y=FRAME.y.mask(FRAME.index == 7))), "y", **FIXED)
 

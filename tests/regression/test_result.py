@@ -100,7 +100,7 @@ def test_frames_are_read_by_name_not_by_position(frame):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"load": "high"}, "Column 'load' of X"),
+        ({"load": [f"{k} Nm" for k in range(200)]}, "Column 'load' of X"),
         ({"load": pd.Timestamp("2020-01-01")}, "Column 'load' of X"),
         ({"load": pd.array([1, None] * 100, dtype="Int64")}, "row 1, column 'load'"),
     ],
