@@ -99,7 +99,10 @@ def _table_unit(model: Any, period: float | None) -> tuple[Unit, Any]:
     code, sources = drafted(export_c, model, name=INNER, dtype="double")
     del sources[f"{INNER}_test.c"]
     # An input that is not connected starts inside the domain, where every table is defined.
-    inputs = _variables(function.input_labels, np.clip(0.0, *function.domain))
+    starts = np.clip(0.0, *function.domain)
+    for k, levels in function.basis.levels.items():
+        starts[k] = levels.codes[0]
+    inputs = _variables(function.input_labels, starts)
     call = f"{INNER}(unit->inputs, unit->outputs);"
     outputs = _variables(function.output_labels)
     unit = Unit("A lookup table", sources, f"{INNER}.h", inputs, outputs)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mobydic.export import c_types
+from mobydic.export.enums import enums_of
 from mobydic.export.fixed_point import FixedPoint
 from mobydic.export.floating_point import FloatingPoint
 from mobydic.export.layout import TableLayout
@@ -25,7 +26,6 @@ from mobydic.export.verification import (
     trial_points,
 )
 from mobydic.simplicial.model import ModelLike, StatefulModel, parts_of, refuse_table_options
-from mobydic.simplicial.points import as_points
 from mobydic.writing import Folder, write_generated
 
 TRIALS = 20_000  # the points that `verify` runs
@@ -74,7 +74,8 @@ class CReport(Report):
         In fixed point, both are codes.
         """
         function, kind = self.numbers.layout.function, c_types.signal_type(self.numbers)
-        rows, shape = as_points(inputs, function.inputs, function.input_names)
+        is_array = isinstance(inputs, np.ndarray) and inputs.dtype.kind in "fiu"
+        rows, shape = (self.numbers.layout.of_codes if is_array else function).as_points(inputs)
         with np.errstate(over="ignore"):
             rows = (self.model.x.checked(rows) if self.model else rows).astype(kind)
         main = render("c/run.c", **_facts(self.numbers, self.interface))
@@ -187,6 +188,7 @@ def write_c(
     outputs = [f"{interface.output}[{k}]" for k in range(function.outputs)]
     description = Description.of(numbers, (inputs, outputs), units)
     facts: dict[str, Any] = _facts(numbers, interface) | {"description": description, "bytes": size}
+    facts["enums"] = enums_of(numbers.layout, interface.stem)
     source = "c/fixed_point.c" if facts["fixed"] else "c/floating_point.c"
     texts = {
         f"{interface.stem}.h": render("c/header.h", **facts),

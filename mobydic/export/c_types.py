@@ -109,6 +109,9 @@ class IntegerWidths:
         carries = (max(len(table.axes) for table in model.layout.tables) + 1).bit_length()
         room = 63 - weight_bits - carries
         split = 0 if places <= room else min(places // 2, model.shift - 1)
+        if model.stage_bits is not None:  # one product at a time, of sizes without their signs
+            carries, room = model.stage_bits, 63 - weight_bits - model.stage_bits
+            split = 0 if places <= room else places // 2
         if places - split > room:
             raise InputError(
                 f"Weights of {weight_bits} bits overflow the sums of fixed-point C. "
@@ -128,7 +131,7 @@ def order_tables(numbers: FixedPoint | FloatingPoint) -> dict[int, NDArray[Any]]
     """
     layout, found = numbers.layout, {}
     for number, table in enumerate(layout.tables):
-        is_worth_it = len(table.axes) == 4 and table.weights.size >= ORDER_TABLE_FROM
+        is_worth_it = table.walked == 4 and table.weights.size >= ORDER_TABLE_FROM
         if isinstance(numbers, FixedPoint) or not is_worth_it:
             continue
         later_first = np.array(list(product((0, 1), repeat=6))).T
@@ -163,7 +166,7 @@ def integer_name(bits: int, signed: bool) -> str:
 
 def constant_bytes(numbers: FixedPoint | FloatingPoint) -> int:
     """Return the size of the weights and of the tables that describe the axes."""
-    size, weights = signal_type(numbers).itemsize, numbers.layout.function.size
+    size, weights = signal_type(numbers).itemsize, numbers.layout.size
     if isinstance(numbers, FixedPoint):
         widths = IntegerWidths.of(numbers)
         position = widths.position // 8
@@ -179,17 +182,19 @@ def constant_bytes(numbers: FixedPoint | FloatingPoint) -> int:
 def operations(numbers: FixedPoint | FloatingPoint) -> dict[str, int]:
     """Count the costly steps of one call at a point inside the domain."""
     layout = numbers.layout
-    dims, outputs = [len(table.axes) for table in layout.tables], layout.function.outputs
+    outputs, reads = layout.function.outputs, sum(table.reads for table in layout.tables)
+    # Each weight but a term's first costs a multiplication, and so does a factor.
+    steps = reads - sum(table.factor is None for table in layout.tables)
     if isinstance(numbers, FixedPoint):
         searched = [len(segments) for segments in numbers.segments]
-        products = outputs * sum(dims) * (2 if IntegerWidths.of(numbers).split else 1)
+        products = outputs * steps * (2 if IntegerWidths.of(numbers).split else 1)
         multiplications, divisions = products + 2 * len(searched), 0
     else:
         searched = [len(axis.knots) - 1 for axis in numbers.locators if axis.method != "even"]
         divisions = len(searched)
-        multiplications = outputs * sum(dims) + len(layout.axes) - divisions
+        multiplications = outputs * steps + len(layout.axes) - divisions
     return {
-        "weights read": outputs * sum(n + 1 for n in dims),
+        "weights read": outputs * reads,
         "multiplications": multiplications,
         "divisions": divisions,
         "search steps": sum((count - 1).bit_length() for count in searched),

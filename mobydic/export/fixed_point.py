@@ -7,6 +7,10 @@ products of the two are added exactly, over all terms, and rounded once. So, in 
     error <= 1/2 + the weights' rounding + the largest rises across a cell * the positions' error
 
 and the two kinds of binary places are chosen to keep the last two parts within 1/2.
+
+A multilinear table multiplies fractions with each other, which no word could hold exactly. There
+each product is cut off, `stage_bits` places below a weight's last, and the bound allows for that.
+An input that multiplies a table becomes one more axis of it, and is treated in the same way.
 """
 
 from dataclasses import dataclass
@@ -22,7 +26,7 @@ from numpy.typing import ArrayLike, NDArray
 from mobydic.arguments import FloatArray, IntArray, whole_number
 from mobydic.errors import InputError
 from mobydic.export.layout import KnotAxis, TableLayout, TermTable
-from mobydic.export.scaling import MIN_BITS, Scaling, Word
+from mobydic.export.scaling import MIN_BITS, Scaling, ShortWordError, Word
 from mobydic.simplicial.points import as_points
 
 POSITION_ERROR = 2  # in units of a position's last place, as `_segments` explains
@@ -30,6 +34,7 @@ MAX_WEIGHT_BITS = 48  # the weights are scaled in doubles, which have 53
 # A domain could be in codes already if it passes their range by at most CODE_MARGIN of that, as a
 # fit's may, and its largest value is over CODE_SHARE of the largest code.
 CODE_MARGIN, CODE_SHARE = 0.1, 0.25
+STAGE_ERROR = 1 / 16  # in output codes: what cutting off all the products may add
 SCALING_ROUNDING = 2.0**-49  # the relative error of scaling the weights in doubles
 
 
@@ -75,6 +80,8 @@ class FixedPoint:
     """The binary places of a position in a cell."""
     error_codes: FloatArray
     """For each output, a bound on the distance from the exact function at the same input codes."""
+    stage_bits: int | None = None
+    """The binary places below a weight's last that a product keeps. None keeps them all."""
 
     @classmethod
     def of(
@@ -90,6 +97,7 @@ class FixedPoint:
         `scalings` are those stated for the inputs and the outputs. Without one, each range is
         spread over the word's codes.
         """
+        layout = layout.with_factors_as_axes()
         inputs = _input_scaling(layout, x, scalings[0])
         if scalings[1] is None:
             outputs = Scaling.onto(y, layout.output_range, layout.constant, "output_codes")
@@ -103,13 +111,18 @@ class FixedPoint:
         # All in output codes. The positions may add what the weights leave of half a code, or a
         # quarter of the weights' own error if those are too narrow to leave any.
         rounding = error * 2.0**-guard_bits + SCALING_ROUNDING * 2.0**y.bits
+        stage_bits = None
+        if layout.has_blends:  # each axis costs a term less than one of the last places
+            stages = sum(len(table.axes) for table in layout.tables)
+            stage_bits = max(ceil(log2(stages / STAGE_ERROR)) - guard_bits, 0)
+            rounding = rounding + stages * 2.0 ** -(guard_bits + stage_bits)
         rises = (POSITION_ERROR + inputs.is_stated) * layout.sensitivity.sum(axis=0) / outputs.step
         allowed = np.where(rounding < 0.5, 0.5 - rounding, rounding / 4)
         needed = ceil(log2(max((rises / allowed).max(), 4)))
         # A fraction of up to 30 places fits int32_t, and a position with up to 41 fits uint64_t.
         fraction_bits = max(min(needed, 30 if y.bits <= 16 else 41), 2 - guard_bits)
         bound = 0.5 + rounding + rises * 2.0**-fraction_bits
-        return cls(layout, inputs, outputs, weights, guard_bits, fraction_bits, bound)
+        return cls(layout, inputs, outputs, weights, guard_bits, fraction_bits, bound, stage_bits)
 
     @property
     def weight_bits(self) -> int:
@@ -119,7 +132,9 @@ class FixedPoint:
     @property
     def shift(self) -> int:
         """The binary places of the sum, which the one rounding drops."""
-        return self.fraction_bits + self.guard_bits
+        return self.guard_bits + (
+            self.fraction_bits if self.stage_bits is None else self.stage_bits
+        )
 
     @property
     def position_bits(self) -> int:
@@ -158,8 +173,9 @@ class FixedPoint:
         rows, shape = as_points(codes, function.inputs)
         offsets = np.clip(self.x.checked(rows), self.x.lowest, self.x.highest) - self.x.lowest
         places = [self._place(number, offsets) for number in range(len(self.layout.axes))]
+        interpolate = self._interpolate if self.stage_bits is None else self._interpolate_in_stages
         total = sum(
-            self._interpolate(table, weights, places)
+            interpolate(table, weights, places)
             for table, weights in zip(self.layout.tables, self.weights, strict=True)
         )
         rounded = np.asarray((total + (1 << self.shift - 1)) >> self.shift, np.int64)
@@ -168,14 +184,15 @@ class FixedPoint:
     def predict(self, X: ArrayLike) -> FloatArray:
         """Return what the target computes at X, in physical units: encode, evaluate and decode."""
         function = self.layout.function
-        points, shape = as_points(X, function.inputs, function.input_names)
+        points, shape = function.as_points(X)
         values = self.y.decode(self(self.x.encode(points)))
         return values.reshape(shape + function.weights.shape[1:])
 
     @cached_property
     def _integer(self) -> type:
         """int64 where every product fits it, and otherwise Python's unbounded integers."""
-        widest = max(self.position_bits + self.x.word.bits, self.fraction_bits + self.weight_bits)
+        products = self.fraction_bits + self.weight_bits + (self.stage_bits or 0)
+        widest = max(self.position_bits + self.x.word.bits, products)
         return np.int64 if widest < 63 else object
 
     def _place(self, number: int, offsets: IntArray) -> tuple[IntArray, IntArray]:
@@ -202,6 +219,35 @@ class FixedPoint:
         falling = np.take_along_axis(fractions, order, axis=1)
         shares = -np.diff(falling, prepend=1 << self.fraction_bits, append=0)
         return (shares.astype(self._integer)[:, :, None] * weights[vertices]).sum(axis=1)
+
+    def _interpolate_in_stages(
+        self, table: TermTable, weights: IntArray, places: list[tuple[IntArray, IntArray]]
+    ) -> NDArray[Any]:
+        """Return one term's value with `stage_bits` more places, as rows x outputs.
+
+        Each layer is read on its simplex, if it has axes, and the layers are blended axis by axis.
+        """
+        cells, fractions = np.transpose([places[number] for number in table.axes], (1, 2, 0))
+        strides, values = np.array(table.strides), weights.astype(self._integer) << self.stage_bits
+        order = np.argsort(-fractions[:, : table.walked], axis=1, kind="stable")
+
+        def part(fraction: IntArray, rise: NDArray[Any]) -> NDArray[Any]:
+            """Return fraction * rise, rounded towards 0."""
+            size = np.abs(rise) * fraction.astype(self._integer)[:, None] >> self.fraction_bits
+            return np.where(rise < 0, -size, size)
+
+        def read(corner: IntArray, axes: int) -> NDArray[Any]:
+            """Return the value on the first `axes` axes, from this corner."""
+            if axes > table.walked:
+                below, above = read(corner, axes - 1), read(corner + strides[axes - 1], axes - 1)
+                return below + part(fractions[:, axes - 1], above - below)
+            total = values[corner]
+            for axis in order.T:
+                fraction, head = fractions[np.arange(len(axis)), axis], corner + strides[axis]
+                total, corner = total + part(fraction, values[head] - values[corner]), head
+            return total
+
+        return read(cells @ strides, len(table.axes))
 
     def __repr__(self) -> str:
         return (
@@ -242,24 +288,38 @@ def guard_bits_for(terms: int) -> int:
 def _input_scaling(layout: TableLayout, word: Word, stated: Any) -> Scaling:
     """Return the inputs' scaling.
 
-    Fixed point cannot extrapolate, so under the rule "extend" the domain must take every code.
+    Fixed point cannot extrapolate, so under the rule "extend" the domain must take every code. A
+    categorical input keeps the codes of its levels, whatever is stated.
     """
     function = layout.function
     extends, unused = function.outside == "extend", np.isinf(function.domain[0])
     domain = np.where(unused, 0.0, function.domain)
+    is_categorical = np.isin(range(function.inputs), list(layout.levels))
+    for k, levels in layout.levels.items():
+        if (levels.codes % 1).any():
+            raise InputError(
+                f"Fixed point needs whole codes, but input {k} has the levels {levels}"
+            )
+        if levels.codes[0] < word.limits[0] or levels.codes[-1] > word.limits[1]:
+            raise ShortWordError(f"A word of {word} cannot hold the levels of input {k}: {levels}")
     if stated is None:
         if extends and word.codes is None:
             word = word._replace(codes=word.limits)
+        if layout.levels:
+            codes = word.code_range(function.inputs, "input_codes")
+            word = word._replace(codes=np.where(is_categorical, domain, codes))
         scaling = Scaling.onto(word, domain, unused, "input_codes")
         spans = scaling.highest - scaling.lowest
     else:
+        if layout.levels and np.shape(stated) in ((2,), (1, 2), (function.inputs, 2)):
+            stated = np.where(is_categorical[:, None], (1.0, 0.0), stated)
         scaling = Scaling.stated(word, stated, np.where(unused, np.nan, domain), "input")
         spans = np.ptp(scaling.unrounded(function.domain), axis=0)
         if (spans < 1).any():
             raise InputError(
                 f"input_scaling has a step that is wider than the range of input {spans.argmin()}"
             )
-    if extends and (spans < 2**word.bits - 1).any():
+    if extends and (spans < 2**word.bits - 1)[~is_categorical].any():
         raise InputError(
             f"input_{'scaling' if scaling.is_stated else 'codes'} leaves codes outside the domain, "
             "where fixed point cannot extend: the outputs would overflow. Use every code, or a "

@@ -134,10 +134,16 @@ class FloatingPoint:
             self.layout.tables, self._unrounded, self.weights, strict=True
         ):
             size = np.abs(exact).max(axis=0)
-            partial_sums = table.steepest.cumsum(axis=0)[1:]
-            error += np.abs(held - exact).max(axis=0) + _rounding(size, self.real)
-            error += np.finfo(self.real).eps * table.steepest.sum(axis=0)
-            error += _rounding(partial_sums, self.real).sum(axis=0)
+            scale, blends = table.scale, len(table.axes) - table.walked
+            # A walk adds up its steps and then the corner. Each blend rounds a whole value.
+            partial_sums = table.steepest[: table.walked].cumsum(axis=0)[1:]
+            whole_values = max(blends, 1) * _rounding(size, self.real)
+            error += scale * (np.abs(held - exact).max(axis=0) + whole_values)
+            error += scale * np.finfo(self.real).eps * table.steepest.sum(axis=0)
+            error += scale * _rounding(partial_sums, self.real).sum(axis=0)
+            if table.factor is not None:
+                size = scale * size
+                error += _rounding(size, self.real)
             error += _rounding(reach + size, self.real) * (reach > 0)
             reach += size
         error += _rounding(reach + np.abs(self.base), self.real) * self.centred
@@ -145,6 +151,8 @@ class FloatingPoint:
 
     def _centred_if_better(self) -> Self:
         """Return the centred form, if that clearly lowers the error of some output."""
+        if self.layout.factors:  # a shift of such a table would not be a constant
+            return self
         centred = replace(self, centred=True)
         return (
             centred
@@ -185,7 +193,10 @@ def _require_room(layout: TableLayout, real: Real) -> None:
     if real is np.float64:
         return
     largest = float(np.finfo(real).max) / 1.001
-    reach = sum(np.abs(t.weights).max(axis=0) + t.steepest.sum(axis=0) for t in layout.tables)
+    reach = sum(
+        max(t.scale, 1) * (np.abs(t.weights).max(axis=0) + t.steepest.sum(axis=0))
+        for t in layout.tables
+    )
     if np.max(reach) > largest:
         raise InputError(
             f"Weights of size {np.abs(layout.function.weights).max():g} overflow float, which "

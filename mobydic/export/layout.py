@@ -1,6 +1,6 @@
 """A function as plain arrays, from which every export and every number format starts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -10,6 +10,7 @@ from mobydic.arguments import BoolArray, FloatArray
 from mobydic.errors import InputError, TooLargeError
 from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.grid import EPSILON
+from mobydic.simplicial.levels import Levels
 from mobydic.simplicial.model import ModelLike, parts_of
 
 MAX_WEIGHTS = 2**22  # the source text is built in memory, and a compiler has to read it
@@ -48,6 +49,29 @@ class TermTable:
     """How many rows of `weights` one step along each moves."""
     weights: FloatArray
     """Vertices x outputs, with the first axis fastest."""
+    walked: int
+    """How many of the axes, from the first, are read on a simplex. Along each of the others, two
+    layers are blended linearly. So it is 0 in a multilinear table."""
+    factor: int | None = None
+    """The input that multiplies the table, if any."""
+    factor_range: tuple[float, float] = (1.0, 1.0)
+
+    @property
+    def scale(self) -> float:
+        """The largest size of the factor in its range."""
+        return max(map(abs, self.factor_range))
+
+    @property
+    def value_range(self) -> FloatArray:
+        """Two rows: the least and the greatest value of the term, with its factor."""
+        ends = np.array([self.weights.min(axis=0), self.weights.max(axis=0)])
+        products = np.vstack([factor * ends for factor in self.factor_range])
+        return np.array([products.min(axis=0), products.max(axis=0)])
+
+    @property
+    def reads(self) -> int:
+        """How many weights of each output a point reads."""
+        return (self.walked + 1) << (len(self.axes) - self.walked)
 
     def rises(self, axis: int) -> FloatArray:
         """Return the largest change across each cell of one of its axes, as cells x outputs."""
@@ -80,22 +104,79 @@ class TableLayout:
         weights = function.weights.reshape(function.basis.size, -1)
         numbers: dict[tuple[int, bytes], int] = {}
         tables = []
-        for (grid, columns), span in zip(function.basis.terms, function.basis.slices, strict=True):
+        basis = function.basis
+        for (grid, columns), factor, span in zip(
+            basis.terms, basis.factors, basis.slices, strict=True
+        ):
             keys = zip(columns, (knots.tobytes() for knots in grid.knots), strict=True)
             axes = tuple(numbers.setdefault(key, len(numbers)) for key in keys)
-            tables.append(TermTable(axes, grid.shape, grid.strides, weights[span]))
+            walked = 0 if basis.is_multilinear else grid.dims
+            table = TermTable(axes, grid.shape, grid.strides, weights[span], walked)
+            if factor:
+                low, high = basis.domain[:, factor.column].tolist()
+                table = replace(table, factor=factor.column, factor_range=(low, high))
+            tables.append(table)
         found = tuple(KnotAxis(column, np.frombuffer(knots)) for column, knots in numbers)
         return cls(function, found, tuple(tables), parts.approximation_error)
 
+    def with_factors_as_axes(self) -> Self:
+        """Return the same function over the factors' ranges, with no product left to compute.
+
+        s T is linear in s, so it is a table with one more axis, of the layers low T and high T.
+        """
+        axes, tables = list(self.axes), []
+        numbers = {}
+        for table in self.tables:
+            if table.factor is not None:
+                if table.factor not in numbers:
+                    numbers[table.factor] = len(axes)
+                    axes.append(KnotAxis(table.factor, np.array(table.factor_range)))
+                table = TermTable(
+                    (*table.axes, numbers[table.factor]),
+                    (*table.shape, 2),
+                    (*table.strides, len(table.weights)),
+                    np.vstack([end * table.weights for end in table.factor_range]),
+                    table.walked,
+                )
+            tables.append(table)
+        return replace(self, axes=tuple(axes), tables=tuple(tables)) if numbers else self
+
     @cached_property
     def columns(self) -> list[int]:
-        """The inputs that some term reads."""
+        """The inputs that some axis reads."""
         return sorted({axis.column for axis in self.axes})
 
     @cached_property
+    def factors(self) -> list[int]:
+        """The inputs that multiply some table."""
+        return sorted({table.factor for table in self.tables if table.factor is not None})
+
+    @cached_property
+    def levels(self) -> dict[int, Levels]:
+        """The levels of each categorical input that is read."""
+        return {
+            k: own for k, own in sorted(self.function.basis.levels.items()) if k in self.columns
+        }
+
+    @cached_property
+    def of_codes(self) -> PWASFunction:
+        """The function with plain axes for its levels, so that it takes any number."""
+        return replace(self.function, basis=self.function.basis.changed(levels=None))
+
+    @property
+    def has_blends(self) -> bool:
+        """Whether some table is not read on simplices alone."""
+        return any(table.walked < len(table.axes) for table in self.tables)
+
+    @property
+    def size(self) -> int:
+        """The number of weights that the code holds."""
+        return sum(table.weights.size for table in self.tables)
+
+    @cached_property
     def output_range(self) -> FloatArray:
-        """Two rows: the sum of the terms' least weights, and that of their greatest."""
-        return np.sum([(t.weights.min(axis=0), t.weights.max(axis=0)) for t in self.tables], axis=0)
+        """Two rows: the sum of the terms' least values, and that of their greatest."""
+        return np.sum([table.value_range for table in self.tables], axis=0)
 
     @property
     def constant(self) -> BoolArray:
@@ -107,29 +188,34 @@ class TableLayout:
         """The most that a move of one cell along each axis changes the sum, as axes x outputs."""
         found = np.zeros((len(self.axes), self.function.outputs))
         for table in self.tables:
-            found[list(table.axes)] += table.steepest
+            found[list(table.axes)] += table.scale * table.steepest
         return found
 
     @cached_property
     def python_error(self) -> FloatArray:
         """A bound on the rounding in each output of the Python function itself."""
-        sizes = sum((len(t.axes) + 1) * np.abs(t.weights).max(axis=0) for t in self.tables)
+        sizes = sum(
+            (t.reads + (t.factor is not None)) * np.abs(t.value_range).max(axis=0)
+            for t in self.tables
+        )
         # A point's place on an axis is off by up to some 10 roundings of the number of cells.
         cells = np.array([axis.cells for axis in self.axes])
         return EPSILON * (sizes + 10 * cells @ self.sensitivity)
 
     def input_error(self, shifts: FloatArray) -> FloatArray:
         """Bound the change in each output when every input moves by at most its shift."""
-        change = np.zeros(self.function.outputs)
+        change, shifts = np.zeros(self.function.outputs), shifts.copy()
+        shifts[list(self.levels)] = 0.0  # their codes are exact
         for table in self.tables:
+            if table.factor is not None:
+                change += shifts[table.factor] * np.abs(table.weights).max(axis=0)
             for own, axis in enumerate(self.axes[number] for number in table.axes):
                 cells = shifts[axis.column] / np.diff(axis.knots)
-                change += (table.rises(own) * cells[:, None]).max(axis=0)
+                change += table.scale * (table.rises(own) * cells[:, None]).max(axis=0)
         return change
 
 
 def _require_exportable(function: PWASFunction) -> None:
-    function.basis.require_plain("An export")
     if function.size > MAX_WEIGHTS:
         raise TooLargeError(
             f"f has {function.size:,} weights, and the limit for an export is {MAX_WEIGHTS:,}"

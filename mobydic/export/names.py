@@ -92,11 +92,11 @@ _MATLAB_AND_OCTAVE = """
 _MATLAB_LIBRARY = """
     abs accumarray all ans any cat ceil cell cellfun char class cos cummax cumprod cumsum diff disp
     double eps error eval exp false find floor fprintf full horzcat Inf inf interp1 interp2 interpn
-    isa ischar isempty isfinite islogical ismatrix isnan isnumeric isreal isscalar isvector length
-    load log log2 logical mat2str max mean min NaN nan nargin nargout ndims numel ones pi plot prod
-    pwas_clamped pwas_evaluate pwas_extended pwas_locate pwas_prepare pwas_rows pwas_ruler
-    pwas_strays pwas_terms repmat reshape round save sin single size sort sprintf sqrt sscanf strcmp
-    string struct sum true vertcat warning zeros
+    isa ischar isempty isfinite islogical ismatrix ismember isnan isnumeric isreal isscalar isvector
+    length load log log2 logical mat2str max mean min NaN nan nargin nargout ndims numel ones pi
+    plot prod pwas_clamped pwas_evaluate pwas_extended pwas_locate pwas_multilinear pwas_prepare
+    pwas_rows pwas_ruler pwas_strays pwas_sum pwas_terms repmat reshape round save sin single size
+    sort sprintf sqrt sscanf strcmp string struct sum true vertcat warning zeros
 """
 RESERVED = {
     "C": re.compile(
@@ -141,10 +141,15 @@ def identifier(text: str, language: str) -> str:
         >>> identifier("Öl-Druck (bar)", "C"), identifier("signal", "VHDL")
         ('Ol_Druck_bar', 'table_signal')
     """
-    name = "_".join(re.findall("[A-Za-z0-9]+", _unaccented(text)))
+    name = words_of(text)
     if not name[:1].isalpha() or RESERVED[language].fullmatch(name) or DEVICES.fullmatch(name):
         name = f"lookup_{name or 'table'}" if language == "MATLAB" else f"table_{name}"
     return name[: MAX_LENGTH[language]].rstrip("_")
+
+
+def words_of(text: str) -> str:
+    """Return the ASCII letters and digits of a text, with an underscore between its words."""
+    return "_".join(re.findall("[A-Za-z0-9]+", _unaccented(text)))
 
 
 def quoted(text: str) -> str:

@@ -22,6 +22,7 @@ OUTSIDE_RULES = {
     "raise": "An input outside its range is an error.",
 }
 NAN_RULE = "An input that is NaN makes every output NaN."
+LEVEL_RULE = "So does a categorical input that is none of its codes."
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,8 @@ def size_of(layout: TableLayout) -> str:
     tables = layout.tables
     shape = " x ".join(map(str, tables[0].shape))
     kind = f"on {shape} knots" if len(tables) == 1 else f"in a sum of {len(tables)} tables"
-    return f"{layout.function.size} weights {kind}"
+    reading = ", multilinear" if layout.function.basis.is_multilinear else ""
+    return f"{layout.size} weights {kind}{reading}"
 
 
 def signal_ranges(layout: TableLayout, units: tuple[Any, Any]) -> list[str]:
@@ -67,10 +69,15 @@ def signal_ranges(layout: TableLayout, units: tuple[Any, Any]) -> list[str]:
     titles = _titles(function.input_names, units[0], function.inputs, "input_units")
     titles += _titles(function.output_names, units[1], function.outputs, "output_units")
     ranges = [*function.domain.T, *layout.output_range.T]
-    return [
-        title + (f"from {low:.12g} to {high:.12g}" if isfinite(low) else "not used")
-        for title, (low, high) in zip(titles, ranges, strict=True)
+    texts = [
+        f"from {low:.12g} to {high:.12g}" if isfinite(low) else "not used" for low, high in ranges
     ]
+    for k, levels in layout.levels.items():
+        named = zip(levels.codes, map(quoted, levels.labels), strict=True)
+        texts[k] = "one of " + ", ".join(f"{code:.12g} for {label}" for code, label in named)
+    for k in layout.factors:
+        texts[k] += "; as a factor it may pass that range"
+    return [title + text for title, text in zip(titles, texts, strict=True)]
 
 
 def _titles(names: Sequence[str] | None, units: Any, count: int, argument: str) -> list[str]:
@@ -123,7 +130,8 @@ def _outside_lines(numbers: FixedPoint | FloatingPoint) -> list[str]:
     if isinstance(numbers, FixedPoint):
         return ["An input code outside its range counts as the nearest code inside."]
     rule = numbers.layout.function.outside
-    return [OUTSIDE_RULES["nan" if rule == "raise" else rule], NAN_RULE]  # C cannot raise
+    lines = [OUTSIDE_RULES["nan" if rule == "raise" else rule], NAN_RULE]  # C cannot raise
+    return [*lines, LEVEL_RULE] if numbers.layout.levels else lines
 
 
 def _rounded_up(bound: float) -> str:

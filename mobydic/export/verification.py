@@ -16,7 +16,6 @@ from mobydic.errors import InputError, MobydicError
 from mobydic.export.fixed_point import FixedPoint
 from mobydic.export.floating_point import FloatingPoint
 from mobydic.export.layout import TableLayout
-from mobydic.simplicial.points import as_points
 from mobydic.writing import write_files
 
 STRICT_C = ("-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Werror")
@@ -102,7 +101,7 @@ def measure_codes(model: FixedPoint, codes: IntArray, results: IntArray) -> Veri
     """Compare output codes with the Python function at the same input codes."""
     function = model.layout.function
     points = np.clip(model.x.decode(codes), *function.domain)
-    errors = model.y.decode(results) - function(points).reshape(results.shape)
+    errors = model.y.decode(results) - model.layout.of_codes(points).reshape(results.shape)
     return Verification(len(codes), np.abs(errors).max(axis=0))
 
 
@@ -132,12 +131,14 @@ def trial_points(plan: FloatingPoint, count: int, X: ArrayLike | None = None) ->
     if layout.function.outside != "extend":  # far out, its error grows without bound
         extremes += [np.inf, -np.inf, np.finfo(plan.real).max, np.finfo(plan.real).min]
     ends = np.array(np.broadcast_arrays(low, high, low - narrowest, high + narrowest, *extremes))
+    for k in layout.factors:  # it is not clamped, so a huge one would overflow
+        ends[:, k] = ends[:, k].clip(2 * low[k] - high[k], 2 * high[k] - low[k])
     return np.vstack([ends, points, _mixed(points[-count // 8 :], ends, random)]).astype(plan.real)
 
 
 def expected_values(plan: FloatingPoint, points: NDArray[Any]) -> tuple[FloatArray, FloatArray]:
     """Return the Python function's values, and how far the C may be from them: points x outputs."""
-    layout, function = plan.layout, plan.layout.function
+    layout, function = plan.layout, plan.layout.of_codes
     points = points.astype(np.float64)
     strict = function.outside in ("nan", "raise")
     values = replace(function, outside="clamp" if strict else function.outside)(points)
@@ -150,12 +151,17 @@ def expected_values(plan: FloatingPoint, points: NDArray[Any]) -> tuple[FloatArr
         elif function.outside == "extend":  # each cell outward adds a difference of two values
             with np.errstate(over="ignore"):
                 below, above = (knots[[0, -1], None] - x) / np.diff(knots)[[0, -1], None]
-                growth += 4 * np.fmax(np.fmax(below, -above), 0)
+                cells = np.fmax(np.fmax(below, -above), 0)
+                growth += 4 * cells * (growth if layout.has_blends else 1)
+    for k in layout.factors:
+        growth *= np.fmax(np.abs(points[:, k]) / np.abs(function.domain[:, k]).max(), 1)
+    for k, levels in layout.levels.items():
+        values[~np.isin(points[:, k], levels.codes)] = np.nan
     return values, np.outer(growth, plan.worst_error)
 
 
 def _given(layout: TableLayout, X: ArrayLike) -> NDArray[Any]:
-    points, _ = as_points(X, layout.function.inputs, layout.function.input_names)
+    points, _ = layout.function.as_points(X)
     if not len(points):
         raise InputError("X must hold at least one point")
     return points
@@ -178,7 +184,7 @@ def _inside(layout: TableLayout, count: int, random: np.random.Generator) -> Flo
     units[: count // 8] = units[: count // 8, :1]
     groups = []
     for table in layout.tables:
-        share = 1 + count // 4 * len(table.weights) // layout.function.basis.size
+        share = 1 + count // 4 * table.weights.size // layout.size
         vertices = random.permutation(len(table.weights))[:share]
         points = low + (high - low) * random.random((len(vertices), len(low)))
         for number, knot in zip(
@@ -186,7 +192,11 @@ def _inside(layout: TableLayout, count: int, random: np.random.Generator) -> Flo
         ):
             points[:, layout.axes[number].column] = layout.axes[number].knots[knot]
         groups.append(points)
-    return np.vstack([*groups, low + (high - low) * units])
+    points = np.vstack([*groups, low + (high - low) * units])
+    for k, levels in layout.levels.items():
+        strays = ~np.isin(points[:, k], levels.codes)
+        points[strays, k] = random.choice(levels.codes, strays.sum())
+    return points
 
 
 def _mixed(points: NDArray[Any], ends: NDArray[Any], random: np.random.Generator) -> NDArray[Any]:

@@ -231,6 +231,7 @@ def export_vhdl(
     name = checked_name(DEFAULT_NAME if name is None else name, "VHDL")
     one_of(architecture, ARCHITECTURES, "architecture")
     layout = TableLayout.of(f)
+    layout.of_codes.basis.require_plain("VHDL")
     x = Word(MAX_BITS, flag(signed, "signed"), input_codes)
     y_signed = x.signed if output_signed is None else flag(output_signed, "output_signed")
     y = Word(MAX_BITS, y_signed, output_codes)

@@ -1,4 +1,5 @@
-{# What floating and fixed point share: the tables, and the walk through a term's simplex. #}
+{# What floating and fixed point share: the tables, the walk through a term's simplex, and the
+   blend of its layers. #}
 {% import "c/flash.c" as flash with context %}
 
 {% macro weights_name(t) %}{{ name }}_weights{{ t if layout.tables | length > 1 else "" }}{% endmacro %}
@@ -23,12 +24,17 @@ static const {{ flash.place() }} {{ type }} {{ weights_name(loop.index0) }}[{{ t
 {% endmacro %}
 
 {% macro explanation() %}
+{% if function.basis.is_multilinear %}
+/* From its cell's lowest corner w, a point blends pairs of corners by its fraction f along the first
+ * axis, then pairs of those results along the second, and so on. */
+{%- else %}
 /* From its cell's lowest corner w, a point's simplex steps once along each axis, in the order of
  * falling fractions f. The value is w plus, for each axis, f times the rise along that step.
 {% if layout.tables | selectattr("axes.1", "defined") | list | length > orders | length %}
  * Masks in place of branches: fi_then_fj is all ones if axis i comes first, and otherwise zero.
 {% endif %}
  */
+{%- endif %}
 {%- endmacro %}
 
 {# Declares w, the corner, and for each axis i the vertex w<i> where the step along it starts. #}
@@ -47,15 +53,16 @@ const int order = 32 * (f[{{ b }}] > f[{{ a }}]) + 16 * (f[{{ c }}] > f[{{ a }}]
 const {{ type }} *w{{ i }} = w + {{ flash.read(integer(8 * orders[t].itemsize, false), "%s_starts%d[order][%d]" % (name, t, loop.index0)) }};
 {% endfor %}
 {% else %}
-{% for i in table.axes %}
-{% for j in table.axes[loop.index:] %}
+{% set walked = table.axes[:table.walked] %}
+{% for i in walked %}
+{% for j in walked[loop.index:] %}
 const {{ index }} f{{ i }}_then_f{{ j }} = -(f[{{ i }}] >= f[{{ j }}]);
 {% endfor %}
 {% endfor %}
-{% for i in table.axes if table.axes | length > 1 %}
+{% for i in walked if table.walked > 1 %}
 {% set own = loop.index0 %}
 const {{ type }} *w{{ i }} = w
-{%- for j, stride in zip(table.axes, table.strides) %}
+{%- for j, stride in zip(walked, table.strides) %}
 {% if loop.index0 < own %} + ({{ stride * m }} & f{{ j }}_then_f{{ i }}){% endif %}
 {% if loop.index0 > own %} + ({{ stride * m }} & ~f{{ i }}_then_f{{ j }}){% endif %}
 {% endfor %};
@@ -65,11 +72,27 @@ const {{ type }} *w{{ i }} = w
 
 {# The weights of output k at the corner, and at the two ends of the step along a table's n-th axis. #}
 {% macro corner(type) %}{{ flash.read(type, "w[" ~ k() ~ "]") }}{% endmacro %}
-{% macro vertex(table, n) %}w{{ table.axes[n] if table.axes | length > 1 else "" }}{% endmacro %}
+{% macro vertex(table, n) %}w{{ table.axes[n] if table.walked > 1 else "" }}{% endmacro %}
 {% macro tail(type, table, n) %}{{ flash.read(type, vertex(table, n) ~ "[" ~ k() ~ "]") }}{% endmacro %}
 {% macro head(type, table, n) %}
 {{ flash.read(type, vertex(table, n) ~ "[" ~ ("k + " if function.outputs > 1 else "") ~ table.strides[n] * function.outputs ~ "]") }}
 {%- endmacro %}
+
+{# The weight of output k that lies `offset` vertices past the one that `pointer` is at. #}
+{% macro weight(type, pointer, offset) %}
+{{ flash.read(type, pointer ~ "[" ~ ("k + " if function.outputs > 1 else "") ~ offset * function.outputs ~ "]") }}
+{%- endmacro %}
+
+{# A table's value on its first n axes, in the layer at `offset`. `layer` writes that of a layer. #}
+{% macro blend(table, n, layer, offset=0) %}
+{% if n == table.walked %}
+{{ layer(table, offset) }}
+{%- else %}
+{{ name }}_blend(f[{{ table.axes[n - 1] }}],
+    {{ blend(table, n - 1, layer, offset) | indent }},
+    {{ blend(table, n - 1, layer, offset + table.strides[n - 1]) | indent }})
+{%- endif %}
+{% endmacro %}
 
 {% macro k() %}{{ "k" if function.outputs > 1 else "0" }}{% endmacro %}
 
