@@ -1,5 +1,7 @@
 """The errors that mobydic raises."""
 
+from typing import Any
+
 
 class MobydicError(Exception):
     """The base of every error raised here.
@@ -62,6 +64,26 @@ class InfeasibleError(InputError):
     def __init__(self, message: str, conflict: tuple[object, ...] = ()) -> None:
         super().__init__(message)
         self.conflict = conflict
+
+
+class NotInvertibleError(InputError):
+    """A function is not one-to-one, so it has no inverse.
+
+    `where` holds two points, a row each: opposite corners of the worst cell or, if the function
+    overlaps itself, two points with the same values.
+
+    Example:
+        >>> import mobydic
+        >>> try:
+        ...     mobydic.invert(mobydic.PWASFunction.from_table([0, 1, 2, 3], [0, 5, 4, 9]))
+        ... except mobydic.NotInvertibleError as error:
+        ...     print(error.where.tolist())
+        [[1.0], [2.0]]
+    """
+
+    def __init__(self, message: str, where: Any = None) -> None:
+        super().__init__(message)
+        self.where = where
 
 
 class ConvergenceError(MobydicError, RuntimeError):

@@ -28,10 +28,10 @@ class _NeedsGrid:
         self._method = method
 
     def __get__(self, model: "PWASRegressor | None", owner: type | None = None) -> Any:
-        if model is not None and not states_grid(model.grid, model.domain):
+        if model is not None and model.base is None and not states_grid(model.grid, model.domain):
             raise _NoGridError(
                 "partial_fit needs the grid and domain up front: give grid and domain, or knots "
-                "for every input, or an earlier structure"
+                "for every input, or an earlier structure, or base"
             )
         return self._method.__get__(model, owner)
 
@@ -59,7 +59,10 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         l1_ratio: float = 0.0,
         constraints: Any = None,
         solver: Any = None,
-        outside: str = "clamp",
+        outside: str | None = None,
+        base: Any = None,
+        max_change: ArrayLike | None = None,
+        step: ArrayLike | None = None,
         forgetting: float = 1.0,
     ) -> None:
         self.grid = grid
@@ -76,6 +79,9 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.constraints = constraints
         self.solver = solver
         self.outside = outside
+        self.base = base
+        self.max_change = max_change
+        self.step = step
         self.forgetting = forgetting
 
     def fit(

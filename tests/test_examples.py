@@ -99,6 +99,13 @@ def test_lambda_rules(example):
         assert max(float(each[rule]) for rule in example.DRAWN) < most
 
 
+def test_motor_inverse(example):
+    assert example.inverse.function.size <= 1000
+    assert example.errors.max() <= 1.02 * example.inverse.max_error.max() < 0.3
+    true = example.true_fluxes(example.points)  # on both halves, of which one was measured
+    assert rms(example.inverse.function(true) - example.points) < 0.15
+
+
 def test_ridge_lasso_robust(example):
     lines = (line.split(": error ") for line in example.printed.splitlines())
     error = {case: float(value) for case, value in lines}
@@ -107,6 +114,14 @@ def test_ridge_lasso_robust(example):
     assert error["smooth, ridge"] < error["smooth, lasso"]
     assert error["kinked, lasso"] < error["kinked, ridge"]
     assert error["5% outliers, Huber"] < error["5% outliers, ridge"] / 3
+
+
+def test_spark_map(example):
+    change = example.result.function.to_table()[1] - example.old_table
+    assert np.abs(change - example.true_change).max() < example.STEP
+    assert_allclose(change / example.STEP, np.round(change / example.STEP), atol=1e-9)
+    assert not change[10:].any()
+    assert "Left out as wild" in example.printed
 
 
 def test_terrain(example):

@@ -60,6 +60,10 @@ mobydic.command_class = flags.Command
     help="How a table is read between its knots.",
 )
 @many("--domain", metavar="NAME=LOW:HIGH", help="An input's range. Give one for each input.")
+@option("--base", type=FILE, help="A model to start from. It changes only where the data say so.")
+@option("--max-change", metavar="SIZE", help="With --base: the most by which an entry may move.")
+@option("--step", metavar="SIZE", help="With --base: round the changes to this step.")
+@option("--changes", type=flags.PATH, help="With --base: write the changed entries to a CSV file.")
 @option("--order", type=int, metavar="0|1|2", help="Penalise the level, slope or curvature.")
 @option("--lam", "--lambda", metavar="LAM", help="The smoothing: a number, or a rule such as gcv.")
 @flags.max_weights
@@ -100,6 +104,30 @@ def fit(**given: Any) -> None:
 def predict(**given: Any) -> None:
     """Print the rows of DATA as CSV, with the prediction last."""
     _loaded("predicting").run(**given)
+
+
+@mobydic.command()
+@argument("model", type=FILE)
+@many("--input", metavar="NAMES", help="The inputs to solve for, one an output. By default, all.")
+@flags.output("The inverse's file: .json, or for its table alone .mat, .m, .csv or .xlsx.")
+@many("--grid", metavar="GRID", help="The inverse's intervals: 8, or 8,4. Knots: NAME=0,1,5.")
+@option("--max-error", metavar="ERROR", help="The round-trip error to meet. By default 1%.")
+@flags.max_weights
+@many("--domain", metavar="NAME=LOW:HIGH", help="The part of an input's range to invert.")
+@option(
+    "--interpolation",
+    type=Choice(["simplicial", "multilinear"]),
+    help="How the inverse is read. By default, as the model is.",
+)
+@option(
+    "--outside",
+    type=Choice(["clamp", "extend", "nan", "raise"]),
+    help="The rule for points past the inverse's domain.",
+)
+@flags.as_json
+def invert(**given: Any) -> None:
+    """Tabulate the inverse of a model, and state its round-trip error."""
+    _loaded("inverting").run(**given)
 
 
 @mobydic.command()

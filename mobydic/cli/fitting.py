@@ -16,23 +16,32 @@ from mobydic.cli.files import check_outputs, resolver, rows_to_draw, take_opener
 from mobydic.data.coded_table import with_codes
 from mobydic.data.files import Roles
 from mobydic.errors import InputError
-from mobydic.io import Saved, save
+from mobydic.io import Saved, load, save
 from mobydic.io.files import checked_target
 from mobydic.io.records import record_of
+from mobydic.regression.base_table import function_of
+from mobydic.regression.changes import Changes
 from mobydic.regression.fit import fit
 from mobydic.regression.result import Fit
+from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.times import Times, names_in
 from mobydic.tables import Table
+from mobydic.tables.cells import inert
+from mobydic.writing import write_file
 
 
 def run(data: Path, output: Path | None, report: Path | None, as_json: bool, **given: Any) -> None:
     """Fit, save and summarise."""
-    check_outputs([output, report], [data, given["test"]])
+    listing = given.pop("changes")
+    check_outputs([output, report, listing], [data, given["test"], given["base"]])
+    if listing and not given["base"]:
+        raise InputError("--changes needs --base")
+    base = given["base"] = given["base"] and function_of(load(given["base"]))
     if output:
         checked_target(output)
     opener = take_opener(given)
     table, test = opener(data), given["test"] and opener(given["test"])
-    targets, inputs, weights, groups = _take_columns(given, table)
+    targets, inputs, weights, groups = _take_columns(given, table, base)
     options = _options(given | {"test": test}, table, inputs, targets)
 
     result = fit(
@@ -54,14 +63,26 @@ def run(data: Path, output: Path | None, report: Path | None, as_json: bool, **g
             with_codes(table, inputs, result.function.basis.levels), inputs + targets, weights
         )
         _report(report, result, summary, table, rows)
-    answer(replace(result, remarks=()).summary(), facts(saved), as_json)
+    text, found = replace(result, remarks=()).summary(), facts(saved)
+    if base:
+        if listing:
+            _write_changes(listing, result.changes)
+        text += f"\n\n{result.changes}"
+        found["changes"] = [own._asdict() for own in result.changes]
+    answer(text, found, as_json)
 
 
 def _take_columns(
-    given: dict[str, Any], table: Table
+    given: dict[str, Any], table: Table, base: PWASFunction | None
 ) -> tuple[list[str], list[str], str | None, str | None]:
-    """Remove the columns' flags, and return the targets, inputs, weights and groups by name."""
+    """Remove the columns' flags, and return the targets, inputs, weights and groups by name.
+
+    Those that are not given are the base's, if it names them.
+    """
     named = resolver(table)
+    if base:
+        given["target"] = given["target"] or base.output_names or ()
+        given["inputs"] = given["inputs"] or base.input_names or ()
     if not (targets := values.names(given.pop("target"), named)):
         raise InputError(
             f"Name the column to fit with --target. {table.path.name} has: {', '.join(table.names)}"
@@ -93,6 +114,8 @@ def _options(
         "domain": np.transpose([ranges[name] for name in inputs]) if ranges else None,
         "lam": lam.lower() if lam and lam[0].isalpha() else values.numbers(lam, "--lam"),
         "noise": values.numbers(given["noise"], "--noise"),
+        "max_change": values.numbers(given["max_change"], "--max-change"),
+        "step": values.numbers(given["step"], "--step"),
         "constraints": constraints,
     }
     _require_used(given, translated, named)
@@ -113,12 +136,20 @@ def _term(text: str, named: values.Resolver) -> list[str] | Times:
 
 def _require_used(given: dict[str, Any], options: dict[str, Any], named: values.Resolver) -> None:
     """Refuse flags that would have no effect."""
-    if given["solver"] is not None and not (options["constraints"] or given["l1_ratio"]):
+    if given["solver"] is not None and not (
+        options["constraints"] or given["l1_ratio"] or given["max_change"]
+    ):
         raise InputError("--solver is only for constraints and --l1-ratio")
     gridded = values.by_name((text for text in given["grid"] if "=" in text), named, "--grid")
     for name in gridded:
         if options["terms"] and name not in names_in(options["terms"]):
             raise InputError(f"--grid names {name!r}, which none of the --terms reads")
+
+
+def _write_changes(path: Path, changes: Changes) -> None:
+    """Write CSV, in which a spreadsheet cannot take a name for a formula."""
+    entries = changes.to_frame().map(lambda cell: inert(cell) if isinstance(cell, str) else cell)
+    write_file(path, entries.rename(columns=inert).to_csv(index=False, lineterminator="\n"))
 
 
 def _report(path: Path, result: Fit, summary: str, table: Table, rows: FloatArray) -> None:

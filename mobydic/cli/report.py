@@ -53,6 +53,9 @@ def fit_pictures(result: Fit, X: FloatArray, y: FloatArray) -> Iterator[Picture]
     function = result.function
     few_inputs = np.isfinite(function.domain[0]).sum() <= MOST_PANELS
     for k, name in enumerate(function.output_labels):
+        if result.base is not None:
+            for term in range(min(len(result.terms), MOST_PANELS)):
+                yield f"The changes of {name}", plot.changes(result, term=term, output=k)
         if few_inputs:
             yield f"The function for {name}", plot.function(function, X, y, output=k)
         if 1 < len(result.terms) <= MOST_PANELS:

@@ -162,7 +162,9 @@ class Symmetric(AlongInput):
         return box
 
     def caveat(self, basis: Basis, is_range_stated: Sequence[bool]) -> str | None:
-        interacts = any(self.input in term.columns and term.grid.dims > 1 for term in basis.terms)
+        terms = basis.terms if self.term is None else [basis.terms[self.term]]
+        numeric = [set(term.columns) - basis.levels.keys() for term in terms]
+        interacts = any(self.input in columns and len(columns) > 1 for columns in numeric)
         if interacts and not basis.is_multilinear:
             return (
                 f"{self} holds on the grid lines. Between them, simplices are not mirror images: "

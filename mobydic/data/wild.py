@@ -8,11 +8,14 @@ So a long tail needs a far wider gap before its end counts as wild than a short 
 """
 
 import re
+from dataclasses import replace
 
 import numpy as np
 
 from mobydic.arguments import BoolArray, FloatArray, IntArray
 from mobydic.data.rows import Block, Samples
+from mobydic.errors import OutsideDomainError
+from mobydic.simplicial import PWASFunction
 
 FEWEST_ROWS = 10  # fewer have no "rest of the column"
 SAMPLED_ROWS = 2**10  # which show whether a column has any value worth a closer look
@@ -39,16 +42,53 @@ def without_wild_rows(
 
     Only the marked `inputs` are looked at, and the outputs only if `targets` is set.
     """
-    if not (suspects := _suspects(samples, np.r_[inputs, [targets] * samples.outputs])):
+    return _without_wild(
+        samples, samples, np.r_[inputs, [targets] * samples.outputs], "the rest of the column"
+    )
+
+
+def without_rows_wild_against(
+    base: PWASFunction, samples: Samples
+) -> tuple[Samples, tuple[str, ...]]:
+    """Do the same for the targets' distances from a table, among which a fault stands out more."""
+    values = base(samples.parts[0].values).reshape(samples.rows, -1)
+    with np.errstate(invalid="ignore"):  # rows of no weight may hold anything
+        distances = replace(
+            samples, targets=samples.targets.holding(samples.targets.values - values)
+        )
+    is_target = np.arange(samples.inputs + samples.outputs) >= samples.inputs
+    return _without_wild(samples, distances, is_target, "the base and from the other rows")
+
+
+def without_rows_outside(base: PWASFunction, samples: Samples) -> tuple[Samples, tuple[str, ...]]:
+    """Give no weight to the rows past a table's breakpoints, which say nothing of its entries."""
+    X = samples.parts[0].values
+    beyond = base.basis.beyond(X) & np.isfinite(X) & samples.in_use[:, None]
+    if not (is_outside := beyond.any(axis=1)).any():
         return samples, ()
-    block, used = samples.read(slice(None)), np.flatnonzero(samples.in_use)
+    row, column = np.argwhere(beyond)[0]
+    low, high = base.domain[:, column]
+    example = f"{samples.describe(row, column)}, where they run from {low:g} to {high:g}"
+    if samples.start is None and not (samples.in_use & ~is_outside).any():
+        raise OutsideDomainError(f"Every row lies outside the base's breakpoints: {example}")
+    remark = f"Left out {is_outside.sum():,} of the rows, outside the base's breakpoints: {example}"
+    return samples.reweighted(~is_outside), (remark,)
+
+
+def _without_wild(
+    samples: Samples, judged: Samples, looked_at: BoolArray, far_from: str
+) -> tuple[Samples, tuple[str, ...]]:
+    """Find the wild rows in some columns of `judged`, and leave those rows out of `samples`."""
+    if not (suspects := _suspects(judged, looked_at)):
+        return samples, ()
+    block, used = judged.read(slice(None)), np.flatnonzero(samples.in_use)
     kept, remarks = np.ones(samples.rows, bool), []
     for column in suspects:
         if len(rows := used[_wild_rows(block, column)]):
             kept[rows] = False
             named = "; ".join(samples.describe(row, column) for row in rows[:NAMED])
             more = f"; and {len(rows) - NAMED:,} more" if len(rows) > NAMED else ""
-            remarks.append(f"Left out as wild, far from the rest of the column: {named}{more}")
+            remarks.append(f"Left out as wild, far from {far_from}: {named}{more}")
     return samples.reweighted(kept) if remarks else samples, tuple(remarks)
 
 

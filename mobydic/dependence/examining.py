@@ -18,7 +18,7 @@ from mobydic.data.blocks import OneShot
 from mobydic.data.columns import Schema
 from mobydic.data.rows import Block, Data, Examine, Findings, Rows, Samples
 from mobydic.data.stream import Stream
-from mobydic.data.wild import without_wild_rows
+from mobydic.data.wild import without_rows_outside, without_rows_wild_against, without_wild_rows
 from mobydic.dependence.finding import Dependence
 from mobydic.simplicial import Basis, PWASFunction
 
@@ -33,19 +33,28 @@ class Examiner:
     """Whether a target can be wild. Under a robust loss it is an outlier instead."""
     counts: bool = True
     """Whether to find how many independent rows there are."""
+    base: PWASFunction | None = None
+    """The table that the fit starts from. Errors show best in the distances from it."""
 
     def without_wild_rows(self, samples: Samples) -> tuple[Samples, tuple[str, ...]]:
         """Return the rows without the wild ones, and remarks that name those."""
-        return without_wild_rows(samples, self.wild_inputs, targets=self.wild_targets)
+        if self.base is None:
+            return without_wild_rows(samples, self.wild_inputs, targets=self.wild_targets)
+        samples, outside = without_rows_outside(self.base, samples)
+        if not (self.wild_targets and samples.has_weight):
+            return samples, outside
+        samples, wild = without_wild_rows(samples, self.wild_inputs, targets=True)
+        samples, far = without_rows_wild_against(self.base, samples)
+        return samples, outside + wild + far
 
     def __call__(self, piece: Samples) -> tuple[Samples, Findings]:
         """Return one piece of a stream without its wild rows, and counted if `counts` is set."""
         if not piece.has_weight:
             return piece, Findings()
         piece, remarks = self.without_wild_rows(piece)
-        if not self.counts:
+        if not (self.counts and piece.has_weight):
             return piece, Findings(remarks)
-        dependence = Dependence.of(piece)
+        dependence = Dependence.of(piece, base=self.base)
         return dependence.counted, Findings(remarks, dependence.findings)
 
 
@@ -126,7 +135,7 @@ class ExaminedRows:
                 _ExaminedStream(source, examiner, without_wild) if balanced else without_wild
             )
         source, remarks = examiner.without_wild_rows(source)
-        dependence = Dependence.of(source, groups) if examiner.counts else None
+        dependence = Dependence.of(source, groups, examiner.base) if examiner.counts else None
         return cls(source, groups, remarks, dependence, balanced)
 
     @property

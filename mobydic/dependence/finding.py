@@ -178,11 +178,22 @@ class Dependence:
     """
 
     @classmethod
-    def of(cls, samples: Samples, stated: IntArray | None = None) -> Self:
-        """Measure rho and tau in polynomials' residuals. `stated` numbers each row's group."""
+    def of(
+        cls, samples: Samples, stated: IntArray | None = None, base: PWASFunction | None = None
+    ) -> Self:
+        """Measure rho and tau in polynomials' residuals. `stated` numbers each row's group.
+
+        The polynomials are added to any `base` table, whose kinks they could not follow.
+        """
+
+        def fits(block: Block, most: float) -> Iterator[PilotResiduals]:
+            if base is not None:
+                block = block._replace(y=block.y - base(block.X).reshape(block.y.shape))
+            return polynomial_fits(block, most)
+
         pattern = RowPattern.of(samples, stated)
         estimate_time = partial(serial.correlation_time_of, clearance=PILOT_CLEARANCE)
-        return cls(pattern, _correlation(pattern, polynomial_fits, estimate_time))
+        return cls(pattern, _correlation(pattern, fits, estimate_time))
 
     @classmethod
     def of_copies(cls, samples: Samples) -> Self:

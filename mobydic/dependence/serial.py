@@ -123,7 +123,7 @@ class Series:
     @property
     def clearance(self) -> float:
         """How many independent rows the residuals are worth for each dof of the fit."""
-        return len(self.residuals) / self.apparent_time / self.dof
+        return len(self.residuals) / self.apparent_time / max(self.dof, 1.0)
 
     @property
     def looks_like_noise(self) -> bool:

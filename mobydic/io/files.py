@@ -114,7 +114,10 @@ def _as_saved(model: "ModelLike") -> Saved:
     parts = parts_of(model)
     if parts.kind != "function":
         return Saved(parts.source)
-    return Saved(parts.function, record_of(parts.source) if isinstance(parts.source, Fit) else None)
+    if isinstance(parts.source, Fit):
+        return Saved(parts.function, record_of(parts.source))
+    errors = parts.max_error
+    return Saved(parts.function, None if errors is None else {"max_error": errors.tolist()})
 
 
 def _save_table(model: Any, target: Path) -> None:

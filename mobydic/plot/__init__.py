@@ -7,10 +7,12 @@ medians. Nothing is shown or saved: call `plt.show()` or `ax.figure.savefig(...)
 """
 
 from mobydic.plot.diagnostics import coverage, lambda_curve, residuals
+from mobydic.plot.differences import changes
 from mobydic.plot.runs import closed_loop, validation
 from mobydic.plot.values import contour, curve, function, partition, slices, surface, terms
 
 __all__ = [
+    "changes",
     "closed_loop",
     "contour",
     "coverage",

@@ -121,6 +121,8 @@ class View:
         """Return half the width of the 95% band, if the function was fitted to noisy data."""
         if self.fit is None or isinstance(self.fit, Approximation) or self.fit.dof_is_estimated:
             return None
+        if self.fit.base is not None:
+            return None
         return BAND_WIDTH * self.pick(self.fit.standard_errors(points))
 
     def knots(self, column: int) -> FloatArray:

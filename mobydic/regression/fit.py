@@ -4,7 +4,7 @@
 `_fit_once` then chooses the structure, assembles the problem, selects lam and solves.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,8 +18,10 @@ from mobydic.data.reading import as_rows, held_out_rows
 from mobydic.data.rows import Rows, Samples, in_memory
 from mobydic.dependence.examining import ExaminedRows, Examiner
 from mobydic.penalties.elastic_net import ElasticNet
+from mobydic.regression.base_table import function_of
 from mobydic.regression.lambda_selection import select_lambda
 from mobydic.regression.problem import FitProblem, FitSolution, assemble, solve
+from mobydic.regression.recalibration import anchored, finished
 from mobydic.regression.result import Fit
 from mobydic.regression.robust import Screening, fit_robustly, screen_outliers
 from mobydic.regression.spec import FitSpec
@@ -27,6 +29,7 @@ from mobydic.regression.structure_choice import choose_structure
 from mobydic.regression.uncertainty import Uncertainty
 from mobydic.selection.options import USUAL_FOLDS, group_folds
 from mobydic.simplicial import PWASFunction, Times
+from mobydic.simplicial.levels import Levels
 from mobydic.simplicial.times import names_in
 from mobydic.structure.structure import Structure
 
@@ -58,7 +61,10 @@ def fit(
     l1_ratio: float = 0.0,
     constraints: Constraint | Sequence[Constraint] | None = None,
     solver: Any = None,
-    outside: str = "clamp",
+    outside: str | None = None,
+    base: Any = None,
+    max_change: ArrayLike | None = None,
+    step: ArrayLike | None = None,
 ) -> Fit:
     """Minimise the weighted mean squared residual plus `lam` times the function's roughness.
 
@@ -104,7 +110,12 @@ def fit(
         constraints: Such as `Bounds(0, 1)` or `Monotone(0)`. They hold on the whole domain.
         solver: The QP back end for constraints and `l1_ratio`, by name or as an object.
         outside: The function's rule for points outside its domain: "clamp", "extend", "nan" or
-            "raise".
+            "raise". None is "clamp", or the rule of `base`.
+        base: An existing table to start from, on its own breakpoints. Its entries change smoothly
+            where the rows say so, and not at all far from them. The result lists its `changes`.
+        max_change: With `base`, the most by which an entry may move. Or one for each output.
+        step: With `base`, the ECU's step, or one for each output. The changed entries are rounded
+            to it without breaking a constraint.
 
     Returns:
         The function, with its lam, its errors and a summary to print.
@@ -121,8 +132,7 @@ def fit(
         >>> round(float(result.function([0.5, 0.25])), 2)
         0.5
     """
-    grid, names = earlier_structure(grid)
-    levels = grid.basis.levels if isinstance(grid, Structure) else None
+    grid, names, levels = earlier_structure(grid, base, inputs)
     training = as_rows(X, y, weights, inputs, names, groups, levels, names_in(terms))
     held_out = None if test is None else held_out_rows(test, training.data)
     rows, spec = FitSpec.checked(
@@ -143,6 +153,9 @@ def fit(
         constraints=constraints,
         solver=solver,
         outside=outside,
+        base=base,
+        max_change=max_change,
+        step=step,
     )
     result = fit_rows(rows, spec, training.groups)
     return replace(
@@ -159,10 +172,12 @@ def fit_rows(data: Schema, spec: FitSpec, groups: IntArray | None = None) -> Fit
     rows = ExaminedRows(data, groups)
     if examiner := examiner_for(data, spec):
         rows = ExaminedRows.of(data, groups, examiner, balanced=spec.discounts_dependent_rows)
+    # A table's rounding would look like errors that neighbouring rows share, so it comes last.
+    unrounded = spec.unrounded if rows.dependence else spec
     for _ in range(MOST_REFITS):
-        result = _fit_once(rows, spec)
+        result = _fit_once(rows, unrounded)
         if (revised := rows.revised(result.function, result._solution.dof)) is None:
-            return result
+            return result if unrounded is spec else _fit_once(rows, spec)
         rows = revised
     return _fit_once(rows, spec)
 
@@ -184,26 +199,49 @@ def _fit_once(rows: ExaminedRows, spec: FitSpec) -> Fit:
     penalty = structure.penalty()  # one that is too large is refused before an iterator is used up
     rows = rows.summed_if_read_once(structure.basis, searches=isinstance(spec.lam, str))
     problem = assemble(structure.basis, penalty, rows.for_fit)
+    stated = spec
+    if spec.base:
+        outliers = None if screening is None else screening.outliers
+        problem, spec, search_dof = anchored(problem, spec, spec.base, outliers)
+        structure = replace(structure, search_dof=search_dof)
     if screening is None and elastic_net is None:
         problem, lam = select_lambda(problem, spec)
         solution = solve(problem, lam, spec)
     else:
         solution = _fit_each_output(problem, spec, screening, elastic_net)
-    return _result(solution, structure, rows, spec)
+    if spec.base:
+        solution = finished(solution, problem, spec, spec.base)
+    return _result(solution, structure, rows, stated)
 
 
-def earlier_structure(grid: Any) -> tuple[Any, tuple[str, ...] | None]:
-    """Return `grid`, with a result replaced by its structure; and the columns which that reads."""
+def earlier_structure(
+    grid: Any, base: Any, inputs: Any
+) -> tuple[Any, tuple[str, ...] | None, Mapping[int, Levels] | None]:
+    """Return `grid`, with a result replaced by its structure; and the columns and levels to read.
+
+    Those are the structure's or the base table's. Given `inputs` may name a base's otherwise.
+    """
+    if base is not None:
+        function = function_of(base)
+        return grid, function.input_names if inputs is None else None, function.basis.levels
     grid = grid.structure if isinstance(grid, Fit) else grid
-    return grid, grid.input_names if isinstance(grid, Structure) else None
+    if isinstance(grid, Structure):
+        return grid, grid.input_names, grid.basis.levels
+    return grid, None, None
 
 
 def examiner_for(columns: Schema, spec: FitSpec) -> Examiner | None:
-    """Return what to look for in the rows. With a given grid and lam, that is nothing."""
+    """Return what to look for in the rows. With a given grid and lam, that is nothing.
+
+    Rows outside a base table are left out even then.
+    """
+    base = spec.base.everywhere if spec.base else None
     if isinstance(spec.lam, np.ndarray) and not spec.needs_search:
-        return None
+        return Examiner(np.zeros(columns.inputs, bool), False, False, base) if base else None
     counts = spec.needs_search or spec.discounts_dependent_rows
-    return Examiner(spec.takes_range_from_rows(columns.inputs), spec.loss == "squared", counts)
+    return Examiner(
+        spec.takes_range_from_rows(columns.inputs), spec.loss == "squared", counts, base
+    )
 
 
 def _with_default_lam(spec: FitSpec, structure: Structure, rows: ExaminedRows) -> FitSpec:
@@ -254,17 +292,23 @@ def _result(solution: FitSolution, structure: Structure, rows: ExaminedRows, spe
     """Wrap the solution for the user, with the columns' names and lam on the user's scale."""
     columns, lam = rows.source, solution.lam / solution.system.equations.total_weight
     is_vector = columns.targets.is_vector
+    base = spec.base.function if spec.base else None
     function = PWASFunction(
         structure.basis,
         solution.weights[:, 0] if is_vector else solution.weights,
         outside=spec.outside,
-        input_names=columns.parts[0].labels,
-        output_names=columns.targets.labels,
+        input_names=columns.parts[0].labels or (base.input_names if base else None),
+        output_names=columns.targets.labels or (base.output_names if base else None),
     )
     own_rows = in_memory(rows.source, "rmse") if rows.is_reweighted else None
     return Fit(
         function,
-        replace(structure, lam=None if solution.has_l1 else lam, input_names=function.input_names),
+        # Under another penalty, lam would mean nothing to a later fit on this structure.
+        replace(
+            structure,
+            lam=None if solution.has_l1 or base else lam,
+            input_names=function.input_names,
+        ),
         float(lam[0]) if is_vector else lam,
         tuple(spec.constraints),
         spec.loss,
@@ -273,14 +317,16 @@ def _result(solution: FitSolution, structure: Structure, rows: ExaminedRows, spe
         Uncertainty(solution, structure.basis, function, rows, structure.search_dof),
         None if spec.test is None else _mean_squares(function, spec.test),
         None if own_rows is None else _mean_squares(function, own_rows),
-        remarks=(*rows.findings.remarks, *_caveats(structure, spec)),
+        base=base,
+        remarks=(*rows.findings.remarks, *_caveats(solution, structure, spec)),
     )
 
 
-def _caveats(structure: Structure, spec: FitSpec) -> list[str]:
+def _caveats(solution: FitSolution, structure: Structure, spec: FitSpec) -> list[str]:
     is_stated = ~spec.takes_range_from_rows(structure.basis.inputs)
     caveats = (each.caveat(structure.basis, is_stated.tolist()) for each in spec.constraints)
-    return list(dict.fromkeys(filter(None, caveats)))
+    on_base = spec.base.remarks(solution.weights, isinstance(spec.lam, str)) if spec.base else []
+    return [*dict.fromkeys(filter(None, caveats)), *on_base]
 
 
 def _mean_squares(function: PWASFunction, rows: Rows) -> FloatArray:

@@ -26,7 +26,6 @@ from mobydic.regression.spec import FitSpec
 from mobydic.regression.structure_choice import choose_structure
 from mobydic.simplicial import Basis, ModelParts
 from mobydic.simplicial.points import is_dask
-from mobydic.structure.structure import Structure
 
 OPTIONS = [
     name
@@ -48,7 +47,8 @@ class IncrementalFit:
         inputs: The columns of a table or data frame to read, as in `fit`.
         test: Held-out rows, as in `fit`.
         options: The others of `fit`. `grid` is needed, and `domain` unless knots or a structure
-            give it. Those that would read rows again, such as a robust loss, are refused.
+            give it; or else `base`. Those that would read rows again, such as a robust loss, are
+            refused.
 
     Example:
         >>> import mobydic
@@ -72,15 +72,17 @@ class IncrementalFit:
         self._forgetting = number(forgetting, "forgetting")
         if not 0 < self._forgetting <= 1:
             raise InputError(f"forgetting must be above 0 and at most 1, not {forgetting}")
-        grid, self._input_names = earlier_structure(options.get("grid"))
+        grid, self._input_names, levels = earlier_structure(
+            options.get("grid"), options.get("base"), inputs
+        )
         self._options, self._inputs, self._test = options | {"grid": grid}, inputs, test
         self._state: _State | None = None
-        if grid is None:
+        if grid is None and options.get("base") is None:
             hint = "" if start is None else ". To keep those of start, give grid=start.structure"
             raise InputError(
                 f"Rows that come block by block need the grid and domain up front{hint}"
             )
-        if isinstance(grid, Structure) and grid.basis.levels:
+        if levels:
             raise InputError(CATEGORIES_REFUSED)
         if start is not None:
             self._state = self._resumed(start)
@@ -171,7 +173,7 @@ class _State:
     def after(self, piece: Samples) -> Self:
         recent = concatenated([self.recent, piece]) if self.recent else piece
         if recent.rows <= RECENT_ROWS:
-            piece.check(self.basis)
+            piece.check(None if self.spec.base else self.basis)  # rows outside a base are left out
             return replace(self, recent=recent.copied())
         return replace(self, summed=self.summed.after(recent, self.forgetting), recent=None)
 

@@ -30,7 +30,7 @@ from mobydic.penalties.elastic_net import ElasticNet
 from mobydic.regression.spec import FitSpec
 from mobydic.selection.search import Curve
 from mobydic.simplicial import Basis, PWASFunction
-from mobydic.solvers import Penalty, Problem
+from mobydic.solvers import NormalEquations, Penalty, Problem
 from mobydic.solvers.traces import dof_at
 
 # An RSS computed from the sums is good to about 1e-14 of their energy. Below this share of it,
@@ -48,17 +48,22 @@ class FitProblem:
     """The rows' sums G'WG, G'Wy and y'Wy, with Q and the prior."""
     elastic_net: ElasticNet | None = None
     """The penalty's L1 part, if it has one. Such a problem is solved one output at a time."""
+    prior: FloatArray | None = None
+    """The weights of a base table, which the penalty pulls to whatever the rows are."""
 
     def with_rows(self, rows: Data) -> Self:
         """Return the same problem for other rows, such as these with other weights."""
         system = penalised_system(self.basis, rows, self.system.pencil.penalty, towards="mean")
+        if self.prior is not None:
+            system = replace(system, prior=self.prior)
         return replace(self, rows=rows, system=system)
 
     def output(self, k: int) -> Self:
         """Return the problem of one output."""
         equations, prior = self.system.equations.output(k), self.system.prior[:, [k]]
         system = replace(self.system, equations=equations, prior=prior)
-        return replace(self, rows=self.rows.output(k), system=system)
+        own_prior = None if self.prior is None else prior
+        return replace(self, rows=self.rows.output(k), system=system, prior=own_prior)
 
     def with_elastic_net(self, unscaled: ElasticNet | None) -> Self:
         """Add an L1 penalty to a problem of one output, in the units of that output's spread."""
@@ -110,6 +115,8 @@ class FitSolution:
     outliers: BoolArray | None = None
     """Of shape (rows, outputs), under a robust loss."""
     has_l1: bool = False
+    is_rounded: bool = False
+    """Whether the weights were then rounded to a step."""
 
     @classmethod
     def joined(cls, parts: Sequence[Self], system: Problem) -> Self:
@@ -177,6 +184,14 @@ def assemble(
 ) -> FitProblem:
     """Sum the rows in one pass. A penalty on the values pulls `towards` 0 or the targets' mean."""
     return FitProblem(basis, rows, penalised_system(basis, rows, penalty, towards))
+
+
+def support_of(basis: Basis, equations: NormalEquations) -> FloatArray:
+    """Return each vertex's rows' worth of data: the row sums of its term's block of G'WG."""
+    if basis.has_factors:
+        sums = [equations.gram[span, span].sum(axis=1) for span in basis.slices]
+        return np.concatenate([equations.rows * own / (own.sum() or 1.0) for own in sums])
+    return np.asarray(equations.gram @ basis.constant() * (equations.rows / equations.total_weight))
 
 
 def solve(problem: FitProblem, lam: Lambda, spec: FitSpec) -> FitSolution:

@@ -12,7 +12,9 @@ from mobydic.aligning import aligned
 from mobydic.arguments import BoolArray, FloatArray
 from mobydic.constraints import Constraint
 from mobydic.errors import InputError
-from mobydic.regression.problem import FitSolution
+from mobydic.regression.change_penalty import SUPPORTED
+from mobydic.regression.changes import Changes
+from mobydic.regression.problem import FitSolution, support_of
 from mobydic.regression.uncertainty import Uncertainty
 from mobydic.selection.criteria import gcv
 from mobydic.selection.paths import cheapest_path
@@ -24,7 +26,6 @@ from mobydic.solvers import NormalEquations
 from mobydic.structure.structure import Structure
 
 MOST_TERMS = 15  # that the summary lists one by one
-SUPPORTED = 1e-6  # rows' worth of data, below which a vertex is touched by rounding alone
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,6 +63,8 @@ class Fit:
     _test_squares: FloatArray | None
     _training_squares: FloatArray | None
     """The mean squared residual under the user's weights, where the fit used others."""
+    base: PWASFunction | None = field(default=None, kw_only=True)
+    """The table that the fit started from, if any."""
     remarks: tuple[str, ...] = field(default=(), kw_only=True)
     """Sentences on each row or column that was left out, and on what a file's reader assumed."""
     skipped_rows: int = field(default=0, kw_only=True)
@@ -194,17 +197,19 @@ class Fit:
 
         Where an input multiplies the term, rows count in proportion to its square.
         """
-        equations, basis = self._equations, self.structure.basis
-        if basis.has_factors:
-            sums = [equations.gram[span, span].sum(axis=1) for span in basis.slices]
-            return np.concatenate([equations.rows * own / (own.sum() or 1.0) for own in sums])
-        per_row = equations.rows / equations.total_weight
-        return np.asarray(equations.gram @ basis.constant() * per_row)
+        return support_of(self.structure.basis, self._equations)
 
     @property
     def supported(self) -> BoolArray:
         """Which vertices any data touch. The penalty alone decides the others."""
         return self.support > SUPPORTED
+
+    @cached_property
+    def changes(self) -> Changes:
+        """The entries that differ from those of `base`, each with its data. Print it for a list."""
+        if self.base is None:
+            raise InputError("Only a fit with base has changes. Use mobydic.Changes(old, new)")
+        return Changes(self.base, self.function, self.support * self.supported)
 
     def coverage(self, X: ArrayLike) -> FloatArray:
         """Return how much of each point's value comes from supported vertices, from 0 to 1.
@@ -230,6 +235,11 @@ class Fit:
         that rows share. It takes no credit for constraints. Outside the domain it is NaN.
         """
         function = self.function
+        if self.base is not None:
+            raise InputError(
+                "A fit with base has no standard errors, since the base's own are unknown. Its "
+                "changes tell how many rows stand behind each entry"
+            )
         if is_dask(X):
             return lazily(self.standard_errors, X, function.basis, function.input_names)
         points, shape = function.as_points(X)
@@ -283,6 +293,7 @@ def _summary(fit: Fit) -> str:
         "test RMSE": "" if fit.test_rmse is None else _figures(fit.test_rmse),
         "outliers": "" if fit.outliers is None else _figures(fit.outliers.sum(axis=0), ","),
         "vertices with data": f"{fit.supported.mean():.0%}",
+        "from the base": "" if fit.base is None else fit.changes.headline,
         "constant, left out": ", ".join(names[i] for i in fit.left_out),
         "not used": ", ".join(names[i] for i in unused),
         "active constraints": ", ".join(active),

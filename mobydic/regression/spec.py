@@ -21,6 +21,7 @@ from mobydic.constraints import Constraint, resolve
 from mobydic.data.columns import Schema
 from mobydic.data.rows import Rows, Samples, in_memory, rereadable
 from mobydic.errors import InputError
+from mobydic.regression.base_table import BaseTable
 from mobydic.selection.options import (
     Noise,
     Split,
@@ -73,6 +74,8 @@ class FitSpec:
     interpolation: str = "simplicial"
     order: int = 2
     max_weights: int | None = None
+    base: BaseTable | None = None
+    """The table to start from. `structure` then has its basis."""
 
     lam: FloatArray | str | None = None
     """One for each output, on the user's scale; or the name of a criterion."""
@@ -120,23 +123,38 @@ class FitSpec:
         l1_ratio: float = 0.0,
         constraints: Any = None,
         solver: Any = None,
-        outside: str = "clamp",
+        outside: str | None = None,
+        base: Any = None,
+        max_change: Any = None,
+        step: Any = None,
     ) -> tuple[Given | Samples, Self]:
         """Check the options as users give them, and return the rows with the spec.
 
         The rows can change: a noise level for each row joins their weights, and options that
         refer to single rows bring them into memory.
         """
+        base = BaseTable.checked(base, max_change, step, given)
+        if outside is None:
+            outside = base.function.outside if base else "clamp"
         one_of(outside, OUTSIDE_RULES, "outside rule")
         one_of(loss, LOSSES, "loss")
         l1_ratio = number(l1_ratio, "l1_ratio", least=0)
         lam = _checked_lam(lam, given.outputs, l1_ratio)
         inputs, outputs = given.parts[0].labels, given.targets.labels
+        order = None if order is None else whole_number(order, "order", most=2)
+        if base:
+            settled = {"grid": grid, "terms": terms, "domain": domain, "l1_ratio": l1_ratio or None}
+            _refuse_beside_base(base, interpolation, **settled)
+            grid = Structure(base.function.basis, 2 if order is None else order)
+            inputs = inputs or base.function.input_names
+            outputs = outputs or base.function.output_names
         terms = None if terms is None else _checked_terms(terms, given)
         stated = grid.basis.stated_terms if isinstance(grid, Structure) else terms or ()
         constraints = resolve(
             constraints, given.inputs, inputs, given.outputs, outputs, stated, given.levels
         )
+        if base:
+            constraints = (*constraints, *base.limits())
         qp_backend = backend(solver)
 
         rows = given if loss == "squared" else in_memory(given, f'loss="{loss}"')
@@ -154,7 +172,6 @@ class FitSpec:
             max_weights = whole_number(max_weights, "max_weights", least=2 * given.outputs)
         elif l1_ratio and grid is None:
             max_weights = L1_WEIGHTS * given.outputs
-        order = None if order is None else whole_number(order, "order", most=2)
         if domain is not None:
             domain = _checked_domain(domain, given)
         if interpolation is not None:
@@ -177,6 +194,7 @@ class FitSpec:
             interpolation=interpolation or "simplicial",
             order=2 if order is None else order,
             max_weights=max_weights,
+            base=base,
             lam=lam,
             noise=known,
             splits=splits,
@@ -201,6 +219,13 @@ class FitSpec:
         if isinstance(self.lam, str):
             return self.lam in DISCOUNTING and not self.has_named_folds
         return self.lam is None
+
+    @property
+    def unrounded(self) -> Self:
+        """The spec without a step to round to: this very one, if it has none."""
+        if self.base is None or self.base.step is None:
+            return self
+        return replace(self, base=replace(self.base, step=None))
 
     def takes_range_from_rows(self, inputs: int) -> BoolArray:
         """Tell, for each input, whether no option states its range."""
@@ -245,6 +270,17 @@ def states_grid(grid: Any, domain: Any) -> bool:
     return any(
         is_sequence(axis) or (isinstance(axis, Real) and (axis < 1 or axis % 1)) for axis in axes
     )
+
+
+def _refuse_beside_base(base: BaseTable, interpolation: Any, **options: Any) -> None:
+    """Refuse the options that a base table settles, or that have no meaning for a change."""
+    if interpolation != base.function.interpolation:
+        options["interpolation"] = interpolation
+    if option := next((name for name, value in options.items() if value is not None), None):
+        raise InputError(
+            f"{option} cannot be used with base, whose breakpoints and interpolation are kept, and "
+            "whose change is smooth. Leave it out"
+        )
 
 
 def _checked_lam(lam: Any, outputs: int, l1_ratio: float) -> FloatArray | str | None:

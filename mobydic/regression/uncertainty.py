@@ -192,7 +192,9 @@ class Uncertainty:
             held_rss += held.rss(fits[-1])
         # The folds are fitted with no constraints and no robust loss, so their RSS is divided by
         # that of a fit which has none either.
-        is_plain = not solution.has_active_set and solution.outliers is None
+        is_plain = (
+            not (solution.has_active_set or solution.is_rounded) and solution.outliers is None
+        )
         rss = (
             solution.rss if is_plain else equations.rss(solution.system.solve(solution.lam).weights)
         )

@@ -118,6 +118,23 @@ def test_the_search_finds_a_periodic_and_odd_map(rng):
     assert "holds on the grid lines" in model.result_.remarks[0]
 
 
+@pytest.mark.parametrize("term", [None, 1])
+def test_ties_hold_in_a_product_and_in_one_of_its_terms(term, rng):
+    X, y = rows(rng, inputs=2)
+    options = {"terms": [0, mobydic.Times(1, 0)], "grid": 6, "domain": [[-1, -1], [1, 1]]}
+    f = mobydic.fit(
+        X, y, constraints=[Symmetric(0, term=term), Periodic(0, term=0)], **options
+    ).function
+    level, gain = (table.weights for table in f.tables)
+    assert_allclose(gain, gain[::-1], atol=1e-9)
+    assert np.ptp(gain) > 0.1
+    assert level[0] == pytest.approx(level[-1])
+    assert np.allclose(level, level[::-1]) == (term is None)
+    odd = mobydic.fit(X, y, constraints=Symmetric(1, odd=True), **options).function
+    assert_allclose(odd(X * [1, -1]), -odd(X), atol=1e-9)
+    assert np.std(odd(X)) > 0.5
+
+
 def test_a_period_that_comes_from_the_rows_is_stated():
     hours = np.arange(24.0)
     assert "0 to 23" in mobydic.fit(hours, np.sin(hours), constraints=Periodic(0)).remarks[0]
