@@ -21,6 +21,7 @@ from mobydic.approximation.search import SCAN_VOLUME, GridSearch
 from mobydic.arguments import FloatArray, finite_array, flag, one_of
 from mobydic.constraints import Constraint, resolve
 from mobydic.errors import InputError
+from mobydic.simplicial.basis import checked_interpolation
 from mobydic.simplicial.function import OUTSIDE_RULES
 from mobydic.simplicial.partition import checked_domain, checked_grid
 from mobydic.solvers.qp import backend
@@ -41,6 +42,7 @@ def approximate(
     grid: Any = None,
     max_error: ArrayLike | None = None,
     *,
+    interpolation: str = "simplicial",
     loss: str | None = None,
     constraints: Constraint | Sequence[Constraint] | None = None,
     samples: int | None = None,
@@ -57,6 +59,7 @@ def approximate(
         grid: One count of intervals, or a count or knots for each input.
         max_error: In place of a grid: the absolute error to meet, as one number or one an output.
             With neither, it is 1% of each output's range.
+        interpolation: How the table is read between its knots: "simplicial" or "multilinear".
         loss: "squared" or "minimax". None is "squared" on a given grid, and else "minimax".
         constraints: Such as `Bounds(0, 1)` or `Monotone(0)`. They hold on the whole domain.
         samples: On a given grid, the points along each axis of a cell, both ends included.
@@ -77,6 +80,7 @@ def approximate(
         1.4
     """
     one_of(outside, OUTSIDE_RULES, "outside rule")
+    checked_interpolation(interpolation)
     minimax = grid is None if loss is None else one_of(loss, LOSSES, "loss") == "minimax"
     target = Target(func, flag(vectorized, "vectorized"))
     box = checked_domain(domain, None, "domain")
@@ -84,7 +88,7 @@ def approximate(
 
     def fitter(sampled: Sampled) -> Fitter:
         kept = resolve(constraints, box.shape[1], outputs=sampled.values.shape[1])
-        return Fitter(target, minimax, kept, chosen)
+        return Fitter(target, minimax, kept, chosen, interpolation)
 
     if grid is None:
         if samples is not None:

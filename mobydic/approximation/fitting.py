@@ -37,6 +37,7 @@ class Fitter:
     minimax: bool
     constraints: Sequence[Constraint]
     backend: Backend | None
+    interpolation: str = "simplicial"
 
     def fit(self, grid: Grid, sampled: Sampled) -> Fit:
         """Fit the samples, each weighted by its volume, with no penalty.
@@ -48,6 +49,7 @@ class Fitter:
             points,
             values if self.target.shape else values[:, 0],
             grid=grid,
+            interpolation=self.interpolation,
             order=1,
             lam=0,
             weights=volumes,

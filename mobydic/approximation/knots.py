@@ -11,7 +11,7 @@ from itertools import pairwise
 from math import prod
 
 import numpy as np
-from numba import float64, int64
+from numba import boolean, float64, int64
 
 from mobydic.approximation.sampling import (
     Function,
@@ -40,7 +40,7 @@ IntervalError = Callable[[int, int], float]
 """Maps two candidate knots on one axis, by index, to the largest error of the cells between."""
 
 
-def bisected(function: Function, grid: Grid, scan: Sampled) -> Grid:
+def bisected(function: Function, grid: Grid, scan: Sampled, interpolation: str) -> Grid:
     """Halve intervals until interpolating the function on the grid is off by at most 1.
 
     The function's values, and those of the scan, are in units of the error allowed. The error is
@@ -52,7 +52,8 @@ def bisected(function: Function, grid: Grid, scan: Sampled) -> Grid:
         values = function(points)
         sampled = require_samples(Sampled.joined(Sampled.of(points, values, 1.0), scan))
         at_knots = function(grid.vertices())
-        table = PWASFunction(Basis.of(grid), filled(at_knots, grid.vertices(), grid, sampled))
+        basis = Basis.of(grid, interpolation=interpolation)
+        table = PWASFunction(basis, filled(at_knots, grid.vertices(), grid, sampled))
         errors = np.abs(sampled.values - table(sampled.points)).max(axis=1)
         if errors.max() <= 1:
             return grid
@@ -127,6 +128,7 @@ class KnotSelector:
     """The function at the lattice's vertices (vertices x outputs), NaN where it is undefined."""
     corners: FloatArray
     """The same with the NaN filled in, to serve as the corners of cells."""
+    is_multilinear: bool
 
     def thinned(self, start: Grid, kept: Grid, allowed: float) -> Grid:
         """Return a small grid that has the knots of `kept`, and errors within `allowed`.
@@ -166,8 +168,9 @@ class KnotSelector:
         """
         knots = list(self.lattice.knots)
         along = knots.pop(axis)
-        simplices = _simplices(knots, [*picks[:axis], *picks[axis + 1 :]])
-        return cache(partial(_half_range(), *self._lines[axis], along, *simplices, limit))
+        located = _located(knots, [*picks[:axis], *picks[axis + 1 :]], self.is_multilinear)
+        half_range = partial(_half_range(), *self._lines[axis], along, *located)
+        return cache(partial(half_range, self.is_multilinear, limit))
 
     @cached_property
     def _lines(self) -> list[list[FloatArray]]:
@@ -184,8 +187,8 @@ class KnotSelector:
         return list(map(np.searchsorted, self.lattice.knots, grid.knots))
 
 
-def _simplices(
-    axes: Sequence[FloatArray], picks: Sequence[IntArray]
+def _located(
+    axes: Sequence[FloatArray], picks: Sequence[IntArray], is_multilinear: bool
 ) -> tuple[IntArray, IntArray, IntArray, FloatArray]:
     """Locate the P points of a lattice on d axes in the Kuhn triangulation of the picked knots.
 
@@ -194,7 +197,8 @@ def _simplices(
     Returns:
         Where each cell starts in the list (cells + 1). Then for each point: its index in C order
         (P), those of its simplex's vertices (P x d + 1), and its fractions of the cell in falling
-        order, between a leading 1 and a trailing 0 (P x d + 2).
+        order, between a leading 1 and a trailing 0 (P x d + 2). Their differences are the vertices'
+        shares. If `is_multilinear`, the vertices are all 2^d corners, with differences to match.
     """
     cells, points, origins = np.zeros((3, 1), np.int64)
     fractions, strides = np.empty((1, 0)), np.empty((1, 0), np.int64)
@@ -207,10 +211,17 @@ def _simplices(
         fraction = (knots[at] - knots[low]) / (knots[high] - knots[low])
         fractions = np.column_stack([fractions[old], fraction[new]])
         strides = np.column_stack([strides[old] * len(knots), (high - low)[new]])
-    walk = np.argsort(-fractions, axis=1)
-    vertices = np.column_stack([origins, np.take_along_axis(strides, walk, 1)]).cumsum(axis=1)
-    falling = np.pad(np.take_along_axis(fractions, walk, 1), [(0, 0), (1, 1)])
-    falling[:, 0] = 1.0
+    if is_multilinear:
+        vertices, shares = origins[:, None], np.ones((len(origins), 1))
+        for stride, fraction in zip(strides.T[..., None], fractions.T[..., None], strict=True):
+            vertices = np.hstack([vertices, vertices + stride])
+            shares = np.hstack([shares * (1 - fraction), shares * fraction])
+        falling = 1 - np.pad(shares.cumsum(axis=1), [(0, 0), (1, 0)])
+    else:
+        walk = np.argsort(-fractions, axis=1)
+        vertices = np.column_stack([origins, np.take_along_axis(strides, walk, 1)]).cumsum(axis=1)
+        falling = np.pad(np.take_along_axis(fractions, walk, 1), [(0, 0), (1, 1)])
+        falling[:, 0] = 1.0
     order = np.argsort(cells, kind="stable")
     starts = np.flatnonzero(np.diff(cells[order], prepend=-1, append=-1))
     return starts, points[order], vertices[order], falling[order]
@@ -222,6 +233,7 @@ def _simplices(
     *[reads(int64, 1)] * 2,
     reads(int64, 2),
     reads(float64, 2),
+    boolean,
     float64,
     int64,
     int64,
@@ -234,6 +246,7 @@ def _half_range(
     lines: IntArray,
     vertices: IntArray,
     fractions: FloatArray,
+    is_multilinear: bool,
     limit: float,
     low: int,
     high: int,
@@ -242,11 +255,12 @@ def _half_range(
 
     The cells are scanned along lines of the lattice, parallel to the axis whose candidates are
     `along`. `values` and `corners` come from `KnotSelector._lines`. The next four arrays come from
-    `_simplices` on the other axes, where each line is a point.
+    `_located` on the other axes, where each line is a point.
 
     In Kuhn's triangulation, a line passes into the next simplex whenever its fraction of the way
     from `low` to `high` passes one of its `fractions` on the other axes. From fractions[j + 1] to
-    fractions[j], the table along the line has the slope of the cell's edge at vertex j.
+    fractions[j], the table along the line has the slope of the cell's edge at vertex j. A
+    multilinear table has one slope along the whole line: the blend of all those edges' slopes.
     """
     worst, rises = 0.0, np.empty(vertices.shape[1])
     places = (along[low : high + 1] - along[low]) / (along[high] - along[low])
@@ -259,6 +273,11 @@ def _half_range(
                     corner = corners[output, vertices[k, j], low]
                     rises[j] = corners[output, vertices[k, j], high] - corner
                     at_low += (fractions[k, j] - fractions[k, j + 1]) * corner
+                if is_multilinear:
+                    blend = 0.0
+                    for j in range(len(rises)):
+                        blend += (fractions[k, j] - fractions[k, j + 1]) * rises[j]
+                    rises[:] = blend
                 j, passed = len(rises) - 1, 0.0
                 for i in range(len(places)):
                     while places[i] > fractions[k, j]:

@@ -72,9 +72,11 @@ class GridSequence:
         function: The function to approximate.
         kept: Grid 0, whose knots every other grid has too.
         scan: Scattered samples, which reveal features that fall between the knots.
+        interpolation: How the tables will be read.
     """
 
-    def __init__(self, function: Function, kept: Grid, scan: Sampled) -> None:
+    def __init__(self, function: Function, kept: Grid, scan: Sampled, interpolation: str) -> None:
+        self._interpolation = interpolation
         self._function, self._kept, self._scan = function, kept, scan
         known = np.vstack([scan.values, function(kept.vertices())])
         self._top = float(np.max(np.nanmax(known, axis=0) - np.nanmin(known, axis=0)))
@@ -117,7 +119,7 @@ class GridSequence:
             last = self._resolutions[-1] if self._resolutions else None
             scan = self._scan._replace(values=self._scan.values / unit)
             start = last.fine if last else self._kept
-            fine = bisected(lambda x: self._function(x) / unit, start, scan)
+            fine = bisected(lambda x: self._function(x) / unit, start, scan, self._interpolation)
             self._resolutions.append(last if last and fine is start else self._resolved_on(fine))
         return self._resolutions[halvings]
 
@@ -128,7 +130,8 @@ class GridSequence:
         values = self._function(points)
         sampled = sample_cells(self._function, fine, affordable_steps(fine))
         corners = filled(values, points, fine, Sampled.joined(sampled, self._scan))
-        return Resolution(fine, KnotSelector(lattice, values, corners), sampled)
+        selector = KnotSelector(lattice, values, corners, self._interpolation == "multilinear")
+        return Resolution(fine, selector, sampled)
 
 
 class FailedFit(NamedTuple):
@@ -186,7 +189,9 @@ class GridSearch:
         """Try grid after grid, until one passes or shows that the later ones will not."""
         fitter, tried = self._fitter, None
         scan = self._scan._replace(values=self._scan.values / self._units)
-        grids = GridSequence(lambda x: fitter.target(x) / self._units, self._kept, scan)
+        grids = GridSequence(
+            lambda x: fitter.target(x) / self._units, self._kept, scan, fitter.interpolation
+        )
         aim = self._allowed / (1 if fitter.minimax else SQUARED_EXCESS)
         first = grids.first_within(OPTIMISM * aim)
         for k in range(first, first + MOST_GRIDS):

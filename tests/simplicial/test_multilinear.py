@@ -1,9 +1,12 @@
 """Multilinear tables, against SciPy's interpolator and dense least squares."""
 
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from openpyxl import load_workbook
 from scipy.interpolate import RegularGridInterpolator
 
 import mobydic
@@ -106,3 +109,29 @@ def test_bad_interpolations_are_refused():
         mobydic.fit([0, 1], [0, 1], interpolation="bilinear")
     with pytest.raises(mobydic.TooLargeError, match="limit is 10 inputs"):
         table([[0, 1]] * 11, np.zeros([2] * 11))
+
+
+def test_an_approximation_spends_no_knot_on_what_a_cell_holds_exactly():
+    def func(X):
+        return X[:, 0] * X[:, 1] * np.sin(3 * X[:, 2])
+
+    box, X = [[0, 0, 0], [1, 1, 1]], np.random.default_rng(0).random((20_000, 3))
+    result = mobydic.approximate(func, box, max_error=0.01, interpolation="multilinear")
+    knots, values = result.function.to_table()
+    assert values.shape[:2] == (2, 2)
+    assert abs(RegularGridInterpolator(knots, values)(X) - func(X)).max() <= 0.01
+
+
+@pytest.mark.parametrize("dims", [2, 3])
+def test_a_sheet_states_how_far_a_multilinear_reading_is_off(tmp_path, dims):
+    knots = [[0, 1, 3], [0, 1], [0, 2]][:dims]
+    values = np.random.default_rng(dims).normal(size=tuple(map(len, knots)))
+    lattice = Grid(np.linspace(0, axis[-1], 40 * axis[-1] + 1) for axis in knots).vertices()
+    f = PWASFunction.from_table(knots, values)
+    largest = abs(f(lattice) - RegularGridInterpolator(knots, values)(lattice)).max()
+
+    def notes(function):
+        return str(list(load_workbook(mobydic.save(function, tmp_path / "f.xlsx"))["Notes"].values))
+
+    assert float(re.search(r"by up to (\S+) in y", notes(f))[1]) == pytest.approx(largest, rel=2e-3)
+    assert "differs" not in notes(table(knots, values))
