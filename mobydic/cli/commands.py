@@ -36,7 +36,7 @@ mobydic.command_class = flags.Command
 
 
 @mobydic.command()
-@argument("data", type=FILE)
+@argument("data", type=flags.FilesType(), nargs=-1, required=True)
 @many("-t", "--target", metavar="NAMES", help="The column to fit, or several.  [required]")
 @many(
     "--inputs",
@@ -67,7 +67,9 @@ mobydic.command_class = flags.Command
 @option("--order", type=int, metavar="0|1|2", help="Penalise the level, slope or curvature.")
 @option("--lam", "--lambda", metavar="LAM", help="The smoothing: a number, or a rule such as gcv.")
 @flags.max_weights
-@option("--test", type=FILE, help="Held-out rows, for the test RMSE and for --lam test.")
+@option(
+    "--test", type=flags.FilesType(), help="Held-out rows, for the test RMSE and for --lam test."
+)
 @option("--noise", metavar="SIGMA", help="The errors' standard deviation.")
 @option("--folds", type=int, metavar="N", help="The number of folds for --lam kfold.")
 @option("--weights", metavar="NAME", help="The column that holds each row's weight.")
@@ -85,10 +87,11 @@ mobydic.command_class = flags.Command
 )
 @flags.report
 @flags.as_json
-@flags.table
+@flags.logs
 def fit(**given: Any) -> None:
-    """Fit a table to a CSV, Excel, Parquet or MAT file.
+    """Fit a table to CSV, Excel, Parquet, MAT, MDF or TDMS files.
 
+    DATA is one or more files or patterns. Channels of different rates are aligned on time.
     Whatever is not given is chosen from the data. NAMES is a name, or several between commas.
     """
     _loaded("fitting").run(**given)
@@ -100,7 +103,7 @@ def fit(**given: Any) -> None:
 @many("--inputs", metavar="NAMES", help="The columns to read, if not those the model names.")
 @option("--z0", metavar="VALUES", help="A sensor's first estimates.")
 @flags.output("Write the CSV to this file instead.")
-@flags.table
+@flags.logs
 def predict(**given: Any) -> None:
     """Print the rows of DATA as CSV, with the prediction last."""
     _loaded("predicting").run(**given)
@@ -156,7 +159,7 @@ def columns(**given: Any) -> None:
 @many("--at", metavar="NAME=X", help="Where to hold another input.")
 @option("--target", metavar="NAME", help="The output to draw. By default, the first.")
 @option("--term", type=int, metavar="N", help="The term whose partition to draw, from 0.")
-@flags.table
+@flags.logs
 def plot(**given: Any) -> None:
     """Draw a model, with the rows of DATA if that is given."""
     _loaded("plotting").run(**given)
@@ -194,7 +197,7 @@ def plot(**given: Any) -> None:
 @option("--verify", is_flag=True, help="Run the code with gcc or GHDL, and check its results.")
 @option("--test", type=FILE, help="The rows for --verify, in place of made-up ones.")
 @flags.as_json
-@flags.table
+@flags.logs
 def export(**given: Any) -> None:
     """Write a model as C, VHDL, MATLAB, an FMU, MAT, CSV or Excel."""
     _loaded("exporting").run(**given)
@@ -228,6 +231,7 @@ def export(**given: Any) -> None:
 @flags.report
 @flags.as_json
 @flags.table
+@flags.missing
 def identify(**given: Any) -> None:
     """Fit a virtual sensor to recordings, one a file.
 

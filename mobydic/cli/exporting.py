@@ -9,7 +9,13 @@ import numpy as np
 
 from mobydic.cli import values
 from mobydic.cli.console import answer, note
-from mobydic.cli.files import check_outputs, complete_rows, take_optional_table, tell_notes
+from mobydic.cli.files import (
+    check_outputs,
+    complete_rows,
+    recording,
+    take_optional_table,
+    tell_notes,
+)
 from mobydic.cli.model_columns import as_points, as_signals, coded, input_columns
 from mobydic.control.fmu import export_fmu
 from mobydic.control.sensors import c_code, matlab_code, vhdl_code
@@ -17,7 +23,7 @@ from mobydic.errors import InputError
 from mobydic.export import export_c, export_matlab, export_vhdl
 from mobydic.io import Saved, read, save
 from mobydic.io.sheets import interpolation_notes
-from mobydic.tables import Table
+from mobydic.tables.logs import Logs
 
 Exports = dict[str, Callable[..., Any]]
 
@@ -115,13 +121,13 @@ def _require_known(options: dict[str, Any], export: Callable[..., Any], what: st
         raise InputError(f"--{min(unknown).replace('_', '-')} does not apply to {what}")
 
 
-def _check_arguments(saved: Saved, table: Table | None) -> list[Any]:
+def _check_arguments(saved: Saved, table: Logs | None) -> list[Any]:
     """Return the arguments of the check: a sensor's whole recording, or a function's full rows."""
     if table is None:
         return []
     columns = input_columns(saved, table)
     if saved.kind == "sensor":
-        return as_signals(saved.model, table.read(columns).values)
+        return as_signals(saved.model, recording(table, columns).values)
     rows = complete_rows(coded(saved.function, table, columns), columns)
     return [as_points(saved.function, np.vstack(list(rows)))]
 

@@ -11,24 +11,42 @@ import numpy as np
 from mobydic.arguments import FloatArray
 from mobydic.cli import values
 from mobydic.cli.console import note
-from mobydic.cli.flags import TABLE_OPTIONS
+from mobydic.cli.flags import LOG_OPTIONS, TABLE_OPTIONS
 from mobydic.errors import InputError
-from mobydic.tables import Table, open_table
+from mobydic.tables import Table, TableBlock, open_table
+from mobydic.tables.logs import Logs
 from mobydic.writing import writable_file
 
 MOST_DRAWN = 5000  # rows: a plot would draw no more
 
 
-def take_opener(given: dict[str, Any]) -> "partial[Table]":
-    """Remove the flags about tables from `given`, and return what opens a file with them."""
-    return partial(open_table, **{flag: given.pop(flag) for flag in TABLE_OPTIONS})
+def take_opener(given: dict[str, Any]) -> "partial[Logs]":
+    """Remove the flags about data files from `given`, and return what opens files with them."""
+    options = {flag: given.pop(flag, None) for flag in (*TABLE_OPTIONS, *LOG_OPTIONS)}
+    codes: dict[str | None, list[str]] = {}
+    for name, listed in map(_for_column, options["missing"] or ()):
+        codes.setdefault(name, []).extend(listed.split(","))
+    methods = dict(map(_for_column, options["align"] or ()))
+    repeated = {"missing": codes, "align": methods, "text": options["text"]}
+    stated: dict[str, Any] = options | {flag: own or None for flag, own in repeated.items()}
+    return partial(_open_logs, **stated)
 
 
-def take_optional_table(given: dict[str, Any], path: Path | None) -> Table | None:
-    """Remove the flags about tables from `given`, and open the file if there is one."""
+def _for_column(text: str) -> tuple[str | None, str]:
+    """Read NAME=VALUE, or a value for all columns."""
+    name, _, value = text.rpartition("=")
+    return name.strip() or None, value.strip()
+
+
+def _open_logs(paths: Path | Sequence[Path], **options: Any) -> Logs:
+    return Logs.of(open_table(paths, **options))
+
+
+def take_optional_table(given: dict[str, Any], path: Path | None) -> Logs | None:
+    """Remove the flags about data files from `given`, and open the file if there is one."""
     opener = take_opener(given)
     if not path and (flags := list(values.stated(opener.keywords))):
-        raise InputError(f"--{flags[0]} describes a data file, and none is given")
+        raise InputError(f"--{flags[0].replace('_', '-')} describes a data file, and none is given")
     return opener(path) if path else None
 
 
@@ -45,6 +63,13 @@ def matched(table: Table, names: Sequence[str]) -> list[str]:
     return columns
 
 
+def recording(table: Logs, columns: Sequence[str]) -> TableBlock:
+    """Read a sensor's signals, which must all be numbers and keep all their rows."""
+    for column in columns:
+        table.require_numbers(table.column(column))
+    return table.recording(list(map(table.column, columns)))
+
+
 def tell_notes(tables: Iterable[Table | None]) -> None:
     """Say what the reader chose or passed over."""
     for table in filter(None, tables):
@@ -52,24 +77,34 @@ def tell_notes(tables: Iterable[Table | None]) -> None:
             note(f"{table.path.name}: {remark}")
 
 
-def complete_rows(table: Table, columns: Sequence[str]) -> Iterator[FloatArray]:
-    """Yield blocks of the rows that have all these columns, and count the rest in the notes."""
+def complete_rows(
+    table: Logs, columns: Sequence[str], target: str | None = None
+) -> Iterator[FloatArray]:
+    """Yield blocks of the rows that have all these columns, and count the rest in the notes.
+
+    Channels of other rates are read at the times of the column `target`.
+    """
     from mobydic.data.files import CompleteRows  # it loads numba
 
-    rows = CompleteRows(table, list(map(table.column, columns)))
+    rows = CompleteRows(
+        table, list(map(table.column, columns)), None if target is None else table.column(target)
+    )
     yield from (block.values for block in rows)
     for remark in rows.remarks:
         table.note(remark)
 
 
-def rows_to_draw(table: Table, columns: Sequence[str], weights: str | None = None) -> FloatArray:
+def rows_to_draw(
+    table: Logs, inputs: Sequence[str], targets: Sequence[str], weights: str | None = None
+) -> FloatArray:
     """Return a random choice of the complete rows, from a file of any length.
 
     This is reservoir sampling: each row draws a seeded number, and those with the least are kept.
     """
+    columns = [*inputs, *targets]
     random, read = np.random.default_rng(0), [*columns, *filter(None, [weights])]
     kept = np.empty((0, len(read) + 1))
-    for rows in complete_rows(table, read):
+    for rows in complete_rows(table, read, next(iter(targets), None)):
         if np.isinf(rows).any():
             table.note("Rows with an infinite value are not drawn")
             rows = rows[np.isfinite(rows).all(axis=1)]

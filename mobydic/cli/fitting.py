@@ -13,8 +13,7 @@ from mobydic.cli.console import answer, note
 from mobydic.cli.constraints import take_constraints
 from mobydic.cli.describing import facts
 from mobydic.cli.files import check_outputs, resolver, rows_to_draw, take_opener
-from mobydic.data.coded_table import with_codes
-from mobydic.data.files import Roles
+from mobydic.data.files import Roles, with_codes
 from mobydic.errors import InputError
 from mobydic.io import Saved, load, save
 from mobydic.io.files import checked_target
@@ -25,22 +24,26 @@ from mobydic.regression.fit import fit
 from mobydic.regression.result import Fit
 from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.times import Times, names_in
-from mobydic.tables import Table
 from mobydic.tables.cells import inert
+from mobydic.tables.logs import Logs
+from mobydic.tables.opening import files_of
 from mobydic.writing import write_file
 
 
-def run(data: Path, output: Path | None, report: Path | None, as_json: bool, **given: Any) -> None:
+def run(
+    data: Sequence[Path], output: Path | None, report: Path | None, as_json: bool, **given: Any
+) -> None:
     """Fit, save and summarise."""
     listing = given.pop("changes")
-    check_outputs([output, report, listing], [data, given["test"], given["base"]])
+    data, tests = files_of(data), files_of(given["test"]) if given["test"] else []
+    check_outputs([output, report, listing], [*data, *tests, given["base"]])
     if listing and not given["base"]:
         raise InputError("--changes needs --base")
     base = given["base"] = given["base"] and function_of(load(given["base"]))
     if output:
         checked_target(output)
     opener = take_opener(given)
-    table, test = opener(data), given["test"] and opener(given["test"])
+    table, test = opener(data), opener(tests) if tests else None
     targets, inputs, weights, groups = _take_columns(given, table, base)
     options = _options(given | {"test": test}, table, inputs, targets)
 
@@ -60,7 +63,7 @@ def run(data: Path, output: Path | None, report: Path | None, as_json: bool, **g
         note(remark)
     if report:
         rows = rows_to_draw(
-            with_codes(table, inputs, result.function.basis.levels), inputs + targets, weights
+            with_codes(table, inputs, result.function.basis.levels), inputs, targets, weights
         )
         _report(report, result, summary, table, rows)
     text, found = replace(result, remarks=()).summary(), facts(saved)
@@ -73,7 +76,7 @@ def run(data: Path, output: Path | None, report: Path | None, as_json: bool, **g
 
 
 def _take_columns(
-    given: dict[str, Any], table: Table, base: PWASFunction | None
+    given: dict[str, Any], table: Logs, base: PWASFunction | None
 ) -> tuple[list[str], list[str], str | None, str | None]:
     """Remove the columns' flags, and return the targets, inputs, weights and groups by name.
 
@@ -96,14 +99,14 @@ def _take_columns(
 
 
 def _options(
-    given: dict[str, Any], table: Table, inputs: Sequence[str], targets: Sequence[str]
+    given: dict[str, Any], table: Logs, inputs: Sequence[str], targets: Sequence[str]
 ) -> dict[str, Any]:
     """Turn the remaining flags into the options of `fit`."""
     named = values.among(inputs, "input", resolver(table))
     constraints = take_constraints(given, named, values.among(targets, "target", resolver(table)))
     lam, ranges = given["lam"], values.ranges(given["domain"], named, "--domain")
     if ranges:  # a column of text needs none
-        ranges = {name: (0, 1) for name in inputs if name not in table.numeric} | ranges
+        ranges = {name: (0, 1) for name in inputs if table.holds_text(table.column(name))} | ranges
     if ranges and (missing := [name for name in inputs if name not in ranges]):
         raise InputError(
             f"--domain needs a range for every input, so also for {', '.join(missing)}"
@@ -152,9 +155,9 @@ def _write_changes(path: Path, changes: Changes) -> None:
     write_file(path, entries.rename(columns=inert).to_csv(index=False, lineterminator="\n"))
 
 
-def _report(path: Path, result: Fit, summary: str, table: Table, rows: FloatArray) -> None:
+def _report(path: Path, result: Fit, summary: str, table: Logs, rows: FloatArray) -> None:
     from mobydic.cli.report import fit_pictures, write_report  # it loads matplotlib
 
     title = f"Fit of {', '.join(result.function.output_labels)}"
     pictures = fit_pictures(result, *np.hsplit(rows, [result.function.inputs]))
-    write_report(path, title, [table.path], summary, pictures)
+    write_report(path, title, table.paths, summary, pictures)

@@ -1,5 +1,6 @@
 """The flags that several commands share."""
 
+import glob
 from collections import Counter
 from collections.abc import Callable
 from functools import reduce
@@ -7,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import click
-from click import option
+from click import Choice, option
 
 PATH = click.Path(path_type=Path)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 TABLE_OPTIONS = ("separator", "decimal", "header", "sheet", "encoding")
+LOG_OPTIONS = ("missing", "where", "align", "time", "max_gap", "text", "dates")
 CONSTRAINT_OPTIONS = (
     "bounds",
     "monotone",
@@ -23,6 +25,13 @@ CONSTRAINT_OPTIONS = (
     "odd",
     "constraint",
 )
+
+
+class FilesType(click.Path):
+    """A file, or a pattern that the shell did not expand."""
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        return Path(value) if glob.has_magic(str(value)) else FILE.convert(value, param, ctx)
 
 
 class Command(click.Command):
@@ -62,6 +71,29 @@ table = together(
     option("--header", metavar="ROW", help="The row that holds the names, or none."),
     option("--sheet", metavar="NAME", help="The sheet of a workbook."),
     option("--encoding", metavar="NAME", help="The text's encoding, such as cp1252."),
+)
+
+missing = many(
+    "--missing",
+    metavar="[NAME=]CODES",
+    help="Numbers or words that stand for an empty cell, such as -999 or rpm=0,65535.",
+)
+
+logs = together(
+    table,
+    missing,
+    option(
+        "--where", metavar="TEXT", help="Keep the rows that meet it: \"oil > 80 and gear == 'D'\"."
+    ),
+    many(
+        "--align",
+        metavar="[NAME=]HOW",
+        help="Between a channel's samples: interpolate, hold or none.",
+    ),
+    option("--time", metavar="NAME", help="The column to align on, if its name does not show it."),
+    option("--max-gap", type=float, metavar="TIME", help="The longest gap to align across."),
+    many("--text", metavar="NAME", help="A column to read as text, though it holds numbers."),
+    option("--dates", type=Choice(["day-first", "month-first"]), help="How to read 01/02/2024."),
 )
 
 constraints = together(

@@ -14,7 +14,7 @@ from mobydic.cli import values
 from mobydic.cli.console import answer, note
 from mobydic.cli.constraints import take_constraints
 from mobydic.cli.describing import facts
-from mobydic.cli.files import check_outputs, matched, resolver, take_opener, tell_notes
+from mobydic.cli.files import check_outputs, matched, recording, resolver, take_opener, tell_notes
 from mobydic.cli.model_columns import free_run
 from mobydic.control.sensors import Validation, VirtualSensor, identify
 from mobydic.control.sensors.search_space import STRUCTURES
@@ -22,7 +22,7 @@ from mobydic.control.sensors.signals import KINDS, Signals
 from mobydic.errors import InputError
 from mobydic.io import Saved, save
 from mobydic.io.files import OTHER_FORMATS, checked_target
-from mobydic.tables import Table
+from mobydic.tables.logs import Logs
 
 SCORES = ("rmse", "max_error", "bias", "fit_percent")
 
@@ -69,7 +69,7 @@ def run(
     answer("\n".join(lines), found, as_json)
 
 
-def _take_signals(given: dict[str, Any], table: Table) -> Signals:
+def _take_signals(given: dict[str, Any], table: Logs) -> Signals:
     """Read --u, --y and --z as names of the table's columns."""
     u, y, z = (tuple(values.names(given.pop(kind), resolver(table))) for kind in KINDS)
     if not z or not u + y:
@@ -81,7 +81,7 @@ def _take_signals(given: dict[str, Any], table: Table) -> Signals:
 
 
 def _take_test(
-    given: dict[str, Any], opener: "partial[Table]", first: Table, signals: Signals
+    given: dict[str, Any], opener: "partial[Logs]", first: Logs, signals: Signals
 ) -> FloatArray | None:
     """Return the test recording as rows x signals, or None if no option asks for a test."""
     path, names, rows = (given.pop(key) for key in ("test", "test_columns", "test_rows"))
@@ -96,9 +96,9 @@ def _take_test(
     return found
 
 
-def _read(table: Table, columns: Sequence[str], span: str | None, flag: str) -> FloatArray:
+def _read(table: Logs, columns: Sequence[str], span: str | None, flag: str) -> FloatArray:
     """Read some columns, over a span such as "1:500" that counts from 1 and includes its end."""
-    rows = table.read(columns).values
+    rows = recording(table, columns).values
     if span is None:
         return rows
     first, last = values.ends(span, flag)

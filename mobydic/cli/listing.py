@@ -1,6 +1,8 @@
 """`mobydic columns`."""
 
+from collections import ChainMap
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ Ranges = dict[str, tuple[float, float, int]]
 
 def run(data: Path, as_json: bool, **given: Any) -> None:
     """Print each column's name and, for numbers, its range and its count of empty cells."""
-    table = take_opener(given)(data)
+    table = take_opener(given)(data).first_table
     facts: dict[str, dict[str, Any]] = {name: {"name": name} for name in table.names}
     cells = {name: (name, "not read by default", "") for name in table.names}
     rows, ranges = _readable_ranges(table)
@@ -38,7 +40,10 @@ def run(data: Path, as_json: bool, **given: Any) -> None:
 def _readable_ranges(table: Table) -> tuple[int, Ranges]:
     """Return `_ranges` of the numeric columns. One with text in it is noted and left out."""
     try:
-        return _ranges(table, table.numeric) if table.numeric else (0, {})
+        clocks = table.clocks or [0] * len(table.names)  # only columns of one clock share rows
+        sets = groupby(table.numeric, key=lambda name: clocks[table.column(name)])
+        parts = [_ranges(table, list(columns)) for _, columns in sets]
+        return max((rows for rows, _ in parts), default=0), dict(ChainMap(*(p for _, p in parts)))
     except InputError:
         rows, ranges = 0, Ranges()
         for column in table.numeric:

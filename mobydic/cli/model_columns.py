@@ -9,17 +9,17 @@ import numpy as np
 from mobydic.arguments import FloatArray
 from mobydic.cli import values
 from mobydic.cli.files import matched, resolver
-from mobydic.data.coded_table import with_codes
+from mobydic.data.files import with_codes
 from mobydic.errors import InputError
 from mobydic.io import Saved
 from mobydic.simplicial import PWASFunction
-from mobydic.tables import Table
+from mobydic.tables.logs import Logs
 
 if TYPE_CHECKING:
     from mobydic.control.sensors import Validation, VirtualSensor
 
 
-def input_columns(saved: Saved, table: Table, given: Sequence[str] | None = None) -> list[str]:
+def input_columns(saved: Saved, table: Logs, given: Sequence[str] | None = None) -> list[str]:
     """Return the columns that a model reads: by name or, if it has no names, by position.
 
     `given` holds the texts of --inputs, where the command has that flag for this.
@@ -57,10 +57,8 @@ def as_points(function: PWASFunction, rows: FloatArray) -> FloatArray:
     return points
 
 
-def coded(function: PWASFunction, table: Table, columns: Sequence[str]) -> Table:
+def coded(function: PWASFunction, table: Logs, columns: Sequence[str]) -> Logs:
     """Return the table with codes for the labels among its `input_columns`."""
-    if not function.basis.levels:
-        return table
     return with_codes(table, columns, narrowed(function).basis.levels)
 
 

@@ -12,13 +12,20 @@ from matplotlib.backend_bases import FigureCanvasBase
 from mobydic import plot
 from mobydic.arguments import one_of
 from mobydic.cli import values
-from mobydic.cli.files import check_outputs, matched, rows_to_draw, take_optional_table, tell_notes
+from mobydic.cli.files import (
+    check_outputs,
+    matched,
+    recording,
+    rows_to_draw,
+    take_optional_table,
+    tell_notes,
+)
 from mobydic.cli.model_columns import as_points, coded, free_run, input_columns
 from mobydic.cli.report import image
 from mobydic.errors import InputError
 from mobydic.io import Saved, read
 from mobydic.simplicial import PWASFunction
-from mobydic.tables import Table
+from mobydic.tables.logs import Logs
 from mobydic.writing import write_file
 
 FLAGS = {"input": "inputs", "output": "target"}  # for the options whose flag has another name
@@ -36,7 +43,7 @@ def run(
     arguments: list[Any] = [function]
     if table and saved.kind == "sensor":
         suited = one_of(kind or "validation", ["validation"], "--kind for a sensor with data")
-        rows = table.read(matched(table, saved.model.signals.names)).values
+        rows = recording(table, matched(table, saved.model.signals.names)).values
         arguments = [free_run(saved.model, rows)]
     elif kind == "validation":
         raise InputError("--kind validation needs a sensor and a data file")
@@ -86,11 +93,11 @@ def _options(
     )
 
 
-def _rows(function: PWASFunction, table: Table, kind: str) -> list[Any]:
+def _rows(function: PWASFunction, table: Logs, kind: str) -> list[Any]:
     columns = input_columns(Saved(function), table)
     targets = [] if kind == "partition" else matched(table, function.output_labels)
     table = coded(function, table, columns)
-    X, y = np.hsplit(rows_to_draw(table, columns + targets), [len(columns)])
+    X, y = np.hsplit(rows_to_draw(table, columns, targets), [len(columns)])
     return [as_points(function, X), y] if targets else [as_points(function, X)]
 
 

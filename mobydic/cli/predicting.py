@@ -12,7 +12,7 @@ import numpy as np
 from mobydic.arguments import FloatArray
 from mobydic.cli import csv_text, values
 from mobydic.cli.console import note
-from mobydic.cli.files import check_outputs, take_opener, tell_notes
+from mobydic.cli.files import check_outputs, recording, take_opener, tell_notes
 from mobydic.cli.model_columns import as_signals, coded, input_columns, narrowed
 from mobydic.errors import InputError, OutsideDomainError
 from mobydic.io import read
@@ -45,12 +45,14 @@ def run(
     saved, table, counts = read(model), take_opener(given)(data), Counter[str]()
     function, columns = saved.function, input_columns(saved, table, inputs)
     if saved.kind == "sensor":
-        predict = _free_run(saved.model, table.read(columns), values.numbers(z0, "--z0"), counts)
+        predict = _free_run(
+            saved.model, recording(table, columns), values.numbers(z0, "--z0"), counts
+        )
     elif z0 is None:
-        predict = _lookup(narrowed(function), counts)
+        table, predict = coded(function, table, columns), _lookup(narrowed(function), counts)
     else:
         raise InputError("--z0 starts a sensor, and this model is not one")
-    pieces = _csv(coded(function, table, columns), columns, predict, function.output_labels)
+    pieces = _csv(table, columns, predict, function.output_labels)
     if output:
         text = b"".join(pieces)
         write_file(output, text if text.isascii() else BOM_UTF8 + text)  # or Excel misreads it

@@ -1,4 +1,4 @@
-"""Recognise the form of a fit's rows (arrays, frames, a file, blocks or Dask) and open them."""
+"""Recognise the form of a fit's rows (arrays, frames, files, blocks or Dask) and open them."""
 
 import mmap
 import os
@@ -170,7 +170,12 @@ def _from_arrays(
 
 
 def _is_table(X: Any) -> bool:
-    return isinstance(X, str | os.PathLike) or (hasattr(X, "blocks") and hasattr(X, "names"))
+    return _are_paths(X) or (hasattr(X, "blocks") and hasattr(X, "names"))
+
+
+def _are_paths(X: Any) -> bool:
+    paths = X if isinstance(X, list | tuple) and X else [X]
+    return all(isinstance(path, str | os.PathLike) for path in paths)
 
 
 def _from_table(
@@ -185,6 +190,6 @@ def _from_table(
     from mobydic.data.files import File, Roles  # a fit of arrays need not load the readers
     from mobydic.tables import open_table
 
-    table = open_table(X) if isinstance(X, str | os.PathLike) else X
+    table = open_table(X) if _are_paths(X) else X
     file = File(table, Roles.of(table, y, inputs, weights, groups, mentioned), levels)
     return Reading(file.in_memory_if_small(), file)

@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import add
+from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -32,6 +33,7 @@ from mobydic.threads import BLOCK_ROWS, map_blocks
 
 Sum = TypeVar("Sum")
 NO_SCALES = np.empty(0)  # tells the kernels that the rows are not weighted
+LINES_A_FILE = 2**40  # more than any file has, so that one number tells a row's file and line
 MEDIAN_ROWS = 64  # for `typical_target`, which need only remove a large offset
 
 
@@ -158,9 +160,11 @@ class Samples(Rows):
     start: int | None = None
     """For a piece, the index of its first row in the whole stream. None for a whole data set."""
     lines: IntArray | None = None
-    """Each row's number in its file."""
+    """Each row's number in its file, plus `LINES_A_FILE` times that file's place in `files`."""
     redundancy: FloatArray | None = None
     """For each output, how many rows it takes to make one independent row. None is 1."""
+    files: tuple[Path, ...] = ()
+    """The files that the rows come from, if there are several."""
 
     @classmethod
     def of(
@@ -323,10 +327,11 @@ class Samples(Rows):
         value, number = columns.values[row, column], self._row_number(columns, row)
         return f"{columns.name} has {value} in row {number}, {columns.label(column)}"
 
-    def _row_number(self, columns: Columns, row: int) -> int:
+    def _row_number(self, columns: Columns, row: int) -> int | str:
         """Return the number by which the user knows a row: in its file, or in the whole data."""
         if self.lines is not None:
-            return int(self.lines[row])
+            file, line = divmod(int(self.lines[row]), LINES_A_FILE)
+            return f"{line} of {self.files[file].name}" if self.files else line
         return columns.first + (self.start or 0) + row
 
 

@@ -188,7 +188,7 @@ def concatenated(pieces: Sequence[Samples]) -> Samples:
         weights = Columns(np.concatenate(each), "weights")
     numbered = [piece.lines for piece in pieces if piece.lines is not None]
     lines = np.concatenate(numbered) if len(numbered) == len(pieces) else None
-    return Samples(tuple(parts), targets, weights, first.start, lines)
+    return Samples(tuple(parts), targets, weights, first.start, lines, files=first.files)
 
 
 # These are functions of the module, and not closures, so that Dask can send them to its workers.

@@ -7,7 +7,6 @@ So a long tail needs a far wider gap before its end counts as wild than a short 
 `_suspects` picks the columns worth a look, from a sample. `_wild_rows` then decides on all rows.
 """
 
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +15,7 @@ from mobydic.arguments import BoolArray, FloatArray, IntArray
 from mobydic.data.rows import Block, Samples
 from mobydic.errors import OutsideDomainError
 from mobydic.simplicial import PWASFunction
+from mobydic.tables.cells import is_missing_code
 
 FEWEST_ROWS = 10  # fewer have no "rest of the column"
 SAMPLED_ROWS = 2**10  # which show whether a column has any value worth a closer look
@@ -31,8 +31,6 @@ MOST_VALUES, MOST_SHARE, MOST_SHARE_OF_CODES = 3, 0.01, 0.2
 NEIGHBOURS = 4  # rows, of which one must be raised too for a value to be the tip of a peak
 TIP_RATIO = 20  # a neighbour is raised if it is among the farthest 1%, and over 1/20 of the tip
 NAMED = 5  # rows that a remark lists
-# What loggers and instruments write for "missing" or "overload", and the limits of integer types.
-CODE = re.compile(r"-?(999+(\.9+|\.25)?|9\.9\d*e\+\d+|32767|32768|65535|2\.147484e\+09)")
 
 
 def without_wild_rows(
@@ -113,7 +111,9 @@ def _suspects(samples: Samples, looked_at: BoolArray) -> list[int]:
         tail = np.unique(np.abs(columns[column] - centre))[1:][::-1]
         usual = tail[: MOST_VALUES + 1].min(initial=np.inf)
         for value in extremes[:, column]:
-            if not abs(value - centre) < usual * (CODE_GAP if _is_code(value) else TARGET_GAP):
+            if not abs(value - centre) < usual * (
+                CODE_GAP if is_missing_code(value) else TARGET_GAP
+            ):
                 suspects.append(column)
                 break
     return suspects
@@ -123,10 +123,6 @@ def _centre(values: FloatArray) -> float:
     """Return the median of an evenly spaced sample."""
     some = values[:: 1 + len(values) // SAMPLED_ROWS]
     return float(np.partition(some, len(some) // 2)[len(some) // 2])
-
-
-def _is_code(value: float) -> bool:
-    return CODE.fullmatch(f"{value:.7g}") is not None
 
 
 def _wild_rows(block: Block, column: int) -> IntArray:
@@ -146,7 +142,7 @@ def _wild_rows(block: Block, column: int) -> IntArray:
             continue
         rows = np.flatnonzero(distances > tail[count])
         share = (len(rows) - 1) / len(values)  # less 1, so that one row is never too many
-        are_codes = all(map(_is_code, np.unique(values[rows])))
+        are_codes = all(map(is_missing_code, np.unique(values[rows])))
         if share < MOST_SHARE_OF_CODES and (
             are_codes or (gap > ABSURD_GAP and tail[count:].size >= FEWEST_TAIL_VALUES)
         ):

@@ -72,7 +72,8 @@ def fit(
 
     Args:
         X: A row a sample: an array, or a data frame, whose columns may then be given by name.
-            Either may be Dask's. Or the path of a table, or an open one. Or blocks `(X, y)` or
+            Either may be Dask's. Or the path of a table, a list or a pattern of paths, or what
+            `open_table` returns. Each of several files is a group. Or blocks `(X, y)` or
             `(X, y, weights)`: an iterable, or a function that returns one for each pass.
             X, y and weights may also each give their own blocks. A data frame's text and
             categorical columns are categorical inputs, as are a file's that `inputs` name.

@@ -1,4 +1,4 @@
-"""Tables of data from delimited text, Excel, Parquet and MAT files, through one reader."""
+"""Tables of data from delimited text, Excel, Parquet, MAT, MDF and TDMS, through one reader."""
 
 from mobydic.tables.mat import mat_variables
 from mobydic.tables.opening import open_table

@@ -16,10 +16,24 @@ SPREADSHEET_ERRORS = (
 )
 EMPTY_SPELLINGS = (
     *("", "NA", "N/A", "n/a", "n.a.", "NaN", "nan", "-nan", "-nan(ind)", "NULL", "null", "None"),
-    *("<NA>", "<missing>", "missing", "-", "--", "---", "\N{EN DASH}", "\N{EM DASH}", "?", "."),
+    *(
+        "<NA>",
+        "NaT",
+        "<missing>",
+        "missing",
+        "-",
+        "--",
+        "---",
+        "\N{EN DASH}",
+        "\N{EM DASH}",
+        "?",
+        ".",
+    ),
     *("1.#QNAN", "-1.#QNAN", "1.#IND", "-1.#IND", *SPREADSHEET_ERRORS),
 )
 EMPTY = frozenset(spelling.lower() for spelling in EMPTY_SPELLINGS)
+
+LEVELS_TOO = ("none", "missing")  # empty among numbers, but words like any other among text
 
 MINUS = "\N{MINUS SIGN}"
 # What may stand between thousands: spaces of four widths, and apostrophes of two shapes.
@@ -40,6 +54,7 @@ def _number_pattern(mark: str) -> str:
 NUMBER = {mark: _number_pattern(mark) for mark in OTHER_MARK}
 _MATCHERS = {mark: re.compile(pattern).match for mark, pattern in NUMBER.items()}
 _PLAIN = {m: str.maketrans(m + MINUS, ".-", other + GAPS) for m, other in OTHER_MARK.items()}
+_WHOLE_WITH_POINT = re.compile(r"-?\d+\.0*").fullmatch
 _DATE = re.compile(r"\d+([-/.])\w+\1\d|\d+:\d\d|\d{4}-\d\d$|\d{8}T\d").match
 # What a spreadsheet shows for a failed formula, or for a number too wide for its column.
 _NO_COMMENT = re.compile(r"#\S+[!?]|###+").fullmatch
@@ -57,6 +72,8 @@ FAILURE = re.compile(
     r"|undefined|tbd)[\W\d]*|[<>] ?[-+]?[\d.,]+|\*\*\*+",
     re.IGNORECASE,
 ).fullmatch
+# What loggers and instruments write for "missing" or "overload", and the limits of integer types.
+_MISSING_CODE = re.compile(r"-?(999+(\.9+|\.25)?|9\.9\d*e\+\d+|32767|32768|65535|2\.147484e\+09)")
 
 
 class Kind(Enum):
@@ -92,6 +109,19 @@ def number_in(cell: Cell, mark: str) -> float:
         return float(cell.translate(_PLAIN[mark]) if isinstance(cell, str) else cell)
     except ValueError:
         return float("nan")
+
+
+def is_missing_code(value: float) -> bool:
+    """Tell a number that loggers write for "missing", such as -999 or 65535."""
+    return _MISSING_CODE.fullmatch(f"{value:.7g}") is not None
+
+
+def level_of(text: str) -> str:
+    """Spell a label in one way: without spaces around it, 1.0 as 1, and "n/a" as nothing."""
+    text = " ".join(text.split())
+    if text.lower() in EMPTY and text.lower() not in LEVELS_TOO:
+        return ""
+    return text[: text.index(".")] if _WHOLE_WITH_POINT(text) else text
 
 
 def inert(text: str) -> str:

@@ -76,8 +76,8 @@ def _detected(path: Path) -> str:
     found = chardet.detect(start, max_bytes=ENCODING_BYTES, include_encodings=ENCODINGS)["encoding"]
     if found is None:
         raise InputError(
-            f"{path.name} is not text, Excel, Parquet or MAT data. If it is text, name its "
-            f"encoding, as in {option('encoding', 'utf-8')}"
+            f"{path.name} is not text, Excel, Parquet, MAT, MDF or TDMS data. Export it as one of "
+            f"those. If it is text, name its encoding, as in {option('encoding', 'utf-8')}"
         )
     return codecs.lookup(found).name
 

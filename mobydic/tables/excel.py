@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import python_calamine as calamine
 
-from mobydic.arguments import FloatArray, one_of
+from mobydic.arguments import FloatArray, IntArray, one_of
 from mobydic.errors import InputError
 from mobydic.tables.cells import Cell, Kind, Row, kind_of, text_of
 from mobydic.tables.layout import FOOTER_ROWS, HEAD_ROWS, find_layout
@@ -54,9 +54,12 @@ class SheetTable(WrittenTable):
         values = np.column_stack([self._numbers(column) for column in columns])
         yield TableBlock(values, self._lines.copy())
 
-    def _records(self, columns: list[int]) -> Iterator[tuple[TableBlock, pa.Table]]:
+    def cells(self, like: int) -> Iterator[tuple[IntArray, pa.Table]]:
         cells = [self._spelled_out(column) for column in range(len(self.names))]
-        yield next(self._blocks(columns)), pa.table(cells, self.names)
+        yield self._lines.copy(), pa.table(cells, self.names)
+
+    def _column_cells(self, column: int) -> Iterator[tuple[IntArray, pa.Array]]:
+        yield self._lines, self._spelled_out(column)
 
     def _spelled_out(self, column: int) -> pa.Array:
         texts = self._respelled(self._text(column), column).to_pylist()

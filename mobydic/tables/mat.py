@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from mobydic.arguments import IntArray
 from mobydic.errors import InputError
 from mobydic.isolating import isolated
+from mobydic.tables.clocks import own_clocks
 from mobydic.tables.table import BLOCK_ROWS, Table, TableBlock, reading
 
 if TYPE_CHECKING:
@@ -96,10 +98,12 @@ class MatTable(Table):
         self._columns = [column for _, column in columns]
         if maps := [i for i, name in enumerate(self.names) if np.ndim(arrays.get(name, 0)) > 1]:
             self.note(f"Taken for maps, with a row for each node: {self._listed(maps[:12])}")
+        self.clocks = own_clocks(self.names)
         self._square_map = _square_map(arrays)
         counts = Counter(len(column) for column in self._columns if _is_real(column))
         self._rows = max(counts, key=lambda rows: (counts[rows] > 1, rows), default=0)
-        if others := [i for i, column in enumerate(self._columns) if len(column) != self._rows]:
+        others = [i for i, column in enumerate(self._columns) if len(column) != self._rows]
+        if others and not self.clocks:
             self.note(f"Not {self._rows} rows long like the rest: {self._listed(others)}")
 
     @cached_property
@@ -109,37 +113,49 @@ class MatTable(Table):
                 f"{self._square_map!r} looks like a map over two vectors of one length, which does "
                 "not show along which each runs. Save their ndgrid or meshgrid, or name the columns"
             )
+        if self.clocks:  # channels with their own times differ in length
+            return super().numeric
         lengths = dict(zip(self.names, map(len, self._columns), strict=True))
         return tuple(name for name in super().numeric if lengths[name] == self._rows)
 
-    def _blocks(self, columns: list[int]) -> Iterator[TableBlock]:
+    def holds_text(self, column: int) -> bool:
+        return self._columns[column].dtype.kind in "UTOM"
+
+    def holds_stamps(self, column: int) -> bool:
+        return self._columns[column].dtype.kind == "M"
+
+    def require_same_rows(self, columns: list[int]) -> None:
         rows = len(self._columns[columns[0]])
         for column in columns:
-            array, name = self._columns[column], self.names[column]
-            if not _is_real(array):
-                kind = {"c": "complex numbers", "M": "dates"}.get(array.dtype.kind, "text")
-                raise self._error(f"column {name!r} holds {kind}, not real numbers")
-            if len(array) != rows:
-                alike = [i for i, each in enumerate(self._columns) if len(each) == len(array)]
+            if (own := len(self._columns[column])) != rows:
+                alike = [i for i, each in enumerate(self._columns) if len(each) == own]
                 raise self._error(
-                    f"{self.names[columns[0]]!r} has {rows} rows but {name!r} has {len(array)}. "
-                    f"Pick columns of one length, such as {self._listed(alike[:12])}"
+                    f"{self.names[columns[0]]!r} has {rows} rows but {self.names[column]!r} has "
+                    f"{own}. Pick columns of one length, such as {self._listed(alike[:12])}"
                 )
-        for start in range(0, rows, BLOCK_ROWS):
-            parts = [self._columns[column][start : start + BLOCK_ROWS] for column in columns]
-            values = np.stack(parts, axis=1, dtype=np.float64)
-            yield TableBlock(values, np.arange(start, start + len(values)) + 1)
 
-    def _records(self, columns: list[int]) -> Iterator[tuple[TableBlock, "pa.Table"]]:
+    def cells(self, like: int) -> Iterator[tuple[IntArray, "pa.Table"]]:
         from mobydic.tables.arrays import text_table  # it loads Arrow
 
-        rows = len(self._columns[columns[0]])
+        rows = len(self._columns[like])
         alike = {
             n: each for n, each in zip(self.names, self._columns, strict=True) if len(each) == rows
         }
-        for block in self._blocks(columns):
-            parts = (column[block.lines - 1] for column in alike.values())
-            yield block, text_table((p if _is_real(p) else p.astype(str) for p in parts), alike)
+        for start in range(0, rows, BLOCK_ROWS):
+            parts = (column[start : start + BLOCK_ROWS] for column in alike.values())
+            cells = text_table((p if _is_real(p) else p.astype(str) for p in parts), alike)
+            yield np.arange(start, start + len(cells)) + 1, cells
+
+    def _blocks(self, columns: list[int]) -> Iterator[TableBlock]:
+        for column in columns:
+            if not _is_real(array := self._columns[column]):
+                kind = {"c": "complex numbers", "M": "dates"}.get(array.dtype.kind, "text")
+                raise self._error(f"column {self.names[column]!r} holds {kind}, not real numbers")
+        self.require_same_rows(columns)
+        for start in range(0, len(self._columns[columns[0]]), BLOCK_ROWS):
+            parts = [self._columns[column][start : start + BLOCK_ROWS] for column in columns]
+            values = np.stack(parts, axis=1, dtype=np.float64)
+            yield TableBlock(values, np.arange(start, start + len(values)) + 1)
 
 
 def _is_real(array: NDArray[Any]) -> bool:

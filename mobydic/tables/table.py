@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -25,6 +25,8 @@ Columns: TypeAlias = str | int | Iterable[str | int] | None
 # A block is full at either size: large enough to spread its cost, and at most 16 MB.
 BLOCK_ROWS = 2**17
 BLOCK_CELLS = 2**21
+# The unit that ends a name, as in "t [s]", "t (s)", "t/s" or "t in s".
+_UNIT = re.compile(r"\s*(?:[\[(]|/| in )\s*(.*?)[\])]?$")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +34,13 @@ class TableBlock:
     """Consecutive rows of some columns.
 
     `values` is rows by columns, with NaN for an empty cell. `lines` holds the number that each
-    row has in the file, counted from 1 as an editor or a spreadsheet shows it.
+    row has in the file, counted from 1 as an editor or a spreadsheet shows it. Of
+    several files, `file` counts from 0 which one a block of `blocks` comes from.
     """
 
     values: FloatArray
     lines: IntArray
+    file: int = 0
 
 
 class Table(ABC):
@@ -61,11 +65,21 @@ class Table(ABC):
     def __init__(self, path: Path, names: Sequence[str]) -> None:
         self.path = path
         self.names = _distinct(names)
-        self.notes: list[str] = []
+        self.units = tuple(split_unit(name)[1] for name in self.names)
+        self.clocks: Sequence[int] | None = None
+        """Each column's time column, in a file whose channels have their own."""
+        self.missing_words: dict[int, list[str]] = {}
+        """By column, the words that stand for an empty cell among its numbers."""
+        self._notes: list[str] = []
         self._headings: list[Sequence[str]] = [self.names]  # rows of names that `column` searches
 
     def __repr__(self) -> str:
         return f"<Table {self.path.name!r}: {', '.join(self.names)}>"
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences on what the reader chose or passed over."""
+        return self._notes
 
     @cached_property
     def numeric(self) -> tuple[str, ...]:
@@ -100,7 +114,7 @@ class Table(ABC):
         """Return the numbers of `columns` (by default the numeric ones) in all rows."""
         indices = self._indices(columns)
         nothing = TableBlock(np.empty((0, len(indices))), np.empty(0, np.int64))
-        return _joined([nothing, *self._blocks(indices)])
+        return joined([nothing, *self._blocks(indices)])
 
     def records(self, columns: Columns = None) -> Iterator[tuple[TableBlock, "pa.Table"]]:
         """Yield the blocks of `columns`, each with all cells of its rows as an Arrow table of text.
@@ -111,14 +125,48 @@ class Table(ABC):
 
     def note(self, note: str) -> None:
         """Add a sentence to `notes`, unless it is there."""
-        if note not in self.notes:
-            self.notes.append(note)
+        if note not in self._notes:
+            self._notes.append(note)
+
+    def holds_text(self, column: int) -> bool:
+        """Tell whether a column holds words or time stamps."""
+        return False
+
+    def holds_stamps(self, column: int) -> bool:
+        """Tell whether a column holds dates or times of day, without reading all of it."""
+        return False
+
+    def require_same_rows(self, columns: list[int]) -> None:  # noqa: B027
+        """Refuse columns that cannot stand side by side, in a format where lengths may differ."""
+
+    def cells(self, like: int) -> Iterator[tuple[IntArray, "pa.Table"]]:
+        """Yield lines, and the text of all columns that have the same rows as the column `like`."""
+        raise self._error("read its cells with records")
+
+    def text(self, column: int) -> tuple[IntArray, IntArray, list[str]]:
+        """Return a column's lines, each cell's place among its distinct texts, and those texts."""
+        numbers: dict[str, int] = {}
+        lines, places = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+        for own, cells in self._column_cells(column):
+            coded = cells.dictionary_encode()
+            known = [numbers.setdefault(t, len(numbers)) for t in coded.dictionary.to_pylist()]
+            lines.append(own)
+            places.append(np.array(known, np.int64)[coded.indices.to_numpy()])
+        return np.concatenate(lines), np.concatenate(places), list(numbers)
+
+    def _column_cells(self, column: int) -> Iterator[tuple[IntArray, "pa.Array"]]:
+        for lines, cells in self.cells(column):
+            yield lines, cells[self.names[column]].combine_chunks()
 
     @abstractmethod
     def _blocks(self, columns: list[int]) -> Iterator[TableBlock]: ...
 
-    @abstractmethod
-    def _records(self, columns: list[int]) -> Iterator[tuple[TableBlock, "pa.Table"]]: ...
+    def _records(self, columns: list[int]) -> Iterator[tuple[TableBlock, "pa.Table"]]:
+        """Pair the cells with the numbers, which a format that is streamed does block by block."""
+        values = self.read(columns).values
+        for lines, cells in self.cells(columns[0]):
+            yield TableBlock(values[: len(lines)], lines), cells
+            values = values[len(lines) :]
 
     def _holds_numbers(self, column: int) -> bool:
         """Search all rows, since a channel may start late."""
@@ -174,7 +222,13 @@ def errors_named(source: str) -> Iterator[None]:
 def option(name: str, value: object) -> str:
     """Spell a setting for those who call Python and those who type a command."""
     flag = value if re.fullmatch(r"[\w.,:-]+", str(value)) else f'"{value}"'
-    return f"{name}={value!r} (--{name} {flag})"
+    return f"{name}={value!r} (--{name.replace('_', '-')} {flag})"
+
+
+def split_unit(name: str) -> tuple[str, str]:
+    """Return a name without the unit that ends it, and that unit or nothing."""
+    found = _UNIT.search(name)
+    return (name[: found.start()], found[1]) if found else (name, "")
 
 
 def first_sample(rows: int) -> int:
@@ -182,9 +236,10 @@ def first_sample(rows: int) -> int:
     return 1 if rows > 3 else 0
 
 
-def _joined(blocks: Sequence[TableBlock]) -> TableBlock:
+def joined(blocks: Sequence[TableBlock], order: Literal["C", "F"] = "C") -> TableBlock:
+    """Return consecutive blocks as one, with rows ("C") or columns ("F") contiguous."""
     lines = np.concatenate([block.lines for block in blocks])
-    values = np.empty((len(lines), blocks[0].values.shape[1]))
+    values = np.empty((len(lines), blocks[0].values.shape[1]), order=order)
     return TableBlock(np.concatenate([block.values for block in blocks], out=values), lines)
 
 
@@ -196,10 +251,10 @@ def _gathered(blocks: Iterable[TableBlock]) -> Iterator[TableBlock]:
         held.append(block)
         rows += len(block.lines)
         if rows >= min(BLOCK_ROWS, BLOCK_CELLS // block.values.shape[1]):
-            yield _joined(held)
+            yield held[0] if len(held) == 1 else joined(held, "F")
             held, rows = [], 0
     if rows:
-        yield _joined(held)
+        yield held[0] if len(held) == 1 else joined(held, "F")
 
 
 def _distinct(names: Sequence[str]) -> tuple[str, ...]:

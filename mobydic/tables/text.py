@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mobydic.arguments import IntArray
 from mobydic.errors import InputError
 from mobydic.tables import chunks
 from mobydic.tables.cells import Row, marks_of, number_in, text_of
@@ -57,13 +58,24 @@ class TextTable(WrittenTable):
     def _blocks(self, columns: list[int]) -> Iterator[TableBlock]:
         return self._each_chunk(partial(self._block, columns))
 
+    def cells(self, like: int) -> Iterator[tuple[IntArray, pa.Table]]:
+        return self._each_chunk(self._cells)
+
+    def _cells(self, chunk: Chunk) -> tuple[IntArray, pa.Table]:
+        cells, lines = self._parser.cells(chunk)
+        texts = [self._respelled(text, column) for column, text in enumerate(cells)]
+        return lines, pa.Table.from_arrays(texts, self.names)
+
+    def _column_cells(self, column: int) -> Iterator[tuple[IntArray, pa.Array]]:
+        for cells, lines in self._each_chunk(self._parser.cells):
+            yield lines, self._respelled(cells[column], column)
+
     def _records(self, columns: list[int]) -> Iterator[tuple[TableBlock, pa.Table]]:
         def record(chunk: Chunk) -> tuple[TableBlock, pa.Table]:
-            cells, lines = self._parser.cells(chunk)
+            lines, cells = self._cells(chunk)
             block = self._block(columns, chunk)
-            texts = [self._respelled(text, column) for column, text in enumerate(cells)]
             kept = np.isin(block.lines, lines) if len(lines) < len(block.lines) else slice(None)
-            return TableBlock(block.values[kept], lines), pa.Table.from_arrays(texts, self.names)
+            return TableBlock(block.values[kept], lines), cells
 
         return self._each_chunk(record)
 

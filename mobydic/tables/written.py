@@ -13,7 +13,20 @@ import pyarrow as pa
 
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.tables import arrays
-from mobydic.tables.cells import NUMBER, OTHER_MARK, Kind, Row, kind_of, marks_of, text_of
+from mobydic.tables.cells import (
+    FAILURE,
+    NUMBER,
+    OTHER_MARK,
+    Kind,
+    Row,
+    count_filled,
+    count_units,
+    kind_of,
+    level_of,
+    marks_of,
+    text_of,
+)
+from mobydic.tables.clocks import own_clocks
 from mobydic.tables.layout import TYPICAL_ROWS, FileLayout, NumberedRows
 from mobydic.tables.summaries import MOST_ROWS, SummarySearch
 from mobydic.tables.table import Table, first_sample, option
@@ -23,6 +36,7 @@ NUMERIC = (Kind.NUMBER, Kind.EMPTY)  # a column that starts empty may hold numbe
 _QUANTITY = re.compile(
     r'(?:[$€£(]|=")-?[\d.,]+[)"]?|-?[\d.,]*\d(?:[-;,]| ?[%€°]C?| [^\W\d]{1,3})'
 ).fullmatch
+MOST_GEARS = 24  # distinct cells in a column of labels of which some are numbers
 TITLE_ROWS = 10  # a title of numbers above the names is taken for data
 SCREENED_ROWS = 300  # those at the top that are looked over for summaries in every file
 MOST_SEARCHED = 2**24  # cells, since the search for summaries holds them in memory
@@ -56,6 +70,33 @@ class WrittenTable(Table):
             self._note_passed("under the names", dict(enumerate(above[header + 1 :])))
             self._note_passed("above the names", dict(enumerate(above[:header])))
             self._headings += layout.possible_names(header)
+            self.units = self._with_units_row(above[header + 1 :])
+        self.clocks = own_clocks(self.names)
+
+    def holds_text(self, column: int) -> bool:
+        if self._kind(column) not in NUMERIC and not self._holds_numbers(column):
+            return True
+        if self._kind(column) is Kind.EMPTY and not self._holds_numbers(column):  # it starts late
+            kinds = set(map(kind_of, self.text(column)[2]))
+            return Kind.NUMBER not in kinds and kinds != {Kind.EMPTY}
+        # Gears such as N, 1, 2 are few, whole and recur, which no mistyped measurement does.
+        if len(cells := set(self._head[column])) > MOST_GEARS:
+            return False
+        words = {cell for cell in cells if kind_of(cell) is Kind.WORD}
+        words -= set(self.missing_words.get(column, ()))
+        numbers = (level_of(text_of(cell)) for cell in cells if kind_of(cell) is Kind.NUMBER)
+        is_label = (not (FAILURE(word) or _QUANTITY(word)) for word in map(text_of, words))
+        recurs = any(self._head[column].count(word) > 1 for word in words)
+        return recurs and all(is_label) and all(text.lstrip("-").isdigit() for text in numbers)
+
+    def holds_stamps(self, column: int) -> bool:
+        return self._kind(column) is Kind.DATE
+
+    def _with_units_row(self, rows: list[Row]) -> tuple[str, ...]:
+        """Return the units, with those of a row under the names where a name has none."""
+        row = next((row for row in rows if 2 * count_units(row) >= count_filled(row) > 0), [])
+        below = [text_of(cell).strip("[]()") for cell in row] + [""] * len(self._layout.names)
+        return tuple(own or below[at] for own, at in zip(self.units, self._places, strict=True))
 
     @abstractmethod
     def _rows(self) -> NumberedRows:
@@ -146,6 +187,8 @@ class WrittenTable(Table):
             other, faulty_too = arrays.parse(cells, ",")
             differ = ~faulty & ~faulty_too & (values != other) & ~np.isnan(values)
             values, faulty = np.where(faulty, other, values), differ | (faulty & faulty_too)
+        if faulty.any() and (words := self.missing_words.get(column)):
+            faulty &= ~arrays.matches(cells, f"^(?:{'|'.join(map(re.escape, words))})$")
         if faulty.any():
             row = int(faulty.argmax())
             line, kinds = int(lines[row]), self._layout.kinds
@@ -153,6 +196,8 @@ class WrittenTable(Table):
             early = self._layout.header is None and line <= len(self._layout.above) + TITLE_ROWS
             if kinds.names_all(top) or (early and kinds.count_stray_words(top)):
                 fault += f". If that row names the columns, give {option('header', line)}"
+            elif len(set(self._head[column])) <= MOST_GEARS < len(self._head[column]):
+                fault += f". If it holds labels, give {option('text', self.names[column])}"
             raise self._error(f"row {line}, column {self.names[column]!r}: {fault}")
         return values
 
