@@ -1,42 +1,66 @@
-"""The toolbox's MPC controllers: the exact law, and its PWAS approximation."""
+"""The toolbox's MPC controllers: the exact laws, and their PWAS approximation."""
 
+import warnings
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import replace
+from tempfile import TemporaryDirectory
 from typing import Any, ClassVar
 
 import numpy as np
 
-from mobydic.arguments import FloatArray, flag
-from mobydic.control.mpc import MPC, TableController, approximate_mpc
-from mobydic.control.mpc.matrices import indices
+from mobydic.arguments import FloatArray, flag, number, one_of, positive
+from mobydic.control.embedded import EmbeddedSystem
+from mobydic.control.embedded.c_code import LawCode
+from mobydic.control.mpc import MPC, IncrementalController, Limit, TableController, approximate_mpc
+from mobydic.control.mpc.increments import input_limits, problem_of
+from mobydic.control.mpc.matrices import indices, vector
+from mobydic.control.mpc.problem import SLACK_COST
 from mobydic.errors import InputError
+from mobydic.export.rendering import render
+from mobydic.matlab.accessors import HasSignals
+from mobydic.matlab.approximating import ApproximateOptions, box_rows
 from mobydic.matlab.codegen import GeneratesCode, Wrapper, ports
-from mobydic.matlab.exact_functions import ApproximateOptions
+from mobydic.matlab.drawing import plot_samples
+from mobydic.matlab.embedded_codegen import (
+    C_OPTIONS,
+    CONVERTER_OPTIONS,
+    GeneratesEmbeddedCode,
+    write_module,
+)
 from mobydic.matlab.functions import pwasFunction
 from mobydic.matlab.mpc_constraints import constraints
 from mobydic.matlab.options import (
-    Value,
     as_columns,
-    default_names,
+    fields,
     given_once,
     is_empty,
+    is_struct,
     read_options,
+    text,
 )
 from mobydic.matlab.systems import ltiSys, sorted_signals
+from mobydic.matlab.unported import REGION_METHODS, REGIONS, not_ported
 from mobydic.simplicial import ModelParts, PWASFunction
 
 REQUIRED = ("N", "Q", "R")
-OPTIONS = dict.fromkeys([*REQUIRED, "Nu", "P", "ref", "xref", "trackvariable"]) | dict.fromkeys(
-    ["K", "O", "uref", "tracking", "constantInputAfterNu"], 0
-)
+OPTIONS = {
+    **dict.fromkeys([*REQUIRED, "Nu", "P", "ref", "xref", "trackvariable"]),
+    **dict.fromkeys(["K", "O", "uref", "tracking", "constantInputAfterNu"], 0),
+    "ctrlvariable": "state",
+    "norm": 2,
+    "rho": SLACK_COST,
+}
+INTERFACE = "controllerInterface"  # the name of the C module or the entity around a law
 
 
-class _Controller(Value):
-    """What the exact law and its table share."""
+class _Controller(HasSignals):
+    """What the exact laws and their table share."""
 
     controller: Any
     """The core object."""
     _mpc: MPC
+    _information: dict[str, Any]
 
     def eval(self, x: Any, *signals: Any, **named: Any) -> FloatArray:
         """`eval(x, [p, d], [ref])` takes columns, of which one may serve all, and gives nu x N."""
@@ -48,14 +72,157 @@ class _Controller(Value):
         if len(counts) > 1:
             raise InputError(f"{', '.join(names)} must each have one column, or equally many")
         points = np.vstack([np.broadcast_to(part, (len(part), *counts)) for part in parts])
-        return np.asarray(self.controller(points.T).T)
+        return self._on_rows(points.T).T
 
     def getSamplingTime(self) -> float:
         """Return Ts."""
         return self._mpc.dt
 
+    def isTracking(self) -> bool:
+        """Tell whether the controller follows a run-time reference."""
+        return bool(self._mpc.sizes["r"])
 
-class explicitMPCctrl(_Controller):
+    def getTrackingVariable(self) -> list[int]:
+        """Return the states or outputs that follow that reference, counting from 1."""
+        return [k + 1 for k in self._tracked]
+
+    def getReference(self) -> FloatArray:
+        """Return the fixed reference of the states or the outputs."""
+        options = self._information["options"]
+        return vector(options["ref"], len(self._controlled_names), "ref").copy()
+
+    def getControlVariable(self) -> str:
+        """Return what the cost weighs: 'state' or 'output'."""
+        return str(self._information["options"]["ctrlvariable"])
+
+    def getNumberOfDimensions(self) -> int:
+        """Return the length of [x; p; d; ref]."""
+        return len(self._mpc.labels)
+
+    def getDomain(self) -> tuple[FloatArray, FloatArray]:
+        """Return Hd and Kd, where `Hd @ [x; p; d; ref] <= Kd` is the box that holds the law."""
+        return box_rows(self._box)
+
+    def getInformation(self) -> dict[str, Any]:
+        """Return `sys`, `constr`, and the `options` with their defaults filled in."""
+        return self._information | {"options": deepcopy(self._information["options"])}
+
+    @property
+    def _box(self) -> FloatArray:
+        return self._mpc.domain
+
+    @property
+    def _controlled_names(self) -> tuple[str, ...]:
+        return self._names["x" if self.getControlVariable() == "state" else "y"]
+
+    @property
+    def _tracked(self) -> tuple[int, ...]:
+        return _tracked(self._information["options"], len(self._controlled_names))
+
+    @property
+    def _argument_names(self) -> tuple[str, ...]:
+        """The names of [x; p; d; ref]."""
+        references = (f"{self._controlled_names[k]} reference" for k in self._tracked)
+        return (*self._names["x"], *self._names["p"], *self._names["d"], *references)
+
+    def _on_rows(self, points: FloatArray) -> FloatArray:
+        """Return a row of inputs for each row [x, p, d, ref]."""
+        return np.asarray(self.controller(points))
+
+
+class _ExactController(_Controller, GeneratesEmbeddedCode):
+    """A controller that solves its problem at each point."""
+
+    _code_name = INTERFACE
+
+    def __init__(self, sys: Any, Ts: Any, constr: Any, opts: Any) -> None:
+        dt = None if is_empty(Ts) else Ts
+        plant, options = ltiSys.of(sys, dt), _checked_options(opts)
+        self._names = plant._names
+        self._information = {"sys": plant, "constr": constr, "options": options}
+        sizes = plant.system.sizes | {"r": len(self._tracked)}
+        self.controller = self._mpc = MPC(
+            plant.system,
+            *(options[name] for name in REQUIRED),
+            P=options["P"],
+            dt=dt,
+            limits=() if is_empty(constr) else _limits(constr, sizes, options["rho"]),
+            track=self._tracked,
+            reference=options["ref"],
+            input_reference=options["uref"],
+            control_horizon=options["Nu"],
+            K=options["K"],
+            offset=options["O"],
+            hold_input=flag(options["constantInputAfterNu"], "constantInputAfterNu"),
+        )
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__} with N = {self._mpc.horizon}, Ts = {self._mpc.dt:g}"
+
+    @property
+    def _core_parts(self) -> tuple[Any, None]:
+        return self.controller, None
+
+    def _with_extras(
+        self, law: LawCode | None, system: EmbeddedSystem, dtype: str
+    ) -> LawCode | None:
+        """Add controller.h and controller.c, for `void control(float *x, float *u)`."""
+        facts = {"name": INTERFACE, "flow": system, "T": dtype}
+        texts = {f"controller.{end}": render(f"embedded/toolbox.{end}", **facts) for end in "hc"}
+        return law and law._replace(sources={**texts, **law.sources})
+
+
+class implicitMPCctrl(_ExactController):
+    """`implicitMPCctrl(sys, Ts, constr, opts)`: the exact law, clipped to its limits at step 0.
+
+    When tracking, R weighs the input's increments, so it leaves no offset. It then remembers its
+    last input: `eval` of one point moves that on, and `eval` of several leaves it. `sim` always
+    starts afresh, from the input nearest 0 within the limits.
+
+    Args:
+        sys: An `ltiSys`, or a state-space model.
+        Ts: The sampling time.
+        constr: The `constraints`, or `[]`.
+        opts: As for `explicitMPCctrl`.
+
+    Example:
+        >>> sys = ltiSys(1, 1, 1, "dt", 1).setMatrices("B", 1)  # x+ = u
+        >>> ctrl = implicitMPCctrl(sys, 1, [], {"N": 1, "Q": 1, "R": 1, "tracking": True})
+        >>> [ctrl.eval(0, 8).round(6).item() for _ in range(3)]  # halfway from the last u to 8
+        [4.0, 6.0, 7.0]
+    """
+
+    controller: MPC | IncrementalController
+    """The core object."""
+
+    def __init__(self, sys: Any, Ts: Any, constr: Any, opts: Any) -> None:
+        super().__init__(sys, Ts, constr, opts)
+        self._input_limits = input_limits(self._mpc)
+        self._last_input = np.clip(0.0, *self._input_limits)
+        if self.isTracking():
+            self.controller = IncrementalController.of(self._mpc)
+            if self._mpc.input_reference.any():
+                warnings.warn("When tracking, R weighs increments: uref is not used", stacklevel=2)
+
+    @property
+    def _box(self) -> FloatArray:
+        if isinstance(self.controller, MPC):
+            return self.controller.domain
+        states, inputs = self._mpc.system.B.shape
+        return np.delete(problem_of(self.controller).domain, np.s_[states : states + inputs], 1)
+
+    def _on_rows(self, points: FloatArray) -> FloatArray:
+        if isinstance(self.controller, MPC):
+            return np.asarray(np.clip(self.controller(points), *self._input_limits))
+        last, states = np.tile(self._last_input, (len(points), 1)), self._mpc.sizes["x"]
+        increments = self.controller.law(np.hstack([points[:, :states], last, points[:, states:]]))
+        inputs = np.clip(last + increments, *self._input_limits)
+        if len(inputs) == 1 and np.isfinite(inputs).all():
+            self._last_input = inputs[0].copy()
+        return np.asarray(inputs)
+
+
+class explicitMPCctrl(_ExactController):
     """`explicitMPCctrl(sys, Ts, constr, opts)`: the exact law, NaN where it is infeasible.
 
     It solves the problem at each point, and lists no regions.
@@ -65,7 +232,7 @@ class explicitMPCctrl(_Controller):
         Ts: The sampling time.
         constr: The `constraints`, or `[]`.
         opts: A struct with N, Q and R, and perhaps Nu, P, K, O, constantInputAfterNu, ref (or
-            xref), uref, tracking and trackvariable.
+            xref), uref, tracking, trackvariable, ctrlvariable, rho and norm (2).
 
     Example:
         >>> sys = ltiSys(1, 1, 1, "ct").setMatrices("B", 1)
@@ -78,32 +245,14 @@ class explicitMPCctrl(_Controller):
     controller: MPC
     """The core object."""
 
-    def __init__(self, sys: Any, Ts: Any, constr: Any, opts: Any) -> None:
-        dt = None if is_empty(Ts) else Ts
-        self._sys, options = ltiSys.of(sys, dt), read_options(opts, OPTIONS, "opts")
-        for name in REQUIRED:
-            if options[name] is None:
-                raise InputError(f"opts needs {name}")
-        reference = given_once([options["ref"], options["xref"]], "ref, which xref also names,")
-        sizes = self._sys.system.sizes
-        track = _tracked(options, sizes["x"])
-        self.controller = self._mpc = MPC(
-            self._sys.system,
-            *(options[name] for name in REQUIRED),
-            P=options["P"],
-            dt=dt,
-            limits=() if is_empty(constr) else _limits(constr, sizes | {"r": len(track)}),
-            track=track,
-            reference=0.0 if reference is None else reference,
-            input_reference=options["uref"],
-            control_horizon=options["Nu"],
-            K=options["K"],
-            offset=options["O"],
-            hold_input=flag(options["constantInputAfterNu"], "constantInputAfterNu"),
-        )
+    def plot(self, sec: Any = None, idx: Any = None, *, ax: Any = None) -> Any:
+        """`plot([sec], [idx])` draws the plant's inputs `idx`, from samples of the law."""
+        names = self._argument_names, self._names["u"]
+        return plot_samples(self._on_rows, self._box, names, sec, idx, ax)
 
-    def __repr__(self) -> str:
-        return f"explicitMPCctrl with N = {self._mpc.horizon}, Ts = {self._mpc.dt:g}"
+
+for _name in REGION_METHODS:
+    setattr(explicitMPCctrl, _name, not_ported(f"explicitMPCctrl.{_name}", REGIONS))
 
 
 class ApproxMPCctrl(_Controller, GeneratesCode):
@@ -139,20 +288,14 @@ class ApproxMPCctrl(_Controller, GeneratesCode):
     def __init__(self, ctrl: Any, opts: Any) -> None:
         if not isinstance(ctrl, explicitMPCctrl):
             raise InputError(f"ctrl must be an explicitMPCctrl, not {type(ctrl).__name__}")
-        self._mpc, sys = ctrl.controller, ctrl._sys
+        self._mpc, self._names, self._information = ctrl._mpc, ctrl._names, ctrl._information
         options = ApproximateOptions.of(opts, len(self._mpc.labels))
         axes, samples, domain = options
         if domain is not None and (np.count_nonzero(domain.rows, axis=1) > 1).any():
             raise InputError("A controller's domain must be a box. Put slanted limits in constr")
         table = approximate_mpc(self._mpc, axes, domain=options.box, samples=samples)
-        states = sys.getStateNames()
-        inputs = (
-            *states,
-            *sys.getParameterNames(),
-            *default_names("d", self._mpc.sizes["d"]),
-            *(f"{states[i]} reference" for i in self._mpc.track),
-        )
-        named = replace(table.function, input_names=inputs, output_names=tuple(sys.getInputNames()))
+        inputs, outputs = self._argument_names, self._names["u"]
+        named = replace(table.function, input_names=inputs, output_names=outputs)
         self.controller = replace(table, function=named)
 
     @property
@@ -172,27 +315,93 @@ class ApproxMPCctrl(_Controller, GeneratesCode):
         """`plot([sec], [idx])` draws the plant's inputs `idx`, as a `pwasFunction` does."""
         return self.getFunction().plot(sec, idx, ax=ax)
 
+    def plotPartition(self, *, ax: Any = None) -> Any:
+        """Draw the simplices of `getFunction`, and return the axes."""
+        return self.getFunction().plotPartition(ax=ax)
+
+    def getNumberOfRegions(self) -> int:
+        """Return the number of simplices."""
+        return self.getFunction().getNumberOfSimplices()
+
+    def generateC(self, idx: Any = None, opts: Any = None) -> dict[str, Any]:
+        """Write `void control(float *x, float *u)` to controller.h and controller.c.
+
+        The options and the result are a function's. With `generate_main` or a converter's option,
+        such as `inputResolution`, main.c is a loop around converters as for an `embeddedSystem`.
+        The result then has the report on that as `module`.
+        """
+        if opts is None and is_struct(idx):
+            idx, opts = None, idx
+        own = {key: value for key, value in fields(opts, "opts").items() if not is_empty(value)}
+        loop = {key: own.pop(key) for key in [*CONVERTER_OPTIONS, "generate_main"] if key in own}
+        if not loop:
+            return super().generateC(idx, own)
+        own["generateMain"] = 0
+        if not flag(loop.get("generate_main", 1), "generate_main"):
+            return super().generateC(idx, own)
+        if not is_empty(idx):
+            raise InputError("The main loop drives every input of the plant, so it takes no idx")
+        with TemporaryDirectory() as scratch:
+            result = super().generateC(own | {"folder": scratch})
+            table = result["report"]
+            sources = {path.name: path.read_text("utf-8") for path in table.files}
+        law = LawCode("controller.h", "control", sources, table.rounding_error, table)
+        options = CONVERTER_OPTIONS | C_OPTIONS | loop | {"dtype": table.dtype}
+        system = EmbeddedSystem(self.controller)
+        module = write_module(system, INTERFACE, law, options | {"folder": own.get("folder")})
+        written = module["report"]
+        return result | {"folder": module["folder"], "report": written.law, "module": written}
+
+    @property
+    def _box(self) -> FloatArray:
+        return self.function.domain
+
     def _wrapper(self, outputs: int, options: dict[str, Any]) -> Wrapper:
         x, p, d, r = (self._mpc.sizes[signal] for signal in "xpdr")
         inputs = ports(x=x, p=p, d=d, xref=r)
-        return Wrapper("controllerInterface", inputs, ports(u=outputs), self._mpc.dt)
+        return Wrapper(INTERFACE, inputs, ports(u=outputs), self._mpc.dt)
 
     def __repr__(self) -> str:
         return str(self.controller)
 
 
-def _tracked(options: dict[str, Any], states: int) -> tuple[int, ...]:
-    """Return the states that follow a reference, from 0. By default, tracking takes all."""
+def _checked_options(opts: Any) -> dict[str, Any]:
+    """Return a copy of the options, with their defaults and with the reference as `ref`."""
+    options = deepcopy(read_options(opts, OPTIONS, "opts"))
+    for name in REQUIRED:
+        if options[name] is None:
+            raise InputError(f"opts needs {name}")
+    norm = str(text(options["norm"])).lower().removesuffix(".0")
+    if norm in ("1", "inf"):
+        raise InputError(f"The norm {norm} is not ported: mobydic's cost is quadratic, the norm 2")
+    if number(options["norm"], "norm") != 2:
+        raise InputError(f"norm must be 2, not {norm}")
+    reference = given_once([options["ref"], options.pop("xref")], "ref, which xref also names,")
+    return options | {
+        "ref": 0.0 if reference is None else reference,
+        "P": options["Q"] if options["P"] is None else options["P"],
+        "Nu": options["N"] if options["Nu"] is None else options["Nu"],
+        "ctrlvariable": one_of(text(options["ctrlvariable"]), ("state",), "ctrlvariable"),
+        "rho": positive(options["rho"], "rho"),
+    }
+
+
+def _tracked(options: dict[str, Any], count: int) -> tuple[int, ...]:
+    """Return the states or outputs that follow a reference, from 0. The default is all of them."""
     tracking, given = flag(options["tracking"], "tracking"), options["trackvariable"]
     if given is None:
-        return tuple(range(states)) if tracking else ()
+        return tuple(range(count)) if tracking else ()
     if not tracking:
         raise InputError("opts has trackvariable, which means nothing unless tracking is true")
-    return indices(given, states, "trackvariable", first=1)
+    return indices(given, count, "trackvariable", first=1)
 
 
-def _limits(constr: Any, sizes: dict[str, int]) -> Any:
-    """Return the core limits, if `constr` was made for signals of these sizes."""
+def _limits(constr: Any, sizes: dict[str, int], rho: float) -> list[Limit]:
+    """Return the core limits, if `constr` was made for signals of these sizes.
+
+    The core's slack costs SLACK_COST s^2. Scaling both sides of each soft row by c scales s by c,
+    so c^2 = rho / SLACK_COST makes that cost rho s^2.
+    """
     if not isinstance(constr, constraints):
         raise InputError(f"constr must come from constraints(...), not {type(constr).__name__}")
     limited = {signal for limit in constr.limits for signal in limit.signal}
@@ -202,4 +411,10 @@ def _limits(constr: Any, sizes: dict[str, int]) -> Any:
                 f"constr was made for {constr.sizes[signal]} entries of {signal}, but the system "
                 f"and opts have {sizes[signal]}"
             )
-    return constr.limits
+    c = np.sqrt(rho / SLACK_COST)
+    return [_scaled(limit, c) if limit.soft else limit for limit in constr.limits]
+
+
+def _scaled(limit: Any, factor: float) -> Limit:
+    terms = {signal: factor * rows for signal, rows in limit.signal.items()}
+    return Limit(terms, factor * limit.lower, factor * limit.upper, steps=limit.steps, soft=True)

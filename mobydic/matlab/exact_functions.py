@@ -1,62 +1,31 @@
 """The toolbox's functions that can be evaluated anywhere, and their PWAS approximation."""
 
 from abc import ABC, abstractmethod
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mobydic.approximation.error_search import measure_errors
 from mobydic.approximation.polytopes import Polytope
-from mobydic.approximation.sampling import Target, sample_cells
 from mobydic.arguments import FloatArray, entries, finite_array, real_array, whole_number
 from mobydic.control.mpc.matrices import matrix
-from mobydic.data.assembly import penalised_system
 from mobydic.errors import InputError
+from mobydic.matlab.accessors import NAMES, methods_for
+from mobydic.matlab.approximating import approximated, box_rows, read_polytope
+from mobydic.matlab.drawing import plot_samples
 from mobydic.matlab.functions import pwasFunction
 from mobydic.matlab.options import (
     MAX_SIGNALS,
     Value,
     as_columns,
-    fields,
-    is_empty,
+    default_names,
     is_struct,
-    read_box,
     read_options,
 )
-from mobydic.penalties.quadratic import edge_sum
-from mobydic.simplicial import Basis, PWASFunction
-from mobydic.simplicial.model import Approximant
-from mobydic.simplicial.partition import checked_axes, checked_domain, checked_grid, spanned
-
-OPTIONS = {"np": None, "P": None, "nsamples": 5, "domain": None}  # the toolbox's defaults
 
 
-class ApproximateOptions(NamedTuple):
-    """The options of `approximate`. `domain` is None if they give none."""
-
-    partition: Any
-    samples: int
-    domain: Polytope | None
-
-    @classmethod
-    def of(cls, opts: Any, dims: int) -> "ApproximateOptions":
-        """Check the options for a function of this many inputs."""
-        options = read_options(opts, OPTIONS, "opts")
-        given = [name for name in ("np", "P") if options[name] is not None]
-        if len(given) != 1:
-            raise InputError("opts needs np, the counts of intervals, or P, the knots: one of them")
-        axes = checked_axes(options[given[0]], dims, given[0])
-        domain = _polytope(options["domain"], dims)
-        return cls(axes, whole_number(options["nsamples"], "nsamples", least=2), domain)
-
-    @property
-    def box(self) -> FloatArray | None:
-        """The box around the domain."""
-        return None if self.domain is None else _bounded(self.domain.box)
-
-
+@methods_for({"x": "Input", "y": "Output"}, NAMES)
 class _Exact(Value, ABC):
     """A function of points as columns, which is NaN outside its domain."""
 
@@ -74,22 +43,19 @@ class _Exact(Value, ABC):
         The least slopes decide any weights that the samples leave open. The table's `max_error`
         comes from a search of fresh points, and its generated code states it.
         """
-        options = ApproximateOptions.of(opts, self._inputs)
-        (axes, samples, domain), box = options, options.box
-        grid = checked_grid(axes, _bounded(spanned(axes, self._box())) if box is None else box, "P")
-        target = Target(partial(self._on_rows, within=domain), name="The function")
-        sampled, basis = sample_cells(target, grid, samples - 1, upper_faces=False), Basis.of(grid)
-        problem = penalised_system(
-            basis, sampled.for_regression(), edge_sum(basis, 1), towards="mean"
-        )
-        table = PWASFunction(basis, problem.solve(np.zeros(self._outputs)).weights)
+        table = pwasFunction.of(approximated(self._on_rows, self._box(), self._outputs, opts))
+        return table.setInputNames(self._names["x"]).setOutputNames(self._names["y"])
 
-        def errors(points: FloatArray) -> FloatArray:
-            exact = self._on_rows(points, within=domain)
-            return np.abs(table(points).reshape(exact.shape) - exact)
+    def plot(self, sec: Any = None, idx: Any = None, *, ax: Any = None) -> Any:
+        """`plot([sec], [idx])` draws a curve or a surface, with a `pwasFunction`'s arguments."""
+        names = self._names["x"], self._names["y"]
+        return plot_samples(self._on_rows, self._box(), names, sec, idx, ax)
 
-        with np.errstate(all="ignore"):  # as for the samples, NaN says "undefined"
-            return pwasFunction.of(Approximant.of(table, measure_errors(errors, grid).worst))
+    def getDomain(self) -> tuple[FloatArray, FloatArray]:
+        """Return Hd and Kd, where the domain is `Hd @ x <= Kd`."""
+        if self._domain is None:
+            return box_rows(self._box())
+        return self._domain.rows.copy(), self._domain.upper.copy()
 
     def getDomainDimensions(self) -> int:
         """Return the number of inputs."""
@@ -102,17 +68,20 @@ class _Exact(Value, ABC):
     def __repr__(self) -> str:
         return f"{type(self).__name__} from R^{self._inputs} to R^{self._outputs}"
 
+    @cached_property
+    def _names(self) -> dict[str, tuple[str, ...]]:
+        return {"x": default_names("x", self._inputs), "y": default_names("y", self._outputs)}
+
     def _box(self) -> FloatArray:
         """Return the box around the domain, which is infinite if there is none."""
         return (self._domain or Polytope(np.empty((0, self._inputs)), np.empty(0))).box
 
-    def _on_rows(self, points: FloatArray, within: Polytope | None = None) -> FloatArray:
-        """Return N x ny values for N x nx points, with NaN outside the domain or `within`."""
+    def _on_rows(self, points: FloatArray) -> FloatArray:
+        """Return N x ny values for N x nx points, with NaN outside the domain."""
         values = np.full((len(points), self._outputs), np.nan)
         inside = ~np.isnan(points).any(axis=1)
-        for domain in (self._domain, within):
-            if domain is not None:
-                inside &= domain.contains(points)
+        if self._domain is not None:
+            inside &= self._domain.contains(points)
         if inside.any():
             values[inside] = self._inside(points[inside])
         return values
@@ -142,7 +111,7 @@ class nonlinFunction(_Exact):
         self._outputs = whole_number(ny, "ny", least=1, most=MAX_SIGNALS)
         if not callable(handle):
             raise InputError(f"handle must be a Python function, not {type(handle).__name__}")
-        self._handle, self._domain = handle, _polytope(domain, self._inputs)
+        self._handle, self._domain = handle, read_polytope(domain, self._inputs)
 
     def _inside(self, points: FloatArray) -> FloatArray:
         values = real_array(self._handle(points.T), "The result of handle")
@@ -186,7 +155,7 @@ class pwagFunction(_Exact):
             H = matrix(given["H"], len(K), self._inputs, names["H"])
             F = matrix(given["F"], self._outputs, self._inputs, names["F"])
             self._regions.append((Polytope(H, K), F, matrix(G, 1, self._outputs, names["G"])))
-        self._domain = _polytope(domain, self._inputs)
+        self._domain = read_polytope(domain, self._inputs)
 
     def getNumberOfRegions(self) -> int:
         """Return the number of regions."""
@@ -205,22 +174,3 @@ class pwagFunction(_Exact):
             values[rest[inside]] = points[rest[inside]] @ F.T + G
             rest = rest[~inside]
         return values
-
-
-def _polytope(domain: Any, dims: int) -> Polytope | None:
-    """Read `xmin` and `xmax`; or `Hd` and `Kd`; or two rows, as D is."""
-    if is_empty(domain):
-        return None
-    if not is_struct(domain):
-        return Polytope.of_box(checked_domain(domain, dims, "domain"))
-    if "Hd" in fields(domain, "domain"):
-        given = read_options(domain, {"Hd": None, "Kd": None}, "domain")
-        upper = finite_array(given["Kd"], "Kd").ravel()
-        return Polytope(matrix(given["Hd"], len(upper), dims, "Hd"), upper)
-    return Polytope.of_box(read_box(domain, dims))
-
-
-def _bounded(box: FloatArray) -> FloatArray:
-    if not np.isfinite(box).all():
-        raise InputError("The domain is unbounded or empty. Give opts a domain with xmin and xmax")
-    return checked_domain(box, None, "The domain")

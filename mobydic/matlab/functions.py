@@ -7,21 +7,22 @@ import numpy
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from mobydic.arguments import FloatArray, IntArray, finite_array, one_of, real_array, whole_number
+from mobydic.arguments import FloatArray, IntArray, finite_array, one_of, real_array
 from mobydic.errors import InputError
+from mobydic.matlab.approximating import approximated, box_rows
 from mobydic.matlab.codegen import GeneratesCode
+from mobydic.matlab.drawing import plot_arguments
 from mobydic.matlab.options import (
     Value,
     as_columns,
     default_names,
     is_empty,
-    is_struct,
     output_indices,
     read_box,
-    read_options,
     strings,
     text,
 )
+from mobydic.matlab.unported import not_ported
 from mobydic.simplicial import Basis, Grid, ModelParts, PWASFunction
 from mobydic.simplicial.model import parts_of
 from mobydic.simplicial.partition import checked_domain, checked_grid
@@ -83,10 +84,7 @@ class _TableFunction(Value, GeneratesCode):
         """
         from mobydic import plot
 
-        if idx is None and not is_struct(sec):
-            sec, idx = None, sec
-        at = self._section(sec)
-        outputs = output_indices(1 if is_empty(idx) else idx, self.function.outputs)
+        at, outputs = plot_arguments(sec, idx, self._grid.domain, self.function.outputs)
         drawn = [plot.function(self._named, at=at, output=output, ax=ax) for output in outputs]
         return drawn if len(drawn) > 1 else drawn[0]
 
@@ -121,21 +119,6 @@ class _TableFunction(Value, GeneratesCode):
             output_names=function.output_names or default_names("y", function.outputs),
         )
 
-    def _section(self, sec: Any) -> dict[int, float]:
-        """Return the value at which each input of `sec` is held, by its index from 0."""
-        given, inputs = read_options(sec, {"dim": (), "val": ()}, "sec"), self.function.inputs
-        dims, values = (finite_array(given[key], f"sec.{key}").ravel() for key in ("dim", "val"))
-        held = [whole_number(dim, "sec.dim", least=1, most=inputs) - 1 for dim in dims]
-        if not len(values) == len(held) == len(set(held)) < inputs:
-            raise InputError(
-                "sec needs different inputs in dim and a value for each in val, and must leave "
-                "an input to draw along"
-            )
-        low, high = self._grid.domain[:, held]
-        if ((values < low) | (values > high)).any():
-            raise InputError(f"sec.val must lie in the domain, but is {values.tolist()}")
-        return dict(zip(held, values.tolist(), strict=True))
-
     def _build(self, domain: FloatArray, P: Any, weights: Any) -> None:
         grid = checked_grid(P, domain, "P")
         self._function = PWASFunction(Basis.of(grid), numpy.zeros(grid.size), outside="nan")
@@ -169,6 +152,8 @@ class pwas(_TableFunction):
             self._function, self.max_error = D._function, D.max_error
         elif not all(map(is_empty, (D, P, w))):
             self._build(checked_domain(D, None, "D"), P, w)
+
+    synthesize = not_ported("synthesize", "generateVHDL writes the circuit")
 
     @property
     def np(self) -> IntArray:
@@ -251,6 +236,15 @@ class pwasFunction(_TableFunction):
         matrix.eliminate_zeros()
         return matrix
 
+    def approximate(self, opts: Any = None) -> Self:
+        """Fit the function again on another grid, with the options of a `nonlinFunction`."""
+        function = self.function
+        table = self.of(approximated(function, function.domain, function.outputs, opts))
+        if self.max_error is not None:  # the errors add up against what this table approximates
+            added = table.model_parts().approximation_error
+            table = table._with(max_error=self.max_error + added)
+        return table._changed(input_names=function.input_names, output_names=function.output_names)
+
     def getVertices(self) -> FloatArray:
         """Return the vertices, one a row."""
         return self._grid.vertices()
@@ -290,8 +284,7 @@ class pwasFunction(_TableFunction):
 
     def getDomain(self) -> tuple[FloatArray, FloatArray]:
         """Return Hd and Kd, where the domain is `Hd @ x <= Kd`."""
-        identity, (low, high) = numpy.eye(self._grid.dims), self._grid.domain
-        return numpy.vstack([identity, -identity]), numpy.concatenate([high, -low])
+        return box_rows(self._grid.domain)
 
     def getInputNames(self) -> list[str]:
         """Return the inputs' names: x_1, x_2 and so on unless they were set."""

@@ -6,18 +6,27 @@ from typing import Any, Self
 
 import numpy
 
-from mobydic.arguments import real_array, whole_number
+from mobydic.arguments import one_of, real_array, whole_number
 from mobydic.control.mpc import Limit
 from mobydic.control.mpc.limits import SIGNALS
 from mobydic.control.mpc.matrices import matrix
 from mobydic.control.mpc.problem import MAX_HORIZON
 from mobydic.errors import InputError
-from mobydic.matlab.options import Value, is_empty, text
-from mobydic.matlab.systems import signal_sizes
+from mobydic.matlab.accessors import COUNTS, SIGNAL_WORDS, methods_for
+from mobydic.matlab.options import Value, is_empty, signal_sizes, text
 
 LABEL = re.compile(r"([xuypdr]|ref)([0-9]{0,9})")
 
 
+def _getter(signal: str) -> Callable[..., Any]:
+    def method(self: "constraints", *arguments: Any) -> tuple[Any, Any]:
+        """Do as `getAllConstraints` does, for the rows that read {} alone, on its columns."""
+        return self._selected(arguments, signal)
+
+    return method
+
+
+@methods_for(SIGNAL_WORDS | {"r": "Reference"}, COUNTS | {"get{}Constraints": _getter})
 class constraints(Value):
     """The limits of an MPC problem: `constraints(nx, nu, ny, [np, nd], [nref], N)`.
 
@@ -61,9 +70,47 @@ class constraints(Value):
         """Return a copy with more soft rows, given as for `setConstraints`. All share one slack."""
         return self._adding(arguments, steps, soft=True)
 
+    def getTimeHorizon(self) -> int:
+        """Return N."""
+        return self.horizon
+
+    def getAllConstraints(self, *arguments: Any) -> tuple[Any, Any]:
+        """`getAllConstraints([kind], [t])` gives H and K, for H [x; u; p; d; y; ref] <= K.
+
+        The kind is 'hard' (the default) or 'soft'. Without a step t, each is a list for the steps
+        0 to N.
+        """
+        return self._selected(arguments, None)
+
     def __repr__(self) -> str:
         soft = sum(limit.soft for limit in self.limits)
         return f"constraints over {self.horizon} steps: {len(self.limits) - soft} hard, {soft} soft"
+
+    @property
+    def _sizes(self) -> dict[str, int]:
+        return self.sizes
+
+    def _selected(self, arguments: tuple[Any, ...], signal: str | None) -> tuple[Any, Any]:
+        """Return H and K for the getters' arguments, on one signal or on all."""
+        given = [text(argument) for argument in arguments if not is_empty(argument)]
+        kinds = [one_of(k, ("hard", "soft"), "kind") for k in given if isinstance(k, str)]
+        steps = [whole_number(t, "t", most=self.horizon) for t in given if not isinstance(t, str)]
+        if len(kinds) > 1 or len(steps) > 1:
+            raise InputError("Give (['hard' or 'soft'], [t])")
+        owners = numpy.repeat(SIGNALS, [self.sizes[name] for name in SIGNALS])
+        columns = numpy.ones(len(owners), bool) if signal is None else owners == signal
+        limits = [limit.rows(self.sizes, self.horizon) for limit in self.limits]
+        found = []
+        for step in steps or range(self.horizon + 1):
+            blocks = [numpy.empty((0, len(owners) + 1))]  # the last column is K
+            for limit in limits:
+                if step in limit.steps and limit.soft == (kinds == ["soft"]):
+                    blocks.append(numpy.column_stack([limit.matrix, limit.upper]))
+                    blocks.append(0.0 - numpy.column_stack([limit.matrix, limit.lower]))
+            H, K = numpy.hsplit(numpy.vstack(blocks), [-1])
+            kept = numpy.isfinite(K[:, 0]) & ~H[:, ~columns].any(axis=1)
+            found.append((H[kept][:, columns], K[kept, 0]))
+        return found[0] if steps else ([H for H, _ in found], [K for _, K in found])
 
     def _adding(self, arguments: tuple[Any, ...], steps: Any, soft: bool) -> Self:
         """Return a copy with one more limit, from either form of the setters' arguments."""

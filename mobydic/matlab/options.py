@@ -75,6 +75,19 @@ def default_names(letter: str, count: int) -> tuple[str, ...]:
     return tuple(f"{letter}_{k + 1}" for k in range(count))
 
 
+def signal_sizes(**counts: Any) -> dict[str, int]:
+    """Return the checked length of each signal. `[]` is 0."""
+    return {
+        signal: whole_number(
+            0 if is_empty(count) else count,
+            f"n{signal}",
+            least=int(signal in "xu"),
+            most=MAX_SIGNALS,
+        )
+        for signal, count in counts.items()
+    }
+
+
 def output_indices(idx: Any, outputs: int) -> list[int]:
     """Return indices from 0 for `idx`, which counts from 1. `[]` means every output."""
     given = range(1, outputs + 1) if is_empty(idx) else real_array(idx, "idx").ravel()
@@ -99,6 +112,11 @@ def as_columns(value: Any, rows: int, name: str) -> NDArray[Any]:
             f"{name} must have a column a point and {rows} rows, not the shape {points.shape}"
         )
     return points
+
+
+def shaped_like(given: Any, result: FloatArray) -> FloatArray:
+    """Return a vector as a column if the argument that it follows from was one."""
+    return result[:, None] if np.ndim(given) == 2 else result
 
 
 def fields(value: Any, name: str) -> dict[str, Any]:

@@ -7,15 +7,84 @@ from typing import Any, Self
 
 import numpy
 
-from mobydic.arguments import FloatArray, one_of, whole_number
-from mobydic.control.mpc import LinearSystem, Trajectory, simulate
-from mobydic.control.mpc.matrices import matrix
+from mobydic.arguments import FloatArray, number, one_of
+from mobydic.control.embedded import EmbeddedSystem
+from mobydic.control.mpc import LinearSystem, Trajectory, deltau, simulate
+from mobydic.control.mpc.matrices import matrix, vector
+from mobydic.control.mpc.observer import is_observable
+from mobydic.control.mpc.simulation import Loop
 from mobydic.control.mpc.system import SHAPES
 from mobydic.errors import InputError
-from mobydic.matlab.options import MAX_SIGNALS, Value, default_names, is_empty, strings, text
+from mobydic.matlab.accessors import HasSignals
+from mobydic.matlab.mpc_constraints import constraints
+from mobydic.matlab.options import (
+    Value,
+    default_names,
+    fields,
+    is_empty,
+    is_struct,
+    shaped_like,
+    signal_sizes,
+    text,
+)
+from mobydic.matlab.simulink import write_model
+
+SUBSTEPS = 10  # rows from one instant to the next: enough to draw what a plant does in between
+OPEN_LOOP_STEPS = 1000  # of a continuous plant that has nothing attached to give it instants
 
 
-class ltiSys(Value):
+class HasLoop(Value):
+    """A plant's controller and observer."""
+
+    _plant: LinearSystem
+    _controller: Any = None
+    _observer: Any = None
+
+    def setController(self, ctrl: Any) -> Self:
+        """Return a copy with an `implicitMPCctrl`, an `explicitMPCctrl` or an `ApproxMPCctrl`."""
+        if not hasattr(ctrl, "controller"):
+            raise InputError(
+                "ctrl must be an implicitMPCctrl, an explicitMPCctrl or an ApproxMPCctrl, not "
+                f"{type(ctrl).__name__}"
+            )
+        return self._with(_controller=ctrl)._checked()
+
+    def setObserver(self, obs: Any) -> Self:
+        """Return a copy with a `kalmanPredictor` or a `kalmanFilter`."""
+        if not hasattr(obs, "observer"):
+            kind = type(obs).__name__
+            raise InputError(f"obs must be a kalmanPredictor or a kalmanFilter, not {kind}")
+        return self._with(_observer=obs)._checked()
+
+    def getController(self) -> Any:
+        """Return the controller, or None."""
+        return self._controller
+
+    def getObserver(self) -> Any:
+        """Return the observer, or None."""
+        return self._observer
+
+    def hasController(self) -> bool:
+        """Tell whether there is a controller."""
+        return self._controller is not None
+
+    def hasObserver(self) -> bool:
+        """Tell whether there is an observer."""
+        return self._observer is not None
+
+    @property
+    def _core_parts(self) -> tuple[Any, Any]:
+        """The core objects of the controller and the observer, or None for each."""
+        controller, observer = self._controller, self._observer
+        return controller and controller.controller, observer and observer.observer
+
+    def _checked(self) -> Self:
+        """Return the object itself, if the sizes and the periods of its parts agree."""
+        Loop.of(*self._core_parts, self._plant)
+        return self
+
+
+class ltiSys(HasLoop, HasSignals):
     """`ltiSys(nx, nu, ny, [np, nd], 'ct')` or `(..., 'dt', Ts)`. Every matrix starts as zero.
 
     x+ = A x + B u + Ex p + Fx d + Gx, and y = C x + D u + Ey p + Fy d + Gy.
@@ -33,9 +102,6 @@ class ltiSys(Value):
         array([[0.5]])
     """
 
-    system: LinearSystem
-    """The core object."""
-
     def __init__(self, nx: Any, nu: Any, ny: Any, *rest: Any) -> None:
         given = list(map(text, rest))
         if given and isinstance(given[0], str):
@@ -45,9 +111,13 @@ class ltiSys(Value):
             raise InputError("Call ltiSys(nx, nu, ny, [np, nd], 'ct') or ltiSys(..., 'dt', Ts)")
         sizes = signal_sizes(x=nx, u=nu, y=ny, p=np, d=nd) | {"1": 1}
         zeros = {name: numpy.zeros([sizes[k] for k in shape]) for name, shape in SHAPES.items()}
-        self.system = LinearSystem(**zeros, dt=step[0] if step else None)
-        self._names = {k: list(default_names(k, sizes[k])) for k in "xuypd"}
-        self._controller: Any = None
+        self._plant = LinearSystem(**zeros, dt=step[0] if step else None)
+        self._names = {k: default_names(k, sizes[k]) for k in "xuypd"}
+
+    @property
+    def system(self) -> LinearSystem:
+        """The core object."""
+        return self._plant
 
     @classmethod
     def of(cls, model: Any, Ts: Any = None) -> Self:
@@ -55,7 +125,7 @@ class ltiSys(Value):
         if isinstance(model, cls):
             return model
         system = LinearSystem.of(model, Ts)
-        return cls(*(system.sizes[k] for k in "xuypd"), "ct")._with(system=system)
+        return cls(*(system.sizes[k] for k in "xuypd"), "ct")._with(_plant=system)
 
     def setMatrices(self, name: Any, M: Any) -> Self:
         """Return a copy with one of A, B, C, D, Ex, Ey, Fx, Fy, Gx and Gy replaced."""
@@ -64,7 +134,7 @@ class ltiSys(Value):
         zero = (is_empty(M) and not rows * columns) or (numpy.isscalar(M) and M == 0)
         value = numpy.zeros((rows, columns)) if zero else matrix(M, rows, columns, key)
         changes: dict[str, Any] = {key: value}
-        return self._with(system=replace(self.system, **changes))
+        return self._with(_plant=replace(self.system, **changes))
 
     def getMatrices(self, name: Any = None) -> Any:
         """Return one matrix, or all as (A, B, C, D, Ex, Ey, Fx, Fy, Gx, Gy)."""
@@ -74,95 +144,130 @@ class ltiSys(Value):
 
     def discretize(self, Ts: Any) -> Self:
         """Return the system in discrete time, by a zero-order hold."""
-        return self._with(system=self.system.discretize(Ts))
+        return self._with(_plant=self.system.discretize(Ts))
 
-    def setController(self, ctrl: Any) -> Self:
-        """Return a copy in closed loop with an `explicitMPCctrl` or an `ApproxMPCctrl`."""
-        if not hasattr(ctrl, "controller"):
-            kind = type(ctrl).__name__
-            raise InputError(f"ctrl must be an explicitMPCctrl or an ApproxMPCctrl, not {kind}")
-        return self._with(_controller=ctrl.controller)
+    def deltau(self) -> Self:
+        """Return the system with the state [x; u], whose input is the increment or rate of u."""
+        states, inputs = self._names["x"], self._names["u"]
+        names = {"x": states + inputs, "u": tuple(f"delta-{name}" for name in inputs)}
+        return self.of(deltau(self.system))._with(_names=self._names | names)
+
+    def evaluate(self, x: Any, u: Any, *signals: Any, **named: Any) -> FloatArray:
+        """`evaluate(x, u, [p], [d])` gives dx/dt, or in discrete time the next state."""
+        return shaped_like(x, self.system.state_map @ self._stacked(x, u, signals, named))
+
+    def computeOutput(self, x: Any, u: Any, *signals: Any, **named: Any) -> FloatArray:
+        """`computeOutput(x, u, [p], [d])` gives y."""
+        return shaped_like(x, self.system.output_map @ self._stacked(x, u, signals, named))
+
+    def isObservable(self) -> bool:
+        """Tell whether the outputs reveal the state and a constant d."""
+        return is_observable(self.system)
+
+    def isContinuousTime(self) -> bool:
+        """Tell whether the system is in continuous time."""
+        return self.system.dt is None
+
+    def isDiscreteTime(self) -> bool:
+        """Tell whether the system is in discrete time."""
+        return self.system.dt is not None
 
     def sim(self, T: Any, x0: Any, *signals: Any, **named: Any) -> dict[str, FloatArray]:
-        """`sim(T, x0, [p, d], [ref])` gives `time`, `state`, `input` and `output`."""
-        return _as_struct(self._run(T, x0, signals, named))
+        """`sim(T, x0, [p, d], [ref], [opts])` gives `time`, `state`, `input` and `output`.
+
+        An observer adds `est_state` and `est_output`, and starts at `xest0` and `dest0` of `opts`.
+        With `opts`, the result also has `parameter`, `unmeasurable_input` and `ref`, and a
+        continuous plant has rows between the instants. With no controller, u is 0.
+        """
+        return self._run(T, x0, signals, named)[0]
 
     def simplot(self, T: Any, x0: Any, *signals: Any, **named: Any) -> dict[str, FloatArray]:
-        """Do as `sim` does, and draw the states and inputs."""
+        """Do as `sim` does, and draw the states, their estimates, the inputs and the limits.
+
+        The limits are `constraints` of `opts`, or else the controller's. Soft ones are dashed.
+        """
         from mobydic import plot
 
-        run = self._run(T, x0, signals, named)
-        plot.closed_loop({"closed loop": run}, names=self._names["x"] + self._names["u"])
-        return _as_struct(run)
+        result, run, options = self._run(T, x0, signals, named)
+        constr = options.get("constraints")
+        if is_empty(constr):
+            constr = self._controller and self._controller.getInformation()["constr"]
+        elif not isinstance(constr, constraints):
+            raise InputError("constraints in opts must come from constraints(...)")
+        label = "closed loop" if self._controller else "open loop"
+        axes = plot.closed_loop({label: run}, names=self._names["x"] + self._names["u"])
+        if not is_empty(constr):
+            _draw_limits(axes, constr)
+        return result
+
+    def generateSimulinkModel(self, opts: Any = None, vhdlOpts: Any = None) -> dict[str, Any]:
+        """Write FMI 2 units for Simulink's FMU block, and print that they are no Simulink model.
+
+        plant.fmu is the plant. controller.fmu holds the controller with any observer, and
+        observer.fmu an observer alone. `opts` has `folder`, and `simVHDL` to also write the VHDL,
+        with the options `vhdlOpts`. The result has the `folder`, the `files` and a `note`.
+        """
+        parts = self._core_parts
+        attached = EmbeddedSystem(*parts) if any(parts) else None
+        return write_model(self.system, attached, opts, vhdlOpts)
 
     def getSamplingTime(self) -> float:
         """Return Ts, or 0 in continuous time."""
         return self.system.dt or 0.0
-
-    def setStateNames(self, names: Any) -> Self:
-        """Return a copy with these names for x."""
-        return self._named("x", names)
-
-    def setInputNames(self, names: Any) -> Self:
-        """Return a copy with these names for u."""
-        return self._named("u", names)
-
-    def setOutputNames(self, names: Any) -> Self:
-        """Return a copy with these names for y."""
-        return self._named("y", names)
-
-    def setParameterNames(self, names: Any) -> Self:
-        """Return a copy with these names for p."""
-        return self._named("p", names)
-
-    def getStateNames(self) -> list[str]:
-        """Return the names of x."""
-        return list(self._names["x"])
-
-    def getInputNames(self) -> list[str]:
-        """Return the names of u."""
-        return list(self._names["u"])
-
-    def getOutputNames(self) -> list[str]:
-        """Return the names of y."""
-        return list(self._names["y"])
-
-    def getParameterNames(self) -> list[str]:
-        """Return the names of p."""
-        return list(self._names["p"])
 
     def __repr__(self) -> str:
         kind = f"Ts = {self.system.dt:g}" if self.system.dt else "continuous time"
         sizes = ", ".join(f"n{name} = {size}" for name, size in self.system.sizes.items())
         return f"ltiSys with {sizes}, {kind}"
 
-    def _run(self, T: Any, x0: Any, signals: Sequence[Any], named: dict[str, Any]) -> Trajectory:
-        if (controller := self._controller) is None:
-            raise InputError("This system has no controller. Call sys = sys.setController(ctrl)")
-        held = sorted_signals(getattr(controller, "mpc", controller).sizes, signals, named)
-        p, d, reference = (held.get(name) for name in ("p", "d", "ref"))
-        run = simulate(controller, x0, T, p=p, d=d, reference=reference, plant=self.system)
+    def _stacked(self, x: Any, u: Any, signals: Sequence[Any], named: dict[str, Any]) -> FloatArray:
+        """Return [x; u; p; d; 1]."""
+        sizes = self.system.sizes
+        given = {"x": x, "u": u} | sorted_signals(sizes | {"r": 0}, signals, named)
+        return numpy.hstack([*(vector(given[k], sizes[k], k) for k in "xupd" if k in given), 1.0])
+
+    def _run(
+        self, T: Any, x0: Any, signals: Sequence[Any], named: dict[str, Any]
+    ) -> tuple[dict[str, FloatArray], Trajectory, dict[str, Any]]:
+        """Return the result of `sim`, the core's run, and the fields of `opts`."""
+        opts = named.pop("opts", None)
+        if signals and is_struct(signals[-1]):
+            *signals, opts = signals
+        # As in the toolbox, other fields pass. ODEsolver is among them, since each step is exact.
+        options, (controller, observer), plant = fields(opts, "opts"), self._core_parts, self.system
+        substeps = SUBSTEPS if plant.dt is None and is_struct(opts) else 1
+        if plant.dt is None and not controller and not observer:
+            duration = number(T, "The duration", least=0)
+            plant, substeps = plant.discretize(duration / OPEN_LOOP_STEPS or 1), 1
+        loop = Loop.of(controller, observer, plant, substeps)
+        held = sorted_signals(plant.sizes | {"r": loop.references}, signals, named)
+        task = {"p": held.get("p"), "d": held.get("d"), "reference": held.get("ref")}
+        z0 = self._first_estimate(options) if observer else None
+        run = simulate(
+            controller, x0, T, plant=plant, observer=observer, z0=z0, substeps=substeps, **task
+        )
         if (infeasible := numpy.isnan(run.input[:, 0])).any():
             first = run.time[infeasible][0]
             warnings.warn(f"The controller has no input from time {first:g} on", stacklevel=3)
-        return run
+        result = {name: getattr(run, name) for name in ("time", "state", "input", "output")}
+        if observer:
+            result |= {"est_state": run.estimate, "est_output": run.estimated_output}
+        if is_struct(opts):
+            instants, given = (
+                numpy.arange(len(run.time)) // loop.substeps,
+                loop.signals(T, None, **task),
+            )
+            names = {"parameter": "p", "unmeasurable_input": "d", "ref": "reference"}
+            result |= {name: given[signal][instants] for name, signal in names.items()}
+        return result, run, options
 
-    def _named(self, signal: str, names: Any) -> Self:
-        listed = list(strings(names, len(self._names[signal])))
-        return self._with(_names=self._names | {signal: listed})
-
-
-def signal_sizes(**counts: Any) -> dict[str, int]:
-    """Return the checked length of each signal. `[]` is 0."""
-    return {
-        signal: whole_number(
-            0 if is_empty(count) else count,
-            f"n{signal}",
-            least=int(signal in "xu"),
-            most=MAX_SIGNALS,
-        )
-        for signal, count in counts.items()
-    }
+    def _first_estimate(self, options: dict[str, Any]) -> FloatArray:
+        """Return [xest0; dest0], with zeros for one that is not given."""
+        parts = []
+        for signal in "xd":
+            given = options.get(name := f"{signal}est0")
+            parts.append(vector(0.0 if is_empty(given) else given, self._sizes[signal], name))
+        return numpy.concatenate(parts)
 
 
 def sorted_signals(
@@ -177,11 +282,20 @@ def sorted_signals(
     missing = [name for name in needed if name not in found]
     if len(given) != len(missing) or not set(found) <= set(needed):
         raise InputError(
-            f"After the state, this controller takes {', '.join(needed) or 'nothing'}, but was "
+            f"After the state, this call takes {', '.join(needed) or 'nothing'}, but was "
             f"given {', '.join([f'{len(given)} by position', *found])}"
         )
     return found | dict(zip(missing, given, strict=True))
 
 
-def _as_struct(run: Trajectory) -> dict[str, FloatArray]:
-    return {name: getattr(run, name) for name in ("time", "state", "input", "output")}
+def _draw_limits(axes: Any, constr: constraints) -> None:
+    """Draw each limit on one state or one input as a level line in its panel."""
+    for kind, style in (("hard", "-"), ("soft", "--")):
+        levels = set()
+        for H, K in zip(*constr.getAllConstraints(kind), strict=True):
+            alone = numpy.count_nonzero(H, axis=1) == 1
+            entries = numpy.argmax(H[alone] != 0, axis=1)
+            levels |= set(zip(entries, K[alone] / H[alone].sum(axis=1), strict=True))
+        for entry, level in sorted(levels):
+            if entry < min(len(axes), constr.sizes["x"] + constr.sizes["u"]):
+                axes[entry].axhline(level, color="C3", linestyle=style, linewidth=1)

@@ -108,6 +108,9 @@ def closed_loop(
         for i, signal in enumerate(np.hstack([run.state, run.input]).T):
             held = "steps-post" if i >= states else "default"
             axes[i].plot(run.time, signal, style, drawstyle=held, label=plain(str(label)))
+        if run.estimate is not None:
+            for panel, estimate in zip(axes, run.estimate.T[:states], strict=False):
+                panel.plot(run.time, estimate, ":", label=f"{plain(str(label))}, estimate")
     for i in run.tracked:
         axes[i].step(run.time, run.reference[:, i], "k:", where="post", label="reference")
     for panel, name in zip(axes, names, strict=True):

@@ -111,6 +111,13 @@ def good_calls():
     ctrl = m.explicitMPCctrl(plant, 1, limits, mpc)
     table = {"np": 1, "nsamples": 2, "domain": {"xmin": [-1, 0, -1], "xmax": [1, 1, 1]}}
 
+    seen = plant.setMatrices("C", 1)
+    observer = m.kalmanFilter(seen, 0.5, 1, 1)
+    watched = seen.setController(ctrl).setObserver(observer)
+    ranges = {f"{k}{end}": v for k in "xupy" for end, v in (("min", -1), ("max", 1))}
+    converters = {"folder": "code", "range": ranges, "inputRange": {"min": 0, "max": 100}}
+    converters |= {"inputResolution": 8, "defaultOutput": 0, "ADMMparameters": {"maxIter": 9}}
+
     def controlled(*arguments):
         return m.explicitMPCctrl(*arguments).eval(0.5, 0.5, 0.5)
 
@@ -165,6 +172,16 @@ def good_calls():
         "constraints by rows": (free.setSoftConstraints, [[1, 0, 0, 0, 1]], [1], [1]),
         "explicitMPCctrl": (controlled, plant, 1, limits, mpc),
         "explicitMPCctrl eval": (ctrl.eval, [[0, 0.5]], [0.5], [], [0.5]),
+        "implicitMPCctrl": (m.implicitMPCctrl, plant, 1, limits, mpc | {"norm": 2, "rho": 10}),
+        "constraints getAllConstraints": (limits.getAllConstraints, "hard", 1),
+        "kalmanPredictor": (printed(m.kalmanPredictor), seen, 0.5, [[1]], [[1]]),
+        "kalmanFilter": (printed(m.kalmanFilter), seen, 0.5, [[0.5]]),
+        "kalmanFilter predict": (observer.predict, [0], [1], [0.5], [1]),
+        "kalmanFilter generateC": (observer.generateC, converters | {"generate_main": 1}),
+        "kalmanFilter generateVHDL": (observer.generateVHDL, vhdl | {"range": ranges}),
+        "embeddedSystem": (printed(m.embeddedSystem), watched, ranges),
+        "ltiSys evaluate": (plant.evaluate, [0], [1], [0.5], []),
+        "ltiSys sim observed": (watched.sim, 3, [0.5], [0.5], [], [0.5], {"xest0": [0.1]}),
         "ApproxMPCctrl": (m.ApproxMPCctrl, ctrl, table),
     }
 

@@ -151,7 +151,7 @@ def test_objects_are_values():
         (lambda: ltiSys(2, 1, 1), "Call ltiSys"),
         (lambda: ltiSys(2, 1, 1, "dt"), "Call ltiSys"),
         (lambda: SYS.setMatrices("A", np.eye(3)), "A must be 2 x 2"),
-        (lambda: SYS.sim(1, [0, 0]), "no controller"),
+        (lambda: SYS.sim(1, [0, 0], 5), "takes nothing"),
         (lambda: LIMITS.setConstraints("x3", 0, 1), "at most 2"),
         (lambda: LIMITS.setConstraints("z", 0, 1), "label"),
         (lambda: LIMITS.setConstraints([1, 0], 1), "1 x 5"),

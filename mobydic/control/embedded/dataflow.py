@@ -139,7 +139,7 @@ class Dataflow:
 
     def box(self, register: str) -> FloatArray:
         """Return the range of each entry of a register, 2 x entries. It is infinite if unknown."""
-        return np.hstack([self._ranges[signal] for signal in self.signals[register]])
+        return np.hstack([self.spans[signal] for signal in self.signals[register]])
 
     @cached_property
     def stages(self) -> tuple[list[Stage], list[Stage]]:
@@ -201,7 +201,7 @@ class Dataflow:
         return Stage(target, {k: on for k, on in terms.items() if on.any()}, affine[:, -1], limits)
 
     @cached_property
-    def _ranges(self) -> dict[str, FloatArray]:
+    def spans(self) -> dict[str, FloatArray]:
         """The range of each signal: that given, or else what the controller implies."""
         found = {signal: _unlimited(size) for signal, size in self.sizes.items()}
         if self.controller:

@@ -140,6 +140,11 @@ class EmbeddedReport:
     lines: list[str] = field(repr=False)
     """What the code's header says."""
 
+    @property
+    def weights(self) -> int:
+        """The number of weights in the table. It is 0 if the code holds none."""
+        return int(self.law.numbers.layout.function.size) if self.law else 0
+
     def __str__(self) -> str:
         own = [path.name for path in self.files if not path.name.startswith("osqp")]
         files = "Files: " + ", ".join(own)

@@ -107,6 +107,11 @@ class VHDLEmbeddedReport(EmbeddedReport):
     circuit: Sequencer = field(repr=False)
     """What the files were written from."""
 
+    @property
+    def audit(self) -> str:
+        """What is known of a table that stands in for an exact law. It is empty if none does."""
+        return "\n".join(self.lines[self.lines.index(IS_A_TABLE) :]) if self.approximates else ""
+
     def run(self, inputs: ArrayLike) -> FloatArray:
         """Simulate the files with GHDL, and return the outputs for a row of inputs at each tick."""
         x, y = self.circuit.model.converters

@@ -1,0 +1,103 @@
+"""The toolbox's `approximate`: least squares on even samples of each cell."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mobydic.approximation.error_search import measure_errors
+from mobydic.approximation.polytopes import Polytope
+from mobydic.approximation.sampling import Target, sample_cells
+from mobydic.arguments import FloatArray, finite_array, whole_number
+from mobydic.control.mpc.matrices import matrix
+from mobydic.data.assembly import penalised_system
+from mobydic.errors import InputError
+from mobydic.matlab.options import fields, is_empty, is_struct, read_box, read_options
+from mobydic.penalties.quadratic import edge_sum
+from mobydic.simplicial import Basis, PWASFunction
+from mobydic.simplicial.model import Approximant
+from mobydic.simplicial.partition import checked_axes, checked_domain, checked_grid, spanned
+
+OPTIONS = {"np": None, "P": None, "nsamples": 5, "domain": None}  # the toolbox's defaults
+
+
+class ApproximateOptions(NamedTuple):
+    """The options of `approximate`. `domain` is None if they give none."""
+
+    partition: Any
+    samples: int
+    domain: Polytope | None
+
+    @classmethod
+    def of(cls, opts: Any, dims: int) -> "ApproximateOptions":
+        """Check the options for a function of this many inputs."""
+        options = read_options(opts, OPTIONS, "opts")
+        given = [name for name in ("np", "P") if options[name] is not None]
+        if len(given) != 1:
+            raise InputError("opts needs np, the counts of intervals, or P, the knots: one of them")
+        axes = checked_axes(options[given[0]], dims, given[0])
+        domain = read_polytope(options["domain"], dims)
+        return cls(axes, whole_number(options["nsamples"], "nsamples", least=2), domain)
+
+    @property
+    def box(self) -> FloatArray | None:
+        """The box around the domain."""
+        return None if self.domain is None else _bounded(self.domain.box)
+
+
+def approximated(
+    on_rows: Callable[[FloatArray], FloatArray], box: FloatArray, outputs: int, opts: Any
+) -> Approximant:
+    """Fit a table to a function of rows of points, which is NaN where it is not defined.
+
+    `box` holds the function's own domain, which the options may replace.
+    """
+    options = ApproximateOptions.of(opts, box.shape[1])
+    (axes, samples, domain), given = options, options.box
+    grid = checked_grid(axes, _bounded(spanned(axes, box)) if given is None else given, "P")
+
+    def within(points: FloatArray) -> FloatArray:
+        values = np.full((len(points), outputs), np.nan)
+        inside = np.ones(len(points), bool) if domain is None else domain.contains(points)
+        values[inside] = on_rows(points[inside]).reshape(-1, outputs)
+        return values
+
+    sampled = sample_cells(
+        Target(within, name="The function"), grid, samples - 1, upper_faces=False
+    )
+    basis = Basis.of(grid)
+    problem = penalised_system(basis, sampled.for_regression(), edge_sum(basis, 1), towards="mean")
+    table = PWASFunction(basis, problem.solve(np.zeros(outputs)).weights)
+
+    def errors(points: FloatArray) -> FloatArray:
+        exact = within(points)
+        return np.abs(table(points).reshape(exact.shape) - exact)
+
+    with np.errstate(all="ignore"):  # as for the samples, NaN says "undefined"
+        return Approximant.of(table, measure_errors(errors, grid).worst)
+
+
+def read_polytope(domain: Any, dims: int) -> Polytope | None:
+    """Read `xmin` and `xmax`; or `Hd` and `Kd`; or two rows, as D is."""
+    if is_empty(domain):
+        return None
+    if not is_struct(domain):
+        return Polytope.of_box(checked_domain(domain, dims, "domain"))
+    if "Hd" in fields(domain, "domain"):
+        given = read_options(domain, {"Hd": None, "Kd": None}, "domain")
+        upper = finite_array(given["Kd"], "Kd").ravel()
+        return Polytope(matrix(given["Hd"], len(upper), dims, "Hd"), upper)
+    return Polytope.of_box(read_box(domain, dims))
+
+
+def _bounded(box: FloatArray) -> FloatArray:
+    if not np.isfinite(box).all():
+        raise InputError("The domain is unbounded or empty. Give opts a domain with xmin and xmax")
+    return checked_domain(box, None, "The domain")
+
+
+def box_rows(box: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return Hd and Kd, for which Hd x <= Kd is a box. An infinite side has no row."""
+    polytope = Polytope.of_box(box)
+    is_finite = np.isfinite(polytope.upper)
+    return polytope.rows[is_finite] + 0.0, polytope.upper[is_finite]  # adding 0 turns -0 into 0
