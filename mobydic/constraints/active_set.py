@@ -19,27 +19,29 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from mobydic.constraints.objective import Objective, padded
+from mobydic.constraints.objective import DENSE_ROW_ENTRIES, Objective, padded
 from mobydic.errors import ConvergenceError
 from mobydic.progress import progress
 from mobydic.solvers import Penalty, Pencil, cost
 from mobydic.solvers.direct import INVERTIBLE, Factorisation, SuperLU, cheapest
-from mobydic.solvers.traces import hutchinson, random_signs
+from mobydic.solvers.traces import PROBE_TOLERANCE, hutchinson, random_signs
+from mobydic.solvers.two_grid import TwoGrid, TwoGridSystems
 from mobydic.threads import blas_threads_for
 
 ROW_WEIGHT = 1e8
 """R for a row of one or two entries. It holds the row, and leaves half of H's digits in M."""
 CURVATURE_ROW_WEIGHT = 1e10
 """R for a row of more. A smooth bend hardly changes each second difference, so it takes more."""
-DENSE_ROW_ENTRIES = 200
-"""A row with more entries would fill M in, so it is applied as a low-rank update."""
 DENSE_ROW_WEIGHT = 1e5
-"""R for such a row. It is finite so that dependent rows still give a regular update."""
+"""R for a row that would fill M in, and so is applied as a low-rank update. It is finite so that
+dependent rows still give a regular update."""
 DIAGONAL_SHIFTS = (1e-15, 1e-13, 1e-11)
 """Shares of M's diagonal that are added to it, in turn, until it factors. Each lowers the dof a
 little, so the least comes first."""
 PROBES = 64
 """For Hutchinson's estimator, whose standard deviation is then about sqrt(dof / 32)."""
+PROBES_AT_ONCE = 16
+"""That are iterated on between two reports of progress."""
 
 
 class DegreesOfFreedom(NamedTuple):
@@ -65,6 +67,11 @@ class ActiveSet:
         is_dense = np.diff(rows.indptr) > DENSE_ROW_ENTRIES
         sparse_rows, unknowns = rows[~is_dense], rows.shape[1]
         weights = np.where(np.diff(sparse_rows.indptr) > 2, CURVATURE_ROW_WEIGHT, ROW_WEIGHT)
+        is_slow = cost.invertible_factorisation(objective.pencil) > cost.UNINTERRUPTED_WORK
+        if is_slow and not is_dense.any() and (plan := objective.plan_for(self.rows)):
+            with suppress(np.linalg.LinAlgError, ConvergenceError), blas_threads_for(0.0):
+                systems = TwoGridSystems(objective.data + objective.penalty, rows, plan)
+                return _iterated_trace(TwoGrid(systems, weights), objective.data)
         on_rows = sparse_rows.T @ (sparse_rows * weights[:, None])
         data = padded(objective.data, unknowns)
         penalty = padded(objective.penalty, unknowns) + on_rows
@@ -108,6 +115,16 @@ def _trace(pencil: Pencil, dense_rows: sparse.csr_array) -> DegreesOfFreedom:
         dof -= _dof_removed_by(dense_rows, factors)
         report(1)
     return DegreesOfFreedom(max(dof, 0.0), is_estimated=not is_exact)
+
+
+def _iterated_trace(cycle: TwoGrid, data: sparse.csr_array) -> DegreesOfFreedom:
+    """Estimate trace(M^-1 H) without factoring M."""
+    probes, images = random_signs((data.shape[0], PROBES)), []
+    with progress("Counting degrees of freedom", PROBES) as report:
+        for some in np.hsplit(probes, PROBES // PROBES_AT_ONCE):
+            images.append(data @ cycle.solve(np.ascontiguousarray(some), PROBE_TOLERANCE))
+            report(PROBES_AT_ONCE)
+    return DegreesOfFreedom(max(hutchinson(probes, np.hstack(images)), 0.0), is_estimated=True)
 
 
 def _dof_removed_by(rows: sparse.csr_array, factors: Factorisation) -> float:

@@ -24,6 +24,7 @@ from scipy import linalg, sparse
 from mobydic.arguments import FloatArray
 from mobydic.solvers import Pencil, solve
 from mobydic.solvers.pencil import TINY_LAM
+from mobydic.solvers.two_grid import TwoGridPlan, two_grid_plan
 
 STIFF_LAM = 1e7
 """Times `Pencil.balance`. Above it, H + lam Q holds too few digits of H."""
@@ -33,6 +34,8 @@ FIRM_TIE_BREAK, FAINT_TIE_BREAK = 1.0, 1e-9
 """Its weight in the scaled Hessian: firm where it cannot bias the function, and otherwise faint."""
 CANCELLED = 1e-14
 """An entry below this, in a row whose entries were at most 1, is what rounding leaves of a 0."""
+DENSE_ROW_ENTRIES = 200
+"""A row with more entries would fill in a matrix that its outer product is added to."""
 PENALTY_ALONE = 1e12
 """Times `Pencil.balance`: a lam at which solving applies the inverse of Q, up to a factor."""
 
@@ -72,6 +75,18 @@ class Objective:
         if self.leaves_null_space:
             return data_on_one_weight * max(1.0, self._resolvable_lam / self._cutoff)
         return data_on_one_weight
+
+    def plan_for(self, rows: sparse.csr_array) -> TwoGridPlan | None:
+        """Return how to iterate on x under these rows on [d; auxiliaries], or None to factor."""
+        pencil, longest = self.pencil, np.diff(rows.indptr).max(initial=0)
+        if rows.shape[1] > pencil.size or longest > DENSE_ROW_ENTRIES:
+            return None
+        plan = two_grid_plan(pencil, self.lam)
+        if plan is None or self._transform is None:
+            return plan
+        at_anchors = sparse.eye_array(pencil.size, format="csr")[pencil.anchors]
+        smooth = sparse.hstack([at_anchors.T, self._off_anchors @ plan.interpolation], format="csr")
+        return plan._replace(interpolation=smooth)
 
     def gradient(self, offset: FloatArray) -> FloatArray:
         """Return the program's linear term, given the unconstrained weights less the prior.

@@ -32,8 +32,16 @@ from mobydic.errors import ConvergenceError, InfeasibleError, InputError, TooLar
 from mobydic.simplicial import Basis
 from mobydic.solvers import NormalEquations, Problem, cost, solve
 from mobydic.solvers.pencil import TINY_LAM
-from mobydic.solvers.qp import Backend, Polyhedron, QuadraticProgram, solve_qp
+from mobydic.solvers.qp import (
+    Backend,
+    Optimum,
+    Polyhedron,
+    QuadraticProgram,
+    solve_qp,
+    solve_qp_iteratively,
+)
 from mobydic.solvers.traces import dof_at
+from mobydic.solvers.two_grid import TwoGridPlan
 
 ROW_TOLERANCE = 1e-12
 """By how much a row may be broken, in standard deviations of the targets. It is so tight because
@@ -42,8 +50,8 @@ LEAST_STEP_UNIT = 1e-3
 """Also in standard deviations. In a smaller unit, the other limits would be huge numbers."""
 MOST_STEP_UNIT = 1e290
 """With larger steps, the weights could overflow."""
-TYPICAL_FACTORISATIONS = 30
-"""About how many a quadratic program takes."""
+TYPICAL_SYSTEMS = 30
+"""About how many linear systems a quadratic program solves."""
 ZERO_FUNCTION = 1e-9
 """Weights of order 1 whose function stays below this cancel each other, up to rounding."""
 
@@ -94,7 +102,6 @@ class ConstrainedProblem:
         holds = [self._satisfies(unconstrained, block.rows) for block in self.blocks]
         if all(holds):
             return ConstrainedSolution(self._clipped(unconstrained))
-        self._require_affordable()
         # Auxiliaries make a program dearer. So a block that has some, and that holds so far, is
         # left out of a first try. A minimum that satisfies it anyway is that of the whole program.
         included, deferred = [], []
@@ -142,7 +149,7 @@ class ConstrainedProblem:
             upper=steps.upper,
         )
         try:
-            optimum = solve_qp(program, self.backend)
+            optimum = self._optimum(program, objective.plan_for(rows.matrix))
             point = start + unit * objective.step(optimum.x)
             point = rows.region.nearest(point, ROW_TOLERANCE * (self.spread or unit))
         except ConvergenceError:
@@ -156,6 +163,22 @@ class ConstrainedProblem:
         active_set = ActiveSet(replace(objective), rows.matrix[optimum.tight])
         active = owners(blocks, optimum.tight)
         return ConstrainedSolution(weights, optimum.solver, active_set, active)
+
+    def _optimum(self, program: QuadraticProgram, plan: TwoGridPlan | None) -> Optimum:
+        """Iterate if there is a plan for it. If there is none, or it fails, factor."""
+        pencil = self.problem.pencil
+        if plan is not None and (self.backend is None or self.backend.name == "native"):
+            self._require_affordable(cost.two_grid_system(pencil))
+            try:
+                return solve_qp_iteratively(program, plan)
+            except ConvergenceError:
+                # Where the next step would refuse or take long, a contradiction is the better news.
+                is_slow = cost.factorisation(pencil) > cost.UNINTERRUPTED_WORK
+                region = Polyhedron(program.rows, program.lower, program.upper)
+                if is_slow and region.any_point() is None:
+                    raise
+        self._require_affordable(cost.factorisation(pencil))
+        return solve_qp(program, self.backend)
 
     def _satisfies(self, weights: FloatArray, rows: ConstraintRows) -> bool:
         """Tell whether the weights satisfy the rows, for some value of the auxiliaries."""
@@ -212,15 +235,14 @@ class ConstrainedProblem:
                 weights = block.rows.region.clipped(weights)
         return weights
 
-    def _require_affordable(self) -> None:
+    def _require_affordable(self, work_per_system: float) -> None:
         """Refuse a program that would not fit in memory or, with no solver named, take too long."""
-        pencil = self.problem.pencil
-        work = TYPICAL_FACTORISATIONS * cost.factorisation(pencil)
-        advice = "Use fewer intervals, or a sum of terms with a few inputs each"
+        pencil, work = self.problem.pencil, TYPICAL_SYSTEMS * work_per_system
+        advice = "Use fewer intervals, a larger lambda, or a sum of terms with a few inputs each"
         if work == np.inf:
             raise TooLargeError(
-                f"{pencil.size:,} weights on this grid are too many to factor, which an active "
-                f"constraint needs. {advice}"
+                f"{pencil.size:,} weights on this grid are too many to factor, which these "
+                f"constraints need. {advice}"
             )
         if work > cost.REFUSAL_LIMIT and self.backend is None:
             minute = 60 * cost.NOMINAL_FLOPS_PER_SECOND

@@ -6,7 +6,7 @@
 - `direct`: banded, dense and sparse Cholesky.
 - `conjugate_gradients`, `multigrid`, `subspaces`, `kernels`: the iterative method.
 - `traces`: degrees of freedom and leverages.
-- `qp`: quadratic programs, for fits under constraints.
+- `qp`: quadratic programs, for fits under constraints. `two_grid` iterates on the large ones.
 """
 
 from mobydic.solvers.pencil import Penalty, Pencil

@@ -8,7 +8,7 @@ import numpy as np
 from mobydic.arguments import BoolArray, FloatArray, IntArray
 from mobydic.solvers import cost
 from mobydic.solvers.kernels import LANES, combine, dot_and_maxima, project
-from mobydic.solvers.multigrid import Multigrid
+from mobydic.solvers.multigrid import Cycle
 from mobydic.threads import for_blocks
 
 BURST_WORK = 4.5e9  # Ctrl-C cannot stop a thread, so each returns after this many flops
@@ -18,7 +18,7 @@ ROUNDING = 1e-15  # the same, below which no step can help
 
 
 def conjugate_gradients(
-    multigrid: Multigrid,
+    multigrid: Cycle,
     rhs: FloatArray,
     tolerances: FloatArray,
     most_steps: int,
@@ -57,7 +57,7 @@ class _Batch:
 
     def __init__(
         self,
-        multigrid: Multigrid,
+        multigrid: Cycle,
         columns: IntArray,
         rhs: FloatArray,
         tolerances: FloatArray,
@@ -77,7 +77,7 @@ class _Batch:
 
 
 def _iterate(
-    multigrid: Multigrid, all_rhs: FloatArray, lanes: IntArray, x: FloatArray, tolerance: float
+    multigrid: Cycle, all_rhs: FloatArray, lanes: IntArray, x: FloatArray, tolerance: float
 ) -> Iterator[None]:
     """Improve x in place, pausing after each step. `lanes` picks the columns of `all_rhs`."""
     pencil, matrix = multigrid.pencil, multigrid.levels[0].matrix

@@ -73,6 +73,11 @@ def superlu_counted(size: int, column_squares: float) -> float:
     return 60 / 7 * column_squares + 6e4 * size
 
 
+def superlu_solve(entries: int) -> float:
+    """Return the work of one solve, given the number of entries in one of the two factors."""
+    return 150.0 * entries
+
+
 def superlu_at_least(entries: int) -> float:
     """Return the work to order and factor a matrix of so many entries, if nothing fills in."""
     return 9e3 * entries
@@ -95,6 +100,11 @@ def multigrid_step(pencil: Pencil, columns: int = 1) -> float:
     """
     entries = max(pencil.gram.nnz, pencil.penalty.matrix.nnz)
     return (100 * entries + 300 * pencil.size + 3e6) * (1 + (columns - 1) / 3)
+
+
+def two_grid_system(pencil: Pencil) -> float:
+    """Return the work to set up and iterate on one linear system of a constrained fit."""
+    return 120 * multigrid_step(pencil) + 5e8
 
 
 def svd(rows: int, columns: int) -> float:

@@ -365,6 +365,10 @@ class SuperLU:
     def solve(self, rhs: FloatArray) -> FloatArray:
         return np.asarray(self._factor.solve(rhs))
 
+    def column_lengths(self) -> IntArray:
+        """Return the number of entries in each column of the lower factor."""
+        return np.diff(self._factor.L.indptr).astype(np.int64)
+
 
 INVERTIBLE: tuple[type[Cholesky], ...] = (BandedCholesky, DenseCholesky)
 METHODS: tuple[type[Cholesky], ...] = (*INVERTIBLE, SuperLU)

@@ -28,37 +28,17 @@ class Level(NamedTuple):
     """From the next coarser grid, if there is one."""
 
 
-class Multigrid:
-    """A symmetric V-cycle, so that it can precondition conjugate gradients.
+class Cycle:
+    """A symmetric V-cycle for H + lam Q, so that it can precondition conjugate gradients.
 
     Each level smooths by Gauss-Seidel sweeps, forward on the way down and backward on the way up,
-    and by exact solves on the subspaces that sweeps miss. Coarse grids get more sweeps, which
-    cost little there. The coarsest is factored.
-
-    `seek_weak_spots` says whether to look for unknowns that the rows determine poorly, which
-    takes time. See `subspaces`.
+    and by exact solves on the subspaces that sweeps miss. The coarsest grid is factored.
     """
 
-    def __init__(self, pencil: Pencil, lam: float, *, seek_weak_spots: bool = True) -> None:
-        self.pencil, self.lam = pencil, lam
-        self.levels: list[Level] = []
-        self.coarsest: Factorisation | None = None
-        step_work, grid = cost.multigrid_step(pencil), pencil
-        while True:
-            coarser = None if _sweeps_suffice(grid, lam) else grid.coarser
-            matrix = Symmetric.sum(grid.gram, lam, grid.penalty.matrix)
-            corrections = subspaces(grid, lam, step_work, seek_weak_spots)
-            sweeps = min(round(np.sqrt(step_work / cost.multigrid_step(grid))), MOST_SWEEPS)
-            if corrections:
-                sweeps += 1
-            interpolation = None if coarser is None else coarser[0]
-            self.levels.append(Level(matrix, sweeps, corrections, interpolation))
-            if coarser is None:
-                break
-            grid = coarser[1]
-            if (method := cheapest(grid)).work(grid) <= COARSEST_STEPS * step_work + LEVEL_WORK:
-                self.coarsest = factorise(grid, lam, method)
-                break
+    def __init__(
+        self, pencil: Pencil, lam: float, levels: list[Level], coarsest: Factorisation | None
+    ) -> None:
+        self.pencil, self.lam, self.levels, self.coarsest = pencil, lam, levels, coarsest
 
     @property
     def has_coarse_grid(self) -> bool:
@@ -95,6 +75,33 @@ class Multigrid:
         """Deflate first: in the null space, a large lam would magnify the rounding of Q."""
         assert self.coarsest is not None
         return np.ascontiguousarray(self.coarsest.solve(self.coarsest.pencil.deflate_rhs(rhs)))
+
+
+class Multigrid(Cycle):
+    """The cycle over all the coarser grids of a penalty. They get more sweeps, which cost little.
+
+    `seek_weak_spots` says whether to look for unknowns that the rows determine poorly, which
+    takes time. See `subspaces`.
+    """
+
+    def __init__(self, pencil: Pencil, lam: float, *, seek_weak_spots: bool = True) -> None:
+        super().__init__(pencil, lam, [], None)
+        step_work, grid = cost.multigrid_step(pencil), pencil
+        while True:
+            coarser = None if _sweeps_suffice(grid, lam) else grid.coarser
+            matrix = Symmetric.sum(grid.gram, lam, grid.penalty.matrix)
+            corrections = subspaces(grid, lam, step_work, seek_weak_spots)
+            sweeps = min(round(np.sqrt(step_work / cost.multigrid_step(grid))), MOST_SWEEPS)
+            if corrections:
+                sweeps += 1
+            interpolation = None if coarser is None else coarser[0]
+            self.levels.append(Level(matrix, sweeps, corrections, interpolation))
+            if coarser is None:
+                break
+            grid = coarser[1]
+            if (method := cheapest(grid)).work(grid) <= COARSEST_STEPS * step_work + LEVEL_WORK:
+                self.coarsest = factorise(grid, lam, method)
+                break
 
 
 def _sweeps_suffice(pencil: Pencil, lam: float) -> bool:

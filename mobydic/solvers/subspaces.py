@@ -30,6 +30,9 @@ CHEAP_WORK = 6e7  # a dense factorisation that is not worth comparing with a spa
 REDUNDANCY = 1e-11  # added to the diagonal, so that linearly dependent profiles can be factored
 MOST_COLUMN_SQUARES = 2e11  # of a sparse factor, which then takes a few GB
 DENSE_ROW = 100  # mean entries a row, from which ordering takes long and saves nothing
+LUMPED_SHARE = 0.6
+"""Of a matrix's absolute row sums, for a diagonal that stands in for it and keeps factors sparse.
+With over a half, a correction cannot diverge."""
 
 
 class Subspace(NamedTuple):
@@ -103,9 +106,7 @@ def _weak_spots(
     pencil: Pencil, lam: float, candidates: IntArray
 ) -> tuple[sparse.csr_array, sparse.csr_array]:
     """Return S for those candidates that the rows determine poorly, and a matrix for S M S'."""
-    # A diagonal in place of Q keeps the factors sparse. The correction cannot diverge if that is
-    # over half of Q's absolute row sums.
-    lumped = 0.6 * lam * abs(pencil.penalty.matrix[candidates]).sum(axis=1)
+    lumped = LUMPED_SHARE * lam * abs(pencil.penalty.matrix[candidates]).sum(axis=1)
     block = sparse.csr_array(pencil.gram[candidates][:, candidates] + sparse.diags_array(lumped))
     weak = _missed_by_sweeps(block)
     return sparse.eye_array(pencil.size, format="csr")[candidates[weak]], block[weak][:, weak]

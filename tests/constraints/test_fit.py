@@ -171,9 +171,9 @@ def test_convexity_on_grid_lines_converges(rng):
     assert fine < coarse / 12
 
 
-def test_a_grid_too_large_to_factor_is_refused_only_if_a_constraint_is_active(rng):
+def test_a_grid_that_cannot_be_solved_is_refused_only_if_a_constraint_is_active(rng):
     X, y = smooth_data(rng, 200, 8)
-    options = {"grid": 3, "order": 1, "lam": 1e-3}
+    options = {"grid": 3, "order": 1, "lam": 1e-12}
     assert not mobydic.fit(X, y, constraints=Bounds(-99, 99), **options).active
     with pytest.raises(mobydic.TooLargeError, match="65,536 weights"):
         mobydic.fit(X, y, constraints=Bounds(upper=y.mean()), **options)

@@ -18,7 +18,7 @@ OPTIONS = {"constraints": [Monotone(0), Bounds(0, 1.5)], "lam": 1e-4}
 def test_too_long_a_solve_is_refused_before_it_starts(monkeypatch):
     monkeypatch.delattr("mobydic.constraints.solving.solve_qp")
     with pytest.raises(TooLargeError, match=r"38,416 weights.*minutes"):
-        mobydic.fit(X, y, grid=13, **OPTIONS)
+        mobydic.fit(X, y, grid=13, **OPTIONS | {"lam": 1e-11})
 
 
 def test_naming_the_solver_lifts_the_limit_on_time(monkeypatch):

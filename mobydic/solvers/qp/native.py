@@ -10,8 +10,8 @@ optimum satisfies the Karush-Kuhn-Tucker conditions
     P x + q - B'y = 0,    B x - s = b,    and for the inequalities  y >= 0,  s >= 0,  s y = 0.
 
 A primal-dual active-set method settles most programs in a few steps. Where it does not, an
-interior-point method goes on from its last guess. A step of either factors P + B'DB, for a
-diagonal D.
+interior-point method goes on from its last guess. A step of either solves with P + B'DB, for
+a diagonal D: by factoring it or, on a large table, by iterating (see `newton`).
 """
 
 from collections.abc import Callable
@@ -23,8 +23,9 @@ from mobydic.arguments import BoolArray, FloatArray
 from mobydic.errors import ConvergenceError
 from mobydic.progress import DELAY, progress
 from mobydic.solvers import cost
-from mobydic.solvers.qp.newton import NewtonSystems, Solve
+from mobydic.solvers.qp.newton import FactoredSystems, IteratedSystems, Solve
 from mobydic.solvers.qp.program import ACCEPTED, SCALE_FLOOR, Answer, QuadraticProgram
+from mobydic.solvers.two_grid import TwoGridPlan
 from mobydic.threads import blas_threads_for
 
 GOAL = np.array([1e-13, 1e-7, 1e-9])  # the errors in feasibility, stationarity and the gap
@@ -33,6 +34,7 @@ SETUP_WORK = 3e4  # flops for each entry of P, to prepare the Newton systems
 # The active-set method
 PENALTY_WEIGHT = 1e7  # of an active row, against P's diagonal at the unknowns in it
 MULTIPLIER_UPDATES = 6  # on one factorisation
+X_ERROR = 1e-9  # left by an inexact step. Residuals hardly show one in a hole of the data
 MOST_GUESSES = 12  # past which the interior-point method is quicker
 FEW_CORRECTIONS = 12  # too few for their trend to mean anything
 
@@ -44,11 +46,11 @@ CORRECTORS = 3  # of Gondzio's, each of which costs a solve
 WORTH_CORRECTORS = 3e7  # flops for a factorisation, from which saving one pays for those solves
 
 
-def solve(program: QuadraticProgram) -> Answer:
-    """Return the best answer that the two methods find."""
+def solve(program: QuadraticProgram, plan: TwoGridPlan | None = None) -> Answer:
+    """Return the best answer that the two methods find. With a plan, their steps iterate."""
     try:
         with blas_threads_for(SETUP_WORK * program.hessian.nnz):
-            form = SlackForm(program)
+            form = SlackForm(program, plan)
     except np.linalg.LinAlgError as error:
         raise ConvergenceError("The native solver could not factor the Hessian") from error
     work = form.systems.work
@@ -79,7 +81,7 @@ class Iterate(NamedTuple):
 class SlackForm:
     """P, q, B and b. A row with two limits becomes two inequalities."""
 
-    def __init__(self, program: QuadraticProgram) -> None:
+    def __init__(self, program: QuadraticProgram, plan: TwoGridPlan | None = None) -> None:
         (low, high), equal = program.sides, program.equal
         self.hessian, self.linear = program.hessian, program.linear
         self.inequalities = int(low.sum() + high.sum())
@@ -87,7 +89,11 @@ class SlackForm:
         self.rows.data[self.rows.indptr[low.sum()] : self.rows.indptr[self.inequalities]] *= -1
         self.transposed = self.rows.T
         self.limits = np.hstack([program.lower[low], -program.upper[high], program.lower[equal]])
-        self.systems = NewtonSystems(self.hessian, self.rows)
+        self.systems = (
+            FactoredSystems(self.hessian, self.rows)
+            if plan is None
+            else IteratedSystems(self.hessian, self.rows, plan)
+        )
 
     def residuals(self, point: Iterate) -> tuple[FloatArray, FloatArray, FloatArray]:
         """Return P x + q - B'y, then B x - s - b, then the relative errors that `GOAL` limits."""
@@ -130,13 +136,14 @@ def active_set(form: SlackForm) -> tuple[Iterate | None, bool]:
         except np.linalg.LinAlgError:
             return None, False
         for _ in range(MULTIPLIER_UPDATES):
+            last = x
             x, multipliers = _multiplier_step(form, solve, weights, x, multipliers)
             slacks = form.rows @ x - form.limits
             wrong: BoolArray = ~equal & np.where(active, multipliers < 0, slacks < -GOAL[0])
             if wrong.any():
                 break
             point = Iterate(x, multipliers, np.where(active, 0.0, slacks)[: form.inequalities])
-            if form.is_solved_by(point):
+            if form.is_solved_by(point) and form.systems.error_after(x - last) <= X_ERROR:
                 return point, True
         if not 0 < wrong.sum() <= max(0.7 * corrections, FEW_CORRECTIONS):
             break

@@ -1,5 +1,6 @@
 """The linear systems of the native back end, P + B'DB, for a diagonal D that changes each step."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -13,6 +14,7 @@ from mobydic.solvers import cost
 from mobydic.solvers.direct import DenseCholesky, cheapest, factor_in_place
 from mobydic.solvers.pencil import Entries, Penalty, Pencil
 from mobydic.solvers.qp.program import QuadraticProgram
+from mobydic.solvers.two_grid import TwoGrid, TwoGridPlan, TwoGridSystems
 
 Solve = Callable[[FloatArray], FloatArray]
 
@@ -22,6 +24,7 @@ MOST_PAIRS = 10**8  # of entries that share a row of B. Their products are store
 QUICK_SIZE = 1500  # unknowns, up to which even a dense factorisation is quick
 SMALL_SIZE = 150  # unknowns, up to which sparse matrices cost more to handle than they save
 FIRST_SHIFT, MOST_SHIFT = 1e-15, 1e-8  # relative additions to the diagonal, against rounding
+STEP_TOLERANCE = 1e-3  # of an iterated step. Each starts from the true residual, so errors shrink
 
 
 def suits_lapack(program: QuadraticProgram) -> bool:
@@ -36,25 +39,62 @@ def suits_lapack(program: QuadraticProgram) -> bool:
     return bool(longest < size / 4 and lengths @ lengths < 100 * (size + len(lengths)))
 
 
-class NewtonSystems:
-    """The Hessian P and the rows B, ready to be factored with any D."""
+class NewtonSystems(ABC):
+    """The Hessian P and the rows B, ready to be solved with any D."""
+
+    work: float
+    """The flops of a factorisation of the whole matrix, if one is made for each D."""
+    tolerance = 0.0
+    """The relative error of a solve, apart from rounding."""
 
     def __init__(self, hessian: sparse.csr_array, rows: sparse.csr_array) -> None:
+        self.diagonal = hessian.diagonal()
+        self.squares = rows.power(2)
+        """B with its entries squared."""
+        self.report: Callable[[float], object] = lambda count: None
+        """Is told of each D, which is where the time goes."""
+
+    @abstractmethod
+    def factor(self, weights: FloatArray) -> Solve:
+        """Prepare to solve with D = diag(weights), or raise LinAlgError."""
+
+    def error_after(self, step: FloatArray) -> float:
+        """Estimate the largest error in a step that a solve gave."""
+        return self.tolerance * float(np.abs(step).max())
+
+
+class IteratedSystems(NewtonSystems):
+    """Conjugate gradients (see `two_grid`). A solve raises `ConvergenceError` if it is slow."""
+
+    work, tolerance = 0.0, STEP_TOLERANCE
+
+    def __init__(
+        self, hessian: sparse.csr_array, rows: sparse.csr_array, plan: TwoGridPlan
+    ) -> None:
+        super().__init__(hessian, rows)
+        self._systems = TwoGridSystems(hessian, rows, plan)
+
+    def factor(self, weights: FloatArray) -> Solve:
+        cycle = TwoGrid(self._systems, weights)
+        self.report(1)
+        return lambda rhs: cycle.solve(rhs[:, None], self.tolerance)[:, 0]
+
+
+class FactoredSystems(NewtonSystems):
+    """A Cholesky factorisation for each D."""
+
+    def __init__(self, hessian: sparse.csr_array, rows: sparse.csr_array) -> None:
+        super().__init__(hessian, rows)
         lengths = np.diff(rows.indptr).astype(float)
         if lengths @ lengths > MOST_PAIRS or (method := _method_for(hessian, rows)).work == np.inf:
             raise ConvergenceError("The program is too large for the native solver to factor")
-        self._method = method
-        self.work, self.diagonal = self._method.work, hessian.diagonal()
+        self._method, self.work = method, method.work
         pairs, self._owners = _pairs(rows)
         each = np.arange(len(self.diagonal))
         self._places = np.append(pairs.rows, each), np.append(pairs.columns, each)
         self._products = pairs.values
-        self.squares = rows.power(2)
-        """B with its entries squared."""
         self._column_squares = self.squares.T
         self._shift = FIRST_SHIFT
-        self.report: Callable[[float], object] = lambda count: None
-        """Is told of each factorisation, which is where the time goes."""
 
     def factor(self, weights: FloatArray) -> Solve:
         """Factor with D = diag(weights), adding as little to the diagonal as rounding allows."""

@@ -1,5 +1,6 @@
 """Hand a program to a back end, and accept its answer only if it is feasible and optimal."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +9,11 @@ from scipy import sparse
 from mobydic.arguments import BoolArray, FloatArray
 from mobydic.errors import ConvergenceError
 from mobydic.progress import progress
+from mobydic.solvers.qp import native
 from mobydic.solvers.qp.backends import Backend, bundled
 from mobydic.solvers.qp.newton import suits_lapack
 from mobydic.solvers.qp.program import ACCEPTED, Answer, KKTErrors, QuadraticProgram
+from mobydic.solvers.two_grid import TwoGridPlan
 
 PIQP_ENTRIES = 4_000_000  # of a Hessian. A second try with more would take many minutes
 NOTICED_UNKNOWNS = 5000  # from which a library takes long enough to need a notice
@@ -40,6 +43,11 @@ def solve_qp(program: QuadraticProgram, backend: Backend | None = None) -> Optim
         if hopeless or feasible_point(program.rows, program.lower, program.upper) is None:
             raise
     return _checked(program, bundled(second))
+
+
+def solve_qp_iteratively(program: QuadraticProgram, plan: TwoGridPlan) -> Optimum:
+    """Solve by the native method with no large factorisation, or raise `ConvergenceError`."""
+    return _checked(program, Backend("native", partial(native.solve, plan=plan)))
 
 
 def feasible_point(
