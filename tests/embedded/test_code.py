@@ -75,8 +75,6 @@ def test_a_table_follows_python_in_both_languages(table, observer, tmp_path):
         assert report.state_error.max() < (1e-3 if report is code else 0.05)
     assert code.law.verify().points
     assert not circuit.approximates
-    sources = [path.name for path in circuit.files if "_tb" not in path.name]
-    run("ghdl", "--synth", "--std=08", "-Werror", *sources, "-e", "embedded", folder=tmp_path)
     run("ghdl", "-a", "--std=93", *circuit.files, folder=tmp_path)
     assert "passed" in run("ghdl", "--elab-run", "--std=93", "embedded_tb", folder=tmp_path)
 
@@ -182,6 +180,18 @@ def test_the_bench_finds_a_changed_circuit(tmp_path):
     entity.write_text(entity.read_text().replace("sums(k) + operand", "sums(k) - operand"))
     with pytest.raises(VerificationError, match="wrong outputs"):
         report.verify()
+
+
+@needs("ghdl")
+def test_the_synthesised_netlist_passes_the_bench_too(table, tmp_path):
+    report = EmbeddedSystem(table, WATCH).export_vhdl(tmp_path, signed=False)
+    options = (
+        f"--std=08 -Werror -gPERIOD={report.latency} embedded_law.vhd embedded.vhd -e embedded"
+    )
+    output = run("ghdl", "--synth", *options.split(), folder=tmp_path)
+    (tmp_path / "netlist.vhd").write_text(output[: output.rindex("end rtl;") + 8])
+    run("ghdl", "-a", "--std=08", "netlist.vhd", "embedded_tb.vhd", folder=tmp_path)
+    assert "passed" in run("ghdl", "--elab-run", "--std=08", "embedded_tb", folder=tmp_path)
 
 
 def test_an_export_replaces_only_its_own_files(tmp_path):

@@ -32,6 +32,11 @@ def test_a_function_follows_its_inputs(tmp_path):
     assert_allclose([unit.step(x, 0.1) for x in X], f(X), rtol=1e-9, atol=1e-9)
 
 
+def test_a_multilinear_table(tmp_path):
+    f = PWASFunction.from_table([[0, 1], [0, 2]], [[0, 0], [0, 6]], interpolation="multilinear")
+    assert Instance(export_fmu(f, tmp_path / "map.fmu")).step([0.5, 1], 1) == pytest.approx([1.5])
+
+
 def test_fmpys_own_simulation_of_a_sampled_table(tmp_path):
     path = str(export_fmu(CURVE, tmp_path / "curve.fmu", period=1).path)
     ramp = np.array([(0, 0), (3, 3)], [("time", float), ("x0", float)])

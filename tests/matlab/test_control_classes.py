@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import control
@@ -13,7 +14,7 @@ from scipy.integrate import solve_ivp
 
 from mobydic import InputError
 from mobydic import matlab as m
-from tests.embedded.plants import random_plant
+from tests.embedded.plants import BUCK, random_plant
 from tests.export.support import STRICT, needs, run
 
 PLANT = m.ltiSys.of(random_plant(1, dt=None)).setStateNames(["a", "b", "c"])
@@ -76,6 +77,27 @@ def test_options_give_rows_between_the_samples_and_limits_in_the_plot():
     plt.close("all")
     faster = MASS.discretize(0.25).setController(EXACT).sim(10, [0, 0], 5)
     assert_allclose(faster["state"][::4], plain["state"], atol=1e-9)
+
+
+@needs("gcc")
+@pytest.mark.parametrize("route", ["implicit", "deltau"])
+def test_the_buck_converter_has_no_offset_under_an_unmeasured_load(route, tmp_path):
+    sys, Ts = m.ltiSys.of(BUCK), 1 / 30e3
+    opts = {"N": 5, "R": 1, "tracking": True, "trackvariable": 2}
+    if route == "implicit":
+        limits = m.constraints(2, 1, 1, 0, 1, 1, 5).setConstraints("u", 0.2, 0.8)
+        ctrl, x0 = m.implicitMPCctrl(sys, Ts, limits, opts | {"Q": [0, 150]}), [0, 0]
+    else:  # the voltage alone cannot tell the load from the input, which is now a state
+        sys = m.ltiSys.of(replace(BUCK, C=[[0, 1], [1, 0]], D=None, Ey=None, Fy=None, Gy=None))
+        sys, x0 = sys.discretize(Ts).deltau(), [0, 0, 0.5]
+        limits = m.constraints(3, 1, 2, 0, 1, 1, 5).setConstraints("x3", 0.2, 0.8, [1, 2, 3])
+        ctrl = m.explicitMPCctrl(sys, Ts, limits, opts | {"Q": [0, 150, 0]})
+    sys = sys.setController(ctrl).setObserver(m.kalmanPredictor(sys, Ts, 1, 0.01))
+    assert sys.sim(0.02, x0, [], 0.8, 1.8)["output"][-1, 0] == pytest.approx(1.8, abs=1e-6)
+    target = m.embeddedSystem(sys, {"ymin": 0, "ymax": 4})
+    report = target.generateC({"folder": tmp_path, "generate_main": 0})["report"]
+    output = report.simulate(x0, 0.02, d=0.8, reference=1.8).output
+    assert np.abs(output[-100:, 0] - 1.8).max() < 1e-4
 
 
 def test_first_estimates():

@@ -26,8 +26,9 @@ from mobydic.control.mpc.increments import Controller, input_limits, law_of, pro
 from mobydic.control.mpc.limits import SIGNALS
 from mobydic.control.mpc.matrices import vector
 from mobydic.control.mpc.simulation import Loop
-from mobydic.errors import InputError
+from mobydic.errors import InputError, TooLargeError
 
+MAX_RATIO = 10_000  # ticks in a period of the law, through each of which the error bounds go
 PORT_NAMES = {"r": "xref"}  # the toolbox's name for the ports of the reference
 
 
@@ -68,6 +69,11 @@ class Dataflow:
             raise InputError("An embedded system needs a controller, an observer or both")
         if self.loop.observer and not self.loop.observer.is_stable:
             raise InputError("With this gain, the error of the observer's estimate does not decay")
+        if self.loop.ratio > MAX_RATIO:
+            raise TooLargeError(
+                f"The observer takes {self.loop.ratio:,} steps for each of the controller's, and "
+                f"may take {MAX_RATIO:,}"
+            )
         _ = self.start  # checks the ranges and the first values now
 
     @cached_property

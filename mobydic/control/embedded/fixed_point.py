@@ -94,12 +94,16 @@ class FixedDataflow:
 
     @property
     def sum_bits(self) -> int:
-        """The width of a signed word that holds every product, partial sum and limit."""
+        """The width of a signed word that holds every product, partial sum and limit.
+
+        It is no multiple of 32, since GHDL 2.0 synthesises some constants of such a width as zeros.
+        """
         rows = [row for part in self.stages for stage in part for row in stage.rows]
         most = max(
             abs(row.constant) + (sum(map(abs, row.factors)) << WORD.bits - 1) for row in rows
         )
-        return max(most.bit_length() + 1, 2 * WORD.bits)
+        bits = max(most.bit_length() + 1, 2 * WORD.bits)
+        return bits if bits % 32 else bits + 1
 
     def started(self) -> Callable[[IntArray], IntArray]:
         """Return a function that runs the next tick from a reset, from codes to codes."""

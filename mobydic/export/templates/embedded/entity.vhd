@@ -111,7 +111,7 @@ architecture rtl of {{ name }} is
 begin
 
 {% if flow.controller %}
-  law : entity work.{{ name }}_law
+  lookup : entity work.{{ name }}_law
     port map (
       clk => clk, ce => ce, reset => reset, start => law_start,
 {% for code in model.start.point %}
