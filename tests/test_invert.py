@@ -131,8 +131,22 @@ def test_a_categorical_input_is_kept(options, rng):
     assert inverse.function.levels == f.levels
 
 
+def test_a_curve_over_twelve_decades_is_not_flat():
+    volts = np.linspace(0, 12, 49)
+    assert invert(PWASFunction.from_table(volts, 10.0**volts)).function(10.0) == pytest.approx(1)
+
+
+def test_an_error_that_was_not_asked_for_is_stated_and_not_refused(rng):
+    rough = np.cumsum(rng.uniform(0.1, 1, (12, 12)), axis=1) + rng.normal(size=(12, 1))
+    f, points = PWASFunction.from_table([range(12)] * 2, rough), rng.uniform(0, 11, (50_000, 2))
+    inverse = invert(f, 1)
+    errors = inverse.function(np.c_[points[:, 0], f(points)]) - points[:, 1]
+    assert 0.11 < np.abs(errors).max() <= inverse.max_error
+
+
 def test_given_knots_may_cover_part_of_the_values():
-    inverse = invert(ENGINE, 1, grid=[SPEED, np.linspace(0, 150, 7)])
+    inverse = invert(ENGINE, 1, grid=[None, np.linspace(0, 150, 7)])
+    assert_allclose(inverse.function.to_table()[0][0], SPEED)
     assert inverse.function.domain[:, 1].tolist() == [0, 150]
     assert 0 <= ENGINE(inverse.worst_point) <= 150 + 1e-9
     assert inverse.max_error < 1

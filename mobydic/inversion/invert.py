@@ -116,8 +116,9 @@ def invert(
         input: The inputs u to solve for, one for each output, by index or name. None is all the
             numbers that f reads. The inverse takes output k in the place of the k-th of these.
         grid: For the inverse's inputs: one count of intervals, or a count or knots for each.
+            None for an input that is kept takes f's own knots.
         max_error: In place of a grid: the round-trip error to meet, as one number or one for each
-            u. By default it is 1% of each one's range, and the inverse of a curve is exact.
+            u. None aims at 1% of each one's range. The inverse of a curve is exact if it fits.
         max_weights: In place of a grid: a cap on the size. Without `max_error`, it is used up.
         domain: Two rows, the minima and the maxima of the part of f's domain to invert.
         interpolation: How the inverse is read between its knots. None is as f is read.
@@ -173,7 +174,7 @@ def invert(
         elif max_weights is not None and max_error is None:
             table, measured = tabulator.table(tabulator.best_grid())
         else:
-            table, measured = _within_error(tabulator)
+            table, measured = _within_error(tabulator, is_required=max_error is not None)
 
     is_named = f.input_names is not None
     function = PWASFunction(
@@ -257,16 +258,22 @@ def _exact_curve(swap: Swap, interpolation: str) -> PWASFunction:
 
 def _on_grid(tabulator: Tabulator, grid: Any) -> tuple[PWASFunction, MeasuredErrors]:
     swap = tabulator.swap
-    listed = enumerate(listed_axes(grid, swap.grid.dims, "grid"))
-    axes = [1 if k in swap.levels else checked_axis(axis, "grid") for k, axis in listed]
+    listed = listed_axes(grid, swap.grid.dims, "grid")
+    if any(listed[k] is None for k in swap.solved):
+        raise InputError("grid needs a count or knots for each output of the function")
+    own = zip(listed, swap.grid.knots, strict=True)
+    axes = [knots if axis is None else checked_axis(axis, "grid") for axis, knots in own]
     cells = replace(tabulator, size=0).grid_of(axes)
     if cells.size > MOST_VERTICES:
         raise TooLargeError(f"An inverse may have {MOST_VERTICES:,} vertices, not {cells.size:,}")
     return replace(tabulator, size=cells.size).table(cells)
 
 
-def _within_error(largest: Tabulator) -> tuple[PWASFunction, MeasuredErrors]:
-    """Return the first of ever larger tables whose errors are within the tabulator's units."""
+def _within_error(largest: Tabulator, is_required: bool) -> tuple[PWASFunction, MeasuredErrors]:
+    """Return the first of ever larger tables whose errors are within the tabulator's units.
+
+    If none is, return the largest, unless that error `is_required`.
+    """
     dims, size = largest.swap.grid.dims - len(largest.swap.levels), prod(largest.swap.least_shape)
     with progress("Searching for a grid", unit="grids") as report:
         while True:
@@ -274,7 +281,7 @@ def _within_error(largest: Tabulator) -> tuple[PWASFunction, MeasuredErrors]:
             table, measured = tabulator.table(tabulator.best_grid())
             report(1)
             excess = measured.worst / (SAFETY * largest.units)
-            if excess.max() <= 1:
+            if excess.max() <= 1 or (size >= largest.size and not is_required):
                 return table, measured
             if size >= largest.size:
                 break

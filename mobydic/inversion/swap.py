@@ -24,6 +24,7 @@ from mobydic.simplicial.levels import Levels
 MOST_PROBES = 2**22  # points at which the Jacobian is checked, which bounds the memory
 INSET = 1e-6  # of a cell: a probe so near a corner has the corner's slopes, and is in that cell
 FLAT = 1e-9  # a smaller determinant, with all ranges scaled to 1, is what rounding leaves of a 0
+LEAST_SIZE = 1e-4  # of an output's range: a smaller value may be the difference of larger ones
 OVERLAP_POINTS = 2**15  # among which an overlap is sought. A smaller one shows as a large error
 NEIGHBOURS = 12  # the points with the nearest values, from which a second solution is sought
 NEWTON_STEPS = 12  # each is exact within a simplex, so few are needed from a near start
@@ -91,7 +92,10 @@ class Swap:
         within = np.array([*centroids, *product((INSET, 1 - INSET), repeat=grid.dims)])
         cells = np.indices(grid.intervals).reshape(grid.dims, -1).T
         probes = from_cell_units(grid, (cells[:, None] + within).reshape(-1, grid.dims))
-        scales = np.ptp(grid.domain, axis=0)[self.solved] / self._value_ranges[:, None]
+        # Small values are rounded less, so a curve over many decades is not flat at its low end.
+        sizes = np.abs(self(probes)[:, self.solved])
+        sizes = sizes.clip(LEAST_SIZE * self._value_ranges, self._value_ranges)
+        scales = np.ptp(grid.domain, axis=0)[self.solved] / sizes[:, :, None]
         determinants = np.linalg.det(self._jacobians(self.on_levels(probes)) * scales).reshape(
             len(cells), -1
         )
