@@ -18,10 +18,11 @@ import mobydic
 
 SPEED, LOAD = np.linspace(500, 6500, 16), np.linspace(10, 100, 16)
 CELLS = np.indices((16, 16))
-ROWS, NOISE, RUNS = 4000, 0.3, 20
+ROWS, NOISE, RUNS, MANY_ROWS = 4000, 0.3, 20, 20
 CHANGES = {
     "A bump of 3": 3 * np.exp(-((CELLS[0] - 4) ** 2 + (CELLS[1] - 3.5) ** 2) / 6),
     "A block of -2": -2.0 * ((abs(CELLS[0] - 4) <= 1) & (abs(CELLS[1] - 4) <= 1)),
+    "A bump at the log's edge": 3 * np.exp(-((CELLS[0] - 7) ** 2 + (CELLS[1] - 6) ** 2) / 6),
     "A shift of 2": np.full((16, 16), 2.0),
     "None": np.zeros((16, 16)),
 }
@@ -53,28 +54,31 @@ def recalibrated(change: np.ndarray, is_drive: bool, seed: int) -> list[float]:
     X = [SPEED[0], LOAD[0]] + places * [SPEED[1] - SPEED[0], LOAD[1] - LOAD[0]]
     y = RegularGridInterpolator((SPEED, LOAD), old + change)(X) + errors
     base = mobydic.PWASFunction.from_table([SPEED, LOAD], old, interpolation="multilinear")
-    _, new = mobydic.fit(X, y, base=base).function.to_table()
+    result = mobydic.fit(X, y, base=base)
+    _, new = result.function.to_table()
+    is_well_read = result.support.reshape(old.shape, order="F") >= MANY_ROWS
     _, anew = mobydic.fit(X, y, grid=[SPEED, LOAD], interpolation="multilinear").function.to_table()
     distances = np.abs(np.moveaxis(CELLS, 0, -1)[:, :, None] - places).max(axis=-1).min(axis=-1)
     misses, far = (new - old - change)[distances < 1], distances >= 2
     moves = np.abs(new - old)[far].max(), np.abs(anew - old)[far].max()
-    return [np.sqrt(np.mean(misses**2)), np.abs(misses).max(), *moves]
+    inner = np.abs(new - old - change)[is_well_read].max()
+    return [np.sqrt(np.mean(misses**2)), np.abs(misses).max(), inner, *moves]
 
 
 def spark() -> None:
     print(
         "| True change | Log | RMS error | Largest error, median | Runs within 0.2 "
-        "| Largest move far from data | The same without `base` |"
+        f"| Largest with {MANY_ROWS} rows or more, median | Largest move far from data | The same without `base` |"
     )
-    print("|---|---|---|---|---|---|---|")
+    print("|---|---|---|---|---|---|---|---|")
     for is_drive in (False, True):
         for name, change in CHANGES.items():
             runs = [recalibrated(change, is_drive, seed) for seed in range(RUNS)]
-            rms, largest, moved, moved_anew = np.transpose(runs)
+            rms, largest, inner, moved, moved_anew = np.transpose(runs)
             print(
                 f"| {name} | {'Drive' if is_drive else 'Scattered'} | {rms.mean():.3f} "
                 f"| {np.median(largest):.2f} | {(largest <= 0.2).sum()} of {RUNS} "
-                f"| {moved.max():.2g} | {np.median(moved_anew):.0f} |"
+                f"| {np.median(inner):.2f} | {moved.max():.2g} | {np.median(moved_anew):.0f} |"
             )
 
 

@@ -176,6 +176,11 @@ class Dependence:
     for that would run away. The exception is a count that came from the residuals of an overfitted
     table, which had absorbed much of the correlation.
     """
+    has_base: bool = False
+    """Whether the fit changes a base table. Then whatever correlation it leaves counts as error.
+
+    No finer grid could explain it, and to follow a drift does more harm than to keep the base.
+    """
 
     @classmethod
     def of(
@@ -193,7 +198,7 @@ class Dependence:
 
         pattern = RowPattern.of(samples, stated)
         estimate_time = partial(serial.correlation_time_of, clearance=PILOT_CLEARANCE)
-        return cls(pattern, _correlation(pattern, fits, estimate_time))
+        return cls(pattern, _correlation(pattern, fits, estimate_time), has_base=base is not None)
 
     @classmethod
     def of_copies(cls, samples: Samples) -> Self:
@@ -216,7 +221,7 @@ class Dependence:
 
         def estimate_time(fits: Iterable[serial.Series]) -> float:
             series = next(iter(fits))
-            if not self.correlation.is_serial:
+            if not (self.correlation.is_serial or self.has_base):
                 return serial.correlation_time_of([series], FIT_CLEARANCE)
             return series.correlation_time
 

@@ -95,6 +95,17 @@ def test_noise_alone_changes_nothing(fault, rng):
     assert len(result.remarks) == (4 if fault == "wild" else 1)
 
 
+def test_a_drift_as_slow_as_the_drive_is_not_followed():
+    largest = []
+    for rng in map(np.random.default_rng, range(8)):
+        steps = lfilter([0.02], [1, -0.9], rng.normal(size=(4000, 2)), axis=0)
+        X, y = log_of(rng, 0.0, noise=0.0, places=np.abs(np.cumsum(steps, axis=0) % 15 - 7.5))
+        drift = lfilter([0.3 * np.sqrt(1 - 0.997**2)], [1, -0.997], rng.normal(size=4000))
+        largest.append(mobydic.fit(X, y + drift, base=BASE).changes.largest)
+    assert np.median(largest) == 0
+    assert max(largest) < 0.6  # twice the drift itself
+
+
 def test_a_robust_loss_ignores_many_spikes(rng):
     X, y = log_of(rng)
     y[::40] += rng.uniform(5, 30, 100)
