@@ -68,7 +68,8 @@ def recalibrated(change: np.ndarray, is_drive: bool, seed: int) -> list[float]:
 def spark() -> None:
     print(
         "| True change | Log | RMS error | Largest error, median | Runs within 0.2 "
-        f"| Largest with {MANY_ROWS} rows or more, median | Largest move far from data | The same without `base` |"
+        f"| Largest with {MANY_ROWS} rows or more, median "
+        "| Largest move far from data | The same without `base` |"
     )
     print("|---|---|---|---|---|---|---|---|")
     for is_drive in (False, True):

@@ -173,12 +173,12 @@ def fit_rows(data: Schema, spec: FitSpec, groups: IntArray | None = None) -> Fit
     rows = ExaminedRows(data, groups)
     if examiner := examiner_for(data, spec):
         rows = ExaminedRows.of(data, groups, examiner, balanced=spec.discounts_dependent_rows)
-    # A table's rounding would look like errors that neighbouring rows share, so it comes last.
-    unrounded = spec.unrounded if rows.dependence else spec
+    # A change that is rounded or held back would look like errors that neighbouring rows share.
+    trial = spec.free_to_change if rows.dependence else spec
     for _ in range(MOST_REFITS):
-        result = _fit_once(rows, unrounded)
+        result = _fit_once(rows, trial)
         if (revised := rows.revised(result.function, result._solution.dof)) is None:
-            return result if unrounded is spec else _fit_once(rows, spec)
+            return result if trial is spec else _fit_once(rows, spec)
         rows = revised
     return _fit_once(rows, spec)
 

@@ -51,34 +51,26 @@ def anchored(
     """
     basis, equations = problem.basis, problem.system.equations
     support = _shared_along_ties(support_of(basis, equations), basis, spec.constraints)
-    # The mean square of each term's factor, or 1. It turns its entries into the output's units.
-    sizes = [
-        equations.gram[span, span].sum() / equations.total_weight or 1.0 for span in basis.slices
-    ]
     terms = [
         ChangePenalty(term.grid.shape, basis.categorical_axes(k), support[span], spec.order)
         for k, (term, span) in enumerate(zip(basis.terms, basis.slices, strict=True))
     ]
-    problem = _with_penalty(problem, [own.even() for own in terms], sizes, base)
+    problem, search_dof = _with_penalty(problem, [own.even() for own in terms], base), 0.0
 
-    search_dof = 0.0
     if isinstance(spec.lam, str):
-        pilot, free = problem, replace(spec, constraints=())
+        pilot = problem
         if outliers is not None:
             pilot = pilot.with_rows(in_memory(pilot.rows, "loss").reweighted(~outliers.any(axis=1)))
-        found = solve(*select_lambda(pilot, free), free)
+        found = _unconstrained(pilot, spec)
         if (has_changed := _shows_change(found, pilot, base)).any():
-            search_dof = float(found.dof().max())
-            for adaptation in range(ADAPTATIONS):
-                if adaptation:
-                    found = solve(*select_lambda(pilot, free), free)
-                changes = (found.weights - base.weights)[:, has_changed]
-                squares = np.sum(changes * (equations.gram @ changes), axis=0)
-                changes /= np.sqrt(np.where(squares > 0, squares / equations.total_weight, 1.0))
-                parts = zip(terms, sizes, basis.slices, strict=True)
-                blocks = [own.adapted(np.sqrt(size) * changes[span]) for own, size, span in parts]
-                pilot = _with_penalty(pilot, blocks, sizes, base)
-            problem = _with_penalty(problem, blocks, sizes, base)
+            search_dof, blocks = (
+                float(found.dof().max()),
+                _adapted(terms, pilot, found, has_changed),
+            )
+            for _ in range(ADAPTATIONS - 1):
+                found = _unconstrained(_with_penalty(pilot, blocks, base), spec)
+                blocks = _adapted(terms, pilot, found, has_changed)
+            problem = _with_penalty(problem, blocks, base)
         else:
             lam = problem.system.infinite_lam / equations.total_weight
             spec = replace(spec, lam=lam, lam_is_searched=True)
@@ -118,17 +110,40 @@ def _shared_along_ties(
     return np.asarray(np.bincount(labels, support)[labels])
 
 
+def _factor_squares(problem: FitProblem) -> list[float]:
+    """Return the mean square of each term's factor over the rows, or 1 where it has none."""
+    gram, weight = problem.system.equations.gram, problem.system.equations.total_weight
+    return [gram[span, span].sum() / weight or 1.0 for span in problem.basis.slices]
+
+
 def _with_penalty(
-    problem: FitProblem, blocks: Sequence[sparse.csr_array], sizes: Sequence[float], base: BaseTable
+    problem: FitProblem, blocks: Sequence[sparse.csr_array], base: BaseTable
 ) -> FitProblem:
-    """Return the problem with a block of Q for each term, which pulls towards the base."""
-    matrix = sparse.block_diag([size * own for size, own in zip(sizes, blocks, strict=True)])
-    equations, penalty = (
-        problem.system.equations,
-        Penalty.without_null_space(sparse.csr_array(matrix)),
-    )
+    """Return the problem that pulls towards the base, given each term's Q in the output's units."""
+    scaled = [size * own for size, own in zip(_factor_squares(problem), blocks, strict=True)]
+    penalty = Penalty.without_null_space(sparse.block_diag(scaled, format="csr"))
+    equations = problem.system.equations
     system = Problem(equations, Pencil(equations.gram, penalty), base.weights)
     return replace(problem, system=system, prior=base.weights)
+
+
+def _unconstrained(problem: FitProblem, spec: FitSpec) -> FitSolution:
+    spec = replace(spec, constraints=())
+    return solve(*select_lambda(problem, spec), spec)
+
+
+def _adapted(
+    terms: Sequence[ChangePenalty], problem: FitProblem, found: FitSolution, outputs: BoolArray
+) -> list[sparse.csr_array]:
+    """Return each term's Q, adapted to the change that a fit found in these outputs."""
+    equations, changes = (
+        problem.system.equations,
+        (found.weights - problem.system.prior)[:, outputs],
+    )
+    squares = np.sum(changes * (equations.gram @ changes), axis=0) / equations.total_weight
+    changes /= np.sqrt(np.where(squares > 0, squares, 1.0))  # to an RMS of 1 over the rows
+    parts = zip(terms, _factor_squares(problem), problem.basis.slices, strict=True)
+    return [own.adapted(np.sqrt(size) * changes[span]) for own, size, span in parts]
 
 
 def _shows_change(found: FitSolution, problem: FitProblem, base: BaseTable) -> BoolArray:

@@ -221,11 +221,11 @@ class FitSpec:
         return self.lam is None
 
     @property
-    def unrounded(self) -> Self:
-        """The spec without a step to round to: this very one, if it has none."""
-        if self.base is None or self.base.step is None:
+    def free_to_change(self) -> Self:
+        """The spec with no step or constraint on a base's change: this very one, if it has none."""
+        if self.base is None or (self.base.step is None and not self.constraints):
             return self
-        return replace(self, base=replace(self.base, step=None))
+        return replace(self, base=replace(self.base, step=None), constraints=())
 
     def takes_range_from_rows(self, inputs: int) -> BoolArray:
         """Tell, for each input, whether no option states its range."""

@@ -106,6 +106,14 @@ def test_a_drift_as_slow_as_the_drive_is_not_followed():
     assert max(largest) < 0.6  # twice the drift itself
 
 
+def test_a_change_that_is_held_back_does_not_pass_for_drift(rng):
+    t = np.arange(4000) / 4000
+    X, y = log_of(rng, places=7.5 * np.c_[np.abs(16 * t % 2 - 1), t])
+    result = mobydic.fit(X, y, base=BASE, max_change=0.5)
+    assert result.shared_errors == "none found"
+    assert_allclose(change_of(result)[BUMP > 1], 0.5, atol=1e-9)
+
+
 def test_a_robust_loss_ignores_many_spikes(rng):
     X, y = log_of(rng)
     y[::40] += rng.uniform(5, 30, 100)
