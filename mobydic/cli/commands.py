@@ -180,6 +180,8 @@ def plot(**given: Any) -> None:
 @option("--bits", type=int, metavar="N", help="VHDL: the width of the inputs.")
 @option("--output-bits", type=int, metavar="N", help="VHDL: the width of the outputs.")
 @option("--weight-bits", type=int, metavar="N", help="The width of the table's entries.")
+@option("--storage", type=Choice(["flash", "ram"]), help="C: constants, or weights to rewrite.")
+@option("--section", metavar="NAME", help="With --storage ram: the weights' linker section.")
 @option("--architecture", type=Choice(["fast", "small"]), help="VHDL: speed, or one multiplier.")
 @option("--signed/--unsigned", default=None, help="VHDL: the type of the inputs.")
 @option("--output-signed/--output-unsigned", default=None, help="VHDL: that of the outputs.")

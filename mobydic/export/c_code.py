@@ -1,5 +1,6 @@
 """Export to C99."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,7 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from mobydic.arguments import one_of
+from mobydic.errors import InputError
 from mobydic.export import c_types
+from mobydic.export.a2l import a2l_fragment
+from mobydic.export.compact import CompactFixedPoint, stored_bits
 from mobydic.export.enums import enums_of
 from mobydic.export.fixed_point import FixedPoint
 from mobydic.export.floating_point import FloatingPoint
@@ -29,6 +34,7 @@ from mobydic.simplicial.model import ModelLike, StatefulModel, parts_of, refuse_
 from mobydic.writing import Folder, write_generated
 
 TRIALS = 20_000  # the points that `verify` runs
+SECTION_NAME = re.compile(r"[A-Za-z_.][A-Za-z0-9_.]*")
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,8 @@ class Interface:
     """Whether x is declared `const`."""
     macros: Mapping[str, int] = field(default_factory=dict)
     """Further constants for the header to define."""
+    section: str | None = None
+    """The linker section of rewritable weights."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +130,8 @@ def export_c(
     input_codes: Any = None,
     output_codes: Any = None,
     weight_bits: int | None = None,
+    storage: str = "flash",
+    section: str | None = None,
 ) -> CReport:
     """Write `void name(const T *x, T *y)` to name.h and name.c, and its test to name_test.c.
 
@@ -142,6 +152,9 @@ def export_c(
         input_codes: Without a scaling, the lowest and highest codes to stretch the domain over.
         output_codes: The same for the outputs' ranges.
         weight_bits: In fixed point, the width of a stored weight.
+        storage: "flash" for constants. With "ram" the weights are the array `name_weights`, which a
+            running program may rewrite, and name.a2l describes it to a calibration tool.
+        section: The linker section of that array.
 
     Returns:
         A `CReport`, or for a sensor a `CSensorReport`.
@@ -160,16 +173,30 @@ def export_c(
         "output_scaling": output_scaling,
         "weight_bits": weight_bits,
     }
+    in_ram = one_of(storage, ("flash", "ram"), "storage") == "ram"
+    _require_section(section, in_ram)
     if isinstance(sensor := parts_of(f).source, StatefulModel):
+        refuse_table_options("export_c", sensor, storage=storage if in_ram else None)
         refuse_table_options(
             "export_c", sensor, input_units=input_units, output_units=output_units, **fixed_point
         )
         name = SENSOR_NAME if name is None else name
         return sensor.export_c(folder, name, dtype, tolerance=tolerance)
     name = checked_name("table" if name is None else name, "C")
-    numbers = c_types.numbers_for(TableLayout.of(f), dtype, tolerance, **fixed_point)
-    interface = Interface(name, name, f"{name}_test.c")
+    numbers = c_types.numbers_for(TableLayout.of(f), dtype, tolerance, **fixed_point, in_ram=in_ram)
+    interface = Interface(name, name, f"{name}_test.c", section=section)
     return write_c(numbers, folder, interface, (input_units, output_units))
+
+
+def _require_section(section: object, in_ram: bool) -> None:
+    if section is None:
+        return
+    if not in_ram:
+        raise InputError("section places the weights that a program rewrites: give storage='ram'")
+    if not (isinstance(section, str) and SECTION_NAME.fullmatch(section)):
+        raise InputError(
+            f"section must be a name of letters, digits, dots and underscores, not {section!r}"
+        )
 
 
 def write_c(
@@ -187,15 +214,20 @@ def write_c(
     inputs = [f"x[{k}]" for k in range(function.inputs)]
     outputs = [f"{interface.output}[{k}]" for k in range(function.outputs)]
     description = Description.of(numbers, (inputs, outputs), units)
-    facts: dict[str, Any] = _facts(numbers, interface) | {"description": description, "bytes": size}
+    in_header = Description.of(numbers, (inputs, outputs), units, numbers.is_rewritable)
+    facts: dict[str, Any] = _facts(numbers, interface) | {"description": in_header, "bytes": size}
     facts["enums"] = enums_of(numbers.layout, interface.stem)
     source = "c/fixed_point.c" if facts["fixed"] else "c/floating_point.c"
+    if isinstance(numbers, CompactFixedPoint):
+        source = "c/compact.c"
     texts = {
         f"{interface.stem}.h": render("c/header.h", **facts),
         f"{interface.stem}.c": render(source, **facts),
     }
     if interface.test_file:
         texts[interface.test_file] = render("c/test.c", **facts, **_test_vectors(numbers))
+    if numbers.is_rewritable:
+        texts[f"{interface.stem}.a2l"] = a2l_fragment(numbers, interface.entry, units)
     files = write_generated(folder, {**texts, **(wrappers or {})})
     counts = c_types.operations(numbers)
     return CReport(
@@ -219,9 +251,12 @@ def _facts(numbers: FixedPoint | FloatingPoint, interface: Interface) -> dict[st
         "input_type": f"const {type_name}" if interface.const_input else type_name,
         "integer": c_types.integer_name,
         "index": "int" if largest < 2**15 else "int32_t",  # an int may have only 16 bits
+        "count": "unsigned" if largest < 2**15 else "uint32_t",
+        "section": interface.section,
+        "stored_bits": stored_bits,
         "orders": c_types.order_tables(numbers),
         "fixed": isinstance(numbers, FixedPoint),
-        "widths": c_types.IntegerWidths.of(numbers) if isinstance(numbers, FixedPoint) else None,
+        "widths": c_types.IntegerWidths.of(numbers) if type(numbers) is FixedPoint else None,
     }
 
 

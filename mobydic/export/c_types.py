@@ -7,13 +7,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mobydic.arguments import one_of
+from mobydic.arguments import FloatArray, one_of
 from mobydic.errors import InputError
+from mobydic.export.compact import CompactFixedPoint, stored_bits
 from mobydic.export.fixed_point import FixedPoint, require_clear_codes
 from mobydic.export.floating_point import FloatingPoint, Real
 from mobydic.export.layout import TableLayout
 from mobydic.export.scaling import Word
-from mobydic.export.tolerance import first_within
+from mobydic.export.storage import compact_forms, rewritable
+from mobydic.export.tolerance import allowed_rounding, first_within
 
 REALS: dict[str, Real] = {"float": np.float32, "double": np.float64}
 WORDS = {
@@ -52,8 +54,9 @@ def numbers_for(
     input_scaling: Any = None,
     output_scaling: Any = None,
     weight_bits: int | None = None,
+    in_ram: bool = False,
 ) -> FixedPoint | FloatingPoint:
-    """Return a function's numbers in the type that `dtype` names."""
+    """Return a function's numbers in the type that `dtype` names, as constants or to rewrite."""
     kind = type_named(dtype)
     if kind in REALS:
         options = input_codes, output_codes, input_scaling, output_scaling, weight_bits
@@ -62,11 +65,23 @@ def numbers_for(
                 "input_scaling, output_scaling, input_codes, output_codes and weight_bits are for "
                 f"fixed point, not for {kind}"
             )
-        return FloatingPoint.of(layout, REALS[kind], tolerance)
+        return FloatingPoint.of(layout, REALS[kind], tolerance, is_rewritable=in_ram)
+    if in_ram and (kind == "fixed" or weight_bits is not None):
+        raise InputError(
+            "storage='ram' holds the weights as output codes, whatever their values. "
+            "Name the word, as in dtype='int16', and give no weight_bits"
+        )
 
     def quantise(word: Word) -> FixedPoint:
         x, y = word._replace(codes=input_codes), word._replace(codes=output_codes)
-        return _compact(layout, x, y, weight_bits, (input_scaling, output_scaling))
+        scalings = input_scaling, output_scaling
+        model = _without_spare_guard_bits(layout, x, y, weight_bits, scalings)
+        if in_ram:
+            if tolerance is None:
+                return rewritable(model, np.ones(layout.function.outputs))
+            whole = allowed_rounding(tolerance, layout) + layout.approximation_error
+            return rewritable(model, whole / model.y.step)  # nothing that follows the weights
+        return _smallest(model, weight_bits, _allowed_codes(model, tolerance))
 
     model = first_within(quantise, WORDS[kind], tolerance)
     if input_codes is not None:
@@ -74,7 +89,19 @@ def numbers_for(
     return model
 
 
-def _compact(
+def _smallest(model: FixedPoint, weight_bits: int | None, allowed: FloatArray) -> FixedPoint:
+    """Return the form of a model with the fewest bytes that is within `allowed` codes, if any."""
+    return min([*compact_forms(model, allowed, weight_bits), model], key=constant_bytes)
+
+
+def _allowed_codes(model: FixedPoint, tolerance: ArrayLike | None) -> FloatArray:
+    """Return what a tolerance leaves for the arithmetic, in output codes. The default is 1."""
+    if tolerance is None:
+        return np.maximum(model.error_codes, 1)
+    return (allowed_rounding(tolerance, model.layout) - model.input_error) / model.y.step
+
+
+def _without_spare_guard_bits(
     layout: TableLayout, x: Word, y: Word, weight_bits: int | None, scalings: tuple[Any, Any]
 ) -> FixedPoint:
     """Quantise with weights as wide as the output, if the error bound is then still 1 code.
@@ -117,7 +144,7 @@ class IntegerWidths:
                 f"Weights of {weight_bits} bits overflow the sums of fixed-point C. "
                 f"Give a weight_bits of at most {63 - carries - (places + 1) // 2}, or use double"
             )
-        weight = next(bits for bits in (8, 16, 32, 64) if weight_bits <= bits)
+        weight = stored_bits(2**weight_bits - 1)
         position = 32 if model.position_bits <= 32 else 64
         return cls(weight, position, 32 if places <= 30 and weight_bits <= 31 else 64, split)
 
@@ -167,14 +194,17 @@ def integer_name(bits: int, signed: bool) -> str:
 def constant_bytes(numbers: FixedPoint | FloatingPoint) -> int:
     """Return the size of the weights and of the tables that describe the axes."""
     size, weights = signal_type(numbers).itemsize, numbers.layout.size
+    if isinstance(numbers, CompactFixedPoint):
+        return numbers.bytes
     if isinstance(numbers, FixedPoint):
         widths = IntegerWidths.of(numbers)
         position = widths.position // 8
         segment = 2 * position + max(2 * size, position)  # with its padding
-        return weights * widths.weight // 8 + segment * sum(map(len, numbers.segments))
+        return weights * widths.weight // 8 + segment * sum(map(len, set(numbers.segments)))
+    lists = [numbers.locators[number] for number in set(numbers.knot_owners)]
     axes = sum(
         {"even": 3, "search": len(axis.knots), "exact": 2 * len(axis.knots)}[axis.method]
-        for axis in numbers.locators
+        for axis in lists
     )
     return size * (weights + axes) + sum(table.nbytes for table in order_tables(numbers).values())
 
@@ -185,7 +215,11 @@ def operations(numbers: FixedPoint | FloatingPoint) -> dict[str, int]:
     outputs, reads = layout.function.outputs, sum(table.reads for table in layout.tables)
     # Each weight but a term's first costs a multiplication, and so does a factor.
     steps = reads - sum(table.factor is None for table in layout.tables)
-    if isinstance(numbers, FixedPoint):
+    if isinstance(numbers, CompactFixedPoint):
+        searched = [len(axis.knots) for axis in numbers.axes if not axis.is_even]
+        scaled = sum(axis.is_even and not axis.is_shift for axis in numbers.axes)
+        multiplications, divisions = outputs * numbers.products + scaled, len(searched)
+    elif isinstance(numbers, FixedPoint):
         searched = [len(segments) for segments in numbers.segments]
         products = outputs * steps * (2 if IntegerWidths.of(numbers).split else 1)
         multiplications, divisions = products + 2 * len(searched), 0

@@ -13,7 +13,7 @@ each product is cut off, `stage_bits` places below a weight's last, and the boun
 An input that multiplies a table becomes one more axis of it, and is treated in the same way.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
 from itertools import pairwise
@@ -82,6 +82,8 @@ class FixedPoint:
     """For each output, a bound on the distance from the exact function at the same input codes."""
     stage_bits: int | None = None
     """The binary places below a weight's last that a product keeps. None keeps them all."""
+    is_rewritable: bool = field(default=False, kw_only=True)
+    """If so, the weights are output codes in the output's own type, and a sum saturates."""
 
     @classmethod
     def of(
@@ -107,7 +109,7 @@ class FixedPoint:
             weight_bits = y.bits + guard_bits_for(len(layout.tables))
         width = whole_number(weight_bits, "weight_bits", least=MIN_BITS, most=MAX_WEIGHT_BITS)
         guard_bits = width - y.bits
-        weights, error = _quantised(layout, outputs, guard_bits)
+        weights, error = quantised(layout, outputs, guard_bits)
         # All in output codes. The positions may add what the weights leave of half a code, or a
         # quarter of the weights' own error if those are too narrow to leave any.
         rounding = error * 2.0**-guard_bits + SCALING_ROUNDING * 2.0**y.bits
@@ -328,7 +330,7 @@ def _input_scaling(layout: TableLayout, word: Word, stated: Any) -> Scaling:
     return scaling
 
 
-def _quantised(
+def quantised(
     layout: TableLayout, y: Scaling, guard_bits: int
 ) -> tuple[tuple[IntArray, ...], FloatArray]:
     """Return each term's weights as integers, and the sum of the terms' largest rounding errors.

@@ -6,6 +6,7 @@ zero. If it still would, the axes that add most error get corrections for their 
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import ceil
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -48,20 +49,22 @@ class FloatingPoint:
     real: Real
     locators: tuple[Locator, ...]
     centred: bool = False
+    is_rewritable: bool = False
+    """If so, nothing but the tables depends on the weights, and no finite weights overflow."""
 
     @classmethod
-    def of(cls, layout: TableLayout, real: Real, tolerance: ArrayLike | None = None) -> Self:
+    def of(
+        cls,
+        layout: TableLayout,
+        real: Real,
+        tolerance: ArrayLike | None = None,
+        is_rewritable: bool = False,
+    ) -> Self:
         """Round a function's constants, or refuse with the reason why the type cannot hold it."""
         _require_room(layout, real)
         plan = cls(layout, real, tuple(_cheapest(axis, real) for axis in layout.axes))
         allowed = _allowed_error(layout, real, tolerance)
-        # Extrapolation magnifies the weights' rounding, and centring makes that smaller.
-        extends = real is np.float32 and layout.function.outside == "extend"
-        if extends or (plan._arithmetic_error > allowed / 3).any():
-            plan = plan._centred_if_better()
-        for number in np.argsort(-(plan._place_errors / allowed).max(axis=1)):
-            if (plan.worst_error > allowed).any():
-                plan = plan._with_exact_axis(number)
+        plan = plan._for_any_weights() if is_rewritable else plan._refined(allowed)
         if (too_large := plan.worst_error > allowed).any():
             output = np.argmax(too_large)
             low, high = layout.output_range[:, output]
@@ -91,6 +94,29 @@ class FloatingPoint:
     def weights(self) -> tuple[NDArray[Any], ...]:
         """Each term's table."""
         return tuple(table.astype(self.real) for table in self._unrounded)
+
+    @property
+    def headroom(self) -> int:
+        """The power of two that rewritable weights are divided by, so that no sum overflows.
+
+        A term of n axes adds a weight and n differences, each up to twice the largest weight, and
+        then its factor multiplies it.
+        """
+        reach = sum(ceil(max(t.scale, 1)) * (1 + 2 * len(t.axes)) for t in self.layout.tables)
+        return 2 ** reach.bit_length() if self.is_rewritable else 1
+
+    @cached_property
+    def knot_owners(self) -> list[int]:
+        """For each axis, the first that is searched on the same knots. Only its list is stored."""
+        first: dict[object, int] = {}
+        return [
+            number
+            if locator.method == "even"
+            else first.setdefault((locator.method, axis.knots.tobytes()), number)
+            for number, (axis, locator) in enumerate(
+                zip(self.layout.axes, self.locators, strict=True)
+            )
+        ]
 
     @cached_property
     def bounds(self) -> NDArray[Any]:
@@ -147,7 +173,30 @@ class FloatingPoint:
             error += _rounding(reach + size, self.real) * (reach > 0)
             reach += size
         error += _rounding(reach + np.abs(self.base), self.real) * self.centred
+        if self.is_rewritable:  # a tiny weight loses digits when it is divided by the headroom
+            error += self.headroom**2 * float(np.finfo(self.real).smallest_subnormal)
         return error * 1.001  # covers the second-order terms, which are left out above
+
+    def _refined(self, allowed: FloatArray) -> Self:
+        """Return the cheapest form that is within the allowed error, or else the most exact."""
+        plan = self
+        # Extrapolation magnifies the weights' rounding, and centring makes that smaller.
+        extends = self.real is np.float32 and self.layout.function.outside == "extend"
+        if extends or (plan._arithmetic_error > allowed / 3).any():
+            plan = plan._centred_if_better()
+        for number in np.argsort(-(plan._place_errors / allowed).max(axis=1)):
+            if (plan.worst_error > allowed).any():
+                plan = plan._with_exact_axis(number)
+        return plan
+
+    def _for_any_weights(self) -> Self:
+        """Return the rewritable form. Its axes allow for a cell that rises by the whole range."""
+        plan = replace(self, is_rewritable=True)
+        share = FLOAT_TOLERANCE / 2 / max(len(table.axes) for table in self.layout.tables)
+        for number, locator in enumerate(self.locators):
+            if locator.error > share:
+                plan = plan._with_exact_axis(number)
+        return plan
 
     def _centred_if_better(self) -> Self:
         """Return the centred form, if that clearly lowers the error of some output."""

@@ -39,11 +39,22 @@ class Description:
         numbers: FixedPoint | FloatingPoint,
         ports: tuple[Sequence[str], Sequence[str]],
         units: tuple[Any, Any],
+        for_any_weights: bool = False,
     ) -> Self:
-        """Describe a function. `ports` and `units` each hold the inputs' and then the outputs'."""
+        """Describe a function. `ports` and `units` each hold the inputs' and then the outputs'.
+
+        `for_any_weights` leaves out the outputs' ranges and errors, which follow the weights.
+        """
         function, ranges = numbers.layout.function, signal_ranges(numbers.layout, units)
         details = [_input_lines(numbers, k) for k in range(function.inputs)]
         details += [_output_lines(numbers, k) for k in range(function.outputs)]
+        if for_any_weights:
+            titles = _titles(function.output_names, units[1], function.outputs, "output_units")
+            ranges[function.inputs :] = [f"{title}as the weights give it" for title in titles]
+            details[function.inputs :] = [
+                _code_lines(numbers.y, k) if isinstance(numbers, FixedPoint) else []
+                for k in range(function.outputs)
+            ]
         entries = [[first, *rest] for first, rest in zip(ranges, details, strict=True)]
         labels = [*ports[0], *ports[1]]
         signals = [

@@ -210,7 +210,7 @@ def test_four_axes_look_up_their_order_ties_included(outputs, tmp_path, rng):
 def test_a_large_table_is_indexed_with_32_bits(tmp_path, rng):
     f = table([np.arange(200.0)] * 2, rng.normal(size=(200, 200)))
     report = export_c(f, tmp_path, dtype="int16")
-    assert "int32_t cell[2]" in report.files[1].read_text()
+    assert "int32_t cell" in report.files[1].read_text()
     assert_matches_model(f, report)
 
 

@@ -39,9 +39,10 @@ struct {{ name }}_segment {
     {{ offset }} part, first;
 };
 
-{% for segments in numbers.segments %}
-/* {{ simplex.input(loop.index0) }} */
-static const {{ flash.place() }} struct {{ name }}_segment {{ name }}_axis{{ loop.index0 }}[{{ segments | length }}] = {
+{% for segments in numbers.segments | unique %}
+{% set first = numbers.segments.index(segments) %}
+/* {{ simplex.input(first) }} */
+static const {{ flash.place() }} struct {{ name }}_segment {{ name }}_axis{{ first }}[{{ segments | length }}] = {
 {% for segment in segments %}
     { {{- segment.start }}u, {{ segment.slope // 2 ** bits }}u, {{ segment.slope % 2 ** bits }}u, {{ segment.first }}u},
 {% endfor %}
@@ -159,7 +160,7 @@ void {{ name }}({{ input_type }} *x, {{ T }} *{{ y }})
     {{ sum }} sum[{{ NAME }}_OUTPUTS];
 
 {% for axis, segments in zip(layout.axes, numbers.segments) %}
-    f[{{ loop.index0 }}] = {{ name }}_locate(code{{ axis.column }}, {{ name }}_axis{{ loop.index0 }}, {{ segments | length }}, {{ axis.cells }}, &cell[{{ loop.index0 }}]);
+    f[{{ loop.index0 }}] = {{ name }}_locate(code{{ axis.column }}, {{ name }}_axis{{ numbers.segments.index(segments) }}, {{ segments | length }}, {{ axis.cells }}, &cell[{{ loop.index0 }}]);
 {% endfor %}
     {{ name }}_interpolate(cell, f, sum);
 {% for base in numbers.base %}

@@ -10,13 +10,28 @@ x[{{ column }}]{{ " " ~ function.input_names[column] | quoted if function.input_
 {%- endmacro %}
 
 {% macro tables(type) %}
+{% if numbers.is_rewritable %}
+/* `used` keeps an optimiser that sees no write from taking the weights for constants. */
+#ifndef {{ NAME }}_PLACEMENT
+{% if section %}
+#define {{ NAME }}_PLACEMENT __attribute__((used, section("{{ section }}")))
+{% else %}
+#ifdef __GNUC__
+#define {{ NAME }}_PLACEMENT __attribute__((used))
+#else
+#define {{ NAME }}_PLACEMENT
+#endif
+{% endif %}
+#endif
+
+{% endif %}
 {% for table in layout.tables %}
 /* {{ table.shape | join(" x ") }} knots on {% for number in table.axes %}{{ input(number) }}{{ "" if loop.last else ", " }}{% endfor %}.
 {%- if table.axes | length > 1 %} A row runs along the first.{% endif %}
 {%- if function.outputs > 1 %}
 
  * The {{ function.outputs }} outputs of a vertex lie side by side.{% endif %} */
-static const {{ flash.place() }} {{ type }} {{ weights_name(loop.index0) }}[{{ table.weights.size }}] = {
+{{ NAME ~ "_PLACEMENT" if numbers.is_rewritable else "static const " ~ flash.place() }} {{ type }} {{ weights_name(loop.index0) }}[{{ table.weights.size }}] = {
     {{ numbers.weights[loop.index0] | c_each | rows(table.shape[0] * function.outputs) | indent }}
 };
 
@@ -70,17 +85,22 @@ const {{ type }} *w{{ i }} = w
 {% endif %}
 {% endmacro %}
 
+{# Reads one weight. #}
+{% macro load(type, place) %}
+{% if numbers.is_rewritable %}({{ place }} * {{ numbers.real(1 / numbers.headroom) | c }}){% else %}{{ flash.read(type, place) }}{% endif %}
+{% endmacro %}
+
 {# The weights of output k at the corner, and at the two ends of the step along a table's n-th axis. #}
-{% macro corner(type) %}{{ flash.read(type, "w[" ~ k() ~ "]") }}{% endmacro %}
+{% macro corner(type) %}{{ load(type, "w[" ~ k() ~ "]") }}{% endmacro %}
 {% macro vertex(table, n) %}w{{ table.axes[n] if table.walked > 1 else "" }}{% endmacro %}
-{% macro tail(type, table, n) %}{{ flash.read(type, vertex(table, n) ~ "[" ~ k() ~ "]") }}{% endmacro %}
+{% macro tail(type, table, n) %}{{ load(type, vertex(table, n) ~ "[" ~ k() ~ "]") }}{% endmacro %}
 {% macro head(type, table, n) %}
-{{ flash.read(type, vertex(table, n) ~ "[" ~ ("k + " if function.outputs > 1 else "") ~ table.strides[n] * function.outputs ~ "]") }}
+{{ load(type, vertex(table, n) ~ "[" ~ ("k + " if function.outputs > 1 else "") ~ table.strides[n] * function.outputs ~ "]") }}
 {%- endmacro %}
 
 {# The weight of output k that lies `offset` vertices past the one that `pointer` is at. #}
 {% macro weight(type, pointer, offset) %}
-{{ flash.read(type, pointer ~ "[" ~ ("k + " if function.outputs > 1 else "") ~ offset * function.outputs ~ "]") }}
+{{ load(type, pointer ~ "[" ~ ("k + " if function.outputs > 1 else "") ~ offset * function.outputs ~ "]") }}
 {%- endmacro %}
 
 {# A table's value on its first n axes, in the layer at `offset`. `layer` writes that of a layer. #}
