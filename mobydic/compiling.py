@@ -15,7 +15,12 @@ from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
+from mobydic.progress import announce
+
 Function = Callable[..., Any]
+
+COMPILING = "mobydic is compiling code for this machine, which takes a few seconds. "
+_announce_once = cache(announce)
 
 UNROLLED = object()
 """Stands in a kernel's types for a tuple whose length is a constant of the compiled code."""
@@ -53,6 +58,11 @@ class _Cache(FunctionCache):
         stamp = self._impl.locator.get_source_stamp()
         self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
 
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        if (found := super().load_overload(signature, context)) is None:
+            _announce_once(COMPILING + "Later runs reuse the result.")
+        return found
+
     def save_overload(self, signature: Any, result: Any) -> None:
         with suppress(Exception):  # such as a full disk, or an index that names no file
             super().save_overload(signature, result)
@@ -78,8 +88,10 @@ def compiled(function: Function, reorder_sums: bool = False) -> Any:
     liberties = {"contract", "reassoc"} if reorder_sums else {"contract"}
     with _jit_enabled():
         dispatcher = numba.njit(nogil=True, error_model="numpy", fastmath=liberties)(function)
-    with suppress(RuntimeError, OSError):  # no folder is writable
+    try:
         dispatcher._cache = _Cache(function)
+    except (RuntimeError, OSError):  # no folder is writable
+        _announce_once(COMPILING + "To keep the result, set NUMBA_CACHE_DIR to a writable folder.")
     return dispatcher
 
 

@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from threading import Lock, current_thread
 from typing import TypeVar
@@ -89,15 +89,20 @@ _limit_lock = Lock()
 _restore: list[Callable[[], None]] = []
 
 
+def blas_threads_for(flops: float) -> AbstractContextManager[None]:
+    """Keep BLAS on one thread unless the estimated work (`solvers.cost`) would gain from more."""
+    return nullcontext() if flops > WORTH_THREADS else one_blas_thread()
+
+
 @contextmanager
-def blas_threads_for(flops: float) -> Iterator[None]:
-    """Keep BLAS on one thread unless the estimated work (`solvers.cost`) would gain from more.
+def one_blas_thread() -> Iterator[None]:
+    """Keep BLAS on one thread.
+
+    Its threads spin while they wait for each other. So when another process needs the same cores,
+    a factorisation on several threads takes up to 25 times as long as on one.
 
     The setting belongs to the process, so of overlapping callers the last to leave restores it.
     """
-    if flops > WORTH_THREADS:
-        yield
-        return
     with _limit_lock:
         _restore.append(
             _restore[0] if _restore else _blas().limit(limits=1).restore_original_limits

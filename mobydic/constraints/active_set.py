@@ -26,7 +26,7 @@ from mobydic.solvers import Penalty, Pencil, cost
 from mobydic.solvers.direct import INVERTIBLE, Factorisation, SuperLU, cheapest
 from mobydic.solvers.traces import PROBE_TOLERANCE, hutchinson, random_signs
 from mobydic.solvers.two_grid import TwoGrid, TwoGridSystems
-from mobydic.threads import blas_threads_for
+from mobydic.threads import one_blas_thread
 
 ROW_WEIGHT = 1e8
 """R for a row of one or two entries. It holds the row, and leaves half of H's digits in M."""
@@ -69,7 +69,7 @@ class ActiveSet:
         weights = np.where(np.diff(sparse_rows.indptr) > 2, CURVATURE_ROW_WEIGHT, ROW_WEIGHT)
         is_slow = cost.invertible_factorisation(objective.pencil) > cost.UNINTERRUPTED_WORK
         if is_slow and not is_dense.any() and (plan := objective.plan_for(self.rows)):
-            with suppress(np.linalg.LinAlgError, ConvergenceError), blas_threads_for(0.0):
+            with suppress(np.linalg.LinAlgError, ConvergenceError), one_blas_thread():
                 systems = TwoGridSystems(objective.data + objective.penalty, rows, plan)
                 return _iterated_trace(TwoGrid(systems, weights), objective.data)
         on_rows = sparse_rows.T @ (sparse_rows * weights[:, None])
@@ -104,7 +104,7 @@ def _trace(pencil: Pencil, dense_rows: sparse.csr_array) -> DegreesOfFreedom:
         method = SuperLU
     # Each of the two stages is one long call, so a bar must be there before the first.
     bar = progress("Counting degrees of freedom", 2, at_once=work > cost.UNINTERRUPTED_WORK)
-    with bar as report, blas_threads_for(work):
+    with bar as report, one_blas_thread():
         factors = Factorisation(pencil, 1.0, method)
         report(1)
         if is_exact:

@@ -18,6 +18,7 @@ from mobydic.data.reading import as_rows, held_out_rows
 from mobydic.data.rows import Rows, Samples, in_memory
 from mobydic.dependence.examining import ExaminedRows, Examiner
 from mobydic.penalties.elastic_net import ElasticNet
+from mobydic.progress import progress
 from mobydic.regression.base_table import function_of
 from mobydic.regression.lambda_selection import select_lambda
 from mobydic.regression.problem import FitProblem, FitSolution, assemble, solve
@@ -168,6 +169,7 @@ def fit(
     )
 
 
+@progress("")
 def fit_rows(data: Schema, spec: FitSpec, groups: IntArray | None = None) -> Fit:
     """Examine the rows and fit them. Refit if the residuals change the independent rows."""
     rows = ExaminedRows(data, groups)

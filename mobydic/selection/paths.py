@@ -19,10 +19,11 @@ from scipy.linalg import lapack
 
 from mobydic.arguments import FloatArray
 from mobydic.errors import ConvergenceError
+from mobydic.progress import progress
 from mobydic.solvers import NormalEquations, Penalty, Pencil, Problem, cost, solve
 from mobydic.solvers.direct import INVERTIBLE, Factorisation, cheapest, factorise
 from mobydic.solvers.traces import PROBE_TOLERANCE, Leverages, dof_at, hutchinson
-from mobydic.threads import blas_threads_for
+from mobydic.threads import one_blas_thread
 
 COSTLY_TRIAL = 1.5e9  # flops, from which a search saves trials at some risk of missing a minimum
 SAFE_LAM = 1e-6  # of the balance: from here up, a small pivot is not the sign of too small a lam
@@ -89,7 +90,7 @@ class FactoredPath:
         if problem.pencil.coarsened_for(lam):
             return self._on_coarser_grid(lam)
         try:
-            with blas_threads_for(self._method.work(problem.pencil)):
+            with one_blas_thread():
                 factors = Factorisation(problem.pencil, lam, self._method)
                 hat = FactoredHat(problem, lam, factors.solve(problem.rhs), factors)
                 trial = LambdaTrial(problem.prior + hat.steps, factors.dof(), lam, hat)
@@ -209,7 +210,9 @@ class SpectralPath:
 
     def __init__(self, problem: Problem) -> None:
         self.problem, pencil = problem, problem.pencil
-        with blas_threads_for(cost.spectral_search(pencil, problem.equations.rows)):
+        # Its stages are single calls of LAPACK, so a notice must come before them.
+        is_long = cost.spectral_search(pencil, problem.equations.rows) > cost.QUICK_SEARCH_BUDGET
+        with progress("Preparing to choose lambda", unit="", at_once=is_long), one_blas_thread():
             factors = factorise(pencil, pencil.balance, cheapest(pencil))
             root, targets = _square_root(pencil, problem.rhs)
             self._solved = factors.solve(root)  # B^-1 R

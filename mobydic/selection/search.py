@@ -16,6 +16,7 @@ from mobydic.progress import progress
 from mobydic.selection.criteria import Criterion
 from mobydic.selection.paths import LambdaPath, LambdaTrial
 from mobydic.solvers.traces import least_dof
+from mobydic.threads import one_blas_thread
 
 DECADE = 64  # places
 DEPTH = 12  # decades below the balance that are scanned even if the score has stopped falling
@@ -61,7 +62,7 @@ def search(
     if outputs is None:
         outputs = np.ones(len(path.problem.equations.energy), bool)
     fine = fine and not path.is_costly
-    with progress("Choosing lambda") as report:
+    with progress("Choosing lambda") as report, one_blas_thread():
         trials = _Lattice(path, criterion, outputs, report)
         trials.scan_up()
         trials.scan_down()

@@ -6,6 +6,7 @@ from itertools import islice
 import numpy as np
 
 from mobydic.arguments import BoolArray, FloatArray, IntArray
+from mobydic.progress import progress
 from mobydic.solvers import cost
 from mobydic.solvers.kernels import LANES, combine, dot_and_maxima, project
 from mobydic.solvers.multigrid import Cycle
@@ -36,10 +37,12 @@ def conjugate_gradients(
     ]
     burst = 1 + int(BURST_WORK / cost.multigrid_step(multigrid.pencil))
     solution = np.empty_like(rhs)
-    while active := [batch for batch in batches if not batch.done][:BATCHES_AT_ONCE]:
-        if max(batch.steps for batch in active) >= most_steps:
-            raise multigrid.pencil.failure("conjugate gradients")
-        for_blocks(lambda k: active[k.start].advance(burst, most_steps), len(active), 1)
+    with progress("Solving", unit="steps") as report:
+        while active := [batch for batch in batches if not batch.done][:BATCHES_AT_ONCE]:
+            if max(batch.steps for batch in active) >= most_steps:
+                raise multigrid.pencil.failure("conjugate gradients")
+            for_blocks(lambda k: active[k.start].advance(burst, most_steps), len(active), 1)
+            report(burst)
     for batch in batches:
         solution[:, batch.columns] = batch.solution[:, : len(batch.columns)]
     return solution, max(batch.steps for batch in batches)

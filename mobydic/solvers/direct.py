@@ -18,14 +18,16 @@ from scipy.sparse.linalg import splu
 
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.compiling import kernel, reads, writes
+from mobydic.progress import progress
 from mobydic.solvers import cost
+from mobydic.solvers.dense import factor_in_place, inverse_from_factor
 from mobydic.solvers.pencil import TINY_LAM, Entries, Pencil, inverse_permutation
 
 LEAST_PIVOT = 1e-11  # against its diagonal entry: five digits survive the cancellation
 MANY_COLUMNS = 32  # right-hand sides, from which LAPACK's banded solve, one at a time, is too slow
 BLOCK_FLOPS = 1e6  # the work on one block of a band that is worth a Python step
 NEGLIGIBLE = 1e-70  # relative size of a value that is flushed to 0 before it turns subnormal
-PANEL = 256  # columns of a large dense matrix that are factored in one step
+NOTICED_ENTRIES = 10**6  # of a matrix, from which SuperLU takes seconds
 SUPERLU_SYMMETRIC = {
     "permc_spec": "MMD_AT_PLUS_A",
     "diag_pivot_thresh": 0.0,
@@ -222,14 +224,16 @@ class BandedCholesky:
         """Factor a run of blocks at a time. Each run starts again at the last one's final block."""
         width, blocks = self._width, self._factor.shape[1] // self._width
         run = max(int(cost.UNINTERRUPTED_WORK / width**3), 2)
-        for first in range(0, max(blocks - 1, 1), run):
-            if first:  # L L' is what elimination had left of that block
-                block = self._blocks(0)[first]
-                lower = np.tril(block)
-                np.copyto(block, lower @ lower.T, where=np.tri(width, dtype=bool))
-            columns = self._factor[:, first * width : (first + run + 1) * width]
-            if lapack.dpbtrf(columns, lower=True, overwrite_ab=True)[1]:
-                raise np.linalg.LinAlgError
+        with progress("Factoring", blocks) as report:
+            for first in range(0, max(blocks - 1, 1), run):
+                if first:  # L L' is what elimination had left of that block
+                    block = self._blocks(0)[first]
+                    lower = np.tril(block)
+                    np.copyto(block, lower @ lower.T, where=np.tri(width, dtype=bool))
+                columns = self._factor[:, first * width : (first + run + 1) * width]
+                if lapack.dpbtrf(columns, lower=True, overwrite_ab=True)[1]:
+                    raise np.linalg.LinAlgError
+                report(run)
 
     def _blocks(self, down: int) -> FloatArray:
         """View the blocks on the diagonal (0) or below it (1). Only a triangle of each is valid."""
@@ -257,14 +261,16 @@ class BandedCholesky:
         in_band = np.triu(np.ones((width, width)))
         inverse = np.zeros((blocks, width, 2 * width + 1))
         inverse[:, :, -1] = np.nan  # stands for every entry further from the diagonal
-        for k in reversed(range(blocks)):
-            block = lapack.dpotri(diagonal[k], lower=True)[0]
-            if k < blocks - 1:
-                coupling = blas.dtrsm(1.0, diagonal[k], below[k] * in_band, side=1, lower=True)
-                under = blas.dsymm(-1.0, inverse[k + 1, :, :width].T, coupling, lower=True)
-                block = blas.dgemm(-1.0, coupling, under, 1.0, block, trans_a=True)
-                inverse[k, :, width:-1] = under.T
-            inverse[k, :, :width] = block.T
+        with progress("Inverting", blocks) as report:
+            for k in reversed(range(blocks)):
+                block = lapack.dpotri(diagonal[k], lower=True)[0]
+                if k < blocks - 1:
+                    coupling = blas.dtrsm(1.0, diagonal[k], below[k] * in_band, side=1, lower=True)
+                    under = blas.dsymm(-1.0, inverse[k + 1, :, :width].T, coupling, lower=True)
+                    block = blas.dgemm(-1.0, coupling, under, 1.0, block, trans_a=True)
+                    inverse[k, :, width:-1] = under.T
+                inverse[k, :, :width] = block.T
+                report(1)
         return inverse
 
 
@@ -302,8 +308,7 @@ class DenseCholesky:
         matrix = np.zeros((pencil.size, pencil.size), order="F")
         for rows, columns, values in parts:
             np.add.at(matrix.ravel(order="F"), rows + columns * pencil.size, values)
-        is_long = cost.dense_elimination(pencil.size) > cost.UNINTERRUPTED_WORK
-        self._factor = _factor_by_panels(matrix) if is_long else factor_in_place(matrix)
+        self._factor = factor_in_place(matrix)
         self.pivots: FloatArray = self._factor.diagonal() ** 2
 
     @staticmethod
@@ -318,26 +323,7 @@ class DenseCholesky:
 
     @cached_property
     def _inverse(self) -> FloatArray:
-        return np.asarray(lapack.dpotri(self._factor, lower=True)[0])
-
-
-def factor_in_place(matrix: FloatArray) -> FloatArray:
-    """Return the lower Cholesky factor, which may overwrite the matrix, or raise LinAlgError."""
-    factor, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True, clean=False)
-    if failed:
-        raise np.linalg.LinAlgError
-    return np.asarray(factor)
-
-
-def _factor_by_panels(matrix: FloatArray) -> FloatArray:
-    """Factor the lower triangle in place by left-looking Cholesky, a panel of columns at a time."""
-    for start in range(0, len(matrix), PANEL):
-        done, panel = matrix[start:, :start], matrix[start:, start : start + PANEL]
-        panel -= (done[:PANEL] @ done.T).T
-        panel[:PANEL] = corner = factor_in_place(panel[:PANEL])
-        if len(panel) > PANEL:
-            panel[PANEL:] = blas.dtrsm(1.0, corner, panel[PANEL:], side=1, lower=True, trans_a=True)
-    return matrix
+        return inverse_from_factor(self._factor)
 
 
 class SuperLU:
@@ -350,8 +336,10 @@ class SuperLU:
 
     def __init__(self, pencil: Pencil, parts: list[Entries]) -> None:
         matrix = Entries.joined(parts).mirrored(pencil.size).tocsc()
+        is_long = matrix.nnz > NOTICED_ENTRIES  # one call, so a notice must come before it
         try:
-            self._factor = splu(matrix, **SUPERLU_SYMMETRIC)
+            with progress("Factoring", unit="", at_once=is_long):
+                self._factor = splu(matrix, **SUPERLU_SYMMETRIC)
         except RuntimeError as error:
             raise np.linalg.LinAlgError from error
         self.pivots: FloatArray = self._factor.U.diagonal()[self._factor.perm_c]

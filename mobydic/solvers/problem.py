@@ -24,7 +24,7 @@ from mobydic.solvers.direct import Factorisation, cheapest, factorise
 from mobydic.solvers.kernels import Symmetric
 from mobydic.solvers.multigrid import Multigrid
 from mobydic.solvers.pencil import INFINITE_LAM, TINY_LAM, Pencil
-from mobydic.threads import blas_threads_for
+from mobydic.threads import one_blas_thread
 
 BACKWARD_ERROR = 1e-9  # the largest relative residual that is accepted
 FORWARD_ERROR = 1e-3  # the largest relative change of the fitted values that rounding may cause
@@ -170,6 +170,7 @@ class Problem:
         return np.maximum(np.einsum("ij,ij->j", step, self.pencil.penalty.matrix @ step), 0.0)
 
 
+@one_blas_thread()
 def solve(
     pencil: Pencil,
     lam: float,
@@ -233,21 +234,20 @@ def _solve_deflated(
     expected_steps = 10 * USUAL_STEPS if lam < TINY_LAM * pencil.balance else USUAL_STEPS
     if break_even > expected_steps:
         for seek_weak_spots, limit in _iterative_attempts(pencil, int(break_even)):
-            with suppress(ConvergenceError), blas_threads_for(0.0):
+            with suppress(ConvergenceError):
                 safe_lam = max(lam, TINY_LAM * pencil.balance)
                 multigrid = Multigrid(pencil, safe_lam, seek_weak_spots=seek_weak_spots)
                 return _iterated(multigrid, lam, rhs, tolerances, start, min(limit, most_steps))
     # A caller that allows few steps does not want to wait for a long factorisation either.
     if work == np.inf or break_even > 10 * max(most_steps, USUAL_STEPS):
         raise pencil.failure("conjugate gradients")
-    with blas_threads_for(work):
-        factors = factorise(pencil, lam, method)
-        weights = factors.solve(rhs)
-        if factors.lam != lam:
-            for _ in range(REFINEMENTS):
-                weights += factors.solve(rhs - pencil.apply(lam, weights))
-        if not factors.is_accurate:
-            _check_by_refinement(factors, lam, rhs, weights)
+    factors = factorise(pencil, lam, method)
+    weights = factors.solve(rhs)
+    if factors.lam != lam:
+        for _ in range(REFINEMENTS):
+            weights += factors.solve(rhs - pencil.apply(lam, weights))
+    if not factors.is_accurate:
+        _check_by_refinement(factors, lam, rhs, weights)
     return Solution(weights, method.name)
 
 

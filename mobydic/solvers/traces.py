@@ -18,7 +18,7 @@ from mobydic.errors import TooLargeError
 from mobydic.solvers.direct import INVERTIBLE, cheapest, factorise
 from mobydic.solvers.pencil import INFINITE_LAM, Pencil
 from mobydic.solvers.problem import Problem, solve
-from mobydic.threads import blas_threads_for
+from mobydic.threads import one_blas_thread
 
 PROBE_TOLERANCE = 3e-4  # of a probe's solve, in the energy norm. The trace errs by its square
 ROWS_AT_ONCE = 2**13  # whose leverages are found together, which bounds the memory
@@ -60,7 +60,7 @@ def dof_at(problem: Problem, lam: float) -> float:
     while coarsened := pencil.coarsened_for(lam):
         pencil = coarsened[1]
     method = cheapest(pencil, INVERTIBLE)
-    with blas_threads_for(method.work(pencil)):
+    with one_blas_thread():
         return factorise(pencil, lam, method).dof()
 
 
@@ -85,17 +85,16 @@ class Leverages:
             interpolation, pencil = coarsened
             self._interpolations.append(interpolation)
         method = cheapest(pencil, INVERTIBLE)
-        self._work = method.work(pencil)
-        if self._work == np.inf:
+        if method.work(pencil) == np.inf:
             raise TooLargeError(f"{pencil.size:,} weights on this grid are too many to invert")
-        with blas_threads_for(self._work):
+        with one_blas_thread():
             self._factors = factorise(pencil, lam, method)
 
     def __call__(self, rows: sparse.csr_array) -> FloatArray:
         """Return the form for each row of a matrix with n columns."""
         rows = reduce(matmul, self._interpolations, rows)
         forms = np.empty(rows.shape[0])
-        with blas_threads_for(self._work):
+        with one_blas_thread():
             for start in range(0, len(forms), ROWS_AT_ONCE):
                 block = slice(start, start + ROWS_AT_ONCE)
                 forms[block] = self._factors.quadratic_forms(rows[block])

@@ -106,7 +106,8 @@ def definite(size, width, coupling=1.0):
 @pytest.mark.parametrize("method", [direct.BandedCholesky, direct.DenseCholesky])
 def test_factoring_in_steps_changes_nothing(rng, method, size, monkeypatch):
     monkeypatch.setattr(cost, "UNINTERRUPTED_WORK", 0)
-    monkeypatch.setattr(direct, "PANEL", 30)
+    for name, value in {"LARGE_SIZE": 0, "PANEL": 30, "BLOCK_ROWS": 50}.items():
+        monkeypatch.setattr(f"mobydic.solvers.dense.{name}", value)
     matrix, rhs, places = definite(size, 30), rng.normal(size=(size, 2)), np.arange(size)
     factors, inverse = (
         method(Pencil.alone(matrix), [Entries.below(matrix)]),
@@ -114,6 +115,7 @@ def test_factoring_in_steps_changes_nothing(rng, method, size, monkeypatch):
     )
     assert_allclose(factors.solve(rhs), inverse @ rhs, atol=1e-12)
     assert_allclose(factors.inverse_at(places, places), inverse.diagonal())
+    assert_allclose(factors.inverse_at(places[20:], places[:-20]), inverse.diagonal(20))
     matrix[size - 1, size - 1] = -1.0
     with pytest.raises(np.linalg.LinAlgError):
         method(Pencil.alone(matrix), [Entries.below(matrix)])

@@ -26,10 +26,9 @@ from mobydic.solvers import cost
 from mobydic.solvers.qp.newton import FactoredSystems, IteratedSystems, Solve
 from mobydic.solvers.qp.program import ACCEPTED, SCALE_FLOOR, Answer, QuadraticProgram
 from mobydic.solvers.two_grid import TwoGridPlan
-from mobydic.threads import blas_threads_for
+from mobydic.threads import one_blas_thread
 
 GOAL = np.array([1e-13, 1e-7, 1e-9])  # the errors in feasibility, stationarity and the gap
-SETUP_WORK = 3e4  # flops for each entry of P, to prepare the Newton systems
 
 # The active-set method
 PENALTY_WEIGHT = 1e7  # of an active row, against P's diagonal at the unknowns in it
@@ -49,14 +48,14 @@ WORTH_CORRECTORS = 3e7  # flops for a factorisation, from which saving one pays 
 def solve(program: QuadraticProgram, plan: TwoGridPlan | None = None) -> Answer:
     """Return the best answer that the two methods find. With a plan, their steps iterate."""
     try:
-        with blas_threads_for(SETUP_WORK * program.hessian.nnz):
+        with one_blas_thread():
             form = SlackForm(program, plan)
     except np.linalg.LinAlgError as error:
         raise ConvergenceError("The native solver could not factor the Hessian") from error
     work = form.systems.work
     is_long = work / cost.NOMINAL_FLOPS_PER_SECOND > DELAY
     bar = progress("Solving under constraints", unit="steps", at_once=is_long)
-    with blas_threads_for(work), np.errstate(all="ignore"), bar as form.systems.report:
+    with one_blas_thread(), np.errstate(all="ignore"), bar as form.systems.report:
         guess, is_solved = active_set(form)
         x, multipliers, _ = guess if guess and is_solved else interior_point(form, guess)
     lower, upper, equal = np.split(multipliers, np.cumsum([side.sum() for side in program.sides]))

@@ -11,7 +11,8 @@ from scipy.linalg import blas
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.errors import ConvergenceError
 from mobydic.solvers import cost
-from mobydic.solvers.direct import DenseCholesky, cheapest, factor_in_place
+from mobydic.solvers.dense import factor_in_place
+from mobydic.solvers.direct import DenseCholesky, cheapest
 from mobydic.solvers.pencil import Entries, Penalty, Pencil
 from mobydic.solvers.qp.program import QuadraticProgram
 from mobydic.solvers.two_grid import TwoGrid, TwoGridPlan, TwoGridSystems

@@ -63,7 +63,8 @@ def _checked(program: QuadraticProgram, backend: Backend) -> Optimum:
     """Run a back end, and raise unless its answer meets the Karush-Kuhn-Tucker conditions."""
     # Only the native method counts its steps. A library is one long call, so it gets a notice.
     is_long = backend.name != "native" and len(program.linear) > NOTICED_UNKNOWNS
-    with progress(f"Solving under constraints with {backend.name}", unit="", at_once=is_long):
+    notice = f"Solving under constraints with {backend.name}" if is_long else ""
+    with progress(notice, unit="", at_once=is_long):
         answer = _well_formed(backend.solve(program), program, backend.name)
     errors = program.errors(answer)
     for name, found, most in zip(KKTErrors._fields, errors, ACCEPTED, strict=True):

@@ -1,0 +1,85 @@
+"""What a terminal shows during long work, and that nothing else sees it."""
+
+import sys
+from functools import cache
+
+import numba
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import mobydic
+from mobydic import compiling
+from mobydic.progress import announce, progress
+from mobydic.solvers import direct
+
+X = np.random.default_rng(0).random((2000, 3))
+y = np.sin(3 * X.sum(axis=1))
+
+
+def watch(monkeypatch, delay=0.0):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setattr("mobydic.progress.DELAY", delay)
+
+
+@pytest.mark.parametrize(
+    ("options", "shown"),
+    [
+        ({"grid": 24}, "Solving: "),
+        ({"grid": 6}, "Factoring: "),
+        ({"grid": 30, "terms": [(0, 1), (0, 2), (1, 2)], "lam": 1e-12}, "Factoring: "),
+    ],
+)
+def test_each_solver_shows_its_progress(monkeypatch, capsys, options, shown):
+    options = {"lam": 1e-6} | options
+    mobydic.fit(X, y, **options)
+    assert not capsys.readouterr().err
+    watch(monkeypatch)
+    mobydic.fit(X, y, **options)
+    assert shown in capsys.readouterr().err
+
+
+def test_short_work_shows_nothing(monkeypatch, capsys):
+    watch(monkeypatch, delay=1e3)
+    with progress("Outer", 2) as report:
+        report(1)
+    assert not capsys.readouterr().err
+
+
+def test_an_inner_report_shows_the_outermost_label(monkeypatch, capsys):
+    watch(monkeypatch)
+    with progress(""), progress("Outer"), progress("Inner") as report:
+        report(1)
+    shown = capsys.readouterr().err
+    assert "Outer" in shown
+    assert "Inner" not in shown
+
+
+def triple(x):
+    return 3 * x
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_terminal_is_told_of_compiling_but_not_of_loading(
+    monkeypatch, capsys, tmp_path, is_terminal
+):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    for lines in (int(is_terminal), 0):
+        monkeypatch.setattr(compiling, "_announce_once", cache(announce))  # as in a new process
+        function = compiling.compiled(triple)
+        assert (function(1), function(0.5)) == (3, 1.5)
+        assert capsys.readouterr().err.count("is compiling") == lines
+
+
+def test_a_large_factorisation_leaves_the_other_cores_to_other_processes(monkeypatch):
+    seen, factor = set(), direct.factor_in_place
+
+    def spy(matrix):
+        seen.update(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+        return factor(matrix)
+
+    monkeypatch.setattr(direct, "factor_in_place", spy)
+    with threadpool_limits(2):
+        mobydic.fit(X, y, grid=30, terms=[(0, 1), (0, 2), (1, 2)], lam=1e-12)
+    assert seen == {1}
