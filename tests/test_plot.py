@@ -94,3 +94,22 @@ def test_bad_requests(fitted):
         plot.surface(fitted[0], ax=plt.subplot())
     with pytest.raises(InputError, match="result of"):
         plot.coverage(fitted[0].function)
+
+
+def test_levels_get_a_curve_each_and_a_product_shows_its_table():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.random(200), "mode": rng.choice(["a", "b$"], 200)})
+    y = X.x**2 + (X["mode"] == "a")
+    X["I"] = rng.normal(size=200)
+    result = mobydic.fit(X, y + X.I * X.x, terms=[("x", "mode"), mobydic.Times("I", "x")], grid=4)
+    by_level, product = plot.terms(result, X, y + X.I * X.x)
+    for line, mode in zip(by_level.lines, ["a", "b$"], strict=True):
+        x, values = line.get_data()
+        assert_allclose(values, result.function.tables[0]([[each, mode] for each in x]))
+    x, values = product.lines[0].get_data()
+    assert_allclose(values, result.function.tables[1](x))
+    assert "per unit of I" in product.get_title()
+    ticks = plot.slices(result, X, y, at={"mode": "b$"})[1].get_xticklabels()
+    assert [tick.get_text() for tick in ticks] == ["a", r"b\$"]
+    for draw in (plot.surface, plot.partition, plot.coverage):
+        assert draw(result).get_ylabel() == "mode"
