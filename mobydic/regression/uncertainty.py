@@ -124,6 +124,8 @@ class Uncertainty:
         # search's dof add to it likewise.
         searching = self._search_dof / 2 / solution.system.equations.total_weight
         forms = np.maximum(self._forms(rows), 0.0) + searching
+        if self._basis.levels:
+            forms *= self._widening_for_levels(points)
         variance = forms * self.noise() * redundancy * solution.inefficiency
         if self._folds is not None and (batches := self._folds[1]) is not None:
             variance = np.maximum(variance, _jackknife_variance(rows, batches))
@@ -235,6 +237,31 @@ class Uncertainty:
         if _fingerprint(samples) != self._fingerprint:
             return None
         return in_memory(self._rows.for_fit, "cv_rmse")
+
+    def _widening_for_levels(self, points: FloatArray) -> FloatArray:
+        """Return a factor on the variance at each point (points x outputs), above 1 at rare levels.
+
+        The posterior takes it as known how much levels differ, but k levels show that with only
+        k - 1 degrees of freedom. So the share of a value that is borrowed from other levels gets
+        Student's t. For a level of m independent rows, with d = dof / k, that share is d / (d + m).
+        """
+        from scipy.special import stdtrit  # loaded on use
+
+        basis, diagonal = self._basis, self._solution.system.equations.gram.diagonal()
+        shares = {}  # of the rows at each level, by input
+        for (grid, columns), span in zip(basis.terms, basis.slices, strict=True):
+            for axis, k in enumerate(columns):
+                if k in basis.levels and len(basis.levels[k].codes) > 1:
+                    layers = np.moveaxis(diagonal[span].reshape(grid.shape, order="F"), axis, 0)
+                    shares[k] = layers.reshape(len(layers), -1).sum(axis=1) / layers.sum()
+        widening = np.ones((len(points), len(self.independent)))
+        for k, own in shares.items():
+            rows = np.outer(
+                own[np.searchsorted(basis.levels[k].codes, points[:, k])], self.independent
+            )
+            dof = self._solution.dof() / len(own)
+            widening += dof / (dof + rows) * ((stdtrit(len(own) - 1, 0.975) / 1.96) ** 2 - 1)
+        return widening
 
     def _spare_rows(self) -> FloatArray:
         """Return the residual degrees of freedom, m - dof, with m the independent rows."""

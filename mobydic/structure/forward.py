@@ -117,12 +117,13 @@ class ForwardSearch:
         """Double all the lams for as long as that lowers GCV.
 
         REML smooths too little where the truth is smoother than its prior. GCV does not, but is
-        too erratic to be trusted with lowering the lams.
+        too erratic to be trusted with lowering the lams. Those of the levels' deviations stay as
+        they are: GCV hardly sees a rare level, whose errors would then be understated.
         """
         with suppress(np.linalg.LinAlgError), blas_threads_for(update_work(model.terms)):
             fit = self.state.fit(model.terms)
             for _ in range(settings.MAX_LAM_DOUBLINGS):
-                trial = fit.with_lams([replace(term, lams=2 * term.lams) for term in fit.terms])
+                trial = fit.with_lams([term.smoother() for term in fit.terms])
                 is_better = np.log(trial.gcv / fit.gcv).sum() < -GCV_TOLERANCE
                 if not is_better:
                     break

@@ -149,6 +149,11 @@ class CandidateTerm:
         """Whether it has any lam."""
         return len(self.lams) > 0
 
+    def smoother(self) -> Self:
+        """Double the lams, except those that hold the levels of a categorical input together."""
+        is_shared = [set(self.grid.categorical).isdisjoint(key) for key in self.grid.derivatives]
+        return replace(self, lams=np.where(is_shared, 2, 1) * self.lams)
+
     def on(self, grid: TermGrid) -> Self:
         """Move to another grid. Each lam weighs an integral, so it keeps its meaning there."""
         known = dict(zip(self.grid.derivatives, self.lams, strict=True))

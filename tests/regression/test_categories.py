@@ -63,6 +63,19 @@ def test_a_rare_level_borrows_the_shape_of_the_others(options):
     assert not result.remarks
 
 
+def test_the_bands_cover_a_rare_level():
+    covered, level = [], np.repeat(range(5), [150] * 4 + [3])
+    for rng in map(np.random.default_rng, range(20)):
+        offsets, slopes = rng.normal(0, [[0.5], [0.3]], (2, 5))
+        x = rng.random(len(level))
+        y = np.sin(6 * x) + offsets[level] + slopes[level] * x + 0.1 * rng.normal(size=len(x))
+        result = mobydic.fit(pd.DataFrame({"x": x, "level": pd.Categorical(level)}), y)
+        new = np.column_stack([x, np.full_like(x, 4)])
+        errors = result.function(new) - (np.sin(6 * x) + offsets[4] + slopes[4] * x)
+        covered.append(np.mean(abs(errors) < 1.96 * result.standard_errors(new)))
+    assert 0.9 < np.mean(covered) < 0.995
+
+
 def test_the_order_of_the_levels_changes_nothing():
     log = drive()[0]
     other = log.assign(mode=pd.Categorical(log["mode"], ["sport", "unused", "city", "snow", "eco"]))
