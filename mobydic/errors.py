@@ -49,6 +49,20 @@ class TooLargeError(InputError):
     """
 
 
+class SeveralTablesError(InputError):
+    """A file holds several tables, and none was named.
+
+    Example:
+        >>> import mobydic
+        >>> f = mobydic.PWASFunction.from_table([0, 1], [5, 6])
+        >>> for name in ("GAIN", "OFFSET"):
+        ...     path = mobydic.save(f, "two.dcm", name=name)
+        >>> mobydic.load(path)
+        Traceback (most recent call last):
+        mobydic.errors.SeveralTablesError: two.dcm: it holds 2 curves and maps: GAIN, OFFSET...
+    """
+
+
 class InfeasibleError(InputError):
     """Constraints contradict each other. `conflict` holds a minimal set of them that does.
 

@@ -16,7 +16,7 @@ from mobydic.cli import flags
 from mobydic.cli.console import say
 from mobydic.cli.flags import FILE, many
 
-FORMATS = ("c", "vhdl", "matlab", "fmu", "mat", "csv", "tsv", "xlsx", "json")
+FORMATS = ("c", "vhdl", "matlab", "fmu", "mat", "csv", "tsv", "xlsx", "dcm", "json")
 PICTURES = ("function", "curve", "contour", "surface", "slices", "terms", "partition", "residuals")
 
 
@@ -44,7 +44,7 @@ mobydic.command_class = flags.Command
     help="The input columns. By default the other columns of numbers, less clocks, "
     "counters and mostly empty ones. One of text that is named here is categorical.",
 )
-@flags.output("The model's file: .json, or for its table alone .mat, .m, .csv or .xlsx.")
+@flags.output("The model's file: .json, or for its table alone .dcm, .mat, .m, .csv or .xlsx.")
 @many(
     "--grid", metavar="GRID", help="Intervals: 8, or 8,4, or NAME=8. Knots: NAME=0,1,5 or 0:4:264."
 )
@@ -60,10 +60,15 @@ mobydic.command_class = flags.Command
     help="How a table is read between its knots.",
 )
 @many("--domain", metavar="NAME=LOW:HIGH", help="An input's range. Give one for each input.")
-@option("--base", type=FILE, help="A model to start from. It changes only where the data say so.")
+@option(
+    "--base",
+    type=FILE,
+    help="A model, a DCM file or a sheet to start from. It changes where the data say so.",
+)
+@option("--name", metavar="NAME", help="Which table of --base, and which entry of a DCM --output.")
 @option("--max-change", metavar="SIZE", help="With --base: the most by which an entry may move.")
 @option("--step", metavar="SIZE", help="With --base: round the changes to this step.")
-@option("--changes", type=flags.PATH, help="With --base: write the changed entries to a CSV file.")
+@flags.changes
 @option("--order", type=int, metavar="0|1|2", help="Penalise the level, slope or curvature.")
 @option("--lam", "--lambda", metavar="LAM", help="The smoothing: a number, or a rule such as gcv.")
 @flags.max_weights
@@ -103,6 +108,7 @@ def fit(**given: Any) -> None:
 @many("--inputs", metavar="NAMES", help="The columns to read, if not those the model names.")
 @option("--z0", metavar="VALUES", help="A sensor's first estimates.")
 @flags.output("Write the CSV to this file instead.")
+@flags.name
 @flags.logs
 def predict(**given: Any) -> None:
     """Print the rows of DATA as CSV, with the prediction last."""
@@ -128,6 +134,8 @@ def predict(**given: Any) -> None:
     help="The rule for points past the inverse's domain.",
 )
 @flags.as_json
+@flags.name
+@flags.sheet
 def invert(**given: Any) -> None:
     """Tabulate the inverse of a model, and state its round-trip error."""
     _loaded("inverting").run(**given)
@@ -136,9 +144,32 @@ def invert(**given: Any) -> None:
 @mobydic.command()
 @argument("model", type=FILE)
 @flags.as_json
+@flags.name
+@flags.sheet
 def info(**given: Any) -> None:
     """Describe a model, and how it was made."""
     _loaded("describing").run(**given)
+
+
+@mobydic.command()
+@argument("old", type=FILE)
+@argument("new", type=FILE)
+@flags.name
+@option(
+    "--new-name", metavar="NAME", help="Which table of NEW, if it has another name than in OLD."
+)
+@option("--all", "lists_all", is_flag=True, help="List every changed entry, not the 20 largest.")
+@flags.changes
+@flags.report
+@flags.as_json
+@flags.sheet
+def diff(**given: Any) -> None:
+    """List the entries in which two tables differ.
+
+    Each is a model file, a DCM file or a sheet. Of two DCM files, all tables are compared unless
+    --name picks one.
+    """
+    _loaded("comparing").run(**given)
 
 
 @mobydic.command()
@@ -159,6 +190,7 @@ def columns(**given: Any) -> None:
 @many("--at", metavar="NAME=X", help="Where to hold another input.")
 @option("--target", metavar="NAME", help="The output to draw. By default, the first.")
 @option("--term", type=int, metavar="N", help="The term whose partition to draw, from 0.")
+@flags.name
 @flags.logs
 def plot(**given: Any) -> None:
     """Draw a model, with the rows of DATA if that is given."""
@@ -174,7 +206,17 @@ def plot(**given: Any) -> None:
     type=Choice(FORMATS, case_sensitive=False),
     help="By default, that of the suffix of --output, or else c.",
 )
-@option("--name", metavar="NAME", help="The name of the function or entity, and of its files.")
+@option(
+    "--name",
+    metavar="NAME",
+    help="Names the function and its files, or the DCM entry. It also picks among MODEL's tables.",
+)
+@flags.dcm
+@option(
+    "--interpolation",
+    type=Choice(["simplicial", "multilinear"]),
+    help="How MODEL is read, if it is a sheet.",
+)
 @option("--dtype", metavar="TYPE", help="C: float, double, int16, int32, uint16, uint32 or fixed.")
 @option("--tolerance", metavar="ERROR", help="The largest error to accept, in the output's units.")
 @option("--bits", type=int, metavar="N", help="VHDL: the width of the inputs.")
@@ -201,7 +243,7 @@ def plot(**given: Any) -> None:
 @flags.as_json
 @flags.logs
 def export(**given: Any) -> None:
-    """Write a model as C, VHDL, MATLAB, an FMU, MAT, CSV or Excel."""
+    """Write a model as C, VHDL, MATLAB, an FMU, MAT, CSV, Excel or DCM."""
     _loaded("exporting").run(**given)
 
 

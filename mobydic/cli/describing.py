@@ -8,7 +8,8 @@ import numpy as np
 
 from mobydic.aligning import aligned
 from mobydic.cli.console import answer
-from mobydic.io import Saved, read
+from mobydic.cli.models import take_model
+from mobydic.io import Saved
 from mobydic.io.model_file import part_for
 from mobydic.simplicial import PWASFunction
 
@@ -34,9 +35,9 @@ LABELS = {
 SHOWN_UNLESS_ZERO = ("skipped_rows", "skipped_test_rows", "l1_ratio")
 
 
-def run(model: Path, as_json: bool) -> None:
+def run(model: Path, name: str | None, as_json: bool, **given: Any) -> None:
     """Describe the model in a file."""
-    saved = read(model)
+    saved = take_model(given, model, name)
     answer("" if as_json else description(saved), facts(saved), as_json)
 
 

@@ -17,11 +17,13 @@ from mobydic.cli.files import (
     tell_notes,
 )
 from mobydic.cli.model_columns import as_points, as_signals, coded, input_columns
+from mobydic.cli.models import is_dcm, take_model, take_model_for
 from mobydic.control.fmu import export_fmu
 from mobydic.control.sensors import c_code, matlab_code, vhdl_code
 from mobydic.errors import InputError
 from mobydic.export import export_c, export_matlab, export_vhdl
-from mobydic.io import Saved, read, save
+from mobydic.io import Saved, save
+from mobydic.io.files import is_sheet
 from mobydic.io.sheets import interpolation_notes
 from mobydic.tables.logs import Logs
 
@@ -34,7 +36,7 @@ SENSOR_CODE: Exports = {
     "matlab": matlab_code.export_matlab,
 }
 CODE_SUFFIXES = {".c": "c", ".vhd": "vhdl", ".m": "matlab"}
-FILES = ("mat", "csv", "tsv", "xlsx", "json", "fmu")  # the formats that are one file
+FILES = ("mat", "csv", "tsv", "xlsx", "dcm", "json", "fmu")  # the formats that are one file
 # What --json prints of a report, which has only those that apply to its language.
 FIGURES = ("name", "bytes", "dtype", "worst_error", "input_error", "latency", "multipliers")
 
@@ -47,15 +49,21 @@ def run(
     if (verify or test) and kind not in ("c", "vhdl"):
         raise InputError("--verify and --test check C and VHDL only")
     check_outputs([output] if is_file else [], [model, test])
-    table, saved = take_optional_table(given, test), read(model)
+    reading = {"has_data": bool(test), "interpolation": given.pop("interpolation")}
+    if kind in FILES and kind not in ("dcm", "fmu"):  # which have no use for the name
+        name = given.pop("name") if is_dcm(model) or is_sheet(model) else None
+        saved = take_model(given, model, name, **reading)
+    else:
+        saved = take_model_for(given, model, given["name"], **reading)
+    table = take_optional_table(given, test)
     options, check_on = _options(given), _check_arguments(saved, table)
     if kind == "fmu":
         _require_known(options, export_fmu, "a .fmu file")
         unit = export_fmu(saved.model, output, **options)
         return answer(str(unit), {"files": [str(unit.path)], "name": unit.name}, as_json)
     if kind in FILES:
-        _require_known(options, save, f"a .{kind} file")
-        path = save(saved, output)
+        _require_known(options, save if kind == "dcm" else lambda: None, f"a .{kind} file")
+        path = save(saved, output, **options)
         if kind in ("csv", "tsv", "xlsx"):
             for remark in interpolation_notes(saved.function):
                 note(remark)

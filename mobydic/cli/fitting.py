@@ -9,43 +9,56 @@ import numpy as np
 
 from mobydic.arguments import FloatArray
 from mobydic.cli import values
+from mobydic.cli.comparing import write_changes
 from mobydic.cli.console import answer, note
 from mobydic.cli.constraints import take_constraints
 from mobydic.cli.describing import facts
 from mobydic.cli.files import check_outputs, resolver, rows_to_draw, take_opener
+from mobydic.cli.models import is_dcm, take_model, take_model_for
 from mobydic.data.files import Roles, with_codes
 from mobydic.errors import InputError
-from mobydic.io import Saved, load, save
-from mobydic.io.files import checked_target
+from mobydic.io import Saved, save
+from mobydic.io.dcm import dcm_with
+from mobydic.io.files import checked_target, is_sheet
 from mobydic.io.records import record_of
 from mobydic.regression.base_table import function_of
-from mobydic.regression.changes import Changes
 from mobydic.regression.fit import fit
 from mobydic.regression.result import Fit
 from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.times import Times, names_in
-from mobydic.tables.cells import inert
 from mobydic.tables.logs import Logs
 from mobydic.tables.opening import files_of
-from mobydic.writing import write_file
 
 
 def run(
     data: Sequence[Path], output: Path | None, report: Path | None, as_json: bool, **given: Any
 ) -> None:
     """Fit, save and summarise."""
-    listing = given.pop("changes")
+    listing, name, source = (given.pop(flag) for flag in ("changes", "name", "base"))
     data, tests = files_of(data), files_of(given["test"]) if given["test"] else []
-    check_outputs([output, report, listing], [*data, *tests, given["base"]])
-    if listing and not given["base"]:
+    # A DCM file may be both the base and the output, since its other entries are kept.
+    check_outputs(
+        [output, report, listing],
+        [*data, *tests, None if is_dcm(output) and is_dcm(source) else source],
+    )
+    check_outputs([report, listing], [source])
+    if listing and not source:
         raise InputError("--changes needs --base")
-    base = given["base"] = given["base"] and function_of(load(given["base"]))
+    if name and not is_dcm(output) and not (source and (is_dcm(source) or is_sheet(source))):
+        raise InputError("--name is for a --base that is a DCM file or a sheet, or a DCM --output")
+    base = given["base"] = source and _base(source, name, output)
     if output:
         checked_target(output)
     opener = take_opener(given)
     table, test = opener(data), opener(tests) if tests else None
     targets, inputs, weights, groups = _take_columns(given, table, base)
     options = _options(given | {"test": test}, table, inputs, targets)
+    entry: dict[str, Any] = {}
+    if output and is_dcm(output):
+        entry = {"name": name, "template": None}
+        if is_dcm(source):
+            entry = {"name": base and base.output_labels[0], "template": source}
+        _prepare_for_dcm(options, output, entry, table, inputs, targets)
 
     result = fit(
         table,
@@ -58,21 +71,57 @@ def run(
 
     saved, summary = Saved(result.function, record_of(result)), result.summary()
     if output:
-        save(saved, output)
+        save(saved, output, **entry)
     for remark in result.remarks:
         note(remark)
     if report:
         rows = rows_to_draw(
             with_codes(table, inputs, result.function.basis.levels), inputs, targets, weights
         )
-        _report(report, result, summary, table, rows)
+        _report(report, result, f"{summary}\n\n{result.changes}" if base else summary, table, rows)
     text, found = replace(result, remarks=()).summary(), facts(saved)
     if base:
         if listing:
-            _write_changes(listing, result.changes)
+            write_changes(listing, result.changes)
         text += f"\n\n{result.changes}"
         found["changes"] = [own._asdict() for own in result.changes]
     answer(text, found, as_json)
+
+
+def _base(source: Path, name: str | None, output: Path | None) -> PWASFunction:
+    """Read --base. Unless it is a DCM file, --name may be meant for the output alone."""
+    take = take_model_for if is_dcm(output) and not is_dcm(source) else take_model
+    return function_of(take({}, source, name, has_data=True).model)
+
+
+def _prepare_for_dcm(
+    options: dict[str, Any],
+    output: Path,
+    entry: dict[str, Any],
+    table: Logs,
+    inputs: list[str],
+    targets: list[str],
+) -> None:
+    """Ask for one multilinear table, and refuse before the fit what the file could not take."""
+    if base := options.get("base"):
+        source = output if output.exists() else entry["template"]
+        dcm_with(replace(base, output_names=targets), source, entry["name"], None)
+        return
+    options.setdefault("interpolation", "multilinear")
+    terms = options.setdefault("terms", [inputs])
+    is_one_table = len(terms) == len(targets) == 1 and not isinstance(terms[0], Times)
+    if (
+        not is_one_table
+        or len(terms[0]) > 2
+        or any(map(table.holds_text, map(table.column, inputs)))
+    ):
+        raise InputError(
+            "A DCM entry is one table of one or two inputs that are numbers, with one target. "
+            f"Here the inputs are {', '.join(inputs)}. Pick them with --inputs, and the rows of "
+            "one level with --where"
+        )
+    if len(terms[0]) == 2 and options["interpolation"] != "multilinear":
+        raise InputError("A DCM map is read bilinearly, so --interpolation must be multilinear")
 
 
 def _take_columns(
@@ -84,7 +133,9 @@ def _take_columns(
     """
     named = resolver(table)
     if base:
-        given["target"] = given["target"] or base.output_names or ()
+        # A table's title, such as KFZW, need not be a column.
+        known = [name for name in base.output_names or () if values.is_name(name, resolver(table))]
+        given["target"] = given["target"] or known
         given["inputs"] = given["inputs"] or base.input_names or ()
     if not (targets := values.names(given.pop("target"), named)):
         raise InputError(
@@ -147,12 +198,6 @@ def _require_used(given: dict[str, Any], options: dict[str, Any], named: values.
     for name in gridded:
         if options["terms"] and name not in names_in(options["terms"]):
             raise InputError(f"--grid names {name!r}, which none of the --terms reads")
-
-
-def _write_changes(path: Path, changes: Changes) -> None:
-    """Write CSV, in which a spreadsheet cannot take a name for a formula."""
-    entries = changes.to_frame().map(lambda cell: inert(cell) if isinstance(cell, str) else cell)
-    write_file(path, entries.rename(columns=inert).to_csv(index=False, lineterminator="\n"))
 
 
 def _report(path: Path, result: Fit, summary: str, table: Logs, rows: FloatArray) -> None:

@@ -14,6 +14,7 @@ PATH = click.Path(path_type=Path)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 TABLE_OPTIONS = ("separator", "decimal", "header", "sheet", "encoding")
 LOG_OPTIONS = ("missing", "where", "align", "time", "max_gap", "text", "dates")
+SHEET_OPTIONS = ("separator", "decimal", "sheet", "encoding")
 CONSTRAINT_OPTIONS = (
     "bounds",
     "monotone",
@@ -65,12 +66,23 @@ as_json = option("--json", "as_json", is_flag=True, help="Print JSON instead of 
 report = option("--report", type=PATH, help="Write an HTML page with the summary and plots.")
 max_weights = option("--max-weights", type=int, metavar="N", help="A cap on the model's size.")
 
-table = together(
+name = option("--name", metavar="NAME", help="Which table of a DCM file or a sheet.")
+changes = option("--changes", type=PATH, help="Write the changed entries to a CSV file.")
+dcm = together(
+    option(
+        "--kind", type=Choice(["plain", "fixed", "group"]), help="DCM: the kind of a new entry."
+    ),
+    option("--template", type=FILE, help="DCM: a file whose entries a new one starts with."),
+)
+
+sheet = together(
     option("--separator", metavar="CHAR", help="What parts the cells, such as ';' or tab."),
     option("--decimal", metavar="CHAR", help="The decimal mark: '.' or ','."),
-    option("--header", metavar="ROW", help="The row that holds the names, or none."),
     option("--sheet", metavar="NAME", help="The sheet of a workbook."),
     option("--encoding", metavar="NAME", help="The text's encoding, such as cp1252."),
+)
+table = together(
+    sheet, option("--header", metavar="ROW", help="The row that holds the names, or none.")
 )
 
 missing = many(

@@ -10,8 +10,9 @@ from mobydic.cli import values
 from mobydic.cli.console import answer
 from mobydic.cli.describing import facts
 from mobydic.cli.files import check_outputs
+from mobydic.cli.models import take_model
 from mobydic.inversion import invert
-from mobydic.io import Saved, load, save
+from mobydic.io import Saved, save
 from mobydic.io.files import checked_target
 from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.model import parts_of
@@ -22,7 +23,7 @@ def run(model: Path, output: Path | None, as_json: bool, **given: Any) -> None:
     check_outputs([output], [model])
     if output:
         checked_target(output)
-    loaded = load(model)
+    loaded = take_model(given, model, given.pop("name")).model
     function = parts_of(loaded).function
     named = values.among(function.input_labels, "input")
     solved = values.names(given["input"], named)

@@ -21,9 +21,10 @@ from mobydic.cli.files import (
     tell_notes,
 )
 from mobydic.cli.model_columns import as_points, coded, free_run, input_columns
+from mobydic.cli.models import take_model
 from mobydic.cli.report import image
 from mobydic.errors import InputError
-from mobydic.io import Saved, read
+from mobydic.io import Saved
 from mobydic.simplicial import PWASFunction
 from mobydic.tables.logs import Logs
 from mobydic.writing import write_file
@@ -36,7 +37,8 @@ def run(
 ) -> None:
     """Draw one picture, into a file or a window."""
     check_outputs([output], [model, data])
-    suffix, table, saved = _image_format(output), take_optional_table(given, data), read(model)
+    suffix, saved = _image_format(output), take_model(given, model, given.pop("name"), bool(data))
+    table = take_optional_table(given, data)
     function = saved.function
     options = _options(function, **given)
     suited = kind or _default_kind(options)

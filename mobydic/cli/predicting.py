@@ -14,15 +14,27 @@ from mobydic.cli import csv_text, values
 from mobydic.cli.console import note
 from mobydic.cli.files import check_outputs, recording, take_opener, tell_notes
 from mobydic.cli.model_columns import as_signals, coded, input_columns, narrowed
+from mobydic.cli.models import take_model
 from mobydic.errors import InputError, OutsideDomainError
-from mobydic.io import read
 from mobydic.simplicial import PWASFunction
 from mobydic.tables import Table, TableBlock
 from mobydic.writing import write_file
 
 # Suffixes that promise something other than CSV. Plain text has too many to list those instead.
 OTHER_FORMATS = (
-    *(".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".mat", ".parquet", ".json", ".tsv", ".html"),
+    *(
+        ".xlsx",
+        ".xlsm",
+        ".xlsb",
+        ".xls",
+        ".ods",
+        ".mat",
+        ".parquet",
+        ".json",
+        ".dcm",
+        ".tsv",
+        ".html",
+    ),
     *(".h5", ".npy", ".npz", ".pkl", ".gz", ".bz2", ".zst", ".zip"),
 )
 
@@ -42,7 +54,8 @@ def run(
     check_outputs([output], [model, data])
     if output and output.suffix.lower() in OTHER_FORMATS:
         raise InputError(f"predict writes CSV, so --output cannot end in {output.suffix}")
-    saved, table, counts = read(model), take_opener(given)(data), Counter[str]()
+    saved = take_model(given, model, given.pop("name"), has_data=True)
+    table, counts = take_opener(given)(data), Counter[str]()
     function, columns = saved.function, input_columns(saved, table, inputs)
     if saved.kind == "sensor":
         predict = _free_run(

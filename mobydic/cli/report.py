@@ -14,6 +14,8 @@ import mobydic
 from mobydic import plot
 from mobydic.arguments import FloatArray
 from mobydic.control.sensors import Validation
+from mobydic.plot.values import SHIFTED
+from mobydic.regression.changes import Changes
 from mobydic.regression.result import Fit
 from mobydic.writing import write_file
 
@@ -35,9 +37,16 @@ def write_report(
         version=mobydic.__version__,
         sources=[source.name for source in sources],
         summary=summary,
-        pictures=[(heading, b64encode(image(axes, "png")).decode()) for heading, axes in pictures],
+        pictures=[
+            (heading, _is_shifted(axes), b64encode(image(axes, "png")).decode())
+            for heading, axes in pictures
+        ],
     )
     write_file(path, page.encode(errors="replace"))  # a file's name need not be valid text
+
+
+def _is_shifted(axes: Any) -> bool:
+    return any(text.get_gid() == SHIFTED for ax in np.ravel(axes) for text in ax.texts)
 
 
 def image(axes: Any, kind: str) -> bytes:
@@ -52,17 +61,23 @@ def fit_pictures(result: Fit, X: FloatArray, y: FloatArray) -> Iterator[Picture]
     """Yield the function, its terms and its residuals for each output, then the data's coverage."""
     function = result.function
     few_inputs = np.isfinite(function.domain[0]).sum() <= MOST_PANELS
+    if result.base is not None:
+        yield from change_pictures(result.changes)
     for k, name in enumerate(function.output_labels):
-        if result.base is not None:
-            for term in range(min(len(result.terms), MOST_PANELS)):
-                yield f"The changes of {name}", plot.changes(result, term=term, output=k)
         if few_inputs:
             yield f"The function for {name}", plot.function(function, X, y, output=k)
         if 1 < len(result.terms) <= MOST_PANELS:
             yield f"The terms of {name}", plot.terms(result, X, y, output=k)
         yield f"Residuals of {name}", plot.residuals(function, X, y, output=k)
     largest = int(np.argmax([term.grid.size for term in function.basis.terms]))
-    yield "Data on the largest table", plot.coverage(result, term=largest)
+    yield "The coverage: data on the largest table", plot.coverage(result, term=largest)
+
+
+def change_pictures(changes: Changes) -> Iterator[Picture]:
+    """Yield the change of each table, beside its coverage if that is known."""
+    for k, name in enumerate(changes.new.output_labels):
+        for term in range(min(len(changes.new.terms), MOST_PANELS)):
+            yield f"The changes of {name}", plot.changes(changes, term=term, output=k)
 
 
 def run_pictures(run: Validation, what: str) -> Iterator[Picture]:

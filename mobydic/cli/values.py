@@ -62,10 +62,10 @@ def names(texts: Iterable[str], resolve: Resolver) -> list[str]:
     """Read names between commas. A name may itself hold commas, so the longest match counts."""
     found = []
     for text in texts:
-        parts = [text] if _is_name(text, resolve) else text.split(",")
+        parts = [text] if is_name(text, resolve) else text.split(",")
         while parts:
             counts = range(min(len(parts), MOST_COMMAS + 1), 1, -1)
-            count = next((n for n in counts if _is_name(",".join(parts[:n]), resolve)), 1)
+            count = next((n for n in counts if is_name(",".join(parts[:n]), resolve)), 1)
             found.append(resolve(",".join(parts[:count]).strip()))
             del parts[:count]
     return found
@@ -133,14 +133,15 @@ def _stepped(text: str) -> FloatArray:
 def _pairs(text: str, resolve: Resolver) -> Iterator[str]:
     """Split "a=0,1,b=2" into "a=0,1" and "b=2", unless "a=0,1,b" is itself a name."""
     start = 0
-    if not _is_name(text.rpartition("=")[0], resolve):
+    if not is_name(text.rpartition("=")[0], resolve):
         for match in NUMBERS_THEN_NAME.finditer(text):
             yield text[start : match.end(1)]
             start = match.end()
     yield text[start:]
 
 
-def _is_name(text: str, resolve: Resolver) -> bool:
+def is_name(text: str, resolve: Resolver) -> bool:
+    """Tell whether a text is one of the names."""
     try:
         resolve(text.strip())
     except InputError:

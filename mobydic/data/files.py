@@ -139,8 +139,9 @@ class File(Stream):
         self, table: Table, roles: Roles, levels: Mapping[int, Levels] | None = None
     ) -> None:
         logs, self._roles = Logs.of(table), roles
-        for column in roles.targets + roles.weights:
-            logs.require_numbers(column)
+        for column in logs.text_among(roles.columns):
+            if column not in roles.inputs:
+                logs.require_numbers(column)
         labels = [] if roles.groups in (None, *roles.columns) else listed(roles.groups)
         self._columns = roles.columns + labels
         if levels is None:

@@ -3,6 +3,7 @@
 Each format is imported on first use, because each brings large libraries.
 """
 
+import codecs
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,17 +14,29 @@ from mobydic.writing import FilePath, checked_path, writable_file, write_file
 if TYPE_CHECKING:
     from mobydic.simplicial.model import ModelLike
 
-OTHER_FORMATS = (".mat", ".m", ".csv", ".tsv", ".xlsx")
+OTHER_FORMATS = (".mat", ".m", ".csv", ".tsv", ".xlsx", ".dcm")
+SHEETS = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")  # that `load` reads
 
 
-def save(model: "ModelLike", path: FilePath) -> Path:
+def save(
+    model: "ModelLike",
+    path: FilePath,
+    *,
+    name: str | None = None,
+    kind: str | None = None,
+    template: FilePath | None = None,
+) -> Path:
     """Write a model to a JSON file that keeps every bit of it, and return the file's path.
 
     Args:
         model: A function, a sensor or a controller. Or what holds one, such as a `Fit`, a fitted
             `PWASRegressor` or one of the MATLAB classes.
-        path: A path that ends in .json, or has no suffix. One that ends in .mat, .m, .csv, .tsv or
-            .xlsx gets the table in that format instead.
+        path: A path that ends in .json, or has no suffix. One that ends in .mat, .m, .csv, .tsv,
+            .xlsx or .dcm gets the table in that format instead. A DCM file that exists keeps its
+            other entries, byte for byte.
+        name: The DCM entry to replace or to add. By default, that of the fit's base or the output.
+        kind: Of a new DCM entry: "plain", "fixed" or "group".
+        template: A DCM file whose entries a new file starts with.
 
     Example:
         >>> import mobydic
@@ -36,6 +49,12 @@ def save(model: "ModelLike", path: FilePath) -> Path:
     from mobydic.io import model_file
 
     target, saved = checked_target(path), _as_saved(model)
+    if target.suffix.lower() == ".dcm":
+        from mobydic.io.dcm import save_dcm
+
+        source = None if template is None else checked_path(template, "template")
+        return save_dcm(model, target, _checked_name(name), kind, source)
+    _require_none(f"{target.name}, which is no DCM file", name=name, kind=kind, template=template)
     if target.suffix.lower() not in OTHER_FORMATS:
         return write_file(target, model_file.text_of(saved))
     _save_table(saved.model, target)
@@ -57,11 +76,28 @@ def checked_target(path: FilePath) -> Path:
     return target
 
 
-def load(path: FilePath) -> Any:
+def load(
+    path: FilePath,
+    name: str | None = None,
+    *,
+    interpolation: str | None = None,
+    sheet: str | int | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+) -> Any:
     """Return the `PWASFunction`, `VirtualSensor` or `TableController` in a file.
 
     Args:
-        path: A model file, or a .mat file that holds a function.
+        path: A model file, a .mat file that holds a function, a DCM file, or a curve or a map in
+            CSV or Excel.
+        name: Which of several tables: a DCM entry; or a sheet's table by its title, its output, its
+            sheet or its top left cell.
+        interpolation: How a sheet's map is read. By default as its notes say, or else bilinearly.
+        sheet: As in `open_table`. By default all sheets are searched.
+        separator: As in `open_table`.
+        decimal: As in `open_table`.
+        encoding: As in `open_table`.
 
     Example:
         >>> import mobydic
@@ -69,15 +105,22 @@ def load(path: FilePath) -> Any:
         >>> path = mobydic.save(f, "gain.json")
         >>> mobydic.load(path)([0.5, 2.0])
         array([ 5., 11.])
+        >>> from pathlib import Path
+        >>> _ = Path("map.csv").write_text("rpm \\\\ load,20,40\\n1000,30,40\\n2000,32,46\\n")
+        >>> float(mobydic.load("map.csv")([1500, 30]))
+        37.0
     """
-    return read(path).model
+    form = {"sheet": sheet, "separator": separator, "decimal": decimal, "encoding": encoding}
+    return read(path, name, interpolation=interpolation, **form).model
 
 
-def read(path: FilePath) -> Saved:
+def read(path: FilePath, name: str | None = None, **options: Any) -> Saved:
     """Return the model in a file as `load` does, together with the record of its fit.
 
     Args:
-        path: A model file, or a .mat file that holds a function.
+        path: Any file that `load` takes.
+        name: Which of several tables.
+        options: The other options of `load`.
 
     Example:
         >>> import mobydic
@@ -89,18 +132,49 @@ def read(path: FilePath) -> Saved:
     from mobydic.io import model_file
     from mobydic.simplicial.model import Approximant
 
-    source = checked_path(path)
+    source, name = checked_path(path), _checked_name(name)
+    if is_sheet(source):
+        from mobydic.io.maps import load_sheet
+
+        return Saved(load_sheet(source, name, **options))
+    _require_none(f"{source.name}, which is no sheet", **options)
+    if source.suffix.lower() == ".dcm":
+        from mobydic.io.dcm import load_dcm
+
+        return Saved(load_dcm(source, name))
+    _require_none(f"{source.name}, which holds one model", name=name)
     if source.suffix.lower() == ".mat":
         from mobydic.io.toolbox import load_mat
 
         return Saved(load_mat(source))
     if source.suffix.lower() in OTHER_FORMATS:
-        raise InputError(f"{source} is not a model file. A model is loaded from .json or .mat")
+        raise InputError(
+            f"{source} is not a model file. A model is loaded from .json, .mat, .dcm or a sheet"
+        )
     saved = model_file.read(source)
     # An approximation's error is in its record, and its exports must state it.
     if (measured := (saved.record or {}).get("max_error")) is None:
         return saved
     return saved._replace(model=Approximant.of(saved.model, measured))
+
+
+def is_sheet(path: Path) -> bool:
+    """Tell whether `load` takes a file for a sheet."""
+    if path.suffix.lower() != ".txt" or not path.is_file():
+        return path.suffix.lower() in SHEETS
+    with path.open("rb") as file:  # a model file may have been given this suffix
+        return not file.read(64).lstrip(codecs.BOM_UTF8 + b" \r\n\t").startswith(b"{")
+
+
+def _checked_name(name: Any) -> str | None:
+    if name is not None and not (isinstance(name, str) and name.strip()):
+        raise InputError(f"name must be a table's name, not {name!r}")
+    return name
+
+
+def _require_none(file: str, **options: Any) -> None:
+    if given := [key for key, value in options.items() if value is not None]:
+        raise InputError(f"{given[0]} (--{given[0]}) does not apply to {file}")
 
 
 def _as_saved(model: "ModelLike") -> Saved:

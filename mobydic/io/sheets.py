@@ -2,6 +2,7 @@
 
 A term of one input is a curve: a column of breakpoints, and a column of values an output. One of
 two is a map, with the first input down and the second across. One of more is a stack of maps.
+Notes after the tables state what else `maps` needs to load the function again.
 """
 
 import csv
@@ -23,6 +24,15 @@ from mobydic.writing import write_file
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 EXCEL_ROWS, EXCEL_COLUMNS = 2**20, 2**14
 CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
+NOTES, COMMENT = "Notes", "# "  # the notes' sheet in Excel, and how each starts in CSV
+INTERPOLATIONS = {
+    name: f"The values hold at the breakpoints. Between them, the function is {shape}."
+    for name, shape in (("simplicial", "linear on simplices"), ("multilinear", "multilinear"))
+}
+ONE_COLUMN = "The output is a vector of one entry."
+# The first cells of notes that go on in further cells.
+INPUTS, TERMS, LEVELS = "Inputs in their order", "Number of terms", "Input and its levels"
+FACTOR = "Term and its factor with its range"
 
 Row = list[str | float]
 
@@ -51,8 +61,20 @@ def _delimited(function: PWASFunction, separator: str) -> bytes:
         if len(function.terms) > 1 or function.basis.has_factors:
             writer.writerow([_title(number, function)])
         writer.writerows(map(_inert, line.cells) for line in _lines(term))
+    if not _is_plain_curve(function):
+        writer.writerow([])
+        for first, *rest in _notes(function):  # without commas, a comment needs no quotes
+            writer.writerow([COMMENT + inert(str(first)).replace(",", ""), *map(_inert, rest)])
     # Excel takes a file for UTF-8 only if it starts with a byte order mark.
     return text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig")
+
+
+def _is_plain_curve(function: PWASFunction) -> bool:
+    """Tell a function of which its columns say everything."""
+    basis = function.basis
+    is_curve = basis.inputs == len(basis.terms) == 1 and not (basis.levels or basis.has_factors)
+    has_defaults = (function.interpolation, function.outside) == ("simplicial", "clamp")
+    return is_curve and has_defaults and function.weights.shape[1:] != (1,)
 
 
 def _inert(cell: str | float) -> str | float:
@@ -75,9 +97,9 @@ def _workbook(function: PWASFunction) -> bytes:
         sheet.column_dimensions["A"].width = 24
         for cells, labels in _lines(term):
             sheet.append([_excel_cell(sheet, cell, k < labels) for k, cell in enumerate(cells)])
-    notes = book.create_sheet("Notes")
+    notes = book.create_sheet(NOTES)
     for note in _notes(function):
-        notes.append([note])
+        notes.append([_excel_cell(notes, cell, is_label=False) for cell in note])
     book.save(file)
     return file.getvalue()
 
@@ -116,16 +138,28 @@ def _title(number: int, function: PWASFunction) -> str:
     return f"Term {number} of {len(function.terms)} in a sum{times}"
 
 
-def _notes(function: PWASFunction) -> Iterator[str]:
+def _notes(function: PWASFunction) -> Iterator[Row]:
+    basis, names = function.basis, function.input_labels
     if len(function.terms) > 1:
-        yield f"Each output is the sum of the {len(function.terms)} terms."
-    for number, factor in enumerate(function.basis.factors, start=1):
+        yield [f"Each output is the sum of the {len(function.terms)} terms."]
+    for number, factor in enumerate(basis.factors, start=1):
         if factor:
-            yield f"{_printable(_title(number, function))}."
-    shape = "multilinear" if function.interpolation == "multilinear" else "linear on simplices"
-    yield f"The values hold at the breakpoints. Between them, the function is {shape}."
-    yield from interpolation_notes(function)
-    yield OUTSIDE_RULES[function.outside]
+            yield [f"{_printable(_title(number, function))}."]
+    yield [INTERPOLATIONS[function.interpolation]]
+    for sentence in interpolation_notes(function):
+        yield [sentence]
+    yield [OUTSIDE_RULES[function.outside]]
+    if function.weights.shape[1:] == (1,):
+        yield [ONE_COLUMN]
+    if len(function.terms) > 1:
+        yield [TERMS, len(function.terms)]
+    for start in range(0, len(names), EXCEL_COLUMNS - 1):
+        yield [INPUTS, *names[start : start + EXCEL_COLUMNS - 1]]
+    for column, levels in basis.levels.items():
+        yield [LEVELS, names[column], *levels.labels]
+    for number, factor in enumerate(basis.factors, start=1):
+        if factor:
+            yield [FACTOR, number, names[factor.column], float(factor.low), float(factor.high)]
 
 
 def interpolation_notes(function: PWASFunction) -> Iterator[str]:

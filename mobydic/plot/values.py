@@ -20,6 +20,7 @@ from mobydic.simplicial import Grid
 from mobydic.simplicial.model import ModelLike
 
 Column = int | str
+SHIFTED = "shifted"  # the id of the label on samples that are not drawn as they were measured
 DATA = {"s": 8, "color": "0.35", "linewidths": 0, "label": "data"}
 
 LINES = {"color": "0.4", "linewidth": 0.5}
@@ -202,6 +203,7 @@ def surface(
     )
     if samples := view.samples(columns):
         ax.scatter(*samples[0].T, samples[1], **DATA | {"s": 3})
+        _say_if_shifted(ax, view, columns)
     ax.locator_params(nbins=4)
     for axis, column in zip("xy", columns, strict=True):
         view.name_axis(ax, axis, column)
@@ -250,7 +252,7 @@ def terms(
                 view, function=replace(term, basis=term.basis.changed(factors=None)), y=None
             )
         elif whole.X is not None and whole.y is not None:
-            view = replace(view, y=whole.y - whole(whole.X) + view(whole.X))
+            view = replace(view, y=whole.y - whole(whole.X) + view(whole.X), is_term=len(axes) > 1)
         if len(columns) == 1:
             _draw_curve(panel, view, columns[0])
         else:
@@ -263,11 +265,21 @@ def terms(
     return axes
 
 
+def _say_if_shifted(ax: Any, view: View, columns: Sequence[int]) -> None:
+    """Label samples that are drawn as partial residuals, so that none is read as a measurement."""
+    if view.is_term or set(view.used) - set(columns):
+        text = "samples less the other terms" if view.is_term else "samples shifted onto this slice"
+        box = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
+        place = {"xy": (0.99, 0.01), "xycoords": "axes fraction", "ha": "right", "va": "bottom"}
+        ax.annotate(text, **place, size="x-small", bbox=box, gid=SHIFTED, annotation_clip=False)
+
+
 def _draw_curve(ax: Any, view: View, column: int) -> Any:
     points = view.points([column], 400)
     along, values = points[:, column], view(points)
     if samples := view.samples([column]):
         ax.scatter(*samples, alpha=min(0.6, 12 / np.sqrt(len(samples[1]))), **DATA)
+        _say_if_shifted(ax, view, [column])
     reach = view.band(points)
     if view.levels(column):
         ax.errorbar(along, values, reach, fmt="o", label="function")
@@ -292,6 +304,8 @@ def _draw_levels(ax: Any, view: View, column: int, categorical: int) -> Any:
             rows = samples[0][:, 0] == own[0, categorical]
             dots = {"s": DATA["s"], "color": line.get_color(), "linewidths": 0, "alpha": 0.4}
             ax.scatter(samples[0][rows, 1], samples[1][rows], **dots)
+    if samples:
+        _say_if_shifted(ax, view, [categorical, column])
     if len(points) <= MOST_IN_LEGEND:
         ax.legend(title=view.label(categorical))
     view.name_axis(ax, "x", column)
@@ -314,6 +328,7 @@ def _draw_contour(ax: Any, view: View, columns: Sequence[int]) -> Any:
             edgecolors="k",
             linewidths=size / 50,
         )
+        _say_if_shifted(ax, view, columns)
     elif view.X is not None:
         ax.scatter(*view.X[:, list(columns)].T, **DATA | {"s": 3})
     ax.figure.colorbar(filled, ax=ax, label=view.output_label)

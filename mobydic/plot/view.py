@@ -39,6 +39,8 @@ class View:
     """How the function was fitted, if that is known."""
     given: tuple[int, ...] = ()
     """The inputs that the user's `at` names."""
+    is_term: bool = False
+    """Whether this is one term of a sum, and the others have been subtracted from y."""
 
     @classmethod
     def of(

@@ -129,6 +129,11 @@ def inert(text: str) -> str:
     return re.sub(FORMULA, NO_FORMULA, text)
 
 
+def without_guard(text: str) -> str:
+    """Undo `inert`."""
+    return re.sub(FORMULA.replace(")(", ")'("), r"\1\2", text)
+
+
 def is_blank(row: Row) -> bool:
     return not any(cell.strip() if isinstance(cell, str) else True for cell in row)
 

@@ -28,8 +28,7 @@ class SheetTable(WrittenTable):
     ) -> None:
         with reading(path, "a workbook"), path.open("rb") as file:
             book = calamine.CalamineWorkbook.from_filelike(file)
-            on_view = calamine.SheetTypeEnum.WorkSheet, calamine.SheetVisibleEnum.Visible
-            sheets = [s.name for s in book.sheets_metadata if (s.typ, s.visible) == on_view]
+            sheets = _visible(book)
             asked = [] if sheet is None else [_sheet_name(book.sheet_names, sheet)]
             name, rows = _first_table(book, asked or sheets or book.sheet_names)
         head, source = rows[: HEAD_ROWS + (header or 0)], f"{path.name}, sheet {name!r}"
@@ -80,6 +79,19 @@ class SheetTable(WrittenTable):
             written = self._parsed(self._text(column), column, self._lines)
             return np.where(np.isnan(values), written, values)
         return values
+
+
+def all_sheets(path: Path, sheet: str | int | None) -> list[tuple[str, list[Row]]]:
+    """Return the name and the cells of one sheet, or else of each that is not hidden."""
+    with reading(path, "a workbook"), path.open("rb") as file:
+        book = calamine.CalamineWorkbook.from_filelike(file)
+        names = _visible(book) if sheet is None else [_sheet_name(book.sheet_names, sheet)]
+        return [(name, _rows(book, name)) for name in names]
+
+
+def _visible(book: calamine.CalamineWorkbook) -> list[str]:
+    on_view = calamine.SheetTypeEnum.WorkSheet, calamine.SheetVisibleEnum.Visible
+    return [sheet.name for sheet in book.sheets_metadata if (sheet.typ, sheet.visible) == on_view]
 
 
 def _first_table(book: calamine.CalamineWorkbook, names: list[str]) -> tuple[str, list[Row]]:

@@ -274,9 +274,11 @@ class Log:
         self, held: list[TableBlock], channels: dict[int, Channel], target: int | None
     ) -> list[list[TableBlock]]:
         """Cut a file where its time starts again. Only each channel's own times need rise."""
+        if _rises([block.values[:, -1] for block in held]):
+            return [held]
         times = [channel.times for channel in channels.values()]
         times.append(_channel(held, -1 if target is None else target).times)
-        if not any((each[1:] < each[:-1]).any() for each in times):
+        if all(_rises([each]) for each in times):
             return [held]
         whole = joined(held)
         timed = np.flatnonzero(~np.isnan(whole.values[:, -1]))
@@ -369,6 +371,12 @@ class Log:
 
 def _channel(blocks: Iterable[TableBlock], place: int) -> Channel:
     return Channel.of((block.values[:, -1], block.values[:, place]) for block in blocks)
+
+
+def _rises(pieces: Sequence[FloatArray]) -> bool:
+    """Tell whether consecutive pieces of a column have a number in every row, and never fall."""
+    ends = np.array([piece[[0, -1]] for piece in pieces if len(piece)]).ravel()
+    return all((each[1:] >= each[:-1]).all() for each in (ends, *pieces))
 
 
 def _at(wanted: IntArray, lines: IntArray, values: FloatArray) -> FloatArray:

@@ -117,10 +117,16 @@ class Logs(Table):
 
     def holds_text(self, column: int) -> bool:
         """Tell whether a column holds words in any file, and so is read as codes."""
-        if column not in self._is_text:
-            kinds = (log.kind(own) for log, own in self._in_each_file(column))
-            self._is_text[column] = any(kind is Kind.WORD for kind in kinds)
-        return self._is_text[column]
+        return bool(self.text_among([column]))
+
+    def text_among(self, columns: Sequence[int]) -> list[int]:
+        """List the columns that hold text. Each file is opened once for all that are new."""
+        found = dict.fromkeys((c for c in columns if c not in self._is_text), False)
+        for log in map(self._log, range(len(self.paths))) if found else ():
+            for column, own in zip(found, self._matched(log, list(found)), strict=True):
+                found[column] |= log.kind(own) is Kind.WORD
+        self._is_text.update(found)
+        return [column for column in columns if self._is_text[column]]
 
     def levels(self, column: str | int) -> tuple[str, ...]:
         """Return the texts that a column has in all the files, in the order of their codes."""
@@ -181,7 +187,7 @@ class Logs(Table):
             labels: Columns to read as text, whatever they hold.
         """
         read = [*columns, *(column for column in self._tested if column not in columns)]
-        as_text = {*labels, *self._coders, *filter(self.holds_text, read)}
+        as_text = {*labels, *self._coders, *self.text_among(read)}
         levels = {column: self.levels(column) for column in read if column in as_text}
         report: dict[int, Aligned] = {}
         where, rows, kept = self._options.where, 0, 0

@@ -104,10 +104,15 @@ def _regrouped(line: str, row: Row, below: str, width: int) -> Row:
     return [*names] if aligned else row
 
 
+def declared_separator(line: str) -> str | None:
+    """Return the separator that a first line such as "sep=;" states."""
+    return found[1] if (found := _DECLARED(line)) else None
+
+
 def find_separator(lines: Sequence[str], decimal: str | None) -> str:
     """Pick the separator that makes the most sense of the first lines."""
-    if declared := _DECLARED(lines[0]):
-        return declared[1]
+    if declared := declared_separator(lines[0]):
+        return declared
     text = "".join(lines)
     present = [each for each in SEPARATORS if each in text or each == "\t"]
     if decimal == "," and "," in text and '"' not in text and not _names_fit(lines, ","):

@@ -277,7 +277,7 @@ def test_an_interruption_is_not_a_traceback(run, f, monkeypatch, capsys):
     def interrupt(path):
         signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr("mobydic.cli.describing.read", interrupt)
+    monkeypatch.setattr("mobydic.cli.describing.take_model", interrupt)
     assert main(["info", "model.json"]) == 130
     assert capsys.readouterr().err.strip() == "mobydic: error: interrupted"
 

@@ -6,7 +6,7 @@ import pytest
 import mobydic
 
 
-@pytest.mark.parametrize("suffix", [".a2l", ".cdfx", ".DCM", ".fmu", ".pkl", ".json.gz", ".txt"])
+@pytest.mark.parametrize("suffix", [".a2l", ".cdfx", ".A2L", ".fmu", ".pkl", ".json.gz", ".txt"])
 def test_a_suffix_of_another_format_is_refused(tmp_path, suffix):
     function = mobydic.PWASFunction.from_table([0, 1], [2, 3])
     with pytest.raises(mobydic.InputError, match=r"saved as \.json"):

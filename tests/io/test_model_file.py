@@ -363,7 +363,8 @@ def test_the_suffix_picks_the_format(tmp_path):
     assert "speed" in save(function, tmp_path / "table.csv").read_text("utf-8-sig")
     assert save(function, tmp_path / "table.xlsx").read_bytes().startswith(b"PK")
     assert "= torque_map(" in save(function, tmp_path / "torque_map.m").read_text()
-    with pytest.raises(InputError, match=r"loaded from \.json or \.mat"):
-        load(tmp_path / "table.csv")
+    assert bits(load(tmp_path / "table.csv")) == bits(function)
+    with pytest.raises(InputError, match="not a model file"):
+        load(tmp_path / "torque_map.m")
     with pytest.raises(InputError, match="sensor"):
         save(load(VERSIONS / "1-sensor.json"), tmp_path / "sensor.mat")

@@ -29,13 +29,14 @@ def number_or_text(cell):
 
 
 def rows_of(path):
-    """The filled cells of each row, in every sheet but the notes."""
+    """The filled cells of each row, but for the notes."""
     if path.suffix == ".xlsx":
         sheets = openpyxl.load_workbook(path).worksheets[:-1]
         return [[c for c in row if c is not None] for sheet in sheets for row in sheet.values]
     with path.open(encoding="utf-8-sig", newline="") as file:
         rows = csv.reader(file, delimiter="\t" if path.suffix == ".tsv" else ",")
-        return [list(map(number_or_text, row)) for row in rows]
+        tables = (row for row in rows if row and not row[0].startswith("# "))
+        return [list(map(number_or_text, row)) for row in tables]
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".tsv", ".xlsx"])
