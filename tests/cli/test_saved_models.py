@@ -274,7 +274,7 @@ def test_help_loads_no_large_library():
 
 
 def test_an_interruption_is_not_a_traceback(run, f, monkeypatch, capsys):
-    def interrupt(path):
+    def interrupt(*_):
         signal.raise_signal(signal.SIGINT)
 
     monkeypatch.setattr("mobydic.cli.describing.take_model", interrupt)
