@@ -82,7 +82,7 @@ def _without_wild(
     block, used = judged.read(slice(None)), np.flatnonzero(samples.in_use)
     kept, remarks = np.ones(samples.rows, bool), []
     for column in suspects:
-        if len(rows := used[_wild_rows(block, column)]):
+        if len(rows := used[_wild_rows(block, column, list(samples.levels))]):
             kept[rows] = False
             named = "; ".join(samples.describe(row, column) for row in rows[:NAMED])
             more = f"; and {len(rows) - NAMED:,} more" if len(rows) > NAMED else ""
@@ -125,7 +125,7 @@ def _centre(values: FloatArray) -> float:
     return float(np.partition(some, len(some) // 2)[len(some) // 2])
 
 
-def _wild_rows(block: Block, column: int) -> IntArray:
+def _wild_rows(block: Block, column: int, categorical: list[int]) -> IntArray:
     """Return the rows beyond the innermost wide gap among a column's few farthest values.
 
     Columns are numbered inputs first. The gap after the k farthest values is R = d_k / d_(k+1).
@@ -151,7 +151,9 @@ def _wild_rows(block: Block, column: int) -> IntArray:
         index = np.log(rest[:-1] / rest[-1]).mean()
         least = max(np.log(INPUT_GAP if column < inputs else TARGET_GAP), SURPRISE * index)
         if share < MOST_SHARE and np.log(gap) > least and len(rest) >= FEWEST_TAIL_VALUES:
-            return rows if column < inputs else rows[_stand_alone(block.X, distances, rows)]
+            if column < inputs:
+                return rows
+            return rows[_stand_alone(block.X, distances, rows, categorical)]
     return np.empty(0, np.int64)
 
 
@@ -163,13 +165,19 @@ def _largest_distinct(distances: FloatArray, count: int) -> FloatArray:
     return np.unique(distances[distances > floor])[::-1][:count]
 
 
-def _stand_alone(X: FloatArray, distances: FloatArray, rows: IntArray) -> BoolArray:
-    """Mark which of `rows` are lone spikes, and not the tip of a peak with raised neighbours."""
+def _stand_alone(
+    X: FloatArray, distances: FloatArray, rows: IntArray, categorical: list[int]
+) -> BoolArray:
+    """Mark which of `rows` are lone spikes, and not the tip of a peak with raised neighbours.
+
+    Rows of the same levels come first as neighbours, so a rare level may lie far from the others.
+    """
     points = X / np.where((spread := X.std(axis=0)) > 0, spread, 1.0)
     raised = np.quantile(distances, 1 - MOST_SHARE, method="lower")
     alone = np.empty(len(rows), bool)
     for i, row in enumerate(rows):
         gaps = np.square(points - points[row]).sum(axis=1)
+        gaps += gaps.max() * (X[:, categorical] != X[row, categorical]).any(axis=1)
         gaps[distances == distances[row]] = np.inf  # itself, and the same reading held
         near = np.argpartition(gaps, NEIGHBOURS)[:NEIGHBOURS]
         alone[i] = distances[near].max() <= max(raised, distances[row] / TIP_RATIO)

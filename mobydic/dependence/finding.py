@@ -194,7 +194,7 @@ class Dependence:
         def fits(block: Block, most: float) -> Iterator[PilotResiduals]:
             if base is not None:
                 block = block._replace(y=block.y - base(block.X).reshape(block.y.shape))
-            return polynomial_fits(block, most)
+            return polynomial_fits(block, most, samples.levels)
 
         pattern = RowPattern.of(samples, stated)
         estimate_time = partial(serial.correlation_time_of, clearance=PILOT_CLEARANCE)

@@ -1,6 +1,6 @@
 """Quick polynomial fits, whose residuals show the errors before any table has been fitted."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import combinations_with_replacement
 from math import comb
 from typing import NamedTuple
@@ -33,19 +33,24 @@ def unit_box(X: FloatArray) -> FloatArray:
     return np.asarray((columns[varying] - low[varying]) / (high - low)[varying]).T
 
 
-def polynomial_fits(block: Block, most: float) -> Iterator[PilotResiduals]:
+def polynomial_fits(
+    block: Block, most: float, categorical: Iterable[int] = ()
+) -> Iterator[PilotResiduals]:
     """Yield the residuals of ever higher total degrees, up to `most` coefficients.
 
     Each is a weighted least-squares fit by products of Legendre polynomials. The first is the
-    plane or, if that has too many coefficients, the mean.
+    plane or, if that has too many coefficients, the mean. Each level of a `categorical` input
+    has an offset besides, since no polynomial in their codes could follow those.
     """
     points = 2 * unit_box(block.X) - 1
     rows, inputs = points.shape
     degrees = _degrees(inputs, min(most, MOST_COEFFICIENTS))
     legendre = [legvander(column, degrees[-1]).T for column in points.T]
     weights = np.ones(rows) if block.weights is None else block.weights
-    terms = np.empty((comb(degrees[-1] + inputs, inputs), rows))
-    terms[0], count, built = 1.0, 1, 0
+    offsets = [block.X[:, k] == code for k in categorical for code in np.unique(block.X[:, k])[1:]]
+    count, built = 1 + len(offsets), 0
+    terms = np.empty((len(offsets) + comb(degrees[-1] + inputs, inputs), rows))
+    terms[:count] = [np.ones(rows), *offsets]
     residuals = block.y - block.y[0]
     for degree in degrees:
         for total in range(built + 1, degree + 1):

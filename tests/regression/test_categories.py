@@ -76,6 +76,23 @@ def test_the_bands_cover_a_rare_level():
     assert 0.9 < np.mean(covered) < 0.995
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_runs_of_many_levels_are_not_taken_for_shared_errors(seed):
+    rng, level = np.random.default_rng(seed), np.repeat(range(40), 25)
+    X = pd.DataFrame({"x": rng.random(1000), "level": pd.Categorical(level)})
+    y = np.sin(6 * X.x) + rng.normal(size=40)[level] + 0.1 * rng.normal(size=1000)
+    assert mobydic.fit(X, y).cv_rmse == pytest.approx(0.1, rel=0.15)
+    assert mobydic.fit(X.level, y - np.sin(6 * X.x)).cv_rmse == pytest.approx(0.1, rel=0.15)
+
+
+def test_a_rare_level_far_from_the_others_is_not_wild():
+    log = drive(2000)[0]
+    log.loc[:2, ["x", "mode", "y"]] = [[0.1, "far", 100.6], [0.5, "far", 100.1], [0.9, "far", 99.2]]
+    assert not mobydic.fit(log, "y", grid=8).remarks
+    log.loc[1:2, "mode"], log.loc[1:2, "y"], log.loc[0, "mode"] = "eco", 0.0, "eco"
+    assert "100.6 in row 0" in mobydic.fit(log, "y", grid=8).remarks[0]
+
+
 def test_the_order_of_the_levels_changes_nothing():
     log = drive()[0]
     other = log.assign(mode=pd.Categorical(log["mode"], ["sport", "unused", "city", "snow", "eco"]))
