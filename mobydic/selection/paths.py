@@ -25,6 +25,7 @@ from mobydic.solvers.direct import INVERTIBLE, Factorisation, cheapest, factoris
 from mobydic.solvers.traces import PROBE_TOLERANCE, Leverages, dof_at, hutchinson
 from mobydic.threads import one_blas_thread
 
+SLOW_TRIAL = 3e8  # flops, from which a search saves trials by trusting the score to be smooth
 COSTLY_TRIAL = 1.5e9  # flops, from which a search saves trials at some risk of missing a minimum
 SAFE_LAM = 1e-6  # of the balance: from here up, a small pivot is not the sign of too small a lam
 STIFF_LAM = 1e6  # of the balance: past it, the rounding of Q swamps a residual
@@ -61,6 +62,8 @@ class LambdaPath(Protocol):
     """A problem prepared for many trials."""
 
     problem: Problem
+    is_slow: bool
+    """Whether a user would notice a few more trials."""
     is_costly: bool
     """Whether trials take so long that a search should make few."""
 
@@ -82,7 +85,8 @@ class FactoredPath:
     """A factorisation for every trial, with the exact trace from entries of the inverse."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.is_costly = problem, cost.factored_trial(problem.pencil) > COSTLY_TRIAL
+        self.problem, work = problem, cost.factored_trial(problem.pencil)
+        self.is_slow, self.is_costly = work > SLOW_TRIAL, work > COSTLY_TRIAL
         self._method = cheapest(problem.pencil, INVERTIBLE)
 
     def at(self, lam: float) -> LambdaTrial | None:
@@ -113,7 +117,7 @@ class EstimatedPath:
     The probes are solved for beside the outputs, starting from the solutions at nearby lams.
     """
 
-    is_costly = True
+    is_slow = is_costly = True
 
     def __init__(self, problem: Problem, probes: FloatArray) -> None:
         self.problem, self._probes = problem, probes
@@ -206,7 +210,7 @@ class SpectralPath:
     has the factor f / (f + t (1 - f)). The modes of the null space have f = 1.
     """
 
-    is_costly = False
+    is_slow = is_costly = False
 
     def __init__(self, problem: Problem) -> None:
         self.problem, pencil = problem, problem.pencil
@@ -285,7 +289,7 @@ class DiagonalPath:
         spectrum: That of the whole problem, if these are only some of its modes.
     """
 
-    is_costly = False
+    is_slow = is_costly = False
 
     def __init__(
         self,

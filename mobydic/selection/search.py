@@ -22,7 +22,9 @@ DECADE = 64  # places
 DEPTH = 12  # decades below the balance that are scanned even if the score has stopped falling
 FARTHEST = 29  # decades from the balance: just short of what the solvers take as infinite
 PATIENCE = 2  # decades that a scan goes past the best, where trials are costly
+NEAR_TRIAL = DECADE // 8  # over so few places, a score is very nearly a parabola
 NEAR_LEAST_DOF, NEAR_MOST_DOF = 1e-4, 0.1  # this close to its limits, the fit hardly changes
+DEPENDENT_SHARE = 1e-3  # of many weights that rows touch, a few add no dof however small lam is
 # Relative differences between scores
 TIED = 1e-6  # up to which the larger lam wins
 FLAT = 1e-4  # up to which a change does not count
@@ -75,7 +77,10 @@ def search(
         for output in range(len(trials.lowest)):
             scores = np.array([trials.scores[place][output] for place in scanned])
             for i in _promising_minima(scores):
-                trials.refine(scanned[i], output, stride // 2, fine)
+                if path.is_slow and not fine:
+                    trials.refine_by_parabolas(scanned[i], output)
+                else:
+                    trials.refine_by_halving(scanned[i], output, stride // 2, fine)
         return trials.curve()
 
 
@@ -92,6 +97,32 @@ def _promising_minima(scores: FloatArray) -> list[int]:
         if scores[i] == lowest or possible_dip > scores[i] - lowest:
             promising.append(int(i))
     return promising
+
+
+def _next_step(offsets: IntArray, rises: FloatArray) -> int:
+    """Return how far from the best place to try next, or 0 if nothing more is to be gained.
+
+    Args:
+        offsets: Those of the nearest trials below and above.
+        rises: By what share their scores are higher. It is infinite where there is no score.
+    """
+    is_known, widths = np.isfinite(rises), np.abs(offsets)
+    if widths.max() <= 1 or (is_known.any() and rises[is_known].max() <= FLAT):
+        return 0
+    if not is_known.all():  # the minimum may lie at the edge of what can be solved, so bisect
+        return int(offsets[widths.argmax()] / 2)
+    # The parabola through the three trials is: rise = slope * step + curvature * step^2.
+    secants = rises / offsets
+    curvature = (secants[1] - secants[0]) / widths.sum()
+    if curvature <= 0:
+        return 0
+    vertex = (offsets[1] - secants[1] / curvature) / 2
+    if curvature * vertex**2 > FLAT / 2 and offsets[0] < round(vertex) < offsets[1]:
+        return round(float(vertex))
+    # It promises no gain. That is believed if the score is flat, or both trials are near.
+    if rises.max() <= 2 * CLEAR or widths.max() <= 2 * NEAR_TRIAL:
+        return 0
+    return int(np.sign(offsets[widths.argmax()])) * NEAR_TRIAL
 
 
 class _Lattice:
@@ -142,12 +173,13 @@ class _Lattice:
         if self.stops_early and self._falls_from_balance():
             return
         most = min(problem.equations.rows, problem.pencil.support)
+        nearly_most = most - max(NEAR_MOST_DOF, DEPENDENT_SHARE * most if self.path.is_slow else 0)
         for decades in range(1, FARTHEST):
             before, trial = self.lowest, self._try(-decades * DECADE)
             idle = 0 if (self.lowest < before * (1 - FLAT)).any() else idle + 1
             if trial is None or np.isinf(self.scores[-decades * DECADE]).all():
                 return
-            exhausted = decades >= DEPTH or (trial.dof > most - NEAR_MOST_DOF and idle > 1)
+            exhausted = decades >= DEPTH or (trial.dof > nearly_most and idle > 1)
             if idle and (exhausted or (self.stops_early and idle >= PATIENCE)):
                 return
 
@@ -156,18 +188,33 @@ class _Lattice:
         first = [self.scores.get(k * DECADE, self.lowest + np.inf) for k in range(PATIENCE + 1)]
         return all((upper * (1 + CLEAR) < lower).all() for lower, upper in pairwise(first))
 
-    def refine(self, place: int, output: int, step: int, fine: bool) -> None:
+    def refine_by_halving(self, place: int, output: int, step: int, fine: bool) -> None:
         """Halve the step around a minimum until its neighbours score about the same."""
-        tolerance = CLEAR if self.path.is_costly else 2 * FLAT
         while step:
             around = {
                 near: self.score(near)[output] for near in (place, place + step, place - step)
             }
             place = min(around, key=around.__getitem__)
-            is_flat = max(around.values()) <= around[place] * (1 + tolerance)
+            is_flat = max(around.values()) <= around[place] * (1 + 2 * FLAT)
             if is_flat and step <= DECADE // 4 and not fine:
                 return
             step //= 2
+
+    def refine_by_parabolas(self, place: int, output: int) -> None:
+        """Close in on a minimum by successive parabolic interpolation, in a few trials."""
+        while True:
+            below = max((tried for tried in self.scores if tried < place), default=place - DECADE)
+            above = min((tried for tried in self.scores if tried > place), default=place + DECADE)
+            lowest, sides = self.scores[place][output], (below, above)
+            ends = [self.scores[side][output] if side in self.scores else np.inf for side in sides]
+            if min(ends) < lowest:  # a trial made for another output, or another minimum
+                place = sides[int(np.argmin(ends))]
+                continue
+            step = _next_step(np.subtract(sides, place), np.array(ends) / lowest - 1)
+            if not step:
+                return
+            if self.score(place + step)[output] < lowest:
+                place += step
 
     def _try(self, place: int) -> LambdaTrial | None:
         trial = self.path.at(self.lam(place))

@@ -16,6 +16,10 @@ MOST_SWEEPS = 8  # on one level
 COARSEST_STEPS = 3  # coarsening stops at a grid that can be factored for the work of so many steps
 LEVEL_WORK = 4.5e7  # what Python takes to set up one more level, however small
 MILD_PENALTY = 30  # lam Q may outweigh H by this much on the diagonal, and need no coarser grid
+MILD_DATA = 10  # H may outweigh lam Q by this much, before weak spots slow the sweeps
+SMALL_TABLE = 10_000  # unknowns, up to which a coarser grid takes as long to build as to solve
+SHORT_AXES = 10  # unknowns over those of a separator: under order 2, half the longest axis's knots
+COVERED_SHARE = 2 / 3  # of the unknowns: if the data touch so many, holes and weak spots are rare
 
 
 class Level(NamedTuple):
@@ -87,8 +91,9 @@ class Multigrid(Cycle):
     def __init__(self, pencil: Pencil, lam: float, *, seek_weak_spots: bool = True) -> None:
         super().__init__(pencil, lam, [], None)
         step_work, grid = cost.multigrid_step(pencil), pencil
+        is_easy = is_small_and_balanced(pencil, lam)
         while True:
-            coarser = None if _sweeps_suffice(grid, lam) else grid.coarser
+            coarser = None if is_easy or _sweeps_suffice(grid, lam) else grid.coarser
             matrix = Symmetric.sum(grid.gram, lam, grid.penalty.matrix)
             corrections = subspaces(grid, lam, step_work, seek_weak_spots)
             sweeps = min(round(np.sqrt(step_work / cost.multigrid_step(grid))), MOST_SWEEPS)
@@ -102,6 +107,20 @@ class Multigrid(Cycle):
             if (method := cheapest(grid)).work(grid) <= COARSEST_STEPS * step_work + LEVEL_WORK:
                 self.coarsest = factorise(grid, lam, method)
                 break
+
+
+def is_small_and_balanced(pencil: Pencil, lam: float) -> bool:
+    """Tell whether sweeps alone converge in a few dozen steps, for less than a coarse grid costs.
+
+    That is so on a small table with short axes, which the data cover and weigh on about as much as
+    the penalty does. Any hole in the data is then only a few knots wide.
+    """
+    is_small = pencil.size <= min(SMALL_TABLE, SHORT_AXES * pencil.penalty.cut)
+    return (
+        is_small
+        and pencil.support >= COVERED_SHARE * pencil.size
+        and MILD_DATA * lam >= pencil.balance >= lam / MILD_PENALTY
+    )
 
 
 def _sweeps_suffice(pencil: Pencil, lam: float) -> bool:

@@ -22,17 +22,17 @@ from mobydic.solvers import cost
 from mobydic.solvers.conjugate_gradients import conjugate_gradients
 from mobydic.solvers.direct import Factorisation, cheapest, factorise
 from mobydic.solvers.kernels import Symmetric
-from mobydic.solvers.multigrid import Multigrid
+from mobydic.solvers.multigrid import COVERED_SHARE, Multigrid, is_small_and_balanced
 from mobydic.solvers.pencil import INFINITE_LAM, TINY_LAM, Pencil
 from mobydic.threads import one_blas_thread
 
 BACKWARD_ERROR = 1e-9  # the largest relative residual that is accepted
 FORWARD_ERROR = 1e-3  # the largest relative change of the fitted values that rounding may cause
 USUAL_STEPS = 40  # the work of a typical iterative solve, in iterations, with its setting up
+EASY_STEPS = 22  # the same where there is no coarse grid to set up
 MOST_STEPS = 20_000
 REFINEMENTS = 2  # steps that remove the bias of solving at a larger lam than was asked for
 SMOOTHING_SWEEPS = 8  # after a solution is interpolated from a coarser grid
-COVERED_SHARE = 2 / 3  # of the unknowns: if the data touch so many, weak spots are rare
 STALLED_STEPS = 100  # after which a cycle that ignores weak spots is given up
 MODEST_STEPS = 1000  # factoring that costs fewer iterations is quicker than seeking weak spots
 
@@ -232,6 +232,8 @@ def _solve_deflated(
     break_even = min(work / cost.multigrid_step(pencil, rhs.shape[1]), MOST_STEPS)  # iterations
     # At a tiny lam iterating is slow, and a factorisation may still be exact.
     expected_steps = 10 * USUAL_STEPS if lam < TINY_LAM * pencil.balance else USUAL_STEPS
+    if EASY_STEPS < break_even <= expected_steps and is_small_and_balanced(pencil, lam):
+        break_even = expected_steps + 1  # try, with room for a few more steps than is usual
     if break_even > expected_steps:
         for seek_weak_spots, limit in _iterative_attempts(pencil, int(break_even)):
             with suppress(ConvergenceError):
