@@ -7,7 +7,7 @@ places, where F is 16 or 32. A weight has at most F bits. So the value on a simp
 
 which lies between the least and the greatest w * 2^F, is exact in unsigned integers of 2F bits,
 whatever wraps round on the way. A multilinear table, or one that an input multiplies, then blends
-such values along each further axis, and rounds each blend down. The terms' sum is rounded once.
+such values along each further axis, and cuts each blend off. The terms' sum is rounded once.
 """
 
 from dataclasses import dataclass, replace
@@ -170,9 +170,19 @@ class CompactFixedPoint(FixedPoint):
         return sum((walked + 2 << axes - walked) - 2 for walked, axes in self._readings)
 
     @property
-    def readers(self) -> list[tuple[int, int]]:
-        """The C functions that the tables need: the axes on a simplex, and those in all."""
-        return sorted({(own, n) for own, axes in self._readings for n in range(own, axes + 1)})
+    def simplices(self) -> list[int]:
+        """The numbers of axes that the tables' simplices have."""
+        return sorted({walked for walked, _ in self._readings})
+
+    @property
+    def has_blends(self) -> bool:
+        """Whether some table has more axes than its simplex."""
+        return any(walked < axes for walked, axes in self._readings)
+
+    @property
+    def has_rates(self) -> bool:
+        """Whether some even axis has a rate that is no whole number of a position's last place."""
+        return any(axis.is_even and axis.fraction_error(self.fraction_bits) for axis in self.axes)
 
     @property
     def _readings(self) -> list[tuple[int, int]]:
@@ -210,7 +220,7 @@ class CompactFixedPoint(FixedPoint):
             shifted[table.axes[0]] = first + offset, along
             values.append(self._interpolate(layer, weights, shifted))
         rise = (values[1] - values[0]) * fraction.astype(self._integer)[:, None]
-        return np.asarray(values[0] + (rise >> self.fraction_bits))
+        return np.asarray(values[0] + np.sign(rise) * (np.abs(rise) >> self.fraction_bits))
 
 
 def walked_axes(table: TermTable) -> int:

@@ -167,7 +167,7 @@ def _any_weights_error(model: FixedPoint, axes: tuple[CodeAxis, ...]) -> FloatAr
 
 
 def _truncation(layout: TableLayout, shift: int) -> float:
-    """Bound what rounding the blends down loses, in codes, where a sum has `shift` places."""
+    """Bound what cutting the blends off loses, in codes, where a sum has `shift` places."""
     return float(sum(len(t.axes) - walked_axes(t) for t in layout.tables) * 2.0**-shift)
 
 

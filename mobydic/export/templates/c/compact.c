@@ -97,51 +97,87 @@ static {{ quick }} {{ name }}_search{{ knot_bits }}_{{ bits }}({{ unit }} at, co
 }
 
 {% endfor %}
-{% for axis in numbers.axes if F == 16 and axis.is_even and axis.rate(F) % 2 ** 16 %}
-{% if loop.first %}
-/* Returns at * rate / 2^16, which is a position in cells. */
-static inline uint32_t {{ name }}_scale(uint16_t at, uint32_t rate)
+{% if F == 16 %}
+#ifdef __AVR_HAVE_MUL__
+/* Returns sum + a * b. An AVR's compiler would widen the factors, and take three times as long. */
+static inline __attribute__((always_inline)) uint32_t {{ name }}_add_product(uint32_t sum, uint16_t a, uint16_t b)
 {
-#if defined(__AVR__) || defined(__ARM_ARCH_6M__) /* these have no long multiplication */
-    return at * (rate >> 16) + ((at * (rate & 0xFFFFu)) >> 16);
-#else
-    return (uint32_t)(((uint64_t)((uint32_t)at << 16) * rate) >> 32);
+    unsigned char zero = 0;
+
+    __asm__("mul %A1, %A2\n add %A0, r0\n adc %B0, r1\n adc %C0, %3\n adc %D0, %3\n"
+            "mul %A1, %B2\n add %B0, r0\n adc %C0, r1\n adc %D0, %3\n"
+            "mul %B1, %A2\n add %B0, r0\n adc %C0, r1\n adc %D0, %3\n"
+            "mul %B1, %B2\n add %C0, r0\n adc %D0, r1\n clr r1"
+            : "+&r"(sum) : "r"(a), "r"(b), "r"(zero));
+    return sum;
+}
 #endif
+
+{% endif %}
+{% if numbers.has_blends or F == 16 and numbers.has_rates %}
+/* Returns f * value / 2^{{ F }}, rounded down. */
+static inline {{ wide }} {{ name }}_scale({{ fraction }} f, {{ wide }} value)
+{
+{% if F == 16 %}
+#if defined(__AVR_HAVE_MUL__)
+    const uint32_t low = {{ name }}_add_product(0, f, (uint16_t)value);
+
+    return {{ name }}_add_product(low >> 16, f, (uint16_t)(value >> 16));
+#elif defined(__AVR__) || defined(__ARM_ARCH_6M__) /* these have no long multiplication */
+{% endif %}
+    return f * (value >> {{ F }}) + ((({{ wide }})f * ({{ fraction }})value) >> {{ F }});
+{% if F == 16 %}
+#else
+    return (uint32_t)(((uint64_t)((uint32_t)f << 16) * value) >> 32);
+#endif
+{% endif %}
 }
 
 {% endif %}
-{% endfor %}
+{% if numbers.has_blends %}
+/* Returns the value at the fraction f of the way from a to b. */
+static {{ wide }} {{ name }}_blend({{ wide }} a, {{ wide }} b, {{ fraction }} f)
+{
+    const {{ wide }} part = {{ name }}_scale(f, a < b ? b - a : a - b);
+
+    return a < b ? a + part : a - part;
+}
+
+{% endif %}
+/* Returns sum + f * (to - from). */
+static inline {{ wide }} {{ name }}_step({{ wide }} sum, {{ quick }} f, {{ fraction }} from, {{ fraction }} to)
+{
+{% if F == 16 %}
+#ifdef __AVR_HAVE_MUL__
+    __asm__("sub %A1, %A2\n sbc %B1, %B2\n brcc 1f\n sub %C0, %A3\n sbc %D0, %B3\n1:"
+            : "+&r"(sum), "+&r"(to) : "r"(from), "r"(f));
+    return {{ name }}_add_product(sum, f, to);
+#else
+{% endif %}
+    return sum + f * (({{ wide }})to - from);
+{% if F == 16 %}
+#endif
+{% endif %}
+}
+
 {% macro read(place) %}
 {% if bias %}({{ fraction }})(({{ integer(numbers.weight_bits, false) }}){{ place }} ^ {{ "0x%Xu" % bias }}){% else %}{{ place if rewritable else flash.read(weight, place) }}{% endif %}
 {% endmacro %}
-{% if numbers.readers | map("unique") | map("list") | map("length") | max > 1 %}
-/* Returns the value at the fraction f of the way from a to b, with {{ F }} more binary places. */
-static {{ wide }} {{ name }}_between({{ fraction }} a, {{ fraction }} b, {{ quick }} f)
-{
-    return (({{ wide }})a << {{ F }}) + f * (({{ wide }})b - a);
-}
-
-{% endif %}
-{% macro reader(walked, n) %}{{ name }}_simplex{{ walked }}{{ "_blend%d" % (n - walked) if n > walked }}{% endmacro %}
-{% for walked, n in numbers.readers %}
-{% set parameters %}const {{ weight }} *w{% for i in range(n) %}, {{ quick }} f{{ i }}, {{ count }} step{{ i }}{% endfor %}{% endset %}
-{% if n > walked %}
-{% set last = n - 1 %}
-{% set earlier %}{% for i in range(last) %}, f{{ i }}, step{{ i }}{% endfor %}{% endset %}
-/* Blends two layers along the last axis, the upper and the lower half of their bits in turn. */
-static {{ wide }} {{ reader(walked, n) }}({{ parameters }})
-{
-    const {{ wide }} a = {{ reader(walked, last) }}(w{{ earlier }});
-    const {{ wide }} b = {{ reader(walked, last) }}(f{{ last }} ? w + step{{ last }} : w{{ earlier }});
-
-    return {{ name }}_between(({{ fraction }})(a >> {{ F }}), ({{ fraction }})(b >> {{ F }}), f{{ last }}) +
-           ({{ name }}_between(({{ fraction }})a, ({{ fraction }})b, f{{ last }}) >> {{ F }});
-}
-
-{% else %}
+{# A table's value on its first n axes, from the corner w. #}
+{% macro value(table, n, w) %}
+{% if n == [table.walked, 1] | max %}
+{{ name }}_simplex{{ n }}({{ w }}{% for i, stride in zip(table.axes[:n], table.strides) %}, f{{ i }}, {{ stride * function.outputs }}u{% endfor %})
+{%- else %}
+{% set i = table.axes[n - 1] %}
+{{ name }}_blend(
+    {{ value(table, n - 1, w) | indent }},
+    {{ value(table, n - 1, w ~ " + step" ~ i) | indent }}, ({{ fraction }})f{{ i }})
+{%- endif %}
+{% endmacro %}
+{% for n in numbers.simplices %}
 /* From the corner w, a point's simplex steps once along each axis, in the order of falling
  * fractions f. Each step adds f times its rise. A fraction of 0 takes none, so a last knot is safe. */
-static {{ wide }} {{ reader(n, n) }}({{ parameters }})
+static {{ wide }} {{ name }}_simplex{{ n }}(const {{ weight }} *w{% for i in range(n) %}, {{ quick }} f{{ i }}, {{ count }} step{{ i }}{% endfor %})
 {
     {{ fraction }} from = {{ read("*w") }};
     {{ wide }} sum = ({{ wide }})from << {{ F }};
@@ -163,7 +199,7 @@ static {{ wide }} {{ reader(n, n) }}({{ parameters }})
 
         const {{ fraction }} to = {{ read("*w") }};
 
-        sum += f{{ i }} * (({{ wide }})to - from);
+        sum = {{ name }}_step(sum, f{{ i }}, from, to);
 {% if not loop.last %}
         from = to;
 {% endif %}
@@ -172,7 +208,6 @@ static {{ wide }} {{ reader(n, n) }}({{ parameters }})
     return sum;
 }
 
-{% endif %}
 {% endfor %}
 void {{ name }}({{ input_type }} *x, {{ T }} *{{ y }})
 {
@@ -230,9 +265,21 @@ void {{ name }}({{ input_type }} *x, {{ T }} *{{ y }})
 {% endif %}
 
 {% for table in layout.tables %}
-{{ "term =" if saturates else "sum +=" }} {{ reader([table.walked, 1] | max, table.axes | length) }}(&{{ simplex.weights_name(loop.index0) }}[{{ "(%s)k + " % count if m > 1 }}
-{%- for i, stride in zip(table.axes, table.strides) %}{{ " + " if not loop.first }}{{ stride * m ~ "u * " if stride * m > 1 }}cell{{ i }}{% endfor %}]
-{%- for i, stride in zip(table.axes, table.strides) %}, f{{ i }}, {{ stride * m }}u{% endfor %});
+{% set blended = table.axes[[table.walked, 1] | max:] %}
+{% set corner %}&{{ simplex.weights_name(loop.index0) }}[{{ "(%s)k + " % count if m > 1 }}
+{%- for i, stride in zip(table.axes, table.strides) %}{{ " + " if not loop.first }}{{ stride * m ~ "u * " if stride * m > 1 }}cell{{ i }}{% endfor %}]{% endset %}
+{% if blended %}
+{
+    const {{ weight }} *w = {{ corner }};
+{% for i, stride in zip(table.axes, table.strides) if i in blended %}
+    const {{ count }} step{{ i }} = f{{ i }} ? {{ stride * m }}u : 0u;
+{% endfor %}
+
+    {{ "term =" if saturates else "sum +=" }} {{ value(table, table.axes | length, "w") | indent }};
+}
+{% else %}
+{{ "term =" if saturates else "sum +=" }} {{ value(table, table.axes | length, corner) }};
+{% endif %}
 {% if saturates %}
 codes += term >> {{ F }};
 sum += ({{ fraction }})term;
