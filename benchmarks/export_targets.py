@@ -116,10 +116,26 @@ def kelvin(codes: np.ndarray) -> np.ndarray:
     return 1 / (1 / 298.15 + np.log(codes[:, 0] / (4096 - codes[:, 0])) / 3950)
 
 
+def thermistors(folder: Path) -> Iterator[list[object]]:
+    """Approximate on the codes of -38 to 127 degrees Celsius, and run the C at every one."""
+    codes, target = np.arange(135.0, 3978)[:, None], CODES | {"output_scaling": (0.01, 0)}
+    for tolerance in (1, 0.1, 0.02):
+        result = mobydic.approximate(kelvin, codes[[0, -1]], max_error=tolerance, **target)
+        report = mobydic.export_c(result, folder, **result.exported.options)
+        error = np.abs(0.01 * report.run(codes).ravel() - kelvin(codes)).max()
+        sizes = [report.bytes, *(flash(folder, "table.c", each) for each in COMPILERS)]
+        cycles = simulated(folder, "table.c", codes[:: len(codes) // CALLS].astype(int))[0].max()
+        yield [tolerance, f"{error:.3g}", result.function.size, *sizes, cycles]
+
+
 HEADER = ["Knots", "Spacing", "M4 flash", "AVR flash", "Mean cycles", "Most cycles"]
 SECTIONS = {
     "plain": (HEADER, partial(beside_plain, "simplicial")),
     "multilinear": (HEADER, partial(beside_plain, "multilinear")),
+    "thermistor": (
+        ["Asked, K", "Worst, K", "Knots", "Constants", "M4 flash", "AVR flash", "Most cycles"],
+        thermistors,
+    ),
 }
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mobydic.approximation.bytes_search import BytesSearch
 from mobydic.approximation.fitting import Fitter
 from mobydic.approximation.result import Approximation
 from mobydic.approximation.sampling import (
@@ -18,9 +19,10 @@ from mobydic.approximation.sampling import (
     sample_cells,
 )
 from mobydic.approximation.search import SCAN_VOLUME, GridSearch
-from mobydic.arguments import FloatArray, finite_array, flag, one_of
+from mobydic.arguments import FloatArray, finite_array, flag, one_of, whole_number
 from mobydic.constraints import Constraint, resolve
 from mobydic.errors import InputError
+from mobydic.export.sizing import ExportFormat
 from mobydic.simplicial.basis import checked_interpolation
 from mobydic.simplicial.function import OUTSIDE_RULES
 from mobydic.simplicial.partition import checked_domain, checked_grid
@@ -42,6 +44,10 @@ def approximate(
     grid: Any = None,
     max_error: ArrayLike | None = None,
     *,
+    max_bytes: int | None = None,
+    dtype: Any = None,
+    input_scaling: Any = None,
+    output_scaling: Any = None,
     interpolation: str = "simplicial",
     loss: str | None = None,
     constraints: Constraint | Sequence[Constraint] | None = None,
@@ -59,6 +65,12 @@ def approximate(
         grid: One count of intervals, or a count or knots for each input.
         max_error: In place of a grid: the absolute error to meet, as one number or one an output.
             With neither, it is 1% of each output's range.
+        max_bytes: A cap on the `bytes` of the export. Alone, it asks for the best table that fits.
+        dtype: The export's type, as in `export_c`. With it, `max_error` includes the export's
+            rounding, and is met in the fewest bytes. None is "float" for `max_bytes`.
+        input_scaling: The export's, in fixed point. Up to 2^24 combinations of input codes are then
+            all checked, which proves the error.
+        output_scaling: The export's, in fixed point.
         interpolation: How the table is read between its knots: "simplicial" or "multilinear".
         loss: "squared" or "minimax". None is "squared" on a given grid, and else "minimax".
         constraints: Such as `Bounds(0, 1)` or `Monotone(0)`. They hold on the whole domain.
@@ -85,6 +97,12 @@ def approximate(
     target = Target(func, flag(vectorized, "vectorized"))
     box = checked_domain(domain, None, "domain")
     chosen = backend(solver)
+    export = ExportFormat.checked(dtype, input_scaling, output_scaling)
+    is_sized = dtype is not None or max_bytes is not None
+    if max_bytes is not None:
+        max_bytes = whole_number(max_bytes, "max_bytes", least=1)
+    if export.is_fixed and outside == "extend":
+        raise InputError("Fixed point cannot extend a table: use outside='clamp'")
 
     def fitter(sampled: Sampled) -> Fitter:
         kept = resolve(constraints, box.shape[1], outputs=sampled.values.shape[1])
@@ -95,23 +113,29 @@ def approximate(
             raise InputError("samples needs a grid: the search for max_error chooses its own")
         points = latin_hypercube(box, SCAN_POINTS, np.random.default_rng(SCAN_POINTS))
         scan = require_samples(Sampled.of(points, target(points), SCAN_VOLUME))
-        found = _searched(fitter(scan), box, _tolerance(max_error, scan.values), scan)
+        own, tolerance = fitter(scan), _tolerance(max_error, scan.values)
+        for constraint in own.constraints:
+            if constraint.needs_grid:
+                raise InputError(f"{constraint} refers to particular weights, so it needs a grid")
+        if not is_sized:
+            found = GridSearch(own, box, tolerance, scan).run()
+        elif max_bytes is not None and max_error is None:
+            found = BytesSearch(own, box, export, scan).closest(max_bytes)
+        else:
+            found = BytesSearch(own, box, export, scan).smallest(tolerance)
     elif max_error is None:
         cells = checked_grid(grid, box, "grid")
         sampled = sample_cells(target, cells, checked_steps(samples, cells))
         found = fitter(sampled).approximation(cells, sampled)
+        if is_sized:
+            search = BytesSearch(fitter(sampled), cells.domain, export, sampled)
+            found = search.described(found, max_bytes=max_bytes)
     else:
         raise InputError("Give a grid or max_error, not both. On a grid, read result.max_error")
+    if max_bytes is not None and found.exported and found.exported.bytes > max_bytes:
+        needs = "max_error" if grid is None else "this grid"
+        raise InputError(f"max_bytes is {max_bytes:,}, but {needs} takes {found.exported.bytes:,}")
     return replace(found, function=replace(found.function, outside=outside))
-
-
-def _searched(
-    fitter: Fitter, domain: FloatArray, tolerance: FloatArray, scan: Sampled
-) -> Approximation:
-    for constraint in fitter.constraints:
-        if constraint.needs_grid:
-            raise InputError(f"{constraint} refers to particular weights, so it needs a grid")
-    return GridSearch(fitter, domain, tolerance, scan).run()
 
 
 def _tolerance(max_error: Any, values: FloatArray) -> FloatArray:

@@ -1,5 +1,6 @@
-"""Estimate a table's largest errors, by random sampling and then stochastic hill climbing."""
+"""A table's largest errors: by random sampling and hill climbing, or at every input code."""
 
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,10 @@ from mobydic.approximation.sampling import (
     to_cell_units,
 )
 from mobydic.arguments import FloatArray
+from mobydic.errors import InputError
+from mobydic.export.scaling import Scaling
 from mobydic.simplicial import Grid
+from mobydic.threads import BLOCK_ROWS
 
 # These counts trade calls of the function against how near the search comes to the true maximum.
 FRESH_POINTS = 2**13  # over the domain, and at least as many again over the cells
@@ -23,6 +27,7 @@ CLIMBERS, TRIES = 256, 4  # the fewest points that climb, and the steps that eac
 FINALISTS = (32, 4)  # in each further round, how many of the highest points climb again
 STRIDES = np.geomspace(0.3, 0.002, 12)  # the standard deviations of the steps, in cells
 AXIS_CHANCE = 0.6  # that a step meant for a ridge moves along any one axis
+MOST_CODES = 2**24  # the combinations of input codes that can all be tried, in some seconds
 
 
 class MeasuredErrors(NamedTuple):
@@ -74,6 +79,30 @@ def measure_errors(errors: Function, grid: Grid, seed: int = 0) -> MeasuredError
     return MeasuredErrors(
         np.array(worst), np.array(where), rms, np.unique(np.vstack([*peaks, *where]), axis=0)
     )
+
+
+def measure_every_code(errors: Function, x: Scaling, domain: FloatArray) -> MeasuredErrors:
+    """Return the exact largest errors over all combinations of input codes.
+
+    A code just outside the domain counts as its edge, as it does in an export.
+    """
+    counts = (x.highest - x.lowest + 1).tolist()
+    total, highest, places, squares, defined = prod(counts), [], [], 0.0, 0
+    for start in range(0, total, BLOCK_ROWS):
+        offsets = np.unravel_index(np.arange(start, min(start + BLOCK_ROWS, total)), counts)
+        points = np.clip(x.decode(x.lowest + np.column_stack(offsets)), *domain)
+        scores = _scores(found := errors(points))
+        highest.append(scores.max(axis=0))
+        places.append(points[scores.argmax(axis=0)])
+        squares, defined = (
+            squares + np.nansum(found**2, axis=0),
+            defined + (scores >= 0).sum(axis=0),
+        )
+    if not np.all(defined):
+        raise InputError("The function is undefined (NaN) at every input code")
+    blocks = np.argmax(highest, axis=0)
+    where = np.array(places)[blocks, np.arange(len(blocks))]
+    return MeasuredErrors(np.max(highest, axis=0), where, np.sqrt(squares / defined), where)
 
 
 def _scores(errors: FloatArray) -> FloatArray:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -69,11 +70,11 @@ class Fitter:
 
     def measure(self, function: PWASFunction, seed: int = 0) -> MeasuredErrors:
         """Search for a table's largest errors against the target."""
+        return measure_errors(partial(self.errors, function), function.basis.terms[0].grid, seed)
 
-        def errors(points: FloatArray) -> FloatArray:
-            return np.abs(self.target(points) - function(points).reshape(len(points), -1))
-
-        return measure_errors(errors, function.basis.terms[0].grid, seed)
+    def errors(self, function: PWASFunction, points: FloatArray) -> FloatArray:
+        """Return a table's absolute errors against the target, as points x outputs."""
+        return np.abs(self.target(points) - function(points).reshape(len(points), -1))
 
 
 def minimax_weights(

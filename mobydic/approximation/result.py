@@ -1,7 +1,7 @@
 """What `approximate` returns."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -9,6 +9,19 @@ from mobydic.approximation.error_search import MeasuredErrors
 from mobydic.arguments import FloatArray
 from mobydic.regression.result import Fit
 from mobydic.simplicial import ModelParts, PWASFunction
+
+
+class Exported(NamedTuple):
+    """The export that `approximate` was told of, by `dtype` or `max_bytes`."""
+
+    options: dict[str, Any]
+    """The arguments with which `export_c` writes it."""
+    bytes: int
+    """The size of its weights and knots."""
+    worst_error: FloatArray
+    """Each output's `max_error`, plus the bounds on rounding the inputs and the arithmetic."""
+    is_proven: bool
+    """Whether `max_error` was measured at every input code, which makes that a proof."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -29,6 +42,8 @@ class Approximation(Fit):
     """
 
     _measured: MeasuredErrors
+    exported: Exported | None = None
+    """The options, the size and the error of the export, if `dtype` or `max_bytes` was given."""
 
     @classmethod
     def of(cls, fit: Fit, errors: MeasuredErrors) -> Self:
@@ -38,7 +53,7 @@ class Approximation(Fit):
 
     @property
     def max_error(self) -> Any:
-        """The largest absolute error that a search of fresh points found. It is not a proof."""
+        """The largest absolute error that a search found. Only `exported.is_proven` proves it."""
         return self._figure(self._measured.worst)
 
     @property
@@ -48,14 +63,20 @@ class Approximation(Fit):
 
     def summary(self) -> str:
         """Return a few lines on the size and the errors."""
-        function, found = self.function, self._measured
+        function, found, exported = self.function, self._measured, self.exported
         lines = [
             f"PWAS approximation from {self.rows:,} samples: {size_in_words(function)}. "
-            "At fresh points:"
+            + ("At every input code:" if exported and exported.is_proven else "At fresh points:")
         ]
         for name, worst, where, rms in zip(function.output_labels, *found[:3], strict=True):
             place = ", ".join(f"{x:.4g}" for x in where)
             lines.append(f"  {name}: RMS error {rms:.3g}, largest error {worst:.3g} at ({place})")
+        if exported:
+            errors = ", ".join(f"{error:.3g}" for error in exported.worst_error)
+            lines.append(
+                f"  In {exported.options['dtype']}: {exported.bytes:,} bytes, and with the "
+                f"rounding an error of up to {errors}"
+            )
         return "\n".join(lines)
 
     def model_parts(self) -> ModelParts:

@@ -12,6 +12,7 @@ from mobydic.constraints.rows import cells_of
 from mobydic.data.columns import Columns
 from mobydic.data.rows import Samples
 from mobydic.errors import InputError, TooLargeError
+from mobydic.export.scaling import Scaling
 from mobydic.simplicial import Grid
 from mobydic.threads import BLOCK_ROWS
 
@@ -67,6 +68,29 @@ class Target:
             raise InputError(f"{self.name} must return equally many outputs in every call")
         self.shape = values.shape[1:]
         return values.reshape(len(points), -1).astype(np.float64, copy=False)
+
+
+def between_codes(target: Target, x: Scaling, domain: FloatArray) -> Target:
+    """Return the function at the input codes, interpolated on simplices between them.
+
+    What it does between two codes, such as a jump, is then no reason for a finer table.
+    """
+
+    def interpolated(points: FloatArray) -> FloatArray:
+        codes = x.unrounded(points)
+        corner = np.floor(codes)
+        fractions = codes - corner
+        order = np.argsort(-fractions, axis=1)
+        shares = -np.diff(np.take_along_axis(fractions, order, axis=1), prepend=1, append=0)
+        total = np.zeros(1)
+        for step, share in enumerate(shares.T[:, :, None]):
+            if step:
+                corner[np.arange(len(corner)), order[:, step - 1]] += 1
+            values = target(np.clip(x.decode(corner), *domain))
+            total = total + np.where(share > 0, share * values, 0)
+        return total.reshape(len(points), *(target.shape or ()))
+
+    return Target(interpolated, name=target.name)
 
 
 class Sampled(NamedTuple):

@@ -153,13 +153,19 @@ class GridSearch:
         domain: A row of minima and a row of maxima.
         tolerance: The error allowed in each output.
         scan: Scattered samples, which reveal features that fall between the knots.
+        adjusted: Changes each grid before it is fitted.
     """
 
     def __init__(
-        self, fitter: Fitter, domain: FloatArray, tolerance: FloatArray, scan: Sampled
+        self,
+        fitter: Fitter,
+        domain: FloatArray,
+        tolerance: FloatArray,
+        scan: Sampled,
+        adjusted: Callable[[Grid], Grid] = lambda grid: grid,
     ) -> None:
-        self._fitter, self._scan = fitter, scan
-        self._kept = _needed_knots(domain, fitter)
+        self._fitter, self._scan, self._adjusted = fitter, scan, adjusted
+        self._kept = needed_knots(domain, fitter)
         # Ten digits, so that tolerances in the same proportions give the very same units.
         self._units = np.array([float(f"{ratio:.9e}") for ratio in tolerance / tolerance[0]])
         self._allowed = SAFETY * float(tolerance[0])
@@ -210,10 +216,7 @@ class GridSearch:
     def _attempt(self, candidate: CandidateGrid, nominal_error: float) -> Approximation | FailedFit:
         """Fit one grid. Under minimax, the worst points found join the samples for a refit."""
         fitter = self._fitter
-        grid = Grid(
-            mirrored_knots(knots, mirror_centre(fitter.constraints, axis))
-            for axis, knots in enumerate(candidate.grid.knots)
-        )
+        grid = with_mirrored_knots(self._adjusted(candidate.grid), fitter)
         own = sample_cells(fitter.target, grid, affordable_steps(grid))
         on_fine_grid = candidate.sampled._replace(values=candidate.sampled.values * self._units)
         sampled = Sampled.joined(own, on_fine_grid, self._scan)
@@ -247,7 +250,15 @@ class GridSearch:
         return Sampled.joined(sampled, found)
 
 
-def _needed_knots(domain: FloatArray, fitter: Fitter) -> Grid:
+def with_mirrored_knots(grid: Grid, fitter: Fitter) -> Grid:
+    """Return the grid with the knots that its symmetric constraints need."""
+    return Grid(
+        mirrored_knots(knots, mirror_centre(fitter.constraints, axis))
+        for axis, knots in enumerate(grid.knots)
+    )
+
+
+def needed_knots(domain: FloatArray, fitter: Fitter) -> Grid:
     """Return the ends of each axis, and a knot wherever a constraint needs one."""
     axes = []
     for axis, (low, high) in enumerate(domain.T):

@@ -73,6 +73,10 @@ mobydic.command_class = flags.Command
 @option("--lam", "--lambda", metavar="LAM", help="The smoothing: a number, or a rule such as gcv.")
 @flags.max_weights
 @option(
+    "--max-bytes", type=int, metavar="N", help="A cap on the bytes of its weights and knots in C."
+)
+@option("--dtype", metavar="TYPE", help="With --max-bytes: the type of that C. By default, float.")
+@option(
     "--test", type=flags.FilesType(), help="Held-out rows, for the test RMSE and for --lam test."
 )
 @option("--noise", metavar="SIGMA", help="The errors' standard deviation.")

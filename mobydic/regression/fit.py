@@ -6,20 +6,24 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mobydic.arguments import FloatArray, IntArray
+from mobydic.arguments import FloatArray, IntArray, whole_number
 from mobydic.constraints import Constraint
 from mobydic.data.columns import Schema, in_row_order
 from mobydic.data.reading import as_rows, held_out_rows
 from mobydic.data.rows import Rows, Samples, in_memory
 from mobydic.dependence.examining import ExaminedRows, Examiner
+from mobydic.errors import InputError
+from mobydic.export.sizing import ExportFormat
 from mobydic.penalties.elastic_net import ElasticNet
 from mobydic.progress import progress
 from mobydic.regression.base_table import function_of
+from mobydic.regression.byte_limit import fit_within_bytes
 from mobydic.regression.lambda_selection import select_lambda
 from mobydic.regression.problem import FitProblem, FitSolution, assemble, solve
 from mobydic.regression.recalibration import anchored, finished
@@ -52,6 +56,8 @@ def fit(
     order: int | None = None,
     lam: ArrayLike | str | None = None,
     max_weights: int | None = None,
+    max_bytes: int | None = None,
+    dtype: Any = None,
     test: Any = None,
     noise: ArrayLike | str | None = None,
     folds: Any = None,
@@ -96,6 +102,8 @@ def fit(
             "discrepancy" or "chi2". None is "auto" on a given grid, and otherwise what the search
             found.
         max_weights: A cap on the function's size. The search keeps to 6,000 unless told otherwise.
+        max_bytes: A cap on the `bytes` that `export_c` reports: the weights and the knots.
+        dtype: The type of that export, as in `export_c`. None is "float".
         test: Held-out rows `(X, y)`, a data frame or a table, for `lam="test"` and for `test_rmse`.
         noise: The errors' standard deviation in a row of weight 1: a number, one for each output,
             or one for each row, which then also divides that row's weight by its square.
@@ -134,6 +142,11 @@ def fit(
         >>> round(float(result.function([0.5, 0.25])), 2)
         0.5
     """
+    export = ExportFormat.checked(dtype)
+    if max_bytes is not None:
+        max_bytes = whole_number(max_bytes, "max_bytes", least=1)
+    elif dtype is not None:
+        raise InputError("dtype is the type in which max_bytes is counted, so it needs max_bytes")
     grid, names, levels = earlier_structure(grid, base, inputs)
     training = as_rows(X, y, weights, inputs, names, groups, levels, names_in(terms))
     held_out = None if test is None else held_out_rows(test, training.data)
@@ -159,7 +172,11 @@ def fit(
         max_change=max_change,
         step=step,
     )
-    result = fit_rows(rows, spec, training.groups)
+    fit_to = partial(fit_rows, rows, groups=training.groups)
+    if max_bytes is None:
+        result = fit_to(spec)
+    else:
+        result = fit_within_bytes(fit_to, spec, rows.outputs, max_bytes, export)
     return replace(
         result,
         lam=result.lam if lam is None or isinstance(lam, str) else lam,

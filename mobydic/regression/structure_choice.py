@@ -37,6 +37,11 @@ def choose_structure(rows: Schema, spec: FitSpec) -> Structure:
     return structure
 
 
+def usual_weights(outputs: int) -> int:
+    """Return the weights for each output that the search keeps to, unless it is told otherwise."""
+    return max(USUAL_WEIGHTS // outputs, FEWEST_WEIGHTS_AN_OUTPUT)
+
+
 def _new_structure(rows: Schema, spec: FitSpec) -> Structure:
     if spec.needs_search:
         rereadable(rows, SEARCH)
@@ -128,7 +133,7 @@ def _searched(
 ) -> Structure:
     knots = {k: _given_grid(spec, box, [k]).knots[0] for k in inputs if spec.axes[k] is not None}
     constrained = {k for constraint in spec.constraints for k in constraint.required_inputs}
-    budget = max(USUAL_WEIGHTS // rows.outputs, FEWEST_WEIGHTS_AN_OUTPUT)
+    budget = usual_weights(rows.outputs)
     if spec.max_weights:
         budget = spec.max_weights // rows.outputs
     elif not spec.needs_search:
