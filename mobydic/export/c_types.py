@@ -81,7 +81,7 @@ def numbers_for(
                 return rewritable(model, np.ones(layout.function.outputs))
             whole = allowed_rounding(tolerance, layout) + layout.approximation_error
             return rewritable(model, whole / model.y.step)  # nothing that follows the weights
-        return _smallest(model, weight_bits, _allowed_codes(model, tolerance))
+        return smallest_form(model, _allowed_codes(model, tolerance), weight_bits)
 
     model = first_within(quantise, WORDS[kind], tolerance)
     if input_codes is not None:
@@ -89,9 +89,20 @@ def numbers_for(
     return model
 
 
-def _smallest(model: FixedPoint, weight_bits: int | None, allowed: FloatArray) -> FixedPoint:
-    """Return the form of a model with the fewest bytes that is within `allowed` codes, if any."""
-    return min([*compact_forms(model, allowed, weight_bits), model], key=constant_bytes)
+def smallest_form(
+    model: FixedPoint, allowed: FloatArray, weight_bits: int | None = None
+) -> FixedPoint:
+    """Return the form of a model with the fewest bytes that is within `allowed` codes, if any.
+
+    With even axes, 32-bit fractions and weights no narrower, a compact form would only move the
+    segments' few constants into its code, which would be the longer.
+    """
+    forms = [
+        form
+        for form in compact_forms(model, allowed, weight_bits)
+        if form.fraction_bits == 16 or form.knot_lists or form.weight_bits < model.weight_bits
+    ]
+    return min([*forms, model], key=constant_bytes)
 
 
 def _allowed_codes(model: FixedPoint, tolerance: ArrayLike | None) -> FloatArray:

@@ -26,7 +26,7 @@ from numpy.typing import ArrayLike, NDArray
 from mobydic.arguments import FloatArray, IntArray, whole_number
 from mobydic.errors import InputError
 from mobydic.export.layout import KnotAxis, TableLayout, TermTable
-from mobydic.export.scaling import MIN_BITS, Scaling, ShortWordError, Word
+from mobydic.export.scaling import MIN_BITS, Scaling, ShortWordError, Word, fitting_scaling
 from mobydic.simplicial.points import as_points
 
 POSITION_ERROR = 2  # in units of a position's last place, as `_segments` explains
@@ -318,8 +318,10 @@ def _input_scaling(layout: TableLayout, word: Word, stated: Any) -> Scaling:
         scaling = Scaling.stated(word, stated, np.where(unused, np.nan, domain), "input")
         spans = np.ptp(scaling.unrounded(function.domain), axis=0)
         if (spans < 1).any():
+            k = int(spans.argmin())
             raise InputError(
-                f"input_scaling has a step that is wider than the range of input {spans.argmin()}"
+                f"input_scaling has a step that is wider than the range of input {k}. Use a "
+                f"scaling that fits, such as {fitting_scaling(word, *domain[:, k].tolist())}"
             )
     if extends and (spans < 2**word.bits - 1)[~is_categorical].any():
         raise InputError(

@@ -116,7 +116,7 @@ class Scaling:
             raise ShortWordError(
                 f"Under {name}, {side} {k} runs from code {ends[0, k]:.12g} to {ends[1, k]:.12g}, "
                 f"but a word of {word} holds {least} to {most}. Use another word, or a scaling "
-                f"that fits, such as {_fitting(word, low, high)}"
+                f"that fits, such as {fitting_scaling(word, low, high)}"
             )
         lowest, highest = np.clip([np.floor(ends[0]), np.ceil(ends[1])], least, most).astype(int)
         return cls(word, lowest, highest, step, offset, is_stated=True)
@@ -195,7 +195,7 @@ def _unrounded(values: FloatArray, step: FloatArray, offset: FloatArray) -> Floa
         return np.where(np.abs(codes - np.rint(codes)) <= rounding, np.rint(codes), codes)
 
 
-def _fitting(word: Word, low: float, high: float) -> tuple[float, float]:
+def fitting_scaling(word: Word, low: float, high: float) -> tuple[float, float]:
     """Return a step and an offset with which a word holds a range. The step is a power of two."""
     least, most = word.limits
     step = 2.0 ** ceil(log2((high - low) / (most - least - 1) or 1))

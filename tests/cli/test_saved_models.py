@@ -197,6 +197,13 @@ def test_export_checks_vhdl(run, f):
     assert "Passed on 300" in run("export model.json -f vhdl -o hdl --bits 8 --test data.csv")
 
 
+def test_a_fit_within_bytes_exports_as_weights_to_rewrite(run, f):
+    run("fit data.csv --target torque --max-bytes 200 -o small.json")
+    said = run("export small.json -o code --storage ram --section .cal --json")
+    assert 0 < json.loads(said)["bytes"] <= 200
+    assert 'section(".cal")' in Path("code/table.c").read_text()
+
+
 def test_export_goes_by_the_suffix(run, f):
     for name in ("t.mat", "t.csv", "t.xlsx", "lookup.m", "lookup.c", "lookup.vhd"):
         run(f"export model.json -o {name}")

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mobydic import Basis, Grid, InputError, PWASFunction
+from mobydic import Basis, Grid, InputError, PWASFunction, Times, fit, identify
 from mobydic.export import export_c
 from mobydic.export.compact import CompactFixedPoint
 from tests.export.support import STRICT, error_in_codes, needs, random_codes, run
@@ -123,7 +123,7 @@ def test_weights_take_8_bits_if_that_loses_nothing_or_the_tolerance_allows(tmp_p
 def test_a_sum_takes_the_word_asked_for_if_the_tolerance_allows(tmp_path, rng):
     basis = Basis([(Grid([np.linspace(0, 1, 9)] * 2), columns) for columns in [(0, 1), (1, 2)]])
     f = PWASFunction(basis, rng.random(basis.size))
-    assert export_c(f, tmp_path, dtype="int16").bytes == 4 * f.size
+    assert export_c(f, tmp_path, dtype="int16").bytes >= 4 * f.size
     report = export_c(f, tmp_path, dtype="int16", tolerance=1e-3)
     X = rng.random((5000, 3))
     assert report.bytes == 2 * f.size
@@ -138,6 +138,37 @@ def test_knots_between_codes_use_the_words_spare_bits(tmp_path):
     assert isinstance(report.model, CompactFixedPoint)
     assert report.bytes == 4 * 30
     assert np.abs(report.model(codes) - 100 * f(codes)).max() <= 1
+
+
+@needs("gcc")
+@pytest.mark.parametrize("interpolation", ["simplicial", "multilinear"])
+@pytest.mark.parametrize("options", [{}, {"storage": "ram"}], ids=["flash", "ram"])
+def test_a_table_that_an_input_multiplies_is_compact_too(interpolation, options, tmp_path, rng):
+    X = rng.integers(0, 1000, (400, 3)).astype(float)
+    f = fit(
+        *(X, X[:, 0] + X[:, 2] * np.sin(X[:, 1] / 300)),
+        terms=[(0,), Times(2, (0, 1))],
+        grid=[[0, 300, 1000], 4, 1],
+        domain=[[0] * 3, [1000] * 3],
+        interpolation=interpolation,
+        lam=1e-6,
+    ).function
+    report = export_c(f, tmp_path, dtype="int16", **CODES, **options)
+    assert isinstance(report.model, CompactFixedPoint)
+    assert report.verify(sanitize=True).error <= report.rounding_error
+
+
+@needs("gcc")
+def test_a_tolerance_narrows_a_sensors_table(tmp_path, rng):
+    u = rng.uniform(-1, 1, 600)
+    z = np.tanh(u) + 0.5 * np.roll(u, 1) ** 2
+    sensor = identify(u, None, z, windows=(2, 0, 0), structure="additive", grid=8)
+    wide = export_c(sensor, tmp_path, dtype="int16")
+    narrow = export_c(sensor, tmp_path, dtype="int16", tolerance=1e-3)
+    assert narrow.table.bytes <= wide.table.bytes / 4
+    assert narrow.verify(u, sanitize=True).error <= 1e-3
+    with pytest.raises(InputError, match="no storage"):
+        export_c(sensor, tmp_path, storage="ram")
 
 
 def without_weights(report):

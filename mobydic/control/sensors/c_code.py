@@ -19,6 +19,7 @@ from mobydic.export.layout import TableLayout
 from mobydic.export.names import SENSOR_NAME, checked_name
 from mobydic.export.rendering import render
 from mobydic.export.scaling import MAX_BITS
+from mobydic.export.tolerance import allowed_rounding
 from mobydic.export.verification import run_c
 from mobydic.writing import Folder
 
@@ -141,12 +142,17 @@ def export_c(
         word = numbers.x.word
         wide = word._replace(bits=MAX_BITS)
         model = FixedSensor.of(sensor, word, wide, wide)
+        if tolerance is not None:  # it also covers the rounding of the signals, and that of z
+            z_step = model.signals.step[sensor.signals.measured :]
+            spare = allowed_rounding(tolerance, numbers.layout) - model.table.input_error - z_step
+            table = c_types.smallest_form(model.table, spare / model.table.y.step)
+            model = replace(model, table=table)
         numbers = model.table
     fields = _template_values(sensor, name, numbers, model)
     texts = {f"{name}.{end}": render(f"sensor/sensor.{end}", **fields) for end in "hc"}
     written = write_c(numbers, folder, Interface(table_name, table_name, None), wrappers=texts)
-    files, table = exporting.split_files(written, texts)
-    return CSensorReport(name, files, table, sensor, model, fields["T"])
+    files, report = exporting.split_files(written, texts)
+    return CSensorReport(name, files, report, sensor, model, fields["T"])
 
 
 def _template_values(
