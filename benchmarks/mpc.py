@@ -1,34 +1,33 @@
-"""MPC tables against the exact law and online solvers, and chosen knots against even ones.
+"""MPC controllers against the exact law and DAQP, and chosen knots against even ones.
 
-The closed loops are simulated.
+The plants and their closed loops are simulated.
 
-python benchmarks/mpc.py [loop] [step] [knots]
+python benchmarks/mpc.py [controllers [PLANT ...]] [knots]
 """
 
 import sys
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Iterator
 from functools import partial
 from itertools import count
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
-from time import perf_counter
+from time import perf_counter, process_time
 
 import daqp
 import numpy as np
-import osqp
-import piqp
 from export import load
-from scipy import sparse
 from timing import duration, print_table, race
 
 import mobydic
-from mobydic.control.mpc import MPC, approximate_mpc, simulate
+from mobydic.control.mpc import MPC, AuditWarning, TableController, approximate_mpc
 
 sys.path.append(str(Path(__file__).parents[1]))
-from tests.mpc.problems import buck_converter, double_integrator, paired_runs
+from tests.mpc import plants
 
-BUCK_TASK = {"x0": [0, 0], "duration": 0.01, "p": 0.8, "reference": 1.8}
+PLANTS = ("double_integrator", "buck_converter", "motor", "tanks", "cart", "cart_weak", "quadrotor")
+TIMED_RUNS, TIMED_STEPS = 40, 25  # the first steps of each exact run, in which limits bind
+COPIES, ROUNDS = 256, 5  # calls of the C at one point, and timings of which the least counts
 FEATURES = {
     "sqrt(x)": (lambda X: np.sqrt(X[:, 0]), 1, 1e-2),
     "Peak of width 0.01": (lambda X: np.exp(-(((X[:, 0] - 0.37) / 0.01) ** 2)), 1, 1e-2),
@@ -37,138 +36,86 @@ FEATURES = {
 }
 
 
-def integrator_table():
-    return approximate_mpc(double_integrator(), [8, 9, 8], samples=4)
+def controllers(names: list[str]) -> None:
+    """Build each with the defaults, audit it independently, and time a step."""
+    warnings.simplefilter("ignore", AuditWarning)  # the table shows the failures
+    results, steps = [], []
+    for name in names:
+        plant, start = getattr(plants, name)(), process_time()
+        controller = approximate_mpc(plant.mpc)
+        seconds, found = process_time() - start, plants.audit(plant, controller.function)
+        own, function = controller.audit, controller.function
+        results.append(
+            [
+                f"`{name}`",
+                f"{found['settle']:.1%} ({own.settled:.1%})",
+                f"{found['keep limits']:.1%} ({own.kept:.1%})",
+                f"{found['cost'] - 1:.2%} ({own.extra_cost:.2%})",
+                f"{controller.certificate.coverage:.1%}",
+                f"{function.size}, {function.projection.row_count}",
+                f"{controller.bytes:,}",
+                f"{seconds:.0f} s",
+            ]
+        )
+        steps.append([f"`{name}`", *step_times(plant, controller)])
+    quality = ["Settle", "Keep the limits", "Extra cost", "Certified"]
+    print_table(["Plant", *quality, "Weights, rows", "Bytes", "Built in"], results)
+    print()
+    print_table(["Plant", "C, mean", "C, worst", "DAQP, mean", "DAQP, worst"], steps)
 
 
-def buck_table():
-    return approximate_mpc(buck_converter(), [9, 9, 1, 9], samples=4)
-
-
-def loops() -> Iterator[list[str]]:
-    start, table = perf_counter(), integrator_table()
-    first = perf_counter() - start
-    warm, warm_buck = race(integrator_table, buck_table, rounds=3)
-    yield ["Double integrator: built in", f"{duration(warm)} (first call {duration(first)})"]
-    batches = [paired_runs(table, seed) for seed in range(10)]
-    costs = np.array([[[run.cost for run in pair] for pair in batch] for batch in batches])
-    extra, each = costs[..., 1].sum(1) / costs[..., 0].sum(1) - 1, costs[..., 1] / costs[..., 0] - 1
-    yield ["Extra cost of 60 runs, ten draws", f"{extra.min():.2%} to {extra.max():.2%}"]
-    yield ["Extra cost of one run: median, mean", f"{np.median(each):.2%}, {each.mean():.2%}"]
-    runs = [run for batch in batches for _, run in batch]
-    yield ["Largest input", f"{max(np.abs(run.input).max() for run in runs):.7f}"]
-    past = max((np.abs(run.state[1:]) - [8, 1]).max() for run in runs)
-    yield ["State limits broken by: a step, a run", f"{table.violation:.2f}, {past:.2f}"]
-    ends = [simulate(table, 0, 300, reference=r).state[-1, 0] - r for r in np.linspace(-8, 8, 33)]
-    yield ["`settled`", f"{table.settled:.0%}"]
-    yield ["Largest offset over the references", f"{np.abs(ends).max():.1e}"]
-    poles = (table.poles(reference=5), np.linalg.eigvals(free_loop(table.mpc)))
-    yield [
-        "Slowest pole at r = 5: table, exact",
-        ", ".join(f"{np.abs(p).max():.2f}" for p in poles),
+def step_times(plant: plants.Plant, controller: TableController) -> list[str]:
+    """Time both at the points of exact runs. DAQP gets the better of a warm and a cold start."""
+    starts = np.random.default_rng(1).uniform(*plant.starts, (50 * TIMED_RUNS, len(plant.starts.T)))
+    starts = starts[np.isfinite(plant.mpc(starts)[:, 0])][:TIMED_RUNS]
+    states = plants.run(plant._replace(steps=TIMED_STEPS), plant.mpc, starts)[0].transpose(1, 0, 2)
+    held = np.repeat(starts[:, len(plant.A) :], TIMED_STEPS + 1, axis=0)
+    points = np.hstack([states.reshape(len(held), -1), held])
+    points = points[np.isfinite(plant.mpc(points)[:, 0])]
+    ours = c_times(controller, points)
+    theirs = [
+        np.min([daqp_times(plant.mpc, points, warm) for _ in range(ROUNDS)], axis=0)
+        for warm in (False, True)
     ]
-
-    buck = buck_table()
-    yield ["Buck converter: built in", duration(warm_buck)]
-    for name, law in (("table", buck), ("exact law", buck.mpc)):
-        run = simulate(law, **BUCK_TASK)
-        settled = run.time[np.flatnonzero(np.abs(run.state[:, 1] / 1.8 - 1) > 0.01)[-1] + 1]
-        yield [f"The {name}", f"{run.state[-1, 1]:.4f} V, within 1% from {duration(settled)}"]
-    tasks = [
-        BUCK_TASK | {"duration": 0.03, "p": p, "reference": r}
-        for p in (0.2, 0.8, 1.2, 1.6)
-        for r in np.linspace(0.5, 3.3, 15)
-    ]
-    ends = [abs(simulate(buck, **task).state[-1, 1] - task["reference"]) for task in tasks]
-    yield ["Offset at 60 other settings: median, worst", f"{median(ends):.3f}, {max(ends):.3f} V"]
-    yield ["`settled`", f"{buck.settled:.0%}"]
+    cells = [duration(ours.mean()), duration(ours.max())]
+    for figure in (np.mean, np.max):
+        best = min(map(figure, theirs))
+        cells.append(f"{duration(best)} ({best / figure(ours):.1f}x)")
+    return cells
 
 
-def free_loop(mpc: MPC) -> np.ndarray:
-    return mpc.system.A + mpc.system.B @ mpc.program.free_law[:1, :2]
+def c_times(controller: TableController, points: np.ndarray) -> np.ndarray:
+    X = np.empty((COPIES, points.shape[1]), np.float32)
+    u, seconds = (
+        np.empty((COPIES, controller.function.outputs), np.float32),
+        np.empty((ROUNDS, len(points))),
+    )
+    with TemporaryDirectory() as scratch:
+        mobydic.export_c(controller, scratch)
+        call = load(Path(scratch), "table", X, u)
+        for index in np.ndindex(seconds.shape):
+            X[:], start = points[index[1]], perf_counter()
+            call()
+            seconds[index] = (perf_counter() - start) / COPIES
+    np.testing.assert_allclose(u[0], controller(X[0]), atol=1e-3)
+    return seconds.min(axis=0)
 
 
-def daqp_steps(H, A, programs, warm):
-    model, cold = daqp.Model(), np.zeros(len(A), np.intc)
-    q, lower, upper = programs[0]
-    model.setup(H, q, A, upper, lower, cold)
-    for q, lower, upper in programs:
-        model.update(f=q, bupper=upper, blower=lower, sense=None if warm else cold)
-        z, _, _, info = model.solve()
-        yield z[0], info["solve_time"]
-
-
-def osqp_steps(H, A, programs):
-    model, (q, lower, upper) = osqp.OSQP(), programs[0]
-    matrices = sparse.csc_matrix(H), sparse.csc_matrix(A)
-    model.setup(matrices[0], q, matrices[1], lower, upper, verbose=False, check_termination=5)
-    for q, lower, upper in programs:
-        model.update(q=q, l=lower, u=upper)
-        found = model.solve(raise_error=False)
-        yield found.x[0], found.info.solve_time
-
-
-def piqp_steps(H, A, programs):
-    model, (q, lower, upper) = piqp.DenseSolver(), programs[0]
-    model.settings.compute_timings, model.settings.eps_abs = True, 1e-4
-    model.setup(np.asfortranarray(H), q, None, None, np.asfortranarray(A), lower, upper)
-    for q, lower, upper in programs:
-        model.update(c=q, h_l=lower, h_u=upper)
-        model.solve()
-        yield model.result.x[0], model.result.info.solve_time
-
-
-SOLVERS = {
-    "DAQP, warm": partial(daqp_steps, warm=True),
-    "DAQP, cold": partial(daqp_steps, warm=False),
-    "OSQP, warm": osqp_steps,
-    "PIQP": piqp_steps,
-}
-
-
-def own_time(solver: Callable, mpc: MPC, points: np.ndarray) -> float:
-    """Return the mean time that a solver reports for solving alone, with its set-up left out."""
-    qp, rows = mpc.program, mpc.program.movable
+def daqp_times(mpc: MPC, points: np.ndarray, warm: bool) -> np.ndarray:
+    """Return the time that DAQP reports for each solve, without its set-up or its update."""
+    qp, rows = mpc.program, mpc.program.depends_on_z
     t = np.column_stack([points, np.ones(len(points))])
     shifts = t @ qp.on_point[rows].T
-    sides = (np.clip(side[rows] - shifts, -1e30, 1e30) for side in (qp.lower, qp.upper))
-    programs = list(zip(t @ qp.linear.T, *sides, strict=True))
-    moves, seconds = np.transpose(list(solver(qp.hessian.copy(), qp.on_z[rows], programs)))
-    assert np.median(np.abs(moves - mpc(points)[:, 0])) < 1e-2
-    return seconds.mean()
-
-
-def feasible_points(mpc: MPC) -> np.ndarray:
-    points = np.random.default_rng(0).uniform(*mpc.domain, (2000, len(mpc.labels)))
-    return points[~np.isnan(mpc(points)[:, 0])]
-
-
-def steps() -> Iterator[list[str]]:
-    """The points are those of the exact closed loops in their order, or random feasible ones."""
-    table, buck = integrator_table(), buck_table()
-    runs = [np.column_stack([run.state, run.reference[:, 0]]) for run, _ in paired_runs(table, 0)]
-    states = simulate(buck.mpc, **BUCK_TASK).state
-    cases = {
-        "Double integrator, in the loop": (table, np.vstack(runs)),
-        "Double integrator, random": (table, feasible_points(table.mpc)),
-        "Buck converter, random": (buck, feasible_points(buck.mpc)),
-        "Buck converter, in the loop": (
-            buck,
-            np.column_stack([states, np.tile([0.8, 1.8], (len(states), 1))]),
-        ),
-    }
-    for name, (controller, points) in cases.items():
-        with TemporaryDirectory() as scratch:
-            X = np.tile(points, (20, 1)).astype(np.float32, order="C")
-            u = np.empty(len(X), np.float32)
-            mobydic.export_c(controller, scratch)
-            call, rounds = load(Path(scratch), "table", X, u), []
-            for _ in range(7):
-                theirs = [own_time(solver, controller.mpc, points) for solver in SOLVERS.values()]
-                rounds.append([race(call, rounds=1, least=0.03)[0] / len(X), *theirs])
-        np.testing.assert_allclose(u, controller(X)[:, 0], atol=1e-5)
-        ours, *theirs = np.median(rounds, axis=0)
-        yield [name, duration(ours), *(f"{duration(t)} ({t / ours:.0f}x)" for t in theirs)]
+    lower, upper = (np.clip(side[rows] - shifts, -1e30, 1e30) for side in (qp.lower, qp.upper))
+    linear, model, cold = t @ qp.linear.T, daqp.Model(), np.zeros(rows.sum(), np.intc)
+    model.setup(qp.hessian.copy(), linear[0], qp.on_z[rows], upper[0], lower[0], cold)
+    moves, seconds = np.empty((2, len(points)))
+    for k in range(len(points)):
+        model.update(f=linear[k], bupper=upper[k], blower=lower[k], sense=None if warm else cold)
+        z, _, _, info = model.solve()
+        moves[k], seconds[k] = z[0], info["solve_time"]
+    assert np.median(np.abs(moves - mpc(points)[:, 0])) < 1e-4
+    return seconds
 
 
 def knots() -> Iterator[list[object]]:
@@ -186,13 +133,11 @@ def knots() -> Iterator[list[object]]:
         yield [name, error, found, *sizes, f"{sizes[0] / sizes[1]:.2f}", duration(seconds[0])]
 
 
-SECTIONS = {
-    "loop": (["Figure", "Measured"], loops),
-    "step": (["Problem", "Exported C", *SOLVERS], steps),
-    "knots": (["Function", "Asked", "Found", "Weights", "Even grid", "Ratio", "Time"], knots),
-}
-
 if __name__ == "__main__":
-    for section in sys.argv[1:] or SECTIONS:
-        header, rows = SECTIONS[section]
-        print_table(header, rows())
+    words = sys.argv[1:] or ["controllers", "knots"]
+    if "controllers" in words:
+        controllers([word for word in words if word in PLANTS] or list(PLANTS))
+    if "knots" in words:
+        print_table(
+            ["Function", "Asked", "Found", "Weights", "Even grid", "Ratio", "Time"], knots()
+        )

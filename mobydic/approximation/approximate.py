@@ -1,6 +1,6 @@
 """`mobydic.approximate`: from a function to a table."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mobydic.approximation.bytes_search import BytesSearch
+from mobydic.approximation.clipped import ClippedFitter, checked_clip
 from mobydic.approximation.fitting import Fitter
 from mobydic.approximation.result import Approximation
 from mobydic.approximation.sampling import (
@@ -20,7 +21,7 @@ from mobydic.approximation.sampling import (
 )
 from mobydic.approximation.search import SCAN_VOLUME, GridSearch
 from mobydic.arguments import FloatArray, finite_array, flag, one_of, whole_number
-from mobydic.constraints import Constraint, resolve
+from mobydic.constraints import Constraint, Fixed, resolve
 from mobydic.errors import InputError
 from mobydic.export.sizing import ExportFormat
 from mobydic.simplicial.basis import checked_interpolation
@@ -51,6 +52,8 @@ def approximate(
     interpolation: str = "simplicial",
     loss: str | None = None,
     constraints: Constraint | Sequence[Constraint] | None = None,
+    equilibrium: ArrayLike | None = None,
+    clip: tuple[Any, Any] | None = None,
     samples: int | None = None,
     vectorized: bool = True,
     solver: Any = None,
@@ -74,6 +77,9 @@ def approximate(
         interpolation: How the table is read between its knots: "simplicial" or "multilinear".
         loss: "squared" or "minimax". None is "squared" on a given grid, and else "minimax".
         constraints: Such as `Bounds(0, 1)` or `Monotone(0)`. They hold on the whole domain.
+        equilibrium: A point at which the table equals `func`, so that a loop rests where it should.
+        clip: (lower, upper), each None, one number or one an output. Both `func` and the table are
+            clipped to these, so the table needs no knots along the kink where a law saturates.
         samples: On a given grid, the points along each axis of a cell, both ends included.
         vectorized: False if `func` takes one point at a time.
         solver: The QP back end for constraints and for minimax.
@@ -103,10 +109,18 @@ def approximate(
         max_bytes = whole_number(max_bytes, "max_bytes", least=1)
     if export.is_fixed and outside == "extend":
         raise InputError("Fixed point cannot extend a table: use outside='clamp'")
+    if clip is not None and (outside, interpolation) != ("clamp", "simplicial"):
+        raise InputError('clip needs outside="clamp" and interpolation="simplicial"')
+    if clip is not None and is_sized:
+        raise InputError("clip takes no dtype or max_bytes. Read the bytes from its export")
+    pins = [] if equilibrium is None else _pinned(target, equilibrium, box)
 
     def fitter(sampled: Sampled) -> Fitter:
         kept = resolve(constraints, box.shape[1], outputs=sampled.values.shape[1])
-        return Fitter(target, minimax, kept, chosen, interpolation)
+        return Fitter(target, minimax, (*kept, *pins), chosen, interpolation)
+
+    def clipping(sampled: Sampled) -> ClippedFitter:
+        return ClippedFitter(fitter(sampled), checked_clip(clip, sampled.values.shape[1]))
 
     if grid is None:
         if samples is not None:
@@ -117,6 +131,8 @@ def approximate(
         for constraint in own.constraints:
             if constraint.needs_grid:
                 raise InputError(f"{constraint} refers to particular weights, so it needs a grid")
+        if clip is not None:
+            return _searched_with_clip(clipping(scan), box, max_error, scan)
         if not is_sized:
             found = GridSearch(own, box, tolerance, scan).run()
         elif max_bytes is not None and max_error is None:
@@ -126,6 +142,8 @@ def approximate(
     elif max_error is None:
         cells = checked_grid(grid, box, "grid")
         sampled = sample_cells(target, cells, checked_steps(samples, cells))
+        if clip is not None:
+            return clipping(sampled).approximation(cells, sampled)
         found = fitter(sampled).approximation(cells, sampled)
         if is_sized:
             search = BytesSearch(fitter(sampled), cells.domain, export, sampled)
@@ -136,6 +154,37 @@ def approximate(
         needs = "max_error" if grid is None else "this grid"
         raise InputError(f"max_bytes is {max_bytes:,}, but {needs} takes {found.exported.bytes:,}")
     return replace(found, function=replace(found.function, outside=outside))
+
+
+class _Pin(Fixed):
+    """A value at a point, which the table meets inside a cell, with no knots of its own."""
+
+    @property
+    def required_knots(self) -> Mapping[int, Sequence[float]]:
+        """None."""
+        return {}
+
+
+def _pinned(target: Target, equilibrium: ArrayLike, domain: FloatArray) -> Sequence[Constraint]:
+    """Return the constraint that the table equals the function at its equilibrium."""
+    point = finite_array(equilibrium, "equilibrium").ravel()
+    if point.shape != domain[0].shape or (np.clip(point, *domain) != point).any():
+        raise InputError(f"equilibrium must be one point of the domain, not {point.tolist()}")
+    value = target(point[None])[0]
+    if np.isnan(value).any():
+        raise InputError(f"func is undefined at the equilibrium {point.tolist()}")
+    return resolve(_Pin(point, value), len(point), outputs=len(value))
+
+
+def _searched_with_clip(
+    fitter: ClippedFitter, domain: FloatArray, max_error: Any, scan: Sampled
+) -> Approximation:
+    """Return the table of the function as it is, clipped, or a smaller one if there is any."""
+    clipped = np.clip(scan.values, *fitter.limits)
+    tolerance = _tolerance(max_error, clipped)
+    known = fitter.wrapped(GridSearch(fitter.plain, domain, tolerance, scan).run())
+    is_saturated = (clipped == fitter.limits[:, None]).any()
+    return fitter.smaller_than(known, tolerance) if is_saturated else known
 
 
 def _tolerance(max_error: Any, values: FloatArray) -> FloatArray:

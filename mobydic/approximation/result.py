@@ -1,14 +1,14 @@
 """What `approximate` returns."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
 from mobydic.approximation.error_search import MeasuredErrors
 from mobydic.arguments import FloatArray
 from mobydic.regression.result import Fit
-from mobydic.simplicial import ModelParts, PWASFunction
+from mobydic.simplicial import ComposedFunction, ModelParts, PWASFunction
 
 
 class Exported(NamedTuple):
@@ -28,7 +28,8 @@ class Exported(NamedTuple):
 class Approximation(Fit):
     """What `approximate` returns: a `Fit` to samples of a function.
 
-    `max_error` and `test_rmse` are measured at points that the table was not fitted to.
+    `max_error` and `test_rmse` are measured at points that the table was not fitted to. With
+    `clip`, its `function` is a `ComposedFunction` around the table.
 
     Example:
         The best line through x^2 on 0 to 1 is x - 1/8.
@@ -51,6 +52,10 @@ class Approximation(Fit):
         own = {field.name: getattr(fit, field.name) for field in fields(Fit)}
         return replace(cls(**own, _measured=errors), _test_squares=errors.rms**2)
 
+    def with_function(self, whole: ComposedFunction) -> Self:
+        """Return it with its table inside a function that clips it."""
+        return replace(self, function=cast(PWASFunction, whole))
+
     @property
     def max_error(self) -> Any:
         """The largest absolute error that a search found. Only `exported.is_proven` proves it."""
@@ -59,13 +64,13 @@ class Approximation(Fit):
     @property
     def worst_point(self) -> FloatArray:
         """Where that error is: a point, or a row for each output."""
-        return self._measured.where if self.function.weights.ndim == 2 else self._measured.where[0]
+        return self._measured.where if self.function.value_shape else self._measured.where[0]
 
     def summary(self) -> str:
         """Return a few lines on the size and the errors."""
         function, found, exported = self.function, self._measured, self.exported
         lines = [
-            f"PWAS approximation from {self.rows:,} samples: {size_in_words(function)}. "
+            f"PWAS approximation from {self.rows:,} samples: {size_in_words(self._table)}. "
             + ("At every input code:" if exported and exported.is_proven else "At fresh points:")
         ]
         for name, worst, where, rms in zip(function.output_labels, *found[:3], strict=True):
@@ -78,6 +83,11 @@ class Approximation(Fit):
                 f"rounding an error of up to {errors}"
             )
         return "\n".join(lines)
+
+    @property
+    def _table(self) -> PWASFunction:
+        whole: Any = self.function
+        return cast(PWASFunction, whole.table if isinstance(whole, ComposedFunction) else whole)
 
     def model_parts(self) -> ModelParts:
         """Return what `save`, the plots and the exports read."""

@@ -46,9 +46,10 @@ def run(
         for path, other in ((old, new), (new, old))
     ]
     before = _table(flags[0], old, name)
-    after = (
-        take_model(flags[1], new, new_name).function if new_name else _table(flags[1], new, name)
-    )
+    if new_name:
+        after = take_model(flags[1], new, new_name).model_parts().function
+    else:
+        after = _table(flags[1], new, name)
     found, remarks = _compared(before, after)
     for remark in remarks:
         note(remark)
@@ -71,7 +72,9 @@ def write_changes(path: Path, changes: Changes) -> None:
 
 def _table(flags: dict[str, Any], path: Path, name: str | None) -> PWASFunction:
     """Read a table. The name must be that of a DCM entry, but the other file may have just one."""
-    return (take_model if is_dcm(path) else take_model_for)(flags, path, name).function
+    return (
+        (take_model if is_dcm(path) else take_model_for)(flags, path, name).model_parts().function
+    )
 
 
 def _dcm(path: Path) -> DcmFile:

@@ -12,6 +12,7 @@ from mobydic.cli.models import take_model
 from mobydic.io import Saved
 from mobydic.io.model_file import part_for
 from mobydic.simplicial import PWASFunction
+from mobydic.simplicial.composed import AnyFunction
 
 LABELS = {
     "rows": "rows",
@@ -44,10 +45,11 @@ def run(model: Path, name: str | None, as_json: bool, **given: Any) -> None:
 def facts(saved: Saved) -> dict[str, Any]:
     """Return what --json prints: all but the weights, with the fit's figures at the top level."""
     kind, function = saved.kind, saved.function
-    names = function.input_labels
+    table = _table(function)
+    names = table.input_labels if table else ()
     found = {
         "kind": kind,
-        "inputs": names,
+        "inputs": function.input_labels,
         "outputs": function.output_labels,
         "weights": function.size,
         **(saved.record or {}),
@@ -57,7 +59,9 @@ def facts(saved: Saved) -> dict[str, Any]:
         "terms": [
             {"inputs": [names[k] for k in at], "intervals": grid.intervals, "knots": grid.knots}
             | ({"factor": names[factor.column]} if factor else {})
-            for (grid, at), factor in zip(function.basis.terms, function.basis.factors, strict=True)
+            for (grid, at), factor in (
+                zip(table.basis.terms, table.basis.factors, strict=True) if table else ()
+            )
         ],
     }
     if function.levels:
@@ -99,18 +103,24 @@ def _shown(value: Any) -> str:
     return format(value, {float: ".4g", int: ","}.get(type(value), ""))
 
 
-def _input_rows(function: PWASFunction) -> Iterator[tuple[str, str]]:
+def _input_rows(function: AnyFunction) -> Iterator[tuple[str, str]]:
     yield "input", "range"
     for k, (name, low, high) in enumerate(
         zip(function.input_labels, *function.domain, strict=True)
     ):
-        values = str(function.basis.levels.get(k, f"{low:g} to {high:g}"))
+        values = str(function.input_levels.get(k, f"{low:g} to {high:g}"))
         yield name, values if np.isfinite(low) else "not used"
 
 
-def _term_rows(function: PWASFunction) -> Iterator[tuple[str, str, str]]:
+def _term_rows(function: AnyFunction) -> Iterator[tuple[str, str, str]]:
+    if (table := _table(function)) is None:
+        return
     yield "term", "intervals", "weights"
-    basis = function.basis
+    basis = table.basis
     for k, (grid, _) in enumerate(basis.terms):
-        title = basis.term_title(k, function.input_labels)
+        title = basis.term_title(k, table.input_labels)
         yield title, basis.term_shape(k), f"{grid.size * function.outputs:,}"
+
+
+def _table(function: AnyFunction) -> PWASFunction | None:
+    return function if isinstance(function, PWASFunction) else function.named_table

@@ -13,6 +13,7 @@ from mobydic.data.files import with_codes
 from mobydic.errors import InputError
 from mobydic.io import Saved
 from mobydic.simplicial import PWASFunction
+from mobydic.simplicial.composed import AnyFunction
 from mobydic.tables.logs import Logs
 
 if TYPE_CHECKING:
@@ -48,22 +49,24 @@ def input_columns(saved: Saved, table: Logs, given: Sequence[str] | None = None)
         ) from error
 
 
-def as_points(function: PWASFunction, rows: FloatArray) -> FloatArray:
+def as_points(function: AnyFunction, rows: FloatArray) -> FloatArray:
     """Return rows of `input_columns` with a filler for each input that is not read."""
     points = np.zeros((len(rows), function.inputs))
-    for k, levels in function.basis.levels.items():
+    for k, levels in function.input_levels.items():
         points[:, k] = levels.codes[0]
     points[:, _used(function)] = rows
     return points
 
 
-def coded(function: PWASFunction, table: Logs, columns: Sequence[str]) -> Logs:
+def coded(function: AnyFunction, table: Logs, columns: Sequence[str]) -> Logs:
     """Return the table with codes for the labels among its `input_columns`."""
-    return with_codes(table, columns, narrowed(function).basis.levels)
+    return with_codes(table, columns, narrowed(function).input_levels)
 
 
-def narrowed(function: PWASFunction) -> PWASFunction:
+def narrowed(function: AnyFunction) -> AnyFunction:
     """Return the function of `input_columns` alone."""
+    if not isinstance(function, PWASFunction):  # which reads every input
+        return function
     used = list(_used(function))
     names = tuple(function.input_labels[k] for k in used)
     return replace(function, basis=function.basis.of_inputs(used), input_names=names)
@@ -87,6 +90,6 @@ def free_run(sensor: "VirtualSensor", rows: FloatArray, known: int | None = None
     return sensor.validate(u, y, z, z[:known])
 
 
-def _used(function: PWASFunction) -> list[int]:
+def _used(function: AnyFunction) -> list[int]:
     """List the inputs that some term reads. The others have an infinite domain."""
     return [k for k in range(function.inputs) if np.isfinite(function.domain[0, k])]

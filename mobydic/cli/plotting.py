@@ -25,7 +25,7 @@ from mobydic.cli.models import take_model
 from mobydic.cli.report import image
 from mobydic.errors import InputError
 from mobydic.io import Saved
-from mobydic.simplicial import PWASFunction
+from mobydic.simplicial.composed import AnyFunction
 from mobydic.tables.logs import Logs
 from mobydic.writing import write_file
 
@@ -73,7 +73,7 @@ def _image_format(output: Path | None) -> str:
 
 
 def _options(
-    function: PWASFunction,
+    function: AnyFunction,
     inputs: Sequence[str],
     at: Sequence[str],
     target: str | None,
@@ -95,7 +95,7 @@ def _options(
     )
 
 
-def _rows(function: PWASFunction, table: Logs, kind: str) -> list[Any]:
+def _rows(function: AnyFunction, table: Logs, kind: str) -> list[Any]:
     columns = input_columns(Saved(function), table)
     targets = [] if kind == "partition" else matched(table, function.output_labels)
     table = coded(function, table, columns)

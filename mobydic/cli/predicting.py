@@ -16,7 +16,7 @@ from mobydic.cli.files import check_outputs, recording, take_opener, tell_notes
 from mobydic.cli.model_columns import as_signals, coded, input_columns, narrowed
 from mobydic.cli.models import take_model
 from mobydic.errors import InputError, OutsideDomainError
-from mobydic.simplicial import PWASFunction
+from mobydic.simplicial.composed import AnyFunction
 from mobydic.tables import Table, TableBlock
 from mobydic.writing import write_file
 
@@ -77,12 +77,12 @@ def run(
         note(f"{count:,} {'row' if count == 1 else 'rows'} {what}")
 
 
-def _lookup(function: PWASFunction, counts: Counter[str]) -> Predictor:
+def _lookup(function: AnyFunction, counts: Counter[str]) -> Predictor:
     """Predict with a function, and add the empty and outside rows to `counts`, by their remark."""
 
     def predict(block: TableBlock) -> FloatArray:
         points = block.values
-        beyond = function.basis.beyond(points)
+        beyond = function.beyond(points)
         if function.outside == "raise" and beyond.any():
             row, k = np.argwhere(beyond)[0]
             raise OutsideDomainError(

@@ -19,6 +19,7 @@ from mobydic.export import export_c
 from mobydic.export.fmu import FMUReport, Unit, Variable, require_compiler, write_fmu
 from mobydic.export.names import checked_name, identifier
 from mobydic.export.rendering import render
+from mobydic.simplicial.composed import whole_function
 from mobydic.simplicial.model import parts_of
 from mobydic.writing import FilePath, writable_file
 
@@ -95,12 +96,12 @@ def _variables(names: Iterable[str], starts: Any = 0.0) -> list[Variable]:
 
 
 def _table_unit(model: Any, period: float | None) -> tuple[Unit, Any]:
-    function = parts_of(model).function
+    function = whole_function(parts_of(model))
     code, sources = drafted(export_c, model, name=INNER, dtype="double")
     del sources[f"{INNER}_test.c"]
     # An input that is not connected starts inside the domain, where every table is defined.
     starts = np.clip(0.0, *function.domain)
-    for k, levels in function.basis.levels.items():
+    for k, levels in function.input_levels.items():
         starts[k] = levels.codes[0]
     inputs = _variables(function.input_labels, starts)
     call = f"{INNER}(unit->inputs, unit->outputs);"

@@ -6,9 +6,8 @@ from mobydic.export.matlab_code import MatlabReport, export_matlab
 from mobydic.export.names import identifier
 from mobydic.export.report import Report
 from mobydic.export.scaling import Scaling
-from mobydic.export.tolerance import word_length
 from mobydic.export.verification import Verification, VerificationError
-from mobydic.export.vhdl_code import VHDLReport, export_vhdl
+from mobydic.export.vhdl_code import VHDLReport, export_vhdl, word_length
 
 __all__ = [
     "CReport",

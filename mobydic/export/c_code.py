@@ -13,10 +13,11 @@ from mobydic.errors import InputError
 from mobydic.export import c_types
 from mobydic.export.a2l import a2l_fragment
 from mobydic.export.compact import CompactFixedPoint, stored_bits
+from mobydic.export.composed_fixed import ComposedFixed
+from mobydic.export.composed_numbers import ComposedFloat, layout_of
 from mobydic.export.enums import enums_of
 from mobydic.export.fixed_point import FixedPoint
 from mobydic.export.floating_point import FloatingPoint
-from mobydic.export.layout import TableLayout
 from mobydic.export.names import SENSOR_NAME, checked_name
 from mobydic.export.rendering import render
 from mobydic.export.report import Description, Report
@@ -89,7 +90,7 @@ class CReport(Report):
         main = render("c/run.c", **_facts(self.numbers, self.interface))
         outputs = run_c(main, [self.files[1]], {"inputs": rows.tobytes()}, sanitize)
         results = np.frombuffer(outputs, kind).copy()
-        return results.reshape(shape + function.weights.shape[1:])
+        return results.reshape(shape + function.value_shape)
 
     def verify(self, X: ArrayLike | None = None, *, sanitize: bool = False) -> Verification:
         """Compile and run the files with gcc, and raise a VerificationError if any result is off.
@@ -107,7 +108,7 @@ class CReport(Report):
         results = self.run(points, sanitize=sanitize).reshape(len(points), -1)
         expected, allowed = expected_values(numbers, points)
         _require_close(points, results, expected, allowed)
-        inside = ~function.basis.beyond(points).any(axis=1)
+        inside = ~function.beyond(points).any(axis=1)
         errors = np.fmax.reduce(np.abs(results[inside] - expected[inside]), initial=0)
         return Verification(len(points), errors)
 
@@ -183,7 +184,7 @@ def export_c(
         name = SENSOR_NAME if name is None else name
         return sensor.export_c(folder, name, dtype, tolerance=tolerance)
     name = checked_name("table" if name is None else name, "C")
-    numbers = c_types.numbers_for(TableLayout.of(f), dtype, tolerance, **fixed_point, in_ram=in_ram)
+    numbers = c_types.numbers_for(layout_of(f), dtype, tolerance, **fixed_point, in_ram=in_ram)
     interface = Interface(name, name, f"{name}_test.c", section=section)
     return write_c(numbers, folder, interface, (input_units, output_units))
 
@@ -210,6 +211,17 @@ def write_c(
 
     `wrappers` are further sources by file name, written with these or not at all, and listed last.
     """
+    texts, description = _sources(numbers, interface, units)
+    files = write_generated(folder, {**texts, **(wrappers or {})})
+    counts = c_types.operations(numbers)
+    size, type_name = c_types.constant_bytes(numbers), c_types.type_name(numbers)
+    return CReport(interface.entry, files, size, numbers, description, type_name, counts, interface)
+
+
+def _sources(
+    numbers: FixedPoint | FloatingPoint, interface: Interface, units: tuple[Any, Any]
+) -> tuple[dict[str, str], Description]:
+    """Return the text of each file by its name, and the description for the report."""
     function, size = numbers.layout.function, c_types.constant_bytes(numbers)
     inputs = [f"x[{k}]" for k in range(function.inputs)]
     outputs = [f"{interface.output}[{k}]" for k in range(function.outputs)]
@@ -220,6 +232,8 @@ def write_c(
     source = "c/fixed_point.c" if facts["fixed"] else "c/floating_point.c"
     if isinstance(numbers, CompactFixedPoint):
         source = "c/compact.c"
+    if isinstance(numbers, ComposedFixed | ComposedFloat):
+        source, facts["table"] = source.replace("c/", "composed/"), _inner_table(numbers, interface)
     texts = {
         f"{interface.stem}.h": render("c/header.h", **facts),
         f"{interface.stem}.c": render(source, **facts),
@@ -228,17 +242,22 @@ def write_c(
         texts[interface.test_file] = render("c/test.c", **facts, **_test_vectors(numbers))
     if numbers.is_rewritable:
         texts[f"{interface.stem}.a2l"] = a2l_fragment(numbers, interface.entry, units)
-    files = write_generated(folder, {**texts, **(wrappers or {})})
-    counts = c_types.operations(numbers)
-    return CReport(
-        interface.entry, files, size, numbers, description, facts["T"], counts, interface
-    )
+    return texts, description
+
+
+def _inner_table(numbers: ComposedFixed | ComposedFloat, interface: Interface) -> str:
+    """Return the header and the source of a composed function's table, to go inside its own."""
+    if numbers.table is None:
+        return ""
+    inner = Interface(f"{interface.stem}_table", f"{interface.entry}_table", None)
+    header, source = _sources(numbers.table, inner, (None, None))[0].values()
+    return header + source.partition(f'#include "{inner.stem}.h"\n')[2]
 
 
 def _facts(numbers: FixedPoint | FloatingPoint, interface: Interface) -> dict[str, Any]:
     """Return what every C template may use."""
     layout, type_name = numbers.layout, c_types.type_name(numbers)
-    largest = max(table.weights.size for table in layout.tables)
+    largest = max((table.weights.size for table in layout.tables), default=0)
     return {
         "numbers": numbers,
         "layout": layout,

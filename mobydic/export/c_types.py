@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from mobydic.arguments import FloatArray, one_of
 from mobydic.errors import InputError
 from mobydic.export.compact import CompactFixedPoint, stored_bits
+from mobydic.export.composed_fixed import ComposedFixed
+from mobydic.export.composed_numbers import ComposedFloat, ComposedLayout
 from mobydic.export.fixed_point import FixedPoint, require_clear_codes
 from mobydic.export.floating_point import FloatingPoint, Real
 from mobydic.export.layout import TableLayout
@@ -58,6 +60,11 @@ def numbers_for(
 ) -> FixedPoint | FloatingPoint:
     """Return a function's numbers in the type that `dtype` names, as constants or to rewrite."""
     kind = type_named(dtype)
+    if in_ram and isinstance(layout, ComposedLayout):
+        raise InputError(
+            "storage='ram' is for a plain table. A function with limits is exported whole, since "
+            "its error bounds, audit and certificate hold only for the weights that it has"
+        )
     if kind in REALS:
         options = input_codes, output_codes, input_scaling, output_scaling, weight_bits
         if any(option is not None for option in options):
@@ -65,6 +72,8 @@ def numbers_for(
                 "input_scaling, output_scaling, input_codes, output_codes and weight_bits are for "
                 f"fixed point, not for {kind}"
             )
+        if isinstance(layout, ComposedLayout):
+            return ComposedFloat.around(layout, REALS[kind], tolerance)
         return FloatingPoint.of(layout, REALS[kind], tolerance, is_rewritable=in_ram)
     if in_ram and (kind == "fixed" or weight_bits is not None):
         raise InputError(
@@ -75,6 +84,8 @@ def numbers_for(
     def quantise(word: Word) -> FixedPoint:
         x, y = word._replace(codes=input_codes), word._replace(codes=output_codes)
         scalings = input_scaling, output_scaling
+        if isinstance(layout, ComposedLayout):
+            return ComposedFixed.around(layout, x, y, weight_bits, scalings)
         model = _without_spare_guard_bits(layout, x, y, weight_bits, scalings)
         if in_ram:
             if tolerance is None:
@@ -204,6 +215,8 @@ def integer_name(bits: int, signed: bool) -> str:
 
 def constant_bytes(numbers: FixedPoint | FloatingPoint) -> int:
     """Return the size of the weights and of the tables that describe the axes."""
+    if isinstance(numbers, ComposedFixed | ComposedFloat):
+        return numbers.own_bytes + (constant_bytes(numbers.table) if numbers.table else 0)
     size, weights = signal_type(numbers).itemsize, numbers.layout.size
     if isinstance(numbers, CompactFixedPoint):
         return numbers.bytes
@@ -222,6 +235,9 @@ def constant_bytes(numbers: FixedPoint | FloatingPoint) -> int:
 
 def operations(numbers: FixedPoint | FloatingPoint) -> dict[str, int]:
     """Count the costly steps of one call at a point inside the domain."""
+    if isinstance(numbers, ComposedFixed | ComposedFloat):
+        counts = operations(numbers.table) if numbers.table else {"multiplications": 0}
+        return counts | {"multiplications": counts["multiplications"] + numbers.own_products}
     layout = numbers.layout
     outputs, reads = layout.function.outputs, sum(table.reads for table in layout.tables)
     # Each weight but a term's first costs a multiplication, and so does a factor.

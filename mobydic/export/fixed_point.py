@@ -100,7 +100,7 @@ class FixedPoint:
         spread over the word's codes.
         """
         layout = layout.with_factors_as_axes()
-        inputs = _input_scaling(layout, x, scalings[0])
+        inputs = input_scaling(layout, x, scalings[0])
         if scalings[1] is None:
             outputs = Scaling.onto(y, layout.output_range, layout.constant, "output_codes")
         else:
@@ -181,14 +181,14 @@ class FixedPoint:
             for table, weights in zip(self.layout.tables, self.weights, strict=True)
         )
         rounded = np.asarray((total + (1 << self.shift - 1)) >> self.shift, np.int64)
-        return (self.base + rounded).reshape(shape + function.weights.shape[1:])
+        return (self.base + rounded).reshape(shape + function.value_shape)
 
     def predict(self, X: ArrayLike) -> FloatArray:
         """Return what the target computes at X, in physical units: encode, evaluate and decode."""
         function = self.layout.function
         points, shape = function.as_points(X)
         values = self.y.decode(self(self.x.encode(points)))
-        return values.reshape(shape + function.weights.shape[1:])
+        return values.reshape(shape + function.value_shape)
 
     @cached_property
     def _integer(self) -> type:
@@ -287,7 +287,7 @@ def guard_bits_for(terms: int) -> int:
     return 1 if terms == 1 else 2 + (terms - 1).bit_length()
 
 
-def _input_scaling(layout: TableLayout, word: Word, stated: Any) -> Scaling:
+def input_scaling(layout: TableLayout, word: Word, stated: Any) -> Scaling:
     """Return the inputs' scaling.
 
     Fixed point cannot extrapolate, so under the rule "extend" the domain must take every code. A

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mobydic.export.composed_numbers import ComposedLayout, layout_of
 from mobydic.export.layout import TableLayout
 from mobydic.export.names import DEFAULT_NAME, checked_name
 from mobydic.export.rendering import render, rows
@@ -92,12 +93,15 @@ def export_matlab(
             "export_matlab", sensor, input_units=input_units, output_units=output_units
         )
         return sensor.export_matlab(folder, name)
-    layout = TableLayout.of(f)
+    layout = layout_of(f)
     function = layout.function
     columns = ports("x", function.inputs) + ports("y", function.outputs)
     ranges = signal_ranges(layout, (input_units, output_units))
     signals = list(map("  ".join, zip(columns, ranges, strict=True)))
     description = Description(signals, size_of(layout), [OUTSIDE_RULES[function.outside], NAN_RULE])
+    if isinstance(layout, ComposedLayout):
+        table = layout.table or layout
+        return write_matlab("composed/function.m", folder, name, table, description, whole=layout)
     return write_matlab("matlab/function.m", folder, name, layout, description)
 
 

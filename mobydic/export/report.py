@@ -14,6 +14,7 @@ from mobydic.export.floating_point import FloatingPoint
 from mobydic.export.layout import TableLayout
 from mobydic.export.names import quoted
 from mobydic.export.scaling import Scaling
+from mobydic.simplicial import ComposedFunction
 
 OUTSIDE_RULES = {
     "clamp": "An input outside its range counts as the nearest value inside.",
@@ -67,6 +68,8 @@ class Description:
 
 def size_of(layout: TableLayout) -> str:
     """Say how many weights there are, and in what shape."""
+    if isinstance(layout.function, ComposedFunction):
+        return layout.function.parts_in_words()
     tables = layout.tables
     shape = " x ".join(map(str, tables[0].shape))
     kind = f"on {shape} knots" if len(tables) == 1 else f"in a sum of {len(tables)} tables"

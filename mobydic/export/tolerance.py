@@ -11,29 +11,9 @@ from mobydic.arguments import FloatArray, finite_array
 from mobydic.errors import InputError
 from mobydic.export.fixed_point import FixedPoint
 from mobydic.export.layout import TableLayout
-from mobydic.export.scaling import MAX_BITS, MIN_BITS, ShortWordError, Word
-from mobydic.simplicial.model import ModelLike
+from mobydic.export.scaling import ShortWordError
 
 Width = TypeVar("Width")
-
-
-def word_length(f: ModelLike, tolerance: ArrayLike) -> int:
-    """Return the fewest bits of signed inputs and outputs that keep f within a tolerance.
-
-    Args:
-        f: A function, or any model that has one.
-        tolerance: One number, or one for each output. It covers the rounding of the inputs too, and
-            the `max_error` of an approximation or a controller.
-
-    Example:
-        >>> import mobydic
-        >>> f = mobydic.PWASFunction.from_table([0, 1, 3], [0, 10, 12])
-        >>> mobydic.export.word_length(f, 0.1), mobydic.export.word_length(f, 0.01)
-        (9, 12)
-    """
-    layout = TableLayout.of(f)
-    words = [Word(bits) for bits in range(MIN_BITS, MAX_BITS + 1)]
-    return first_within(lambda w: FixedPoint.of(layout, w, w), words, tolerance).x.word.bits
 
 
 def first_within(

@@ -141,7 +141,7 @@ def expected_values(plan: FloatingPoint, points: NDArray[Any]) -> tuple[FloatArr
     layout, function = plan.layout, plan.layout.of_codes
     points = points.astype(np.float64)
     strict = function.outside in ("nan", "raise")
-    values = replace(function, outside="clamp" if strict else function.outside)(points)
+    values = (replace(function, outside="clamp") if strict else function)(points)
     values = values.reshape(len(points), function.outputs)
     growth = np.ones(len(points))
     for axis in layout.axes:

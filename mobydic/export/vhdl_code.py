@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 
 from mobydic.arguments import IntArray, finite_array, flag, one_of, whole_number
 from mobydic.errors import InputError
+from mobydic.export.composed_fixed import ComposedFixed, quantised
+from mobydic.export.composed_numbers import layout_of
 from mobydic.export.fixed_point import FixedPoint, require_clear_codes
-from mobydic.export.layout import TableLayout
 from mobydic.export.names import DEFAULT_NAME, SENSOR_NAME, checked_name
 from mobydic.export.rendering import render
 from mobydic.export.report import Description, Report
@@ -96,6 +97,22 @@ class Circuit:
         weights, bits = np.concatenate(tables).ravel(order="F"), self.model.weight_bits
         return weights.size * bits % 32 == 0 and not weights[-(-32 // bits) :].any()
 
+    @property
+    def multipliers(self) -> int:
+        """The number of multipliers."""
+        return self.products if self.architecture == "fast" else 1
+
+    def source(self, units: tuple[Any, Any] = (None, None)) -> tuple[str, Description]:
+        """Return the entity's text, and what its header says about the signals."""
+        function = self.model.layout.function
+        inputs = [f"x{k + 1}" for k in range(function.inputs)]
+        outputs = [f"y{k + 1}" for k in range(function.outputs)]
+        description = Description.of(self.model, (inputs, outputs), units)
+        return self._entity(description), description
+
+    def _entity(self, description: Description) -> str:
+        return self.render(self.architecture, description=description)
+
     def render(self, template: str, **facts: Any) -> str:
         """Fill in one of the VHDL templates."""
         layout = self.model.layout
@@ -106,6 +123,63 @@ class Circuit:
         """Return a bench that checks the results and their timing for rows of input codes."""
         results = self.model(codes).reshape(len(codes), -1)
         return self.render("test_bench", inputs=codes, results=results)
+
+
+@dataclass(frozen=True, eq=False)
+class ComposedCircuit(Circuit):
+    """A composed function as an entity that runs its program, and waits for its table's entity.
+
+    "fast" takes a cycle for each instruction, and "small" one for each product.
+    """
+
+    model: ComposedFixed
+
+    @property
+    def table(self) -> Circuit | None:
+        """The circuit of its table, which goes in the same file."""
+        if (own := self.model.table) is None:
+            return None
+        return Circuit(f"{self.name}_table", self.architecture, own, default_codes(own.y, None))
+
+    @property
+    def lanes(self) -> int:
+        """The products of its program in one cycle."""
+        return self.model.registers if self.architecture == "fast" else 1
+
+    @property
+    def latency(self) -> int:
+        """Its program, the table with a cycle to load the result, and a cycle at each end."""
+        lookup = self.table.latency + 1 if self.table else 0
+        return self.model.own_products // self.lanes + lookup + 2
+
+    @property
+    def interval(self) -> int:
+        """It works on one point at a time."""
+        return self.latency
+
+    @property
+    def multipliers(self) -> int:
+        """Its own and its table's."""
+        return self.lanes + (self.table.multipliers if self.table else 0)
+
+    @property
+    def bytes(self) -> int:
+        """The size of the program and of the table."""
+        return self.model.own_bytes + (self.table.bytes if self.table else 0)
+
+    def _entity(self, description: Description) -> str:
+        facts = {"name": self.name, "model": self.model, "function": self.model.layout.function}
+        table = self.table.source()[0] if self.table else ""
+        return render(
+            "composed/circuit.vhd", circuit=self, description=description, table=table, **facts
+        )
+
+
+def circuit_of(name: str, architecture: str, model: FixedPoint, reset_codes: IntArray) -> Circuit:
+    """Return the circuit of a plain table or of a composed function."""
+    if isinstance(model, ComposedFixed):
+        return ComposedCircuit(name, architecture, model, reset_codes)
+    return Circuit(name, architecture, model, reset_codes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -230,8 +304,9 @@ def export_vhdl(
         return sensor.export_vhdl(folder, name, bits, architecture=architecture, signed=signed)
     name = checked_name(DEFAULT_NAME if name is None else name, "VHDL")
     one_of(architecture, ARCHITECTURES, "architecture")
-    layout = TableLayout.of(f)
-    layout.of_codes.basis.require_plain("VHDL")
+    layout = layout_of(f)
+    if layout.tables:
+        layout.of_codes.basis.require_plain("VHDL")
     x = Word(MAX_BITS, flag(signed, "signed"), input_codes)
     y_signed = x.signed if output_signed is None else flag(output_signed, "output_signed")
     y = Word(MAX_BITS, y_signed, output_codes)
@@ -245,15 +320,34 @@ def export_vhdl(
 
     def quantise(width: int) -> FixedPoint:
         words = x._replace(bits=width), y._replace(bits=output_width or width)
-        return FixedPoint.of(layout, *words, weight_bits, (input_scaling, output_scaling))
+        return quantised(layout, *words, weight_bits, (input_scaling, output_scaling))
 
     model = first_within(quantise, widths, tolerance)
     if input_codes is not None:
         require_clear_codes(model)
     if default_output is None:
         default_output = parts.default_output
-    circuit = Circuit(name, architecture, model, default_codes(model.y, default_output))
+    circuit = circuit_of(name, architecture, model, default_codes(model.y, default_output))
     return write_vhdl(circuit, folder, (input_units, output_units))
+
+
+def word_length(f: ModelLike, tolerance: ArrayLike) -> int:
+    """Return the fewest bits of signed inputs and outputs that keep f within a tolerance.
+
+    Args:
+        f: A function, or any model that has one.
+        tolerance: One number, or one for each output. It covers the rounding of the inputs too, and
+            the `max_error` of an approximation or a controller.
+
+    Example:
+        >>> import mobydic
+        >>> f = mobydic.PWASFunction.from_table([0, 1, 3], [0, 10, 12])
+        >>> mobydic.export.word_length(f, 0.1), mobydic.export.word_length(f, 0.01)
+        (9, 12)
+    """
+    layout = layout_of(f)
+    words = [Word(bits) for bits in range(MIN_BITS, MAX_BITS + 1)]
+    return first_within(lambda w: quantised(layout, w, w), words, tolerance).x.word.bits
 
 
 def default_codes(y: Scaling, given: ArrayLike | None, name: str = "default_output") -> IntArray:
@@ -292,16 +386,12 @@ def write_vhdl(
 
     `wrappers` are further sources by file name, written with these or not at all, and listed last.
     """
-    name, model, function = circuit.name, circuit.model, circuit.model.layout.function
-    inputs = [f"x{k + 1}" for k in range(function.inputs)]
-    outputs = [f"y{k + 1}" for k in range(function.outputs)]
-    description = Description.of(model, (inputs, outputs), units)
+    name, model, (source, description) = circuit.name, circuit.model, circuit.source(units)
     texts = {
-        f"{name}.vhd": circuit.render(circuit.architecture, description=description),
+        f"{name}.vhd": source,
         f"{name}_tb.vhd": circuit.test_bench(trial_codes(model, SHIPPED)),
     }
-    multipliers = circuit.products if circuit.architecture == "fast" else 1
-    costs = circuit.latency, circuit.interval, multipliers
+    costs = circuit.latency, circuit.interval, circuit.multipliers
     files = write_generated(folder, {**texts, **(wrappers or {})})
     return VHDLReport(name, files, circuit.bytes, model, description, *costs, circuit)
 

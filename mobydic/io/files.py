@@ -4,6 +4,7 @@ Each format is imported on first use, because each brings large libraries.
 """
 
 import codecs
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -130,6 +131,7 @@ def read(path: FilePath, name: str | None = None, **options: Any) -> Saved:
         4
     """
     from mobydic.io import model_file
+    from mobydic.simplicial import ComposedFunction
     from mobydic.simplicial.model import Approximant
 
     source, name = checked_path(path), _checked_name(name)
@@ -155,6 +157,8 @@ def read(path: FilePath, name: str | None = None, **options: Any) -> Saved:
     # An approximation's error is in its record, and its exports must state it.
     if (measured := (saved.record or {}).get("max_error")) is None:
         return saved
+    if isinstance(saved.model, ComposedFunction):
+        return saved._replace(model=saved.model.with_error(measured))
     return saved._replace(model=Approximant.of(saved.model, measured))
 
 
@@ -189,9 +193,9 @@ def _as_saved(model: "ModelLike") -> Saved:
     if parts.kind != "function":
         return Saved(parts.source)
     if isinstance(parts.source, Fit):
-        return Saved(parts.function, record_of(parts.source))
+        return Saved(parts.whole, record_of(parts.source))
     errors = parts.max_error
-    return Saved(parts.function, None if errors is None else {"max_error": errors.tolist()})
+    return Saved(parts.whole, None if errors is None else {"max_error": errors.tolist()})
 
 
 def _save_table(model: Any, target: Path) -> None:
@@ -200,8 +204,23 @@ def _save_table(model: Any, target: Path) -> None:
 
     match target.suffix.lower():
         case ".mat":
-            toolbox.save_mat(model, target)
+            toolbox.save_mat(_as_table(model), target)
         case ".m":
             export_matlab(model, target.parent, name=target.stem)
         case _:
-            sheets.save_table(model, target)
+            sheets.save_table(_as_table(model), target)
+
+
+def _as_table(model: Any) -> Any:
+    """Return a model for a format that holds only tables, with a warning if that changes it."""
+    from mobydic.simplicial import ComposedFunction
+
+    if not isinstance(function := model.model_parts().whole, ComposedFunction):
+        return model
+    table = function.at_vertices()
+    warnings.warn(
+        "This format holds only the function's values at the vertices. Between them, those do not "
+        "follow its limits as it does. A .json or .m file holds the whole function",
+        stacklevel=4,
+    )
+    return table

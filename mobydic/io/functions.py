@@ -1,13 +1,16 @@
 """The "function" of a model file."""
 
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from mobydic.errors import InputError, TooLargeError
 from mobydic.io.json_text import Fields
-from mobydic.simplicial import Basis, Grid, PWASFunction
+from mobydic.simplicial import Basis, ComposedFunction, Grid, Projection, PWASFunction
+from mobydic.simplicial.composed import AnyFunction
 from mobydic.simplicial.levels import Levels
+from mobydic.simplicial.projection import Stage
 from mobydic.simplicial.times import Factor
 
 # Every term takes memory for every input, even one that it does not read. So a small file could
@@ -15,7 +18,49 @@ from mobydic.simplicial.times import Factor
 MAX_COLUMNS, MAX_TERMS_BY_COLUMNS = 10_000, 2**25
 
 
-def written(function: PWASFunction) -> dict[str, Any]:
+def written(function: AnyFunction) -> dict[str, Any]:
+    """Return the fields of a plain table, or of a composed function around one."""
+    if isinstance(function, PWASFunction):
+        return _written_table(function)
+    table, projection = function.table, function.projection
+    optional = {
+        "input_names": function.input_names,
+        "output_names": function.output_names,
+        "affine": function.affine,
+        "coordinates": function.coordinates,
+        "table": table and _written_table(table),
+    }
+    return {
+        "domain": function.domain,
+        "limits": projection.box,
+        "scalar": function.scalar,
+        **{key: value for key, value in optional.items() if value is not None},
+        "stages": [asdict(stage) for stage in projection.stages],
+    }
+
+
+def read(fields: Fields) -> AnyFunction:
+    """Return the function. Only a composed one has "stages"."""
+    if not fields.has("stages"):
+        return _read_table(fields)
+    stages = tuple(
+        Stage(own.array("direction"), own.matrix("rows"), own.array("lower"), own.array("upper"))
+        for own in fields.parts("stages")
+    )
+    optional: dict[str, Any] = {
+        k: fields.matrix(k) for k in ("affine", "coordinates") if fields.has(k)
+    }
+    optional |= {k: fields.texts(k) for k in ("input_names", "output_names") if fields.has(k)}
+    return ComposedFunction(
+        fields.matrix("domain", 2),
+        Projection(fields.matrix("limits", 2), stages),
+        _read_table(fields.part("table")) if fields.has("table") else None,
+        scalar=fields.flag("scalar"),
+        **optional,
+    )
+
+
+def _written_table(function: PWASFunction) -> dict[str, Any]:
     """Return the fields. Each term has its own weights, a list an output."""
     basis, weights = function.basis, function.weights.reshape(function.basis.size, -1)
     names = {"input_names": function.input_names, "output_names": function.output_names}
@@ -39,8 +84,7 @@ def written(function: PWASFunction) -> dict[str, Any]:
     }
 
 
-def read(fields: Fields) -> PWASFunction:
-    """Return the function."""
+def _read_table(fields: Fields) -> PWASFunction:
     inputs, outputs = fields.count("inputs", MAX_COLUMNS), fields.count("outputs")
     terms: list[tuple[Grid, tuple[int, ...]]] = []
     tables, factors = [], []

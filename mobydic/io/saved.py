@@ -4,10 +4,11 @@
 """
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 if TYPE_CHECKING:
-    from mobydic.simplicial import ModelParts, PWASFunction
+    from mobydic.simplicial import ModelParts
+    from mobydic.simplicial.composed import AnyFunction
 
 
 class Saved(NamedTuple):
@@ -32,9 +33,9 @@ class Saved(NamedTuple):
         return self.model_parts().kind
 
     @property
-    def function(self) -> "PWASFunction":
-        """The model's table."""
-        return self.model_parts().function
+    def function(self) -> "AnyFunction":
+        """The model's whole function."""
+        return cast("AnyFunction", self.model_parts().whole)
 
     def model_parts(self) -> "ModelParts":
         """Return what `save`, the plots and the exports read."""

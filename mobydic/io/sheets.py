@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from mobydic.errors import TooLargeError
 from mobydic.export.report import OUTSIDE_RULES
 from mobydic.simplicial import PWASFunction
+from mobydic.simplicial.composed import AnyFunction
 from mobydic.simplicial.difference import EXACT_AXES, multilinear_difference
 from mobydic.simplicial.model import ModelLike, parts_of
 from mobydic.tables.cells import inert
@@ -162,9 +163,9 @@ def _notes(function: PWASFunction) -> Iterator[Row]:
             yield [FACTOR, number, names[factor.column], float(factor.low), float(factor.high)]
 
 
-def interpolation_notes(function: PWASFunction) -> Iterator[str]:
+def interpolation_notes(function: AnyFunction) -> Iterator[str]:
     """Yield a sentence on each table that a calibration tool would read as another function."""
-    if function.interpolation == "multilinear":
+    if not isinstance(function, PWASFunction) or function.interpolation == "multilinear":
         return
     for number, table in enumerate(function.tables, start=1):
         if (axes := table.inputs - len(table.levels)) < 2:

@@ -11,11 +11,13 @@ import numpy as np
 from mobydic.arguments import FloatArray, finite_array, flag, one_of, positive
 from mobydic.errors import InputError
 from mobydic.export import Report, Scaling, c_code, c_types, vhdl_code
+from mobydic.export.composed_fixed import quantised
+from mobydic.export.composed_numbers import layout_of
 from mobydic.export.fixed_point import FixedPoint, guard_bits_for
 from mobydic.export.layout import TableLayout
 from mobydic.export.scaling import Word
 from mobydic.matlab.options import is_struct, output_indices, read_options, text
-from mobydic.simplicial import ModelParts, PWASFunction
+from mobydic.simplicial import ComposedFunction, ModelParts
 from mobydic.simplicial.model import Approximant
 from mobydic.writing import checked_path
 
@@ -52,7 +54,7 @@ class GeneratesCode:
     _vhdl_options: ClassVar[Mapping[str, Any]] = {"defaultOutput": None, "Ts": None}
 
     @property
-    def function(self) -> PWASFunction:
+    def function(self) -> Any:
         """The core object."""
         raise NotImplementedError
 
@@ -79,7 +81,7 @@ class GeneratesCode:
             macros={
                 "nDim": layout.function.inputs,
                 "nY": layout.function.outputs,
-                "nWeight": layout.function.basis.size,
+                "nWeight": layout.function.size // layout.function.outputs,
             },
         )
         numbers = c_types.numbers_for(layout, text(options["dtype"]), options["tolerance"])
@@ -103,7 +105,10 @@ class GeneratesCode:
             in_reset = finite_array(in_reset, "defaultOutput").ravel()
             in_reset = in_reset[picks] if len(in_reset) == self.function.outputs else in_reset
         reset_codes = vhdl_code.default_codes(model.y, in_reset, "defaultOutput")
-        circuit, wrappers = vhdl_code.Circuit("pwasFunction", architecture, model, reset_codes), {}
+        circuit, wrappers = (
+            vhdl_code.circuit_of("pwasFunction", architecture, model, reset_codes),
+            {},
+        )
         if flag(options["generateInterface"], "generateInterface"):
             wrappers = _interface(circuit, self._wrapper(len(picks), options), frequency)
         report = vhdl_code.write_vhdl(
@@ -121,6 +126,13 @@ class GeneratesCode:
 
     def _layout(self, picks: list[int]) -> TableLayout:
         """Return the table of just these outputs, with their errors of approximation."""
+        parts = self.model_parts()
+        if isinstance(parts.whole, ComposedFunction):
+            if picks != list(range(parts.whole.outputs)):
+                raise InputError(
+                    "idx must name all outputs, in order: their limits tie them together"
+                )
+            return layout_of(self)
         function, names = self.function, self.function.output_names
         if picks != list(range(function.outputs)):
             weights = function.weights.reshape(function.basis.size, -1)[:, picks]
@@ -160,8 +172,8 @@ def _fixed_point(layout: TableLayout, options: dict[str, Any]) -> FixedPoint:
         widths.append(widths[-1] if given is None else vhdl_code.checked_bits(given, key))
     x = word_of(options, "input", widths[0], function.inputs)
     y = word_of(options, "output", widths[2], function.outputs)
-    weight_bits = widths[1] + guard_bits_for(len(function.basis.terms))
-    return FixedPoint.of(layout, x, y, weight_bits)
+    weight_bits = widths[1] + guard_bits_for(len(layout.tables) or 1)
+    return quantised(layout, x, y, weight_bits)
 
 
 def word_of(options: dict[str, Any], side: str, bits: int, signals: int) -> Word:

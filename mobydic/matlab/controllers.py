@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import replace
 from tempfile import TemporaryDirectory
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -36,12 +36,14 @@ from mobydic.matlab.options import (
     given_once,
     is_empty,
     is_struct,
+    output_indices,
     read_options,
     text,
 )
 from mobydic.matlab.systems import ltiSys, sorted_signals
 from mobydic.matlab.unported import REGION_METHODS, REGIONS, not_ported
-from mobydic.simplicial import ModelParts, PWASFunction
+from mobydic.simplicial import ComposedFunction, ModelParts
+from mobydic.simplicial.composed import AnyFunction
 
 REQUIRED = ("N", "Q", "R")
 OPTIONS = {
@@ -255,8 +257,44 @@ for _name in REGION_METHODS:
     setattr(explicitMPCctrl, _name, not_ported(f"explicitMPCctrl.{_name}", REGIONS))
 
 
+class _ControlLaw(pwasFunction):
+    """A controller's law as a `pwasFunction`. Its weights are the law's values at the vertices.
+
+    It evaluates, plots, saves and generates the whole law. `setWeights` gives a plain table.
+    """
+
+    _law: ComposedFunction
+
+    @classmethod
+    def of(cls, function: Any) -> Self:
+        """Wrap a controller on a given grid."""
+        law = function.function
+        return super().of(law.at_vertices())._with(_law=law, max_error=function.max_error)
+
+    def eval(self, X: Any, idx: Any = None) -> FloatArray:
+        """Return outputs x N values for n x N points, and NaN outside the domain."""
+        points = as_columns(X, self._law.inputs, "X").T
+        values = np.where(
+            self.function.basis.beyond(points).any(axis=1), np.nan, self._law(points).T
+        )
+        return values if is_empty(idx) else values[output_indices(idx, len(values))]
+
+    def setWeights(self, w: Any) -> Any:
+        """Return a plain table on the same grid, with these weights."""
+        return pwasFunction.of(self.function).setWeights(w)
+
+    def model_parts(self) -> ModelParts:
+        """Return what `save`, the plots and the exports read."""
+        return ModelParts(self._named, max_error=self.max_error)
+
+    @property
+    def _named(self) -> Any:
+        names = self.function.input_names, self.function.output_names
+        return replace(self._law, input_names=names[0], output_names=names[1])
+
+
 class ApproxMPCctrl(_Controller, GeneratesCode):
-    """`ApproxMPCctrl(ctrl, opts)`: an MPC law as a table over [x; p; d; ref].
+    """`ApproxMPCctrl(ctrl, opts)`: an MPC law on a grid over [x; p; d; ref], within its limits.
 
     Outside its domain it reads the nearest edge, in generated code too. `generateC` writes
     `void control(float *x, float *u)` to controller.h and controller.c.
@@ -299,7 +337,7 @@ class ApproxMPCctrl(_Controller, GeneratesCode):
         self.controller = replace(table, function=named)
 
     @property
-    def function(self) -> PWASFunction:
+    def function(self) -> AnyFunction:
         """The core function."""
         return self.controller.function
 
@@ -308,8 +346,8 @@ class ApproxMPCctrl(_Controller, GeneratesCode):
         return self.controller.model_parts()
 
     def getFunction(self) -> pwasFunction:
-        """Return the table."""
-        return pwasFunction.of(self.controller)
+        """Return the whole law as a function."""
+        return _ControlLaw.of(self.controller)
 
     def plot(self, sec: Any = None, idx: Any = None, *, ax: Any = None) -> Any:
         """`plot([sec], [idx])` draws the plant's inputs `idx`, as a `pwasFunction` does."""

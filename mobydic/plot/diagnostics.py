@@ -71,7 +71,7 @@ def coverage(result: ModelLike, *, term: int = 0, ax: Any = None) -> Any:
         '1 of 5 vertices have no data (red crosses)'
     """
     view, fit = _fitted(result)
-    basis = fit.function.basis
+    basis = fit._table.basis
     term = whole_number(term, "term", most=len(basis.terms) - 1)
     (grid, columns), span = basis.terms[term], basis.slices[term]
     support = (fit.support * fit.supported)[span].reshape(grid.shape, order="F")

@@ -77,7 +77,7 @@ def _draw(
     ax: Any, view: View, term: int, table: FloatArray, label: str, colours: dict[str, Any]
 ) -> None:
     """Draw a curve's entries as bars, and a map's as tiles, of which those at 0 are blank."""
-    axes, columns = breakpoints(view.function.basis, term), view.function.basis.terms[term].columns
+    axes, columns = breakpoints(view.table.basis, term), view.table.basis.terms[term].columns
     if len(axes) == 1:
         ax.bar(range(len(table)), table[:, 0])
         ax.set_ylabel(label)

@@ -14,10 +14,12 @@ from typing import Any
 import numpy as np
 
 from mobydic.arguments import whole_number
+from mobydic.errors import InputError
 from mobydic.plot.canvas import panels, plain, single
 from mobydic.plot.view import View
-from mobydic.simplicial import Grid
-from mobydic.simplicial.model import ModelLike
+from mobydic.simplicial import ComposedFunction, Grid, PWASFunction
+from mobydic.simplicial.model import ModelLike, parts_of
+from mobydic.simplicial.points import as_points
 
 Column = int | str
 SHIFTED = "shifted"  # the id of the label on samples that are not drawn as they were measured
@@ -240,11 +242,16 @@ def terms(
         >>> [ax.get_title() for ax in plot.terms(f)]
         ['term 0']
     """
+    if isinstance(composed := parts_of(model).whole, ComposedFunction):
+        outer = View.of(model, X, y, output=output)
+        model, X = _own_table(composed, outer.X)
+        if outer.X is not None and outer.y is not None:  # each row keeps its residual
+            y = (model(X).T + outer.y - outer(outer.X)).T
     whole = View.of(model, X, y, at, output)
-    hidden = {column for term in whole.function.basis.terms for column in term.columns[2:]}
+    hidden = {column for term in whole.table.basis.terms for column in term.columns[2:]}
     whole.require_held(set(whole.used) - hidden)
-    axes = panels(ax, len(whole.function.terms))
-    for i, (panel, term) in enumerate(zip(axes, whole.function.terms, strict=True)):
+    axes = panels(ax, len(whole.table.terms))
+    for i, (panel, term) in enumerate(zip(axes, whole.table.terms, strict=True)):
         view, columns = replace(whole, function=term, fit=None), term.basis.terms[0].columns
         factor = term.basis.factors[0]
         if factor:
@@ -274,6 +281,15 @@ def _say_if_shifted(ax: Any, view: View, columns: Sequence[int]) -> None:
         ax.annotate(text, **place, size="x-small", bbox=box, gid=SHIFTED, annotation_clip=False)
 
 
+def _own_table(function: ComposedFunction, X: Any) -> tuple[PWASFunction, Any]:
+    """Return the table inside a composed function with its signals named, and X as its inputs."""
+    if (table := function.named_table) is None:
+        raise InputError("This function has no table, so it has no terms or partition to draw")
+    if X is not None:
+        X = function.table_points(as_points(X, function.inputs, function.input_names)[0])
+    return table, X
+
+
 def _draw_curve(ax: Any, view: View, column: int) -> Any:
     points = view.points([column], 400)
     along, values = points[:, column], view(points)
@@ -297,7 +313,7 @@ def _draw_curve(ax: Any, view: View, column: int) -> Any:
 def _draw_levels(ax: Any, view: View, column: int, categorical: int) -> Any:
     """Draw a curve along one input for each level of another."""
     points, samples = view.points([categorical, column], 400), view.samples([categorical, column])
-    for own, label in zip(points, view.function.basis.levels[categorical].labels, strict=True):
+    for own, label in zip(points, view.function.input_levels[categorical].labels, strict=True):
         style = "o" if view.levels(column) else "-"
         (line,) = ax.plot(own[:, column], view(own), style, label=plain(label))
         if samples:
@@ -354,10 +370,12 @@ def partition(model: ModelLike, X: Any = None, *, term: int = 0, ax: Any = None)
         >>> plot.partition(f).get_title()
         '2 x 1 intervals'
     """
+    if isinstance(composed := parts_of(model).whole, ComposedFunction):
+        model, X = _own_table(composed, X)
     view = View.of(model, X)
-    terms = view.function.basis.terms
+    terms = view.table.basis.terms
     term = whole_number(term, "term", most=len(terms) - 1)
-    (grid, columns), basis = terms[term], view.function.basis
+    (grid, columns), basis = terms[term], view.table.basis
     shown = list(columns[:2] if grid.dims > 3 else columns)
     ax = single(ax, "3d" if len(shown) == 3 else None)
     if grid.dims == 1:

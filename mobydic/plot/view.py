@@ -13,6 +13,7 @@ from mobydic.errors import InputError
 from mobydic.plot.canvas import plain
 from mobydic.regression.result import Fit
 from mobydic.simplicial import PWASFunction
+from mobydic.simplicial.composed import AnyFunction, whole_function
 from mobydic.simplicial.levels import Levels
 from mobydic.simplicial.model import ModelLike, parts_of
 from mobydic.simplicial.points import by_name
@@ -25,7 +26,7 @@ BAND_WIDTH = 1.96  # standard errors on each side, for 95% of a normal distribut
 class View:
     """A section through one output of a function, with the data to draw beside it."""
 
-    function: PWASFunction
+    function: AnyFunction
     """Clamped, so that a sample off the domain cannot spoil a picture."""
     output: int
     """The output that is shown."""
@@ -48,12 +49,12 @@ class View:
     ) -> Self:
         """Hold the inputs at `at`, or else at the data's medians, or else on their middle knots."""
         parts = parts_of(model)
-        function = parts.function
+        function = whole_function(parts)
+        if isinstance(function, PWASFunction):
+            function = replace(function, outside="clamp")
         fit = parts.source if isinstance(parts.source, Fit) else None
         output = column_index(output, function.outputs, function.output_labels, "output")
-        view = cls(
-            replace(function, outside="clamp"), output, np.zeros(function.inputs), None, None, fit
-        )
+        view = cls(function, output, np.zeros(function.inputs), None, None, fit)
         if X is not None:
             view = view._with_rows(X, y)
         elif y is not None:
@@ -62,7 +63,7 @@ class View:
             view.centre[column] = np.nanmedian(
                 view.knots(column) if view.X is None else view.X[:, column]
             )
-        for column, levels in function.basis.levels.items():  # the commonest, or else the first
+        for column, levels in function.input_levels.items():  # the commonest, or else the first
             counts = 0 if view.X is None else (view.X[:, [column]] == levels.codes).sum(axis=0)
             view.centre[column] = levels.codes[np.argmax(counts)]
         if at is not None and not isinstance(at, Mapping):
@@ -82,13 +83,18 @@ class View:
         """The output's name."""
         return plain(self.function.output_labels[self.output])
 
+    @property
+    def table(self) -> PWASFunction:
+        """The function, for a plot that only a plain table has."""
+        return self.function.model_parts().function
+
     def label(self, column: int) -> str:
         """Return an input's name."""
         return plain(self.function.input_labels[column])
 
     def levels(self, column: int) -> Levels | None:
         """Return an input's levels, if it is categorical."""
-        return self.function.basis.levels.get(column)
+        return self.function.input_levels.get(column)
 
     def name_axis(self, ax: Any, axis: str, column: int) -> None:
         """Label the axis "x", "y" or "z" with an input's name, and its ticks with any levels."""
@@ -128,7 +134,9 @@ class View:
         return BAND_WIDTH * self.pick(self.fit.standard_errors(points))
 
     def knots(self, column: int) -> FloatArray:
-        """Return the knots that any term has on an input, or the range of a mere factor."""
+        """Return the knots that any term has on an input, or the range of one that has none."""
+        if not isinstance(self.function, PWASFunction):
+            return np.quantile(self.function.domain[:, column], [0, 0.5, 1])
         if not self.function.basis.has_axis[column]:
             return self.function.domain[:, column]
         terms = self.function.basis.terms
@@ -153,7 +161,7 @@ class View:
 
     def pick(self, values: FloatArray) -> FloatArray:
         """Return the shown output of values that the function gave."""
-        return values[..., self.output] if self.function.weights.ndim == 2 else values
+        return values[..., self.output] if self.function.value_shape else values
 
     def __call__(self, points: FloatArray) -> FloatArray:
         """Return the shown output's values."""

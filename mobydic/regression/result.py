@@ -75,7 +75,7 @@ class Fit:
     @property
     def terms(self) -> list[Any]:
         """The input columns of each summed function, or a `Times` if an input multiplies it."""
-        return self.function.basis.stated_terms
+        return self._table.basis.stated_terms
 
     @property
     def rows(self) -> int:
@@ -106,7 +106,7 @@ class Fit:
     def outliers(self) -> BoolArray | None:
         """Under a robust loss, which entries of y are gross outliers. Otherwise None."""
         marks = self._solution.outliers
-        return marks if marks is None or self.function.weights.ndim == 2 else marks[:, 0]
+        return marks if marks is None or self._table.weights.ndim == 2 else marks[:, 0]
 
     @property
     def solver(self) -> str:
@@ -189,7 +189,7 @@ class Fit:
         shares = np.divide(
             covariances, total, np.full_like(covariances, 1 / len(means)), where=total > 0
         )
-        return np.asarray(shares.reshape(len(means), *self.function.weights.shape[1:]))
+        return np.asarray(shares.reshape(len(means), *self._table.weights.shape[1:]))
 
     @cached_property
     def support(self) -> FloatArray:
@@ -218,9 +218,9 @@ class Fit:
         any input, however coarse the grid, and outside the domain.
         """
         if is_dask(X):
-            return lazily(self.coverage, X, self.function.basis, self.function.input_names)
+            return lazily(self.coverage, X, self._table.basis, self.function.input_names)
         points, shape = self.function.as_points(X)
-        tables = self.function.basis.changed(factors=None)
+        tables = self._table.basis.changed(factors=None)
         marks = PWASFunction(tables, self.supported.astype(float), outside="nan")
         shares = np.min([term(points) for term in marks.terms], axis=0)
         if (gaps := self._uncertainty.gaps) is not None:
@@ -234,7 +234,7 @@ class Fit:
         noisy rows. It includes the bias of smoothing, the error of too coarse a grid, and errors
         that rows share. It takes no credit for constraints. Outside the domain it is NaN.
         """
-        function = self.function
+        function = self._table
         if self.base is not None:
             raise InputError(
                 "A fit with base has no standard errors, since the base's own are unknown. Its "
@@ -252,6 +252,11 @@ class Fit:
     def summary(self) -> str:
         """Return a few lines on the terms, size, lam, dof and errors."""
         return _summary(self)
+
+    @property
+    def _table(self) -> PWASFunction:
+        """The table that was fitted. A subclass may wrap it in a `function` of its own."""
+        return self.function
 
     def model_parts(self) -> ModelParts:
         """Return what `save`, the plots and the exports read."""
@@ -271,7 +276,7 @@ class Fit:
         return self._solution.system.equations
 
     def _figure(self, values: Any) -> Any:
-        return values if self.function.weights.ndim == 2 else float(values[0])
+        return values if self._table.weights.ndim == 2 else float(values[0])
 
 
 def _summary(fit: Fit) -> str:

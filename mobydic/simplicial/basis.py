@@ -13,7 +13,7 @@ from scipy import sparse
 from mobydic.arguments import BoolArray, FloatArray, one_of, whole_number
 from mobydic.errors import InputError, OutsideDomainError, TooLargeError
 from mobydic.simplicial import kernels
-from mobydic.simplicial.grid import MAX_VERTICES, Grid, rounding_margin
+from mobydic.simplicial.grid import MAX_VERTICES, Grid, beyond
 from mobydic.simplicial.layout import Group, pack
 from mobydic.simplicial.levels import Levels
 from mobydic.simplicial.points import as_points
@@ -292,9 +292,8 @@ class Basis:
 
     def beyond(self, points: NDArray[Any]) -> BoolArray:
         """Tell which entries of the points lie outside the domain by more than rounding."""
-        margin = rounding_margin(self.domain)
-        beyond = (points < self.domain[0] - margin) | (points > self.domain[1] + margin)
-        return beyond & self.has_axis if self.has_factors else beyond
+        outside = beyond(self.domain, points)
+        return outside & self.has_axis if self.has_factors else outside
 
     def require_inside(self, points: NDArray[Any], first_row: int = 0) -> None:
         """Raise an error that names the first point outside the domain, if there is one."""

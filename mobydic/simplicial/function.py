@@ -1,7 +1,7 @@
 """A piecewise-affine simplicial (PWAS) function: a basis and its weights."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, Self
@@ -15,6 +15,7 @@ from mobydic.simplicial import kernels
 from mobydic.simplicial.basis import Basis, Term
 from mobydic.simplicial.grid import Grid
 from mobydic.simplicial.lazy import lazily
+from mobydic.simplicial.levels import Levels
 from mobydic.simplicial.points import as_points, is_dask
 from mobydic.simplicial.times import Factor
 from mobydic.threads import BLOCK_ROWS, for_blocks, map_blocks
@@ -191,6 +192,15 @@ class PWASFunction(Signals):
     def as_points(self, X: Any) -> tuple[NDArray[Any], tuple[int, ...]]:
         """Return X as N x inputs with codes for levels, and the shape of one output's values."""
         return as_points(X, self.basis.inputs, self.input_names, self.basis.levels)
+
+    @property
+    def input_levels(self) -> Mapping[int, Levels]:
+        """The levels of each categorical input, by its index."""
+        return self.basis.levels
+
+    def beyond(self, points: NDArray[Any]) -> BoolArray:
+        """Tell which entries of the points lie outside the domain by more than rounding."""
+        return self.basis.beyond(points)
 
     def to_table(self) -> tuple[tuple[FloatArray, ...], FloatArray]:
         """Return the knots and values that `from_table` takes. For a sum, ask each of `terms`."""

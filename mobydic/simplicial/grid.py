@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mobydic.arguments import FloatArray, IntArray, finite_array
+from mobydic.arguments import BoolArray, FloatArray, IntArray, finite_array
 from mobydic.errors import InputError, TooLargeError
 
 MAX_VERTICES = 2**26  # 512 MiB of weights an output
@@ -147,3 +147,9 @@ def check_size(shape: Sequence[int]) -> None:
 def rounding_margin(domain: FloatArray) -> FloatArray:
     """How far past each axis's ends a point still counts as on the edge."""
     return EDGE_TOLERANCE * np.abs(domain).max(axis=0)
+
+
+def beyond(domain: FloatArray, points: FloatArray) -> BoolArray:
+    """Tell which entries of the points lie outside a domain by more than rounding."""
+    margin = rounding_margin(domain)
+    return (points < domain[0] - margin) | (points > domain[1] + margin)

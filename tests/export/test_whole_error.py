@@ -51,8 +51,8 @@ def test_a_tolerance_covers_the_approximation(result, tmp_path):
 
 
 def test_a_controller_states_its_error_against_the_law(tmp_path):
-    limits = [Limit("x", -3, 3), Limit("u", -0.5, 0.5)]
-    law = MPC(([[-1]], [1]), 2, 1, 0.01, dt=1, limits=limits)
+    limits = [Limit("x", -3, 3), Limit("u", -5, 5), Limit("x", -0.1, 0.1, steps=2)]
+    law = MPC(([[-1]], [1]), 2, 1, 5, dt=1, limits=limits)
     report, points = export_vhdl(approximate_mpc(law, 4), tmp_path), 2 * X - 3
     true = np.abs(report.model.predict(points) - law(points)).max()
     assert stated(report) == pytest.approx(true, rel=0.05)

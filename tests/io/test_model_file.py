@@ -96,12 +96,11 @@ def disturbed():
 def test_a_controller_keeps_its_table_its_law_and_its_errors(tmp_path, rng, monkeypatch, problem):
     table = approximate_mpc(problem(), 2)
     again = through_a_file(table, tmp_path)
-    monkeypatch.setattr(
-        "mobydic.control.mpc.table.SettlingTrials", lambda *_: pytest.fail("It simulated")
-    )
+    monkeypatch.setattr("mobydic.control.mpc.runs.Loop.run", lambda *_: pytest.fail("It ran"))
     assert str(again) == str(table)
     X = rng.uniform(*table.function.domain, (200, table.function.inputs))
-    assert bits(again.function) == bits(table.function)
+    assert bits(again.function.table) == bits(table.function.table)
+    np.testing.assert_array_equal(again(X), table(X))
     np.testing.assert_array_equal(again.mpc(X), table.mpc(X))
     for name in ("rmse", "max_error", "worst_point", "violation", "equilibrium_error"):
         np.testing.assert_array_equal(getattr(again, name), getattr(table, name))

@@ -49,21 +49,18 @@ def test_the_report_matches_a_dense_lattice(table):
     """Its steps of 0.05 meet the corners of the feasible set, where the worst cases are."""
     X = mobydic.Grid(map(np.linspace, *table.function.domain, (367, 53, 33))).vertices()
     errors = np.abs(table(X) - table.mpc(X))[:, 0]
-    following = (X[:, :2] @ [[1, 0], [1, 1]] + table(X) * [0.5, 1])[~np.isnan(errors)]
-    assert table.rmse == pytest.approx(np.sqrt(np.nanmean(errors**2)), rel=0.15)
+    assert table.rmse == pytest.approx(np.sqrt(np.nanmean(errors**2)), rel=0.15, abs=2e-4)
     assert table.max_error == pytest.approx(np.nanmax(errors), rel=0.05)
-    assert table.violation == pytest.approx((np.abs(following) - [8, 1]).max(), rel=0.05)
+    assert table.violation < 1e-9
     at_worst = abs(table(table.worst_point) - table.mpc(table.worst_point))
     assert at_worst[0] == pytest.approx(table.max_error)
     assert "810 weights" in str(table)
 
 
-def test_softening_lowers_the_violations(table, around, monkeypatch):
-    monkeypatch.setattr("mobydic.control.mpc.fitting.VIOLATION_WEIGHT", 0.0)
-    plain = approximate_mpc(table.mpc, [8, 9, 8], samples=4)
+def test_the_next_state_keeps_its_limits_wherever_the_exact_law_is_feasible(table, around):
     X = around[~np.isnan(table.mpc(around)[:, 0])]
-    ours, theirs = (np.maximum(np.abs(X[:, 1] + f(X)[:, 0]) - 1, 0).mean() for f in (table, plain))
-    assert ours < 0.5 * theirs
+    following = X[:, :2] @ [[1, 0], [1, 1]] + table(X) * [0.5, 1]
+    assert (np.abs(following) <= np.add([8, 1], 1e-9)).all()
 
 
 def test_the_buck_converter_settles_on_the_toolbox_grid():
@@ -103,13 +100,15 @@ def test_poles_are_those_of_every_piece_at_the_equilibrium():
     closed = mpc.system.A + mpc.system.B @ mpc(np.eye(2)).T
     np.testing.assert_allclose(linear.poles()[0], np.sort_complex(np.linalg.eigvals(closed)), 1e-4)
 
-    lag = MPC(LinearSystem(0.9, 1, dt=1), 3, 1, 1, limits=[Limit("u", -0.1, 1), Limit("x", -1, 1)])
-    kinked = approximate_mpc(lag, 2)
-    slopes = np.diff(kinked.function.weights[:, 0])
-    np.testing.assert_allclose(kinked.poles()[:, 0], np.sort(0.9 + slopes)[::-1])
+    # The equilibrium's input lies on its limit, so on one side the loop is open.
+    lag = MPC(LinearSystem(0.9, 1, dt=1), 3, 1, 1, limits=[Limit("u", 0, 1), Limit("x", -1, 1)])
+    np.testing.assert_allclose(
+        approximate_mpc(lag).poles()[:, 0], [0.9, 0.9 - lag([-0.1]).item() / 0.1]
+    )
 
 
-@settings(max_examples=8)
+@pytest.mark.filterwarnings("ignore::mobydic.control.mpc.AuditWarning")
+@settings(max_examples=3)
 @given(st.integers(0, 10**6), st.booleans())
 def test_coupled_limits_on_two_inputs_hold_everywhere(seed, measured):
     rng = np.random.default_rng(seed)

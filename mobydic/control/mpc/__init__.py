@@ -1,5 +1,8 @@
 """Linear MPC problems, their exact laws, and tables that stand in for them."""
 
+from mobydic.control.mpc.audit_result import Audit, AuditWarning
+from mobydic.control.mpc.auditing import audit
+from mobydic.control.mpc.certificate import Certificate
 from mobydic.control.mpc.increments import IncrementalController, deltau
 from mobydic.control.mpc.limits import Limit
 from mobydic.control.mpc.observer import Observer
@@ -10,6 +13,9 @@ from mobydic.control.mpc.table import TableController, approximate_mpc
 
 __all__ = [
     "MPC",
+    "Audit",
+    "AuditWarning",
+    "Certificate",
     "IncrementalController",
     "Limit",
     "LinearSystem",
@@ -17,6 +23,7 @@ __all__ = [
     "TableController",
     "Trajectory",
     "approximate_mpc",
+    "audit",
     "deltau",
     "simulate",
 ]

@@ -112,6 +112,7 @@ class IncrementalController:
             P=block_diag(mpc.P, free),
             limits=limits,
             track=mpc.track,
+            track_outputs=mpc.track_outputs,
             reference=np.pad(mpc.reference, (0, inputs)),
             control_horizon=mpc.control_horizon,
             K=np.hstack([mpc.K, -np.eye(inputs)]) if has_tail_law else 0.0,

@@ -12,6 +12,7 @@ from mobydic.control.mpc.matrices import indices, matrix
 from mobydic.errors import InputError
 
 SIGNALS = ("x", "u", "p", "d", "y", "r")
+RATE = "du"
 
 
 class LimitRows(NamedTuple):
@@ -42,8 +43,8 @@ class Limit:
     """
 
     signal: str | Mapping[str, Any]
-    """One of "x", "u", "p", "d", "y" and "r" (the run-time reference). Or a sum of matrices times
-    signals, such as `{"x": [1, -2], "u": 0.5}`."""
+    """One of "x", "u", "p", "d", "y", "r" (the run-time reference) and "du" (the change of u in
+    one step). Or a sum of matrices times signals, such as `{"x": [1, -2], "u": 0.5}`."""
     lower: Any = None
     """None, one number, or a number an entry."""
     upper: Any = None
@@ -56,9 +57,17 @@ class Limit:
     soft: bool = False
     """Whether it may be broken by a slack s. All soft limits share s, which costs 1e4 s^2."""
 
-    def rows(self, sizes: Mapping[str, int], horizon: int) -> LimitRows:
-        """Check it against the signals' lengths, and return it as rows."""
-        terms = self._terms(sizes)
+    @property
+    def is_on_rate(self) -> bool:
+        """Whether the change of the input takes part."""
+        return RATE in (self.signal if isinstance(self.signal, Mapping) else [self.signal])
+
+    def rows(self, sizes: Mapping[str, int], horizon: int, remembers: bool = False) -> LimitRows:
+        """Check it against the lengths of the plant's signals, and return it as rows.
+
+        If the problem `remembers` the previous input, the rows take that as the end of x.
+        """
+        terms = self._terms({**sizes, RATE: sizes["u"]})
         count = len(next(iter(terms.values())))
         name = f"limit on {', '.join(terms)}"
         if any(len(term) != count for term in terms.values()):
@@ -68,7 +77,11 @@ class Limit:
             if len(side) not in (1, count):
                 raise InputError(f"The {name} has {count} rows but {len(side)} bounds")
         lower, upper = (np.broadcast_to(side, count) for side in sides)
-        rows = np.hstack([terms.get(each, np.zeros((count, sizes[each]))) for each in SIGNALS])
+        blocks = {each: terms.get(each, np.zeros((count, sizes[each]))) for each in SIGNALS}
+        if remembers:  # du = u - previous u
+            rate = terms.get(RATE, np.zeros((count, sizes["u"])))
+            blocks |= {"x": np.hstack([blocks["x"], -rate]), "u": blocks["u"] + rate}
+        rows = np.hstack(list(blocks.values()))
         if self.steps is None:
             used = {signal for signal, term in terms.items() if term.any()}
             steps = list(_default_steps(used, horizon))
@@ -93,12 +106,12 @@ class Limit:
 
 def _default_steps(signals: set[str], horizon: int) -> range:
     """Return every step at which a sum of these signals can take another value."""
-    if "u" in signals:
+    if signals & {"u", RATE}:
         return range(horizon)
     return range(horizon + 1 if signals & {"x", "y"} else 1)
 
 
 def _size(signal: Any, sizes: Mapping[str, int]) -> int:
-    if not sizes[one_of(signal, SIGNALS, "signal")]:
+    if not sizes[one_of(signal, (*SIGNALS, RATE), "signal")]:
         raise InputError(f"There is a limit on {signal}, but the problem has no such signal")
     return sizes[signal]

@@ -1,6 +1,7 @@
 """A linear MPC problem, its condensing into a quadratic program, and its exact law."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -29,6 +30,8 @@ MAX_HORIZON, MAX_MOVES, MAX_ROWS = 1000, 1000, 20_000  # the program is held in 
 SLACK_COST = 1e4  # of the square of the soft limits' slack
 CANCELLED = 1e-13  # a coefficient this small, relative to the terms of its sum, is rounding
 SINGULAR = 1e-13  # so is an eigenvalue this small, of a Hessian scaled to a unit diagonal
+UNREACHABLE = 1e-8  # a steady state that misses its equations by this share solves none
+CONDITIONING = 1e-6  # of a cost's largest entry: what `looking_ahead` adds to its diagonal
 
 
 class MPC:
@@ -40,6 +43,7 @@ class MPC:
         plus (x_N - ref)' P (x_N - ref) + 1e4 s^2.
 
     Call it on rows [x, p, d, r] for a row of inputs each, NaN where no sequence keeps the limits.
+    A limit on the rate "du" appends the previous input to the state, so x is then [x, previous u].
 
     Args:
         system: A `LinearSystem`, or a state-space model of python-control or SciPy.
@@ -50,6 +54,8 @@ class MPC:
         dt: The sampling time, which a continuous system needs.
         limits: `Limit`s.
         track: The states whose entries of ref come from the run-time reference r.
+        track_outputs: In place of `track`: the outputs that follow r. ref and uref are then the
+            steady state that gives those outputs, and is nearest to the two arguments below.
         reference: The other entries of ref.
         input_reference: uref.
         control_horizon: The number of free moves, N by default.
@@ -82,6 +88,10 @@ class MPC:
     """The cost of the inputs."""
     track: tuple[int, ...]
     """The states that follow the run-time reference."""
+    track_outputs: tuple[int, ...]
+    """The outputs that follow the run-time reference."""
+    targets: FloatArray
+    """The matrix that takes [p; d; r; 1] to [ref; uref]."""
     reference: FloatArray
     """The reference of the other states."""
     input_reference: FloatArray
@@ -110,6 +120,7 @@ class MPC:
         dt: float | None = None,
         limits: Limit | Sequence[Limit] = (),
         track: int | Sequence[int] = (),
+        track_outputs: int | Sequence[int] = (),
         reference: ArrayLike = 0.0,
         input_reference: ArrayLike = 0.0,
         control_horizon: int | None = None,
@@ -127,7 +138,10 @@ class MPC:
         self.Q, self.R = cost_matrix(Q, states, "Q"), cost_matrix(R, inputs, "R")
         self.P = self.Q if P is None else cost_matrix(P, states, "P")
         self.track = indices(track, states, "A tracked state")
-        self.sizes = self.system.sizes | {"r": len(self.track)}
+        self.track_outputs = indices(track_outputs, self.system.sizes["y"], "A tracked output")
+        if self.track and self.track_outputs:
+            raise InputError("Give track or track_outputs, not both")
+        self.sizes = self.system.sizes | {"r": len(self.track + self.track_outputs)}
         self.reference = vector(reference, states, "The reference")
         self.input_reference = vector(input_reference, inputs, "The input reference")
         gain = finite_array(K, "K")
@@ -138,7 +152,12 @@ class MPC:
         self.hold_input = flag(hold_input, "hold_input")
         if self.hold_input and (self.K.any() or self.offset.any()):
             raise InputError("The input after the free moves is held, or K x + offset: not both")
-        self.limits = tuple(limit.rows(self.sizes, self.horizon) for limit in _listed(limits))
+        listed = _listed(limits)
+        remembers = any(limit.is_on_rate for limit in listed)
+        self.limits = tuple(limit.rows(self.sizes, self.horizon, remembers) for limit in listed)
+        if remembers:
+            self._remember_input()
+        self.targets = _steady_targets(self) if self.track_outputs else _stated_targets(self)
         self._require_small()
         self.program = _condensed(self)
         self._require_possible_constants()
@@ -170,6 +189,26 @@ class MPC:
 
     def __repr__(self) -> str:
         return f"<MPC law of {', '.join(self.labels)}: horizon {self.horizon}, dt {self.dt:g}>"
+
+    def looking_ahead(self, limits: Sequence[LimitRows], horizon: int) -> ParametricQP:
+        """Return a program that is feasible where free moves can keep these limits for so long."""
+        longer = copy(self)
+        longer.horizon = longer.control_horizon = horizon
+        longer.limits = tuple(limits)
+        # The cost only conditions the program. With every state in it, the prediction is
+        # stabilised, and with every input, each move is decided.
+        longer.Q = longer.P = self.Q + CONDITIONING * _largest(self.Q) * np.eye(len(self.Q))
+        longer.R = self.R + CONDITIONING * _largest(self.R) * np.eye(len(self.R))
+        return _condensed(longer)
+
+    def _remember_input(self) -> None:
+        """Append the previous input to the state, at no cost."""
+        inputs = self.sizes["u"]
+        self.system = self.system.remembering_input()
+        self.sizes |= self.system.sizes
+        self.Q, self.P = np.pad(self.Q, (0, inputs)), np.pad(self.P, (0, inputs))
+        self.K = np.pad(self.K, ((0, 0), (0, inputs)))
+        self.reference = np.append(self.reference, self.input_reference)
 
     def _feasible_box(self, kept: BoolArray) -> FloatArray:
         """Return the box around the points at which the `kept` rows of the program are feasible.
@@ -224,6 +263,42 @@ def _listed(limits: Any) -> list[Limit]:
     return listed
 
 
+def _largest(cost: FloatArray) -> float:
+    return float(np.abs(cost).max()) or 1.0
+
+
+def _stated_targets(mpc: MPC) -> FloatArray:
+    """Return the matrix of [ref; uref] as given, with the tracked states' entries read from r."""
+    measured, references = mpc.sizes["p"] + mpc.sizes["d"], mpc.sizes["r"]
+    targets = np.zeros((mpc.sizes["x"] + mpc.sizes["u"], measured + references + 1))
+    targets[:, -1] = np.append(mpc.reference, mpc.input_reference)
+    targets[list(mpc.track)] = np.eye(references, targets.shape[1], measured)
+    return targets
+
+
+def _steady_targets(mpc: MPC) -> FloatArray:
+    """Return the matrix of the steady state [x; u] at which the tracked outputs equal r.
+
+    It solves x+ = x and y = r. Where that leaves a choice, it is nearest to the stated targets.
+    """
+    states, references = mpc.sizes["x"], mpc.sizes["r"]
+    rows = np.vstack([mpc.system.state_map, mpc.system.output_map[list(mpc.track_outputs)]])
+    rows[:, :states] -= np.eye(len(rows), states)
+    on_steady, on_measured, constant = np.hsplit(rows, [states + mpc.sizes["u"], -1])
+    wanted = np.hstack([-on_measured, np.eye(len(rows), references, -states), -constant])
+    scales = np.abs(on_steady).max(axis=1, keepdims=True)
+    scales[scales == 0] = 1.0
+    on_steady, wanted, stated = on_steady / scales, wanted / scales, _stated_targets(mpc)
+    targets = stated + np.linalg.lstsq(on_steady, wanted - on_steady @ stated)[0]
+    misses = np.abs(on_steady @ targets - wanted).max(axis=0)
+    if (misses > UNREACHABLE * np.abs(np.vstack([wanted, stated])).max(axis=0)).any():
+        raise InputError(
+            "The inputs cannot hold the tracked outputs at every reference. Track at most as many "
+            "outputs as there are inputs, and none that returns to 0 whatever the input"
+        )
+    return np.asarray(targets)
+
+
 def _condensed(mpc: MPC) -> ParametricQP:
     """Eliminate the states, which leaves a quadratic program in z = [moves; slack].
 
@@ -233,14 +308,13 @@ def _condensed(mpc: MPC) -> ParametricQP:
     moves = mpc.control_horizon * mpc.sizes["u"]
     unknowns = moves + any(limit.soft for limit in mpc.limits)
     basis = np.eye(unknowns + len(mpc.labels) + 1)
-    slack, one = basis[moves:unknowns], basis[-1:]
+    slack, states = basis[moves:unknowns], mpc.sizes["x"]
     with np.errstate(over="ignore", invalid="ignore"):
         signals = list(_predicted(mpc, basis[:moves], basis[unknowns:]))
-        reference = np.outer(mpc.reference, one)
-        reference[list(mpc.track)] = signals[0]["r"]
+        reference, input_reference = np.vsplit(mpc.targets @ basis[unknowns + states :], [states])
         cost = SLACK_COST * slack.T @ slack
         for step, now in enumerate(signals):
-            error, effort = now["x"] - reference, now["u"] - np.outer(mpc.input_reference, one)
+            error, effort = now["x"] - reference, now["u"] - input_reference
             if step < mpc.horizon:
                 cost += error.T @ mpc.Q @ error + effort.T @ mpc.R @ effort
             else:

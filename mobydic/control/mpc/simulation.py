@@ -249,26 +249,29 @@ class Loop:
                 if not np.isfinite(x := state_map @ row).all():
                     break
             time = np.linspace(0.0, (instants - 1) * self.period, len(rows))
-            goal = self._goal(state, moves, signals["reference"][instant_of])
+            goal = self._goal(state, moves, {k: own[instant_of] for k, own in signals.items()})
             maps = (observer.estimate_map, observer.output_map) if observer else ()
             estimates = [seen[instant_of] @ affine.T for affine in maps]
             return Trajectory(time, state, moves, rows @ output_map.T, *goal, *estimates)
 
     def _goal(
-        self, state: FloatArray, moves: FloatArray, references: FloatArray
+        self, state: FloatArray, moves: FloatArray, signals: dict[str, FloatArray]
     ) -> tuple[FloatArray, tuple[int, ...], float]:
         """Return a run's `reference`, `tracked` and `cost`."""
         if self.controller is None:
             return np.zeros_like(state), (), 0.0
         mpc, states = problem_of(self.controller), state.shape[1]
-        target = np.tile(mpc.reference, (len(state), 1))
-        target[:, list(mpc.track)] = references
+        # A plant of the user's own may lack a disturbance that only the model has.
+        d = signals["d"]
+        d = d if d.shape[1] == mpc.sizes["d"] else np.zeros((len(d), mpc.sizes["d"]))
+        targets = with_one(np.hstack([signals["p"], d, signals["reference"]])) @ mpc.targets.T
+        target, input_target = np.hsplit(targets, [mpc.sizes["x"]])
         instants = slice(None, None, self.substeps * self.ratio)
         state, moves = state[instants], moves[instants]
         if isinstance(self.controller, IncrementalController):
             last = np.vstack([np.clip(0.0, *input_limits(self.controller)), moves[:-1]])
             state, moves = np.hstack([state, last]), moves - last
-        error, effort = (state - target[instants])[:-1], (moves - mpc.input_reference)[:-1]
+        error, effort = (state - target[instants])[:-1], (moves - input_target[instants])[:-1]
         cost = float(np.sum(error @ mpc.Q * error) + np.sum(effort @ mpc.R * effort))
         return target[:, :states], tuple(k for k in mpc.track if k < states), cost
 

@@ -120,6 +120,27 @@ class LinearSystem:
         """The matrix that takes [x; u; p; d; 1] to y."""
         return np.hstack([getattr(self, name) for name in OF_OUTPUT])
 
+    @property
+    def remembers_input(self) -> bool:
+        """Whether its state ends with the previous input, as `remembering_input` leaves it."""
+        states, inputs = self.B.shape
+        copies = np.eye(inputs, self.state_map.shape[1], states)
+        return states > inputs and np.array_equal(self.state_map[-inputs:], copies)
+
+    def remembering_input(self) -> Self:
+        """Return this discrete system with the previous input appended to its state."""
+        inputs = self.sizes["u"]
+        below, beside = ((0, inputs), (0, 0)), ((0, 0), (0, inputs))
+        return replace(
+            self,
+            A=np.pad(self.A, (0, inputs)),
+            B=np.vstack([self.B, np.eye(inputs)]),
+            C=np.pad(self.C, beside),
+            Ex=np.pad(self.Ex, below),
+            Fx=np.pad(self.Fx, below),
+            Gx=np.pad(self.Gx, below),
+        )
+
     def discretize(self, dt: float | None) -> Self:
         """Return the system in discrete time, by a zero-order hold on u, p and d.
 

@@ -14,6 +14,7 @@ end
 x = double(full(x));
 end
 
+{% if layout.tables %}
 {{ evaluator }}
 function terms = pwas_terms()
 % The weights are listed output by output, with the first axis fastest.
@@ -28,3 +29,4 @@ weights = {{ vector(weights, grid.shape[0]) }};
 terms({{ loop.index }}) = pwas_prepare({{ vector(from_one(columns)) }}, knots, reshape(weights, [], {{ function.outputs }}));
 {% endfor %}
 end
+{% endif %}
