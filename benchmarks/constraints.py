@@ -1,6 +1,6 @@
-"""Constrained fits: against cvxpy on G, across the back ends, when inactive, and on large sums.
+"""Constrained fits: against cvxpy on G, across the back ends, when inactive, and when large.
 
-    python benchmarks/constraints.py [peer] [backends] [inactive] [sums] [data=FOLDER]
+    python benchmarks/constraints.py [peer] [backends] [inactive] [sums] [tables] [data=FOLDER]
 
 All data are simulated, except for Constraint_and_Mapping.mat in FOLDER.
 """
@@ -134,6 +134,20 @@ def sums():
     print_table(["Terms", "Weights", *kinds], (row(*structure) for structure in structures))
 
 
+def tables():
+    X, y = saturating(4, 5000)
+    constraints = [mobydic.Monotone(0), mobydic.Bounds(*np.quantile(y, [0.02, 0.98]))]
+
+    def row(intervals, lam):
+        fit = partial(mobydic.fit, X, y, grid=intervals, lam=lam)
+        free, held = race(fit, partial(fit, constraints=constraints), rounds=1)
+        cells = duration(free), duration(held), f"{held / free:.1f}"
+        return f"4 x {intervals}", "chosen" if lam is None else f"{lam:g}", *cells
+
+    header = ["Inputs x intervals", "Lambda", "No constraints", "Monotone and Bounds", "Ratio"]
+    print_table(header, (row(*case) for case in ((8, 1e-6), (10, None), (13, None))))
+
+
 def data(folder):
     found = io.loadmat(Path(folder) / "Constraint_and_Mapping.mat")
     x, y = found["x"].ravel(), found["y"].ravel()
@@ -152,7 +166,7 @@ def data(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (peer, backends, inactive, sums, data)}
-    for argument in sys.argv[1:] or ["peer", "backends", "inactive", "sums"]:
+    parts = {part.__name__: part for part in (peer, backends, inactive, sums, tables, data)}
+    for argument in sys.argv[1:] or ["peer", "backends", "inactive", "sums", "tables"]:
         name, *values = argument.split("=", 1)
         parts[name](*values)

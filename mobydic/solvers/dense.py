@@ -35,6 +35,11 @@ def factor_in_place(matrix: FloatArray) -> FloatArray:
     return matrix
 
 
+def solve_by_factor(factor: FloatArray, rhs: FloatArray) -> FloatArray:
+    """Return (L L')^-1 rhs for one vector, given L."""
+    return np.asarray(blas.dtrsv(factor, blas.dtrsv(factor, rhs, lower=1), lower=1, trans=1))
+
+
 def inverse_from_factor(factor: FloatArray) -> FloatArray:
     """Return a matrix whose lower triangle is that of S = (L L')^-1, given L.
 

@@ -30,6 +30,7 @@ BACKWARD_ERROR = 1e-9  # the largest relative residual that is accepted
 FORWARD_ERROR = 1e-3  # the largest relative change of the fitted values that rounding may cause
 USUAL_STEPS = 40  # the work of a typical iterative solve, in iterations, with its setting up
 EASY_STEPS = 22  # the same where there is no coarse grid to set up
+SUM_STEPS = 120  # the same on a sum of terms, whose cycle has more sweeps and a dense subspace
 MOST_STEPS = 20_000
 REFINEMENTS = 2  # steps that remove the bias of solving at a larger lam than was asked for
 SMOOTHING_SWEEPS = 8  # after a solution is interpolated from a coarser grid
@@ -230,12 +231,10 @@ def _solve_deflated(
     method = cheapest(pencil)
     work = method.work(pencil)
     break_even = min(work / cost.multigrid_step(pencil, rhs.shape[1]), MOST_STEPS)  # iterations
-    # At a tiny lam iterating is slow, and a factorisation may still be exact.
-    expected_steps = 10 * USUAL_STEPS if lam < TINY_LAM * pencil.balance else USUAL_STEPS
-    if EASY_STEPS < break_even <= expected_steps and is_small_and_balanced(pencil, lam):
-        break_even = expected_steps + 1  # try, with room for a few more steps than is usual
-    if break_even > expected_steps:
-        for seek_weak_spots, limit in _iterative_attempts(pencil, int(break_even)):
+    if break_even > _expected_steps(pencil, lam):
+        for seek_weak_spots, limit in _iterative_attempts(
+            pencil, max(int(break_even), USUAL_STEPS)
+        ):
             with suppress(ConvergenceError):
                 safe_lam = max(lam, TINY_LAM * pencil.balance)
                 multigrid = Multigrid(pencil, safe_lam, seek_weak_spots=seek_weak_spots)
@@ -251,6 +250,15 @@ def _solve_deflated(
     if not factors.is_accurate:
         _check_by_refinement(factors, lam, rhs, weights)
     return Solution(weights, method.name)
+
+
+def _expected_steps(pencil: Pencil, lam: float) -> int:
+    """Return about the work of an iterative solve, in units of `cost.multigrid_step`."""
+    if lam < TINY_LAM * pencil.balance:  # iterating is slow, and a factorisation may still be exact
+        return 10 * USUAL_STEPS
+    if pencil.penalty.profiles is not None:
+        return SUM_STEPS
+    return EASY_STEPS if is_small_and_balanced(pencil, lam) else USUAL_STEPS
 
 
 def _iterative_attempts(pencil: Pencil, break_even: int) -> list[tuple[bool, int]]:

@@ -271,7 +271,8 @@ def _newton_step(
         multipliers = (wanted - form.rows @ x) * weights
         return Iterate(x, multipliers, (change - slacks * multipliers[:count]) / duals)
 
-    return _corrected(point, towards, CORRECTORS if form.systems.work > WORTH_CORRECTORS else 0)
+    are_solves_cheap = form.systems.work > WORTH_CORRECTORS and not form.systems.tolerance
+    return _corrected(point, towards, CORRECTORS if are_solves_cheap else 0)
 
 
 def _corrected(

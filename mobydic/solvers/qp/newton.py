@@ -11,9 +11,10 @@ from scipy.linalg import blas
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.errors import ConvergenceError
 from mobydic.solvers import cost
-from mobydic.solvers.dense import factor_in_place
+from mobydic.solvers.dense import LARGE_SIZE, factor_in_place, solve_by_factor
 from mobydic.solvers.direct import DenseCholesky, cheapest
 from mobydic.solvers.pencil import Entries, Penalty, Pencil
+from mobydic.solvers.qp import condensed
 from mobydic.solvers.qp.program import QuadraticProgram
 from mobydic.solvers.two_grid import TwoGrid, TwoGridPlan, TwoGridSystems
 
@@ -25,6 +26,7 @@ MOST_PAIRS = 10**8  # of entries that share a row of B. Their products are store
 QUICK_SIZE = 1500  # unknowns, up to which even a dense factorisation is quick
 SMALL_SIZE = 150  # unknowns, up to which sparse matrices cost more to handle than they save
 FIRST_SHIFT, MOST_SHIFT = 1e-15, 1e-8  # relative additions to the diagonal, against rounding
+TIED_SHARE = 0.4  # of the unknowns of a large dense system, from which condensing it pays
 STEP_TOLERANCE = 1e-3  # of an iterated step. Each starts from the true residual, so errors shrink
 
 
@@ -82,7 +84,7 @@ class IteratedSystems(NewtonSystems):
 
 
 class FactoredSystems(NewtonSystems):
-    """A Cholesky factorisation for each D."""
+    """A Cholesky factorisation for each D: of the whole matrix, or of a part (see `condensed`)."""
 
     def __init__(self, hessian: sparse.csr_array, rows: sparse.csr_array) -> None:
         super().__init__(hessian, rows)
@@ -105,6 +107,7 @@ class FactoredSystems(NewtonSystems):
             shifts = np.where(diagonal > 0, self._shift * diagonal, 1.0)
             with suppress(np.linalg.LinAlgError):
                 solve = self._method.factor(Entries(*self._places, np.append(values, shifts)))
+                self.tolerance = self._method.tolerance
                 self.report(1)
                 return solve
             self._shift *= 30
@@ -139,6 +142,8 @@ def _is_dense(hessian: sparse.csr_array) -> bool:
 
 class SparseSystem:
     """The same banded or sparse factorisations as an unconstrained fit uses."""
+
+    tolerance = 0.0
 
     def __init__(self, hessian: sparse.csr_array, rows: sparse.csr_array) -> None:
         pattern = abs(rows)
@@ -179,8 +184,22 @@ class DenseSystem:
             self._coupling = blas.dtrsm(1.0, self._root, coupling, side=1, lower=1, trans_a=1)
             self._schur = blas.dsyrk(-1.0, self._coupling, 1.0, self._schur, lower=1, overwrite_c=1)
         self._factor = np.empty_like(self._schur)
+        self.tolerance = 0.0
+        self._condensed: condensed.Condensed | None = None
+        # Condensing reads both triangles, and eliminating fills in only one.
+        self._may_condense = len(self._read) >= LARGE_SIZE and not self._unread.size
 
     def factor(self, addition: Entries) -> Solve:
+        if self._condensed is not None and self._condensed.has_stalled:
+            self._may_condense = False
+        self._condensed, self.tolerance = None, 0.0
+        if self._may_condense:
+            on_rows = addition.mirrored(len(self._read))
+            tied = condensed.tied_unknowns(self._schur.diagonal(), on_rows)
+            if TIED_SHARE <= tied.mean() < 1:
+                self._condensed = condensed.Condensed(self._schur, on_rows, tied)
+                self.tolerance = condensed.TOLERANCE
+                return self._condensed.solve
         rows, columns, values = addition.where(self._place[addition.rows] >= 0)
         self._factor[:] = self._schur
         np.add.at(self._factor, (self._place[rows], self._place[columns]), values)
@@ -192,8 +211,7 @@ class DenseSystem:
         if self._unread.size:
             half = blas.dtrsv(self._root, rhs[self._unread], lower=1)
             rest = rest - self._coupling @ half
-        rest = blas.dtrsv(self._factor, blas.dtrsv(self._factor, rest, lower=1), lower=1, trans=1)
-        x[self._read] = rest
+        x[self._read] = rest = solve_by_factor(self._factor, rest)
         if self._unread.size:
             x[self._unread] = blas.dtrsv(self._root, half - rest @ self._coupling, lower=1, trans=1)
         return x

@@ -1,4 +1,4 @@
-"""Constrained fits of tables on which the native solver iterates, and does not factor."""
+"""Constrained fits on which the native solver iterates, and does not factor."""
 
 import numpy as np
 import pytest
@@ -6,6 +6,7 @@ import pytest
 import mobydic
 from mobydic import Bounds, Convex, Fixed, InfeasibleError, Monotone
 from mobydic.penalties.quadratic import unit_free
+from mobydic.solvers.qp import condensed
 from mobydic.solvers.qp.newton import FactoredSystems
 
 RNG = np.random.default_rng(0)
@@ -99,3 +100,20 @@ def test_the_iterated_dof_is_near_the_exact_one(monkeypatch):
     assert estimated.dof_is_estimated
     # Four standard deviations of the mean of 64 probes, each of variance about 2 dof.
     assert estimated.dof == pytest.approx(exact.dof, abs=4 * np.sqrt(2 * exact.dof / 64))
+
+
+@pytest.mark.parametrize("most_steps", [condensed.MOST_STEPS, 1])
+def test_condensing_a_bounded_sum_finds_the_optimum_of_a_general_solver(monkeypatch, most_steps):
+    """With one step a solve it stalls, and factoring has to take over."""
+    made, make = [], condensed.Condensed
+    monkeypatch.setattr(
+        condensed, "Condensed", lambda *given: made.append(make(*given)) or made[-1]
+    )
+    monkeypatch.setattr(condensed, "MOST_STEPS", most_steps)
+    monkeypatch.setattr("mobydic.solvers.qp.newton.LARGE_SIZE", 0)
+    terms = [(0, 1, 2), (1, 2, 3), (0, 3)]
+    options = {"grid": 5, "terms": terms, "lam": 1e-5, "constraints": Bounds(-0.5, 1.5)}
+    ours, theirs = (mobydic.fit(X, y, solver=name, **options) for name in ("native", "piqp"))
+    assert made[-1].has_stalled == (most_steps == 1)
+    assert objective(ours, X, 2) == pytest.approx(objective(theirs, X, 2), 1e-7)
+    assert ours.function(X) == pytest.approx(theirs.function(X), abs=1e-4)
