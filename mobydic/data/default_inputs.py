@@ -36,6 +36,8 @@ def default_inputs(table: Logs, targets: list[int], taken: Collection[int | None
         name = table.names[column]
         if share > MOST_EMPTY:
             reasons[column] = f"is empty in {share:.0%} of the rows"
+            if share == 1:
+                table.note(f"If {name!r} has another rate, name the time to align on (--time)")
         elif column in (table.clocks or ()) or is_clock(name, values[np.isfinite(values)]):
             reasons[column] = "counts the time or the rows"
     said = [f"{table.names[column]!r} {reason}" for column, reason in reasons.items()]

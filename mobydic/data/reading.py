@@ -2,7 +2,7 @@
 
 import mmap
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -170,12 +170,20 @@ def _from_arrays(
 
 
 def _is_table(X: Any) -> bool:
-    return _are_paths(X) or (hasattr(X, "blocks") and hasattr(X, "names"))
+    return _are_all(X, _is_path) or _are_all(X, _is_open)
 
 
-def _are_paths(X: Any) -> bool:
-    paths = X if isinstance(X, list | tuple) and X else [X]
-    return all(isinstance(path, str | os.PathLike) for path in paths)
+def _are_all(X: Any, test: Callable[[Any], bool]) -> bool:
+    """Test a value, or each entry of a list."""
+    return all(map(test, X if isinstance(X, list | tuple) and X else [X]))
+
+
+def _is_path(X: Any) -> bool:
+    return isinstance(X, str | os.PathLike)
+
+
+def _is_open(X: Any) -> bool:
+    return hasattr(X, "blocks") and hasattr(X, "names")
 
 
 def _from_table(
@@ -189,7 +197,8 @@ def _from_table(
 ) -> Reading[Rows]:
     from mobydic.data.files import File, Roles  # a fit of arrays need not load the readers
     from mobydic.tables import open_table
+    from mobydic.tables.logs import Logs
 
-    table = open_table(X) if _are_paths(X) else X
+    table = open_table(X) if _are_all(X, _is_path) else X if _is_open(X) else Logs.of_tables(X)
     file = File(table, Roles.of(table, y, inputs, weights, groups, mentioned), levels)
     return Reading(file.in_memory_if_small(), file)

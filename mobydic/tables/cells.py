@@ -55,7 +55,7 @@ NUMBER = {mark: _number_pattern(mark) for mark in OTHER_MARK}
 _MATCHERS = {mark: re.compile(pattern).match for mark, pattern in NUMBER.items()}
 _PLAIN = {m: str.maketrans(m + MINUS, ".-", other + GAPS) for m, other in OTHER_MARK.items()}
 _WHOLE_WITH_POINT = re.compile(r"-?\d+\.0*").fullmatch
-_DATE = re.compile(r"\d+([-/.])\w+\1\d|\d+:\d\d|\d{4}-\d\d$|\d{8}T\d").match
+_DATE = re.compile(r"\d+([-/.])\w+\1\d|\d+:\d\d|\d{4}-\d\d$|\d{8}T\d|\d+ days?,? \d+:").match
 # What a spreadsheet shows for a failed formula, or for a number too wide for its column.
 _NO_COMMENT = re.compile(r"#\S+[!?]|###+").fullmatch
 _SYMBOL = (

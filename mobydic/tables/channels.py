@@ -57,7 +57,8 @@ class ChannelTable(Table):
         self._channels, self._form, self._samples = channels, form, dict[int, NDArray[Any]]()
         self.units = tuple(channel.unit for channel in channels)
         stored = [channel.clock for channel in channels if channel.clock is not None]
-        self.clocks = stored if len(stored) == len(channels) else own_clocks(self.names)
+        self.states_clocks = len(stored) == len(channels)
+        self.clocks = stored if self.states_clocks else own_clocks(self.names)
         if stored and self.clocks:  # a waveform keeps its own time among other channels
             pairs = zip(channels, self.clocks, strict=True)
             self.clocks = [named if own.clock is None else own.clock for own, named in pairs]

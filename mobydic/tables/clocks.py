@@ -10,6 +10,7 @@ import numpy as np
 
 from mobydic.arguments import FloatArray
 from mobydic.errors import InputError
+from mobydic.tables.alignment import Channel
 from mobydic.tables.table import option, split_unit
 
 LONGEST_SWEEP = 400  # steps of 1. A longer run counts rows, and is no sweep of percent or degrees
@@ -80,6 +81,14 @@ def own_clocks(names: Sequence[str]) -> list[int] | None:
         max((c for c in clocks if c <= place), default=clocks[0]) for place in range(len(names))
     )
     return [by_struct.get(struct, clock) for struct, clock in zip(structs, left, strict=True)]
+
+
+def is_own_time(name: str, values: FloatArray) -> bool:
+    """Check one of `own_clocks` by its values. As t1 may be a temperature, it must tick evenly."""
+    steps = np.diff(values)
+    if re.fullmatch(r"t[\s_.]*\d+", name) and not Channel(values, values).has_steady_rate:
+        return False
+    return bool(np.sum(steps < 0) <= np.sum(steps > 0) / MANY_TICKS)
 
 
 def seconds(stamps: Any, dates: str | None) -> FloatArray:

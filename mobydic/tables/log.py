@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from mobydic.arguments import FloatArray, IntArray
 from mobydic.errors import InputError, TooLargeError
 from mobydic.tables.alignment import GAP_STEPS, Aligned, Channel, Resampler
 from mobydic.tables.cells import Kind, kind_of, level_of
-from mobydic.tables.clocks import names_time, seconds
+from mobydic.tables.clocks import is_own_time, names_time, seconds
 from mobydic.tables.condition import Condition
 from mobydic.tables.table import Table, TableBlock, errors_named, joined, option
 
@@ -76,6 +77,18 @@ class Log:
                 column: [code for code in self._codes(column) if kind_of(code) is not Kind.NUMBER]
                 for column in range(len(table.names))
             }
+
+    @cached_property
+    def clocks(self) -> Sequence[int] | None:
+        """Each column's own time column, unless the values show that those are something else."""
+        for clock in set(self.table.clocks or ()) if not self.table.states_clocks else ():
+            try:
+                times = next(self._decoded([clock], {})).values[:, 0]
+            except (InputError, StopIteration):
+                return None
+            if not is_own_time(self.table.names[clock], times[~np.isnan(times)]):
+                return None
+        return self.table.clocks
 
     def find(self, name: str) -> int:
         """Return the column of a name, which may have a unit where the file's own has none."""
@@ -210,8 +223,8 @@ class Log:
     def _clock(self, column: int) -> int | None:
         """Return the time of a column: of all that could be, the one that ticks most often."""
         table = self.table
-        if self._time is not None or table.clocks:
-            return table.clocks[column] if table.clocks and self._time is None else self._time
+        if self._time is not None or self.clocks:
+            return self.clocks[column] if self.clocks and self._time is None else self._time
         found = [
             place
             for place, (name, unit) in enumerate(zip(table.names, table.units, strict=True))
@@ -227,7 +240,7 @@ class Log:
 
     def _own_times(self, columns: list[int]) -> Sequence[int] | None:
         """Return every column's time column, if those of `columns` differ."""
-        clocks = self.table.clocks
+        clocks = self.clocks
         if not clocks or self._time is not None or len(used := {clocks[c] for c in columns}) < 2:
             return None
         first, *others = (joined(self._held([clock], {})).values for clock in used)

@@ -55,7 +55,7 @@ class Logs(Table):
         self._coders: Mapping[int, Coder] = {}
         self._first = self._log(0)
         super().__init__(self.paths[0], self._first.table.names)
-        self.units, self.clocks = self._first.table.units, self._first.table.clocks
+        self.units, self.clocks = self._first.table.units, self._first.clocks
         with errors_named("where (--where)"):
             self._tested = list(map(self.column, options.where.names if options.where else ()))
 
@@ -63,6 +63,17 @@ class Logs(Table):
     def of(cls, table: Table) -> Self:
         """Return a table as logs, with the default options unless it has its own."""
         return table if isinstance(table, cls) else cls([table])
+
+    @classmethod
+    def of_tables(cls, tables: Sequence[Table]) -> Self:
+        """Return open files as one, so that each may have its own separator or sheet."""
+        for table in tables:
+            if isinstance(table, Logs) and (table.paths[1:] or table._options != LogOptions()):
+                raise InputError(
+                    "Each table in a list must be one file, with no option such as where or "
+                    "missing. Give those to one open_table of all the files"
+                )
+        return cls([own.first_table if isinstance(own, Logs) else own for own in tables])
 
     @property
     def first_table(self) -> Table:
@@ -245,8 +256,8 @@ class Logs(Table):
         if len(self.paths) > 1:
             raise InputError(f"{self.title} need not have the same cells. Read one file at a time")
         table = self._first.table
-        if table.clocks and len({table.clocks[column] for column in columns}) > 1:
-            shown = list(dict.fromkeys([table.clocks[columns[0]], *columns]))
+        if self.clocks and len({self.clocks[column] for column in columns}) > 1:
+            shown = list(dict.fromkeys([self.clocks[columns[0]], *columns]))
             uncoded = copy(self)
             uncoded._coders = {}
             for block, plain in zip(self._blocks(shown), uncoded._blocks(shown), strict=True):

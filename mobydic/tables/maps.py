@@ -27,6 +27,7 @@ Place = tuple[int, int]
 
 CAPTION_ROWS = 4  # of text above a table, that may name it or its axes
 LABEL_ROWS = 2  # of names or units between a map's breakpoints and its values
+_ENDS_IN_NUMBER = re.compile(r"[\s~<>]-?\d[\d.,]*$").search  # as does "about 60"
 _MEANT_AS_NUMBER = re.compile(r"[-+]?[.,]?\d|#\w+[/!?]|###").match
 
 
@@ -143,7 +144,8 @@ class TableSearch:
         """Describe each line of numbers that borders a table, and may be a part with a bad cell.
 
         A word may label such a line, as it does a row of means. But a line beyond a map's
-        breakpoints shows that those may be values, unless a word in the corner marks them.
+        breakpoints shows that those may be values, unless a word in the corner marks them and
+        the line only counts the rows or columns, or is another table's.
         """
         (top, left), (bottom, right) = table.corner, table.far_corner
         rows, columns = range(top, bottom + 1), range(left, right + 1)
@@ -161,9 +163,15 @@ class TableSearch:
             is_labelled = any(
                 map(self._is_word, [*others, (row, left - 1) if is_row else (top - 1, column)])
             )
+            if len(others) == 1 and _ENDS_IN_NUMBER(self._text(*others[0])):
+                is_labelled = False
             is_beyond = abs(row - origin[0] if is_row else column - origin[1]) == 1
             if len(table.axes) == 2 and is_beyond and len(others) < 2:
-                is_labelled, others = self._is_word(origin), [origin]
+                steps = np.diff(
+                    [self._sheet.numbers[place] for place in line if place not in others]
+                )
+                is_known = (steps == 1).all() or not any(self._free[place] for place in line)
+                is_labelled, others = self._is_word(origin) and is_known, [origin]
             if not is_labelled:
                 text = self._text(*(place := (others or line)[0]))
                 yield (

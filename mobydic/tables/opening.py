@@ -4,6 +4,7 @@ import codecs
 import glob
 import math
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
@@ -14,6 +15,7 @@ from typing import Any
 from mobydic.arguments import is_sequence, one_of, positive, whole_number
 from mobydic.errors import InputError
 from mobydic.tables.alignment import METHODS
+from mobydic.tables.cells import marks_of
 from mobydic.tables.clocks import DATE_ORDERS
 from mobydic.tables.condition import Condition
 from mobydic.tables.log import LogOptions
@@ -66,6 +68,7 @@ REMEDIES = defaultdict(
         "a NumPy array": "Pass numpy.load(path) to fit, or save it as CSV",
     },
 )
+_PLAIN_NUMBER = re.compile(r"[-+]?(inf|(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)", re.IGNORECASE).fullmatch
 MAT_VERSIONS = (b"\0\1IM", b"\0\2IM", b"\1\0MI", b"\2\0MI")  # a header's last four bytes
 
 
@@ -137,11 +140,7 @@ def open_table(
         None if where is None else Condition(where),
         _by_column(align, lambda how: one_of(how, (*METHODS, "none"), "align")),
         None if time is None else str(time),
-        None
-        if max_gap is None
-        else max_gap
-        if max_gap == math.inf
-        else positive(max_gap, "max_gap"),
+        None if max_gap is None else _gap(max_gap),
         () if text is None else tuple(map(str, text if is_sequence(text) else [text])),
         None if dates is None else one_of(dates, DATE_ORDERS, "order of dates"),
     )
@@ -203,11 +202,18 @@ def _by_column(value: Any, check: Callable[[Any], Any]) -> dict[str | None, Any]
     return {} if value is None else {None: check(value)}
 
 
+def _gap(value: Any) -> float:
+    return math.inf if isinstance(value, Real) and value == math.inf else positive(value, "max_gap")
+
+
 def _missing_codes(value: Any) -> tuple[str, ...]:
     codes = value if is_sequence(value) or isinstance(value, set) else [value]
     if not all(isinstance(code, str | Real) for code in codes):
         raise InputError(f"missing must be numbers or words, not {value!r}")
-    return tuple(code.strip() if isinstance(code, str) else repr(float(code)) for code in codes)
+    texts = [code.strip() if isinstance(code, str) else repr(float(code)) for code in codes]
+    if odd := [text for text in texts if marks_of(text) and not _PLAIN_NUMBER(text)]:
+        raise InputError(f"missing cannot be {odd[0]!r}. Write -999.5, and several as a list")
+    return tuple(texts)
 
 
 def _separator(value: Any) -> str:

@@ -19,7 +19,7 @@ from mobydic.tables.opening import READERS, file_options, kind_of_file
 from mobydic.tables.separators import SPACES, declared_separator, find_separator, split
 from mobydic.tables.table import option
 
-MOST_CELLS = 2**23  # of a sheet, each of which is an object in memory
+MOST_CELLS = 2**21  # of a sheet, each of which is an object in memory
 _NUMBER_AND_UNIT = re.compile(r"([-+]?[\d.,]*\d) ?([^\d.,\s].*)").fullmatch
 
 
@@ -96,7 +96,9 @@ def _sheet(name: str, rows: list[Row], decimal: str | None, separator: str | Non
 
 def _require_room(rows: int, columns: int) -> None:
     if rows * columns > MOST_CELLS:
-        raise TooLargeError(f"a sheet may have {MOST_CELLS:,} cells, and this one has more")
+        raise TooLargeError(
+            f"a sheet may have {MOST_CELLS:,} cells, and this one has more. Is it data?"
+        )
 
 
 def _decimal_mark(rows: list[Row], separator: str | None) -> str:

@@ -68,6 +68,8 @@ class Table(ABC):
         self.units = tuple(split_unit(name)[1] for name in self.names)
         self.clocks: Sequence[int] | None = None
         """Each column's time column, in a file whose channels have their own."""
+        self.states_clocks = False
+        """Whether the format says so, and not just the names."""
         self.missing_words: dict[int, list[str]] = {}
         """By column, the words that stand for an empty cell among its numbers."""
         self._notes: list[str] = []

@@ -95,6 +95,7 @@ LAYOUTS = {
     "breakpoints at both ends": ([*grid(), grid()[0]], None),
     "a gap after the side": ([[row[0], "", *row[1:]] for row in grid()], None),
     "means": ([[*grid()[0], "mean"], *([*r, 9] for r in grid()[1:]), ["mean", 1, 2, 3]], None),
+    "row numbers": ([["No.", *grid("rpm")[0]], *([k, *r] for k, r in enumerate(grid()[1:]))], None),
     "settings": ([["Version", 3], ["Date", 2024, 1], *grid()], None),
 }
 
@@ -148,7 +149,7 @@ def test_tables_without_titles_are_picked_by_their_cell_or_their_sheet():
 
 
 @pytest.mark.parametrize("form", [",", "xlsx"])
-@pytest.mark.parametrize("fault", ["", "4O", "#N/A"])
+@pytest.mark.parametrize("fault", ["", "4O", "#N/A", "ca. 5"])
 def test_no_single_bad_cell_gives_part_of_a_table(form, fault):
     curve = [["T", "k"], [0, 1], [5, 3], [7, 2], [9, 8]]
     for rows in (

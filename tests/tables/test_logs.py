@@ -135,6 +135,15 @@ def test_structs_of_a_mat_file_have_their_own_times():
     assert_allclose(fit("log.mat", "torque.value", **LINE).function(1500), 4505)
 
 
+def test_columns_that_only_look_like_own_times_are_inputs(rng):
+    frame = pd.DataFrame(rng.random((60, 4)), columns=["t1", "p1", "t2", "p2"])
+    for rows in (frame, frame.cumsum()):
+        rows.assign(y=rows.t1 + rows.p2).to_csv("a.csv", index=False)
+        result = fit("a.csv", "y", **LINE, terms=[0, 1, 2, 3])
+        assert (result.function.input_names, result.skipped_rows) == (tuple(frame), 0)
+        assert result.rmse < 1e-6
+
+
 def test_channels_that_never_share_a_row_fit_with_no_option():
     lines = [f"{k / 50},{1000 + k}," if k % 2 else f"{k / 50},,{50 + k}" for k in range(12)]
     Path("log.csv").write_text("\n".join(["t,rpm,torque", *lines, ""]))
@@ -214,7 +223,8 @@ def test_files_are_matched_by_name_and_each_is_a_group(rng):
         own = frame[day == k][["y", "b", "a [V]"]].rename(columns={"a [V]": "A"})
         own.to_parquet(f"day{k}.parquet", index=False)
     expected = fit(frame, "y", groups=day, grid=4)
-    for files in ("day*", ["day0.csv", Path("day[1-5].parquet")]):
+    opened = [open_table(path) for path in sorted(Path().iterdir())]
+    for files in ("day*", ["day0.csv", Path("day[1-5].parquet")], opened):
         result = fit(files, "y", grid=4)
         assert_allclose(result.function.weights, expected.function.weights)
         assert result.cv_rmse == pytest.approx(expected.cv_rmse)
