@@ -2,13 +2,14 @@
 
 The tables are simulated.
 
-python benchmarks/export_targets.py [plain] [multilinear] [thermistor]
+python benchmarks/export_targets.py [plain] [multilinear] [full] [thermistor]
 """
 
 import re
 import subprocess
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -111,6 +112,21 @@ def beside_plain(interpolation: str, folder: Path) -> Iterator[list[object]]:
         yield [f"{INTERVALS[inputs] + 1}^{inputs}", spacing, *(f"{a:,} / {b:,}" for a, b in pairs)]
 
 
+def filling_the_word(folder: Path) -> Iterator[list[object]]:
+    """Outputs that span 60,000 codes leave no guard bit, so 1 code may need the long arithmetic."""
+    for inputs, spacing in product(INTERVALS, ("even", "uneven")):
+        f = table_on_codes(inputs, spacing, "simplicial")
+        f = replace(f, weights=0.3 + 60_000 * (f.weights - f.weights.min()) / np.ptp(f.weights))
+        codes = np.random.default_rng(0).integers(0, 4000, (CALLS, inputs))
+        (folder / "plain.c").write_text(plain_lookup(f, spacing))
+        row: list[object] = [f"{INTERVALS[inputs] + 1}^{inputs}", spacing]
+        for source, tolerance in (("table.c", None), ("table.c", 2), ("plain.c", None)):
+            mobydic.export_c(f, folder, **CODES, output_scaling=(1, 0), tolerance=tolerance)
+            cycles = round(simulated(folder, source, codes)[0].mean())
+            row.append(f"{flash(folder, source, 'arm-none-eabi'):,} B, {cycles:,}")
+        yield row
+
+
 def kelvin(codes: np.ndarray) -> np.ndarray:
     """A thermistor of 10 kOhm with B = 3950 K, below 10 kOhm in a divider, on 12-bit codes."""
     return 1 / (1 / 298.15 + np.log(codes[:, 0] / (4096 - codes[:, 0])) / 3950)
@@ -132,6 +148,7 @@ HEADER = ["Knots", "Spacing", "M4 flash", "AVR flash", "Mean cycles", "Most cycl
 SECTIONS = {
     "plain": (HEADER, partial(beside_plain, "simplicial")),
     "multilinear": (HEADER, partial(beside_plain, "multilinear")),
+    "full": (["Knots", "Spacing", "Within 1 code", "Within 2 codes", "Plain"], filling_the_word),
     "thermistor": (
         ["Asked, K", "Worst, K", "Knots", "Constants", "M4 flash", "AVR flash", "Most cycles"],
         thermistors,

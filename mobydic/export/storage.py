@@ -20,9 +20,11 @@ from mobydic.export.compact import CodeAxis, CompactFixedPoint, walked_axes
 from mobydic.export.fixed_point import SCALING_ROUNDING, FixedPoint, guard_bits_for, quantised
 from mobydic.export.layout import TableLayout
 from mobydic.export.scaling import ShortWordError
+from mobydic.simplicial.grid import EPSILON
 
 FRACTION_BITS = (16, 32)  # the quicker first
 WEIGHT_BITS = (8, 16, 32)
+FEW_CODES = 2**16  # input codes times outputs, which can all be tried in some milliseconds
 
 
 class HeldKnots(NamedTuple):
@@ -57,6 +59,8 @@ def compact_forms(
             if guard_bits > most:
                 break
             found = _stored(model, knots, width, guard_bits)
+            if found and (found.error_codes > allowed).any():
+                found = _with_exact_error(found)
             if found and (found.error_codes <= allowed).all():
                 yield found
                 break
@@ -202,6 +206,24 @@ def _stored(
         stored_width=width,
         zero_codes=base,
     )
+
+
+def _with_exact_error(form: CompactFixedPoint) -> CompactFixedPoint:
+    """Replace the bound of a form with 16-bit fractions by its worst error, if there are few codes.
+
+    The bound adds up errors that seldom meet, so it can miss by a little what the form achieves.
+    """
+    x, layout = form.x, form.layout
+    counts = np.where(np.isin(range(len(x.step)), layout.columns), x.highest - x.lowest + 1, 1)
+    if form.fraction_bits > 16 or counts.prod(dtype=float) * len(form.base) > FEW_CODES:
+        return form
+    codes = x.lowest + np.arange(counts.prod())[:, None] // (counts.cumprod() // counts) % counts
+    exact = layout.of_codes(np.clip(x.decode(codes), *layout.function.domain))
+    worst = np.abs(form.y.decode(form(codes)) - exact).reshape(len(codes), -1).max(axis=0)
+    sizes = np.nan_to_num(np.abs(layout.function.domain).max(axis=0), posinf=0) + np.abs(x.offset)
+    in_doubles = layout.python_error + layout.input_error(4 * EPSILON * sizes)
+    in_doubles += 4 * EPSILON * (np.abs(layout.output_range).max(axis=0) + np.abs(form.y.offset))
+    return replace(form, error_codes=(worst + in_doubles) / form.y.step)
 
 
 def _terms_in_codes(model: FixedPoint) -> list[FloatArray]:

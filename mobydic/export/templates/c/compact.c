@@ -99,7 +99,7 @@ static {{ quick }} {{ name }}_search{{ knot_bits }}_{{ bits }}({{ unit }} at, co
 {% endfor %}
 {% if F == 16 %}
 #ifdef __AVR_HAVE_MUL__
-/* Returns sum + a * b. An AVR's compiler would widen the factors, and take three times as long. */
+/* Returns sum + a * b. An AVR's compiler would widen the factors and call its library. */
 static inline __attribute__((always_inline)) uint32_t {{ name }}_add_product(uint32_t sum, uint16_t a, uint16_t b)
 {
     unsigned char zero = 0;
@@ -148,7 +148,7 @@ static {{ wide }} {{ name }}_blend({{ wide }} a, {{ wide }} b, {{ fraction }} f)
 static inline {{ wide }} {{ name }}_step({{ wide }} sum, {{ quick }} f, {{ fraction }} from, {{ fraction }} to)
 {
 {% if F == 16 %}
-#ifdef __AVR_HAVE_MUL__
+#ifdef __AVR_HAVE_MUL__ /* a difference that wraps round is 2^16 too large, so take f * 2^16 off */
     __asm__("sub %A1, %A2\n sbc %B1, %B2\n brcc 1f\n sub %C0, %A3\n sbc %D0, %B3\n1:"
             : "+&r"(sum), "+&r"(to) : "r"(from), "r"(f));
     return {{ name }}_add_product(sum, f, to);
