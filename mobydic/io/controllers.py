@@ -38,6 +38,7 @@ def written(controller: TableController) -> dict[str, Any]:
         "hold_input": mpc.hold_input,
         "track": mpc.track,
         **({"track_outputs": mpc.track_outputs} if mpc.track_outputs else {}),
+        **({"targets": mpc.targets} if mpc.has_given_targets else {}),
         "limits": [_written_limit(limit, mpc.sizes) for limit in mpc.limits if limit.matrix.size],
         "errors": {key: getattr(controller, key) for key in (*ERRORS, *OTHER_ERRORS)},
         **({"audit": _present(asdict(controller.audit))} if controller.audit else {}),
@@ -52,12 +53,16 @@ def read(fields: Fields, function: AnyFunction) -> TableController:
     outputs = fields.counts("track_outputs") if fields.has("track_outputs") else ()
     moves = fields.count("control_horizon", horizon)
     sizes = system.sizes | {"r": len(track + outputs)}
+    targets = fields.matrix("targets") if fields.has("targets") else None
+    if targets is not None:
+        sizes["r"] = targets.shape[1] - sizes["p"] - sizes["d"] - 1
     _require_matching(function, sizes)
     if (horizon + 1) * sum(sizes.values()) * (moves * sizes["u"] + function.inputs) > MAX_PREDICTED:
         raise TooLargeError(f"its prediction needs more than {MAX_PREDICTED:,} numbers")
     stated: dict[str, Any] = {key: fields.matrix(key) for key in MATRICES}
     stated |= {key: fields.array(key) for key in VECTORS}
     stated |= {"limits": _read_limits(fields), "hold_input": fields.flag("hold_input")}
+    stated["targets"] = targets
     mpc = MPC(system, horizon, track=track, track_outputs=outputs, control_horizon=moves, **stated)
     errors = fields.part("errors")
     return TableController(

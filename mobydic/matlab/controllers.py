@@ -9,13 +9,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from mobydic.arguments import FloatArray, flag, number, one_of, positive
+from mobydic.arguments import FloatArray, flag
 from mobydic.control.embedded import EmbeddedSystem
 from mobydic.control.embedded.c_code import LawCode
-from mobydic.control.mpc import MPC, IncrementalController, Limit, TableController, approximate_mpc
+from mobydic.control.mpc import MPC, IncrementalController, TableController, approximate_mpc
 from mobydic.control.mpc.increments import input_limits, problem_of
-from mobydic.control.mpc.matrices import indices, vector
-from mobydic.control.mpc.problem import SLACK_COST
+from mobydic.control.mpc.matrices import vector
 from mobydic.errors import InputError
 from mobydic.export.rendering import render
 from mobydic.matlab.accessors import HasSignals
@@ -29,30 +28,19 @@ from mobydic.matlab.embedded_codegen import (
     write_module,
 )
 from mobydic.matlab.functions import pwasFunction
-from mobydic.matlab.mpc_constraints import constraints
+from mobydic.matlab.mpc_options import checked_options, problem, tracked
 from mobydic.matlab.options import (
     as_columns,
     fields,
-    given_once,
     is_empty,
     is_struct,
     output_indices,
-    read_options,
-    text,
 )
 from mobydic.matlab.systems import ltiSys, sorted_signals
 from mobydic.matlab.unported import REGION_METHODS, REGIONS, not_ported
 from mobydic.simplicial import ComposedFunction, ModelParts
 from mobydic.simplicial.composed import AnyFunction
 
-REQUIRED = ("N", "Q", "R")
-OPTIONS = {
-    **dict.fromkeys([*REQUIRED, "Nu", "P", "ref", "xref", "trackvariable"]),
-    **dict.fromkeys(["K", "O", "uref", "tracking", "constantInputAfterNu"], 0),
-    "ctrlvariable": "state",
-    "norm": 2,
-    "rho": SLACK_COST,
-}
 INTERFACE = "controllerInterface"  # the name of the C module or the entity around a law
 
 
@@ -119,7 +107,7 @@ class _Controller(HasSignals):
 
     @property
     def _tracked(self) -> tuple[int, ...]:
-        return _tracked(self._information["options"], len(self._controlled_names))
+        return tracked(self._information["options"], len(self._controlled_names))
 
     @property
     def _argument_names(self) -> tuple[str, ...]:
@@ -139,24 +127,10 @@ class _ExactController(_Controller, GeneratesEmbeddedCode):
 
     def __init__(self, sys: Any, Ts: Any, constr: Any, opts: Any) -> None:
         dt = None if is_empty(Ts) else Ts
-        plant, options = ltiSys.of(sys, dt), _checked_options(opts)
+        plant, options = ltiSys.of(sys, dt), checked_options(opts)
         self._names = plant._names
         self._information = {"sys": plant, "constr": constr, "options": options}
-        sizes = plant.system.sizes | {"r": len(self._tracked)}
-        self.controller = self._mpc = MPC(
-            plant.system,
-            *(options[name] for name in REQUIRED),
-            P=options["P"],
-            dt=dt,
-            limits=() if is_empty(constr) else _limits(constr, sizes, options["rho"]),
-            track=self._tracked,
-            reference=options["ref"],
-            input_reference=options["uref"],
-            control_horizon=options["Nu"],
-            K=options["K"],
-            offset=options["O"],
-            hold_input=flag(options["constantInputAfterNu"], "constantInputAfterNu"),
-        )
+        self.controller = self._mpc = problem(plant.system, dt, constr, options)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__} with N = {self._mpc.horizon}, Ts = {self._mpc.dt:g}"
@@ -203,7 +177,7 @@ class implicitMPCctrl(_ExactController):
         self._last_input = np.clip(0.0, *self._input_limits)
         if self.isTracking():
             self.controller = IncrementalController.of(self._mpc)
-            if self._mpc.input_reference.any():
+            if np.any(self._information["options"]["uref"]):
                 warnings.warn("When tracking, R weighs increments: uref is not used", stacklevel=2)
 
     @property
@@ -401,58 +375,3 @@ class ApproxMPCctrl(_Controller, GeneratesCode):
 
     def __repr__(self) -> str:
         return str(self.controller)
-
-
-def _checked_options(opts: Any) -> dict[str, Any]:
-    """Return a copy of the options, with their defaults and with the reference as `ref`."""
-    options = deepcopy(read_options(opts, OPTIONS, "opts"))
-    for name in REQUIRED:
-        if options[name] is None:
-            raise InputError(f"opts needs {name}")
-    norm = str(text(options["norm"])).lower().removesuffix(".0")
-    if norm in ("1", "inf"):
-        raise InputError(f"The norm {norm} is not ported: mobydic's cost is quadratic, the norm 2")
-    if number(options["norm"], "norm") != 2:
-        raise InputError(f"norm must be 2, not {norm}")
-    reference = given_once([options["ref"], options.pop("xref")], "ref, which xref also names,")
-    return options | {
-        "ref": 0.0 if reference is None else reference,
-        "P": options["Q"] if options["P"] is None else options["P"],
-        "Nu": options["N"] if options["Nu"] is None else options["Nu"],
-        "ctrlvariable": one_of(text(options["ctrlvariable"]), ("state",), "ctrlvariable"),
-        "rho": positive(options["rho"], "rho"),
-    }
-
-
-def _tracked(options: dict[str, Any], count: int) -> tuple[int, ...]:
-    """Return the states or outputs that follow a reference, from 0. The default is all of them."""
-    tracking, given = flag(options["tracking"], "tracking"), options["trackvariable"]
-    if given is None:
-        return tuple(range(count)) if tracking else ()
-    if not tracking:
-        raise InputError("opts has trackvariable, which means nothing unless tracking is true")
-    return indices(given, count, "trackvariable", first=1)
-
-
-def _limits(constr: Any, sizes: dict[str, int], rho: float) -> list[Limit]:
-    """Return the core limits, if `constr` was made for signals of these sizes.
-
-    The core's slack costs SLACK_COST s^2. Scaling both sides of each soft row by c scales s by c,
-    so c^2 = rho / SLACK_COST makes that cost rho s^2.
-    """
-    if not isinstance(constr, constraints):
-        raise InputError(f"constr must come from constraints(...), not {type(constr).__name__}")
-    limited = {signal for limit in constr.limits for signal in limit.signal}
-    for signal in sorted(limited | {"x", "u"}):
-        if constr.sizes[signal] != sizes[signal]:
-            raise InputError(
-                f"constr was made for {constr.sizes[signal]} entries of {signal}, but the system "
-                f"and opts have {sizes[signal]}"
-            )
-    c = np.sqrt(rho / SLACK_COST)
-    return [_scaled(limit, c) if limit.soft else limit for limit in constr.limits]
-
-
-def _scaled(limit: Any, factor: float) -> Limit:
-    terms = {signal: factor * rows for signal, rows in limit.signal.items()}
-    return Limit(terms, factor * limit.lower, factor * limit.upper, steps=limit.steps, soft=True)

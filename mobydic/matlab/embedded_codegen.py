@@ -10,6 +10,8 @@ from mobydic.arguments import finite_array, flag
 from mobydic.control.embedded import EmbeddedSystem, c_code
 from mobydic.control.embedded.exporting import Converters, EmbeddedReport
 from mobydic.control.embedded.online_solver import MAX_ITERATIONS, PENALTY
+from mobydic.control.embedded.vhdl_code import GUARD_BITS
+from mobydic.export.scaling import MAX_BITS
 from mobydic.errors import InputError
 from mobydic.export.vhdl_code import DEFAULT_BITS, checked_bits
 from mobydic.matlab.codegen import VHDL_OPTIONS, circuit_facts, folder_for, limits, word_of
@@ -60,13 +62,15 @@ class GeneratesEmbeddedCode:
         """
         known = COMMON_OPTIONS | VHDL_OPTIONS | CONVERTER_OPTIONS | GRID_OPTIONS
         options = read_options(opts, known | dict.fromkeys(IGNORED_IN_VHDL), "opts")
-        system = self._embedded_for(options)
+        system, law_bits = self._embedded_for(options), options["coeffResolution"]
+        if law_bits is not None:
+            law_bits = min(checked_bits(law_bits, "coeffResolution") + GUARD_BITS, MAX_BITS)
         report = system.export_vhdl(
             folder_for(options, "FPGA_circuit"),
             self._code_name,
             frequency=options["frequency"],
             architecture=text(options["architecture"]),
-            law_bits=options["coeffResolution"],
+            law_bits=law_bits,
             grid=given_once([options["np"], options["P"]], "The grid, as np and as P,"),
             samples=options["nsamples"],
             **_words(system, options),

@@ -83,7 +83,7 @@ def test_a_table_follows_python_in_both_languages(table, observer, tmp_path):
 def test_the_buck_converters_circuit_in_a_loop_that_ghdl_closes(tmp_path):
     observer = buck_observer(ratio=2)
     system = EmbeddedSystem(buck_law(), observer)
-    report = system.export_vhdl(tmp_path, signed=False, grid=[4, 4, 1, 4], samples=3)
+    report = system.export_vhdl(tmp_path, signed=False)
     assert report.approximates
     assert str(report.system.controller).splitlines()[-1] in str(report)
     assert "does not solve the MPC problem" in str(report)
@@ -105,6 +105,20 @@ def test_every_matrix_takes_part(seed, tmp_path):
     task = {"x0": [1, -1, 0], "steps": 60, "p": np.linspace(0, 1, 61), "d": 0.5}
     ours = system.export_c(tmp_path, dtype="double").simulate(**task)
     assert_allclose(ours.state, simulate(law, observer=observer, z0=0.5, **task).state, atol=1e-5)
+
+
+@needs("gcc")
+def test_a_limit_on_the_rate_and_a_tracked_output(tmp_path):
+    limits = [Limit("u", -0.3, 0.3), Limit("du", -0.1, 0.1)]
+    law = MPC(MASS, 10, 1, 1, dt=1, track_outputs=0, limits=limits)
+    observer = Observer(MASS.discretize(0.5).remembering_input(), [1, 1, 0], 0.1)
+    report = EmbeddedSystem(law, observer).export_c(tmp_path, dtype="double", bits=None)
+    ours = report.simulate(0, 40, reference=3)
+    assert_allclose(
+        ours.state, simulate(law, 0, 40, reference=3, observer=observer).state, atol=1e-6
+    )
+    assert ours.output[-1, 0] == pytest.approx(3)
+    assert np.abs(np.diff(ours.input[:, 0])).max() == pytest.approx(0.1)
 
 
 @needs("gcc", "ghdl")

@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
+from scipy.optimize import minimize
 
+import mobydic
 from mobydic import InputError
 from mobydic import matlab as m
 from tests.embedded.plants import BUCK, random_plant
@@ -25,6 +27,7 @@ LIMITS = LIMITS.setConstraints("x", [-8, -1], [8, 1], [0, 1]).setSoftConstraints
 OPTS = {"N": 5, "Q": np.diag([1, 0]), "R": 10, "tracking": True, "trackvariable": 1}
 EXACT = m.explicitMPCctrl(MASS, 1, LIMITS, OPTS)
 WATCH = m.kalmanFilter(MASS, 0.5, np.eye(2), 1)
+ON_OUTPUTS = {"N": 2, "Q": 1, "R": 1, "ctrlvariable": "output"}
 RANGE = {"ymin": -9, "ymax": 9}
 
 
@@ -161,6 +164,40 @@ def test_rho_weighs_the_slack():
         assert ctrl.eval(0).item() == pytest.approx((4 + rho) / (2 + rho))
 
 
+@pytest.mark.parametrize("kind", [m.explicitMPCctrl, m.implicitMPCctrl])
+@pytest.mark.parametrize("outputs", [2, 4])
+def test_a_cost_on_the_outputs(kind, outputs, rng):
+    """Against a search for the moves, with fewer and with more outputs than states."""
+    shapes = {"C": 3, "Ey": 1, "Fy": 1, "Gy": 1}
+    seen = {name: rng.normal(size=(outputs, columns)) for name, columns in shapes.items()}
+    sys = m.ltiSys.of(replace(random_plant(2), D=None, **seen))
+    Q, ref = np.diag(rng.uniform(1, 2, outputs)), rng.normal(size=outputs)
+    P, uref = np.diag([3, 0.5]) if outputs == 2 else 2 * Q, [0.1, 0.2] * (kind is m.explicitMPCctrl)
+    opts = {"N": 3, "Q": Q, "P": P, "R": 1, "ref": ref, "uref": uref, "ctrlvariable": "output"}
+    ctrl = kind(sys, [], [], opts | {"tracking": 1, "trackvariable": 2})
+
+    def cost(moves):
+        x, last, total, goal = [1, 2, 3], 0, 0, np.where(np.arange(outputs) == 1, 0.7, ref)
+        for u, weight in zip(moves.reshape(3, 2), (Q, Q, P), strict=True):
+            x = sys.evaluate(x, u, 0.5, -1)
+            error = sys.computeOutput(x, u, 0.5, -1) - goal
+            total, last = total + error @ weight @ error + np.sum((u - (uref or last)) ** 2), u
+        return total
+
+    best = minimize(cost, np.zeros(6), tol=1e-10).x[:2]
+    assert_allclose(ctrl.eval([1, 2, 3], 0.5, -1, 0.7).ravel(), best, atol=1e-4)
+    assert (ctrl.getControlVariable(), ctrl.getTrackingVariable()) == ("output", [2])
+
+
+def test_the_table_of_a_cost_on_the_outputs_is_saved_whole(tmp_path):
+    sys = MASS.setMatrices("C", [2, 0]).setMatrices("Gy", 1)
+    exact = m.explicitMPCctrl(sys, 1, LIMITS, OPTS | {"Q": 1, "ctrlvariable": "output"})
+    approx = m.ApproxMPCctrl(exact, {"np": 2})
+    assert sys.setController(approx).sim(40, [0, 0], 5)["output"][-1] == pytest.approx(5, abs=1e-3)
+    loaded = mobydic.load(mobydic.save(approx, tmp_path / "law.json"))
+    assert_allclose(loaded.mpc([1.8, 0.1, 5]), exact.eval([1.8, 0.1], 5).ravel())
+
+
 def test_an_implicit_regulator_is_the_explicit_law(rng):
     opts, X = {"N": 5, "Q": np.eye(2), "R": 1}, rng.uniform(-1, 1, (2, 20))
     limits = m.constraints(2, 1, 1, 5).setConstraints("u", -0.3, 0.3)
@@ -240,6 +277,7 @@ def test_functions_have_domains_names_pictures_and_other_grids():
         (lambda: m.explicitMPCctrl(MASS, 1, [], OPTS | {"norm": 1.0}), "norm 1 is not ported"),
         (lambda: m.implicitMPCctrl(MASS, 1, [], OPTS | {"norm": np.inf}), "inf is not ported"),
         (lambda: m.explicitMPCctrl(MASS, 1, [], OPTS | {"norm": 3}), "norm must be 2"),
+        (lambda: m.explicitMPCctrl(PLANT, 1, [], ON_OUTPUTS), "through D, is not ported"),
         (lambda: m.switchedMPCctrl(MASS), "switchedMPCctrl is not ported"),
         (lambda: m.kalmanFilter(MASS, 1), "Call kalmanFilter"),
         (lambda: m.kalmanFilter(MASS.discretize(1), 2, 1, 1), "step of 1, not 2"),

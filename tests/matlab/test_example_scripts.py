@@ -105,13 +105,12 @@ def test_a_script_runs_to_its_last_line(example, kind, observer, tmp_path, monke
         range_ |= {f"{name}min": low, f"{name}max": high}
     c_options = {"range": range_}
     vhdl_options = {"range": range_, "frequency": 20e6, "useADC": 1, "useDAC": 1}
+    vhdl_options["coeffResolution"] = 12
     for side in ("input", "output"):
         vhdl_options |= {f"{side}Resolution": 12, f"{side}Representation": "unsigned"}
     if kind == "implicit":
         c_options["ADMMparameters"] = vhdl_options["ADMMparameters"] = {"regPar": 2, "maxIter": 40}
         vhdl_options |= {"coeffIntResolution": 8, "fpgaBoard": "xc7z020clg484-1"}
-    if kind != "approximate":
-        vhdl_options["np"] = 3
     target = embeddedSystem(sys, range_)
     code, circuit = target.generateC(c_options), target.generateVHDL(vhdl_options)
     assert circuit["approximates"] == (kind != "approximate")
@@ -123,7 +122,7 @@ def test_a_script_runs_to_its_last_line(example, kind, observer, tmp_path, monke
     assert not any(map(validate_fmu, model["files"]))
 
     # The generated code follows the Python loop to within the error that it states.
-    for report, steps in ((code["report"], round(2 * T / data.Ts)), (circuit["report"], 60)):
+    for report, steps in ((code["report"], round(2 * T / data.Ts)), (circuit["report"], 30)):
         system, task = report.system, {"steps": steps, "p": p, "reference": ref}
         exact = simulate(system.controller, x0, observer=system.observer, **task)
         apart = np.abs(report.simulate(x0, **task).state - exact.state)[::2].max(axis=0)

@@ -89,7 +89,7 @@ class CEmbeddedReport(EmbeddedReport):
         # Windows cannot delete a library that is loaded.
         with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             sources += write_files(scratch, {"run.c": harness})
-            built = build_library(sources, Path(scratch, "run.so"), "-iquote", home)
+            built = build_library(sources, Path(scratch, "run.so"), "-O1", "-iquote", home)
             step = ctypes.CDLL(str(built)).mobydic_tick
 
             def tick(values: FloatArray) -> FloatArray:

@@ -24,13 +24,16 @@ from mobydic.export.scaling import MAX_BITS, Word
 from mobydic.export.verification import SHIPPED, run_bench
 from mobydic.writing import Folder, write_generated
 
-GUARD_BITS = 4  # that the table has beyond the converters, so that it adds little to their error
+# The bits that a law has beyond its converters. It stays inside its limits by its own rounding,
+# which a high gain magnifies, so a word as short as theirs would cost it part of its range.
+GUARD_BITS = 12
 MAX_PERIOD = 2**31 - 1  # clock cycles: VHDL's largest integer
 SECOND_PASS = 16  # the ticks that a bench runs again, after a reset and with pauses
 TRIALS = 300  # the ticks that `verify` simulates
 IS_A_TABLE = (
     "The circuit does not solve the MPC problem. It holds a table that approximates the law:"
 )
+AUDIT_SCOPE = "That is for the table on the true state, with no observer and no converters."
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,9 +175,9 @@ def export_vhdl(
         bits: The width of the converters' codes.
         frequency: That of the clock, in cycles for each unit of the sampling time.
         architecture: That of the table: "fast", or "small" with one multiplier.
-        law_bits: The width of the table's inputs and outputs: 4 more than the converters'.
-        grid: For an exact law, the grid of its table, as in `approximate_mpc`.
-        samples: Likewise.
+        law_bits: The width of the table's inputs and outputs: 12 more than the converters'.
+        grid: For an exact law, the grid of its table. None lets `approximate_mpc` choose.
+        samples: With a grid, as in `approximate_mpc`.
         **words: `signed`, `output_bits`, `output_signed`, `input_codes` and `output_codes`, as in
             `mobydic.export_vhdl`.
     """
@@ -185,7 +188,8 @@ def export_vhdl(
         raise _no_time(cycles, "1")
     if law_bits is None:
         law_bits = min(max(side.word.bits for side in converters) + GUARD_BITS, MAX_BITS)
-    exact, flow = flow, _with_table(flow, grid, samples)
+    law_bits = table_code.checked_bits(law_bits, "The width of the table's words")
+    exact, flow = flow, _with_table(flow, grid, samples, law_bits)
     law_texts: dict[str, str] = {}
     law, errors = None, {}
     if flow.controller:
@@ -209,7 +213,7 @@ def export_vhdl(
     ]
     if flow.controller and flow is not exact:
         audit = str(law_of(flow.controller)).encode("ascii", "replace").decode()
-        lines += [IS_A_TABLE, *audit.splitlines()]
+        lines += [IS_A_TABLE, *audit.splitlines(), AUDIT_SCOPE]
     texts = {
         **law_texts,  # first, as they must be analysed
         f"{name}.vhd": circuit.render("entity", lines=lines, period=period),
@@ -223,7 +227,7 @@ def export_vhdl(
     )
 
 
-def _with_table(flow: Dataflow, grid: Any, samples: int | None) -> Dataflow:
+def _with_table(flow: Dataflow, grid: Any, samples: int | None, bits: int) -> Dataflow:
     """Return the system with a table in place of an exact law, or else the system itself."""
     law = law_of(flow.controller) if flow.controller else None
     if not isinstance(law, MPC):
@@ -233,7 +237,8 @@ def _with_table(flow: Dataflow, grid: Any, samples: int | None) -> Dataflow:
     is_bounded = np.isfinite(law.domain)
     domain = np.where(is_bounded, law.domain, flow.box("point"))
     needs_domain = not is_bounded.all() and np.isfinite(domain).all()
-    table = approximate_mpc(law, grid, domain=domain if needs_domain else None, samples=samples)
+    options: dict[str, Any] = {"domain": domain if needs_domain else None, "samples": samples}
+    table = approximate_mpc(law, grid, bits=bits, **options)
     is_incremental = isinstance(flow.controller, IncrementalController)
     return replace(flow, controller=IncrementalController(table) if is_incremental else table)
 

@@ -114,6 +114,8 @@ class IncrementalController:
             track=mpc.track,
             track_outputs=mpc.track_outputs,
             reference=np.pad(mpc.reference, (0, inputs)),
+            # uref becomes the target of the last u, which has no cost. That of an increment is 0.
+            targets=np.pad(mpc.targets, ((0, inputs), (0, 0))) if mpc.has_given_targets else None,
             control_horizon=mpc.control_horizon,
             K=np.hstack([mpc.K, -np.eye(inputs)]) if has_tail_law else 0.0,
             offset=mpc.offset,

@@ -58,6 +58,7 @@ class MPC:
             steady state that gives those outputs, and is nearest to the two arguments below.
         reference: The other entries of ref.
         input_reference: uref.
+        targets: In place of those four: the matrix that takes [p; d; r; 1] to [ref; uref].
         control_horizon: The number of free moves, N by default.
         K: After the free moves, u = K x + offset.
         offset: The constant part of that input.
@@ -92,6 +93,8 @@ class MPC:
     """The outputs that follow the run-time reference."""
     targets: FloatArray
     """The matrix that takes [p; d; r; 1] to [ref; uref]."""
+    has_given_targets: bool
+    """Whether that matrix was given, and not made from the tracked signals and the references."""
     reference: FloatArray
     """The reference of the other states."""
     input_reference: FloatArray
@@ -123,6 +126,7 @@ class MPC:
         track_outputs: int | Sequence[int] = (),
         reference: ArrayLike = 0.0,
         input_reference: ArrayLike = 0.0,
+        targets: ArrayLike | None = None,
         control_horizon: int | None = None,
         K: ArrayLike = 0.0,
         offset: ArrayLike = 0.0,
@@ -144,6 +148,9 @@ class MPC:
         self.sizes = self.system.sizes | {"r": len(self.track + self.track_outputs)}
         self.reference = vector(reference, states, "The reference")
         self.input_reference = vector(input_reference, inputs, "The input reference")
+        self.has_given_targets = targets is not None
+        if targets is not None:
+            self._take_targets(targets)
         gain = finite_array(K, "K")
         if gain.size == 1 and not gain.any():  # a single 0 stands for a whole matrix
             gain = np.zeros((inputs, states))
@@ -157,7 +164,8 @@ class MPC:
         self.limits = tuple(limit.rows(self.sizes, self.horizon, remembers) for limit in listed)
         if remembers:
             self._remember_input()
-        self.targets = _steady_targets(self) if self.track_outputs else _stated_targets(self)
+        if not self.has_given_targets:
+            self.targets = _steady_targets(self) if self.track_outputs else _stated_targets(self)
         self._require_small()
         self.program = _condensed(self)
         self._require_possible_constants()
@@ -201,6 +209,15 @@ class MPC:
         longer.R = self.R + CONDITIONING * _largest(self.R) * np.eye(len(self.R))
         return _condensed(longer)
 
+    def _take_targets(self, targets: ArrayLike) -> None:
+        """Keep a given matrix of targets, whose width says how long r is."""
+        if self.sizes["r"] or self.reference.any() or self.input_reference.any():
+            raise InputError("targets takes the place of the tracked signals and the references")
+        self.targets = matrix(targets, self.sizes["x"] + self.sizes["u"], None, "targets")
+        self.sizes["r"] = self.targets.shape[1] - self.sizes["p"] - self.sizes["d"] - 1
+        if self.sizes["r"] < 0:
+            raise InputError("targets needs a column for each entry of [p; d; r; 1]")
+
     def _remember_input(self) -> None:
         """Append the previous input to the state, at no cost."""
         inputs = self.sizes["u"]
@@ -209,6 +226,8 @@ class MPC:
         self.Q, self.P = np.pad(self.Q, (0, inputs)), np.pad(self.P, (0, inputs))
         self.K = np.pad(self.K, ((0, 0), (0, inputs)))
         self.reference = np.append(self.reference, self.input_reference)
+        if self.has_given_targets:
+            self.targets = np.vstack([self.targets, self.targets[-inputs:]])
 
     def _feasible_box(self, kept: BoolArray) -> FloatArray:
         """Return the box around the points at which the `kept` rows of the program are feasible.
