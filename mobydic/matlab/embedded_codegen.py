@@ -11,8 +11,8 @@ from mobydic.control.embedded import EmbeddedSystem, c_code
 from mobydic.control.embedded.exporting import Converters, EmbeddedReport
 from mobydic.control.embedded.online_solver import MAX_ITERATIONS, PENALTY
 from mobydic.control.embedded.vhdl_code import GUARD_BITS
-from mobydic.export.scaling import MAX_BITS
 from mobydic.errors import InputError
+from mobydic.export.scaling import MAX_BITS
 from mobydic.export.vhdl_code import DEFAULT_BITS, checked_bits
 from mobydic.matlab.codegen import VHDL_OPTIONS, circuit_facts, folder_for, limits, word_of
 from mobydic.matlab.options import given_once, read_options, text

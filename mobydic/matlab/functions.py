@@ -236,10 +236,11 @@ class pwasFunction(_TableFunction):
         matrix.eliminate_zeros()
         return matrix
 
-    def approximate(self, opts: Any = None) -> Self:
+    def approximate(self, opts: Any = None) -> "pwasFunction":
         """Fit the function again on another grid, with the options of a `nonlinFunction`."""
         function = self.function
-        table = self.of(approximated(function, function.domain, function.outputs, opts))
+        refitted = approximated(lambda X: self.eval(X.T).T, function.domain, function.outputs, opts)
+        table = pwasFunction.of(refitted)
         if self.max_error is not None:  # the errors add up against what this table approximates
             added = table.model_parts().approximation_error
             table = table._with(max_error=self.max_error + added)

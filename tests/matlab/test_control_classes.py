@@ -150,6 +150,8 @@ def test_the_accessors_of_controllers(table):
         information = ctrl.getInformation()
         assert (information["constr"], information["options"]["Nu"]) == (LIMITS, 5)
     assert table.getNumberOfRegions() == table.getFunction().getNumberOfSimplices()
+    refitted = table.getFunction().approximate({"np": 2})
+    assert (refitted.getOutputNames(), refitted.getNumberOfVertices()) == (["force"], 27)
     curve = EXACT.plot({"dim": [2, 3], "val": [0, 1]}).lines[0]
     assert_allclose(curve.get_ydata(), EXACT.eval([curve.get_xdata(), np.zeros(401)], 1)[0])
     plt.close("all")
