@@ -120,7 +120,9 @@ class CompleteRows:
             raise InputError(
                 f"No row of the table has a number in each of the columns {', '.join(names)}. "
                 f"Empty cells in the {rows:,} rows of {table.title}: {costs or 'none'}"
-                + "".join(f". {each}" for each in unaligned or [advice] if 0 < gaps.max() < rows)
+                + "".join(
+                    f". {each}" for each in unaligned or [advice] if np.count_nonzero(gaps) > 1
+                )
             )
         self.skipped = rows - int(kept.sum())
         remark = f"Left out {self.skipped:,} of {rows:,} rows for an empty cell: {costs}"

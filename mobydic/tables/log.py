@@ -72,6 +72,7 @@ class Log:
         self._missing = {name and self.find(name): own for name, own in options.missing.items()}
         self._time = None if options.time is None else self.find(options.time)
         self._aligns_all = bool(None in options.align or options.time or options.max_gap)
+        self._is_asked = self._aligns_all or bool(options.align)
         if options.missing:
             table.missing_words = {
                 column: [code for code in self._codes(column) if kind_of(code) is not Kind.NUMBER]
@@ -96,11 +97,10 @@ class Log:
         try:
             return table.column(name)
         except InputError as error:
-            with suppress(InputError):
-                if (bare := _WITH_UNIT(name)) and not _WITH_UNIT(
-                    table.names[table.column(bare[1])]
-                ):
-                    return table.column(bare[1])
+            if bare := _WITH_UNIT(name):
+                with suppress(InputError):
+                    if not _WITH_UNIT(table.names[found := table.column(bare[1])]):
+                        return found
             raise error from None
 
     def kind(self, column: int) -> Kind:
@@ -137,18 +137,17 @@ class Log:
         if self._methods.get(None) == "none" or (first := next(blocks, None)) is None:
             return blocks
         blocks = chain([first], blocks)
-        is_asked = self._aligns_all or bool(self._methods)
-        if not is_asked and not self._sparse([first], request):
+        if not self._is_asked and not self._sparse([first], request):
             return blocks
         try:
             clock = self._clock(columns[0])
             held = None if clock is None else self._held([*columns, clock], request.levels)
         except InputError as error:
-            if is_asked:
+            if self._is_asked:
                 raise
             self.table.note(f"No channel was aligned on time, because of this: {error}")
             return blocks
-        if held is None and is_asked:
+        if held is None and self._is_asked:
             raise InputError(
                 f"{self.table.path.name} has no column of time to align on. Name it, as in "
                 f"{option('time', self.table.names[0])}"
@@ -159,10 +158,8 @@ class Log:
         """Tell whether these columns are numbers that no option and no alignment would change."""
         if self._options != LogOptions() or any(self.kind(c) is not Kind.NUMBER for c in columns):
             return False
-        first = islice(self.table.blocks(columns), 1)
-        return self._clock(columns[0]) is None or not self._sparse(
-            first, Request(columns, {}, None, {})
-        )
+        first, request = islice(self.table.blocks(columns), 1), Request(columns, {}, None, {})
+        return self._clock(columns[0]) is None or not self._sparse(first, request)
 
     def _codes(self, column: int) -> list[str]:
         return [*self._missing.get(None, ()), *self._missing.get(column, ())]
@@ -177,21 +174,22 @@ class Log:
             if column in levels or self.kind(column) is not Kind.NUMBER
         }
         numeric = [column for column in columns if column not in written]
-        codes = [_numbers(self._codes(column)) for column in numeric]
+        codes = {column: own for column in numeric if len(own := _numbers(self._codes(column)))}
         if numeric:
             blocks = table.blocks(numeric)
         else:
             lines = self.text(columns[0]).lines
             blocks = iter([TableBlock(np.empty((len(lines), 0)), lines)])
         for block in blocks:
-            values = block.values
-            if written or any(map(len, codes)):
-                numbers = (np.where(np.isin(v, c), np.nan, v) for v, c in zip(values.T, codes))  # noqa: B905
-                values = np.empty((len(values), len(columns)), order="F")
-                for place, column in enumerate(columns):
-                    own = written.get(column)
-                    values[:, place] = next(numbers) if own is None else _at(block.lines, *own)
-            yield TableBlock(values, block.lines)
+            if not written and not codes:
+                yield block
+                continue
+            found = dict(zip(numeric, block.values.T, strict=True))
+            for column, own in codes.items():
+                found[column] = np.where(np.isin(found[column], own), np.nan, found[column])
+            for column, (lines, values) in written.items():
+                found[column] = _at(block.lines, lines, values)
+            yield TableBlock(np.array([found[column] for column in columns]).T, block.lines)
 
     def _decoded_text(
         self, column: int, levels: Sequence[str] | None
@@ -223,8 +221,10 @@ class Log:
     def _clock(self, column: int) -> int | None:
         """Return the time of a column: of all that could be, the one that ticks most often."""
         table = self.table
-        if self._time is not None or self.clocks:
-            return self.clocks[column] if self.clocks and self._time is None else self._time
+        if self._time is not None:
+            return self._time
+        if self.clocks:
+            return self.clocks[column]
         found = [
             place
             for place, (name, unit) in enumerate(zip(table.names, table.units, strict=True))
@@ -234,6 +234,7 @@ class Log:
         return max(found, key=self._ticks) if len(found) > 1 else next(iter(found), None)
 
     def _ticks(self, column: int) -> int:
+        """Count how often a column rises in the first rows, or return -1 if it is unreadable."""
         with suppress(InputError):
             return int(np.sum(np.diff(next(self._decoded([column], {})).values[:, 0]) > 0))
         return -1
@@ -276,6 +277,12 @@ class Log:
             is_slow = channel.has_steady_rate and not channel.is_undersampled
             if is_stated or sparse[place] or is_slow or column in request.levels:
                 channels[place] = channel
+        if channels and not self._is_asked and _is_shuffled(held, request.target):
+            channels = {}  # a column such as t may as well be a thickness
+            self.table.note(
+                "No channel was aligned, since the time does not run through the rows. To sort "
+                "them by it, give time (--time)"
+            )
         if not channels:
             yield from (TableBlock(block.values[:, :-1], block.lines) for block in held)
             return
@@ -390,6 +397,12 @@ def _rises(pieces: Sequence[FloatArray]) -> bool:
     """Tell whether consecutive pieces of a column have a number in every row, and never fall."""
     ends = np.array([piece[[0, -1]] for piece in pieces if len(piece)]).ravel()
     return all((each[1:] >= each[:-1]).all() for each in (ends, *pieces))
+
+
+def _is_shuffled(blocks: Sequence[TableBlock], target: int | None) -> bool:
+    """Tell whether the target's times often rise and often fall, in the first of its rows."""
+    steps = np.diff(_channel(blocks[:1], -1 if target is None else target).times)
+    return bool(min(np.sum(steps < 0), np.sum(steps > 0)) > SHUFFLED * len(steps) + 1)
 
 
 def _at(wanted: IntArray, lines: IntArray, values: FloatArray) -> FloatArray:

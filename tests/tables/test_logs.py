@@ -1,5 +1,6 @@
 """Several files, channels of different rates, missing codes and conditions. Data are simulated."""
 
+import json
 import sys
 import tracemalloc
 from pathlib import Path
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from mobydic import InputError, fit, open_table
+from mobydic.cli import main
 from mobydic.tables.logs import Logs
 
 LINE = {"grid": 1, "lam": 0}
@@ -142,6 +144,38 @@ def test_columns_that_only_look_like_own_times_are_inputs(rng):
         result = fit("a.csv", "y", **LINE, terms=[0, 1, 2, 3])
         assert (result.function.input_names, result.skipped_rows) == (tuple(frame), 0)
         assert result.rmse < 1e-6
+
+
+def test_shuffled_rows_are_aligned_only_on_request():
+    sparse(**engine()).sample(frac=1, random_state=0).to_csv("a.csv", index=False)
+    with pytest.raises(InputError, match="does not run through the rows"):
+        fit("a.csv", "torque", inputs="speed", **LINE)
+    result = fit(open_table("a.csv", time="t"), "torque", inputs="speed", **LINE)
+    assert_allclose(result.function(1500), 4505)
+
+
+def test_a_sensor_reads_channels_with_their_own_times(capsys):
+    t = np.arange(300) / 10
+    write_mdf("a.mf4", {"u": (t, np.sin(t)), "z": (t + 0.02, 2 * np.sin(t + 0.02))})
+    assert (
+        main(
+            [
+                "identify",
+                "a.mf4",
+                "-u",
+                "u",
+                "-z",
+                "z",
+                "--structure",
+                "linear",
+                "--windows",
+                "1",
+                "--json",
+            ]
+        )
+        == 0
+    )
+    assert json.loads(capsys.readouterr().out)["rows"] == 300
 
 
 def test_channels_that_never_share_a_row_fit_with_no_option():
