@@ -37,6 +37,7 @@ from mobydic.simplicial import PWASFunction, Times
 from mobydic.simplicial.levels import Levels
 from mobydic.simplicial.times import names_in
 from mobydic.structure.structure import Structure
+from mobydic.threads import one_blas_thread
 
 # The independent rows are first counted from polynomials' residuals. One refit corrects that count
 # by the table's residuals. A second corrects it again, in case that table was overfitted.
@@ -187,6 +188,7 @@ def fit(
 
 
 @progress("")
+@one_blas_thread()
 def fit_rows(data: Schema, spec: FitSpec, groups: IntArray | None = None) -> Fit:
     """Examine the rows and fit them. Refit if the residuals change the independent rows."""
     rows = ExaminedRows(data, groups)
