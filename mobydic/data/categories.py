@@ -21,7 +21,7 @@ def coded_columns(X: Any, known: Mapping[int, Levels] | None, name: str) -> Any:
 
     `known` holds the levels of an earlier fit or of the training rows. None finds them in X.
     """
-    if known == {}:
+    if known == {} or (known is None and isinstance(X, np.ndarray)):
         return X
     if is_dask(X):
         if known:

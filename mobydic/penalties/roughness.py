@@ -138,6 +138,8 @@ class GridRoughness:
 
     axes: tuple[AxisRoughness, ...]
     factors: dict[Derivative, float]
+    categorical: Collection[int] = ()
+    """The axes that hold levels."""
 
     @classmethod
     def integral(
@@ -162,22 +164,17 @@ class GridRoughness:
             else:
                 axes.append(AxisRoughness.integrating(axis_knots, axis_positions))
         mixed = {key: 2 * factor for key, factor in factors.items() if is_mixed(key)}
-        return cls(tuple(axes), factors | mixed)
+        return cls(tuple(axes), factors | mixed, categorical)
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The number of knots on each axis."""
         return tuple(len(axis.knots) for axis in self.axes)
 
-    @property
+    @cached_property
     def order(self) -> int:
         """The highest order of derivative."""
         return max((order_of(key, self.categorical) for key in self.factors), default=0)
-
-    @property
-    def categorical(self) -> list[int]:
-        """The axes that hold levels."""
-        return [i for i, axis in enumerate(self.axes) if isinstance(axis, LevelRoughness)]
 
     @cached_property
     def products(self) -> list[list[Bands]]:
@@ -274,13 +271,13 @@ def derivatives(
         curvatures = [(i, i) for i in ordered if shape[i] > 2 and count == 2]
         return [*curvatures, *combinations(ordered, count)]
 
-    lower = [key for count in range(order + 1) for key in of_order(count)]
-    return [*of_order(order), *((*key, axis) for axis in categorical for key in lower)]
+    lower = range(order + 1)
+    return of_order(order) + [(*key, i) for i in categorical for n in lower for key in of_order(n)]
 
 
 def order_of(derivative: Derivative, categorical: Collection[int]) -> int:
     """Return a derivative's order along the axes that are not categorical."""
-    return sum(axis not in categorical for axis in derivative)
+    return len(derivative) - sum(map(derivative.count, categorical))
 
 
 def default_factors(

@@ -271,26 +271,15 @@ class PWASFunction(Signals):
 
     def _evaluate(self, points: NDArray[Any], values: FloatArray) -> int:
         """Fill `values` (N x outputs). Return a count above 0 if a point is outside or NaN."""
-        points = np.asarray(points, np.float64)
+        points, basis = np.asarray(points, np.float64), self.basis
+        if basis.has_factors:
+            return self._evaluate_products(points, values)
+        if basis.is_multilinear:
+            return self._evaluate_multilinear(points, values)
         strict, outsiders, adding = self.outside == "nan", 0, False
-        if self.basis.has_factors:
-            values[:], own = 0.0, np.empty_like(values)
-            for factor, term in self._factored_terms:
-                outsiders += term._evaluate(points, own)
-                with np.errstate(invalid="ignore", over="ignore"):
-                    values += own * points[:, [factor.column]] if factor else own
-            return outsiders
-        if self.basis.is_multilinear:
-            values[:] = 0.0
-            return sum(
-                kernels.evaluate_multilinear(dims)(
-                    *arrays, points, self._tables, strict, self.outside == "extend", values
-                )
-                for dims, _, arrays in self.basis.groups
-            )
-        for dims, _, arrays in self.basis.groups:
+        for dims, _, (unrolled, axes, knots) in basis.groups:  # a starred call would be slower
             outsiders += kernels.evaluate(dims)(
-                *arrays, points, self._tables, strict, adding, values
+                unrolled, axes, knots, points, self._tables, strict, adding, values
             )
             adding = True
         if outsiders and self.outside == "extend":
@@ -298,6 +287,21 @@ class PWASFunction(Signals):
                 with np.errstate(invalid="ignore"):  # infinities of both signs give NaN
                     rise = term(points[overhang.rows]) - term(overhang.inward)
                     values[overhang.rows] += overhang.times(rise)
+        return outsiders
+
+    def _evaluate_multilinear(self, points: FloatArray, values: FloatArray) -> int:
+        values[:], rules = 0.0, (self.outside == "nan", self.outside == "extend")
+        return sum(
+            kernels.evaluate_multilinear(dims)(*arrays, points, self._tables, *rules, values)
+            for dims, _, arrays in self.basis.groups
+        )
+
+    def _evaluate_products(self, points: FloatArray, values: FloatArray) -> int:
+        values[:], own, outsiders = 0.0, np.empty_like(values), 0
+        for factor, term in self._factored_terms:
+            outsiders += term._evaluate(points, own)
+            with np.errstate(invalid="ignore", over="ignore"):
+                values += own * points[:, [factor.column]] if factor else own
         return outsiders
 
     def _differentiate(self, points: NDArray[Any], slopes: FloatArray) -> None:
