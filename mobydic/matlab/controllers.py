@@ -211,6 +211,7 @@ class explicitMPCctrl(_ExactController):
             xref), uref, tracking, trackvariable, ctrlvariable, rho and norm (2).
 
     Example:
+        >>> from mobydic.matlab import constraints, ltiSys
         >>> sys = ltiSys(1, 1, 1, "ct").setMatrices("B", 1)
         >>> constr = constraints(1, 1, 1, 1).setConstraints("u", -1, 1)
         >>> ctrl = explicitMPCctrl(sys, 1, constr, {"N": 1, "Q": 1, "R": 1})
@@ -279,6 +280,7 @@ class ApproxMPCctrl(_Controller, GeneratesCode):
             (5) and a box as `domain`.
 
     Example:
+        >>> from mobydic.matlab import constraints, ltiSys
         >>> sys = ltiSys(1, 1, 1, "ct").setMatrices("B", 1)
         >>> constr = constraints(1, 1, 1, 1).setConstraints("u", -1, 1)
         >>> exact = explicitMPCctrl(sys, 1, constr, {"N": 1, "Q": 1, "R": 1})

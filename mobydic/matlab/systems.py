@@ -12,7 +12,7 @@ from mobydic.control.embedded import EmbeddedSystem
 from mobydic.control.mpc import LinearSystem, Trajectory, deltau, simulate
 from mobydic.control.mpc.matrices import matrix, vector
 from mobydic.control.mpc.observer import is_observable
-from mobydic.control.mpc.simulation import Loop
+from mobydic.control.mpc.simulation import ControlLoop
 from mobydic.control.mpc.system import SHAPES
 from mobydic.errors import InputError
 from mobydic.matlab.accessors import HasSignals
@@ -80,7 +80,7 @@ class HasLoop(Value):
 
     def _checked(self) -> Self:
         """Return the object itself, if the sizes and the periods of its parts agree."""
-        Loop.of(*self._core_parts, self._plant)
+        ControlLoop.of(*self._core_parts, self._plant)
         return self
 
 
@@ -239,7 +239,7 @@ class ltiSys(HasLoop, HasSignals):
         if plant.dt is None and not controller and not observer:
             duration = number(T, "The duration", least=0)
             plant, substeps = plant.discretize(duration / OPEN_LOOP_STEPS or 1), 1
-        loop = Loop.of(controller, observer, plant, substeps)
+        loop = ControlLoop.of(controller, observer, plant, substeps)
         held = sorted_signals(plant.sizes | {"r": loop.references}, signals, named)
         task = {"p": held.get("p"), "d": held.get("d"), "reference": held.get("ref")}
         z0 = self._first_estimate(options) if observer else None

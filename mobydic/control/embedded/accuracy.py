@@ -10,7 +10,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from mobydic.arguments import FloatArray
-from mobydic.control.embedded.dataflow import Dataflow, Stage
+from mobydic.control.embedded.dataflow import AffineStage, Dataflow
 
 BLOCK_COLUMNS = 4096  # the responses that are summed at a time
 MOST_BLOCKS = 20_000  # a response that lasts longer is taken not to die away
@@ -41,7 +41,7 @@ def loop_errors(flow: Dataflow, errors: Mapping[str, FloatArray]) -> tuple[Float
     whole = np.eye(sum(sizes.values()))
     pick = dict(zip(sizes, np.vsplit(whole, np.cumsum([*sizes.values()])[:-1]), strict=True))
 
-    def assigned(stage: Stage) -> tuple[str, FloatArray]:
+    def assigned(stage: AffineStage) -> tuple[str, FloatArray]:
         zero = 0 * pick[stage.target]
         return stage.target, sum((on @ pick[name] for name, on in stage.terms.items()), zero)
 

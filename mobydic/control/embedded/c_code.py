@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from mobydic.arguments import FloatArray, flag, positive, whole_number
 from mobydic.control.embedded import exporting
 from mobydic.control.embedded.accuracy import loop_errors
-from mobydic.control.embedded.dataflow import Dataflow, Stage
+from mobydic.control.embedded.dataflow import AffineStage, Dataflow
 from mobydic.control.embedded.exporting import Converters, EmbeddedReport, Tick
 from mobydic.control.embedded.online_solver import MAX_ITERATIONS, PENALTY, OnlineSolver
 from mobydic.control.mpc import MPC, Trajectory
@@ -206,7 +206,7 @@ def write_c(
     return CEmbeddedReport(name, files, flow, converters, table, *plain, lines, dtype, with_codes)
 
 
-def _statements(stage: Stage, real: Real) -> dict[str, Any]:
+def _statements(stage: AffineStage, real: Real) -> dict[str, Any]:
     """Return a stage's target, and for each of its entries a sum in C and the limits on it."""
     rows = []
     with np.errstate(over="ignore"):

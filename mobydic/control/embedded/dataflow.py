@@ -25,14 +25,14 @@ from mobydic.control.mpc import MPC, IncrementalController, LinearSystem, Observ
 from mobydic.control.mpc.increments import Controller, input_limits, law_of, problem_of
 from mobydic.control.mpc.limits import SIGNALS
 from mobydic.control.mpc.matrices import vector
-from mobydic.control.mpc.simulation import Loop
+from mobydic.control.mpc.simulation import ControlLoop
 from mobydic.errors import InputError, TooLargeError
 
 MAX_RATIO = 10_000  # ticks in a period of the law, through each of which the error bounds go
 PORT_NAMES = {"r": "xref"}  # the toolbox's name for the ports of the reference
 
 
-class Stage(NamedTuple):
+class AffineStage(NamedTuple):
     """target = clip(the sum of each matrix times its register + constant, *limits).
 
     The stage whose target is "move" stands for the law, and holds the law's unconstrained piece.
@@ -77,9 +77,9 @@ class Dataflow:
         _ = self.start  # checks the ranges and the first values now
 
     @cached_property
-    def loop(self) -> Loop:
+    def loop(self) -> ControlLoop:
         """The parts in a loop with their own model of the plant."""
-        return Loop.of(self.controller, self.observer)
+        return ControlLoop.of(self.controller, self.observer)
 
     @property
     def dt(self) -> float:
@@ -148,7 +148,7 @@ class Dataflow:
         return np.hstack([self.spans[signal] for signal in self.signals[register]])
 
     @cached_property
-    def stages(self) -> tuple[list[Stage], list[Stage]]:
+    def stages(self) -> tuple[list[AffineStage], list[AffineStage]]:
         """The stages of the controller's ticks, and then those of every tick."""
         controller, observer = self.controller, self.observer
         known = self._picks("inputs")
@@ -169,7 +169,9 @@ class Dataflow:
             return [self._stage("outputs", estimate)], every_tick
         return self._control_stages(controller, known), every_tick
 
-    def _control_stages(self, controller: Controller, known: dict[str, FloatArray]) -> list[Stage]:
+    def _control_stages(
+        self, controller: Controller, known: dict[str, FloatArray]
+    ) -> list[AffineStage]:
         law, command = law_of(controller), self._register("move")
         if "memory" in self.start:
             known = known | {"u": self._register("memory")}
@@ -201,10 +203,14 @@ class Dataflow:
         ends = np.cumsum([self.sizes[signal] for signal in signals[:-1]], dtype=int)
         return dict(zip(signals, np.split(array, ends, axis), strict=True))
 
-    def _stage(self, target: str, affine: FloatArray, limits: FloatArray | None = None) -> Stage:
+    def _stage(
+        self, target: str, affine: FloatArray, limits: FloatArray | None = None
+    ) -> AffineStage:
         terms = {name: affine @ self._register(name).T for name in self.start}
         limits = _unlimited(len(affine)) if limits is None else limits
-        return Stage(target, {k: on for k, on in terms.items() if on.any()}, affine[:, -1], limits)
+        return AffineStage(
+            target, {k: on for k, on in terms.items() if on.any()}, affine[:, -1], limits
+        )
 
     @cached_property
     def spans(self) -> dict[str, FloatArray]:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from mobydic.arguments import FloatArray, IntArray, flag, one_of
 from mobydic.control.embedded.dataflow import Dataflow
 from mobydic.control.mpc import Trajectory
-from mobydic.control.mpc.simulation import Loop
+from mobydic.control.mpc.simulation import ControlLoop
 from mobydic.errors import InputError
 from mobydic.export.scaling import Scaling, Word
 from mobydic.export.vhdl_code import checked_bits
@@ -169,7 +169,7 @@ class EmbeddedReport:
         if flow.controller is None:
             raise InputError("An observer alone closes no loop. Pass rows of [u, p, y] to run")
         # The target has its own observer, so Python's only sets the pace.
-        loop = replace(Loop.of(flow.controller, flow.observer, plant), observer=None)
+        loop = replace(ControlLoop.of(flow.controller, flow.observer, plant), observer=None)
         signals = loop.signals(duration, steps, p=p, d=d, reference=reference)
 
         def drive(instant: int, known: FloatArray, y: FloatArray) -> FloatArray:

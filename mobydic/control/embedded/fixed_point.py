@@ -16,7 +16,7 @@ import numpy as np
 
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.control.embedded.accuracy import summed_response
-from mobydic.control.embedded.dataflow import Dataflow, Stage
+from mobydic.control.embedded.dataflow import AffineStage, Dataflow
 from mobydic.control.embedded.exporting import Converters, codes_within
 from mobydic.errors import InputError
 from mobydic.export.scaling import MAX_BITS, Scaling, Word
@@ -40,7 +40,7 @@ class FixedRow(NamedTuple):
 
 
 class FixedStage(NamedTuple):
-    """A `Stage` in integers. That of the law has no operands and no rows."""
+    """A `AffineStage` in integers. That of the law has no operands and no rows."""
 
     target: str
     operands: list[tuple[str, int]]
@@ -133,7 +133,7 @@ class FixedDataflow:
             codes.append(min(max(total >> row.shift, row.lowest), row.highest))
         return np.array(codes, np.int64)
 
-    def _quantised(self, stage: Stage) -> FixedStage:
+    def _quantised(self, stage: AffineStage) -> FixedStage:
         if stage.target == "move":
             return FixedStage("move", [], [])
         target, columns, rows = self.scalings[stage.target], stage.columns(), []

@@ -112,7 +112,7 @@ def simulate(
         >>> simulate(law, x0=[4], duration=4).state.ravel().round(6)
         array([4. , 3. , 2. , 1. , 0.5])
     """
-    loop = Loop.of(controller, observer, plant, substeps)
+    loop = ControlLoop.of(controller, observer, plant, substeps)
     if observer is None and z0 is not None:
         raise InputError("z0 is the first estimate of an observer, but there is none")
     if controller is None and law is not None:
@@ -137,7 +137,7 @@ Drive = Callable[[int, FloatArray, FloatArray], FloatArray]
 
 
 @dataclass(frozen=True, eq=False)
-class Loop:
+class ControlLoop:
     """A plant, and perhaps a controller and an observer, whose sizes and periods agree."""
 
     controller: Controller | None
@@ -158,7 +158,7 @@ class Loop:
         observer: Observer | None,
         plant: Any = None,
         substeps: int = 1,
-    ) -> "Loop":
+    ) -> "ControlLoop":
         """Check the parts against each other. The plant defaults to the fastest part's model."""
         if not isinstance(observer, Observer | None):
             raise InputError(f"observer must be an Observer, not {type(observer).__name__}")
@@ -281,7 +281,7 @@ class _Feedback:
 
     def __init__(
         self,
-        loop: Loop,
+        loop: ControlLoop,
         controller: Controller,
         law: Callable[[FloatArray], ArrayLike] | None,
         signals: dict[str, FloatArray],
