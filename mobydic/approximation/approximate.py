@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mobydic.approximation.bytes_search import BytesSearch
+from mobydic.approximation.bytes_search import BytesSearch, best_export
 from mobydic.approximation.clipped import ClippedFitter, checked_clip
 from mobydic.approximation.fitting import Fitter
 from mobydic.approximation.result import Approximation
@@ -135,10 +135,11 @@ def approximate(
             return _searched_with_clip(clipping(scan), box, max_error, scan)
         if not is_sized:
             found = GridSearch(own, box, tolerance, scan).run()
-        elif max_bytes is not None and max_error is None:
-            found = BytesSearch(own, box, export, scan).closest(max_bytes)
         else:
-            found = BytesSearch(own, box, export, scan).smallest(tolerance)
+            by_bytes_alone = max_error is None and max_bytes is not None
+            found = best_export(
+                own, box, export, scan, None if by_bytes_alone else tolerance, max_bytes
+            )
     elif max_error is None:
         cells = checked_grid(grid, box, "grid")
         sampled = sample_cells(target, cells, checked_steps(samples, cells))

@@ -6,6 +6,7 @@ finer. So each useful width is tried with uneven and with even knots, and every 
 by the export itself.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -43,9 +44,39 @@ WORTH_TRYING = 1.3
 TIGHTENING, MOST_TRIES = 0.96, 12  # of the error aimed at, each time that a table just misses
 ANY_ERROR = 1e200  # a tolerance under which an export takes its smallest form
 FLOAT_BITS = 22  # the halvings of the range after which a finer grid gains nothing in `float`
+CODE_A_BYTE = 32  # roughly the code that each byte of the word adds, which a longer word must save
 MARGIN = 1 + 1e-9  # on a tolerance that an export must accept again, whatever its rounding
 
 Numbers = FixedPoint | FloatingPoint
+
+
+def best_export(
+    fitter: Fitter,
+    domain: FloatArray,
+    target: ExportFormat,
+    scan: Sampled,
+    tolerance: FloatArray | None,
+    max_bytes: int | None,
+) -> Approximation:
+    """Return the smallest table within a tolerance or, with none, the closest within `max_bytes`.
+
+    Each word that `target` allows has its own codes, and so its own search.
+    """
+    found: list[tuple[float, Approximation]] = []
+    words = target.words
+    for word in words:
+        try:
+            search = BytesSearch(fitter, domain, word, scan)
+            own = (
+                search.closest(max_bytes or 0) if tolerance is None else search.smallest(tolerance)
+            )
+        except (InputError, ConvergenceError):
+            if word is words[-1] and not found:
+                raise
+        else:
+            size = _export_of(own).bytes + CODE_A_BYTE * word.word_bytes
+            found.append((search.whole_error(own) if tolerance is None else size, own))
+    return min(found, key=lambda each: each[0])[1]
 
 
 class BytesSearch:
@@ -54,7 +85,7 @@ class BytesSearch:
     Args:
         fitter: The function, the loss and the constraints.
         domain: A row of minima and a row of maxima.
-        target: How the export holds its numbers.
+        target: How the export holds its numbers, in one word.
         scan: Scattered samples, which reveal features that fall between the knots.
     """
 
@@ -84,7 +115,7 @@ class BytesSearch:
             found.append(self._uneven(aim, tolerance))
             budget = min(_export_of(each).bytes for each in found)
             found += self._even(_grid_of(found[-1]), width, budget, tolerance)
-        return min(found, key=lambda each: (_export_of(each).bytes, self._whole_error(each)))
+        return min(found, key=lambda each: (_export_of(each).bytes, self.whole_error(each)))
 
     def closest(self, max_bytes: int) -> Approximation:
         """Return the table of at most these bytes whose export errs least, for its range."""
@@ -131,10 +162,10 @@ class BytesSearch:
         target = self._target
         tolerance = tolerance if target.is_fixed else None
         numbers = target.numbers(found, tolerance)
-        if max_bytes is not None and target.is_fixed and constant_bytes(numbers) > max_bytes:
+        if max_bytes and target.is_fixed and constant_bytes(numbers) > max_bytes:
             forms = [self._numbers(found, width) for width in WEIGHT_BITS]
             within = [form for form in forms if constant_bytes(form) <= max_bytes] or forms[:1]
-            tolerance = MARGIN * _error(within[-1])
+            tolerance = MARGIN * min(map(_error, within), key=lambda e: (e / self._ranges).max())
             numbers = target.numbers(found, tolerance)
         options = {
             "dtype": type_name(numbers).removesuffix("_t"),
@@ -152,11 +183,7 @@ class BytesSearch:
         """Return the widths worth trying, each with the error that its rounding leaves the grid."""
         on_codes, costs, aims = self._interpolant(self._on_codes(_grid_of(rough))), {}, {}
         for width in WEIGHT_BITS if self._target.is_fixed else [None]:
-            # Of a choice of words, the longer serves the widest weights.
-            word = "int32" if (self._target.dtype, width) == ("fixed", 32) else self._target.dtype
-            numbers = replace(self._target, dtype=word).numbers(
-                on_codes, width and ANY_ERROR, width
-            )
+            numbers = self._numbers(on_codes, width)
             if ((aim := tolerance - _error(numbers)) > 0).all():
                 aims[width] = aim
                 costs[width] = (width or 1) * (tolerance / aim).max() ** (on_codes.inputs / 2)
@@ -205,8 +232,8 @@ class BytesSearch:
         last = self._last_within(grids, budget, budget, width)
         if last is None or not passing(last):
             return []
-        fewer = _last_true(lambda fewer: bool(passing(last - fewer)), last) or 0
-        for index in range(last - fewer, last + 1):  # the check of every code may fail the first
+        first = bisect_left(range(last), True, key=lambda index: bool(passing(index)))
+        for index in range(first, last + 1):  # the check of every code may fail the first
             if (found := passing(index)) and (
                 found := self._within(*self._checked(found), tolerance)
             ):
@@ -303,7 +330,8 @@ class BytesSearch:
     def _size(self, grid: Grid, width: int | None) -> int:
         return constant_bytes(self._numbers(self._interpolant(grid), width))
 
-    def _whole_error(self, found: Approximation) -> float:
+    def whole_error(self, found: Approximation) -> float:
+        """Return the largest error of a table's export, as a share of that output's range."""
         return float((_export_of(found).worst_error / self._ranges).max())
 
 

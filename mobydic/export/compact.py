@@ -24,7 +24,7 @@ from mobydic.export.scaling import Scaling
 
 # Knots this near to a code, or to even spacing, count as such. Both are in codes, and the distance
 # still enters the error bound. The first allows for doubles, and the second for single precision.
-ON_CODE, EVEN = 2.0**-18, 2.0**-7
+ON_CODE, EVEN = 2.0**-14, 2.0**-7
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 """The real size of a model's C, without writing it. `max_bytes` is a cap on that."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
@@ -40,6 +40,13 @@ class ExportFormat:
         if self.is_fixed:
             return c_types.WORDS[self.dtype][0].bits // 8
         return 4 if self.dtype == "float" else 8
+
+    @property
+    def words(self) -> list[Self]:
+        """The formats that this one leaves a choice of, the shortest word first."""
+        if self.dtype != "fixed":
+            return [self]
+        return [replace(self, dtype=f"int{word.bits}") for word in c_types.WORDS["fixed"]]
 
     def numbers(
         self, model: ModelLike, tolerance: ArrayLike | None = None, weight_bits: int | None = None

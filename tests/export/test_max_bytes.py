@@ -77,6 +77,14 @@ def test_spacing_and_width_follow_the_function(tmp_path):
     assert fine.exported.bytes == 4 * fine.function.size  # 16 bits for a knot and for a weight
 
 
+def test_the_word_is_chosen_too(tmp_path):
+    for error, word in ((1e-3, "int16_t"), (1e-5, "int32_t")):
+        result = approximate(waves, [[0], [99]], max_error=error, dtype="fixed")
+        report = written(result, tmp_path)
+        assert report.dtype == word
+        assert report.bytes <= 8 * result.function.size
+
+
 def test_constraints_keep_their_knots(tmp_path):
     rules = [Monotone(0, increasing=False), Fixed([[2048]], [298.15])]
     result = approximate(kelvin, THERMISTOR, max_error=0.2, constraints=rules, **RAW)
