@@ -23,7 +23,7 @@ COMPRESSED_ROWS = reads(uint32, 1), reads(uint32, 1), reads(float64, 1)
 MATRIX = *COMPRESSED_ROWS, reads(float64, 1)
 
 
-class Symmetric(NamedTuple):
+class SymmetricMatrix(NamedTuple):
     """A symmetric matrix A, as the compressed rows of its strict lower triangle and its diagonal.
 
     Each entry, read once, serves its mirror image too, which halves the memory traffic.

@@ -8,7 +8,7 @@ from scipy import sparse
 from mobydic.arguments import FloatArray
 from mobydic.solvers import cost
 from mobydic.solvers.direct import Factorisation, cheapest, factorise
-from mobydic.solvers.kernels import Symmetric, add_product
+from mobydic.solvers.kernels import SymmetricMatrix, add_product
 from mobydic.solvers.pencil import Pencil
 from mobydic.solvers.subspaces import Subspace, subspaces
 
@@ -25,7 +25,7 @@ COVERED_SHARE = 2 / 3  # of the unknowns: if the data touch so many, holes and w
 class Level(NamedTuple):
     """One grid's matrix H + lam Q, and how its error is smoothed."""
 
-    matrix: Symmetric
+    matrix: SymmetricMatrix
     sweeps: int
     subspaces: list[Subspace]
     interpolation: sparse.csr_array | None
@@ -94,7 +94,7 @@ class Multigrid(Cycle):
         is_easy = is_small_and_balanced(pencil, lam)
         while True:
             coarser = None if is_easy or _sweeps_suffice(grid, lam) else grid.coarser
-            matrix = Symmetric.sum(grid.gram, lam, grid.penalty.matrix)
+            matrix = SymmetricMatrix.sum(grid.gram, lam, grid.penalty.matrix)
             corrections = subspaces(grid, lam, step_work, seek_weak_spots)
             sweeps = min(round(np.sqrt(step_work / cost.multigrid_step(grid))), MOST_SWEEPS)
             if corrections:

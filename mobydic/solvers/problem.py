@@ -21,7 +21,7 @@ from mobydic.errors import ConvergenceError, InputError
 from mobydic.solvers import cost
 from mobydic.solvers.conjugate_gradients import conjugate_gradients
 from mobydic.solvers.direct import Factorisation, cheapest, factorise
-from mobydic.solvers.kernels import Symmetric
+from mobydic.solvers.kernels import SymmetricMatrix
 from mobydic.solvers.multigrid import COVERED_SHARE, Multigrid, is_small_and_balanced
 from mobydic.solvers.pencil import INFINITE_LAM, TINY_LAM, Pencil
 from mobydic.threads import one_blas_thread
@@ -294,7 +294,7 @@ def _iterated(
 
 def _smoothed(pencil: Pencil, lam: float, rhs: FloatArray, weights: FloatArray) -> FloatArray:
     """Even out the curvature, which interpolation gathers at every other knot, by Gauss-Seidel."""
-    matrix = Symmetric.sum(pencil.gram, lam, pencil.penalty.matrix)
+    matrix = SymmetricMatrix.sum(pencil.gram, lam, pencil.penalty.matrix)
     columns, scratch = weights.T[:, :, None].copy(), np.empty((pencil.size, 1))
     for k, column in enumerate(columns):
         for _ in range(SMOOTHING_SWEEPS):

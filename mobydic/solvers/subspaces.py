@@ -20,7 +20,7 @@ from mobydic.arguments import FloatArray, IntArray
 from mobydic.compiling import kernel, reads
 from mobydic.solvers import cost
 from mobydic.solvers.direct import SUPERLU_SYMMETRIC, Cholesky, DenseCholesky, SuperLU
-from mobydic.solvers.kernels import Indices, Symmetric, add_product, compressed_rows
+from mobydic.solvers.kernels import Indices, SymmetricMatrix, add_product, compressed_rows
 from mobydic.solvers.pencil import TINY_LAM, Entries, Pencil
 
 TEST_SWEEPS, LEFT_OVER = 6, 0.003  # a weak spot keeps more than this of an error after the sweeps
@@ -114,7 +114,7 @@ def _weak_spots(
 
 def _missed_by_sweeps(block: sparse.csr_array) -> IntArray:
     """Return the unknowns at which sweeps fail to remove a random error, and their neighbours."""
-    matrix = Symmetric.sum(block, 0.0, block)
+    matrix = SymmetricMatrix.sum(block, 0.0, block)
     scale = np.sqrt(matrix.diagonal)[:, None]
     error = np.random.default_rng(0).choice([-1.0, 1.0], scale.shape) / scale
     zero, scratch = np.zeros((2, *error.shape))

@@ -20,7 +20,7 @@ from mobydic.arguments import FloatArray
 from mobydic.solvers import cost
 from mobydic.solvers.conjugate_gradients import conjugate_gradients
 from mobydic.solvers.direct import Factorisation, SuperLU, cheapest
-from mobydic.solvers.kernels import Symmetric
+from mobydic.solvers.kernels import SymmetricMatrix
 from mobydic.solvers.multigrid import Cycle, Level
 from mobydic.solvers.pencil import Entries, Penalty, Pencil
 from mobydic.solvers.subspaces import LUMPED_SHARE, Subspace
@@ -86,7 +86,7 @@ class TwoGrid(Cycle):
         pencil = Pencil(systems.hessian, Penalty.without_null_space(on_rows))
         self._on_heavy_rows = _heavy_subspace(systems, weights, pencil)
         self._most_steps = _most_steps(systems.plan, self._on_heavy_rows)
-        matrix = Symmetric.sum(systems.hessian, 1.0, on_rows)
+        matrix = SymmetricMatrix.sum(systems.hessian, 1.0, on_rows)
         coarsest = _coarse_factors(systems, weights)
         interpolation = None if coarsest is None else systems.plan.interpolation
         super().__init__(

@@ -63,7 +63,7 @@ class TikhonovSpec:
         )
 
 
-class Outcome(NamedTuple):
+class MethodOutcome(NamedTuple):
     """The steps d from x0, a column an output, and how they were found."""
 
     steps: FloatArray
@@ -74,7 +74,7 @@ class Outcome(NamedTuple):
     """The dimension of hybrid LSQR's subspace."""
 
 
-def solve_system(system: System, spec: TikhonovSpec, method: str) -> Outcome:
+def solve_system(system: System, spec: TikhonovSpec, method: str) -> MethodOutcome:
     """Solve by one of `METHODS`."""
     if method == "auto":
         method = _cheapest_method(system)
@@ -91,7 +91,7 @@ def solve_system(system: System, spec: TikhonovSpec, method: str) -> Outcome:
     with blas_threads_for(_svd_work(system) if method == "svd" else 0.0):
         reduction = reduce(system)
         selection = ObservedSystem(system, spec, reduction, reduce).select()
-        return Outcome(solution_at(reduction, selection.lam), selection, method, reduction)
+        return MethodOutcome(solution_at(reduction, selection.lam), selection, method, reduction)
 
 
 def _cheapest_method(system: System) -> str:
@@ -119,17 +119,17 @@ def _svd_work(system: System) -> float:
     return cost.svd(rows, columns) + of_regulariser
 
 
-def _without_svd(system: System, lam: FloatArray | str) -> Outcome | None:
+def _without_svd(system: System, lam: FloatArray | str) -> MethodOutcome | None:
     """Solve a dense system at given lams by its normal equations, if that is quicker and safe."""
     work = _svd_work(system)
     if isinstance(lam, str) or not isinstance(system.matrix, np.ndarray) or work < TINY_SVD:
         return None
     with blas_threads_for(work / 10):
         steps = by_dense_cholesky(system, lam)
-    return None if steps is None else Outcome(steps, Selection(lam), "cholesky")
+    return None if steps is None else MethodOutcome(steps, Selection(lam), "cholesky")
 
 
-def _hybrid(system: System, spec: TikhonovSpec) -> Outcome:
+def _hybrid(system: System, spec: TikhonovSpec) -> MethodOutcome:
     """Each output has a subspace of its own. They share the estimate of the spectrum."""
     criterion = spec.lam if isinstance(spec.lam, str) else None
     if criterion == "loo":
@@ -151,12 +151,14 @@ def _hybrid(system: System, spec: TikhonovSpec) -> Outcome:
         caveats=tuple(caveat for each in selections for caveat in each.caveats),
     )
     steps = np.hstack([outcome.steps for outcome in outcomes])
-    return Outcome(steps, selection, "hybrid", None, max(each.subspace or 0 for each in outcomes))
+    return MethodOutcome(
+        steps, selection, "hybrid", None, max(each.subspace or 0 for each in outcomes)
+    )
 
 
 def _hybrid_output(
     system: System, spec: TikhonovSpec, spectrum: EstimatedSpectrum | None
-) -> Outcome:
+) -> MethodOutcome:
     usual = SELECTED_TOLERANCE if isinstance(spec.lam, str) else GIVEN_TOLERANCE
     tolerance = spec.tolerance or usual
     projections = [main := Projected(system, tolerance, spectrum)]
@@ -169,7 +171,9 @@ def _hybrid_output(
 
     observed = ObservedSystem(system, spec, main, reduce)
     selection = select_and_grow(observed.select, projections, spectrum)
-    return Outcome(solution_at(main, selection.lam), selection, "hybrid", None, main.krylov.steps)
+    return MethodOutcome(
+        solution_at(main, selection.lam), selection, "hybrid", None, main.krylov.steps
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from mobydic.arguments import FloatArray
 from mobydic.errors import InputError
 from mobydic.regularisation.inverse.hybrid import EstimatedSpectrum
 from mobydic.regularisation.inverse.matrices import as_sparse, checked_matrix
-from mobydic.regularisation.inverse.methods import SQUARED_ROUNDING, Outcome
+from mobydic.regularisation.inverse.methods import SQUARED_ROUNDING, MethodOutcome
 from mobydic.regularisation.inverse.reductions import Decomposed, Decomposition, Factored
 from mobydic.regularisation.inverse.system import System, Weighting
 from mobydic.selection.search import Curve
@@ -63,7 +63,7 @@ class TikhonovSolution(LinearModel):
 
     _system: System
     _weighting: Weighting
-    _outcome: Outcome
+    _outcome: MethodOutcome
     _level: FloatArray | None
     _stated_noise: Any
     _test: Any
