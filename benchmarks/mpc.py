@@ -97,7 +97,8 @@ def c_times(controller: TableController, points: np.ndarray) -> np.ndarray:
             X[:], start = points[index[1]], perf_counter()
             call()
             seconds[index] = (perf_counter() - start) / COPIES
-    np.testing.assert_allclose(u[0], controller(X[0]), atol=1e-3)
+    # The driver moves on by one output a call, so each call overwrites the others of the last.
+    np.testing.assert_allclose(u[0, 0], controller(X[0])[0], atol=1e-3)
     return seconds.min(axis=0)
 
 

@@ -1,14 +1,14 @@
 """Export to one .m file, for MATLAB with no toolbox and for Octave."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mobydic.export.composed_numbers import ComposedLayout, layout_of
+from mobydic.export.composed_numbers import ComposedFloat, ComposedLayout, layout_of
 from mobydic.export.layout import TableLayout
 from mobydic.export.names import DEFAULT_NAME, checked_name
 from mobydic.export.rendering import render, rows
@@ -101,7 +101,8 @@ def export_matlab(
     description = Description(signals, size_of(layout), [OUTSIDE_RULES[function.outside], NAN_RULE])
     if isinstance(layout, ComposedLayout):
         table = layout.table or layout
-        return write_matlab("composed/function.m", folder, name, table, description, whole=layout)
+        report = write_matlab("composed/function.m", folder, name, table, description, whole=layout)
+        return replace(report, bytes=report.bytes + ComposedFloat(layout, np.float64, ()).own_bytes)
     return write_matlab("matlab/function.m", folder, name, layout, description)
 
 

@@ -292,7 +292,8 @@ def dcm_with(model: ModelLike, source: Path | None, name: str | None, kind: str 
     """Return the file `source` with a table in it, under `name` or else its base's or output's."""
     parts = parts_of(model)
     if parts.kind != "function":
-        raise InputError(f"A {parts.kind} is more than a DCM table. Save its .function instead")
+        advice = "its .function" if isinstance(parts.whole, PWASFunction) else "it as .json"
+        raise InputError(f"A {parts.kind} is more than a DCM table. Save {advice} instead")
     function, base = parts.function, getattr(parts.source, "base", None)
     knots, values = table_of(function)
     prefix = None if kind is None else KINDS[one_of(kind, KINDS, "kind of DCM entry")]

@@ -175,6 +175,16 @@ def test_the_files_of_version_1_still_open():
     np.testing.assert_allclose(controller([[1.0], [9.0]]), [[-0.4999995], [-0.999999]])
 
 
+def test_a_projected_controller_of_version_2_still_opens(tmp_path):
+    """Its law is -x / 2, clipped at 1, which halves the state at each step."""
+    path = VERSIONS / "2-projected-controller.json"
+    controller = load(path)
+    np.testing.assert_allclose(controller([[1.0], [3.0]]), [[-0.5], [-1]])
+    assert controller.certificate.check() == pytest.approx(0.5)
+    assert controller.certificate.contains([[3.9], [4.1]]).tolist() == [True, False]
+    assert save(controller, tmp_path / "new.json").read_text() == path.read_text()
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_what_is_written_changes_only_with_the_version(tmp_path, kind):
     old, newest = VERSIONS / f"1-{kind}.json", VERSIONS / f"2-{kind}.json"

@@ -302,3 +302,15 @@ def test_a_nonlinear_law_is_pinned_and_clipped_in_a_small_table(tmp_path):
 def test_bad_pins_and_clips_are_refused(options, message):
     with pytest.raises(InputError, match=message):
         mobydic.approximate(lambda X: X[:, 0], [[0], [1]], 2, **options)
+
+
+def test_a_soft_limit_is_followed_although_breaking_it_would_cost_less():
+    limits = [
+        Limit("u", -1, 1),
+        Limit("x", [-4, -1.1], [4, 1.1], steps=0),
+        Limit("x", -0.6, 0.6, index=1, soft=True),
+    ]
+    mpc = MPC(INTEGRATOR, 6, [1, 0.1], 0.1, dt=0.4, limits=limits)
+    for law in (mpc, approximate_mpc(mpc)):
+        speed = simulate(law, [3.5, 0], steps=60).state[:, 1]
+        assert np.abs(speed).max() == pytest.approx(0.6, abs=0.01)

@@ -14,12 +14,13 @@ The proof is about the problem's own model, with constant p, d and r.
 """
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import product
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import ndimage
 
 from mobydic.arguments import BoolArray, FloatArray
 from mobydic.control.mpc.matrices import with_one
@@ -34,6 +35,7 @@ from mobydic.simplicial.projection import Stage
 
 SAFETY = 1.01  # on the rounding allowed for, to cover this module's own arithmetic in doubles
 AT_REST = 1e-9  # of the domain: what rounding may leave of the motion at a stated equilibrium
+CACHED_TERMS = 16  # whose slopes are kept from one step of a tube to the next
 BLOCK_ENTRIES = 2**21  # points times rows times states at a time, which bounds the memory
 
 
@@ -331,33 +333,49 @@ def _through(
 def _table_spread(table: PWASFunction, places: FloatArray, reach: FloatArray) -> FloatArray:
     """Bound how far the table is from its tangent within `reach` of each place.
 
-    A term adds nothing while the box stays in one simplex, and else twice its steepest rise.
+    A term adds nothing while the box stays in one simplex. Otherwise it adds twice the steepest
+    rise in the cells that the box can touch: its own, those next to that, or all.
     """
     spread = np.zeros((len(places), table.outputs))
     for term, (grid, columns) in zip(table.terms, table.basis.terms, strict=True):
-        values = term.weights.reshape((*grid.shape, -1), order="F")
-        rises, crosses, fractions, radii = (
-            np.zeros_like(spread),
-            np.zeros(len(places), bool),
-            [],
-            [],
-        )
-        for axis, (knots, column) in enumerate(zip(grid.knots, columns, strict=True)):
-            z, radius, widths = places[:, column], reach[:, column], np.diff(knots)
-            steps = np.moveaxis(np.abs(np.diff(values, axis=axis)), axis, -1) / widths
-            rises += np.outer(
-                radius, np.moveaxis(steps, -2, 0).reshape(table.outputs, -1).max(axis=1)
-            )
-            crosses |= np.searchsorted(knots, z - radius) < np.searchsorted(
-                knots, z + radius, "right"
-            )
-            cell = np.clip(np.searchsorted(knots, z) - 1, 0, len(widths) - 1)
-            fractions.append(np.clip((z - knots[cell]) / widths[cell], 0, 1))
-            radii.append(radius / widths[cell])
+        z, radii = places[:, list(columns)].T, reach[:, list(columns)].T
+        cells, extent = np.empty((2, *z.shape), np.int64)
+        fractions, shares = np.empty((2, *z.shape))
+        for axis, knots in enumerate(grid.knots):
+            own, radius, widths = z[axis], radii[axis], np.diff(knots)
+            cells[axis] = cell = np.clip(np.searchsorted(knots, own) - 1, 0, len(widths) - 1)
+            fractions[axis] = np.clip((own - knots[cell]) / widths[cell], 0, 1)
+            shares[axis] = radius / widths[cell]
+            # 0 within the cell, 1 over one knot, and 2 over more.
+            passed = np.searchsorted(knots, own + radius, "right")
+            extent[axis] = np.minimum(passed - np.searchsorted(knots, own - radius), 2)
+        crosses = extent.any(axis=0)
         for i, j in zip(*np.triu_indices(grid.dims, 1), strict=True):
-            crosses |= np.abs(fractions[i] - fractions[j]) <= radii[i] + radii[j]
-        spread += 2 * rises * crosses[:, None]
+            crosses |= np.abs(fractions[i] - fractions[j]) <= shares[i] + shares[j]
+        if crosses.any():
+            slopes = _steepest(term)[(extent.max(axis=0), *cells)]
+            spread += 2 * crosses[:, None] * np.einsum("kao,ak->ko", slopes, radii)
     return spread
+
+
+@lru_cache(maxsize=CACHED_TERMS)
+def _steepest(term: PWASFunction) -> FloatArray:
+    """Return the steepest slopes in each cell, in it and its neighbours, and in the whole term.
+
+    The shape is 3 x cells on each axis x axes x outputs.
+    """
+    grid = term.basis.terms[0].grid
+    values, slopes = term.weights.reshape((*grid.shape, -1), order="F"), []
+    for axis, knots in enumerate(grid.knots):
+        edges = np.abs(np.diff(values, axis=axis))
+        edges = (edges.swapaxes(axis, -1) / np.diff(knots)).swapaxes(axis, -1)
+        for other in set(range(grid.dims)) - {axis}:  # a cell has parallel edges on both sides
+            edges = np.maximum(np.delete(edges, 0, other), np.delete(edges, -1, other))
+        slopes.append(edges)
+    own = np.stack(slopes, axis=-2)
+    near = ndimage.maximum_filter(own, (3,) * grid.dims + (1, 1), mode="nearest")
+    whole = own.max(axis=tuple(range(grid.dims)))
+    return np.stack([own, near, np.broadcast_to(whole, own.shape)])
 
 
 def _zero_radius(table: PWASFunction, places: FloatArray, lengths: FloatArray) -> FloatArray:

@@ -9,7 +9,7 @@ import numpy as np
 from mobydic.approximation.sampling import Function
 from mobydic.arguments import BoolArray, FloatArray, IntArray
 from mobydic.control.mpc.closed_loop import next_states, unconstrained_loop
-from mobydic.control.mpc.problem import MPC
+from mobydic.control.mpc.problem import MPC, SLACK_COST
 from mobydic.control.mpc.standing import StandingLimits, stage_cost
 from mobydic.errors import InputError
 
@@ -71,12 +71,19 @@ class Loop:
         """Return the loop of a problem's own model."""
         limits, spans = StandingLimits.of(mpc), np.ptp(domain, axis=0)
         decay = 1 - np.abs(np.linalg.eigvals(unconstrained_loop(mpc))).max()
+        soft = StandingLimits.of(mpc, soft=True)
+
+        def cost(points: FloatArray, inputs: FloatArray) -> FloatArray:
+            """Return the stage cost, with that of the slack which the soft limits need."""
+            slack = _largest(soft.excess(np.hstack([points, inputs]))) if len(soft.rows) else 0.0
+            return stage_cost(mpc, points, inputs) + SLACK_COST * slack**2
+
         return cls(
             lambda points, inputs: next_states(mpc.system, points, inputs),
             spans[: mpc.sizes["x"]],
             limits,
             limits.spans(np.append(spans, np.ptp(input_box, axis=0))),
-            lambda points, inputs: stage_cost(mpc, points, inputs),
+            cost,
             max(AT_REST, decay * SETTLED**2),  # which leaves a thousandth of SETTLED to go
         )
 

@@ -102,7 +102,13 @@ def input_limits(mpc: MPC) -> FloatArray:
     inputs, moves = mpc.sizes["u"], MoveRows.of(mpc, StandingLimits.of(mpc))
     own = moves.take(moves.priority == INPUT_ALONE)
     rows, upper = np.vstack([own.rows, -own.rows])[:, -inputs:], np.append(own.upper, -own.lower)
-    return Polytope(rows[np.isfinite(upper)], upper[np.isfinite(upper)]).box
+    box = Polytope(rows[np.isfinite(upper)], upper[np.isfinite(upper)]).box
+    # A linear program can miss a plain bound by a rounding error, and the final clip must not.
+    for row, bound in zip(rows, upper, strict=True):
+        if len(on := np.flatnonzero(row)) == 1:
+            side, k = int(row[on[0]] > 0), on[0]
+            box[side, k] = (max, min)[side](box[side, k], bound / row[k])
+    return box
 
 
 def direction_choices(mpc: MPC, input_box: FloatArray) -> list[FloatArray]:

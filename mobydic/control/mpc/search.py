@@ -42,23 +42,36 @@ from mobydic.simplicial.composed import AnyFunction, mapped_box
 # The work is counted in steps of runs, never in seconds, so that a search repeats exactly.
 PILOT_RUNS, MOST_RUNS, RUN_STEPS = 200, 3000, 500_000  # of the exact law
 RECORDED_STEPS = 150  # the table is fitted to these first steps of each exact run
-MOST_SAMPLES = 40_000
+MOST_SAMPLES = 40_000  # some tens for each weight of the largest table
 MOST_PLANNED = 300  # of the plan's limited signals, as candidates for the table's axes
 OVERSHOOT = 0.1  # of the domain: the room beyond exact runs that leave it
 NEAR_REST = 0.02  # of the domain: nearer points say little about the correction
+# The last rounds find failures as rare as one start in 20,000, unless the runs are long.
 STRESS_ROUNDS, STRESS_STARTS, STRESS_STEPS = 5, 20_000, 2_000_000
 MOST_SUSPECTS = 400  # of a round's starts, for which the exact law is run
+# One cut often mends many runs, so few are added before the runs are repeated.
 CUT_ROUNDS, CUTS_A_ROUND, RUNS_A_ROUND = 12, 12, 100
 
-# Cuts suppose that later inputs stay this share of their range inside their limits. A run that
-# follows one cut then has some input to spare for the faces that no cut describes.
-RESERVES = (0.03, 0.1)
-STATE_RESERVE = 0.2  # later states stay this share as far inside theirs
+
+class Reserve(NamedTuple):
+    """How far inside their limits cuts suppose later signals to stay, as shares of their widths.
+
+    A run that follows one cut then has some room to spare for the faces that no cut describes.
+    """
+
+    inputs: float
+    states: float
+
+
+# In the order tried. A reserve on the states can act as a wall, which an unstable plant would have
+# to pass before it can turn back. So the second has little.
+RESERVES = (Reserve(0.03, 0.006), Reserve(0.03, 0.001), Reserve(0.1, 0.006))
 # A cut gives a row for each of these shares of its reserve. Where two cuts cannot both keep the
 # whole, they then keep some. With several inputs, a conflict has other ways out, and a row takes
 # more bytes, so only the ends are used.
 LEVELS = (0.01, 0.04, 0.2, 1.0)
 RESERVED = 1e6  # times its level, added to a row's priority, so that each lower level wins over it
+SOFT = 2 * RESERVED  # added to the priority of a soft limit, so that every other row wins over it
 STRICT = KEPT / 5  # the violation that calls for a cut, which leaves a margin for other starts
 FLOAT_ERROR = 1e-6  # of each signal's range, until the export's own bound is known
 
@@ -148,21 +161,28 @@ class ControllerSearch:
         """Return so many runs, or fewer if the exact law's are long."""
         return int(np.clip(RUN_STEPS // self._mean_steps, PILOT_RUNS, runs))
 
-    def _best_projection(self, guards: list[Safeguard]) -> tuple[Candidate, float]:
-        """Give cuts to each first guard, and return the best with its reserve."""
-        tried: list[tuple[Candidate, float]] = []
-        budget = max(FIRST_CUTS * self.max_bytes, exported_bytes(self._law(guards[0])))
-        if self.grid:
-            budget = self.max_bytes
-        for reserve in RESERVES:
-            for guard in guards:
-                cut = self._with_cuts(guard, self._law(guard), self.baseline, reserve, budget)
-                tried.append((self._judged(*cut), reserve))
-                if tried[-1][0].score <= GOOD_SCORE:
-                    return tried[-1]
-            if any(candidate.outcome.keeps.all() for candidate, _ in tried):
-                break
-        return min(tried, key=lambda pair: pair[0].score)
+    def _best_projection(self, guards: list[Safeguard]) -> tuple[Candidate, Reserve]:
+        """Give cuts to each first guard, and try other reserves on the best while it fails."""
+        budget = self.max_bytes * (1 if self.grid else FIRST_CUTS)
+
+        def trial(guard: Safeguard, reserve: Reserve) -> Candidate:
+            return self._judged(
+                *self._with_cuts(guard, self._law(guard), self.baseline, reserve, budget)
+            )
+
+        best, first, chosen = trial(guards[0], RESERVES[0]), guards[0], RESERVES[0]
+        for guard in guards[1:]:
+            if best.score > GOOD_SCORE and (other := trial(guard, chosen)).score < best.score:
+                best, first = other, guard
+        for reserve in RESERVES[1:]:
+            has_cuts = best.guard is not first
+            if (
+                has_cuts
+                and best.outcome.fails.any()
+                and (other := trial(first, reserve)).score < best.score
+            ):
+                best, chosen = other, reserve
+        return best, chosen
 
     def _with_terms(self, best: Candidate) -> Candidate:
         """Add terms on learned axes, one at a time, for as long as they lower the score."""
@@ -173,7 +193,7 @@ class ControllerSearch:
         terms: list[tuple[list[Axis], int]] = []
         idle = 0
         while axes and best.score > GOOD_SCORE and len(terms) < MOST_TERMS and idle <= PATIENCE:
-            samples, trials = self._with_failures(samples, latest), []
+            samples, trials = self._with_worst_runs(samples, latest), []
             for dims, cells in TERM_SHAPES:
                 dims = min(dims, len(self.mpc.labels))
                 term = samples.best_axes(latest.law, axes, dims, cells, metric), cells
@@ -208,7 +228,7 @@ class ControllerSearch:
         samples = replace(self._samples, points=points, inputs=inputs)
         return samples.fitted(law, law.table.basis, None)
 
-    def _stressed(self, best: Candidate, reserve: float) -> tuple[Safeguard, ComposedFunction]:
+    def _stressed(self, best: Candidate, reserve: Reserve) -> tuple[Safeguard, ComposedFunction]:
         """Add cuts for the failures among fresh starts, until a round finds none to mend."""
         guard, law = self._with_cuts(best.guard, best.law, self.baseline, reserve, self.max_bytes)
         count = min(STRESS_STARTS, STRESS_STEPS // self._window)
@@ -242,7 +262,12 @@ class ControllerSearch:
         return numbers.rounding.joined(ComposedFixed.around(numbers.layout, word, word).rounding)
 
     def _with_cuts(
-        self, guard: Safeguard, law: ComposedFunction, runs: Baseline, reserve: float, budget: float
+        self,
+        guard: Safeguard,
+        law: ComposedFunction,
+        runs: Baseline,
+        reserve: Reserve,
+        budget: float,
     ) -> tuple[Safeguard, ComposedFunction]:
         """Add cuts until the law keeps the limits from these starts, or no cut helps or fits."""
         if not len(runs.starts):
@@ -266,7 +291,7 @@ class ControllerSearch:
         return guard, law
 
     def _cuts(
-        self, guard: Safeguard, law: ComposedFunction, starts: FloatArray, reserve: float
+        self, guard: Safeguard, law: ComposedFunction, starts: FloatArray, reserve: Reserve
     ) -> list[MoveRows]:
         """Return new cuts, each for the move after which a run from these starts was doomed."""
         if not len(starts):
@@ -286,11 +311,11 @@ class ControllerSearch:
                     break
         return found
 
-    def _rows_of(self, cut: Cut, reserve: float) -> MoveRows:
+    def _rows_of(self, cut: Cut, reserve: Reserve) -> MoveRows:
         """Return a cut at each level of reserve, as far as the equilibria leave room for one."""
         exact = MoveRows(*(np.array([part]) for part in (*cut[:3], NEXT_STATE + 1 + cut.reach)))
-        share = cut.on_inputs + STATE_RESERVE * (1 - cut.on_inputs)
-        margin = min(reserve * share, exact.slack(self._resting).min() / 2)
+        wanted = reserve.inputs * cut.on_inputs + reserve.states * (1 - cut.on_inputs)
+        margin = min(wanted, exact.slack(self._resting).min() / 2)
         if margin <= 0:
             return exact
         first, *others = (
@@ -301,11 +326,14 @@ class ControllerSearch:
         )
         return first.joined(*others)
 
-    def _with_failures(self, samples: LawSamples, candidate: Candidate) -> LawSamples:
-        """Add the exact law at the points that a candidate's failing runs go through."""
-        starts = self.baseline.starts[candidate.outcome.fails][:RUNS_A_ROUND]
-        if not len(starts):
-            return samples
+    def _with_worst_runs(self, samples: LawSamples, candidate: Candidate) -> LawSamples:
+        """Add the exact law at the points that a candidate's worst runs go through.
+
+        Those fail, or cost the most beyond the exact run. They visit places that no exact run does.
+        """
+        outcome = candidate.outcome
+        excess = np.where(outcome.fails, np.inf, outcome.runs.cost - self.baseline.cost)
+        starts = self.baseline.starts[np.argsort(-excess)[:RUNS_A_ROUND]]
         points = self.loop.run(
             candidate.law, starts, self._window, None, self._window
         ).visits.points
@@ -325,7 +353,7 @@ class ControllerSearch:
         mpc, box = self.mpc, self._input_box
         choices = [hard := MoveRows.of(mpc, self._limits)]
         if len((soft := MoveRows.of(mpc, StandingLimits.of(mpc, soft=True))).rows):
-            choices.append(hard.joined(soft._replace(priority=soft.priority + 2 * RESERVED)))
+            choices.append(hard.joined(soft._replace(priority=soft.priority + SOFT)))
         share = FLOAT_ERROR if self.bits is None else max(FLOAT_ERROR, 2.0**-self.bits)
         errors = share * np.ptp(np.hstack([self._box, box]), axis=0)
         return [
