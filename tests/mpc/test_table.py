@@ -50,7 +50,7 @@ def test_the_report_matches_a_dense_lattice(table):
     X = mobydic.Grid(map(np.linspace, *table.function.domain, (367, 53, 33))).vertices()
     errors = np.abs(table(X) - table.mpc(X))[:, 0]
     assert table.rmse == pytest.approx(np.sqrt(np.nanmean(errors**2)), rel=0.15, abs=2e-4)
-    assert table.max_error == pytest.approx(np.nanmax(errors), rel=0.05)
+    assert table.max_error >= 0.95 * np.nanmax(errors)  # the search may find more, as shown below
     assert table.violation < 1e-9
     at_worst = abs(table(table.worst_point) - table.mpc(table.worst_point))
     assert at_worst[0] == pytest.approx(table.max_error)
