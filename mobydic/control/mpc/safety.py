@@ -29,6 +29,7 @@ from mobydic.simplicial.projection import Projection, Stage
 # Priorities. Where rows contradict each other, the lowest number wins. A cut has the number of
 # the step that it looks ahead to, which is at least 2.
 INPUT_ALONE, PRESENT, NEXT_STATE = -1, 0, 1
+RESERVED = 1e6  # times the share of its reserve that a cut keeps, added to its priority
 
 ROOM = 4.0  # rows are tightened by this many times their rounding
 NEGLIGIBLE = 1e-9  # a coefficient this small, relative to the rest of its row, is rounding
@@ -157,6 +158,7 @@ class Safeguard:
         effects = np.abs(later.rows[:, -inputs:] @ self.directions)
         is_cheapest = effects.argmax(axis=1)[:, None] == np.arange(inputs)
         helps = effects >= HELPFUL * effects.max(axis=1, keepdims=True)
+        helps &= (later.priority < RESERVED)[:, None]  # a whole reserve is not worth a second row
         sweeps = [is_cheapest, helps] if (helps & ~is_cheapest).any() else [is_cheapest]
         own_limits, stages = self._triangular(moves), []
         for acts, k in product(sweeps, range(inputs)):

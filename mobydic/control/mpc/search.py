@@ -21,6 +21,7 @@ from mobydic.control.mpc.problem import MPC
 from mobydic.control.mpc.runs import KEPT, MOST_STEPS, Baseline, Loop, Outcome, feasible_starts
 from mobydic.control.mpc.safety import (
     NEXT_STATE,
+    RESERVED,
     Cut,
     Lookahead,
     MoveRows,
@@ -70,7 +71,6 @@ RESERVES = (Reserve(0.03, 0.006), Reserve(0.03, 0.001), Reserve(0.1, 0.006))
 # whole, they then keep some. With several inputs, a conflict has other ways out, and a row takes
 # more bytes, so only the ends are used.
 LEVELS = (0.01, 0.04, 0.2, 1.0)
-RESERVED = 1e6  # times its level, added to a row's priority, so that each lower level wins over it
 SOFT = 2 * RESERVED  # added to the priority of a soft limit, so that every other row wins over it
 STRICT = KEPT / 5  # the violation that calls for a cut, which leaves a margin for other starts
 FLOAT_ERROR = 1e-6  # of each signal's range, until the export's own bound is known
