@@ -161,7 +161,9 @@ def test_thinning_measures_the_residuals_of_the_table(dims, rng):
     residuals = table - mobydic.PWASFunction.from_table(knots, table[np.ix_(*picks)])(points)
     spans = [[slice(0, own[1] + 1), slice(own[1], 6)] for own in picks]
     ranges = [np.ptp(residuals[cell].reshape(-1, 2), axis=0) for cell in product(*spans)]
-    assert KnotSelector(lattice, values, values)._error(picks) == pytest.approx(np.max(ranges) / 2)
+    assert KnotSelector(lattice, values, values, is_multilinear=False)._error(
+        picks
+    ) == pytest.approx(np.max(ranges) / 2)
 
 
 @pytest.mark.parametrize("centre", [0, 0.5])
