@@ -1,5 +1,10 @@
+import re
 import subprocess
 import sys
+from collections import Counter
+from pathlib import Path
+
+import mobydic
 
 
 def test_importing_loads_nothing_heavy():
@@ -7,3 +12,9 @@ def test_importing_loads_nothing_heavy():
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "mobydic" in loaded
     assert not loaded & {"cvxpy", "matplotlib", "pandas", "sklearn", "dask", "osqp", "highspy"}
+
+
+def test_no_two_classes_have_the_same_name():
+    sources = (path.read_text("utf-8") for path in Path(mobydic.__file__).parent.rglob("*.py"))
+    names = Counter(name for text in sources for name in re.findall(r"^class (\w+)", text, re.M))
+    assert [name for name, count in names.items() if count > 1] == []

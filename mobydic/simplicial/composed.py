@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from mobydic.arguments import BoolArray, FloatArray, finite_array
 from mobydic.errors import InputError
-from mobydic.simplicial.function import ModelParts, PWASFunction, Signals
+from mobydic.simplicial.function import Function, ModelParts, PWASFunction
 from mobydic.simplicial.grid import beyond
 from mobydic.simplicial.levels import Levels
 from mobydic.simplicial.partition import checked_domain
@@ -18,7 +18,7 @@ from mobydic.simplicial.projection import Projection
 
 
 @dataclass(frozen=True, eq=False)
-class ComposedFunction(Signals):
+class ComposedFunction(Function):
     """f(x) = project(K x + k + T(M x + c)), with x first clamped to the domain.
 
     It is piecewise affine and continuous, like the table T. Each part but the projection may be

@@ -23,8 +23,8 @@ from mobydic.threads import BLOCK_ROWS, for_blocks, map_blocks
 OUTSIDE_RULES = ("clamp", "extend", "nan", "raise")
 
 
-class Signals(ABC):
-    """The inputs and outputs of a function, with their names."""
+class Function(ABC):
+    """What every function has: inputs and outputs, with their names."""
 
     input_names: tuple[str, ...] | None
     output_names: tuple[str, ...] | None
@@ -57,7 +57,7 @@ class Signals(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class PWASFunction(Signals):
+class PWASFunction(Function):
     """f(X) = G(X) w: a lookup table that is linear on each simplex, or a sum of such tables.
 
     G is the basis matrix, so a table of n inputs reads n + 1 weights for each point. With
@@ -366,7 +366,7 @@ class PWASFunction(Signals):
 class ModelParts:
     """A table and what goes with it: all that `save`, a plot or an export knows of a `Model`."""
 
-    whole: Signals
+    whole: Function
     """The model's function: a table, or a `ComposedFunction` around one."""
     _: KW_ONLY
     kind: Literal["function", "sensor", "controller"] = "function"
