@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -183,7 +184,9 @@ def _is_path(X: Any) -> bool:
 
 
 def _is_open(X: Any) -> bool:
-    return hasattr(X, "blocks") and hasattr(X, "names")
+    """Tell an open table without loading the readers. If they are not loaded, X cannot be one."""
+    readers = sys.modules.get("mobydic.tables.table")
+    return readers is not None and isinstance(X, readers.Table)
 
 
 def _from_table(
