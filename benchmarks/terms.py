@@ -1,4 +1,4 @@
-"""Multilinear tables against SciPy, a rare level, and a battery as OCV(soc) + I R(soc).
+"""Multilinear tables against interpn, a rare level, and a battery as OCV(soc) + I R(soc).
 
 python benchmarks/terms.py speed | levels | battery FOLDER
 
@@ -12,7 +12,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.interpolate import interpn
+from interpn import interpn
+from scipy.interpolate import RegularGridInterpolator
 from scipy.io import loadmat
 from timing import duration, print_table, race
 
@@ -23,16 +24,19 @@ SEEDS = 25
 
 def speed() -> Iterator[tuple[object, ...]]:
     rng = np.random.default_rng(0)
-    for shape, rows in [((16, 16), 1), ((16, 16), 10**6), ((9,) * 3, 10**6), ((5,) * 6, 10**5)]:
+    millions = [(shape, 10**6) for shape in ((16, 16), (9,) * 3, (5,) * 6)]
+    for shape, rows in [((16, 16), 1), *millions, ((5,) * 6, 10**5)]:
         for spacing, power in (("even", 1), ("uneven", 2)):
             knots = [np.linspace(0, 1, count) ** power for count in shape]
             values, X = rng.normal(size=shape), rng.random((rows, len(shape)))
             f = mobydic.PWASFunction.from_table(knots, values, interpolation="multilinear")
-            peer = partial(interpn, knots, values, X)
+            kind = "regular" if spacing == "even" else "rectilinear"
+            peer = partial(interpn, list(X.T.copy()), knots, values, grid_kind=kind)
+            exact = RegularGridInterpolator(knots, values)(X)
             ours, theirs = race(partial(f, X), peer, rounds=3)
             figures = duration(ours), duration(theirs), f"{theirs / ours:.1f}"
             case = f"{' x '.join(map(str, shape))}, {spacing}"
-            yield case, f"{rows:,}", *figures, f"{np.abs(f(X) - peer()).max():.0e}"
+            yield case, f"{rows:,}", *figures, f"{np.abs(f(X) - exact).max():.0e}"
 
 
 def levels() -> Iterator[tuple[object, ...]]:

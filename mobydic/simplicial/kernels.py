@@ -458,22 +458,26 @@ def evaluate_multilinear(
     """Add the terms' sum to `values`; return the count of stray points. Shapes as in `evaluate`."""
     n, strays = len(unrolled), 0
     fractions, shares, lowest = _cell_slots(n)
-    totals = np.empty(RUN)
+    offsets = np.empty(2**n, np.uint32)
     for start in range(0, len(X), RUN):
         run = X[start : start + RUN]
         for term in axes:
             strays += _place_in_cell(
                 unrolled, term, knots, run, strict, extends, fractions, shares, lowest
             )
+            for corner in range(1 << n):
+                offsets[corner] = _corner_offset(term, corner)
             for output in range(len(tables)):
-                totals[:] = 0.0
-                for corner in range(2**n):
-                    first = int(term[0, FIRST_VERTEX]) + _corner_offset(term, corner)
-                    table, own = tables[output, first:], shares[corner * RUN :]
-                    for k in range(len(run)):
-                        totals[k] += own[k] * table[lowest[k]]
+                table = tables[output, int(term[0, FIRST_VERTEX]) :]
                 for k in range(len(run)):
-                    values[index(start + k), output] += totals[k]
+                    _read_ahead(X, start + k)
+                    even = odd = 0.0  # two sums, so that neither waits for the other's additions
+                    for corner in range(0, 1 << n, 2):
+                        even += shares[corner * RUN + k] * table[lowest[k] + offsets[corner]]
+                        odd += (
+                            shares[(corner + 1) * RUN + k] * table[lowest[k] + offsets[corner + 1]]
+                        )
+                    values[index(start + k), output] += even + odd
     return strays
 
 
