@@ -187,7 +187,7 @@ def fit(
     )
 
 
-@progress("")
+@progress("")  # shows nothing itself, but its steps then time their bars from the start of the fit
 @one_blas_thread()
 def fit_rows(data: Schema, spec: FitSpec, groups: IntArray | None = None) -> Fit:
     """Examine the rows and fit them. Refit if the residuals change the independent rows."""

@@ -16,7 +16,6 @@ from mobydic.structure.reml import AIC_PENALTY, RemlFit
 from mobydic.structure.screening import select_slopes, slope_gain
 from mobydic.structure.state import SearchState, update_work
 from mobydic.structure.terms import CandidateModel, CandidateTerm, total_size
-from mobydic.threads import blas_threads_for
 
 RESERVED_ROWS = 4
 """The starting lines are this many fewer than the rows, which leaves the mean and the noise."""
@@ -120,7 +119,7 @@ class ForwardSearch:
         too erratic to be trusted with lowering the lams. Those of the levels' deviations stay as
         they are: GCV hardly sees a rare level, whose errors would then be understated.
         """
-        with suppress(np.linalg.LinAlgError), blas_threads_for(update_work(model.terms)):
+        with suppress(np.linalg.LinAlgError):
             fit = self.state.fit(model.terms)
             for _ in range(settings.MAX_LAM_DOUBLINGS):
                 trial = fit.with_lams([term.smoother() for term in fit.terms])
@@ -143,24 +142,22 @@ class ForwardSearch:
         for updates in count(1):
             work = update_work(fit.terms)
             state.spend(work)
-            with blas_threads_for(work):
-                updated = fit.updated_terms()
-                kept = pruned_terms(state, fit, updated, self.needed) if prunes else updated
-                is_intact = kept == updated
-                has_new = any(
-                    term.is_penalised and term.updates < settings.MIN_UPDATES_IF_NEW
-                    for term in updated
-                )
-                allowance = np.clip(
-                    settings.TUNING_SHARE * (budget - state.spent) / work,
-                    settings.MIN_UPDATES_IF_NEW if has_new else settings.MIN_UPDATES,
-                    settings.MAX_UPDATES,
-                )
-                may_yet_prune = prunes and has_new
-                is_done = is_intact and not may_yet_prune and _has_converged(fit, updated)
-                if is_done or updates >= allowance:
-                    break
-                fit = fit.with_lams(updated) if is_intact else state.fit(kept)
+            updated = fit.updated_terms()
+            kept = pruned_terms(state, fit, updated, self.needed) if prunes else updated
+            is_intact = kept == updated
+            has_new = any(
+                term.is_penalised and term.updates < settings.MIN_UPDATES_IF_NEW for term in updated
+            )
+            allowance = np.clip(
+                settings.TUNING_SHARE * (budget - state.spent) / work,
+                settings.MIN_UPDATES_IF_NEW if has_new else settings.MIN_UPDATES,
+                settings.MAX_UPDATES,
+            )
+            may_yet_prune = prunes and has_new
+            is_done = is_intact and not may_yet_prune and _has_converged(fit, updated)
+            if is_done or updates >= allowance:
+                break
+            fit = fit.with_lams(updated) if is_intact else state.fit(kept)
         # A line that has just replaced a curve has no dofs yet. Each of its lams governs one.
         dofs = dict(zip(updated, fit.term_dofs, strict=True))
         kept_dofs = [dofs.get(term, np.ones(len(term.lams))) for term in kept]

@@ -14,7 +14,6 @@ from mobydic.structure.knots import KnotPlacement
 from mobydic.structure.reml import RemlFit
 from mobydic.structure.screening import ResidualScreen
 from mobydic.structure.terms import CandidateTerm, TermGrid, total_size
-from mobydic.threads import blas_threads_for
 
 NEGLIGIBLE_SHARE = 1 / 300
 """A gain of this much for each row lowers the root mean squared error by less than 0.2%."""
@@ -75,8 +74,7 @@ class SearchState:
         """Fit the terms to the rows, or to other `samples_with`, and count the work."""
         update = update_work(terms)
         self.spend(update / 2 + _assembly_work(terms, len(self.y)))  # no inverse is needed yet
-        with blas_threads_for(update):
-            return RemlFit.of(terms, samples or self._samples, self._interpolation)
+        return RemlFit.of(terms, samples or self._samples, self._interpolation)
 
     def spend(self, work: float) -> None:
         """Count work as done."""

@@ -28,7 +28,7 @@ from mobydic.control.sensors.signals import Signals, depth_of, standardised
 from mobydic.control.sensors.training import SensorTrainer, SensorTrial
 from mobydic.errors import InputError
 from mobydic.progress import progress
-from mobydic.threads import blas_threads_for
+from mobydic.threads import one_blas_thread
 
 # When to look for an observer, which finds z with no start value. Errors are shares of z's
 # standard deviation.
@@ -151,7 +151,7 @@ def _trained(
         return SensorTrainer(space, segments(depth, rows, cold), level, max_weights, lam, refine)
 
     expected_work = 2 * settings.WORK_BUDGET  # the search may overrun, or start again cold
-    with blas_threads_for(0), progress("Identifying the sensor", expected_work) as report:
+    with one_blas_thread(), progress("Identifying the sensor", expected_work) as report:
         search, cold = _linear_search(trainer_for, space, _longest_window(path), cold, report)
         search.try_nonlinear()
         if (best := search.best) is None:

@@ -26,7 +26,7 @@ from mobydic.selection.paths import LambdaPath
 from mobydic.selection.select import BY_GCV, Selection, apply_criterion
 from mobydic.solvers import Penalty, Pencil, cost
 from mobydic.solvers.traces import ROWS_AT_ONCE
-from mobydic.threads import blas_threads_for
+from mobydic.threads import blas_threads_for, one_blas_thread
 
 METHODS = ("auto", "svd", "cholesky", "hybrid")
 TINY_SVD = cost.svd(150, 150)  # below which nothing is much quicker
@@ -81,7 +81,7 @@ def solve_system(system: System, spec: TikhonovSpec, method: str) -> MethodOutco
         if method == "svd" and (outcome := _without_svd(system, spec.lam)):
             return outcome
     if method == "hybrid":
-        with blas_threads_for(0.0):  # threads only slow the products of single vectors
+        with one_blas_thread():  # threads only slow the products of single vectors
             return _hybrid(system, spec)
     if method == "cholesky":
         system = replace(system, matrix=as_sparse(system.matrix, "A"))
