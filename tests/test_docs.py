@@ -7,7 +7,7 @@ import pytest
 from mobydic import matlab
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("matlab_ref/*.md")]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *ROOT.glob("matlab_ref/*.md")]
 
 
 def code_blocks(page):
@@ -24,7 +24,8 @@ def test_the_examples_on_a_page_run(page, tmp_path, monkeypatch):
 
 
 def test_the_matlab_page_lists_every_name():
-    names = (ROOT / "docs/matlab.md").read_text("utf-8").split("## The names")[1].split("\n## ")[0]
+    page = (ROOT / "docs/reference/matlab.md").read_text("utf-8")
+    names = page.split("## The names")[1].split("\n## ")[0]
     assert [name for name in matlab.__all__ if f"`{name}`" not in names] == ["dropin"]
 
 

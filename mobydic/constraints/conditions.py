@@ -12,7 +12,8 @@ Finitely many rows therefore say what holds everywhere. For one table with weigh
 
 A sum of tables would need such rows on the product of all its grids, which is far too large.
 Instead, auxiliary variables (see `rows`) bound each term from below, and the rows are put on the
-sum of those bounds. That is always sufficient. docs/constraints.md says when it is also necessary.
+sum of those bounds. That is always sufficient. docs/reference/constraints.md says when it is
+also necessary.
 """
 
 from collections import Counter, defaultdict

@@ -1,4 +1,4 @@
-"""The model file, which docs/model-file.md specifies.
+"""The model file, which docs/reference/model-file.md specifies.
 
 Every release reads every earlier version. So any change to what is written, even one more key,
 takes a new version, a reader that still takes the old ones, and new files in tests/io/versions/.

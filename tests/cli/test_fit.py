@@ -204,7 +204,7 @@ def test_a_fit_that_cannot_be_made_gets_one_line(run, engine):
 @needs("gcc")
 @needs("ghdl")
 def test_the_documented_commands_run(run, engine, log):
-    page = (Path(__file__).parents[2] / "docs/command-line.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/command-line.md").read_text("utf-8")
     shutil.copy("log.csv", "check.csv")
     lines = re.findall(r"^mobydic (.*)", page.replace("\\\n", ""), re.MULTILINE)
     assert len(lines) > 10

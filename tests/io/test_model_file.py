@@ -361,7 +361,7 @@ def test_importing_the_package_loads_no_numbers():
 
 
 def test_the_documented_example_opens(tmp_path):
-    page = (Path(__file__).parents[2] / "docs/model-file.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/model-file.md").read_text("utf-8")
     (tmp_path / "example.json").write_text(page.split("```json")[1].split("```")[0])
     assert load(tmp_path / "example.json")([1, 20]) == 8
 

@@ -301,7 +301,7 @@ def test_errors(call, message):
 
 def listed_classes():
     """Return the ported methods of each class in the docs' list, and those that are not."""
-    page = (Path(__file__).parents[2] / "docs/matlab.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/matlab.md").read_text("utf-8")
     section = page.split("## Every class and method")[1].split("\n## ")[0]
     found = {}
     for row in re.findall(r"^\| `.*", section, re.MULTILINE):
