@@ -136,13 +136,16 @@ def _require(library: str, extra: str, path: Path, kind: str) -> None:
     with suppress(ImportError):
         if find_spec(library):
             return
-    raise InputError(f'{path.name} is {kind}. To read those, run: pip install "mobydic[{extra}]"')
+    raise InputError(
+        f"{path.name} is {kind}, which needs the extra mobydic[{extra}]. Run: pip install {library}"
+    )
 
 
 # The rest runs in the child process.
 
 
 def _mdf_channels(path: str) -> tuple[list[Stored], bool]:
+    """List each group's time and then its channels. No end is reported as cut off."""
     from asammdf import MDF
 
     channels: list[Stored] = []
@@ -180,6 +183,7 @@ def _mdf_samples(mdf: Any, group: int, index: int, count: int | None = None) -> 
 
 
 def _tdms_channels(path: str) -> tuple[list[Stored], bool]:
+    """List the channels, with a time for each distinct waveform; and tell if the end is cut off."""
     from nptdms import TdmsFile
 
     file, channels = TdmsFile.read_metadata(path), list[Stored]()

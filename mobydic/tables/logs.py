@@ -18,7 +18,7 @@ from mobydic.tables.cells import Kind, level_of, marks_of
 from mobydic.tables.clocks import seconds
 from mobydic.tables.condition import Name, Operand
 from mobydic.tables.log import Levels, Log, LogOptions, Request
-from mobydic.tables.table import Columns, Table, TableBlock, errors_named, joined
+from mobydic.tables.table import Columns, Table, TableBlock, errors_named, is_same_unit, joined
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -133,10 +133,11 @@ class Logs(Table):
     def text_among(self, columns: Sequence[int]) -> list[int]:
         """List the columns that hold text. Each file is opened once for all that are new."""
         found = dict.fromkeys((c for c in columns if c not in self._is_text), False)
-        for log in map(self._log, range(len(self.paths))) if found else ():
-            for column, own in zip(found, self._matched(log, list(found)), strict=True):
-                found[column] |= log.kind(own) is Kind.WORD
-        self._is_text.update(found)
+        if found:
+            for log in self._logs():
+                for column, own in zip(found, self._matched(log, list(found)), strict=True):
+                    found[column] |= log.kind(own) is Kind.WORD
+            self._is_text.update(found)
         return [column for column in columns if self._is_text[column]]
 
     def levels(self, column: str | int) -> tuple[str, ...]:
@@ -148,7 +149,9 @@ class Logs(Table):
 
     def first_word(self, column: int) -> str | None:
         """Say where a column first has a word, if it has one."""
-        for log, own in self._in_each_file(column) if self.holds_text(column) else ():
+        if not self.holds_text(column):
+            return None
+        for log, own in self._in_each_file(column):
             lines, places, texts = log.text(own)
             word = next((k for k, text in enumerate(texts) if not marks_of(text)), None)
             if word is not None:
@@ -204,8 +207,7 @@ class Logs(Table):
         where, rows, kept = self._options.where, 0, 0
         test = where and where.test(partial(self._number_for, as_text))
         tested = [read.index(column) for column in self._tested]
-        for number in range(len(self.paths)):
-            log = self._log(number)
+        for number, log in enumerate(self._logs()):
             own = self._matched(log, read)
             own_levels: Levels = {own[read.index(column)]: each for column, each in levels.items()}
             base = None if target is None else columns.index(target)
@@ -238,6 +240,7 @@ class Logs(Table):
     def _aligned(
         self, report: dict[int, Aligned], read: list[int], target: int | None
     ) -> list[str]:
+        """Return the remarks on each channel that a pass read at other times than its own."""
         onto = "the rows" if target is None else repr(self.names[target])
         return [
             remark
@@ -279,11 +282,16 @@ class Logs(Table):
         return [self.names[column] for column in columns]
 
     def _spelled(self, column: int, values: np.ndarray) -> np.ndarray:
+        """Return a column as its cells would show it: codes as their texts, and NaN as empty."""
         if not self.holds_text(column):
             return np.ma.masked_invalid(values)
         return np.array([*self.levels(column), ""])[_places(values)]
 
+    def _logs(self) -> Iterator[Log]:
+        return map(self._log, range(len(self.paths)))
+
     def _log(self, number: int) -> Log:
+        """Open one of the files, with the notes that it got when it was open before."""
         if number in self._open:
             return self._open[number]
         file = self._files[number]
@@ -298,20 +306,21 @@ class Logs(Table):
         return log
 
     def _in_each_file(self, column: int) -> Iterator[tuple[Log, int]]:
-        for log in map(self._log, range(len(self.paths))):
+        for log in self._logs():
             yield log, self._matched(log, [column])[0]
 
     def _matched(self, log: Log, columns: list[int]) -> list[int]:
-        """Return a file's own columns for those of the first file, and note units that differ."""
+        """Return a file's own columns for those of the first file, or refuse another unit."""
         if log is self._first:
             return columns
         own = list(map(log.find, self._named(columns)))
         for column, found in zip(columns, own, strict=True):
             unit, other = self.units[column], log.table.units[found]
-            if unit and other and unit.casefold() != other.casefold():
-                log.table.note(
-                    f"{self.names[column]!r} is in {other} here and in {unit} in "
-                    f"{self.path.name}. Its numbers were not converted"
+            if unit and other and not is_same_unit(unit, other):
+                raise InputError(
+                    f"{self.names[column]!r} is in {unit} in {self.path.name}, but in {other} in "
+                    f"{log.table.path.name}. Convert one of them or, if those are the same unit, "
+                    "spell it alike in both"
                 )
         return own
 

@@ -26,6 +26,18 @@ Columns: TypeAlias = str | int | Iterable[str | int] | None
 BLOCK_ROWS = 2**17
 BLOCK_CELLS = 2**21
 # The unit that ends a name, as in "t [s]", "t (s)", "t/s" or "t in s".
+UNIT_SPELLINGS = {
+    "rpm": ("1/min", "/min", "min-1", "min−1", "u/min", "r/min", "rev/min", "tr/min"),  # noqa: RUF001
+    "degc": ("c", "celsius", "degcelsius", "oc"),
+    "degf": ("fahrenheit", "of"),
+    "km/h": ("kph", "kmh"),
+    "s": ("sec", "secs", "second", "seconds"),
+    "h": ("hr", "hour", "hours"),
+    "v": ("volt", "volts"),
+    "a": ("amp", "amps"),
+    "ω": ("ohm", "ohms"),
+    "%": ("percent", "pct"),
+}
 _UNIT = re.compile(r"\s*(?:[\[(]|/| in )\s*(.*?)[\])]?$")
 
 
@@ -231,6 +243,17 @@ def split_unit(name: str) -> tuple[str, str]:
     """Return a name without the unit that ends it, and that unit or nothing."""
     found = _UNIT.search(name)
     return (name[: found.start()], found[1]) if found else (name, "")
+
+
+def is_same_unit(one: str, other: str) -> bool:
+    """Tell whether two texts spell one unit, as "N·m" and "Nm" do, or "1/min" and "rpm"."""
+
+    def spelled(unit: str) -> str:
+        letters = re.sub(r"[\s*·.^_]", "", unicodedata.normalize("NFKC", unit).casefold())
+        letters = re.sub(r"°|degrees?|grad", "deg", letters).replace("μ", "u")
+        return next((usual for usual, own in UNIT_SPELLINGS.items() if letters in own), letters)
+
+    return spelled(one) == spelled(other)
 
 
 def first_sample(rows: int) -> int:

@@ -275,12 +275,36 @@ def test_errors_about_several_files_name_the_file():
     for files, message in [
         (["a.csv", "b.csv"], "row 3 of b.csv"),
         (["a.csv", "c.csv"], r"column of c.csv 'p \[bar\]'"),
+        (["a.csv", "d.csv"], "is in bar in a.csv, but in kPa in d.csv"),
         (["a.csv", "*.csv"], "a.csv is named 2 times"),
         ("*.txt", "No file matches"),
     ]:
         with pytest.raises(InputError, match=message):
             fit(files, "y", inputs=[0], **LINE)
-    assert "is in kPa here and in bar" in " ".join(fit(["a.csv", "d.csv"], "y", **LINE).remarks)
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "is_same"),
+    [
+        ("rpm", "1/min", True),
+        ("RPM", "min^-1", True),
+        ("°C", "degC", True),
+        ("N·m", "Nm", True),
+        ("µs", "us", True),
+        ("m/s²", "m/s^2", True),
+        ("V", "mV", False),
+        ("°C", "K", False),
+        ("rpm", "rad/s", False),
+    ],
+)
+def test_files_must_agree_on_a_unit_however_they_spell_it(one, other, is_same):
+    Path("a.csv").write_text(f"x,y\n{one},V\n0,1\n1,2\n2,3\n", "utf-8")
+    Path("b.csv").write_text(f"x,y\n{other},V\n0,1\n1,2\n2,3\n", "utf-8")
+    if is_same:
+        assert fit(["a.csv", "b.csv"], "y", **LINE).rows == 6
+    else:
+        with pytest.raises(InputError, match="Convert one of them"):
+            fit(["a.csv", "b.csv"], "y", **LINE)
 
 
 def test_memory_does_not_grow_with_the_number_of_files():
@@ -407,7 +431,7 @@ def test_a_damaged_file_or_a_missing_extra_is_named(form, monkeypatch, capfd):
     assert capfd.readouterr() == ("", "")
     for library in ("asammdf", "nptdms"):
         monkeypatch.setitem(sys.modules, library, None)
-    with pytest.raises(InputError, match=r"(MDF|TDMS) file.*pip install .mobydic\[(mdf|tdms)\]"):
+    with pytest.raises(InputError, match=r"(MDF|TDMS) file.*pip install (asammdf|nptdms)"):
         open_table(path)
 
 
