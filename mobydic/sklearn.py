@@ -53,6 +53,8 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         order: int | None = None,
         lam: ArrayLike | str | None = None,
         max_weights: int | None = None,
+        max_bytes: int | None = None,
+        dtype: Any = None,
         noise: ArrayLike | None = None,
         folds: Any = None,
         loss: str = "squared",
@@ -72,6 +74,8 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.order = order
         self.lam = lam
         self.max_weights = max_weights
+        self.max_bytes = max_bytes
+        self.dtype = dtype
         self.noise = noise
         self.folds = folds
         self.loss = loss
@@ -103,7 +107,7 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         elif groups is not None:
             raise InputError("groups cannot be used with forgetting, which keeps only sums")
         else:
-            model = IncrementalFit(**options).partial_fit(X, y, sample_weight)
+            model = _incremental(options).partial_fit(X, y, sample_weight)
             _ = model.result  # so that an error shows here
             self._model = model
         self._model_options = self.get_params(deep=False)
@@ -117,7 +121,7 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if not isinstance(model, IncrementalFit) or not all(
             _is_same(value, self._model_options[name]) for name, value in options.items()
         ):
-            model = IncrementalFit(start=None if model is None else self.result_, **options)
+            model = _incremental(options, None if model is None else self.result_)
         self._model, self._model_options = model.partial_fit(X, y, sample_weight), options
         return self
 
@@ -188,6 +192,14 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             stand_in = X._meta if is_dask_frame(X) else np.empty((0, *X.shape[1:]))
         validate_data(self, stand_in, "no_validation", reset=reset, skip_check_array=True)
         return X
+
+
+def _incremental(options: dict[str, Any], start: Fit | None = None) -> IncrementalFit:
+    """Pass on the options that are set, so that one which needs all the rows is refused."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if given.keys() & {"max_bytes", "dtype"}:
+        raise InputError("max_bytes and dtype apply to neither partial_fit nor forgetting")
+    return IncrementalFit(start=start, **given)
 
 
 def _with_zeros_for_labels(X: Any) -> Any:

@@ -19,6 +19,14 @@ def test_the_estimator_checks(estimator, check):
     check(estimator)
 
 
+def test_it_keeps_to_max_bytes(rng, tmp_path):
+    X, y = smooth_data(rng, 200, 2)
+    estimator = PWASRegressor(max_bytes=100, dtype="int16").fit(X, y)
+    assert mobydic.export_c(estimator, tmp_path, dtype="int16").bytes <= 100
+    with pytest.raises(mobydic.InputError, match="max_bytes"):
+        estimator.set_params(grid=[[0, 1], [0, 1]]).partial_fit(X, y)
+
+
 def test_it_is_fit_with_names_and_constraints(rng):
     X, y = smooth_data(rng, 200, 2)
     X, options = pd.DataFrame(X, columns=["a", "b"]), {"constraints": [mobydic.Monotone("a")]}
