@@ -71,6 +71,16 @@ def positive(value: Any, name: str) -> float:
     return found
 
 
+def positive_for_each(value: Any, name: str, count: int, each: str = "output") -> FloatArray:
+    """Return `count` numbers above 0, from one number or from one for each."""
+    given = finite_array(value, name).ravel()
+    if len(given) not in (1, count) or (given <= 0).any():
+        raise InputError(
+            f"{name} must be above 0, as one number or one for each {each}, not {value}"
+        )
+    return np.broadcast_to(given, count)
+
+
 def flag(value: Any, name: str) -> bool:
     """Return true or false, which may arrive as 1 or 0."""
     return bool(whole_number(value, name, most=1))

@@ -72,9 +72,8 @@ def write_changes(path: Path, changes: Changes) -> None:
 
 def _table(flags: dict[str, Any], path: Path, name: str | None) -> PWASFunction:
     """Read a table. The name must be that of a DCM entry, but the other file may have just one."""
-    return (
-        (take_model if is_dcm(path) else take_model_for)(flags, path, name).model_parts().function
-    )
+    take = take_model if is_dcm(path) else take_model_for
+    return take(flags, path, name).model_parts().function
 
 
 def _dcm(path: Path) -> DcmFile:
@@ -102,7 +101,8 @@ def _all_entries(old: Path, new: Path, most: int | None) -> tuple[str, dict[str,
     removed = [name for name in old_names if name not in new_names]
     added = [name for name in new_names if name not in old_names]
     for path, names in ((old, removed), (new, added)):
-        lines += [f"Only in {path.name}: {', '.join(names)}"] if names else []
+        if names:
+            lines.append(f"Only in {path.name}: {', '.join(names)}")
     lines.append(f"{len(changed) + len(unread):,} of {len(shared):,} curves and maps differ")
     facts = {"tables": changed, "not_compared": unread, "removed": removed, "added": added}
     return "\n".join(lines), facts
@@ -124,10 +124,8 @@ def _compared(old: PWASFunction, new: PWASFunction) -> tuple[Changes, list[str]]
     try:
         return Changes(old, new), remarks
     except InputError:
-        if not all(map(_is_plain, (old, new))) or (old.inputs, old.outputs) != (
-            new.inputs,
-            new.outputs,
-        ):
+        has_same_sizes = (old.inputs, old.outputs) == (new.inputs, new.outputs)
+        if not (has_same_sizes and _is_plain(old) and _is_plain(new)):
             raise
     axes = [_knots_by_input(old), _knots_by_input(new)]
     knots = list(map(np.union1d, *axes))

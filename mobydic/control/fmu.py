@@ -151,6 +151,8 @@ def _embedded_unit(system: EmbeddedSystem) -> tuple[Unit, Any]:
 
 
 def _plant_unit(plant: LinearSystem, x0: ArrayLike | None) -> Unit:
+    """Return a plant's unit. In continuous time, its C sums the matrix exponential's series."""
+
     def ports(signals: str) -> list[str]:
         return [f"{signal}{k + 1}" for signal in signals for k in range(plant.sizes[signal])]
 

@@ -234,8 +234,10 @@ def _levels_in(rows: CompleteRows, table: Logs, inputs: Sequence[int]) -> dict[i
     seen = {
         k: np.zeros(len(table.levels(c)), bool) for k, c in enumerate(inputs) if table.holds_text(c)
     }
+    if not seen:
+        return {}
     count, found = 0, {}
-    for block in rows if seen else ():
+    for block in rows:
         count += len(block.lines)
         for k, is_seen in seen.items():
             is_seen[block.values[:, k].astype(int)] = True

@@ -13,9 +13,9 @@ from mobydic.approximation.result import size_in_words
 from mobydic.arguments import (
     FloatArray,
     column_index,
-    finite_array,
     is_sequence,
     one_of,
+    positive_for_each,
     whole_number,
 )
 from mobydic.constraints import Monotone
@@ -151,9 +151,6 @@ def invert(
         raise InputError("Give a grid, or max_error and max_weights, but not both")
     read = np.flatnonzero(np.isfinite(f.domain[0])).tolist()
     solved = _solved_inputs(f, input, read)
-    names = list(f.input_labels)
-    for column, name in zip(solved, f.output_labels, strict=True):
-        names[column] = name
     swap = _swap(f, read, solved, domain)
     units = _checked_units(max_error, swap)
     cap = _most_vertices(max_weights, swap)
@@ -176,23 +173,31 @@ def invert(
         else:
             table, measured = _within_error(tabulator, is_required=max_error is not None)
 
-    is_named = f.input_names is not None
-    function = PWASFunction(
-        Basis(
-            [(table.basis.terms[0].grid, read)],
-            f.inputs,
-            interpolation=interpolation,
-            levels=f.basis.levels,
-        ),
-        table.weights.reshape(-1, *f.value_shape),
-        outside=outside,
-        input_names=tuple(names) if is_named and len(set(names)) == len(names) else None,
-        output_names=tuple(f.input_labels[column] for column in solved) if is_named else None,
-    )
+    function = replace(_on_all_inputs(table, f, read, solved), outside=outside)
     return Inverse(function, measured, tuple(map(swap.place, measured.where)))
 
 
+def _on_all_inputs(
+    table: PWASFunction, f: PWASFunction, read: list[int], solved: list[int]
+) -> PWASFunction:
+    """Give the inverse's table the unread inputs and the levels of f, and f's names exchanged."""
+    terms = [(table.basis.terms[0].grid, read)]
+    basis = Basis(terms, f.inputs, interpolation=table.interpolation, levels=f.basis.levels)
+    function = PWASFunction(basis, table.weights.reshape(-1, *f.value_shape))
+    if f.input_names is None:
+        return function
+    names = list(f.input_names)
+    for column, name in zip(solved, f.output_labels, strict=True):
+        names[column] = name
+    return replace(
+        function,
+        input_names=tuple(names) if len(set(names)) == len(names) else None,
+        output_names=tuple(f.input_names[column] for column in solved),
+    )
+
+
 def _solved_inputs(f: PWASFunction, given: Any, read: list[int]) -> list[int]:
+    """Return the columns of the inputs to solve for: one for each output, and none categorical."""
     numeric = [column for column in read if column not in f.basis.levels]
     listed = numeric if given is None else given if is_sequence(given) else [given]
     solved = [column_index(each, f.inputs, f.input_labels, "input") for each in listed]
@@ -233,13 +238,7 @@ def _checked_units(max_error: Any, swap: Swap) -> FloatArray:
     """Return the error that is allowed in each solved input."""
     if max_error is None:
         return DEFAULT_ERROR * np.ptp(swap.grid.domain, axis=0)[swap.solved]
-    given = finite_array(max_error, "max_error").ravel()
-    if len(given) not in (1, len(swap.solved)) or (given <= 0).any():
-        raise InputError(
-            f"max_error must be above 0, as one number or one for each input that is solved for, "
-            f"not {max_error}"
-        )
-    return np.broadcast_to(given, len(swap.solved))
+    return positive_for_each(max_error, "max_error", len(swap.solved), "input that is solved for")
 
 
 def _most_vertices(max_weights: Any, swap: Swap) -> int:

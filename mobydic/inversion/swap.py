@@ -96,9 +96,8 @@ class Swap:
         sizes = np.abs(self(probes)[:, self.solved])
         sizes = sizes.clip(LEAST_SIZE * self._value_ranges, self._value_ranges)
         scales = np.ptp(grid.domain, axis=0)[self.solved] / sizes[:, :, None]
-        determinants = np.linalg.det(self._jacobians(self.on_levels(probes)) * scales).reshape(
-            len(cells), -1
-        )
+        jacobians = self._jacobians(self.on_levels(probes)) * scales
+        determinants = np.linalg.det(jacobians).reshape(len(cells), -1)
 
         sign = 1.0 if (determinants > FLAT).sum() >= (determinants < -FLAT).sum() else -1.0
         least = (sign * determinants).min(axis=1)

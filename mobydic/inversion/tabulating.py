@@ -88,7 +88,9 @@ class Tabulator:
         numeric = [k for k in range(self.swap.grid.dims) if k not in self.swap.levels]
         dims, intervals = len(numeric), self._scaled_to_size(np.ones(self.swap.grid.dims))
         best = self._relaxed(self._trial(self.grid_of(intervals)))
-        for factor in TRADES if dims > 1 else ():
+        if dims == 1:
+            return self._relaxed(best).grid
+        for factor in TRADES:
             # The list grows: a trade that helps is made again.
             trades = [(axis, power) for axis in numeric for power in (1, -1)]
             for axis, power in trades:
@@ -157,10 +159,8 @@ class Tabulator:
     def _scaled_to_size(self, shape: FloatArray) -> list[int]:
         """Return the intervals of the largest grid allowed whose knots are in these proportions."""
         least, levels = self.swap.least_shape, self.swap.levels
-        intervals, room = (
-            [count - 1 for count in least],
-            self.size // prod(least[k] for k in levels),
-        )
+        intervals = [count - 1 for count in least]
+        room = self.size // prod(least[k] for k in levels)
         left = [axis for axis in np.argsort(shape).tolist() if axis not in levels]
         while left:  # the shortest axis first, so that the longest takes up the rounding
             axis, scale = left[0], (room / shape[left].prod()) ** (1 / len(left))

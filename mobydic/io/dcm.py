@@ -19,6 +19,7 @@ import numpy as np
 from mobydic.arguments import FloatArray, one_of
 from mobydic.errors import InputError, SeveralTablesError, TooLargeError
 from mobydic.simplicial import PWASFunction
+from mobydic.simplicial.grid import SAME_BREAKPOINT
 from mobydic.simplicial.model import ModelLike, parts_of
 from mobydic.tables.table import errors_named, option, reading, split_unit
 from mobydic.writing import write_file
@@ -27,7 +28,6 @@ MOST_BYTES = 2**28  # ten times a large engine's whole calibration
 KINDS = {"plain": "", "fixed": "FEST", "group": "GRUPPEN"}  # what precedes a table's keyword
 SHAPES = ("KENNLINIE", "KENNFELD")  # a curve and a map
 SHARED_AXIS = "STUETZSTELLENVERTEILUNG"
-SAME_BREAKPOINT = 1e-6  # of an axis's largest value: what a file in single precision keeps
 NUMBERS_A_LINE = 6  # as calibration tools write them
 LONGEST_LINE = 120  # characters of numbers, since some tools read only 132 of a line
 
@@ -199,19 +199,13 @@ class DcmFile:
                 if f"{name}_{letter}" in self._by_name:
                     raise InputError(f"{name}_{letter}, the name for its axis, is taken")
                 lines.append(f"*SST{letter} {name}_{letter}")
-                numbers = (f"  {line}" for line in _wrapped("ST/X", axis))
-                shared += [
-                    "",
-                    f"{SHARED_AXIS} {name}_{letter} {len(axis)}",
-                    "*SST",
-                    *numbers,
-                    "END",
-                ]
+                shared += ["", f"{SHARED_AXIS} {name}_{letter} {len(axis)}", "*SST"]
+                shared += [*(f"  {line}" for line in _wrapped("ST/X", axis)), "END"]
         signals = zip([*"XY"[: len(knots)], "W"], [*labels, *function.output_labels], strict=True)
         for letter, label in signals:
             unit = split_unit(label)[1] if label.endswith(("]", ")")) else ""
-            is_fit = unit.isprintable() and '"' not in unit and self._can_hold(unit)
-            lines.append(f'  EINHEIT_{letter} "{unit if is_fit else ""}"')
+            is_writable = unit.isprintable() and '"' not in unit and self._can_hold(unit)
+            lines.append(f'  EINHEIT_{letter} "{unit if is_writable else ""}"')
         lines += [*(f"  {line}" for line in _number_lines(knots, values)), "END"]
         start = [] if self._lines.endswith("\n") else [""]
         end = len(self._text.rstrip("\x1a"))  # DOS programs stop reading at this mark
@@ -225,7 +219,9 @@ class DcmFile:
         """Return an entry's own, or else those of the shared axis that its comment names."""
         own = self._numbers(entry, f"ST/{letter}")
         named = re.search(rf"(?m)^[ \t]*\*[ \t]*SST{letter}[ \t]+(\S+)", self._body(entry))
-        for other in self._by_name.get(named[1], ()) if named and not own.spans else ():
+        if own.spans or not named:
+            return own
+        for other in self._by_name.get(named[1], ()):
             if other.head[1] == SHARED_AXIS:
                 return Numbers(self._numbers(other, "ST/X").values, [])
         return own
@@ -299,20 +295,8 @@ def dcm_with(model: ModelLike, source: Path | None, name: str | None, kind: str 
     prefix = None if kind is None else KINDS[one_of(kind, KINDS, "kind of DCM entry")]
     with errors_named(source.name if source else "DCM"):
         file = DcmFile(source)
-        own = re.sub(r"\W+", "_", function.output_labels[0], flags=re.ASCII).strip("_")
         if name is None:
-            known = (
-                each.output_labels[0] for each in (base, function) if each and each.output_names
-            )
-            name = next((each for each in known if each in file.tables), None)
-        if name is None and (alike := list(file.with_breakpoints(knots))):
-            raise InputError(
-                f"the function has the breakpoints of {_few(alike)}. Name the entry to replace, as "
-                f"in {option('name', alike[0])}, or give a new name to add one"
-            )
-        if name is None and own in file.tables:
-            raise InputError(f"it has an entry {own}. To replace it, give {option('name', own)}")
-        name = own if name is None else name
+            name = _default_name(file, function, base)
         if entry := file.entry(name):
             if prefix is not None and entry.head[1] != prefix + SHAPES[entry.axes - 1]:
                 raise InputError(f"{name} is a {entry.head[1]}, and cannot become {kind}")
@@ -322,6 +306,25 @@ def dcm_with(model: ModelLike, source: Path | None, name: str | None, kind: str 
                 f"{name!r} cannot name an entry. Give a name (--name) of letters, digits and _"
             )
         return file.extended(name, kind or "plain", function)
+
+
+def _default_name(file: DcmFile, function: PWASFunction, base: PWASFunction | None) -> str:
+    """Return the entry that the base or the output is named after, or else a name for a new one.
+
+    An entry that merely looks like the table's is neither replaced nor doubled unasked.
+    """
+    for table in (base, function):
+        if table and table.output_names and table.output_names[0] in file.tables:
+            return table.output_names[0]
+    if alike := list(file.with_breakpoints(table_of(function)[0])):
+        raise InputError(
+            f"the function has the breakpoints of {_few(alike)}. Name the entry to replace, as "
+            f"in {option('name', alike[0])}, or give a new name to add one"
+        )
+    name = re.sub(r"\W+", "_", function.output_labels[0], flags=re.ASCII).strip("_")
+    if name in file.tables:
+        raise InputError(f"it has an entry {name}. To replace it, give {option('name', name)}")
+    return name
 
 
 def table_of(function: PWASFunction) -> tuple[Sequence[FloatArray], FloatArray]:

@@ -107,14 +107,12 @@ class Stack:
                 f"the maps from {self.address} must have each combination of "
                 f"{', '.join(further)} once"
             )
-        table = np.stack(
-            [values[k] for k in sorted(range(len(places)), key=places.__getitem__)], -1
-        )
+        order = sorted(range(len(places)), key=places.__getitem__)
+        table = np.stack([values[k] for k in order], -1)
         outputs = [_as_written(sheet, name) for name in first.output_names]
-        shape = [
-            *map(len, knots),
-            *([-1] if len(first.axes) == 1 and values[0].shape[1] > 1 else []),
-        ]
+        shape = list(map(len, knots))
+        if len(first.axes) == 1 and values[0].shape[1] > 1:  # a curve with several outputs
+            shape.append(-1)
         return PWASFunction.from_table(
             knots,
             table.reshape(shape),
@@ -137,7 +135,7 @@ def load_sheet(
                 "bottom and down a side, and a curve a row or column of them beside its values. "
                 f"If the cells are cut wrongly, give, say, {option('separator', ';')}"
             )
-        terms = list(map(_term_number, stacks))
+        terms = [_term_at(stack.parts[0]) for stack in stacks]
         if notes.rows or all(terms):
             function = _whole(stacks, terms, notes, levels)
             if (picked := function if name is None else _output(function, name)) is None:
@@ -181,11 +179,8 @@ def _stacks(sheet: Sheet, levels: dict[str, Levels]) -> list[Stack]:
 
 
 def _heading(table: Placed, layer: dict[str, str]) -> tuple[Any, ...]:
+    """Return what the maps of one stack have in common."""
     return table.output_names, table.input_names, list(layer), _term_at(table)
-
-
-def _term_number(stack: Stack) -> int:
-    return _term_at(stack.parts[0])
 
 
 def _term_at(table: Placed) -> int:
@@ -214,15 +209,11 @@ def _picked(stacks: list[Stack], name: str | None) -> Stack:
     listed = ", ".join(f"{each.names[0]!r} at {each.address}" for each in shown[:LISTED])
     titles = [each.names[0] for each in shown]
     example = titles[0] if titles.count(titles[0]) == 1 else shown[0].address
+    advice = f"Pick one by its title or its cell, as in {option('name', example)}: {listed}"
     if name is None:
-        what = f"it holds {len(stacks)} tables"
-    else:
-        what = (
-            f"{len(found)} tables are called {name!r}" if found else f"no table is called {name!r}"
-        )
-    raise (SeveralTablesError if name is None else InputError)(
-        f"{what}. Pick one by its title or its cell, as in {option('name', example)}: {listed}"
-    )
+        raise SeveralTablesError(f"it holds {len(stacks)} tables. {advice}")
+    count = f"{len(found)} tables are" if found else "no table is"
+    raise InputError(f"{count} called {name!r}. {advice}")
 
 
 def _whole(
@@ -319,6 +310,7 @@ def _coordinate(sheet: Sheet, text: str, levels: Levels | None) -> float:
 
 
 def _as_written(sheet: Sheet, text: str) -> str:
+    """Take off the mark by which our CSV keeps a spreadsheet from running text as a formula."""
     return text if sheet.name else without_guard(text)
 
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from mobydic.arguments import FloatArray, finite_array
+from mobydic.arguments import FloatArray, positive_for_each
 from mobydic.constraints import Constraint, LinearRows
 from mobydic.data.columns import Schema
 from mobydic.errors import InputError
@@ -45,11 +45,11 @@ class BaseTable:
         )
         if function.basis.levels != columns.levels:
             raise InputError("The categorical inputs of base are not those of the rows")
-        return cls(
-            function,
-            _for_each_output(max_change, "max_change", function.outputs),
-            _for_each_output(step, "step", function.outputs),
-        )
+        if max_change is not None:
+            max_change = positive_for_each(max_change, "max_change", function.outputs)
+        if step is not None:
+            step = positive_for_each(step, "step", function.outputs)
+        return cls(function, max_change, step)
 
     @property
     def weights(self) -> FloatArray:
@@ -117,14 +117,3 @@ def _require_like(
             f"The {what} of base are {', '.join(names)}, in that order, but the rows have "
             f"{', '.join(labels)}"
         )
-
-
-def _for_each_output(value: Any, name: str, outputs: int) -> FloatArray | None:
-    if value is None:
-        return None
-    given = finite_array(value, name).ravel()
-    if len(given) not in (1, outputs) or (given <= 0).any():
-        raise InputError(
-            f"{name} must be above 0, as one number or one for each output, not {value}"
-        )
-    return np.broadcast_to(given, outputs)

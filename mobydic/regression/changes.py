@@ -11,9 +11,9 @@ from mobydic.aligning import aligned
 from mobydic.arguments import FloatArray, finite_array
 from mobydic.errors import InputError
 from mobydic.simplicial import Basis, PWASFunction
+from mobydic.simplicial.grid import SAME_BREAKPOINT
 from mobydic.simplicial.model import ModelLike, parts_of
 
-SAME_BREAKPOINT = 1e-6  # of an axis's largest value: what a file in single precision keeps
 MOST_LISTED = 20  # entries in a summary, unless more are asked for
 
 
@@ -118,7 +118,8 @@ class Changes:
         listed = sorted(self, key=lambda entry: -abs(entry.change))[:most]
         if not listed:
             return self.headline
-        layouts = [".6g"] * (len(self._header) - 1 - (self.support is not None)) + ["+.4g", ".1f"]
+        last = ["+.4g"] if self.support is None else ["+.4g", ".1f"]  # the change, and the rows
+        layouts = [".6g"] * (len(self._header) - len(last)) + last
         rows = [list(map(_shown, self._cells(entry), layouts)) for entry in listed]
         more = [f"  and {len(self) - len(listed):,} smaller"] if len(listed) < len(self) else []
         return "\n".join([self.headline, *aligned([self._header, *rows]), *more])

@@ -18,6 +18,7 @@ MAX_VERTICES = 2**26  # 512 MiB of weights an output
 EPSILON = float(np.finfo(np.float64).eps)
 EVEN_TOLERANCE = 8 * EPSILON  # of an axis: about what `linspace` and scaling it leave in a knot
 EDGE_TOLERANCE = 4 * EPSILON  # of an end's size: a few operations' rounding in a point on it
+SAME_BREAKPOINT = 1e-6  # of an axis's largest value: what a file in single precision keeps
 
 
 @dataclass(frozen=True, eq=False, init=False)

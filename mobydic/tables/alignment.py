@@ -78,7 +78,9 @@ class Channel:
     def stray_code(self) -> float | None:
         """An extreme such as -999 that stands for "missing", and that interpolation would hide."""
         values = self.values
-        for extreme in (values.min(), values.max()) if len(values) else ():
+        if not len(values):
+            return None
+        for extreme in (values.min(), values.max()):
             if is_missing_code(extreme) and len(rest := values[values != extreme]) > 1:
                 distance = min(abs(extreme - rest.min()), abs(extreme - rest.max()))
                 if distance > np.ptp(rest) > 0:
@@ -91,10 +93,9 @@ class Channel:
         return Channel(self.times[kept], self.values[kept])
 
     def _steps(self) -> FloatArray:
+        """Return the times between samples, but not 0: stamps may be coarser than the samples."""
         before, after = _neighbours(self.times)
-        return np.abs(after - before)[
-            after != before
-        ]  # time stamps may be coarser than the samples
+        return np.abs(after - before)[after != before]
 
 
 class Resampler:

@@ -14,14 +14,14 @@ from mobydic.errors import InputError
 
 LONGEST = 2000  # characters, which bounds the parser's depth
 COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
-    **{ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge},
-    **{ast.Eq: operator.eq, ast.NotEq: operator.ne},
-}
+    ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge,
+    ast.Eq: operator.eq, ast.NotEq: operator.ne,
+}  # fmt: skip
 # What MATLAB, C, SQL and pandas write for the operators of Python.
 SPELLINGS = {
-    **{"&&": " and ", "&": " and ", "AND": "and", "||": " or ", "|": " or ", "OR": "or"},
-    **{"!": " not ", "~": " not ", "NOT": "not", "IN": "in", "=": "==", "~=": "!=", "<>": "!="},
-}
+    "&&": " and ", "&": " and ", "AND": "and", "||": " or ", "|": " or ", "OR": "or",
+    "!": " not ", "~": " not ", "NOT": "not", "IN": "in", "=": "==", "~=": "!=", "<>": "!=",
+}  # fmt: skip
 _TOKEN = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|[<>!~=]=|<>|&&|\|\||[&|!~=]|\w+""")
 
 

@@ -1,4 +1,13 @@
-"""One data file as a log: every column as numbers, and channels of other rates aligned on time."""
+"""One data file as a log: every column as numbers, and channels of other rates aligned on time.
+
+Loggers store channels of several rates in one of two ways, and `Log.blocks` takes both:
+
+- One time column for all, with empty cells where a channel has no sample (`_aligned`). The first
+  block of rows shows whether any channel is that sparse. If none is, the file streams as it stands.
+- A time column for each channel or group of channels (`_on_one_clock`), as in MDF.
+
+Either way, each other channel is then read at the times of the target's samples (`_filled`).
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -82,7 +91,9 @@ class Log:
     @cached_property
     def clocks(self) -> Sequence[int] | None:
         """Each column's own time column, unless the values show that those are something else."""
-        for clock in set(self.table.clocks or ()) if not self.table.states_clocks else ():
+        if self.table.states_clocks:
+            return self.table.clocks
+        for clock in set(self.table.clocks or ()):
             try:
                 times = next(self._decoded([clock], {})).values[:, 0]
             except (InputError, StopIteration):
@@ -162,6 +173,7 @@ class Log:
         return self._clock(columns[0]) is None or not self._sparse(first, request)
 
     def _codes(self, column: int) -> list[str]:
+        """Return the words and numbers that the user says stand for an empty cell there."""
         return [*self._missing.get(None, ()), *self._missing.get(column, ())]
 
     def _decoded(self, columns: list[int], levels: Levels) -> Iterator[TableBlock]:

@@ -71,9 +71,8 @@ class Placed:
         """Return the numbers of an axis, or name the cell that is at fault."""
         numbers = self._numbers(places := self.axes[axis])
         steps = np.sign(np.diff(numbers))
-        if len(
-            wrong := np.flatnonzero((steps != np.sign(numbers[-1] - numbers[0])) | (steps == 0))
-        ):
+        wrong = np.flatnonzero((steps != np.sign(numbers[-1] - numbers[0])) | (steps == 0))
+        if len(wrong):
             before, at = places[wrong[0]], places[wrong[0] + 1]
             raise InputError(
                 f"the breakpoints from {self.sheet.address(*places[0])} must rise or fall "
@@ -136,6 +135,7 @@ class TableSearch:
         return [range(a, b) for a, b in zip(edges[::2], edges[1::2], strict=True) if b - a > 1]
 
     def _taken(self, table: Placed) -> Placed:
+        """Mark a table's numbers as no longer free, and return it."""
         for places in (*table.axes, *table.body):
             self._free[tuple(np.transpose(places))] = False
         return table
@@ -147,6 +147,36 @@ class TableSearch:
         breakpoints shows that those may be values, unless a word in the corner marks them and
         the line only counts the rows or columns, or is another table's.
         """
+        (top, left), origin = table.corner, (table.axes[-1][0][0], table.axes[0][0][1])
+        for line in self._bordering_lines(table):
+            others = [place for place in line if not self._is_number[place]]
+            if len(line) - len(others) < max(len(line) // 2, 1):  # it is mostly text
+                continue
+            (row, column), is_row = line[0], line[0][0] == line[-1][0]
+            heading = (row, left - 1) if is_row else (top - 1, column)
+            is_labelled = any(map(self._is_word, [*others, heading]))
+            if len(others) == 1 and _ENDS_IN_NUMBER(self._text(*others[0])):
+                is_labelled = False
+            is_beyond = abs(row - origin[0] if is_row else column - origin[1]) == 1
+            if len(table.axes) == 2 and is_beyond and len(others) < 2:
+                numbers = [self._sheet.numbers[place] for place in line if place not in others]
+                counts = (np.diff(numbers) == 1).all()
+                is_taken = not any(self._free[place] for place in line)
+                is_labelled, others = self._is_word(origin) and (counts or is_taken), [origin]
+            if not is_labelled:
+                place = (others or line)[0]
+                yield (
+                    f"cell {self._sheet.address(*place)} {_holds(self._text(*place))}, so it is "
+                    f"open whether the numbers from {self._sheet.address(*line[0])} belong to the "
+                    "table beside them. Mend the cell, or put an empty line and a title between "
+                    "them"
+                )
+
+    def _bordering_lines(self, table: Placed) -> list[list[Place]]:
+        """Return the columns on both sides of a table, and the next filled rows above and below.
+
+        A row that empty ones set apart counts only if it has numbers that no table has taken.
+        """
         (top, left), (bottom, right) = table.corner, table.far_corner
         rows, columns = range(top, bottom + 1), range(left, right + 1)
         lines = [[(row, column) for row in rows] for column in (left - 1, right + 1)]
@@ -154,37 +184,14 @@ class TableSearch:
             row = self._next_filled(edge, step, columns)
             if row == edge + step or (row is not None and self._free[row, columns].sum() > 1):
                 lines.append([(row, column) for column in columns])
-        origin = table.axes[-1][0][0], table.axes[0][0][1]  # a map's corner cell
-        for line in lines:
-            others = [place for place in line if not self._is_number[place]]
-            if len(line) - len(others) < max(len(line) // 2, 1):
-                continue
-            (row, column), is_row = line[0], line[0][0] == line[-1][0]
-            is_labelled = any(
-                map(self._is_word, [*others, (row, left - 1) if is_row else (top - 1, column)])
-            )
-            if len(others) == 1 and _ENDS_IN_NUMBER(self._text(*others[0])):
-                is_labelled = False
-            is_beyond = abs(row - origin[0] if is_row else column - origin[1]) == 1
-            if len(table.axes) == 2 and is_beyond and len(others) < 2:
-                steps = np.diff(
-                    [self._sheet.numbers[place] for place in line if place not in others]
-                )
-                is_known = (steps == 1).all() or not any(self._free[place] for place in line)
-                is_labelled, others = self._is_word(origin) and is_known, [origin]
-            if not is_labelled:
-                text = self._text(*(place := (others or line)[0]))
-                yield (
-                    f"cell {self._sheet.address(*place)} {_holds(text)}, so it is open whether "
-                    f"the numbers from {self._sheet.address(*line[0])} belong to the table beside "
-                    "them. Mend the cell, or put an empty line and a title between them"
-                )
+        return lines
 
     def _is_word(self, place: Place) -> bool:
         text = self._text(*place)
         return kind_of(text) is Kind.WORD and not _MEANT_AS_NUMBER(text)
 
     def _map_with_left_side(self, row: int, columns: range) -> Placed | None:
+        """Read a stretch of numbers as the breakpoints of a map whose others are on the left."""
         side = columns[0] - 1
         if side > 0 and not any(self._text(at, side) for at in range(max(row - 2, 0), row + 3)):
             side -= 1  # an empty column sets the breakpoints apart
@@ -192,6 +199,7 @@ class TableSearch:
         return self._placed_map(row, columns, side, rows) if rows else None
 
     def _map_with_right_side(self, row: int, columns: range) -> Placed | None:
+        """Read it as those of a map whose others are on the right, or that has no corner cell."""
         if not (rows := self._body(row, columns, columns.stop)):
             return None
         if self._text(row, columns.stop):
@@ -258,6 +266,7 @@ class TableSearch:
         return table
 
     def _placed_map(self, row: int, columns: range, side: int, rows: list[int]) -> Placed:
+        """Return the map with breakpoints in `row` and in the column `side`, with its names."""
         body = [[(at, column) for column in columns] for at in rows]
         table = Placed(
             self._sheet, [[(at, side) for at in rows], [(row, c) for c in columns]], body
@@ -309,9 +318,11 @@ class TableSearch:
         return self._curve_down(row, columns)
 
     def _is_longer(self, row: int, columns: range) -> bool:
+        """Tell whether the numbers go on for more than the two rows of a curve that runs across."""
         return len(self._body_rows(row - 1, 1, columns[0], columns[1:])) > 2
 
     def _curve_across(self, row: int, below: int, columns: range, is_labelled: bool) -> Placed:
+        """Read rows as a curve. The first has the breakpoints, unless only the last is sorted."""
         label, lines = columns[0] - 1, [row, below]
         while is_labelled and lines[-1] + 1 < self._height:
             if not self._free[lines[-1] + 1, columns].any():
@@ -323,15 +334,14 @@ class TableSearch:
         columns, numbers = range(columns[0], end), self._sheet.numbers
         if not _is_monotone(numbers[row, columns]) and _is_monotone(numbers[lines[-1], columns]):
             lines.insert(0, lines.pop())
-        axis, body = (
-            [(lines[0], c) for c in columns],
-            [[(r, c) for r in lines[1:]] for c in columns],
-        )
+        axis = [(lines[0], c) for c in columns]
+        body = [[(r, c) for r in lines[1:]] for c in columns]
         names = [self._text(at, label) for at in lines] if is_labelled else []
         captions = self._captions(row, range(max(label, 0), end))
         return Placed(self._sheet, [axis], body, names[:1], names[1:], captions)
 
     def _curve_down(self, row: int, columns: range) -> Placed | None:
+        """Read columns as a curve: the breakpoints, and then an output in each of the others."""
         header = self._header(row, columns)
         if header is not None:  # the names also show columns whose first cell has a fault
             first = columns[0]
@@ -380,6 +390,7 @@ class TableSearch:
         return found
 
     def _next_filled(self, row: int, step: int, columns: range) -> int | None:
+        """Return the next row up (step -1) or down (1) that has anything in these columns."""
         rows = range(row + step, self._height if step > 0 else -1, step)
         return next((at for at in rows if any(self._text(at, c) for c in columns)), None)
 
@@ -388,7 +399,8 @@ class TableSearch:
 
     def _text_rows(self, top: int, columns: range) -> Iterator[list[str]]:
         """Yield the rows of text above a table, up to the numbers of another."""
-        first = columns[0] - (not self._is_number[top : top + 2, columns[0] - 1].any())
+        has_neighbour = self._is_number[top : top + 2, columns[0] - 1].any()
+        first = columns[0] if has_neighbour else columns[0] - 1
         for row in range(top - 1, max(top - 3 * CAPTION_ROWS, -1), -1):
             places = [c for c in range(first, columns.stop) if self._text(row, c)]
             if (self._is_number[row, columns[:-1]] & self._is_number[row, columns[1:]]).any():
@@ -408,7 +420,8 @@ def _is_monotone(numbers: FloatArray) -> bool:
 def _pair_in(corner: str) -> list[str]:
     r"""Return the names down and across from a corner such as "speed \ load" or "speed/load"."""
     for sign in (r" \\ ", r"\\", " / ", r"/(?![^(\[]*[)\]])"):
-        names = [name.strip() for name in re.split(sign, corner, maxsplit=int("/" not in sign))]
-        if len(names) == 2 and all(names) and not ("/" in sign and count_units([corner])):
+        is_slash = "/" in sign  # which may also be part of a unit, so there must be just one
+        names = [name.strip() for name in re.split(sign, corner, maxsplit=0 if is_slash else 1)]
+        if len(names) == 2 and all(names) and not (is_slash and count_units([corner])):
             return names
     return []

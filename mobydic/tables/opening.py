@@ -24,9 +24,9 @@ from mobydic.tables.table import Table, reading
 from mobydic.writing import FilePath
 
 SEPARATOR_NAMES = {
-    **{"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|"},
-    **{"space": " ", "spaces": " ", "whitespace": " ", "\\s+": " "},
-}
+    "comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|",
+    "space": " ", "spaces": " ", "whitespace": " ", "\\s+": " ",
+}  # fmt: skip
 DECIMAL_NAMES = {".": ".", ",": ",", "point": ".", "dot": ".", "comma": ","}
 # For each kind of file: its reader, which is loaded only when needed, and the options it takes.
 READERS = {
@@ -40,25 +40,24 @@ READERS = {
 OWN_TIMES = ("ASAM MDF", "TDMS")  # whose channels share no rows until they are aligned
 # How other binary files start, and what to do with those that have no reader.
 SIGNATURES = {
-    **{b"MDF     ": "ASAM MDF", b"UnFinMF ": "ASAM MDF", b"TDSm": "TDMS", b"TDSh": "a TDMS index"},
-    **{
-        b"\x89HDF\r\n": "HDF5",
-        b"CDF\1": "NetCDF",
-        b"CDF\2": "NetCDF",
-        b"\x93NUMPY": "a NumPy array",
-    },
-    **{
-        b"LOGG": "a Vector BLF log",
-        b"SQLite format 3": "an SQLite database",
-        b"ARROW1": "Arrow IPC",
-    },
-    **{
-        b"#ROSBAG": "a ROS bag",
-        b"\x89MCAP": "an MCAP log",
-        b"ULog\1": "a PX4 ULog",
-        b"RIFF": "WAV",
-    },
-    **{b"MLVLG": "a MegaLogViewer log", b"\x80\4": "a Python pickle", b"\x80\5": "a Python pickle"},
+    b"MDF     ": "ASAM MDF",
+    b"UnFinMF ": "ASAM MDF",
+    b"TDSm": "TDMS",
+    b"TDSh": "a TDMS index",
+    b"\x89HDF\r\n": "HDF5",
+    b"CDF\1": "NetCDF",
+    b"CDF\2": "NetCDF",
+    b"\x93NUMPY": "a NumPy array",
+    b"LOGG": "a Vector BLF log",
+    b"SQLite format 3": "an SQLite database",
+    b"ARROW1": "Arrow IPC",
+    b"#ROSBAG": "a ROS bag",
+    b"\x89MCAP": "an MCAP log",
+    b"ULog\1": "a PX4 ULog",
+    b"RIFF": "WAV",
+    b"MLVLG": "a MegaLogViewer log",
+    b"\x80\4": "a Python pickle",
+    b"\x80\5": "a Python pickle",
 }
 REMEDIES = defaultdict(
     lambda: "Export its channels as CSV, Parquet, MAT or MDF",

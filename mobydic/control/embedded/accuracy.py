@@ -28,7 +28,7 @@ def summed_response(F: FloatArray, G: FloatArray) -> FloatArray:
             if (more <= DIED_AWAY * total).all():
                 return total
             G = F @ G
-    return total + np.inf
+    return np.full(len(F), np.inf)
 
 
 def loop_errors(flow: Dataflow, errors: Mapping[str, FloatArray]) -> tuple[FloatArray, FloatArray]:

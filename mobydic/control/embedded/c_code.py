@@ -78,14 +78,15 @@ class CEmbeddedReport(EmbeddedReport):
 
     @contextmanager
     def _compiled(self, codes: bool) -> Iterator[Tick]:
+        """Build the files, less the main loop, as a library, and yield a tick that calls it."""
         converters = self.converters if flag(codes, "codes") else None
         if codes and converters is None:
             raise InputError("This code has no converters, since it was exported with bits=None")
         kind = np.int32 if converters else REALS[self.dtype]
         harness = render("embedded/run.c", name=self.name, T=self.dtype, codes=codes)
         home = self.files[0].parent
-        sources = [path for path in self.files if path.suffix == ".c" and path.name != "main.c"]
-        sources = [path for path in sources if path.name != f"{self.name}_main.c"]
+        mains = "main.c", f"{self.name}_main.c"
+        sources = [path for path in self.files if path.suffix == ".c" and path.name not in mains]
         # Windows cannot delete a library that is loaded.
         with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             sources += write_files(scratch, {"run.c": harness})

@@ -40,7 +40,7 @@ class FixedRow(NamedTuple):
 
 
 class FixedStage(NamedTuple):
-    """A `AffineStage` in integers. That of the law has no operands and no rows."""
+    """An `AffineStage` in integers. That of the law has no operands and no rows."""
 
     target: str
     operands: list[tuple[str, int]]
@@ -100,7 +100,7 @@ class FixedDataflow:
         """
         rows = [row for part in self.stages for stage in part for row in stage.rows]
         most = max(
-            abs(row.constant) + (sum(map(abs, row.factors)) << WORD.bits - 1) for row in rows
+            abs(row.constant) + (sum(map(abs, row.factors)) << (WORD.bits - 1)) for row in rows
         )
         bits = max(most.bit_length() + 1, 2 * WORD.bits)
         return bits if bits % 32 else bits + 1
@@ -126,7 +126,7 @@ class FixedDataflow:
         operands = []
         for name, k in stage.operands:
             word = self.scalings[name].word
-            operands.append(int(registers[name][k]) - _middle(word) << WORD.bits - word.bits)
+            operands.append((int(registers[name][k]) - _middle(word)) << (WORD.bits - word.bits))
         codes = []
         for row in stage.rows:
             total = row.constant + sum(a * b for a, b in zip(row.factors, operands, strict=True))
@@ -134,6 +134,7 @@ class FixedDataflow:
         return np.array(codes, np.int64)
 
     def _quantised(self, stage: AffineStage) -> FixedStage:
+        """Restate a stage on codes, in exact fractions, and only then round its factors."""
         if stage.target == "move":
             return FixedStage("move", [], [])
         target, columns, rows = self.scalings[stage.target], stage.columns(), []
@@ -143,10 +144,9 @@ class FixedDataflow:
             for name, index, factors in columns:
                 source, factor = self.scalings[name], Fraction(factors[k]) / step
                 per_code = factor * Fraction(source.step[index])
-                constant += factor * Fraction(source.offset[index]) + per_code * _middle(
-                    source.word
-                )
-                exact.append(per_code / (1 << WORD.bits - source.word.bits))
+                constant += factor * Fraction(source.offset[index])
+                constant += per_code * _middle(source.word)
+                exact.append(per_code / (1 << (WORD.bits - source.word.bits)))
             rows.append(_rounded(exact, constant, *ends))
         return FixedStage(stage.target, [column[:2] for column in columns], rows)
 
@@ -160,7 +160,7 @@ class FixedDataflow:
         size = len(stage.constant)
         F = stage.terms.get("estimate", np.zeros((size, size)))
         drive, swings = stage.constant, [np.empty((size, 0))]
-        for name in stage.terms.keys() - {"estimate"}:
+        for name in [name for name in stage.terms if name != "estimate"]:
             scaling = self.converters.inputs if name == "inputs" else self.converters.outputs
             low, high = np.outer(scaling.word.limits, scaling.step) + scaling.offset
             drive = drive + stage.terms[name] @ (low + high) / 2
@@ -182,7 +182,7 @@ def _spanning(box: FloatArray) -> Scaling:
 
 def _middle(word: Word) -> int:
     """Return the code that becomes the operand 0."""
-    return 0 if word.signed else 1 << word.bits - 1
+    return 0 if word.signed else 1 << (word.bits - 1)
 
 
 def _rounded(exact: list[Fraction], constant: Fraction, lowest: int, highest: int) -> FixedRow:
@@ -194,5 +194,5 @@ def _rounded(exact: list[Fraction], constant: Fraction, lowest: int, highest: in
     factors = [round(factor * 2**shift) for factor in exact]
     lost = sum(abs(factor * 2**shift - kept) for factor, kept in zip(exact, factors, strict=True))
     error = 0.5 + float((lost * 2 ** (WORD.bits - 1) + 1) / 2**shift)
-    half = 1 << shift - 1
+    half = 1 << (shift - 1)
     return FixedRow(factors, round(constant * 2**shift) + half, shift, lowest, highest, error)

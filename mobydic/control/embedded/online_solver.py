@@ -82,7 +82,7 @@ class OnlineSolver:
 
     @property
     def _piece(self) -> FloatArray:
-        """U."""
+        """U: the law where no limit binds, as inputs x (entries of a point + 1)."""
         return self.mpc.program.unconstrained_law[: self.mpc.sizes["u"]]
 
     @cached_property
@@ -92,6 +92,7 @@ class OnlineSolver:
         return rows, on_point, on_v[: len(self._piece)], sides
 
     def _solver(self) -> Any:
+        """Return OSQP, set up in Python just as the generated C will be."""
         import osqp
 
         rows, _, _, sides = self._problem

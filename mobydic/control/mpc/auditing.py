@@ -138,12 +138,7 @@ def _plant_of(mpc: MPC, plant: Any) -> Step:
     system = LinearSystem.of(plant, mpc.dt).discretize(mpc.dt)
     if mpc.system.remembers_input and system.sizes["x"] == states - inputs:
         system = system.remembering_input()
-    for name in "xupd":
-        if system.sizes[name] != mpc.sizes[name]:
-            raise InputError(
-                f"The plant's {name} has {system.sizes[name]} entries, but the controller's has "
-                f"{mpc.sizes[name]}"
-            )
+    system.require_sizes_of(mpc.system, "controller")
     return lambda points, moves: next_states(system, points, moves)
 
 

@@ -132,7 +132,13 @@ class Certificate:
         return replace(self, rounding=numbers.rounding, coverage=np.nan)
 
     def _reach_core(self, points: FloatArray) -> BoolArray:
-        """Follow a tube {x + dx : dx' shape^-1 dx <= 1, |dx| <= box} from each point."""
+        """Tell from which of N points every run, however it is rounded, safely enters the core.
+
+        From each point it follows a tube {x + dx : dx' shape^-1 dx <= 1, |dx| <= box}, where x is
+        the run without rounding, `shape` is N x states x states and `box` N x states. Each step
+        encloses the input over the tube, drops the tubes that could break a limit, and moves the
+        others by the closed loop's slopes. A point is proven once its whole tube is in the core.
+        """
         states, root = self._states, np.asarray(self.root)
         A, B = self._advance[:, :states], self._advance[:, -1 - self.function.outputs : -1]
         held = with_one(points[:, states:])
@@ -174,11 +180,11 @@ class Certificate:
         gain, inverse = np.asarray(function.affine), np.linalg.inv(np.asarray(self.root))
         signals = np.hstack([resting, with_one(resting) @ gain.T])
         radius = np.full(len(resting), np.inf)
-        untouched = [
-            Slabs(np.pad(stage.rows, ((0, 0), (0, 1))), stage.lower + error, stage.upper - error)
-            for stage in (*function.projection.stages, *_clips(function))
-            for error in [np.abs(stage.rows) @ self._rounding.signals]
-        ]
+        untouched = []  # the slabs within which the projection leaves the affine law alone
+        for stage in (*function.projection.stages, *_clips(function)):
+            error = np.abs(stage.rows) @ self._rounding.signals
+            rows = np.pad(stage.rows, ((0, 0), (0, 1)))
+            untouched.append(Slabs(rows, stage.lower + error, stage.upper - error))
         for slabs in (*self._limits[:2], *untouched):
             on_u = slabs.rows[:, function.inputs : -1]
             lengths = np.linalg.norm(
@@ -205,6 +211,7 @@ class Certificate:
         mpc, function = self.mpc, self.function
         x, p, d, r, u, one = self._signals
         y = mpc.system.output_map @ np.vstack([x, u, p, d, one])
+        # Each row of a table is a limit's coefficients, its two bounds and its first step.
         tables = [np.column_stack([x, *function.domain[:, : len(x)], np.ones(len(x))])]
         for limit in mpc.limits:
             if not limit.soft and limit.steps and limit.steps[0] <= 1:
@@ -265,9 +272,8 @@ class Certificate:
     @property
     def _noise(self) -> FloatArray:
         """The error in each input while no row acts."""
-        return (
-            self._rounding.first + (len(self.function.projection.stages) + 1) * self._rounding.later
-        )
+        stages = len(self.function.projection.stages) + 1  # the final clip is one too
+        return self._rounding.first + stages * self._rounding.later
 
     @property
     def _states(self) -> int:

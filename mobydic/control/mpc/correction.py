@@ -7,6 +7,7 @@ exact law's equilibria and poles wherever no limit binds.
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,10 @@ class Axis(NamedTuple):
     row: FloatArray
     is_centred: bool
     """Whether it is 0 at every equilibrium."""
+
+
+LearnedTerm = tuple[list[Axis], int]
+"""A term's axes, and the number of cells on each."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +113,7 @@ class LawSamples:
 
     @cached_property
     def _screened(self) -> "LawSamples":
-        stride = -(-len(self.points) // SCREENED)
+        stride = ceil(len(self.points) / SCREENED)
         return replace(self, points=self.points[::stride], inputs=self.inputs[::stride])
 
     def _pinned(
@@ -125,7 +130,7 @@ class LawSamples:
         )
 
 
-def learned_basis(terms: list[tuple[list[Axis], int]]) -> tuple[Basis, FloatArray]:
+def learned_basis(terms: list[LearnedTerm]) -> tuple[Basis, FloatArray]:
     """Return the basis and the coordinates for terms that each have axes and a count of cells.
 
     A count is odd, so that the equilibria lie in the middle of a cell.

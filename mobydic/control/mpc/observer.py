@@ -9,13 +9,10 @@ from scipy import linalg
 
 from mobydic.arguments import FloatArray, finite_array, one_of
 from mobydic.control.mpc.matrices import cost_matrix, matrix, vector
-from mobydic.control.mpc.system import LinearSystem
+from mobydic.control.mpc.system import STABLE, LinearSystem
 from mobydic.errors import InputError
 
 KINDS = ("filter", "predictor")
-STABILITY_MARGIN = (
-    1e-9  # a pole closer than this to the unit circle may lie on it, but for rounding
-)
 NEW_DIRECTION = 1e-11  # a smaller singular value of unit vectors is rounding
 
 
@@ -111,7 +108,7 @@ class Observer:
     @property
     def is_stable(self) -> bool:
         """Whether the estimate's error dies away."""
-        return bool(np.abs(self.poles).max() < 1 - STABILITY_MARGIN)
+        return bool(np.abs(self.poles).max() < STABLE)
 
     @cached_property
     def estimate_map(self) -> FloatArray:

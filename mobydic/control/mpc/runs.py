@@ -187,15 +187,15 @@ class Baseline:
         ends, violation = runs.ends[good], runs.violation[good]
         return cls(loop, starts[good], ends, violation, cost[good], steps, visits, len(starts))
 
-    def compare(self, law: Function, picks: IntArray | slice = slice(None)) -> Outcome:
-        """Run another law from all the starts, or from some."""
-        runs = self.loop.run(law, self.starts[picks], 2 * self.steps + EXTRA_STEPS, self.steps)
-        offset = _largest(np.abs(runs.ends - self.ends[picks]) / self.loop.spans)
+    def compare(self, law: Function) -> Outcome:
+        """Run another law from the same starts."""
+        runs = self.loop.run(law, self.starts, 2 * self.steps + EXTRA_STEPS, self.steps)
+        offset = _largest(np.abs(runs.ends - self.ends) / self.loop.spans)
         offset = np.where(np.isnan(offset), np.inf, offset)
         settles = (offset <= SETTLED) & (runs.rests | (runs.wander <= LAST_STEPS * SETTLED / 4))
-        exact = self.cost[picks][settles].sum()
+        exact = self.cost[settles].sum()
         extra = runs.cost[settles].sum() / exact - 1 if exact > 0 else np.nan
-        keeps = runs.violation <= self.violation[picks] + KEPT
+        keeps = runs.violation <= self.violation + KEPT
         return Outcome(runs, offset, settles, keeps, float(extra))
 
 

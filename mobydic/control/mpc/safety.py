@@ -98,7 +98,7 @@ class MoveRows(NamedTuple):
         return MoveRows(self.rows / factors[:, None], sides[0], sides[1], self.priority)
 
 
-def input_limits(mpc: MPC) -> FloatArray:
+def box_around_inputs(mpc: MPC) -> FloatArray:
     """Return the box around the hard limits on the inputs alone. It may be infinite."""
     inputs, moves = mpc.sizes["u"], MoveRows.of(mpc, StandingLimits.of(mpc))
     own = moves.take(moves.priority == INPUT_ALONE)
@@ -107,8 +107,11 @@ def input_limits(mpc: MPC) -> FloatArray:
     # A linear program can miss a plain bound by a rounding error, and the final clip must not.
     for row, bound in zip(rows, upper, strict=True):
         if len(on := np.flatnonzero(row)) == 1:
-            side, k = int(row[on[0]] > 0), on[0]
-            box[side, k] = (max, min)[side](box[side, k], bound / row[k])
+            k = on[0]
+            if row[k] > 0:
+                box[1, k] = min(box[1, k], bound / row[k])
+            else:
+                box[0, k] = max(box[0, k], bound / row[k])
     return box
 
 

@@ -5,9 +5,11 @@ simulated runs break a limit, it adds cuts. While they cost more than the exact 
 to the table. Last, it looks for rare failures among many more starts, and adds cuts for those.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +18,7 @@ from scipy import linalg
 from mobydic.approximation.sampling import Sampled
 from mobydic.arguments import FloatArray
 from mobydic.control.mpc.closed_loop import equilibrium_map
-from mobydic.control.mpc.correction import Axis, LawSamples, learned_basis
+from mobydic.control.mpc.correction import Axis, LawSamples, LearnedTerm, learned_basis
 from mobydic.control.mpc.problem import MPC
 from mobydic.control.mpc.runs import KEPT, MOST_STEPS, Baseline, Loop, Outcome, feasible_starts
 from mobydic.control.mpc.safety import (
@@ -26,8 +28,8 @@ from mobydic.control.mpc.safety import (
     Lookahead,
     MoveRows,
     Safeguard,
+    box_around_inputs,
     direction_choices,
-    input_limits,
 )
 from mobydic.control.mpc.standing import StandingLimits
 from mobydic.errors import InputError
@@ -175,12 +177,9 @@ class ControllerSearch:
             if best.score > GOOD_SCORE and (other := trial(guard, chosen)).score < best.score:
                 best, first = other, guard
         for reserve in RESERVES[1:]:
-            has_cuts = best.guard is not first
-            if (
-                has_cuts
-                and best.outcome.fails.any()
-                and (other := trial(first, reserve)).score < best.score
-            ):
+            if best.guard is first or not best.outcome.fails.any():  # no cuts, or no need
+                break
+            if (other := trial(first, reserve)).score < best.score:
                 best, chosen = other, reserve
         return best, chosen
 
@@ -188,32 +187,37 @@ class ControllerSearch:
         """Add terms on learned axes, one at a time, for as long as they lower the score."""
         if best.score <= GOOD_SCORE or not len(self._samples.points):
             return best
-        guard, samples, latest = best.guard, self._samples, best
-        metric, axes = linalg.inv(guard.directions), samples.axes(self._gains(guard))
-        terms: list[tuple[list[Axis], int]] = []
+        samples, latest = self._samples, best
+        axes = samples.axes(self._gains(best.guard))
+        terms: list[LearnedTerm] = []
         idle = 0
         while axes and best.score > GOOD_SCORE and len(terms) < MOST_TERMS and idle <= PATIENCE:
-            samples, trials = self._with_worst_runs(samples, latest), []
-            for dims, cells in TERM_SHAPES:
-                dims = min(dims, len(self.mpc.labels))
-                term = samples.best_axes(latest.law, axes, dims, cells, metric), cells
-                basis, coordinates = learned_basis([*terms, term])
-                empty = PWASFunction(basis, np.zeros((basis.size, latest.law.outputs)))
-                law = replace(latest.law, table=empty, coordinates=coordinates)
-                if exported_bytes(law) <= WITH_TABLE * self.max_bytes:
-                    trials.append(
-                        (self._judged(guard, samples.fitted(law, basis, coordinates)), term)
-                    )
-                    if trials[-1][0].score < (1 - LEAST_GAIN) * best.score or len(trials) == 2:
-                        break
-            if not trials:
+            samples = self._with_worst_runs(samples, latest)
+            aim = (1 - LEAST_GAIN) * best.score
+            # Of the first two shapes that fit, the second is taken only if it alone gains.
+            trials = islice(self._with_each_shape(latest, terms, samples, axes), 2)
+            if (chosen := next(trials, None)) is None:
                 break
-            # A larger term is taken only if it is the one that gains.
-            gains = trials[-1][0].score < (1 - LEAST_GAIN) * best.score
-            latest, term = trials[-1 if gains else 0]
+            if chosen[0].score >= aim:
+                chosen = next((trial for trial in trials if trial[0].score < aim), chosen)
+            latest, term = chosen
             terms.append(term)
-            best, idle = (latest, 0) if gains else (best, idle + 1)
+            best, idle = (latest, 0) if latest.score < aim else (best, idle + 1)
         return best
+
+    def _with_each_shape(
+        self, start: Candidate, terms: list[LearnedTerm], samples: LawSamples, axes: list[Axis]
+    ) -> Iterator[tuple[Candidate, LearnedTerm]]:
+        """Yield the controller with one more term, for each shape that the bytes allow."""
+        metric = linalg.inv(start.guard.directions)
+        for dims, cells in TERM_SHAPES:
+            dims = min(dims, len(self.mpc.labels))
+            term = samples.best_axes(start.law, axes, dims, cells, metric), cells
+            basis, coordinates = learned_basis([*terms, term])
+            empty = PWASFunction(basis, np.zeros((basis.size, start.law.outputs)))
+            law = replace(start.law, table=empty, coordinates=coordinates)
+            if exported_bytes(law) <= WITH_TABLE * self.max_bytes:
+                yield self._judged(start.guard, samples.fitted(law, basis, coordinates)), term
 
     def _with_grid(self, best: Candidate) -> Candidate:
         """Fit the table on the user's grid. It stays zero if the runs are better without it."""
@@ -221,6 +225,7 @@ class ControllerSearch:
         return fitted if fitted.score <= best.score + GOOD_SCORE / 10 else best
 
     def _on_grid(self, law: ComposedFunction) -> ComposedFunction:
+        """Fit the law's table to the exact runs, and to the exact law in every cell."""
         assert law.table is not None
         assert self.lattice is not None
         points = np.vstack([self._samples.points, self.lattice.points])
@@ -231,8 +236,10 @@ class ControllerSearch:
     def _stressed(self, best: Candidate, reserve: Reserve) -> tuple[Safeguard, ComposedFunction]:
         """Add cuts for the failures among fresh starts, until a round finds none to mend."""
         guard, law = self._with_cuts(best.guard, best.law, self.baseline, reserve, self.max_bytes)
+        if not self.loop.limits.rows.size:
+            return guard, law
         count = min(STRESS_STARTS, STRESS_STEPS // self._window)
-        for round_ in range(STRESS_ROUNDS if self._limits.rows.size else 0):
+        for round_ in range(STRESS_ROUNDS):
             starts = self._starts(count, seed=2 + round_)
             suspects = starts[self.loop.run(law, starts, self._window).violation > STRICT]
             self.advance(0.25 / STRESS_ROUNDS)
@@ -254,6 +261,7 @@ class ControllerSearch:
         return law, self._rounding(law)
 
     def _rounding(self, law: ComposedFunction) -> Rounding:
+        """Return the larger of the law's errors in floating point and, if asked, fixed point."""
         numbers = _exported(law)
         assert isinstance(numbers, ComposedFloat)
         if self.bits is None:
@@ -334,9 +342,8 @@ class ControllerSearch:
         outcome = candidate.outcome
         excess = np.where(outcome.fails, np.inf, outcome.runs.cost - self.baseline.cost)
         starts = self.baseline.starts[np.argsort(-excess)[:RUNS_A_ROUND]]
-        points = self.loop.run(
-            candidate.law, starts, self._window, None, self._window
-        ).visits.points
+        runs = self.loop.run(candidate.law, starts, self._window, recorded=self._window)
+        points = runs.visits.points
         points = points[(np.clip(points, *self._box) == points).all(axis=1)]
         exact = Sampled.of(points, self.mpc(points), 1.0)
         return replace(
@@ -351,7 +358,7 @@ class ControllerSearch:
         Soft limits are tried too, as rows that every hard limit wins over.
         """
         mpc, box = self.mpc, self._input_box
-        choices = [hard := MoveRows.of(mpc, self._limits)]
+        choices = [hard := MoveRows.of(mpc, self.loop.limits)]
         if len((soft := MoveRows.of(mpc, StandingLimits.of(mpc, soft=True))).rows):
             choices.append(hard.joined(soft._replace(priority=soft.priority + SOFT)))
         share = FLOAT_ERROR if self.bits is None else max(FLOAT_ERROR, 2.0**-self.bits)
@@ -371,7 +378,7 @@ class ControllerSearch:
         qp, states, width = self.mpc.program, self.mpc.sizes["x"], len(self.mpc.labels)
         gain, moves = self._affine[:, :states], guard.moves.rows
         planned = (qp.on_z @ qp.unconstrained_law + qp.on_point)[:, :states]
-        planned = planned[:: -(-len(planned) // MOST_PLANNED) or 1]
+        planned = planned[:: ceil(len(planned) / MOST_PLANNED) or 1]
         own = np.linalg.inv(guard.directions) @ gain
         return np.vstack(
             [planned, own, moves[:, :states] + moves[:, width:] @ gain, np.eye(states)]
@@ -392,6 +399,7 @@ class ControllerSearch:
 
     @cached_property
     def _samples(self) -> LawSamples:
+        """The points of the exact runs that lie away from where each comes to rest."""
         points, inputs, run = self.baseline.visits
         states = self.mpc.sizes["x"]
         distances = np.abs(points[:, :states] - self.baseline.ends[run]) / self.loop.spans
@@ -422,7 +430,7 @@ class ControllerSearch:
     @cached_property
     def _input_box(self) -> FloatArray:
         """The inputs' limits. Where one has none, it is well beyond what either law asks for."""
-        limits = input_limits(self.mpc)
+        limits = box_around_inputs(self.mpc)
         asked = np.vstack(
             [self.mpc(self._starts(MOST_RUNS, 0)), mapped_box(self._affine, self.domain)]
         )
@@ -440,12 +448,8 @@ class ControllerSearch:
         return max(self.baseline.steps // 2, 2 * self.mpc.horizon)
 
     @cached_property
-    def _limits(self) -> StandingLimits:
-        return self.loop.limits
-
-    @cached_property
     def _lookahead(self) -> Lookahead:
-        return Lookahead(self.mpc, self._limits, self.loop.limit_spans)
+        return Lookahead(self.mpc, self.loop.limits, self.loop.limit_spans)
 
     @cached_property
     def _affine(self) -> FloatArray:

@@ -173,7 +173,8 @@ class ControlLoop:
         dt = fastest.dt if fastest else None
         system = LinearSystem.of(fastest if plant is None else plant, dt)
         for part, model in models.items():
-            _require_same_sizes(system, model, part)
+            # A controller reads the state, so only an observer's y must be the plant's.
+            system.require_sizes_of(model, part, "xupdy" if part == "observer" else "xupd")
         period = dt or system.dt
         if period is None:
             raise InputError("An open loop needs a sampling time: pass plant.discretize(dt)")
@@ -315,16 +316,6 @@ class _Feedback:
         if len(move) != len(self.u):
             raise InputError(f"law must return {len(self.u)} inputs, not {len(move)}")
         return move
-
-
-def _require_same_sizes(plant: LinearSystem, model: LinearSystem, part: str) -> None:
-    """A controller reads the state, so only an observer's y must be the plant's."""
-    for name in "xupdy" if part == "observer" else "xupd":
-        if plant.sizes[name] != model.sizes[name]:
-            raise InputError(
-                f"The plant's {name} has {plant.sizes[name]} entries, but the {part}'s has "
-                f"{model.sizes[name]}"
-            )
 
 
 def _multiple(period: float, step: float, slower: str, faster: str) -> int:

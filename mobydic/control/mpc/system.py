@@ -24,6 +24,7 @@ SHAPES = {
 }
 """The signals that each matrix's rows and columns stand for."""
 OF_STATE, OF_OUTPUT = ("A", "B", "Ex", "Fx", "Gx"), ("C", "D", "Ey", "Fy", "Gy")
+STABLE = 1 - 1e-9  # a pole nearer to the unit circle than this may lie on it
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,6 +127,15 @@ class LinearSystem:
         states, inputs = self.B.shape
         copies = np.eye(inputs, self.state_map.shape[1], states)
         return states > inputs and np.array_equal(self.state_map[-inputs:], copies)
+
+    def require_sizes_of(self, model: "LinearSystem", part: str, signals: str = "xupd") -> None:
+        """Refuse this system as the plant of a controller or an observer with other sizes."""
+        for name in signals:
+            if self.sizes[name] != model.sizes[name]:
+                raise InputError(
+                    f"The plant's {name} has {self.sizes[name]} entries, but the {part}'s has "
+                    f"{model.sizes[name]}"
+                )
 
     def remembering_input(self) -> Self:
         """Return this discrete system with the previous input appended to its state."""

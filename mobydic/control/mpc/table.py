@@ -28,6 +28,7 @@ from mobydic.control.mpc.runs import EXTRA_STEPS, Baseline, feasible_starts
 from mobydic.control.mpc.safety import INPUT_ALONE, MoveRows
 from mobydic.control.mpc.search import ControllerSearch, exported_bytes
 from mobydic.control.mpc.standing import StandingLimits
+from mobydic.control.mpc.system import STABLE
 from mobydic.errors import ConvergenceError, InputError, TooLargeError
 from mobydic.export.composed_numbers import Rounding
 from mobydic.export.vhdl_code import checked_bits
@@ -49,7 +50,6 @@ AUDIT_RUNS = 1000
 AUDIT_SEED = 1000  # the search draws its starts with small seeds, so the audit's are others
 EQUILIBRIA = 256  # sampled over the range of p, d and r
 SEARCHED_VERTICES = 1000  # about so many divide the domain for the search for the largest error
-STABLE = 1 - 1e-9  # a pole nearer to the unit circle than this may lie on it
 
 
 @dataclass(frozen=True, eq=False, repr=False)
