@@ -136,6 +136,7 @@ def test_a_curve_over_twelve_decades_is_not_flat():
     assert invert(PWASFunction.from_table(volts, 10.0**volts)).function(10.0) == pytest.approx(1)
 
 
+@pytest.mark.exhaustive
 def test_an_error_that_was_not_asked_for_is_stated_and_not_refused(rng):
     rough = np.cumsum(rng.uniform(0.1, 1, (12, 12)), axis=1) + rng.normal(size=(12, 1))
     f, points = PWASFunction.from_table([range(12)] * 2, rough), rng.uniform(0, 11, (50_000, 2))

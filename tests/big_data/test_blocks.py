@@ -221,6 +221,7 @@ mobydic.fit(blocks(), grid=8, domain=[[0, 0], [1, 1]])
 """
 
 
+@pytest.mark.exhaustive
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_long_pass_keeps_to_its_memory_and_stops_on_ctrl_c():
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

@@ -192,6 +192,7 @@ def test_only_sums_travel_even_after_a_shuffle(client, monkeypatch):
     assert_same_tables(ridgeRegression(dX, dy, 4), ridgeRegression(X, y, 4))
 
 
+@pytest.mark.exhaustive
 def test_a_worker_may_be_lost_midway(client, tmp_path):
     test_process, marker = os.getpid(), tmp_path / "stopped"
 
@@ -209,6 +210,7 @@ def test_a_worker_may_be_lost_midway(client, tmp_path):
     assert_same_fit(found, fit(X, Y, weights=W, grid=4, domain=BOX))
 
 
+@pytest.mark.exhaustive
 def test_shuffles_between_workers_are_not_paired_by_position(client):
     check_shuffled(SHUFFLES["merge"]())
     rechunked = dX.rechunk((1000, 3), method="p2p")

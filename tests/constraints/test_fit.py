@@ -171,6 +171,7 @@ def test_convexity_on_grid_lines_converges(rng):
     assert fine < coarse / 12
 
 
+@pytest.mark.exhaustive
 def test_a_grid_that_cannot_be_solved_is_refused_only_if_a_constraint_is_active(rng):
     X, y = smooth_data(rng, 200, 8)
     options = {"grid": 3, "order": 1, "lam": 1e-12}

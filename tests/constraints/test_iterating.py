@@ -63,6 +63,7 @@ def test_iterating_finds_the_optimum_of_a_general_solver(factored, constraints, 
     assert ours.function.weights == pytest.approx(theirs.function.weights, abs=1e-4)
 
 
+@pytest.mark.exhaustive
 def test_a_table_too_large_to_factor_keeps_its_constraints(factored):
     result = mobydic.fit(X, y, grid=13, lam=1e-5, constraints=BOTH)
     assert (len(result.active), factored) == (2, [])

@@ -56,6 +56,7 @@ def test_the_fit_is_the_least_among_all_that_keep_the_tie(constraint, intervals,
     assert np.sum((A @ f.weights - target) ** 2) == pytest.approx(least, rel=1e-6)
 
 
+@pytest.mark.exhaustive(sample=4)
 @pytest.mark.parametrize("constraint", TIES, ids=str)
 @pytest.mark.parametrize("options", [{"grid": 5}, {"grid": 3, "terms": [(0, 1), (2, 0)]}, {}])
 def test_a_multilinear_fit_keeps_the_tie_inside_its_cells(constraint, options, rng):

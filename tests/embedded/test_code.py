@@ -79,6 +79,7 @@ def test_a_table_follows_python_in_both_languages(table, observer, tmp_path):
     assert "passed" in run("ghdl", "--elab-run", "--std=93", "embedded_tb", folder=tmp_path)
 
 
+@pytest.mark.exhaustive
 @needs("ghdl")
 def test_the_buck_converters_circuit_in_a_loop_that_ghdl_closes(tmp_path):
     observer = buck_observer(ratio=2)

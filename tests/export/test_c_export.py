@@ -43,6 +43,7 @@ def assert_matches_model(f, report):
     assert (error_in_codes(f, report.model, codes, results) <= report.model.error_codes).all()
 
 
+@pytest.mark.exhaustive(sample=5)
 @pytest.mark.parametrize("dtype", ["float", "double", "int16", "int32"])
 @pytest.mark.parametrize("inputs", range(1, 9))
 def test_one_to_eight_inputs_run_clean_under_the_sanitizers(inputs, dtype, tmp_path):

@@ -28,6 +28,7 @@ def synthesise(folder, standard="93"):
     return output[: output.rindex("end rtl;") + 8]
 
 
+@pytest.mark.exhaustive(sample=2)
 @both
 @settings(max_examples=10)
 @given(FUNCTIONS, st.integers(2, 32), st.integers(2, 32), st.booleans(), st.booleans())
@@ -169,6 +170,7 @@ def controller(least, most):
     return approximate_mpc(MPC(([[-1]], [1]), 2, 1, 0.01, dt=1, limits=limits), 4)
 
 
+@pytest.mark.exhaustive(sample=3)
 @both
 @pytest.mark.parametrize("signed", [True, False])
 def test_a_controller_applies_no_force_in_reset(signed, architecture, tmp_path):

@@ -92,6 +92,7 @@ def disturbed():
     return MPC(system, 4, 1, 0.5, limits=[*limits, Limit("d", -1, 1)], control_horizon=2, **options)
 
 
+@pytest.mark.exhaustive(sample=3)
 @pytest.mark.parametrize("problem", [double_integrator, buck_converter, disturbed])
 def test_a_controller_keeps_its_table_its_law_and_its_errors(tmp_path, rng, monkeypatch, problem):
     table = approximate_mpc(problem(), 2)

@@ -67,6 +67,7 @@ def assert_same(ours, recorded, where):
         assert replay.difference(ours, recorded) <= replay.TOLERANCE, where
 
 
+@pytest.mark.exhaustive
 def test_the_recording_script_runs_unchanged(run, tmp_path, capsys):
     script = "mkdir('cases'); record_reference('cases', 1, {'ridge', 'hierarchical'});"
     run(script, path=[dropin.folder(), replay.CASES.parent])
@@ -74,6 +75,7 @@ def test_the_recording_script_runs_unchanged(run, tmp_path, capsys):
     assert "28 of 28 cases" in capsys.readouterr().out
 
 
+@pytest.mark.exhaustive
 def test_the_recorded_inputs_give_the_recorded_results(run, tmp_path):
     # The cases were recorded after the bases, so those go first and the random inputs are the same.
     script = "record_reference(pwd, 1, {'bases', 'ridge', 'hierarchical'});"
@@ -93,6 +95,7 @@ def test_the_recorded_inputs_give_the_recorded_results(run, tmp_path):
             assert replay.differences(tmp_path / path.name)["simplices"] <= replay.TOLERANCE
 
 
+@pytest.mark.exhaustive
 def test_the_forms_of_version_1(run, data):
     X, Y, Xt, Yt, D = data.values()
     script = """
@@ -214,6 +217,7 @@ def test_results_have_the_toolbox_shapes(run, tmp_path):
     assert (tmp_path / "FPGA_circuit_1" / "pwasFunctionInterface.vhd").exists()
 
 
+@pytest.mark.exhaustive
 def test_a_sensors_whole_struct_passes_but_a_typing_error_does_not(run, data):
     script = """
         opts = struct('np', 3, 'lambda', 1e-6, 'Ts', 0.1, 'domain', struct('umin', 0));

@@ -79,6 +79,7 @@ def controller(example, kind):
     return ApproxMPCctrl(ctrl, data.grid) if kind == "approximate" else ctrl
 
 
+@pytest.mark.exhaustive(sample=13)
 @needs("gcc", "ghdl")
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("observer", [kalmanPredictor, kalmanFilter])

@@ -77,6 +77,7 @@ def test_gamma_stretches_the_box_around_both_sets():
     assert_allclose(ridgeRegression([0, 10], [0, 1], 2)[0].getDomain(), [[-0.5], [10.5]])
 
 
+@pytest.mark.exhaustive
 @given(oracles.seeds, st.integers(0, 1), st.booleans(), st.booleans())
 def test_the_chosen_lambda_matches_a_dense_scan(seed, order, summed, with_test):
     rng = np.random.default_rng(seed)

@@ -133,6 +133,7 @@ def test_a_saddle_takes_few_weights():
     assert true_error(angle, results[2], 0.1 + 0.9 * PLANE) <= 0.01
 
 
+@pytest.mark.exhaustive
 @settings(max_examples=6)
 @given(st.integers(0, 10**6), st.integers(1, 2), st.sampled_from(["minimax", "squared"]))
 def test_a_looser_error_never_takes_more_weights(seed, dims, loss):

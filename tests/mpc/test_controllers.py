@@ -60,6 +60,7 @@ def bare(controller):
     return replace(controller.function, table=None, coordinates=None, projection=Projection(box))
 
 
+@pytest.mark.exhaustive(sample=3)
 @pytest.mark.parametrize("name", ["heavy", "tanks", "mass"])
 def test_every_run_settles_within_the_limits_at_little_extra_cost(name):
     plant, controller = built(name)
@@ -79,6 +80,7 @@ def test_near_the_equilibria_it_is_the_exact_law(name):
     np.testing.assert_allclose(controller(points), plant.mpc(points), atol=1e-12)
 
 
+@pytest.mark.exhaustive
 def test_the_form_shrinks_to_the_problem_and_to_max_bytes(tmp_path):
     assert built("mass")[1].size == 0 < built("tanks")[1].size
     small = approximate_mpc(plants.tanks().mpc, max_bytes=600)
@@ -117,6 +119,7 @@ def test_the_report_says_when_the_exact_law_does_not_settle():
     assert not controller.certificate.contains([0, 0])
 
 
+@pytest.mark.exhaustive(sample=3)
 @pytest.mark.filterwarnings("ignore::mobydic.control.mpc.AuditWarning")
 @pytest.mark.parametrize(
     ("system", "dt", "lowest"), [(SPRING, 0.3, 0), (SPRING, 0.3, -0.003), (INTEGRATOR, 1, -0.03)]
@@ -240,6 +243,7 @@ def test_a_file_keeps_everything_and_a_false_certificate_is_found_out(tmp_path):
             mobydic.load(tmp_path / "edited.json").certificate.contains(starts)
 
 
+@pytest.mark.exhaustive
 def test_a_limit_on_the_rate_holds_from_the_previous_input(tmp_path):
     limits = [Limit("u", -1, 1), Limit("du", -0.3, 0.2), Limit("x", [-3, -1], [3, 1])]
     mpc = MPC(INTEGRATOR, 12, [1, 0.1], 0.1, dt=0.4, limits=limits)

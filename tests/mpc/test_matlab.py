@@ -83,6 +83,7 @@ def test_generated_c_equals_eval_inside_and_outside(approx, tmp_path, rng):
         assert u[0] == pytest.approx(approx.eval(point[:2], point[2]).item(), abs=1e-5)
 
 
+@pytest.mark.exhaustive
 @needs("ghdl")
 def test_generated_vhdl_passes_its_test_bench(approx, tmp_path):
     assert approx.generateVHDL({"folder": tmp_path})["report"].verify().error < 0.01

@@ -107,6 +107,7 @@ def test_poles_are_those_of_every_piece_at_the_equilibrium():
     )
 
 
+@pytest.mark.exhaustive
 @pytest.mark.filterwarnings("ignore::mobydic.control.mpc.AuditWarning")
 @settings(max_examples=3)
 @given(st.integers(0, 10**6), st.booleans())

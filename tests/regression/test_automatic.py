@@ -31,6 +31,7 @@ def knots_on(result, column):
     return max((g.knots[at.index(column)] for g, at in terms if column in at), key=len)
 
 
+@pytest.mark.exhaustive(sample=3)
 @pytest.mark.parametrize(
     ("truth", "inputs"),
     [

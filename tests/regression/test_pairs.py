@@ -103,6 +103,7 @@ def assert_heeded(result, names):
         assert -1e-7 <= slopes.min() <= slopes.max() <= 3 + 1e-7
 
 
+@pytest.mark.exhaustive(sample=5)
 @pytest.mark.parametrize("pair", PAIRS, ids="+".join)
 def test_a_pair_of_options(pair):
     if "l1" in pair and set(pair) & (set(CRITERIA) - {"kfold", "test"}):

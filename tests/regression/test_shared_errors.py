@@ -40,6 +40,7 @@ def in_batches(rng, count=12, rows=60):
     return X, y + 0.3 * rng.normal(size=count)[labels], labels
 
 
+@pytest.mark.exhaustive(sample=3)
 @pytest.mark.parametrize("is_automatic", [False, True])
 @pytest.mark.parametrize(("case", "most"), list(zip(CASES, MOST_ERROR, strict=True)))
 def test_the_error_is_small_and_the_figures_tell_it(case, most, is_automatic):

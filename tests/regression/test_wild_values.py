@@ -9,6 +9,7 @@ from mobydic import fit
 from mobydic.sklearn import PWASRegressor
 
 
+@pytest.mark.exhaustive(sample=7)
 @pytest.mark.parametrize("grid", [None, 10])
 @pytest.mark.parametrize("column", [0, 1, 2])
 @pytest.mark.parametrize("value", [9999, -999, 9.9e37, 412.7, -1e300])

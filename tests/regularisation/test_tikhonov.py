@@ -194,6 +194,7 @@ def test_a_near_miss_is_a_warning(rng):
         assert_allclose(tikhonov(A, b, lam="chi2", noise=0.98 * floor).x, 1, atol=0.3)
 
 
+@pytest.mark.exhaustive(sample=3)
 @pytest.mark.parametrize("L", [None, 1])
 @pytest.mark.parametrize("rule", [rule for rule in CRITERIA if rule != "loo"])
 def test_hybrid_lsqr_chooses_like_the_svd(rng, rule, L):
