@@ -1,26 +1,27 @@
-import re
-from pathlib import Path
+"""The manual's code runs, and what the pages show is what it gives."""
 
-import matplotlib.pyplot as plt
+import re
+
 import pytest
 
+from docs.redraw import PAGES, ROOT, run_page
 from mobydic import matlab
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *ROOT.glob("matlab_ref/*.md")]
+WITH_CODE = [page for page in PAGES if re.search("```(python|console)", page.read_text("utf-8"))]
 
 
-def code_blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+def wording(text):
+    """The words of each block of output. Digits differ between machines, so they are left out."""
+    blocks = re.findall(r"^```(?:text|console)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    return [set(re.findall(r"\b[A-Za-z_]{3,}", block)) for block in blocks]
 
 
-@pytest.mark.parametrize("page", list(filter(code_blocks, PAGES)), ids=lambda page: page.name)
-def test_the_examples_on_a_page_run(page, tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.relative_to(ROOT).as_posix())
+def test_a_page_shows_what_its_code_gives(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    namespace = {}
-    for block in code_blocks(page):
-        exec(compile(block, str(page), "exec"), namespace)
-    plt.close("all")
+    fresh, _ = run_page(page)
+    advice = f"run: python docs/redraw.py {page.relative_to(ROOT)}"
+    assert wording(page.read_text("utf-8")) == wording(fresh), advice
 
 
 def test_the_matlab_page_lists_every_name():
