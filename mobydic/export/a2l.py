@@ -63,13 +63,12 @@ def a2l_fragment(numbers: FixedPoint | FloatingPoint, name: str, units: tuple[An
     # The offset belongs to the first term alone, and a factor changes its table's unit.
     later = value._replace(name=f"{name}_term", offset=0.0)
     factored = later._replace(name=f"{name}_factored", unit='""')
-    tables = [
-        (
-            factored if table.factor is not None else later if number else value,
-            leading + [axes[k] for k in table.axes],
+    tables = []
+    for number, table in enumerate(layout.tables):
+        own = value if number == 0 else later
+        tables.append(
+            (own if table.factor is None else factored, leading + [axes[k] for k in table.axes])
         )
-        for number, table in enumerate(layout.tables)
-    ]
     used = [each for own, listed in tables for each in (own, *(axis[0] for axis in listed))]
     return render(
         "c/weights.a2l",

@@ -11,7 +11,9 @@ such values along each further axis, and cuts each blend off. The terms' sum is 
 """
 
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cached_property
+from math import ceil
 from typing import Any, Self
 
 import numpy as np
@@ -65,7 +67,7 @@ class CodeAxis:
         if places < 0:
             return None
         # An even axis may end one past the type, as at the full scale 2^16 of a converter.
-        knots = np.clip(np.rint(listed * 2**places), 0, 2**bits - (not is_even))
+        knots = np.clip(np.rint(listed * 2**places), 0, 2**bits if is_even else 2**bits - 1)
         if (np.diff(knots) < 1).any() or (is_even and np.ptp(knots) < axis.cells):
             return None
         held = np.linspace(knots[0], knots[-1], axis.cells + 1) if is_even else knots
@@ -109,14 +111,14 @@ class CodeAxis:
         It is rounded up, by less than one place of a position over the whole axis, and the product
         is rounded down. So the last knot is met exactly.
         """
-        return -(-(self.cells << fraction_bits + self.bits) // self.width)
+        return ceil(Fraction(self.cells << (fraction_bits + self.bits), self.width))
 
     def fraction_error(self, fraction_bits: int) -> float:
         """Bound the error of a position, in units of its last place."""
         one = 1 << fraction_bits
         if not self.is_even:
-            return 0.5 * any(one % width for width in np.diff(self.knots).tolist())
-        return float(self.cells * one % self.width > 0)
+            return 0.5 if any(one % width for width in np.diff(self.knots).tolist()) else 0.0
+        return 1.0 if (self.cells * one) % self.width else 0.0
 
     def positions(self, codes: NDArray[Any], fraction_bits: int) -> NDArray[Any]:
         """Return the cells up to each code, with `fraction_bits` binary places."""
@@ -167,7 +169,7 @@ class CompactFixedPoint(FixedPoint):
     @property
     def products(self) -> int:
         """The multiplications for one output: one a step on a simplex, and two a blend."""
-        return sum((walked + 2 << axes - walked) - 2 for walked, axes in self._readings)
+        return sum((walked + 2) * 2 ** (axes - walked) - 2 for walked, axes in self._readings)
 
     @property
     def simplices(self) -> list[int]:
@@ -186,6 +188,7 @@ class CompactFixedPoint(FixedPoint):
 
     @property
     def _readings(self) -> list[tuple[int, int]]:
+        """For each table, the axes that are read on a simplex, and all its axes."""
         return [(walked_axes(table), len(table.axes)) for table in self.layout.tables]
 
     def __call__(self, codes: Any) -> IntArray:

@@ -102,10 +102,10 @@ class ComposedFixed(FixedPoint):
             layout,
             inputs,
             outputs,
-            (),
-            0,
-            0,
-            error,
+            weights=(),  # those, and their arithmetic, are the table's
+            guard_bits=0,
+            fraction_bits=0,
+            error_codes=error,
             table=table,
             program=tuple(writer.program),
             own_rounding=own,
@@ -161,7 +161,7 @@ class ComposedFixed(FixedPoint):
                 middle, factor = self.loads["table"]
                 values = self.table(store[:, count : count + number]).reshape(len(rows), outputs)
                 store[:, inputs:move] = (values - middle) * factor
-            value = (store[:, :count] @ np.array(gains) + (1 << shift - 1)) >> shift
+            value = (store[:, :count] @ np.array(gains) + (1 << (shift - 1))) >> shift
             if target == CLIPS_MOVE:
                 store[:, move] = np.clip(store[:, move], lower - value, upper - value)
             else:

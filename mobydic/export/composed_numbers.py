@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from mobydic.arguments import FloatArray
 from mobydic.errors import InputError
-from mobydic.export.floating_point import FLOAT_TOLERANCE, FloatingPoint, Real
+from mobydic.export.floating_point import FLOAT_TOLERANCE, FloatingPoint, Real, rounded_inward
 from mobydic.export.layout import TableLayout
 from mobydic.export.tolerance import allowed_rounding
 from mobydic.simplicial import ComposedFunction
@@ -243,12 +243,7 @@ class ComposedFloat(FloatingPoint):
     @cached_property
     def arrays(self) -> dict[str, NDArray[Any]]:
         """The constants of the code, beside those of the table, by name."""
-        function, box = self.layout.function, self.layout.output_range
-        # The outputs' limits are rounded inward, so that they hold exactly.
-        inward = box.astype(self.real)
-        inward = np.where(
-            (inward - box) * [[1], [-1]] < 0, np.nextafter(inward, inward[::-1]), inward
-        )
+        function, inward = self.layout.function, rounded_inward(self.layout.output_range, self.real)
         found = {"domain": function.domain.T, "limits": inward.T}
         found |= {"coordinates": function.coordinates, "affine": function.affine}
         for number, (stage, *_) in enumerate(self.layout.stages):

@@ -109,7 +109,7 @@ class FixedPoint:
             weight_bits = y.bits + guard_bits_for(len(layout.tables))
         width = whole_number(weight_bits, "weight_bits", least=MIN_BITS, most=MAX_WEIGHT_BITS)
         guard_bits = width - y.bits
-        weights, error = quantised(layout, outputs, guard_bits)
+        weights, error = rounded_weights(layout, outputs, guard_bits)
         # All in output codes. The positions may add what the weights leave of half a code, or a
         # quarter of the weights' own error if those are too narrow to leave any.
         rounding = error * 2.0**-guard_bits + SCALING_ROUNDING * 2.0**y.bits
@@ -332,7 +332,7 @@ def input_scaling(layout: TableLayout, word: Word, stated: Any) -> Scaling:
     return scaling
 
 
-def quantised(
+def rounded_weights(
     layout: TableLayout, y: Scaling, guard_bits: int
 ) -> tuple[tuple[IntArray, ...], FloatArray]:
     """Return each term's weights as integers, and the sum of the terms' largest rounding errors.

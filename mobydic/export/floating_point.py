@@ -217,6 +217,15 @@ class FloatingPoint:
         return replace(self, locators=tuple(locators))
 
 
+def rounded_inward(limits: FloatArray, real: Real) -> NDArray[Any]:
+    """Round lower and upper limits towards each other, so that the rounded ones keep them."""
+    with np.errstate(over="ignore"):
+        low, high = limits.astype(real)
+    low = np.where(low < limits[0], np.nextafter(low, real(np.inf)), low)
+    high = np.where(high > limits[1], np.nextafter(high, real(-np.inf)), high)
+    return np.array([np.minimum(low, high), high], real)
+
+
 def _allowed_error(layout: TableLayout, real: Real, tolerance: ArrayLike | None) -> FloatArray:
     """Return the rounding error that each output may have."""
     if tolerance is not None:

@@ -17,7 +17,7 @@ import numpy as np
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.errors import InputError
 from mobydic.export.compact import CodeAxis, CompactFixedPoint, walked_axes
-from mobydic.export.fixed_point import SCALING_ROUNDING, FixedPoint, guard_bits_for, quantised
+from mobydic.export.fixed_point import SCALING_ROUNDING, FixedPoint, guard_bits_for, rounded_weights
 from mobydic.export.layout import TableLayout
 from mobydic.export.scaling import ShortWordError
 from mobydic.simplicial.grid import EPSILON
@@ -94,7 +94,13 @@ def rewritable(model: FixedPoint, allowed: FloatArray) -> CompactFixedPoint:
     lowest, highest = np.repeat(np.array(word.limits)[:, None], layout.function.outputs, axis=1)
     y, zero = replace(model.y, lowest=lowest, highest=highest), np.zeros_like(lowest)
     return CompactFixedPoint(
-        *(layout, model.x, y, weights, 0, places, error + _truncation(layout, places)),
+        layout,
+        model.x,
+        y,
+        weights,
+        guard_bits=0,
+        fraction_bits=places,
+        error_codes=error + _truncation(layout, places),
         axes=axes,
         stored_width=word.bits,
         zero_codes=zero,
@@ -177,7 +183,7 @@ def _truncation(layout: TableLayout, shift: int) -> float:
 
 def _most_guard_bits(model: FixedPoint, knots: HeldKnots, width: int) -> int:
     """Return the most places below a code at which each weight, and the terms' sum, still fit."""
-    tables, _ = quantised(knots.layout, model.y, 0)
+    tables, _ = rounded_weights(knots.layout, model.y, 0)
     tops = np.array([table.max(axis=0) for table in tables])
     for_each = width - int(tops.max()).bit_length()
     return min(for_each, knots.fraction_bits - int(tops.sum(axis=0).max() + 1).bit_length(), width)
@@ -188,7 +194,7 @@ def _stored(
 ) -> CompactFixedPoint | None:
     """Round the weights, or return None if they or their rounded sum would overflow after all."""
     layout, places, y = knots.layout, knots.fraction_bits, model.y
-    weights, rounding = quantised(layout, y, guard_bits)
+    weights, rounding = rounded_weights(layout, y, guard_bits)
     tops, shift = np.array([table.max(axis=0) for table in weights]), places + guard_bits
     total = int(tops.sum(axis=0).max())
     limit = 2**places - 2.0 ** (guard_bits - 1)  # leaves room for the half code that rounds a sum
@@ -201,7 +207,13 @@ def _stored(
             weights, base = (weights[0] + raised, *weights[1:]), np.zeros_like(base)
     error = knots.error + rounding * 2.0**-guard_bits + _truncation(layout, shift)
     return CompactFixedPoint(
-        *(model.layout, model.x, y, weights, guard_bits, places, error),
+        model.layout,
+        model.x,
+        y,
+        weights,
+        guard_bits,
+        fraction_bits=places,
+        error_codes=error,
         axes=knots.axes,
         stored_width=width,
         zero_codes=base,
@@ -234,7 +246,7 @@ def _terms_in_codes(model: FixedPoint) -> list[FloatArray]:
     """
     y, (least, most) = model.y, model.y.word.limits
     first, *rest = (table.weights for table in model.layout.tables)
-    middle = 0.5 * y.word.signed  # the share of its range at which a shifted term is zero
+    middle = 0.5 if y.word.signed else 0.0  # the share of its range at which a shifted term is zero
     for shifts in ([0.0] * len(rest), [t.min(axis=0) + middle * np.ptp(t, axis=0) for t in rest]):
         exact = [y.unrounded(first + sum(shifts))]
         exact += [(table - shift) / y.step for table, shift in zip(rest, shifts, strict=True)]

@@ -282,7 +282,7 @@ def test_help_loads_no_large_library():
 
 def test_an_interruption_is_not_a_traceback(run, f, monkeypatch, capsys):
     def interrupt(*_):
-        signal.raise_signal(signal.SIGINT)
+        signal.default_int_handler(signal.SIGINT, None)  # a background job ignores the signal
 
     monkeypatch.setattr("mobydic.cli.describing.take_model", interrupt)
     assert main(["info", "model.json"]) == 130

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from mobydic.control.mpc import MPC, Limit, LinearSystem, Observer
+from mobydic.control.mpc import LinearSystem, Observer
+from tests.mpc.problems import buck_problem
 
 VIN, L, RL, C, VD, F = 6, 47e-6, 0.4, 1320e-6, 0.9, 30e3
 BUCK = LinearSystem(
@@ -16,16 +17,7 @@ MASS = LinearSystem([[0, 1], [0, 0]], [0, 1], [1, 0])
 
 
 def buck_law():
-    c = 0.8 / (2 * F * L)
-    limits = [
-        Limit("u", 0.2, 0.8, steps=0),
-        Limit("x", [0, -0.1], [4, 3.75], steps=0),
-        Limit({"x": [1, -c]}, upper=4 - 6 * c, steps=1),
-        Limit("d", 0, 4.5),
-        Limit("r", -0.1, 3.75),
-    ]
-    options = {"control_horizon": 3, "hold_input": True, "track": 1, "limits": limits}
-    return MPC(BUCK, 5, [0, 150], 1, dt=1 / F, **options)
+    return buck_problem(BUCK, load="d")
 
 
 def buck_observer(kind="filter", ratio=4):

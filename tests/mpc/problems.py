@@ -18,16 +18,22 @@ def double_integrator(system=INTEGRATOR, **changes):
 
 
 def buck_converter():
-    vin, L, RL, C, vd, f = 6, 47e-6, 0.4, 1320e-6, 0.9, 30e3
+    vin, L, RL, C, vd = 6, 47e-6, 0.4, 1320e-6, 0.9
     system = LinearSystem(
         [[-RL / L, -1 / L], [1 / C, 0]], [-(vin + vd) / L, 0], Ex=[0, -1 / C], Gx=[vin / L, 0]
     )
+    return buck_problem(system, load="p")
+
+
+def buck_problem(system, load):
+    """The converter's cost and limits, with the load as a parameter "p" or a disturbance "d"."""
+    L, f = 47e-6, 30e3
     c = 0.8 / (2 * f * L)
     limits = [
         Limit("u", 0.2, 0.8, steps=0),
         Limit("x", [0, -0.1], [4, 3.75], steps=0),
         Limit({"x": [1, -c]}, upper=4 - 6 * c, steps=1),
-        Limit("p", 0, 4.5),
+        Limit(load, 0, 4.5),
         Limit("r", -0.1, 3.75),
     ]
     options = {"control_horizon": 3, "hold_input": True, "track": 1, "limits": limits}

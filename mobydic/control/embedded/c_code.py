@@ -23,7 +23,7 @@ from mobydic.control.mpc.matrices import matrix
 from mobydic.errors import InputError
 from mobydic.export import c_code as table_code
 from mobydic.export.c_types import REALS, type_named
-from mobydic.export.floating_point import Real
+from mobydic.export.floating_point import Real, rounded_inward
 from mobydic.export.names import checked_name
 from mobydic.export.rendering import c_number, render
 from mobydic.export.verification import build_library
@@ -195,7 +195,7 @@ def write_c(
         lines.append(f"That allows {found} for the solver, whose error is sampled and not bounded")
     start = {key: values for key, values in flow.start.items() if key != "inputs"}
     for key in start.keys() & {"applied", "memory", "outputs"}:
-        start[key] = np.clip(start[key], *_inward(flow.output_limits, real))
+        start[key] = np.clip(start[key], *rounded_inward(flow.output_limits, real))
     control, every_tick = ([_statements(stage, real) for stage in part] for part in flow.stages)
     facts |= {"flow": flow, "law": law, "is_online": is_online, "converters": converters}
     facts |= {"lines": lines, "start": start, "control": control, "every_tick": every_tick}
@@ -220,18 +220,9 @@ def _statements(stage: AffineStage, real: Real) -> dict[str, Any]:
             operand = f"{'' if register == 'inputs' else 'state->'}{register}[{index}]"
             if factor := real(factors[k]):
                 terms.append(operand if factor == 1 else f"{c_number(factor)} * {operand}")
-        ends = [c_number(end) if np.isfinite(end) else None for end in _inward(limits, real)]
+        ends = [c_number(end) if np.isfinite(end) else None for end in rounded_inward(limits, real)]
         rows.append((terms or [c_number(real(0))], *ends))
     return {"target": stage.target, "rows": rows}
-
-
-def _inward(limits: FloatArray, real: Real) -> Any:
-    """Round lower and upper limits towards each other, so that the rounded ones keep them."""
-    with np.errstate(over="ignore"):
-        low, high = limits.astype(real)
-    low = np.where(low < limits[0], np.nextafter(low, real(np.inf)), low)
-    high = np.where(high > limits[1], np.nextafter(high, real(-np.inf)), high)
-    return np.array([np.minimum(low, high), high], real)
 
 
 def _rounding_errors(flow: Dataflow, real: Real) -> dict[str, FloatArray]:
