@@ -13,6 +13,8 @@ FloatArray: TypeAlias = NDArray[np.float64]
 IntArray: TypeAlias = NDArray[np.int64]
 BoolArray: TypeAlias = NDArray[np.bool_]
 
+LARGEST = float(np.finfo(np.float64).max)
+
 
 def real_array(value: Any, name: str) -> NDArray[Any]:
     """Return an array of real numbers of any type, without a copy where `value` is one."""
@@ -45,12 +47,14 @@ def finite_array(value: Any, name: str) -> FloatArray:
 
 def number(value: Any, name: str, *, least: float = -np.inf) -> float:
     """Return one finite number, which may arrive in an array as it does from MATLAB."""
-    array = finite_array(value, name)
-    if array.size != 1:
-        raise InputError(f"{name} must be one number, not an array of shape {array.shape}")
-    if array.item() < least:
-        raise InputError(f"{name} must be at least {least:g}, not {array.item():g}")
-    return float(array.item())
+    if not (type(value) in (int, float) and abs(value) <= LARGEST):
+        array = finite_array(value, name)
+        if array.size != 1:
+            raise InputError(f"{name} must be one number, not an array of shape {array.shape}")
+        value = array.item()
+    if value < least:
+        raise InputError(f"{name} must be at least {least:g}, not {value:g}")
+    return float(value)
 
 
 def whole_number(value: Any, name: str, *, least: int = 0, most: float = np.inf) -> int:

@@ -4,12 +4,12 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ContextDecorator, nullcontext
 from functools import cache
 from threading import Lock, current_thread
 from typing import TypeVar
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -79,14 +79,14 @@ def for_blocks(work: Callable[[slice], object], rows: int, block_rows: int = BLO
 
 
 @cache
-def _blas() -> ThreadpoolController:
+def _blas() -> list[LibController]:
     import scipy.linalg  # noqa: F401  (the controller sees only libraries that are loaded)
 
-    return ThreadpoolController().select(user_api="blas")
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
 _limit_lock = Lock()
-_restore: list[Callable[[], None]] = []
+_former_threads: list[list[int]] = []  # for each caller that holds the limit, each library's count
 
 
 def blas_threads_for(flops: float) -> AbstractContextManager[None]:
@@ -94,26 +94,35 @@ def blas_threads_for(flops: float) -> AbstractContextManager[None]:
     return nullcontext() if flops > WORTH_THREADS else one_blas_thread()
 
 
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Keep BLAS on one thread.
+def one_blas_thread() -> "_BlasLimit":
+    """Keep BLAS on one thread, in a `with` block or a decorated function.
 
     Its threads spin while they wait for each other. So when another process needs the same cores,
     a factorisation on several threads takes up to 25 times as long as on one.
 
     The setting belongs to the process, so of overlapping callers the last to leave restores it.
     """
-    with _limit_lock:
-        _restore.append(
-            _restore[0] if _restore else _blas().limit(limits=1).restore_original_limits
-        )
-    try:
-        yield
-    finally:
+    return _BlasLimit()
+
+
+class _BlasLimit(ContextDecorator):
+    """Sets each library itself. threadpoolctl's `limit` takes as long as a small solve."""
+
+    def __enter__(self) -> None:
         with _limit_lock:
-            restore = _restore.pop()
-            if not _restore:
-                restore()
+            if _former_threads:
+                _former_threads.append(_former_threads[0])
+                return
+            _former_threads.append([library.get_num_threads() for library in _blas()])
+            for library in _blas():
+                library.set_num_threads(1)
+
+    def __exit__(self, *_: object) -> None:
+        with _limit_lock:
+            counts = _former_threads.pop()
+            if not _former_threads:
+                for library, count in zip(_blas(), counts, strict=True):
+                    library.set_num_threads(count)
 
 
 def _forget_threads() -> None:

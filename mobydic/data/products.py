@@ -6,7 +6,7 @@ faster, but take memory for every pair of vertices that could share a row.
 """
 
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,6 +15,7 @@ from scipy import sparse
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.simplicial import Basis, Grid, kernels
 from mobydic.simplicial.layout import Group
+from mobydic.solvers.pencil import Entries
 from mobydic.threads import BLOCK_ROWS
 
 MAX_TABLE = 2**24  # entries; each block in flight has a table of its own
@@ -72,7 +73,9 @@ class TabledProducts:
         sizes = [term.grid.size for term in basis.terms]
         self.pairs = list(combinations(range(len(sizes)), 2))
         lengths = [grid.size * self._width(grid.dims) for grid, _ in basis.terms]
-        self.starts = np.cumsum([0, *lengths, *(sizes[a] * sizes[b] for a, b in self.pairs)])
+        self.starts = np.array(
+            [0, *lengths, *(sizes[a] * sizes[b] for a, b in self.pairs)]
+        ).cumsum()
         self.size = int(self.starts[-1])
         rows = PRODUCTS_AN_ENTRY * self.size // _entries_a_row(basis) ** 2
         self.block_rows = min(max(rows, BLOCK_ROWS), 4 * BLOCK_ROWS)
@@ -95,25 +98,21 @@ class TabledProducts:
         return products, moments, outsiders
 
     def gram(self, products: FloatArray) -> sparse.csr_array:
-        basis, entries = self.basis, []
-        tables = np.split(products, self.starts[1:-1])
+        basis, parts = self.basis, []
+        tables = [products[start:stop] for start, stop in pairwise(self.starts)]
         for (grid, _), span, table in zip(basis.terms, basis.slices, tables, strict=False):
             lower, upper = self._pair_offsets(grid)
-            table.reshape(grid.size, -1)[:, lower == upper] /= 2  # the transpose adds them again
-            found = np.flatnonzero(table != 0)
+            (found,) = (table != 0).nonzero()
             vertices, pairs = np.divmod(found, len(lower))
             vertices += span.start
-            entries.append((table[found], vertices + lower[pairs], vertices + upper[pairs]))
+            parts.append(Entries(vertices + lower[pairs], vertices + upper[pairs], table[found]))
         for (a, b), table in zip(self.pairs, tables[len(basis.terms) :], strict=True):
-            found = np.flatnonzero(table != 0)
+            (found,) = (table != 0).nonzero()
             rows, columns = np.divmod(found, basis.terms[b].grid.size)
-            entries.append(
-                (table[found], basis.slices[a].start + rows, basis.slices[b].start + columns)
+            parts.append(
+                Entries(basis.slices[a].start + rows, basis.slices[b].start + columns, table[found])
             )
-        values, *places = map(np.concatenate, zip(*entries, strict=True))
-        coords = tuple(place.astype(np.int32) for place in places)
-        triangle = sparse.csr_array((values, coords), (basis.size, basis.size))
-        return triangle + triangle.T
+        return Entries.joined(parts).mirrored(basis.size)
 
     def _scaled_groups(
         self, X: FloatArray, scales: FloatArray
@@ -138,11 +137,12 @@ class TabledProducts:
 
     def _pair_offsets(self, grid: Grid) -> tuple[IntArray, IntArray]:
         """Return, for each of those entries, how far its two vertices lie above that vertex."""
-        corners = np.zeros(1, np.int64)
+        offsets = [0]
         for stride in grid.strides:
-            corners = np.concatenate([corners, corners + stride])
+            offsets += [offset + stride for offset in offsets]
+        corners = np.array(offsets)
         if not self.basis.is_multilinear:
-            return np.zeros_like(corners), corners
+            return 0 * corners, corners
         first, second = np.triu_indices(len(corners))
         return corners[first], corners[second]
 

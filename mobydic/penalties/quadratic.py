@@ -5,10 +5,11 @@ null space, a tie break for directions that the data do not identify either, and
 of multigrid. `fit` uses `unit_free`, and the MATLAB calls use the toolbox's `edge_sum`.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from math import prod
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import linalg, sparse
@@ -17,6 +18,7 @@ from mobydic.arguments import BoolArray, FloatArray, IntArray
 from mobydic.data.assembly import require_room_for_penalty
 from mobydic.penalties.roughness import AxisRoughness, GridRoughness, default_factors, derivatives
 from mobydic.simplicial import Basis, Grid
+from mobydic.simplicial.grid import even_unit_knots
 from mobydic.solvers.pencil import Coarsening, Penalty
 
 RIGID_EDGE = 1e9
@@ -30,6 +32,12 @@ SMALL_GRID, WELL_CONDITIONED = 10_000, 12
 SIMILAR_SPACING = 1.7
 """Knots up to this many times as far apart as the closest are coarsened along with those. It is
 below 2, so that an axis that has just been halved waits for the others."""
+KEPT_PENALTIES, KEPT_VERTICES = 16, 1100
+"""So many penalties of up to this size are kept, since a loop over many maps asks for the same one
+each time, and building it takes longer than solving with it."""
+
+PackedKnots: TypeAlias = tuple[bytes, ...]
+"""The knots of each axis of a grid, in a form that can be a key of that cache."""
 
 
 def unit_free(basis: Basis, order: int) -> Penalty:
@@ -37,11 +45,12 @@ def unit_free(basis: Basis, order: int) -> Penalty:
 
     Each term's domain is mapped onto the unit box, so the inputs' units do not matter.
     """
-    terms = [
-        _on_unit_box(term.grid, order, basis.categorical_axes(k))
+    terms = (
+        (_packed_unit_knots(term.grid), basis.categorical_axes(k))
         for k, term in enumerate(basis.terms)
-    ]
-    return penalty_of(terms, [order] * len(terms))
+    )
+    build = _kept if basis.size <= KEPT_VERTICES else _built
+    return build(_on_unit_box, order, *terms)
 
 
 def edge_sum(basis: Basis, order: int, data: float = np.inf) -> Penalty:
@@ -51,8 +60,12 @@ def edge_sum(basis: Basis, order: int, data: float = np.inf) -> Penalty:
     holds. Each is therefore capped at `RIGID_EDGE` times the larger of the softest edge and `data`.
     That is the number of rows for each vertex, divided by lam. By default nothing is capped.
     """
-    grids = [term.grid for term in basis.terms]
-    return penalty_of([_on_edges(grid, order, data) for grid in grids], [order] * len(grids))
+    if order == 0:  # which has no units, so that grids over any domain share it
+        terms = [(_packed_unit_knots(grid), np.inf) for grid, _ in basis.terms]
+    else:
+        terms = [(tuple(axis.tobytes() for axis in grid.knots), data) for grid, _ in basis.terms]
+    build = _kept if basis.size <= KEPT_VERTICES else _built
+    return build(_on_edges, order, *terms)
 
 
 def penalty_of(terms: Sequence[GridRoughness], orders: Sequence[int]) -> Penalty:
@@ -95,24 +108,50 @@ def with_null_space(
     return Penalty(matrix, null_space, (costs[:, None] * coefficients)[1:])
 
 
-def _on_unit_box(grid: Grid, order: int, categorical: Collection[int]) -> GridRoughness:
-    factors = default_factors(grid.shape, order, categorical)
-    return GridRoughness.integral(grid.unit_knots, grid.unit_knots, factors, categorical)
+def _packed_unit_knots(grid: Grid) -> PackedKnots:
+    """Even axes lose the rounding of their own domain, so that they all give the same key."""
+    return tuple(
+        (even_unit_knots(len(knots)) if is_even else knots).tobytes()
+        for knots, is_even in zip(grid.unit_knots, grid.even, strict=True)
+    )
 
 
-def _on_edges(grid: Grid, order: int, data: float) -> GridRoughness:
-    rises = [(1 / np.diff(knots)) ** 2 for knots in grid.knots]
+def _built(
+    roughness: Callable[[list[FloatArray], int, Any], GridRoughness],
+    order: int,
+    *terms: tuple[PackedKnots, Any],
+) -> Penalty:
+    """Return the penalty of terms, each given by its knots and `roughness`'s last argument."""
+    each = [roughness([*map(np.frombuffer, knots)], order, last) for knots, last in terms]
+    penalty = penalty_of(each, [order] * len(each))
+    for shared in (penalty.matrix.data, penalty.null_space, penalty.tie_break):
+        shared.flags.writeable = False
+    return penalty
+
+
+_kept = lru_cache(KEPT_PENALTIES)(_built)
+
+
+def _on_unit_box(
+    knots: list[FloatArray], order: int, categorical: Collection[int]
+) -> GridRoughness:
+    factors = default_factors([len(axis) for axis in knots], order, categorical)
+    return GridRoughness.integral(knots, knots, factors, categorical)
+
+
+def _on_edges(grid_knots: list[FloatArray], order: int, data: float) -> GridRoughness:
+    rises = [(1 / np.diff(knots)) ** 2 for knots in grid_knots]
     stiffest = RIGID_EDGE * max(data, min(map(np.min, rises)))
     axes = tuple(
         AxisRoughness(
-            knots,
+            (knots - knots[0]) / (knots[-1] - knots[0]),
             values=np.ones(len(knots)),
             rises=np.minimum(rise, stiffest),
             kinks=np.ones(len(knots) - 2),
         )
-        for knots, rise in zip(grid.unit_knots, rises, strict=True)
+        for knots, rise in zip(grid_knots, rises, strict=True)
     )
-    return GridRoughness(axes, dict.fromkeys(derivatives(grid.shape, order), 1.0))
+    return GridRoughness(axes, dict.fromkeys(derivatives([*map(len, grid_knots)], order), 1.0))
 
 
 def _null_space(

@@ -24,9 +24,9 @@ def checked_lam(lam: Any, outputs: int) -> FloatArray | str:
     if isinstance(lam, str):
         return one_of(lam, CRITERIA, "rule for lam")
     values = finite_array(lam, "lam").ravel()
-    if len(values) not in (1, outputs) or (values < 0).any():
+    if len(values) not in (1, outputs) or values.min() < 0:
         raise InputError(f"lam must be at least 0, as one number or one an output, not {lam}")
-    return np.broadcast_to(values, outputs)
+    return values.repeat(outputs // len(values))
 
 
 def require_needs(lam: Any, *, noise: bool, test: bool, folds: bool) -> None:

@@ -344,10 +344,11 @@ def _common_domain(terms: Iterable[Term], factors: Iterable[Factor], inputs: int
 
     An input that is only a factor has that factor's range.
     """
-    domain = np.repeat([[-np.inf], [np.inf]], inputs, axis=1)
+    domain = np.array([[-np.inf] * inputs, [np.inf] * inputs])
     for grid, columns in terms:
-        for column, ends in zip(columns, grid.domain.T, strict=True):
-            if np.isfinite(domain[0, column]) and (domain[:, column] != ends).any():
+        for column, knots in zip(columns, grid.knots, strict=True):
+            ends = knots[0], knots[-1]
+            if domain[0, column] > -np.inf and (domain[:, column] != ends).any():
                 raise InputError(f"The terms that read column {column} must span the same range")
             domain[:, column] = ends
     for column, low, high, _ in factors:

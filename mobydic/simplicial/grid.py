@@ -90,7 +90,7 @@ class Grid:
     def even(self) -> tuple[bool, ...]:
         """For each axis, whether its knots are evenly spaced to within rounding."""
         return tuple(
-            bool(np.abs(unit - np.arange(len(unit)) / (len(unit) - 1)).max() <= EVEN_TOLERANCE)
+            bool(np.abs(unit - even_unit_knots(len(unit))).max() <= EVEN_TOLERANCE)
             for unit in self.unit_knots
         )
 
@@ -117,19 +117,24 @@ class Grid:
         return f"<Grid of {' x '.join(map(str, self.intervals))} intervals>"
 
 
+def even_unit_knots(count: int) -> FloatArray:
+    """Return so many evenly spaced knots from 0 to 1."""
+    return np.arange(count) / (count - 1)
+
+
 def checked_knots(value: Any, name: str) -> FloatArray:
     """Return one axis's knots, given as a row or a column."""
     knots = finite_array(value, name).squeeze()
     if knots.ndim != 1 or len(knots) < 2:
         raise InputError(f"{name} must be a vector of at least two knots")
-    with np.errstate(over="ignore", divide="ignore"):
-        steps = knots[1:] - knots[:-1]
-        if (steps <= 0).any():
-            before, after = knots[np.argmax(steps <= 0) :][:2]
-            raise InputError(f"{name} must increase, but the knot {after} follows {before}")
-        # The kernels multiply by up to a few times the reciprocal of the narrowest cell.
-        if not np.isfinite([knots[-1] - knots[0], 4 / steps.min()]).all():
-            raise InputError(f"{name} has knots too far apart, or too close, for double precision")
+    with np.errstate(over="ignore"):
+        steps, span = knots[1:] - knots[:-1], knots[-1] - knots[0]
+    if (narrowest := float(steps.min())) <= 0:
+        before, after = knots[np.argmax(steps <= 0) :][:2]
+        raise InputError(f"{name} must increase, but the knot {after} follows {before}")
+    # The kernels multiply by up to a few times the reciprocal of the narrowest cell.
+    if span == np.inf or 4 / narrowest == np.inf:
+        raise InputError(f"{name} has knots too far apart, or too close, for double precision")
     return knots
 
 

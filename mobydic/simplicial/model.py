@@ -108,7 +108,7 @@ def refuse_table_options(export: str, model: StatefulModel, **options: object) -
 
 def _is_model(value: object) -> TypeGuard[Model]:
     """Tell whether a value is a model. A model's class has the method too, but is not one."""
-    return isinstance(value, Model) and not isinstance(value, type)
+    return callable(getattr(value, "model_parts", None)) and not isinstance(value, type)
 
 
 def _summed(functions: list[PWASFunction]) -> PWASFunction:

@@ -60,7 +60,7 @@ def listed_axes(value: Any, dims: int, name: str) -> list[Any]:
 
 def checked_axis(value: Any, name: str) -> Axis:
     """Return one axis of a partition: a single number is a count, and several are knots."""
-    if finite_array(value, name).size != 1:
+    if type(value) is not int and finite_array(value, name).size != 1:
         return checked_knots(value, name)
     return whole_number(value, f"The count of intervals in {name}", least=1)
 
@@ -95,7 +95,7 @@ def checked_grid(value: Any, domain: FloatArray, name: str) -> Grid:
 
 def flat_axes(box: FloatArray) -> list[int]:
     """Return the axes on which the box has no width beyond rounding."""
-    return [int(i) for i in np.flatnonzero(box[1] - box[0] <= rounding_margin(box))]
+    return [i for i, is_flat in enumerate(box[1] - box[0] <= rounding_margin(box)) if is_flat]
 
 
 def grid_over(domain: FloatArray, axes: Sequence[Axis]) -> Grid:

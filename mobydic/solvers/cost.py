@@ -134,6 +134,8 @@ def exact_traces(pencil: Pencil, rows: int, trials: int = TYPICAL_TRIALS) -> flo
 
 def must_estimate_traces(pencil: Pencil, rows: int, trials: int = TYPICAL_TRIALS) -> bool:
     """Tell whether exact traces at so many values of lam are over the budget."""
+    if trials * _with_exact_trace(dense_cholesky(pencil.size)) <= EXACT_TRACE_BUDGET:
+        return False  # whatever the band
     return exact_traces(pencil, rows, trials) > EXACT_TRACE_BUDGET
 
 

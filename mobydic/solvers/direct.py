@@ -24,6 +24,7 @@ from mobydic.solvers.dense import factor_in_place, inverse_from_factor
 from mobydic.solvers.pencil import TINY_LAM, Entries, Pencil, inverse_permutation
 
 LEAST_PIVOT = 1e-11  # against its diagonal entry: five digits survive the cancellation
+WHOLE_ERROR = 1e-11  # relative: the most accuracy that `solved_whole` may give up for its speed
 MANY_COLUMNS = 32  # right-hand sides, from which LAPACK's banded solve, one at a time, is too slow
 BLOCK_FLOPS = 1e6  # the work on one block of a band that is worth a Python step
 NEGLIGIBLE = 1e-70  # relative size of a value that is flushed to 0 before it turns subnormal
@@ -72,7 +73,7 @@ class Factorisation:
 
     def __init__(self, pencil: Pencil, lam: float, method: type[Cholesky]) -> None:
         self.pencil, self.lam = pencil, lam
-        penalty = pencil.pinned_penalty._replace(values=lam * pencil.pinned_penalty.values)
+        penalty = pencil.pinned_penalty.times(lam)
         self.cholesky = method(pencil, [pencil.pinned_gram, penalty, pencil.pins])
 
         correction = self._solve_pinned(pencil.gram_identified)
@@ -155,6 +156,30 @@ def factorise(pencil: Pencil, lam: float, method: type[Cholesky]) -> Factorisati
         with suppress(np.linalg.LinAlgError):
             return Factorisation(pencil, lam, method)
     raise pencil.failure(method.name)
+
+
+def solved_whole(
+    pencil: Pencil, lam: float, rhs: FloatArray, method: type[Cholesky]
+) -> FloatArray | None:
+    """Return M^-1 rhs from the factors of M = H + lam Q itself, or None if they are not accurate.
+
+    In a small fit, setting the null space N apart takes longer than the rest. Most often it is not
+    needed, and a system with a known answer tells: since Q N = 0, M^-1 H N must give back N. That
+    fails if lam Q has rounded H away, or if the data leave a direction of N unidentified.
+    """
+    try:
+        factors = method(pencil, [pencil.lower_gram, pencil.penalty.lower.times(lam)])
+    except np.linalg.LinAlgError:
+        return None
+    if (known := pencil.penalty.null_space).size:
+        images = pencil.gram @ known
+    else:  # any weights will do
+        images = pencil.apply(lam, known := np.ones((pencil.size, 1)))
+    found, columns = factors.solve(np.concatenate([rhs, images], axis=1)), rhs.shape[1]
+    error = np.abs(found[:, columns:] - known).max()
+    if error <= WHOLE_ERROR * np.abs(known).max() and np.isfinite(found).all():
+        return found[:, :columns]
+    return None
 
 
 class BandedCholesky:

@@ -37,6 +37,7 @@ FAR_ANCHOR = 1e-6  # the weight, against the best covered, of an unknown with no
 NARROW_BAND = 80  # a half-bandwidth that is not worth the search for a better order
 NARROWER = 0.9  # of the width: an order that gains less is not worth permuting for
 LARGE_GRID = 3000  # unknowns, from which that search takes about as long as a solve
+FEW_ENTRIES = 1500  # which are sorted into rows in less time than SciPy takes to convert them
 
 
 class Entries(NamedTuple):
@@ -49,25 +50,39 @@ class Entries(NamedTuple):
     @classmethod
     def below(cls, matrix: sparse.csr_array) -> "Entries":
         """Return the lower triangle, with the diagonal."""
-        rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+        rows = np.arange(matrix.shape[0]).repeat(matrix.indptr[1:] - matrix.indptr[:-1])
         return cls(rows, matrix.indices, matrix.data).where(rows >= matrix.indices)
 
     @classmethod
     def joined(cls, parts: Sequence["Entries"]) -> "Entries":
         """Return the entries of all the parts."""
+        if len(parts) == 1:
+            return parts[0]
         none = np.empty(0, np.int64)
         return cls(*map(np.concatenate, zip((none, none, np.empty(0)), *parts, strict=True)))
 
     def mirrored(self, size: int) -> sparse.csr_array:
         """Return the symmetric matrix of which these entries, added up, are one triangle."""
-        flipped = Entries(self.columns, self.rows, self.values).where(self.rows != self.columns)
-        rows, columns, values = Entries.joined([self, flipped])
-        places = rows.astype(np.int32), columns.astype(np.int32)
-        return sparse.csr_array((values, places), (size, size))
+        rows, columns = self.rows.astype(np.int32), self.columns.astype(np.int32)
+        values = np.where(rows == columns, self.values / 2, self.values)  # the mirror adds the rest
+        if len(values) > FEW_ENTRIES:
+            triangle = sparse.csr_array((values, (rows, columns)), (size, size))
+            return triangle + triangle.T
+        rows, columns = np.concatenate([rows, columns]), np.concatenate([columns, rows])
+        order = rows.argsort(kind="stable")
+        starts = rows[order].searchsorted(np.arange(size + 1)).astype(np.int32)
+        values = np.concatenate([values, values])[order]
+        matrix = sparse.csr_array((values, columns[order], starts), (size, size))
+        matrix.sum_duplicates()
+        return matrix
+
+    def times(self, factor: float) -> "Entries":
+        """Return the entries of a multiple of the matrix."""
+        return Entries(self.rows, self.columns, factor * self.values)
 
     def where(self, kept: BoolArray) -> "Entries":
         """Return the entries that a mask keeps."""
-        at = np.flatnonzero(kept)
+        (at,) = kept.nonzero()
         return Entries(
             self.rows[at], self.columns[at].astype(np.int64, copy=False), self.values[at]
         )
@@ -129,6 +144,22 @@ class Penalty:
         """The penalty on the next coarser grid, if there is one."""
         return self.coarsen() if self.coarsen else None
 
+    @cached_property
+    def lower(self) -> Entries:
+        """The lower triangle of Q."""
+        return Entries.below(self.matrix)
+
+    @cached_property
+    def diagonal(self) -> FloatArray:
+        """The diagonal of Q."""
+        return np.asarray(self.matrix.diagonal())
+
+    @cached_property
+    def typical_stiffness(self) -> float:
+        """The geometric mean of the positive entries of that diagonal, or 0 if there is none."""
+        positive = self.diagonal[self.diagonal > 0]
+        return float(np.exp(np.log(positive).mean())) if positive.size else 0.0
+
     @classmethod
     def without_null_space(cls, matrix: sparse.csr_array) -> Self:
         """Take a Q whose null space needs no care, since H is definite there."""
@@ -165,7 +196,7 @@ class Pencil:
     @cached_property
     def diagonals(self) -> tuple[FloatArray, FloatArray]:
         """The diagonals of H and Q."""
-        return self.gram.diagonal(), self.penalty.matrix.diagonal()
+        return self.gram.diagonal(), self.penalty.diagonal
 
     @property
     def support(self) -> int:
@@ -179,10 +210,10 @@ class Pencil:
         It is the mean of H's diagonal over the geometric mean of Q's. Thresholds on lam are
         multiples of it, which makes them independent of units.
         """
-        data, stiffness = (diagonal[diagonal > 0] for diagonal in self.diagonals)
-        if not (data.size and stiffness.size):
+        data, stiffness = self.diagonals[0], self.penalty.typical_stiffness
+        if not (len(data := data[data > 0]) and stiffness):
             return 1.0
-        return float(data.mean() / np.exp(np.log(stiffness).mean()))
+        return float(data.sum() / len(data) / stiffness)
 
     def apply(self, lam: float, weights: FloatArray) -> FloatArray:
         """Return (H + lam Q) @ weights."""
@@ -191,7 +222,7 @@ class Pencil:
     def reweighted(self, matrix: sparse.csr_array) -> "Pencil":
         """Return the pencil with another Q of the same pattern and null space, sharing the work."""
         other = Pencil(self.gram, replace(self.penalty, matrix=matrix, coarsen=None))
-        shared = ("_split", "gram_identified", "anchors", "band", "_lower_gram", "pinned_gram")
+        shared = ("_split", "gram_identified", "anchors", "band", "lower_gram", "pinned_gram")
         vars(other).update({name: vars(self)[name] for name in shared if name in vars(self)})
         return other
 
@@ -268,12 +299,12 @@ class Pencil:
     @cached_property
     def pinned_gram(self) -> Entries:
         """The lower triangle of H, without the anchors' rows and columns."""
-        return self._lower_gram.where(self.is_unpinned(self._lower_gram))
+        return self.lower_gram.where(self.is_unpinned(self.lower_gram))
 
     @cached_property
     def pinned_penalty(self) -> Entries:
         """The lower triangle of Q, without the anchors' rows and columns."""
-        return self._lower_penalty.where(self.is_unpinned(self._lower_penalty))
+        return self.penalty.lower.where(self.is_unpinned(self.penalty.lower))
 
     @property
     def pins(self) -> Entries:
@@ -287,12 +318,9 @@ class Pencil:
         return np.asarray(unpinned[entries.rows] & unpinned[entries.columns])
 
     @cached_property
-    def _lower_gram(self) -> Entries:
+    def lower_gram(self) -> Entries:
+        """The lower triangle of H."""
         return Entries.below(self.gram)
-
-    @cached_property
-    def _lower_penalty(self) -> Entries:
-        return Entries.below(self.penalty.matrix)
 
     # The band
 
@@ -307,7 +335,7 @@ class Pencil:
 
         The order is reverse Cuthill-McKee, or None if the given one is about as good.
         """
-        parts = self._lower_gram, self._lower_penalty
+        parts = self.lower_gram, self.penalty.lower
         width = max(int((rows - columns).max(initial=0)) for rows, columns, _ in parts)
         # A large matrix with next to nothing off its diagonal may reorder to almost no band.
         is_nearly_diagonal = self.gram.nnz + self.penalty.matrix.nnz < 2 * self.size

@@ -20,7 +20,7 @@ from mobydic.arguments import FloatArray
 from mobydic.errors import ConvergenceError, InputError
 from mobydic.solvers import cost
 from mobydic.solvers.conjugate_gradients import conjugate_gradients
-from mobydic.solvers.direct import Factorisation, cheapest, factorise
+from mobydic.solvers.direct import MANY_COLUMNS, Factorisation, cheapest, factorise, solved_whole
 from mobydic.solvers.kernels import SymmetricMatrix
 from mobydic.solvers.multigrid import COVERED_SHARE, Multigrid, is_small_and_balanced
 from mobydic.solvers.pencil import INFINITE_LAM, TINY_LAM, Pencil
@@ -36,6 +36,7 @@ REFINEMENTS = 2  # steps that remove the bias of solving at a larger lam than wa
 SMOOTHING_SWEEPS = 8  # after a solution is interpolated from a coarser grid
 STALLED_STEPS = 100  # after which a cycle that ignores weak spots is given up
 MODEST_STEPS = 1000  # factoring that costs fewer iterations is quicker than seeking weak spots
+SMALL_WORK = 1e7  # of a factorisation that takes less time than the null space, or any iteration
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,9 +160,11 @@ class Problem:
     def solve(self, lams: FloatArray) -> Solution:
         """Return the weights, given each output's lam. Outputs with equal lams share the work."""
         weights, solver = self.prior.copy(), ""
-        for lam in np.unique(lams):
-            steps, solver, _ = solve(self.pencil, float(lam), self.rhs[:, lams == lam])
-            weights[:, lams == lam] += steps
+        distinct = sorted(set(lams.tolist()))
+        for lam in distinct:
+            outputs = lams == lam if len(distinct) > 1 else slice(None)
+            steps, solver, _ = solve(self.pencil, lam, self.rhs[:, outputs])
+            weights[:, outputs] += steps
         return Solution(weights, solver)
 
     def roughness(self, weights: FloatArray) -> FloatArray:
@@ -203,8 +206,11 @@ def solve(
         )
         weights = _smoothed(pencil, lam, rhs, interpolation @ found.weights)
         return found._replace(weights=pencil.break_ties(weights))
+    is_penalised = is_finite and pencil.penalty.null_space.shape[1] < pencil.size
+    if is_penalised and (whole := _solved_if_small(pencil, lam, rhs)):
+        return whole
     rest = Solution(np.zeros_like(rhs), "free part")
-    if is_finite and pencil.penalty.null_space.shape[1] < pencil.size:
+    if is_penalised:
         tolerances, deflated = np.broadcast_to(tolerance, rhs.shape[1]), pencil.deflate_rhs(rhs)
         rest = _solve_deflated(pencil, lam, deflated, tolerances, start, most_steps)
         data, stiffness = pencil.diagonals
@@ -217,6 +223,16 @@ def solve(
             raise pencil.failure(rest.solver)
     in_null_space = pencil.identified @ (pencil.identified.T @ rhs)
     return rest._replace(weights=pencil.break_ties(in_null_space + rest.weights))
+
+
+def _solved_if_small(pencil: Pencil, lam: float, rhs: FloatArray) -> Solution | None:
+    """Try the whole system at once, where a failure would waste little."""
+    if lam < TINY_LAM * pencil.balance or rhs.shape[1] >= MANY_COLUMNS:
+        return None
+    if (method := cheapest(pencil)).work(pencil) > SMALL_WORK:
+        return None
+    weights = solved_whole(pencil, lam, rhs, method)
+    return None if weights is None else Solution(weights, method.name)
 
 
 def _solve_deflated(

@@ -66,7 +66,8 @@ def test_the_solver_follows_the_structure(rng):
 
 
 def test_a_wrong_answer_is_caught(holed, monkeypatch):
-    monkeypatch.setattr(direct.Factorisation, "solve", lambda self, rhs: 1e-3 * rhs)
+    for factors in (direct.Factorisation, *direct.METHODS):
+        monkeypatch.setattr(factors, "solve", lambda self, rhs: 1e-3 * rhs)
     with pytest.raises(ConvergenceError):
         solve(holed[0].pencil, 1.0, holed[0].rhs, most_steps=0)
 
