@@ -1,4 +1,4 @@
-"""Calls in a child process, for compiled code that a damaged file can crash."""
+"""Calls in a child process, for compiled code that may crash or that Ctrl-C cannot stop."""
 
 import os
 import pickle
@@ -9,6 +9,8 @@ from subprocess import DEVNULL, PIPE, Popen
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
+
+CRASHED = "it is damaged, and crashed the process that was reading it"
 
 # A child takes half a second to start, so it is kept for the next call. The key is the parent's
 # process id, so that a forked process starts a child of its own.
@@ -25,7 +27,7 @@ def isolated(function: Callable[..., Result], *arguments: object) -> Result:
     if answer is None:  # a kept child may have ended, or been corrupted by an earlier file
         answer = _asked(_started(), function, arguments)
     if answer is None:
-        raise ChildProcessError("it is damaged, and crashed the process that was reading it")
+        raise ChildProcessError(CRASHED)
     result, failure = answer
     if failure:
         raise ChildProcessError(failure)

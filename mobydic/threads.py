@@ -1,12 +1,16 @@
 """Work on blocks of rows in threads, with results that do not depend on the number of threads."""
 
+import atexit
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ContextDecorator, nullcontext
+from contextvars import copy_context
 from functools import cache
-from threading import Lock, current_thread
+from threading import Lock, Thread, current_thread, main_thread
+from threading import enumerate as all_threads
 from typing import TypeVar
 
 from threadpoolctl import LibController, ThreadpoolController
@@ -16,7 +20,10 @@ Result = TypeVar("Result")
 
 BLOCK_ROWS = 2**17  # fixed, so that sums are added in the same order on any number of threads
 THREAD_NAME = "mobydic"
+LONG_CALL = "A long call of mobydic"
 WORTH_THREADS = 6e9  # flops: in a shorter call, waking BLAS's threads costs more than they save
+WORTH_WAITING_APART = 1e9  # flops: from here, starting a thread is nothing beside the call
+POLL = 0.1  # seconds. On Windows, Ctrl-C acts only between two waits
 
 
 @cache
@@ -76,6 +83,50 @@ def map_in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Ite
 def for_blocks(work: Callable[[slice], object], rows: int, block_rows: int = BLOCK_ROWS) -> None:
     """Run `work` on every block of rows, for what it writes."""
     deque(map_blocks(work, rows, block_rows), maxlen=0)
+
+
+def interruptibly(call: Callable[[], Result], flops: float) -> Result:
+    """Make one long call of compiled code, such that Ctrl-C need not wait for its end.
+
+    Python acts on Ctrl-C only in the main thread, between two calls. So that thread waits while
+    another makes the call, which must release the GIL. After Ctrl-C the call runs on to its end
+    unseen, so it must write to nothing that outlives the caller. `flops` is its estimated work.
+    """
+    if flops < WORTH_WAITING_APART or current_thread() is not main_thread():
+        return call()
+    outcome: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    thread = Thread(target=copy_context().run, args=(run,), name=LONG_CALL, daemon=True)
+    try:
+        thread.start()
+    except RuntimeError:  # Python is shutting down
+        return call()
+    while not outcome.done():
+        wait([outcome], POLL)
+    return outcome.result()
+
+
+def abandoned_calls() -> list[Thread]:
+    """Return the threads of the calls that Ctrl-C has left running. See `interruptibly`."""
+    return [thread for thread in all_threads() if thread.name == LONG_CALL]
+
+
+@atexit.register
+def _wait_for_abandoned_calls() -> None:
+    """BLAS can hang or crash if it is unloaded during a call.
+
+    A script that Ctrl-C ends need not wait, since Python then dies by the signal at once.
+    """
+    is_script = not hasattr(sys, "ps1")
+    if not (is_script and isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)):
+        for thread in abandoned_calls():
+            thread.join()
 
 
 @cache

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import mobydic
 from mobydic import compiling
-from mobydic.progress import announce, progress
+from mobydic.progress import announce, progress, working
 from mobydic.solvers import direct
 
 X = np.random.default_rng(0).random((2000, 3))
@@ -48,7 +48,7 @@ def test_short_work_shows_nothing(monkeypatch, capsys):
 
 def test_an_inner_report_shows_the_outermost_label(monkeypatch, capsys):
     watch(monkeypatch)
-    with progress(""), progress("Outer"), progress("Inner") as report:
+    with working("Call"), progress("Outer"), progress("Inner") as report:
         report(1)
     shown = capsys.readouterr().err
     assert "Outer" in shown

@@ -24,6 +24,7 @@ from mobydic.arguments import FloatArray, finite_array, flag, one_of, whole_numb
 from mobydic.constraints import Constraint, Fixed, resolve
 from mobydic.errors import InputError
 from mobydic.export.sizing import ExportFormat
+from mobydic.progress import working
 from mobydic.simplicial.basis import checked_interpolation
 from mobydic.simplicial.function import OUTSIDE_RULES
 from mobydic.simplicial.partition import checked_domain, checked_grid
@@ -39,6 +40,7 @@ LEAST_ERROR = 1e-14  # a smaller max_error would be lost in the rounding of the 
 CONSTANT_ERROR = 1e-12  # the default for an output that has no range
 
 
+@working("Approximating")
 def approximate(
     func: Callable[[FloatArray], ArrayLike],
     domain: ArrayLike,

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ import click
 from mobydic.cli.commands import mobydic
 from mobydic.cli.console import note
 from mobydic.errors import MobydicError
+from mobydic.progress import working
 
 FAILED, MISUSED, INTERRUPTED = 1, 2, 130
 
@@ -19,7 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. Whatever goes wrong is said in one line."""
     atexit.register(gc.freeze)  # or the exit spends a tenth of a second collecting numba's objects
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), working("Working"):
             warnings.showwarning = lambda message, *_: note(f"warning: {message}")
             status = mobydic.main(
                 list(sys.argv[1:] if arguments is None else arguments) or ["--help"],
@@ -28,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             )
         return status or 0
     except (click.Abort, KeyboardInterrupt):
-        return _failed("interrupted", INTERRUPTED)
+        return _interrupted()
     except click.ClickException as error:
         return _failed(error.format_message(), MISUSED)
     except MobydicError as error:
@@ -37,6 +39,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _failed(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except MemoryError:
         return _failed("there is not enough memory")
+
+
+def _interrupted() -> int:
+    from mobydic.threads import abandoned_calls
+
+    _failed("interrupted")
+    if abandoned_calls():  # which an orderly exit would wait for
+        os._exit(INTERRUPTED)
+    return INTERRUPTED
 
 
 def _failed(message: str, status: int = FAILED) -> int:

@@ -7,18 +7,22 @@ from typing import Any
 
 import click
 
+from mobydic.progress import line_cleared
+
 CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")  # a terminal would obey them
 
 
 def say(text: str) -> None:
     """Print text, with whatever the terminal cannot show as an escape."""
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-    click.echo(_harmless(text).encode(encoding, "backslashreplace").decode(encoding))
+    with line_cleared():
+        click.echo(_harmless(text).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def note(message: str) -> None:
     """Print one line to standard error."""
-    click.echo("mobydic: " + _harmless(re.sub(r"\s*\n\s*", " ", message)), err=True)
+    with line_cleared():
+        click.echo("mobydic: " + _harmless(re.sub(r"\s*\n\s*", " ", message)), err=True)
 
 
 def answer(text: str, facts: Mapping[str, Any], as_json: bool) -> None:

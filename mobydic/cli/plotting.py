@@ -25,6 +25,7 @@ from mobydic.cli.models import take_model
 from mobydic.cli.report import image
 from mobydic.errors import InputError
 from mobydic.io import Saved
+from mobydic.progress import line_cleared
 from mobydic.simplicial.composed import AnyFunction
 from mobydic.tables.logs import Logs
 from mobydic.writing import write_file
@@ -58,7 +59,8 @@ def run(
     if output:
         write_file(output, image(axes, suffix))
     else:
-        plt.show()
+        with line_cleared():
+            plt.show()
 
 
 def _image_format(output: Path | None) -> str:

@@ -4,6 +4,7 @@ import sys
 from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from mobydic.cli.files import check_outputs, recording, take_opener, tell_notes
 from mobydic.cli.model_columns import as_signals, coded, input_columns, narrowed
 from mobydic.cli.models import take_model
 from mobydic.errors import InputError, OutsideDomainError
+from mobydic.progress import line_cleared
 from mobydic.simplicial.composed import AnyFunction
 from mobydic.tables import Table, TableBlock
 from mobydic.writing import write_file
@@ -70,8 +72,9 @@ def run(
         text = b"".join(pieces)
         write_file(output, text if text.isascii() else BOM_UTF8 + text)  # or Excel misreads it
     else:
-        sys.stdout.buffer.writelines(pieces)
-        sys.stdout.buffer.flush()
+        with line_cleared() if sys.stdout.isatty() else nullcontext():
+            sys.stdout.buffer.writelines(pieces)
+            sys.stdout.buffer.flush()
     tell_notes([table])
     for what, count in (+counts).items():
         note(f"{count:,} {'row' if count == 1 else 'rows'} {what}")

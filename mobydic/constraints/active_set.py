@@ -99,21 +99,18 @@ def _trace(pencil: Pencil, dense_rows: sparse.csr_array) -> DegreesOfFreedom:
     # Half the budget, since lowering lam takes this trace at two values or more.
     is_exact = cost.invertible_factorisation(pencil) <= cost.EXACT_TRACE_BUDGET / 2
     method = cheapest(pencil, INVERTIBLE) if is_exact else cheapest(pencil)
-    work = method.work(pencil)
-    if work == np.inf:  # by estimates made for a full grid. The fit is done, so try all the same
+    if (
+        method.work(pencil) == np.inf
+    ):  # as estimated for a full grid. The fit is done, so try anyway
         method = SuperLU
-    # Each of the two stages is one long call, so a bar must be there before the first.
-    bar = progress("Counting degrees of freedom", 2, at_once=work > cost.UNINTERRUPTED_WORK)
-    with bar as report, one_blas_thread():
+    with progress("Counting degrees of freedom", unit=""), one_blas_thread():
         factors = Factorisation(pencil, 1.0, method)
-        report(1)
         if is_exact:
             dof = factors.dof()
         else:
             probes = random_signs((pencil.size, PROBES))
             dof = hutchinson(probes, pencil.gram @ factors.solve(probes))
         dof -= _dof_removed_by(dense_rows, factors)
-        report(1)
     return DegreesOfFreedom(max(dof, 0.0), is_estimated=not is_exact)
 
 

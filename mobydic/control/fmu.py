@@ -19,6 +19,7 @@ from mobydic.export import export_c
 from mobydic.export.fmu import FMUReport, Unit, Variable, require_compiler, write_fmu
 from mobydic.export.names import checked_name, identifier
 from mobydic.export.rendering import render
+from mobydic.progress import working
 from mobydic.simplicial.composed import whole_function
 from mobydic.simplicial.model import parts_of
 from mobydic.writing import FilePath, writable_file
@@ -28,6 +29,7 @@ STEP = f"status = {INNER}_step(&unit->state, {{}}, unit->outputs);"
 START = f"{INNER}_init(&unit->state);"
 
 
+@working("Exporting")
 def export_fmu(
     model: Any,
     path: FilePath,

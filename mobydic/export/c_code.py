@@ -31,6 +31,7 @@ from mobydic.export.verification import (
     trial_codes,
     trial_points,
 )
+from mobydic.progress import working
 from mobydic.simplicial.model import ModelLike, StatefulModel, parts_of, refuse_table_options
 from mobydic.writing import Folder, write_generated
 
@@ -92,6 +93,7 @@ class CReport(Report):
         results = np.frombuffer(outputs, kind).copy()
         return results.reshape(shape + function.value_shape)
 
+    @working("Verifying")
     def verify(self, X: ArrayLike | None = None, *, sanitize: bool = False) -> Verification:
         """Compile and run the files with gcc, and raise a VerificationError if any result is off.
 
@@ -117,6 +119,7 @@ class CReport(Report):
         return self._summary(f"C99 in {self.dtype}", f"in a call: {counts}")
 
 
+@working("Exporting")
 def export_c(
     f: ModelLike,
     folder: Folder,

@@ -19,6 +19,7 @@ from mobydic.export.report import (
     signal_ranges,
     size_of,
 )
+from mobydic.progress import working
 from mobydic.simplicial.model import ModelLike, StatefulModel, parts_of, refuse_table_options
 from mobydic.writing import Folder, write_generated
 
@@ -64,6 +65,7 @@ class MatlabReport:
         return "\n  ".join(lines)
 
 
+@working("Exporting")
 def export_matlab(
     f: ModelLike,
     folder: Folder,

@@ -16,6 +16,7 @@ from mobydic.errors import InputError, MobydicError
 from mobydic.export.fixed_point import FixedPoint
 from mobydic.export.floating_point import FloatingPoint
 from mobydic.export.layout import TableLayout
+from mobydic.progress import working
 from mobydic.writing import write_files
 
 STRICT_C = ("-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Werror")
@@ -87,6 +88,7 @@ def run_bench(entity: str, bench: str, sources: Sequence[Path]) -> None:
         _run("ghdl", "--elab-run", "--std=93", f"{entity}_tb", folder=scratch)
 
 
+@working("Running the exported code")
 def _run(*command: str | Path, folder: str) -> None:
     program = str(command[0])
     if shutil.which(program) is None:

@@ -24,6 +24,7 @@ from mobydic.export.verification import (
     run_bench,
     trial_codes,
 )
+from mobydic.progress import working
 from mobydic.simplicial.model import ModelLike, StatefulModel, parts_of, refuse_table_options
 from mobydic.writing import Folder, write_generated
 
@@ -208,6 +209,7 @@ class VHDLReport(Report):
         """The bit-exact model, whose `x` and `y` hold the scaling."""
         return self.circuit.model
 
+    @working("Verifying")
     def verify(self, X: ArrayLike | None = None) -> Verification:
         """Simulate the circuit's file with GHDL, and raise a VerificationError if it is off.
 
@@ -227,6 +229,7 @@ class VHDLReport(Report):
         return f"{summary}\n  {TABLE_CAUTION}" if self.name.lower() == "table" else summary
 
 
+@working("Exporting")
 def export_vhdl(
     f: ModelLike,
     folder: Folder,
@@ -331,6 +334,7 @@ def export_vhdl(
     return write_vhdl(circuit, folder, (input_units, output_units))
 
 
+@working("Finding the word length")
 def word_length(f: ModelLike, tolerance: ArrayLike) -> int:
     """Return the fewest bits of signed inputs and outputs that keep f within a tolerance.
 

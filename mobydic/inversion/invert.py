@@ -23,7 +23,7 @@ from mobydic.constraints.rows import merged_knots
 from mobydic.errors import ConvergenceError, InputError, OutsideDomainError, TooLargeError
 from mobydic.inversion.swap import Swap
 from mobydic.inversion.tabulating import Tabulator, round_trip_errors
-from mobydic.progress import progress
+from mobydic.progress import progress, working
 from mobydic.simplicial import Basis, Grid, ModelParts, PWASFunction
 from mobydic.simplicial.basis import checked_interpolation
 from mobydic.simplicial.function import OUTSIDE_RULES
@@ -98,6 +98,7 @@ class Inverse:
         return values if self.function.value_shape else float(values[0])
 
 
+@working("Inverting")
 def invert(
     model: ModelLike,
     input: Sequence[int | str] | int | str | None = None,

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from mobydic.errors import InputError
 from mobydic.io.saved import Saved
+from mobydic.progress import working
 from mobydic.writing import FilePath, checked_path, writable_file, write_file
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ OTHER_FORMATS = (".mat", ".m", ".csv", ".tsv", ".xlsx", ".dcm")
 SHEETS = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")  # that `load` reads
 
 
+@working("Saving")
 def save(
     model: "ModelLike",
     path: FilePath,
@@ -115,6 +117,7 @@ def load(
     return read(path, name, interpolation=interpolation, **form).model
 
 
+@working("Loading")
 def read(path: FilePath, name: str | None = None, **options: Any) -> Saved:
     """Return the model in a file as `load` does, together with the record of its fit.
 
@@ -221,6 +224,6 @@ def _as_table(model: Any) -> Any:
     warnings.warn(
         "This format holds only the function's values at the vertices. Between them, those do not "
         "follow its limits as it does. A .json or .m file holds the whole function",
-        stacklevel=4,
+        stacklevel=5,
     )
     return table

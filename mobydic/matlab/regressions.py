@@ -17,6 +17,7 @@ from mobydic.matlab.constraint_structs import read_constraints
 from mobydic.matlab.functions import pwas, pwasFunction
 from mobydic.matlab.options import cell, is_cell, is_empty
 from mobydic.penalties.quadratic import edge_sum
+from mobydic.progress import working
 from mobydic.regression.lambda_selection import select_lambda
 from mobydic.regression.problem import assemble, solve
 from mobydic.regression.spec import FitSpec
@@ -34,6 +35,7 @@ from mobydic.simplicial.points import is_dask, is_dask_frame, is_pandas
 Info = dict[str, Any]
 
 
+@working("Fitting")
 def ridgeRegression(X: Any, Y: Any, *arguments: Any, **keywords: Any) -> tuple[Any, Info]:
     """Minimise |G w - Y|^2 + lambda w'Qw over the weights of one PWAS function.
 
@@ -70,6 +72,7 @@ def ridgeRegression(X: Any, Y: Any, *arguments: Any, **keywords: Any) -> tuple[A
     return functions[0], info
 
 
+@working("Fitting")
 def hierarchicalRidgeRegression(
     X: Any, Y: Any, *arguments: Any, **keywords: Any
 ) -> tuple[list[Any], Info]:

@@ -21,7 +21,7 @@ from mobydic.dependence.examining import ExaminedRows, Examiner
 from mobydic.errors import InputError
 from mobydic.export.sizing import ExportFormat
 from mobydic.penalties.elastic_net import ElasticNet
-from mobydic.progress import progress
+from mobydic.progress import working
 from mobydic.regression.base_table import function_of
 from mobydic.regression.byte_limit import fit_within_bytes
 from mobydic.regression.lambda_selection import select_lambda
@@ -45,6 +45,7 @@ MOST_REFITS = 2
 LEAVING_OUT_FOLDS = 10  # stand in for "loo" where whole groups must be left out
 
 
+@working("Fitting")
 def fit(
     X: Any,
     y: Any = None,
@@ -187,8 +188,8 @@ def fit(
     )
 
 
-@progress("")  # shows nothing itself, but its steps then time their bars from the start of the fit
 @one_blas_thread()
+@working("Fitting")
 def fit_rows(data: Schema, spec: FitSpec, groups: IntArray | None = None) -> Fit:
     """Examine the rows and fit them. Refit if the residuals change the independent rows."""
     rows = ExaminedRows(data, groups)

@@ -20,6 +20,7 @@ from mobydic.data.rows import Data, Rows, Samples
 from mobydic.data.running_sums import RowSums
 from mobydic.data.stream import concatenated
 from mobydic.errors import InputError
+from mobydic.progress import working
 from mobydic.regression.fit import earlier_structure, examiner_for, fit_rows
 from mobydic.regression.result import Fit
 from mobydic.regression.spec import FitSpec
@@ -87,6 +88,7 @@ class IncrementalFit:
         if start is not None:
             self._state = self._resumed(start)
 
+    @working("Reading the rows")
     def partial_fit(self, X: Any, y: Any = None, weights: Any = None) -> Self:
         """Add one row, or rows in any form that `fit` takes. After an error, none counts."""
         state = self._state

@@ -12,6 +12,7 @@ from mobydic.aligning import aligned
 from mobydic.arguments import BoolArray, FloatArray
 from mobydic.constraints import Constraint
 from mobydic.errors import InputError
+from mobydic.progress import working
 from mobydic.regression.change_penalty import SUPPORTED
 from mobydic.regression.changes import Changes
 from mobydic.regression.problem import FitSolution, support_of
@@ -98,6 +99,7 @@ class Fit:
         return self.structure.left_out
 
     @property
+    @working("Estimating the noise")
     def noise(self) -> Any:
         """The errors' standard deviation in a row of weight 1, as given or else as estimated."""
         return self._figure(np.sqrt(self._uncertainty.noise()))
@@ -119,6 +121,7 @@ class Fit:
         return self._solution.active
 
     @property
+    @working("Counting degrees of freedom")
     def dof(self) -> Any:
         """The effective number of parameters: the trace of the hat matrix.
 
@@ -146,6 +149,7 @@ class Fit:
         return None if self._test_squares is None else self._figure(np.sqrt(self._test_squares))
 
     @property
+    @working("Cross-validating")
     def cv_rmse(self) -> Any:
         """The error to expect on a new point, batch or recording, by cross-validation.
 
@@ -211,6 +215,7 @@ class Fit:
             raise InputError("Only a fit with base has changes. Use mobydic.Changes(old, new)")
         return Changes(self.base, self.function, self.support * self.supported)
 
+    @working("Finding the coverage")
     def coverage(self, X: ArrayLike) -> FloatArray:
         """Return how much of each point's value comes from supported vertices, from 0 to 1.
 
@@ -227,6 +232,7 @@ class Fit:
             shares = np.minimum(shares, gaps.coverage(points))
         return np.asarray(np.nan_to_num(shares).round(12).reshape(shape))
 
+    @working("Finding standard errors")
     def standard_errors(self, X: ArrayLike) -> FloatArray:
         """Return the standard error of each value of `function(X)`.
 
@@ -249,6 +255,7 @@ class Fit:
         errors[known] = self._uncertainty.standard_errors(points[known], rows[known])
         return errors.reshape(shape + function.weights.shape[1:])[()]
 
+    @working("Summarising")
     def summary(self) -> str:
         """Return a few lines on the terms, size, lam, dof and errors."""
         return _summary(self)

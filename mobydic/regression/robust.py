@@ -24,7 +24,9 @@ from mobydic.regression.spec import FitSpec
 from mobydic.regression.structure_choice import choose_structure
 from mobydic.selection.options import Noise
 from mobydic.simplicial import Basis, PWASFunction
+from mobydic.solvers import cost
 from mobydic.structure.structure import Structure
+from mobydic.threads import interruptibly
 
 HUBER = 1.345  # keeps 95% of least squares' efficiency on normal noise
 ABSOLUTE = 1.6  # about 2 sqrt(2 / pi): a lam then smooths pi / 2 times more, as the variance asks
@@ -212,7 +214,7 @@ class _Neighbours:
         self._rows = np.flatnonzero(samples.in_use)
         X = samples.read(self._rows).X
         self._points = (X - X[0]) / np.where((spread := X.std(axis=0)) > 0, spread, 1.0)
-        self._tree = KDTree(self._points)
+        self._tree = interruptibly(lambda: KDTree(self._points), cost.sorting(X.size))
 
     def isolated(self, sizes: FloatArray, scale: float) -> BoolArray:
         """Mark the absolute residuals that are gross against both `scale` and their neighbours."""

@@ -15,15 +15,16 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, sparse
-from scipy.linalg import lapack
 
 from mobydic.arguments import FloatArray
 from mobydic.errors import ConvergenceError
 from mobydic.progress import progress
 from mobydic.solvers import NormalEquations, Penalty, Pencil, Problem, cost, solve
+from mobydic.solvers.dense import product
 from mobydic.solvers.direct import INVERTIBLE, Factorisation, cheapest, factorise
+from mobydic.solvers.routines import call_lapack
 from mobydic.solvers.traces import PROBE_TOLERANCE, Leverages, dof_at, hutchinson
-from mobydic.threads import one_blas_thread
+from mobydic.threads import interruptibly, one_blas_thread
 
 SLOW_TRIAL = 3e8  # flops, from which a search saves trials by trusting the score to be smooth
 COSTLY_TRIAL = 1.5e9  # flops, from which a search saves trials at some risk of missing a minimum
@@ -214,13 +215,14 @@ class SpectralPath:
 
     def __init__(self, problem: Problem) -> None:
         self.problem, pencil = problem, problem.pencil
-        # Its stages are single calls of LAPACK, so a notice must come before them.
-        is_long = cost.spectral_search(pencil, problem.equations.rows) > cost.QUICK_SEARCH_BUDGET
-        with progress("Preparing to choose lambda", unit="", at_once=is_long), one_blas_thread():
+        with progress("Preparing to choose lambda", unit=""), one_blas_thread():
             factors = factorise(pencil, pencil.balance, cheapest(pencil))
             root, targets = _square_root(pencil, problem.rhs)
             self._solved = factors.solve(root)  # B^-1 R
-            kept, self._modes = linalg.eigh(root.T @ self._solved, driver="evd", check_finite=False)
+            reduced = product(root.T, self._solved)
+            kept, self._modes = interruptibly(
+                lambda: np.linalg.eigh(reduced), 5 * len(reduced) ** 3
+            )
         self._penalised = len(kept) - pencil.identified.shape[1]  # modes, which come first
         self._kept = kept.clip(1e-15, 1.0)
         self._kept[self._penalised :] = 1.0
@@ -243,7 +245,7 @@ class SpectralPath:
     @cached_property
     def _mode_weights(self) -> FloatArray:
         """The weights of each mode, as columns whose values on the rows are orthonormal."""
-        return np.asarray(self._solved @ self._modes / self._kept)
+        return np.asarray(product(self._solved, self._modes) / self._kept)
 
 
 def _square_root(pencil: Pencil, rhs: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -253,7 +255,10 @@ def _square_root(pencil: Pencil, rhs: FloatArray) -> tuple[FloatArray, FloatArra
     scaled = pencil.gram[support][:, support].toarray(order="F")
     scaled /= scale
     scaled /= scale[:, None]
-    factor, pivots, rank, _ = lapack.dpstrf(scaled, tol=1e-12, lower=True, overwrite_a=True)
+    size, pivots, ranks = len(scale), np.empty(len(scale), np.intc), np.zeros(1, np.intc)
+    arguments = "L", size, scaled, pivots, ranks, 1e-12, np.empty(2 * size)
+    interruptibly(lambda: call_lapack("dpstrf", *arguments), cost.dense_elimination(size))
+    factor, rank = scaled, int(ranks[0])
     order = support[pivots - 1]
     root = np.zeros((pencil.size, rank))
     root[order] = np.tril(factor[:, :rank]) * scale[pivots - 1, None]

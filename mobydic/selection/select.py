@@ -78,7 +78,7 @@ class Selection(NamedTuple):
     def warn(self) -> None:
         """Issue the caveats as warnings."""
         for caveat in self.caveats:
-            warnings.warn(caveat, NoRootWarning, stacklevel=3)
+            warnings.warn(caveat, NoRootWarning, stacklevel=4)
 
 
 def apply_criterion(

@@ -112,6 +112,11 @@ def svd(rows: int, columns: int) -> float:
     return 11.0 * rows * columns * min(rows, columns)
 
 
+def sorting(values: int) -> float:
+    """Return the work to sort rows that hold so many values in all, or to put them in a tree."""
+    return 4e3 * values
+
+
 def factored_trial(pencil: Pencil) -> float:
     """Return the work to solve at one lam and find the exact trace, by a factorisation."""
     return _with_exact_trace(invertible_factorisation(pencil))

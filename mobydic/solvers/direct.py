@@ -20,15 +20,21 @@ from mobydic.arguments import FloatArray, IntArray
 from mobydic.compiling import kernel, reads, writes
 from mobydic.progress import progress
 from mobydic.solvers import cost
-from mobydic.solvers.dense import factor_in_place, inverse_from_factor
+from mobydic.solvers.dense import (
+    WIDE_BAND,
+    factor_in_place,
+    inverse_from_factor,
+    solve_by_factor,
+    square_view,
+)
 from mobydic.solvers.pencil import TINY_LAM, Entries, Pencil, inverse_permutation
+from mobydic.threads import interruptibly
 
 LEAST_PIVOT = 1e-11  # against its diagonal entry: five digits survive the cancellation
 WHOLE_ERROR = 1e-11  # relative: the most accuracy that `solved_whole` may give up for its speed
 MANY_COLUMNS = 32  # right-hand sides, from which LAPACK's banded solve, one at a time, is too slow
 BLOCK_FLOPS = 1e6  # the work on one block of a band that is worth a Python step
 NEGLIGIBLE = 1e-70  # relative size of a value that is flushed to 0 before it turns subnormal
-NOTICED_ENTRIES = 10**6  # of a matrix, from which SuperLU takes seconds
 SUPERLU_SYMMETRIC = {
     "permc_spec": "MMD_AT_PLUS_A",
     "diag_pivot_thresh": 0.0,
@@ -226,9 +232,8 @@ class BandedCholesky:
 
     def inverse_at(self, rows: IntArray, columns: IntArray) -> FloatArray:
         rows, columns = self._place[rows], self._place[columns]
-        block, within = np.divmod(np.minimum(rows, columns), self._width)
-        below = np.minimum(np.maximum(rows, columns) - block * self._width, 2 * self._width)
-        return self._inverse[block, within, below]
+        rows, columns = np.maximum(rows, columns), np.minimum(rows, columns)
+        return np.where(rows - columns <= self._width, self._inverse[rows, columns], np.nan)
 
     def _substitute_by_blocks(self, x: FloatArray) -> None:
         """Solve L L' y = x in place, with triangular BLAS on one block at a time."""
@@ -248,6 +253,9 @@ class BandedCholesky:
     def _factor_in_place(self) -> None:
         """Factor a run of blocks at a time. Each run starts again at the last one's final block."""
         width, blocks = self._width, self._factor.shape[1] // self._width
+        if width >= WIDE_BAND:
+            factor_in_place(self._square, width)
+            return
         run = max(int(cost.UNINTERRUPTED_WORK / width**3), 2)
         with progress("Factoring", blocks) as report:
             for first in range(0, max(blocks - 1, 1), run):
@@ -273,30 +281,13 @@ class BandedCholesky:
             rows, columns = np.maximum(one, other), np.minimum(one, other)
         return np.asarray(rows + columns * self._width)
 
+    @property
+    def _square(self) -> FloatArray:
+        return square_view(self._factor.ravel(order="F"), len(self._place), self._width)
+
     @cached_property
     def _inverse(self) -> FloatArray:
-        """The inverse's diagonal blocks and those below them, as blocks x columns x rows.
-
-        Takahashi's recurrence finds them from the last block up, and needs no other entries. With
-        C = L[k+1, k] L[k, k]^-1, the inverse S has S[k+1, k] = -S[k+1, k+1] C and
-        S[k, k] = (L[k, k] L[k, k]')^-1 - C' S[k+1, k].
-        """
-        diagonal, below = self._blocks(0), self._blocks(1)
-        blocks, width = len(diagonal), self._width
-        in_band = np.triu(np.ones((width, width)))
-        inverse = np.zeros((blocks, width, 2 * width + 1))
-        inverse[:, :, -1] = np.nan  # stands for every entry further from the diagonal
-        with progress("Inverting", blocks) as report:
-            for k in reversed(range(blocks)):
-                block = lapack.dpotri(diagonal[k], lower=True)[0]
-                if k < blocks - 1:
-                    coupling = blas.dtrsm(1.0, diagonal[k], below[k] * in_band, side=1, lower=True)
-                    under = blas.dsymm(-1.0, inverse[k + 1, :, :width].T, coupling, lower=True)
-                    block = blas.dgemm(-1.0, coupling, under, 1.0, block, trans_a=True)
-                    inverse[k, :, width:-1] = under.T
-                inverse[k, :, :width] = block.T
-                report(1)
-        return inverse
+        return inverse_from_factor(self._square, self._width)
 
 
 @kernel(reads(float64, 2), writes(float64, 2))
@@ -341,7 +332,7 @@ class DenseCholesky:
         return cost.dense_cholesky(pencil.size)
 
     def solve(self, rhs: FloatArray) -> FloatArray:
-        return np.asarray(lapack.dpotrs(self._factor, rhs, lower=True)[0])
+        return solve_by_factor(self._factor, rhs)
 
     def inverse_at(self, rows: IntArray, columns: IntArray) -> FloatArray:
         return self._inverse[np.maximum(rows, columns), np.minimum(rows, columns)]
@@ -361,10 +352,10 @@ class SuperLU:
 
     def __init__(self, pencil: Pencil, parts: list[Entries]) -> None:
         matrix = Entries.joined(parts).mirrored(pencil.size).tocsc()
-        is_long = matrix.nnz > NOTICED_ENTRIES  # one call, so a notice must come before it
         try:
-            with progress("Factoring", unit="", at_once=is_long):
-                self._factor = splu(matrix, **SUPERLU_SYMMETRIC)
+            self._factor = interruptibly(
+                lambda: splu(matrix, **SUPERLU_SYMMETRIC), cost.superlu_at_least(matrix.nnz)
+            )
         except RuntimeError as error:
             raise np.linalg.LinAlgError from error
         self.pivots: FloatArray = self._factor.U.diagonal()[self._factor.perm_c]

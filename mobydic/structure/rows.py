@@ -9,7 +9,9 @@ from mobydic.arguments import FloatArray, IntArray
 from mobydic.constraints import Fixed
 from mobydic.data.rows import Block, Rows, Samples
 from mobydic.dependence.finding import Dependence
+from mobydic.solvers import cost
 from mobydic.structure.settings import MAX_ROWS
+from mobydic.threads import interruptibly
 
 SLICE_SHARE = 0.05
 """Pseudo-rows on each fixed slice, against the real rows: enough to show, too few to dominate."""
@@ -93,7 +95,9 @@ def _with_copies_merged(rows: _Weighted, independent: float) -> _Weighted:
     That shows as more `independent` rows than distinct ones. It cannot be known, though, where a
     plane passes through all the distinct rows.
     """
-    X, y, weights = rows = rows.at(np.lexsort((*rows.y.T, *rows.X.T)))
+    keys = *rows.y.T, *rows.X.T
+    order = interruptibly(lambda: np.lexsort(keys), cost.sorting(len(keys) * len(rows.y)))
+    X, y, weights = rows = rows.at(order)
     differs = (X[1:] != X[:-1]).any(axis=1) | (y[1:] != y[:-1]).any(axis=1)
     firsts = np.flatnonzero(np.append(True, differs))
     plane_coefficients = X.shape[1] + 1

@@ -14,6 +14,7 @@ from typing import Any
 
 from mobydic.arguments import is_sequence, one_of, positive, whole_number
 from mobydic.errors import InputError
+from mobydic.progress import working
 from mobydic.tables.alignment import METHODS
 from mobydic.tables.cells import marks_of
 from mobydic.tables.clocks import DATE_ORDERS
@@ -71,6 +72,7 @@ _PLAIN_NUMBER = re.compile(r"[-+]?(inf|(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)", re.IGNOR
 MAT_VERSIONS = (b"\0\1IM", b"\0\2IM", b"\1\0MI", b"\2\0MI")  # a header's last four bytes
 
 
+@working("Opening the file")
 def open_table(
     path: FilePath | Sequence[FilePath],
     *,

@@ -16,6 +16,7 @@ import numpy as np
 
 from mobydic.arguments import FloatArray, IntArray, column_index
 from mobydic.errors import InputError, MobydicError
+from mobydic.progress import working
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -124,6 +125,7 @@ class Table(ABC):
         """
         return _gathered(self._blocks(self._indices(columns)))
 
+    @working("Reading the file")
     def read(self, columns: Columns = None) -> TableBlock:
         """Return the numbers of `columns` (by default the numeric ones) in all rows."""
         indices = self._indices(columns)

@@ -111,7 +111,7 @@ def test_condensing_a_bounded_sum_finds_the_optimum_of_a_general_solver(monkeypa
         condensed, "Condensed", lambda *given: made.append(make(*given)) or made[-1]
     )
     monkeypatch.setattr(condensed, "MOST_STEPS", most_steps)
-    monkeypatch.setattr("mobydic.solvers.qp.newton.LARGE_SIZE", 0)
+    monkeypatch.setattr("mobydic.solvers.qp.newton.CONDENSED_SIZE", 0)
     terms = [(0, 1, 2), (1, 2, 3), (0, 3)]
     options = {"grid": 5, "terms": terms, "lam": 1e-5, "constraints": Bounds(-0.5, 1.5)}
     ours, theirs = (mobydic.fit(X, y, solver=name, **options) for name in ("native", "piqp"))

@@ -31,8 +31,7 @@ def test_naming_the_solver_lifts_the_limit_on_time(monkeypatch):
 @pytest.mark.parametrize(("solver", "shown"), [(None, r": \d+ steps"), ("piqp", " with piqp")])
 def test_a_terminal_shows_the_solve(monkeypatch, capsys, solver, shown):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    monkeypatch.setattr("mobydic.solvers.qp.native.DELAY", 0)
-    monkeypatch.setattr("mobydic.solvers.qp.solving.NOTICED_UNKNOWNS", 0)
+    monkeypatch.setattr("mobydic.progress.DELAY", 0)
     mobydic.fit(X, y, grid=2, solver=solver, **OPTIONS)
     assert re.search(f"Solving under constraints{shown}", capsys.readouterr().err)
 
@@ -41,7 +40,7 @@ def test_a_terminal_shows_a_long_count_of_the_dof(monkeypatch, capsys):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     assert mobydic.fit(X, y, grid=2, **OPTIONS).dof > 0
     assert "Counting degrees of freedom" not in capsys.readouterr().err
-    monkeypatch.setattr("mobydic.solvers.cost.UNINTERRUPTED_WORK", 0)
+    monkeypatch.setattr("mobydic.progress.DELAY", 0)
     assert mobydic.fit(X, y, grid=2, **OPTIONS).dof > 0
     assert "Counting degrees of freedom" in capsys.readouterr().err
 
@@ -56,3 +55,11 @@ def test_a_dof_that_is_too_dear_is_estimated(monkeypatch):
     assert estimated.dof_is_estimated
     # Four standard deviations of the mean of 64 probes, each of variance about 2 dof.
     assert estimated.dof == pytest.approx(exact.dof, abs=4 * np.sqrt(2 * exact.dof / 64))
+
+
+def test_a_library_gives_the_same_answer_from_a_child_process(monkeypatch):
+    here = mobydic.fit(X, y, grid=2, solver="piqp", **OPTIONS)
+    monkeypatch.setattr("mobydic.solvers.qp.backends.LONG_PROGRAM", 0)
+    monkeypatch.delattr("mobydic.solvers.qp.piqp.solve")  # in this process alone
+    apart = mobydic.fit(X, y, grid=2, solver="piqp", **OPTIONS)
+    assert apart.function.weights == pytest.approx(here.function.weights, abs=1e-12)

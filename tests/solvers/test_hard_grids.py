@@ -103,10 +103,15 @@ def definite(size, width, coupling=1.0):
 
 
 @pytest.mark.parametrize("size", [31, 60, 90, 121, 300])
-@pytest.mark.parametrize("method", [direct.BandedCholesky, direct.DenseCholesky])
-def test_factoring_in_steps_changes_nothing(rng, method, size, monkeypatch):
+@pytest.mark.parametrize(
+    ("method", "wide_band"),
+    [(direct.BandedCholesky, 1000), (direct.BandedCholesky, 0), (direct.DenseCholesky, 0)],
+)
+def test_factoring_in_steps_changes_nothing(rng, method, wide_band, size, monkeypatch):
+    for module in ("direct", "dense"):
+        monkeypatch.setattr(f"mobydic.solvers.{module}.WIDE_BAND", wide_band)
     monkeypatch.setattr(cost, "UNINTERRUPTED_WORK", 0)
-    for name, value in {"LARGE_SIZE": 0, "PANEL": 30, "BLOCK_ROWS": 50}.items():
+    for name, value in {"LARGE_SIZE": 0, "PANEL": 20, "BLOCK": 50}.items():
         monkeypatch.setattr(f"mobydic.solvers.dense.{name}", value)
     matrix, rhs, places = definite(size, 30), rng.normal(size=(size, 2)), np.arange(size)
     factors, inverse = (

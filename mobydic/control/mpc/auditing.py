@@ -16,6 +16,7 @@ from mobydic.control.mpc.standing import StandingLimits
 from mobydic.control.mpc.system import LinearSystem
 from mobydic.control.mpc.table import AUDIT_RUNS, AUDIT_SEED, TableController
 from mobydic.errors import InputError
+from mobydic.progress import working
 from mobydic.simplicial.composed import whole_function
 from mobydic.simplicial.model import parts_of
 from mobydic.simplicial.partition import checked_domain
@@ -23,6 +24,7 @@ from mobydic.simplicial.partition import checked_domain
 MOST_RUNS = 10**6  # each holds a few rows of numbers
 
 
+@working("Auditing")
 def audit(
     controller: Any,
     plant: Any = None,

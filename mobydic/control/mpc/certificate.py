@@ -29,6 +29,7 @@ from mobydic.errors import InputError
 from mobydic.export import Report, VerificationError
 from mobydic.export.composed_fixed import ComposedFixed
 from mobydic.export.composed_numbers import ComposedFloat, Rounding
+from mobydic.progress import working
 from mobydic.simplicial import ComposedFunction, PWASFunction
 from mobydic.simplicial.points import as_points
 from mobydic.simplicial.projection import Stage
@@ -99,6 +100,7 @@ class Certificate:
                 proven[block] = self._reach_core(points[block].astype(np.float64))
         return proven.reshape(shape)[()]
 
+    @working("Checking the certificate")
     def check(self) -> float:
         """Check the stored equilibria and Lyapunov function, and return its rate of decay a step.
 

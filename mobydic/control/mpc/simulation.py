@@ -21,6 +21,7 @@ from mobydic.control.mpc.matrices import vector, with_one
 from mobydic.control.mpc.observer import Observer
 from mobydic.control.mpc.system import LinearSystem
 from mobydic.errors import InputError, TooLargeError
+from mobydic.progress import working
 
 MAX_STEPS = 10**7  # a longer run is most likely a duration in the wrong units
 SAME_PERIOD = 1e-9  # periods that differ by this share are equal, but for rounding
@@ -66,6 +67,7 @@ class Trajectory:
         return not np.isnan(self.input).any()
 
 
+@working("Simulating")
 def simulate(
     controller: Controller | None,
     x0: ArrayLike,

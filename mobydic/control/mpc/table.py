@@ -32,7 +32,7 @@ from mobydic.control.mpc.system import STABLE
 from mobydic.errors import ConvergenceError, InputError, TooLargeError
 from mobydic.export.composed_numbers import Rounding
 from mobydic.export.vhdl_code import checked_bits
-from mobydic.progress import progress
+from mobydic.progress import progress, working
 from mobydic.simplicial import ComposedFunction, Grid, ModelParts, PWASFunction
 from mobydic.simplicial.composed import AnyFunction
 from mobydic.simplicial.partition import (
@@ -175,6 +175,7 @@ class TableController:
         return f"<TableController of {', '.join(self.mpc.labels)}: weights {self.size}>"
 
 
+@working("Building the controller")
 def approximate_mpc(
     mpc: MPC,
     grid: Any = None,
@@ -234,7 +235,7 @@ def approximate_mpc(
         search = ControllerSearch(mpc, box, budget, width, advance, cells, lattice)
         controller = _assessed(search, *search.run(), advance)
     if controller.audit and not controller.audit.passed:
-        warnings.warn(str(controller.audit), AuditWarning, stacklevel=2)
+        warnings.warn(str(controller.audit), AuditWarning, stacklevel=3)
     return controller
 
 

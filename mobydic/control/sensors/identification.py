@@ -27,7 +27,7 @@ from mobydic.control.sensors.sensor import VirtualSensor
 from mobydic.control.sensors.signals import Signals, depth_of, standardised
 from mobydic.control.sensors.training import SensorTrainer, SensorTrial
 from mobydic.errors import InputError
-from mobydic.progress import progress
+from mobydic.progress import progress, working
 from mobydic.threads import one_blas_thread
 
 # When to look for an observer, which finds z with no start value. Errors are shares of z's
@@ -43,6 +43,7 @@ TrainerFactory = Callable[[int, int, bool], SensorTrainer]
 """Gives a trainer for a longest lag, a limit on the rows, and whether runs start cold."""
 
 
+@working("Identifying the sensor")
 def identify(
     u: Any,
     y: Any,

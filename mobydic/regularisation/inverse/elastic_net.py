@@ -10,6 +10,7 @@ from scipy import sparse
 
 from mobydic.arguments import FloatArray, number
 from mobydic.errors import ConvergenceError, InputError
+from mobydic.progress import working
 from mobydic.regularisation.inverse.matrices import (
     Matrix,
     as_dense,
@@ -48,6 +49,7 @@ class SparseSolution(LinearModel):
         return f"<SparseSolution: {used} of {self.x.size} entries in use, alpha {self.alpha}>"
 
 
+@working("Solving")
 def elastic_net(
     A: Any,
     b: ArrayLike,

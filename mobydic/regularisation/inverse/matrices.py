@@ -10,6 +10,8 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from mobydic.arguments import FloatArray, IntArray, finite_array, real_array
 from mobydic.errors import InputError, TooLargeError
+from mobydic.solvers import cost
+from mobydic.threads import interruptibly
 
 Matrix: TypeAlias = Any  # a float64 array, a CSR array or a LinearOperator
 
@@ -152,3 +154,9 @@ def _column_blocks(matrix: Matrix, name: str) -> Iterator[FloatArray]:
         else:
             block = matrix[:, start : start + width]
             yield block.toarray() if sparse.issparse(block) else block
+
+
+def svd(matrix: FloatArray, *, is_full: bool = False) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """Return U, s and V' as NumPy does. Unlike SciPy's, its call releases the GIL for Ctrl-C."""
+    np.asarray_chkfinite(matrix)
+    return interruptibly(lambda: np.linalg.svd(matrix, is_full), cost.svd(*matrix.shape))

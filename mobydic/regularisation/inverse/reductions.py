@@ -12,7 +12,7 @@ from scipy import linalg, sparse
 from scipy.linalg import lapack
 
 from mobydic.arguments import FloatArray
-from mobydic.regularisation.inverse.matrices import Matrix, as_dense, require_room
+from mobydic.regularisation.inverse.matrices import Matrix, as_dense, require_room, svd
 from mobydic.regularisation.inverse.regulariser import EPSILON, Regulariser
 from mobydic.regularisation.inverse.system import System
 from mobydic.selection.paths import DiagonalPath, FactoredPath, LambdaPath
@@ -86,7 +86,7 @@ class Decomposition:
         self._inverse, null_space = regulariser.standard_form
         self._identified = identified = Identified.of(matrix, null_space)
         standard = matrix @ self._inverse
-        left, values, right = linalg.svd(identified.deflate(standard), full_matrices=False)
+        left, values, right = svd(identified.deflate(standard))
         rank = np.count_nonzero(values > 8 * EPSILON * np.linalg.norm(standard))
         rank = min(rank, len(matrix) - identified.modes.shape[1])
         self._right, self.squares = right[:rank].T, values[:rank] ** 2

@@ -15,6 +15,7 @@ from mobydic.regularisation.inverse.matrices import (
     checked_columns,
     checked_matrix,
     require_room,
+    svd,
 )
 from mobydic.solvers import Penalty, Pencil
 from mobydic.solvers.direct import Cholesky, cheapest
@@ -99,7 +100,7 @@ class Regulariser:
             inverse = sparse.diags_array(np.sqrt(self._inverse_diagonal), format="csc")
             return inverse[:, self._diagonal > 0], self._unread
         require_room(max(self.matrix.shape), size, "Decomposing L")
-        _, values, right = linalg.svd(self.matrix.toarray(), self.matrix.shape[0] < size)
+        _, values, right = svd(self.matrix.toarray(), is_full=self.matrix.shape[0] < size)
         rank = np.count_nonzero(values > size * EPSILON * values[0])
         return right[:rank].T / values[:rank], right[rank:].T
 

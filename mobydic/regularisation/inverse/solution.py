@@ -9,6 +9,7 @@ from scipy import linalg
 
 from mobydic.arguments import FloatArray
 from mobydic.errors import InputError
+from mobydic.progress import working
 from mobydic.regularisation.inverse.hybrid import EstimatedSpectrum
 from mobydic.regularisation.inverse.matrices import as_sparse, checked_matrix
 from mobydic.regularisation.inverse.methods import SQUARED_ROUNDING, MethodOutcome
@@ -74,6 +75,7 @@ class TikhonovSolution(LinearModel):
         return self._figure(self._lams)
 
     @cached_property
+    @working("Counting degrees of freedom")
     def dof(self) -> Any:
         """The trace of the hat matrix, the intercept included."""
         reduction = self._outcome.reduction
@@ -164,6 +166,7 @@ class TikhonovSolution(LinearModel):
             values = products @ self._filter_factors()
         return values if self.x.ndim == 2 else values[:, 0]
 
+    @working("Finding the covariance")
     def covariance(self, *, bayesian: bool = False) -> FloatArray:
         """Return x's covariance, s^2 H^-1 A'WA H^-1, where H = A'WA + lam L'L and s is `noise`.
 
@@ -205,6 +208,7 @@ class TikhonovSolution(LinearModel):
         return np.ravel(self.rss / self._spare) if self._level is None else self._level**2
 
     @cached_property
+    @working("Decomposing")
     def _decomposition(self) -> Decomposition:
         if isinstance(reduction := self._outcome.reduction, Decomposed):
             return reduction.decomposition
@@ -213,6 +217,7 @@ class TikhonovSolution(LinearModel):
     def _filter_factors(self) -> FloatArray:
         return np.column_stack([self._decomposition.filter_factors(lam) for lam in self._lams])
 
+    @working("Finding leverages")
     def _whitened_leverages(self) -> FloatArray:
         """Return the leverages of the rows of M, of shape (m, outputs)."""
         if isinstance(reduction := self._outcome.reduction, Factored):

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from mobydic.arguments import FloatArray, number, one_of
 from mobydic.errors import InputError
+from mobydic.progress import working
 from mobydic.regularisation.inverse.matrices import (
     Matrix,
     checked_columns,
@@ -28,6 +29,7 @@ from mobydic.selection.options import (
 )
 
 
+@working("Solving")
 def tikhonov(
     A: Any,
     b: ArrayLike,

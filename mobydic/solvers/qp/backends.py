@@ -2,12 +2,16 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from mobydic.arguments import FloatArray, one_of
-from mobydic.errors import InputError
+from mobydic.errors import ConvergenceError, InputError
+from mobydic.isolating import CRASHED, isolated
+from mobydic.solvers import cost
+from mobydic.solvers.pencil import Pencil
 from mobydic.solvers.qp.program import QuadraticProgram
 
 LIBRARIES = {
@@ -19,6 +23,7 @@ LIBRARIES = {
 }
 THROUGH_CVXPY = ("clarabel", "scs", "ecos", "cvxopt", "daqp", "proxqp", "cplex", "gurobi", "mosek")
 NAMES = (*LIBRARIES, *THROUGH_CVXPY)
+LONG_PROGRAM = 1e9  # flops to factor the Hessian, from which a library takes several seconds
 
 
 class Backend(NamedTuple):
@@ -59,9 +64,28 @@ def backend(solver: Any) -> Backend | None:
 
 def bundled(name: str, inner: str = "") -> Backend:
     """Return one of the back ends in this package. `inner` is a solver for cvxpy to call."""
-    if inner:
-        return Backend(f"{name}:{inner}", lambda program: _module(name).solve(program, inner))
-    return Backend(name, lambda program: _module(name).solve(program))
+    return Backend(f"{name}:{inner}" if inner else name, partial(_solve, name, inner))
+
+
+def _solve(name: str, inner: str, program: QuadraticProgram) -> Any:
+    """Give a long program to a child process, since Ctrl-C cannot stop a library in this one."""
+    if name == "native" or not _is_long(program):
+        return _solve_here(name, inner, program)
+    try:
+        return isolated(_solve_here, name, inner, program)
+    except ChildProcessError as error:
+        reason = "it crashed" if str(error) == CRASHED else error
+        raise ConvergenceError(f"The solver {name!r} failed: {reason}") from error
+
+
+def _solve_here(name: str, inner: str, program: QuadraticProgram) -> Any:
+    return _module(name).solve(program, inner) if inner else _module(name).solve(program)
+
+
+def _is_long(program: QuadraticProgram) -> bool:
+    if cost.dense_cholesky(len(program.linear)) < LONG_PROGRAM:
+        return False
+    return cost.factorisation(Pencil.alone(program.hessian)) >= LONG_PROGRAM
 
 
 def _module(name: str) -> Any:

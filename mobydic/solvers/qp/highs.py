@@ -8,10 +8,12 @@ from scipy import sparse
 
 from mobydic.arguments import FloatArray
 from mobydic.solvers.qp.program import Answer, QuadraticProgram
+from mobydic.threads import interruptibly
 
 # HiGHS has fixed, absolute tolerances and wants a definite Hessian. So each attempt scales x
 # by a factor, and adds a proximal term that pulls towards the last optimum: (factor, its weight).
 ATTEMPTS = ((1e3, 1e-12), (1.0, 1e-7), (1e3, 1e-7), (1e5, 1e-5), (1e5, 1e-5))
+SIMPLEX_WORK = 1e5  # flops that take about as long as the simplex method does, for each entry
 LEAST_PIVOT = 3e-8  # its active-set method breaks down on smaller entries, so they are dropped
 
 
@@ -51,7 +53,7 @@ def feasible_point(
     """Solve a linear program with no objective. None means that it is infeasible."""
     highs = _model(np.zeros(rows.shape[1]), rows, lower, upper, 1e-12)
     highs.setOptionValue("primal_feasibility_tolerance", 1e-10)
-    highs.run()
+    interruptibly(highs.run, SIMPLEX_WORK * rows.nnz)
     if highs.getModelStatus() == highspy.HighsModelStatus.kInfeasible:
         return None
     return np.array(highs.getSolution().col_value)

@@ -21,8 +21,7 @@ import numpy as np
 
 from mobydic.arguments import BoolArray, FloatArray
 from mobydic.errors import ConvergenceError
-from mobydic.progress import DELAY, progress
-from mobydic.solvers import cost
+from mobydic.progress import progress
 from mobydic.solvers.qp.newton import FactoredSystems, IteratedSystems, Solve
 from mobydic.solvers.qp.program import ACCEPTED, SCALE_FLOOR, Answer, QuadraticProgram
 from mobydic.solvers.two_grid import TwoGridPlan
@@ -52,9 +51,7 @@ def solve(program: QuadraticProgram, plan: TwoGridPlan | None = None) -> Answer:
             form = SlackForm(program, plan)
     except np.linalg.LinAlgError as error:
         raise ConvergenceError("The native solver could not factor the Hessian") from error
-    work = form.systems.work
-    is_long = work / cost.NOMINAL_FLOPS_PER_SECOND > DELAY
-    bar = progress("Solving under constraints", unit="steps", at_once=is_long)
+    bar = progress("Solving under constraints", unit="steps")
     with one_blas_thread(), np.errstate(all="ignore"), bar as form.systems.report:
         guess, is_solved = active_set(form)
         x, multipliers, _ = guess if guess and is_solved else interior_point(form, guess)

@@ -11,7 +11,12 @@ from scipy.linalg import blas
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.errors import ConvergenceError
 from mobydic.solvers import cost
-from mobydic.solvers.dense import LARGE_SIZE, factor_in_place, solve_by_factor
+from mobydic.solvers.dense import (
+    divide_by_transpose,
+    factor_in_place,
+    solve_by_factor,
+    subtract_square,
+)
 from mobydic.solvers.direct import DenseCholesky, cheapest
 from mobydic.solvers.pencil import Entries, Penalty, Pencil
 from mobydic.solvers.qp import condensed
@@ -26,6 +31,7 @@ MOST_PAIRS = 10**8  # of entries that share a row of B. Their products are store
 QUICK_SIZE = 1500  # unknowns, up to which even a dense factorisation is quick
 SMALL_SIZE = 150  # unknowns, up to which sparse matrices cost more to handle than they save
 FIRST_SHIFT, MOST_SHIFT = 1e-15, 1e-8  # relative additions to the diagonal, against rounding
+CONDENSED_SIZE = 2500  # unknowns of a dense system, from which iterating can beat factoring it
 TIED_SHARE = 0.4  # of the unknowns of a large dense system, from which condensing it pays
 STEP_TOLERANCE = 1e-3  # of an iterated step. Each starts from the true residual, so errors shrink
 
@@ -180,14 +186,14 @@ class DenseSystem:
             block = hessian[self._unread][:, self._unread].toarray().T
             block[np.diag_indices_from(block)] *= 1 + 1e-13  # it may be only semidefinite
             self._root = factor_in_place(block)
-            coupling = ordered[self._unread].toarray().T
-            self._coupling = blas.dtrsm(1.0, self._root, coupling, side=1, lower=1, trans_a=1)
-            self._schur = blas.dsyrk(-1.0, self._coupling, 1.0, self._schur, lower=1, overwrite_c=1)
+            self._coupling = ordered[self._unread].toarray().T
+            divide_by_transpose(self._coupling, self._root)
+            subtract_square(self._schur, self._coupling)
         self._factor = np.empty_like(self._schur)
         self.tolerance = 0.0
         self._condensed: condensed.Condensed | None = None
         # Condensing reads both triangles, and eliminating fills in only one.
-        self._may_condense = len(self._read) >= LARGE_SIZE and not self._unread.size
+        self._may_condense = len(self._read) >= CONDENSED_SIZE and not self._unread.size
 
     def factor(self, addition: Entries) -> Solve:
         if self._condensed is not None and self._condensed.has_stalled:

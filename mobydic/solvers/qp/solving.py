@@ -1,5 +1,6 @@
 """Hand a program to a back end, and accept its answer only if it is feasible and optimal."""
 
+from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -16,7 +17,6 @@ from mobydic.solvers.qp.program import ACCEPTED, Answer, KKTErrors, QuadraticPro
 from mobydic.solvers.two_grid import TwoGridPlan
 
 PIQP_ENTRIES = 4_000_000  # of a Hessian. A second try with more would take many minutes
-NOTICED_UNKNOWNS = 5000  # from which a library takes long enough to need a notice
 
 
 class Optimum(NamedTuple):
@@ -61,10 +61,9 @@ def feasible_point(
 
 def _checked(program: QuadraticProgram, backend: Backend) -> Optimum:
     """Run a back end, and raise unless its answer meets the Karush-Kuhn-Tucker conditions."""
-    # Only the native method counts its steps. A library is one long call, so it gets a notice.
-    is_long = backend.name != "native" and len(program.linear) > NOTICED_UNKNOWNS
-    notice = f"Solving under constraints with {backend.name}" if is_long else ""
-    with progress(notice, unit="", at_once=is_long):
+    # Only the native method counts its steps.
+    named = progress(f"Solving under constraints with {backend.name}", unit="")
+    with nullcontext() if backend.name == "native" else named:
         answer = _well_formed(backend.solve(program), program, backend.name)
     errors = program.errors(answer)
     for name, found, most in zip(KKTErrors._fields, errors, ACCEPTED, strict=True):
