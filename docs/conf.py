@@ -10,8 +10,10 @@ import mobydic
 # The sidebar. A pattern adds the pages that are not named before it.
 NAVIGATION = {
     "docs/index": {
+        "Start": "tutorial gallery",
         "Guides": "guides/*",
-        "Explanations": "automatic regularisation shared-errors",
+        "Explanations": """explanations/tables explanations/structure explanations/smoothness
+            explanations/certificates""",
         "Reference": "reference/* reference/api/index",
         "Project": "performance architecture /CHANGELOG /matlab_ref/README",
     },

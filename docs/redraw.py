@@ -9,7 +9,8 @@ empty folder:
 - In a `console` block, each command after a `$` is run, and its output stands under it.
 - The figures that a block leaves open become the next images in docs/pictures, in order.
 
-A script's figures go to docs/pictures/examples, under their labels or else the script's name.
+An example's figure goes to docs/pictures/examples, and those of drawings.py to
+docs/pictures/drawings, under their labels.
 """
 
 import io
@@ -32,7 +33,7 @@ from mobydic import cli
 ROOT = Path(__file__).resolve().parents[1]
 PICTURES = ROOT / "docs/pictures"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *ROOT.glob("matlab_ref/*.md")]
-SCRIPTS = sorted(ROOT.glob("examples/*.py"))
+SCRIPTS = [ROOT / "docs/drawings.py", *sorted(ROOT.glob("examples/*.py"))]
 
 WIDTH = 1100  # pixels: one and a half times the site's column of text
 COLOURS = 128  # few enough for a small file, and enough for a smooth colour bar
@@ -48,7 +49,7 @@ COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)", re.MULTILINE)
 
 def run_page(page: Path) -> tuple[str, dict[Path, Figure]]:
     """Run a page in the working folder. Return its text with fresh output, and its figures."""
-    variables: dict[str, Any] = {}
+    variables: dict[str, Any] = {"__file__": str(page)}
     waiting: list[Figure] = []
     figures: dict[Path, Figure] = {}
 

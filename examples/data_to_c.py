@@ -20,6 +20,10 @@ measured = exhaust + rng.normal(0, 3, len(X))
 fit = mobydic.fit(X, measured, grid=[16, 8], domain=DOMAIN)
 print(f"The map has {fit.function.size} weights and is {fit.rmse:.2f} K from the data (RMS).\n")
 
+ax = mobydic.plot.surface(fit)
+ax.set(xlabel="speed (rpm)", ylabel="pressure (Pa)", zlabel="exhaust (K)")
+ax.figure.savefig("data_to_c.png")
+
 units = {"input_units": ["rpm", "Pa"], "output_units": ["K"]}
 in_float = export_c(fit, "generated", "exhaust", **units)
 in_16_bits = export_c(fit, "generated", "exhaust16", "int16", **units)

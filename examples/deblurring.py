@@ -15,10 +15,10 @@ for rule in ("gcv", "discrepancy"):
     found = mobydic.tikhonov(blur, photo, lam=rule, noise=noise)
     images[f"{rule}: lam {found.lam:.2g}, {found.subspace} directions"] = found.x
 
-figure, panels = plt.subplots(1, 4, figsize=(14, 3.9), layout="constrained")
+figure, panels = plt.subplots(1, 4, figsize=(11, 3.3), layout="constrained")
 for panel, (title, image) in zip(panels, images.items(), strict=True):
     error = np.linalg.norm(image - scene) / np.linalg.norm(scene)
     print(f"{title}, error {error:.1%}")
     panel.imshow(image.reshape(256, 256), cmap="gray", vmin=0, vmax=1.1)
-    panel.set(title=title, xlabel=f"error {error:.1%}", xticks=[], yticks=[])
+    panel.set(title=title.replace(": ", "\n"), xlabel=f"error {error:.1%}", xticks=[], yticks=[])
 figure.savefig("deblurring.png", dpi=70)

@@ -1,4 +1,4 @@
-"""Every rule for lambda on two classic ill-posed problems, with 10% of simulated noise."""
+"""The rules for lambda on two classic ill-posed problems, with 10% of simulated noise."""
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -14,15 +14,16 @@ RULES = [
     "aic",
     "bic",
     "reml",
+    "stable",
     "lcurve",
     "upre",
     "discrepancy",
     "chi2",
 ]
-DRAWN = ["gcv", "bic", "lcurve", "chi2"]
+DRAWN = ["gcv", "stable", "bic", "lcurve", "chi2"]
 
 rng = np.random.default_rng(0)
-figure, panels = plt.subplots(2, 4, figsize=(14, 6.5), layout="constrained")
+figure, panels = plt.subplots(2, 4, sharey="row", figsize=(11, 6), layout="constrained")
 cases = [(problem, L) for problem in (shaw, phillips) for L in (None, 1)]
 for (problem, L), (above, below) in zip(cases, panels.T, strict=True):
     A, x = problem(512)
@@ -46,7 +47,7 @@ for (problem, L), (above, below) in zip(cases, panels.T, strict=True):
     print(title, *(f"{rule} {error:.2f}" for rule, error in errors.items()), sep=", ")
     above.set(title=title, ylim=(-0.7, 2.7))
     below.barh(list(errors), list(errors.values()), log=True)
-    below.invert_yaxis()
+    below.yaxis.set_inverted(True)
     below.set(xlabel="relative error of x", xlim=(0.01, 10))
-panels[0, 0].legend()
+figure.legend(*above.get_legend_handles_labels(), loc="outside upper center", ncols=6)
 figure.savefig("lambda_rules.png", dpi=80)

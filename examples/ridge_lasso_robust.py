@@ -15,7 +15,7 @@ signals = {
 }
 options = {"ridge": {}, "lasso": {"l1_ratio": 1}, "Huber": {"loss": "huber"}}
 
-figure, panels = plt.subplots(1, 3, figsize=(13, 3.8), layout="constrained")
+figure, panels = plt.subplots(1, 3, figsize=(11, 3.6), layout="constrained")
 for panel, (title, (truth, faults)) in zip(panels, signals.items(), strict=True):
     y = truth(x) + 0.1 * rng.normal(size=len(x)) + faults
     panel.plot(x, y, ".", color="0.75", markersize=4)

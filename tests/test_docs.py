@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from docs.redraw import PAGES, ROOT, run_page
+from docs.redraw import PAGES, PICTURES, ROOT, SCRIPTS, run_page, run_script
 from mobydic import matlab
 
 WITH_CODE = [page for page in PAGES if re.search("```(python|console)", page.read_text("utf-8"))]
@@ -16,12 +16,33 @@ def wording(text):
     return [set(re.findall(r"\b[A-Za-z_]{3,}", block)) for block in blocks]
 
 
+def images(page):
+    targets = re.findall(r"!\[[^]]*\]\(([^)]+)\)", page.read_text("utf-8"))
+    return {(page.parent / target).resolve() for target in targets}
+
+
 @pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_a_page_shows_what_its_code_gives(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    fresh, _ = run_page(page)
+    fresh, figures = run_page(page)
     advice = f"run: python docs/redraw.py {page.relative_to(ROOT)}"
     assert wording(page.read_text("utf-8")) == wording(fresh), advice
+    elsewhere = set().union(*(images(other) for other in PAGES if other != page))
+    own = {path for path in images(page) - elsewhere if path.parent == PICTURES}
+    assert own <= figures.keys(), "no code draws these pictures"
+
+
+def test_the_drawings_can_be_redrawn():
+    assert run_script(ROOT / "docs/drawings.py").keys() == set(PICTURES.glob("drawings/*"))
+
+
+def test_every_picture_is_shown():
+    assert set(PICTURES.rglob("*.png")) <= set().union(*map(images, PAGES))
+
+
+def test_the_gallery_shows_every_example():
+    names = {script.stem for script in SCRIPTS if script.parent.name == "examples"}
+    assert {path.stem for path in images(ROOT / "docs/gallery.md")} == names
 
 
 def test_the_matlab_page_lists_every_name():

@@ -211,7 +211,11 @@ def surface(
         view.name_axis(ax, axis, column)
     ax.set_zlabel(view.output_label)
     ax.set_title(fill(view.held(columns), 70), fontsize="medium")
-    ax.set_box_aspect(None, zoom=0.9)  # otherwise the labels are cut off
+    for each in (ax.xaxis, ax.yaxis, ax.zaxis):  # 3-D axes leave no room for long tick labels
+        longest = max((len(label.get_text()) for label in each.get_ticklabels()), default=0)
+        each.labelpad = 2.5 * longest
+        each.set_tick_params(pad=0.7 * longest)
+    ax.set_box_aspect(None, zoom=0.85)  # otherwise the labels are cut off
     return ax
 
 
