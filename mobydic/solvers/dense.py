@@ -134,7 +134,8 @@ def inverse_from_factor(factor: FloatArray, width: int | None = None) -> FloatAr
                 under = product(inverse[rest, rest], coupling)
                 inverse[rest, own], inverse[own, rest] = under, under.T
                 corner += coupling.T @ under
-            inverse[own, own] = corner
+            # The recurrence would amplify any asymmetry that rounding leaves, panel after panel.
+            inverse[own, own] = (corner + corner.T) / 2
             report(panel)
     return inverse
 

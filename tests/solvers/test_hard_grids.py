@@ -134,3 +134,14 @@ def test_many_columns_are_solved_by_blocks(coupling):
     found = direct.BandedCholesky(pencil, [Entries.below(matrix)]).solve(rhs)
     scale = np.maximum(rhs.max(axis=0), 1e-300)
     assert_allclose(found / scale, np.linalg.solve(matrix.toarray(), rhs) / scale, atol=1e-13)
+
+
+def test_the_inverse_of_a_thin_plate_stays_accurate_along_its_band():
+    def laplacian(count):
+        return sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(count, count))
+
+    membrane = sparse.kronsum(laplacian(33), laplacian(50), format="csr")
+    plate, places = membrane @ membrane, np.arange(33 * 50)
+    factors = direct.BandedCholesky(Pencil.alone(plate), [Entries.below(plate)])
+    expected = np.linalg.inv(plate.toarray()).diagonal()
+    assert_allclose(factors.inverse_at(places, places), expected, rtol=1e-7)
