@@ -11,10 +11,16 @@ import mobydic
 NAVIGATION = {
     "docs/index": {
         "Start": "tutorial gallery",
-        "Guides": "guides/*",
+        "Guides": """guides/port-a-script guides/update-a-map guides/shape-a-map
+            guides/model-a-battery guides/linearise-a-sensor guides/ship-a-controller guides/*""",
         "Explanations": """explanations/tables explanations/structure explanations/smoothness
             explanations/certificates""",
-        "Reference": "reference/* reference/api/index",
+        "Reference": """reference/fitting reference/smoothing reference/functions
+            reference/constraints reference/calibration reference/approximation reference/large-fits
+            reference/plots reference/data-files reference/model-file reference/export
+            reference/fixed-point reference/mpc reference/embedded reference/sensors
+            reference/inverse-problems reference/command-line reference/matlab reference/*
+            reference/api/index""",
         "Project": "performance architecture /CHANGELOG /matlab_ref/README",
     },
     "docs/reference/api/index": {"": "mobydic*"},
@@ -38,7 +44,7 @@ exclude_patterns = [".*", "site", "build"]
 
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 4
-smartquotes_action = "q"  # or --flag would get a dash
+smartquotes_action = "D"  # dashes only: quotes in docstrings mostly mark Python strings
 copybutton_exclude = ".linenos, .gp, .go"  # prompts and output
 
 default_role = "code"  # docstrings mark code with single backticks

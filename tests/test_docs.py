@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+import mobydic
 from docs.redraw import PAGES, PICTURES, ROOT, SCRIPTS, run_page, run_script
 from mobydic import matlab
 
@@ -43,6 +44,12 @@ def test_every_picture_is_shown():
 def test_the_gallery_shows_every_example():
     names = {script.stem for script in SCRIPTS if script.parent.name == "examples"}
     assert {path.stem for path in images(ROOT / "docs/gallery.md")} == names
+
+
+def test_the_api_reference_has_every_public_name():
+    pages = "".join(page.read_text() for page in ROOT.glob("docs/reference/api/mobydic/*.rst"))
+    public = {name for name in mobydic.__all__ if callable(getattr(mobydic, name))}
+    assert public <= set(re.findall(r":: (\w+)", pages))
 
 
 def test_the_matlab_page_lists_every_name():

@@ -92,9 +92,8 @@ def coverage(result: ModelLike, *, term: int = 0, ax: Any = None) -> Any:
         view.name_axis(ax, "y", columns[1])
     ax.scatter(*(axis[empty] for axis in mesh), s=size, marker="x", color="crimson", linewidths=0.8)
     view.name_axis(ax, "x", columns[0])
-    ax.set_title(
-        f"{empty.sum()} of {empty.size} vertices have no data (red crosses)", fontsize="medium"
-    )
+    title = f"{empty.sum()} of {empty.size} vertices have no data (red crosses)"
+    ax.set_title(title if empty.any() else "Every vertex has data", fontsize="medium")
     return ax
 
 
