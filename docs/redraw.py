@@ -9,6 +9,9 @@ empty folder:
 - In a `console` block, each command after a `$` is run, and its output stands under it.
 - The figures that a block leaves open become the next images in docs/pictures, in order.
 
+Code and images inside an HTML comment count too, which hides a page's set-up, or lets a picture
+stand above the code that draws it. An `sh` block is not run.
+
 An example's figure goes to docs/pictures/examples, and those of drawings.py to
 docs/pictures/drawings, under their labels.
 """
