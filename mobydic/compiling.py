@@ -13,6 +13,7 @@ from numba import types
 from numba.core import cgutils, config
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
 from mobydic.progress import announce
@@ -59,7 +60,15 @@ class _Cache(FunctionCache):
         self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        if (found := super().load_overload(signature, context)) is None:
+        """Load the code without numba's own first step, which sets up the whole compiler.
+
+        That takes a quarter of a short run, and machine code needs only the memory manager.
+        """
+        rtsys.initialize(context)
+        found = None
+        with self._guard_against_spurious_io_errors():
+            found = self._load_overload(signature, context)
+        if found is None:
             _announce_once(COMPILING + "Later runs reuse the result.")
         return found
 

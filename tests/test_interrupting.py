@@ -35,7 +35,8 @@ mobydic.tikhonov(np.random.default_rng(0).random((600, 500)), y[:600])
 """,
     "Fitting": """
 import mobydic.solvers.direct as direct
-direct.splu, direct.SuperLU.work = endless, lambda pencil: 1.0
+import scipy.sparse.linalg
+scipy.sparse.linalg.splu, direct.SuperLU.work = endless, lambda pencil: 1.0
 mobydic.fit(X[:, :2], y, grid=150, lam=1e-6)
 """,
 }

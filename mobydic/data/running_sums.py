@@ -12,7 +12,6 @@ from typing import Self
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import cg
 
 from mobydic.arguments import FloatArray
 from mobydic.data.assembly import require_room_for_sums
@@ -178,9 +177,10 @@ def _rough_least_squares(equations: NormalEquations) -> FloatArray:
         for k, moment in enumerate(equations.moment_about(weights).T):
             size = np.abs(moment).max() or 1.0
             with np.errstate(all="ignore"):  # CG may break down, and its step is then dropped
-                step = (
-                    size * cg(gram, moment / size, rtol=CG_TOLERANCE, maxiter=steps, M=scaling)[0]
+                step, _ = sparse.linalg.cg(
+                    gram, moment / size, rtol=CG_TOLERANCE, maxiter=steps, M=scaling
                 )
+                step *= size
             if np.isfinite(step).all() and step @ (2 * moment - gram @ step) > 0:
                 weights[:, k] += step
         rss = equations.rss(weights)

@@ -51,7 +51,7 @@ def polynomial_fits(
     count, built = 1 + len(offsets), 0
     terms = np.empty((len(offsets) + comb(degrees[-1] + inputs, inputs), rows))
     terms[:count] = [np.ones(rows), *offsets]
-    residuals = block.y - block.y[0]
+    residuals, gram, summed = block.y - block.y[0], np.empty((len(terms),) * 2), 0
     for degree in degrees:
         for total in range(built + 1, degree + 1):
             for factors in combinations_with_replacement(range(inputs), total):
@@ -61,10 +61,15 @@ def polynomial_fits(
                     terms[count] *= legendre[other][factors.count(other)]
                 count += 1
         built, basis = degree, terms[:count]
-        weighted = basis if block.weights is None else basis * weights
+        new = slice(summed, count)  # the lower degrees' products are there already
+        gram[new, :count] = (
+            terms[new] if block.weights is None else terms[new] * weights
+        ) @ basis.T
+        gram[:summed, new], summed = gram[new, :summed].T, count
+        moments = basis @ (residuals * weights[:, None])
         # Few-valued inputs make terms coincide, so the rank is found too.
         coefficients, _, rank, _ = linalg.lstsq(
-            weighted @ basis.T, weighted @ residuals, RANK_TOLERANCE, lapack_driver="gelsy"
+            gram[:count, :count], moments, RANK_TOLERANCE, lapack_driver="gelsy"
         )
         residuals = residuals - basis.T @ coefficients
         yield PilotResiduals(residuals, np.full(residuals.shape[1], float(rank)))

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.dependence.pilot import unit_box
@@ -165,7 +164,7 @@ def _joined(points: FloatArray, cells: Groups, width: float) -> Groups | None:
 
     pairs = KDTree(cells.means(points)).query_pairs(width, p=np.inf, output_type="ndarray")
     links = sparse.coo_array((np.ones(len(pairs)), pairs.T), shape=(len(cells),) * 2)
-    clusters = Groups(connected_components(links, directed=False)[1][cells.labels])
+    clusters = Groups(sparse.csgraph.connected_components(links, directed=False)[1][cells.labels])
     if len(clusters) < FEWEST_POINTS:
         return None
     centres = clusters.means(points)

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import fft
 
 from mobydic.arguments import FloatArray
 from mobydic.dependence.pilot import unit_box
@@ -89,6 +88,8 @@ class Series:
     @cached_property
     def _partial_sums(self) -> FloatArray:
         """1 + 2 (rho_1 + ... + rho_k), for each lag k."""
+        from scipy import fft  # loaded on use
+
         rows = len(self.residuals)
         length = fft.next_fast_len(2 * rows, real=True)
         power = np.abs(fft.rfft(self._standardised, length)) ** 2

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from mobydic.arguments import BoolArray, FloatArray
 from mobydic.constraints import Constraint, Locked, Periodic, Symmetric
@@ -106,7 +105,7 @@ def _shared_along_ties(
     if not (blocks := [abs(rows.matrix) for each in ties for rows in constraint_rows(each, basis)]):
         return support
     matrix = sparse.vstack(blocks)
-    _, labels = connected_components(matrix.T @ matrix, directed=False)
+    _, labels = sparse.csgraph.connected_components(matrix.T @ matrix, directed=False)
     return np.asarray(np.bincount(labels, support)[labels])
 
 

@@ -252,7 +252,8 @@ def _square_root(pencil: Pencil, rhs: FloatArray) -> tuple[FloatArray, FloatArra
     """Return R of full column rank with R R' = H, by pivoted Cholesky, and c with R c = rhs."""
     support = np.flatnonzero(pencil.diagonals[0])
     scale = np.sqrt(pencil.diagonals[0][support])
-    scaled = pencil.gram[support][:, support].toarray(order="F")
+    gram = pencil.gram if len(support) == pencil.size else pencil.gram[support][:, support]
+    scaled = gram.toarray(order="F")
     scaled /= scale
     scaled /= scale[:, None]
     size, pivots, ranks = len(scale), np.empty(len(scale), np.intc), np.zeros(1, np.intc)

@@ -10,11 +10,10 @@ from functools import cached_property
 from typing import ClassVar, Protocol, cast
 
 import numpy as np
-from numba import float64
+from numba import float64, int64
 from numpy.lib.stride_tricks import as_strided
 from scipy import sparse
 from scipy.linalg import blas, lapack
-from scipy.sparse.linalg import splu
 
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.compiling import kernel, reads, writes
@@ -33,6 +32,7 @@ from mobydic.threads import interruptibly
 LEAST_PIVOT = 1e-11  # against its diagonal entry: five digits survive the cancellation
 WHOLE_ERROR = 1e-11  # relative: the most accuracy that `solved_whole` may give up for its speed
 MANY_COLUMNS = 32  # right-hand sides, from which LAPACK's banded solve, one at a time, is too slow
+NARROW_WIDTH = 8  # of a band, up to which a loop over its entries inverts it faster than BLAS
 BLOCK_FLOPS = 1e6  # the work on one block of a band that is worth a Python step
 NEGLIGIBLE = 1e-70  # relative size of a value that is flushed to 0 before it turns subnormal
 SUPERLU_SYMMETRIC = {
@@ -198,8 +198,8 @@ class BandedCholesky:
     name: ClassVar[str] = "banded Cholesky"
 
     def __init__(self, pencil: Pencil, parts: list[Entries]) -> None:
-        order, width = pencil.band
-        self._width = width = max(width, cost.MIN_BAND_WIDTH)
+        order, self._filled_width = pencil.band
+        self._width = width = max(self._filled_width, cost.MIN_BAND_WIDTH)
         self._is_reordered = order is not None
         self._place = np.arange(pencil.size) if order is None else inverse_permutation(order)
         blocks = -(-pencil.size // width)
@@ -287,7 +287,11 @@ class BandedCholesky:
 
     @cached_property
     def _inverse(self) -> FloatArray:
-        return inverse_from_factor(self._square, self._width)
+        if self._filled_width > NARROW_WIDTH:
+            return inverse_from_factor(self._square, self._width)
+        band = np.zeros(self._factor.T.shape)
+        _invert_narrow()(self._factor.T, self._filled_width, band)
+        return square_view(band.ravel(), len(self._place), self._width)
 
 
 @kernel(reads(float64, 2), writes(float64, 2))
@@ -308,6 +312,22 @@ def _substitute(factor: FloatArray, x: FloatArray) -> None:
                         row[column] -= entry * known[column]
             for column in range(columns):
                 x[i, column] = row[column] / factor[i, 0]
+
+
+@kernel(reads(float64, 2), int64, writes(float64, 2))
+def _invert_narrow(factor: FloatArray, filled: int, inverse: FloatArray) -> None:
+    """Fill in the band of S = (L L')^-1 by Takahashi's recurrence, one entry at a time.
+
+    Both arrays hold entry (i + gap, i) at [i, gap], and L is 0 past a gap of `filled`. Since
+    L' S = L^-1, S[i, j] = ((i == j) / L[i, i] - sum over k > i of L[k, i] S[k, j]) / L[i, i].
+    """
+    size, reach = factor.shape
+    for i in range(size - 1, -1, -1):
+        for gap in range(min(reach, size - i) - 1, -1, -1):
+            total = 0.0 if gap else 1 / factor[i, 0]
+            for k in range(1, min(filled + 1, size - i)):
+                total -= factor[i, k] * inverse[i + min(k, gap), abs(k - gap)]
+            inverse[i, gap] = total / factor[i, 0]
 
 
 def _flushed(values: FloatArray, least: FloatArray | float) -> FloatArray:
@@ -354,7 +374,8 @@ class SuperLU:
         matrix = Entries.joined(parts).mirrored(pencil.size).tocsc()
         try:
             self._factor = interruptibly(
-                lambda: splu(matrix, **SUPERLU_SYMMETRIC), cost.superlu_at_least(matrix.nnz)
+                lambda: sparse.linalg.splu(matrix, **SUPERLU_SYMMETRIC),
+                cost.superlu_at_least(matrix.nnz),
             )
         except RuntimeError as error:
             raise np.linalg.LinAlgError from error

@@ -19,7 +19,6 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import linalg, sparse
 from scipy.linalg import lapack
-from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
 from mobydic.arguments import BoolArray, FloatArray, IntArray
 from mobydic.errors import ConvergenceError
@@ -169,7 +168,7 @@ class Penalty:
     @classmethod
     def of_differences(cls, matrix: sparse.csr_array) -> Self:
         """Take a Q whose null space is at most a constant on each connected part of its graph."""
-        _, part = connected_components(matrix, directed=False)
+        _, part = sparse.csgraph.connected_components(matrix, directed=False)
         charges_constant = np.abs(matrix.sum(axis=1)) > ZERO_ROW_SUM * matrix.diagonal()
         constants = (part[:, None] == np.setdiff1d(part, part[charges_constant])).astype(np.float64)
         return cls(matrix, constants, constants.T)
@@ -342,7 +341,7 @@ class Pencil:
         if width <= NARROW_BAND and not (is_nearly_diagonal and self.size > 1000):
             return None, width
         pattern = abs(self.penalty.matrix) + self.gram
-        order = reverse_cuthill_mckee(pattern, symmetric_mode=True).astype(np.int64)
+        order = sparse.csgraph.reverse_cuthill_mckee(pattern, symmetric_mode=True).astype(np.int64)
         place = inverse_permutation(order)
         narrowed = max(
             int(np.abs(place[rows] - place[columns]).max(initial=0)) for rows, columns, _ in parts

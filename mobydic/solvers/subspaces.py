@@ -14,7 +14,6 @@ from typing import NamedTuple
 import numpy as np
 from numba import float64, uint32
 from scipy import sparse
-from scipy.sparse.linalg import spilu
 
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.compiling import kernel, reads
@@ -137,7 +136,9 @@ def column_squares(matrix: sparse.csr_array) -> float:
         return np.inf
     # SciPy gives the order only with factors, so ask for some that drop all but the diagonal.
     dominant = matrix + sparse.diags_array(np.full(size, size * matrix.max()))
-    order = np.argsort(spilu(dominant.T, drop_tol=1.0, fill_factor=1, **SUPERLU_SYMMETRIC).perm_c)
+    order = np.argsort(
+        sparse.linalg.spilu(dominant.T, drop_tol=1.0, fill_factor=1, **SUPERLU_SYMMETRIC).perm_c
+    )
     starts, columns, _ = compressed_rows(matrix[order][:, order])
     return float(_count_column_squares()(starts, columns, MOST_COLUMN_SQUARES))
 

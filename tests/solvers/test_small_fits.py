@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from mobydic import Basis, Grid, fit
 from mobydic.penalties.quadratic import edge_sum, unit_free
-from mobydic.solvers import pencil, problem
+from mobydic.solvers import cost, direct, pencil, problem
 from mobydic.threads import one_blas_thread
 
 
@@ -64,3 +65,15 @@ def test_the_outermost_limit_gives_blas_its_threads_back():
                 pass
             assert 1 in counts()
         assert counts() == before
+
+
+@pytest.mark.parametrize("size", [2, 24, 25, 131])
+@pytest.mark.parametrize("width", [0, 1, 2, direct.NARROW_WIDTH, direct.NARROW_WIDTH + 1])
+def test_a_narrow_band_gives_the_entries_of_its_inverse(rng, size, width):
+    root = np.triu(np.tril(rng.normal(size=(size, size))), -width)
+    matrix = root @ root.T + 0.01 * np.eye(size)
+    own = pencil.Pencil.alone(sparse.csr_array(matrix))
+    rows, columns = np.indices(matrix.shape)
+    found = direct.BandedCholesky(own, [own.lower_gram]).inverse_at(rows, columns)
+    expected = np.where(abs(rows - columns) <= cost.MIN_BAND_WIDTH, np.linalg.inv(matrix), np.nan)
+    np.testing.assert_allclose(found, expected, atol=1e-9)
