@@ -52,6 +52,7 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         interpolation: str | None = None,
         order: int | None = None,
         lam: ArrayLike | str | None = None,
+        combinations: bool | None = None,
         max_weights: int | None = None,
         max_bytes: int | None = None,
         dtype: Any = None,
@@ -73,6 +74,7 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.interpolation = interpolation
         self.order = order
         self.lam = lam
+        self.combinations = combinations
         self.max_weights = max_weights
         self.max_bytes = max_bytes
         self.dtype = dtype
@@ -173,7 +175,7 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def _points(self, X: Any) -> Any:
         """Spare points that are plainly valid scikit-learn's checks, which far outlast a lookup."""
-        if self.function_.basis.levels and column_names(X):
+        if self.function_.input_levels and column_names(X):
             validate_data(self, _with_zeros_for_labels(X), reset=False)
             return X
         names = tuple(getattr(self, "feature_names_in_", ()))
@@ -199,6 +201,8 @@ def _incremental(options: dict[str, Any], start: Fit | None = None) -> Increment
     given = {name: value for name, value in options.items() if value is not None}
     if given.keys() & {"max_bytes", "dtype"}:
         raise InputError("max_bytes and dtype apply to neither partial_fit nor forgetting")
+    if given.pop("combinations", False):
+        raise InputError("combinations=True applies to neither partial_fit nor forgetting")
     return IncrementalFit(start=start, **given)
 
 

@@ -32,6 +32,12 @@ def toolbox_sensor():
     return matlab.virtualSensor(1, 0, 1, 1, 0, 1)
 
 
+def on_combinations():
+    """The third input is constant, and so is not read."""
+    points = np.c_[X, np.ones(len(X))]
+    return mobydic.fit(points, np.sin(3 * X[:, 0] - 2 * X[:, 1]), combinations=True)
+
+
 FUNCTIONS = {
     "table": table,
     "curve": lambda: random_function(1, [(0,)]),
@@ -51,6 +57,7 @@ FUNCTIONS = {
 }
 FITS = {
     "Fit": lambda: mobydic.fit(X, Y, grid=3),
+    "Fit on combinations": on_combinations,
     "constant Fit": lambda: mobydic.fit(X, np.full(len(X), 5.0), grid=2),
     "PWASRegressor": lambda: PWASRegressor(grid=3).fit(X, np.c_[Y, -Y]),
     "IncrementalFit": lambda: mobydic.IncrementalFit(grid=2, domain=[[0, 0], [1, 1]]).partial_fit(
@@ -133,16 +140,22 @@ def test_each_export_gives_the_same_files_before_and_after_a_save(name, loaded, 
                 with pytest.raises(InputError, match="a sensor is more than that"):
                     mobydic.save(each, path)
                 assert not path.exists()
+            elif name == "Fit on combinations" and suffix not in (".json", ".m"):
+                with pytest.raises(InputError, match="combinations=False"):
+                    mobydic.save(each, path)
+                assert not path.exists()
             else:
                 assert mobydic.save(each, path).stat().st_size
-    if name not in SENSORS:
+    if name not in (*SENSORS, "Fit on combinations"):
         function = getattr(copy, "function", copy)
         points = random_points(function, 20)
         assert_allclose(mobydic.load(tmp_path / "model.mat")(points), function(points), rtol=1e-15)
 
 
 @needs("gcc")
-@pytest.mark.parametrize("name", ["list of pwas", "PWASRegressor", "ApproxMPCctrl", *SENSORS])
+@pytest.mark.parametrize(
+    "name", ["list of pwas", "PWASRegressor", "Fit on combinations", "ApproxMPCctrl", *SENSORS]
+)
 def test_the_c_of_a_holder_runs(name, tmp_path):
     assert mobydic.export_c(built(name), tmp_path).verify().error.max() < 1e-5
 

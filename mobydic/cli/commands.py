@@ -71,6 +71,11 @@ mobydic.command_class = flags.Command
 @flags.changes
 @option("--order", type=int, metavar="0|1|2", help="Penalise the level, slope or curvature.")
 @option("--lam", "--lambda", metavar="LAM", help="The smoothing: a number, or a rule such as gcv.")
+@option(
+    "--combinations/--no-combinations",
+    default=None,
+    help="Fit on learned combinations of inputs, or never. By default, where that clearly pays.",
+)
 @flags.max_weights
 @option(
     "--max-bytes", type=int, metavar="N", help="A cap on the bytes of its weights and knots in C."

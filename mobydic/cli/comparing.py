@@ -12,9 +12,10 @@ from mobydic.cli.files import check_outputs
 from mobydic.cli.flags import SHEET_OPTIONS
 from mobydic.cli.models import is_dcm, take_model, take_model_for
 from mobydic.errors import InputError
+from mobydic.io import Saved
 from mobydic.io.dcm import DcmFile
 from mobydic.io.files import is_sheet
-from mobydic.regression.changes import MOST_LISTED, Changes
+from mobydic.regression.changes import MOST_LISTED, Changes, comparable_tables
 from mobydic.simplicial import Grid, PWASFunction
 from mobydic.tables.cells import inert
 from mobydic.tables.table import errors_named
@@ -46,11 +47,8 @@ def run(
         for path, other in ((old, new), (new, old))
     ]
     before = _table(flags[0], old, name)
-    if new_name:
-        after = take_model(flags[1], new, new_name).model_parts().function
-    else:
-        after = _table(flags[1], new, name)
-    found, remarks = _compared(before, after)
+    after = take_model(flags[1], new, new_name) if new_name else _table(flags[1], new, name)
+    found, remarks = _compared(*comparable_tables(before, after))
     for remark in remarks:
         note(remark)
     if changes:
@@ -59,7 +57,7 @@ def run(
         from mobydic.cli.report import change_pictures, write_report  # it loads matplotlib
 
         summary = "\n".join([*remarks, found.summary(most)])
-        title = f"Changes of {', '.join(after.output_labels)}"
+        title = f"Changes of {', '.join(found.new.output_labels)}"
         write_report(report, title, [old, new], summary, change_pictures(found))
     answer(found.summary(most), _facts(found), as_json)
 
@@ -70,10 +68,10 @@ def write_changes(path: Path, changes: Changes) -> None:
     write_file(path, entries.rename(columns=inert).to_csv(index=False, lineterminator="\n"))
 
 
-def _table(flags: dict[str, Any], path: Path, name: str | None) -> PWASFunction:
+def _table(flags: dict[str, Any], path: Path, name: str | None) -> Saved:
     """Read a table. The name must be that of a DCM entry, but the other file may have just one."""
     take = take_model if is_dcm(path) else take_model_for
-    return take(flags, path, name).model_parts().function
+    return take(flags, path, name)
 
 
 def _dcm(path: Path) -> DcmFile:

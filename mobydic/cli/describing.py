@@ -11,8 +11,8 @@ from mobydic.cli.console import answer
 from mobydic.cli.models import take_model
 from mobydic.io import Saved
 from mobydic.io.model_file import part_for
-from mobydic.simplicial import PWASFunction
-from mobydic.simplicial.composed import AnyFunction
+from mobydic.simplicial import ComposedFunction, PWASFunction
+from mobydic.simplicial.composed import AnyFunction, combination_lines
 
 LABELS = {
     "rows": "rows",
@@ -64,6 +64,8 @@ def facts(saved: Saved) -> dict[str, Any]:
             )
         ],
     }
+    if isinstance(function, ComposedFunction) and function.combinations:
+        found |= {"combinations": function.combinations, "coordinates": function.coordinates}
     if function.levels:
         found["levels"] = function.levels
     if kind != "function":
@@ -85,6 +87,7 @@ def description(saved: Saved) -> str:
         aligned(_record_rows(saved.record or {})),
         aligned(_input_rows(function)),
         aligned(_term_rows(function)),
+        combination_lines(function) if isinstance(function, ComposedFunction) else [],
     ]
     return "\n\n".join("\n".join(lines) for lines in blocks if lines)
 

@@ -53,6 +53,10 @@ def run(
     table, test = opener(data), opener(tests) if tests else None
     targets, inputs, weights, groups = _take_columns(given, table, base)
     options = _options(given | {"test": test}, table, inputs, targets)
+    if output and (is_dcm(output) or is_sheet(output) or output.suffix.lower() == ".mat"):
+        if options.get("combinations"):
+            raise InputError(f"{output.name} can hold no combinations. Write a .json or .m file")
+        options["combinations"] = False
     entry: dict[str, Any] = {}
     if output and is_dcm(output):
         entry = {"name": name, "template": None}
@@ -76,7 +80,7 @@ def run(
         note(remark)
     if report:
         rows = rows_to_draw(
-            with_codes(table, inputs, result.function.basis.levels), inputs, targets, weights
+            with_codes(table, inputs, result.function.input_levels), inputs, targets, weights
         )
         _report(report, result, f"{summary}\n\n{result.changes}" if base else summary, table, rows)
     text, found = replace(result, remarks=()).summary(), facts(saved)

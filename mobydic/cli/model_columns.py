@@ -65,10 +65,13 @@ def coded(function: AnyFunction, table: Logs, columns: Sequence[str]) -> Logs:
 
 def narrowed(function: AnyFunction) -> AnyFunction:
     """Return the function of `input_columns` alone."""
-    if not isinstance(function, PWASFunction):  # which reads every input
-        return function
     used = list(_used(function))
     names = tuple(function.input_labels[k] for k in used)
+    if not isinstance(function, PWASFunction):
+        if function.coordinates is None or not function.is_sum_on_combinations:
+            return function  # which reads every input
+        domain, coordinates = function.domain[:, used], function.coordinates[:, [*used, -1]]
+        return replace(function, domain=domain, coordinates=coordinates, input_names=names)
     return replace(function, basis=function.basis.of_inputs(used), input_names=names)
 
 

@@ -69,7 +69,7 @@ def fit_pictures(result: Fit, X: FloatArray, y: FloatArray) -> Iterator[Picture]
         if 1 < len(result.terms) <= MOST_PANELS:
             yield f"The terms of {name}", plot.terms(result, X, y, output=k)
         yield f"Residuals of {name}", plot.residuals(function, X, y, output=k)
-    largest = int(np.argmax([term.grid.size for term in function.basis.terms]))
+    largest = int(np.argmax([term.grid.size for term in result.structure.basis.terms]))
     yield "The coverage: data on the largest table", plot.coverage(result, term=largest)
 
 

@@ -18,6 +18,7 @@ from mobydic.export.layout import TableLayout
 from mobydic.export.scaling import Word
 from mobydic.export.storage import compact_forms, rewritable
 from mobydic.export.tolerance import allowed_rounding, first_within
+from mobydic.simplicial.function import PLAIN_TABLES_HINT
 
 REALS: dict[str, Real] = {"float": np.float32, "double": np.float64}
 WORDS = {
@@ -62,8 +63,9 @@ def numbers_for(
     kind = type_named(dtype)
     if in_ram and isinstance(layout, ComposedLayout):
         raise InputError(
-            "storage='ram' is for a plain table. A function with limits is exported whole, since "
-            "its error bounds, audit and certificate hold only for the weights that it has"
+            "storage='ram' is for a plain table. A function with limits or combinations is "
+            "exported whole, since its error bounds, and a controller's audit and certificate, "
+            f"hold only for the weights that it has. {PLAIN_TABLES_HINT}"
         )
     if kind in REALS:
         options = input_codes, output_codes, input_scaling, output_scaling, weight_bits

@@ -93,7 +93,7 @@ class ComposedFixed(FixedPoint):
         added = [*map(writer.stage, layout.stages), writer.results(outputs)]
         own = Rounding(first, np.zeros(writer.count - 2), np.max(added, axis=0))
         # Under a stated scaling, the first and last codes may lie just outside the domain.
-        edges = inputs.decode([inputs.lowest, inputs.highest]) - layout.function.domain
+        edges = inputs.decode([inputs.lowest, inputs.highest]) - layout.function.finite_domain
         own = layout.with_inputs(own, (edges * [[-1], [1]]).max(axis=0).clip(min=0))
         # The last step is the only coarse one, so it is counted once.
         finer = own._replace(later=np.max([0 * first, *added[:-1]], axis=0))
@@ -115,7 +115,7 @@ class ComposedFixed(FixedPoint):
     def rounding(self) -> Rounding:
         """Where the code departs from the function, for inputs that were rounded to codes."""
         assert self.own_rounding is not None
-        ends = self.x.decode([self.x.lowest, self.x.highest]) - self.layout.function.domain
+        ends = self.x.decode([self.x.lowest, self.x.highest]) - self.layout.function.finite_domain
         shifts = np.maximum(self.x.step / 2, (ends * [[1], [-1]]).max(axis=0))
         return self.layout.with_inputs(self.own_rounding, shifts)
 

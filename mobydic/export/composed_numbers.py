@@ -68,8 +68,8 @@ class ComposedLayout(TableLayout):
 
     @cached_property
     def columns(self) -> list[int]:
-        """All inputs."""
-        return list(range(self.function.inputs))
+        """The inputs that are read."""
+        return np.flatnonzero(np.isfinite(self.function.domain[0])).tolist()
 
     @cached_property
     def levels(self) -> dict[int, Any]:
@@ -102,12 +102,12 @@ class ComposedLayout(TableLayout):
     def unprojected_range(self) -> FloatArray:
         """Bounds on K x + k + T(z), as minima and maxima."""
         own = self.table.output_range if self.table else 0.0
-        return mapped_box(self.affine, self.function.domain) + own
+        return mapped_box(self.affine, self.function.finite_domain) + own
 
     @cached_property
     def stages(self) -> list[SizedStage]:
         """The projection's stages, sized by interval arithmetic."""
-        domain, outputs, sized = self.function.domain, self.unprojected_range, []
+        domain, outputs, sized = self.function.finite_domain, self.unprojected_range, []
         for stage in self.function.projection.stages:
             box = np.hstack([domain, outputs])
             values = mapped_box(np.pad(stage.rows, ((0, 0), (0, 1))), box)
@@ -165,7 +165,7 @@ class ComposedLayout(TableLayout):
 
     def floating(self, unit: float, table_error: FloatArray | float) -> Rounding:
         """Return the rounding of floating point with this unit roundoff, given the table's own."""
-        function, sizes = self.function, np.abs(self.function.domain).max(axis=0)
+        function, sizes = self.function, np.abs(self.function.finite_domain).max(axis=0)
         growth = (function.inputs + function.outputs + FURTHER_ROUNDINGS) * unit
         first = growth * np.abs(self.affine) @ np.append(sizes, 1) + table_error
         if self.table:
@@ -212,7 +212,7 @@ class ComposedFloat(FloatingPoint):
             table = FloatingPoint.of(layout.table, real, allowed)
         plan = cls(layout, real, (), table=table)
         sizes = [np.abs(sized.stage.rows) @ sized.before + sized.reach for sized in layout.stages]
-        sizes += [np.abs(layout.unprojected_range), np.abs(layout.function.domain)]
+        sizes += [np.abs(layout.unprojected_range), np.abs(layout.function.finite_domain)]
         if max(size.max() for size in sizes) > float(np.finfo(real).max) / 4:
             raise InputError(f"The function's numbers are too large for {plan.type_name}")
         most = np.inf if tolerance is None else allowed_rounding(tolerance, layout)
@@ -244,7 +244,7 @@ class ComposedFloat(FloatingPoint):
     def arrays(self) -> dict[str, NDArray[Any]]:
         """The constants of the code, beside those of the table, by name."""
         function, inward = self.layout.function, rounded_inward(self.layout.output_range, self.real)
-        found = {"domain": function.domain.T, "limits": inward.T}
+        found = {"domain": function.finite_domain.T, "limits": inward.T}
         found |= {"coordinates": function.coordinates, "affine": function.affine}
         for number, (stage, *_) in enumerate(self.layout.stages):
             found[f"rows{number}"] = np.column_stack([stage.rows, stage.lower, stage.upper])
@@ -269,7 +269,7 @@ class ComposedFloat(FloatingPoint):
 
     @property
     def _input_shifts(self) -> FloatArray:
-        return np.asarray(self._unit * np.abs(self.layout.function.domain).max(axis=0))
+        return np.asarray(self._unit * np.abs(self.layout.function.finite_domain).max(axis=0))
 
     @property
     def _unit(self) -> float:

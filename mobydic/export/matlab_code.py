@@ -102,9 +102,17 @@ def export_matlab(
     signals = list(map("  ".join, zip(columns, ranges, strict=True)))
     description = Description(signals, size_of(layout), [OUTSIDE_RULES[function.outside], NAN_RULE])
     if isinstance(layout, ComposedLayout):
-        table = layout.table or layout
-        report = write_matlab("composed/function.m", folder, name, table, description, whole=layout)
-        return replace(report, bytes=report.bytes + ComposedFloat(layout, np.float64, ()).own_bytes)
+        table, numbers = layout.table or layout, ComposedFloat(layout, np.float64, ())
+        report = write_matlab(
+            "composed/function.m",
+            folder,
+            name,
+            table,
+            description,
+            whole=layout,
+            bounds=numbers.bounds,
+        )
+        return replace(report, bytes=report.bytes + numbers.own_bytes)
     return write_matlab("matlab/function.m", folder, name, layout, description)
 
 

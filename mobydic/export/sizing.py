@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 
 from mobydic.errors import InputError
 from mobydic.export import c_types
+from mobydic.export.composed_numbers import layout_of
 from mobydic.export.fixed_point import FixedPoint
 from mobydic.export.floating_point import FloatingPoint
-from mobydic.export.layout import TableLayout
 from mobydic.simplicial.model import ModelLike
 
 
@@ -53,7 +53,7 @@ class ExportFormat:
     ) -> FixedPoint | FloatingPoint:
         """Return the numbers that `export_c` would write."""
         return c_types.numbers_for(
-            TableLayout.of(model),
+            layout_of(model),
             self.dtype,
             tolerance,
             input_scaling=self.input_scaling,

@@ -145,12 +145,13 @@ def expected_values(plan: FloatingPoint, points: NDArray[Any]) -> tuple[FloatArr
     strict = function.outside in ("nan", "raise")
     values = (replace(function, outside="clamp") if strict else function)(points)
     values = values.reshape(len(points), function.outputs)
+    if strict:
+        is_beyond = (points < plan.bounds[0]) | (points > plan.bounds[1])
+        values[is_beyond[:, layout.columns].any(axis=1)] = np.nan
     growth = np.ones(len(points))
     for axis in layout.axes:
-        x, knots, (least, most) = points[:, axis.column], axis.knots, plan.bounds[:, axis.column]
-        if strict:
-            values[(x < least) | (x > most)] = np.nan
-        elif function.outside == "extend":  # each cell outward adds a difference of two values
+        x, knots = points[:, axis.column], axis.knots
+        if function.outside == "extend":  # each cell outward adds a difference of two values
             with np.errstate(over="ignore"):
                 below, above = (knots[[0, -1], None] - x) / np.diff(knots)[[0, -1], None]
                 cells = np.fmax(np.fmax(below, -above), 0)

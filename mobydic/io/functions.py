@@ -26,6 +26,7 @@ def written(function: AnyFunction) -> dict[str, Any]:
     optional = {
         "input_names": function.input_names,
         "output_names": function.output_names,
+        "outside": None if function.outside == "clamp" else function.outside,
         "affine": function.affine,
         "coordinates": function.coordinates,
         "table": table and _written_table(table),
@@ -56,6 +57,7 @@ def read(fields: Fields) -> AnyFunction:
         Projection(fields.matrix("limits", 2), stages),
         _read_table(fields.part("table")) if fields.has("table") else None,
         scalar=fields.flag("scalar"),
+        outside=fields.text("outside") if fields.has("outside") else "clamp",
         **optional,
     )
 

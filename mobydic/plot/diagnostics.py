@@ -70,8 +70,8 @@ def coverage(result: ModelLike, *, term: int = 0, ax: Any = None) -> Any:
         >>> plot.coverage(result).get_title()
         '1 of 5 vertices have no data (red crosses)'
     """
-    view, fit = _fitted(result)
-    basis = fit._table.basis
+    _, fit = _fitted(result)
+    view, basis = View.of(fit._table), fit._table.basis
     term = whole_number(term, "term", most=len(basis.terms) - 1)
     (grid, columns), span = basis.terms[term], basis.slices[term]
     support = (fit.support * fit.supported)[span].reshape(grid.shape, order="F")

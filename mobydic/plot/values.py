@@ -19,7 +19,6 @@ from mobydic.plot.canvas import panels, plain, single
 from mobydic.plot.view import View
 from mobydic.simplicial import ComposedFunction, Grid, PWASFunction
 from mobydic.simplicial.model import ModelLike, parts_of
-from mobydic.simplicial.points import as_points
 
 Column = int | str
 SHIFTED = "shifted"  # the id of the label on samples that are not drawn as they were measured
@@ -290,7 +289,7 @@ def _own_table(function: ComposedFunction, X: Any) -> tuple[PWASFunction, Any]:
     if (table := function.named_table) is None:
         raise InputError("This function has no table, so it has no terms or partition to draw")
     if X is not None:
-        X = function.table_points(as_points(X, function.inputs, function.input_names)[0])
+        X = function.table_points(function.clamped(function.as_points(X)[0]))
     return table, X
 
 

@@ -49,9 +49,7 @@ class View:
     ) -> Self:
         """Hold the inputs at `at`, or else at the data's medians, or else on their middle knots."""
         parts = parts_of(model)
-        function = whole_function(parts)
-        if isinstance(function, PWASFunction):
-            function = replace(function, outside="clamp")
+        function = replace(whole_function(parts), outside="clamp")
         fit = parts.source if isinstance(parts.source, Fit) else None
         output = column_index(output, function.outputs, function.output_labels, "output")
         view = cls(function, output, np.zeros(function.inputs), None, None, fit)

@@ -13,7 +13,8 @@ from mobydic.data.columns import in_row_order
 from mobydic.data.rows import Samples
 from mobydic.errors import InputError
 from mobydic.penalties.quadratic import unit_free
-from mobydic.simplicial import ModelParts, PWASFunction
+from mobydic.simplicial import ComposedFunction, ModelParts, PWASFunction
+from mobydic.simplicial.function import PLAIN_TABLES_HINT
 from mobydic.simplicial.points import as_points, in_order_of, is_pandas
 from mobydic.threads import BLOCK_ROWS
 
@@ -43,6 +44,8 @@ class Adapter:
 
     def __init__(self, function: Any, *, rate: float = 0.1, decay: float = 0.0) -> None:
         self._function = getattr(function, "function", function)
+        if isinstance(self._function, ComposedFunction):
+            raise InputError(f"An Adapter needs a plain table. {PLAIN_TABLES_HINT}")
         if not isinstance(self._function, PWASFunction):
             raise InputError(
                 f"function must be a PWASFunction or a Fit, not {type(function).__name__}"

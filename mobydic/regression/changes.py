@@ -10,7 +10,8 @@ import numpy as np
 from mobydic.aligning import aligned
 from mobydic.arguments import FloatArray, finite_array
 from mobydic.errors import InputError
-from mobydic.simplicial import Basis, PWASFunction
+from mobydic.simplicial import Basis, ComposedFunction, PWASFunction
+from mobydic.simplicial.function import PLAIN_TABLES_HINT
 from mobydic.simplicial.grid import SAME_BREAKPOINT
 from mobydic.simplicial.model import ModelLike, parts_of
 
@@ -61,7 +62,7 @@ class Changes:
     support: FloatArray | None
 
     def __init__(self, old: ModelLike, new: ModelLike, support: Any = None) -> None:
-        before, after = parts_of(old).function, parts_of(new).function
+        before, after = comparable_tables(old, new)
         _require_same_breakpoints(before, after)
         if support is not None:
             support = finite_array(support, "support")
@@ -164,6 +165,25 @@ def breakpoints(basis: Basis, term: int) -> list[Sequence[float | str]]:
 
 def _shown(cell: Any, layout: str) -> str:
     return format(cell, layout) if isinstance(cell, float) else "" if cell is None else str(cell)
+
+
+def comparable_tables(old: ModelLike, new: ModelLike) -> tuple[PWASFunction, PWASFunction]:
+    """Return two models' tables: plain ones, or those on the same combinations of the inputs."""
+    before, after = parts_of(old), parts_of(new)
+    combined = [
+        (parts.whole.coordinates, parts.whole.named_table)
+        for parts in (before, after)
+        if isinstance(parts.whole, ComposedFunction) and parts.whole.is_sum_on_combinations
+    ]
+    if not combined:
+        return before.function, after.function
+    maps, tables = zip(*combined, strict=True)
+    if len(maps) == 1 or not np.array_equal(*maps):
+        raise InputError(
+            "Entries can be compared only between tables on the same combinations of the inputs. "
+            f"A fit keeps those of an earlier one with grid=earlier.structure. {PLAIN_TABLES_HINT}"
+        )
+    return tables[0], tables[1]
 
 
 def _require_same_breakpoints(old: PWASFunction, new: PWASFunction) -> None:

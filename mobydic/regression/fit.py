@@ -4,7 +4,7 @@
 `_fit_once` then chooses the structure, assembles the problem, selects lam and solves.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -24,6 +24,8 @@ from mobydic.penalties.elastic_net import ElasticNet
 from mobydic.progress import working
 from mobydic.regression.base_table import function_of
 from mobydic.regression.byte_limit import fit_within_bytes
+from mobydic.regression.combined_fit import CombinedFit, on_combinations
+from mobydic.regression.combining import fit_with_combinations, tries_combinations
 from mobydic.regression.lambda_selection import select_lambda
 from mobydic.regression.problem import FitProblem, FitSolution, assemble, solve
 from mobydic.regression.recalibration import anchored, finished
@@ -57,6 +59,7 @@ def fit(
     interpolation: str | None = None,
     order: int | None = None,
     lam: ArrayLike | str | None = None,
+    combinations: bool | None = None,
     max_weights: int | None = None,
     max_bytes: int | None = None,
     dtype: Any = None,
@@ -103,6 +106,9 @@ def fit(
             "kfold", "aic", "bic", "reml", "stable", "lcurve", or with `noise` also "upre",
             "discrepancy" or "chi2". None is "auto" on a given grid, and otherwise what the search
             found.
+        combinations: Whether the tables read learned combinations of the inputs, z = M x, in place
+            of the inputs. None allows it with more than four inputs, where it lowers the error on
+            held-out rows by at least 15%. `function` is then a `ComposedFunction`.
         max_weights: A cap on the function's size. The search keeps to 6,000 unless told otherwise.
         max_bytes: A cap on the `bytes` that `export_c` reports: the weights and the knots.
         dtype: The type of that export, as in `export_c`. None is "float".
@@ -174,11 +180,16 @@ def fit(
         max_change=max_change,
         step=step,
     )
-    fit_to = partial(fit_rows, rows, groups=training.groups)
-    if max_bytes is None:
-        result = fit_to(spec)
+    fit_to: Callable[[FitSpec], Fit] = partial(fit_rows, rows, groups=training.groups)
+    if max_bytes is not None:
+        fit_to = partial(
+            fit_within_bytes, fit_to, outputs=rows.outputs, max_bytes=max_bytes, export=export
+        )
+    if tries_combinations(combinations, rows, spec):
+        most_words = max_bytes and max_bytes // export.word_bytes
+        result = fit_with_combinations(fit_to, spec, most_words, is_required=bool(combinations))
     else:
-        result = fit_within_bytes(fit_to, spec, rows.outputs, max_bytes, export)
+        result = fit_to(spec)
     return replace(
         result,
         lam=result.lam if lam is None or isinstance(lam, str) else lam,
@@ -207,6 +218,8 @@ def fit_rows(data: Schema, spec: FitSpec, groups: IntArray | None = None) -> Fit
 
 def _fit_once(rows: ExaminedRows, spec: FitSpec) -> Fit:
     """The pipeline: choose the structure, assemble the problem, select lam, and solve."""
+    if spec.combinations:
+        return CombinedFit.of(_fit_once(*on_combinations(rows, spec)), rows, spec)
     screening = None
     if spec.loss == "squared":
         structure = choose_structure(rows.for_search, spec)
@@ -313,6 +326,7 @@ def _fit_each_output(
 
 def _result(solution: FitSolution, structure: Structure, rows: ExaminedRows, spec: FitSpec) -> Fit:
     """Wrap the solution for the user, with the columns' names and lam on the user's scale."""
+    structure = replace(structure, search_dof=structure.search_dof + spec.spent_dof)
     columns, lam = rows.source, solution.lam / solution.system.equations.total_weight
     is_vector = columns.targets.is_vector
     base = spec.base.function if spec.base else None

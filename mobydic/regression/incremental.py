@@ -21,12 +21,15 @@ from mobydic.data.running_sums import RowSums
 from mobydic.data.stream import concatenated
 from mobydic.errors import InputError
 from mobydic.progress import working
+from mobydic.regression.combined_fit import CombinedFit
 from mobydic.regression.fit import earlier_structure, examiner_for, fit_rows
 from mobydic.regression.result import Fit
 from mobydic.regression.spec import FitSpec
 from mobydic.regression.structure_choice import choose_structure
 from mobydic.simplicial import Basis, ModelParts
+from mobydic.simplicial.function import PLAIN_TABLES_HINT
 from mobydic.simplicial.points import is_dask
+from mobydic.structure.structure import Structure
 
 OPTIONS = [
     name
@@ -85,6 +88,8 @@ class IncrementalFit:
             )
         if levels:
             raise InputError(CATEGORIES_REFUSED)
+        if isinstance(start, CombinedFit) or (isinstance(grid, Structure) and grid.combinations):
+            raise InputError(f"Combinations need all the rows at once. {PLAIN_TABLES_HINT}")
         if start is not None:
             self._state = self._resumed(start)
 

@@ -1,6 +1,6 @@
 """What `fit` returns: the function, its figures and their summary."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -48,7 +48,10 @@ class Fit:
     """
 
     function: PWASFunction
-    """The fitted function: call it, save it or export it."""
+    """The fitted function: call it, save it or export it.
+
+    On learned combinations of the inputs it is a `ComposedFunction`.
+    """
     structure: Structure
     """The terms, knots and smoothness. Pass it to `fit` as `grid` to fit again with no search."""
     lam: Any
@@ -258,7 +261,7 @@ class Fit:
     @working("Summarising")
     def summary(self) -> str:
         """Return a few lines on the terms, size, lam, dof and errors."""
-        return _summary(self)
+        return summary_of(self)
 
     @property
     def _table(self) -> PWASFunction:
@@ -286,8 +289,8 @@ class Fit:
         return values if self._table.weights.ndim == 2 else float(values[0])
 
 
-def _summary(fit: Fit) -> str:
-    """Return the figures, then a table of the terms with the largest share first."""
+def summary_of(fit: Fit, notes: Sequence[str] = ()) -> str:
+    """Return the figures, then a table of the terms with the largest share first, then `notes`."""
     function = fit.function
     names = function.input_labels
     unused = [i for i in np.flatnonzero(np.isinf(function.domain[0])) if i not in fit.left_out]
@@ -297,7 +300,7 @@ def _summary(fit: Fit) -> str:
         "test rows skipped": _skipped(fit.skipped_test_rows),
         "shared errors": fit.shared_errors,
         "interpolation": "multilinear" if function.interpolation == "multilinear" else "",
-        **{f"levels of {names[k]}": str(own) for k, own in sorted(function.basis.levels.items())},
+        **{f"levels of {names[k]}": str(own) for k, own in sorted(function.input_levels.items())},
         "lambda": _figures(fit.lam),
         "degrees of freedom": _figures(fit.dof) + (" (estimated)" if fit.dof_is_estimated else ""),
         "training RMSE": _figures(fit.rmse),
@@ -321,11 +324,11 @@ def _summary(fit: Fit) -> str:
     )
     lines = aligned((name, value) for name, value in facts.items() if value)
     remarks = ["", *fit.remarks] if fit.remarks else []
-    return "\n".join([title, *lines, "", *aligned(_term_rows(fit)), *remarks])
+    return "\n".join([title, *lines, "", *aligned(_term_rows(fit)), *notes, *remarks])
 
 
 def _term_rows(fit: Fit) -> Iterator[tuple[str, ...]]:
-    function = fit.function
+    function = fit._table
     shares = fit.shares.reshape(len(fit.terms), -1)
     ranked = np.argsort(-shares.mean(axis=1), kind="stable")
     yield "term", "intervals", "weights", "share"

@@ -34,6 +34,7 @@ from mobydic.selection.options import (
 )
 from mobydic.simplicial import Grid, Times
 from mobydic.simplicial.basis import checked_interpolation
+from mobydic.simplicial.composed import frame_of
 from mobydic.simplicial.function import OUTSIDE_RULES
 from mobydic.simplicial.partition import (
     Axis,
@@ -45,7 +46,7 @@ from mobydic.simplicial.partition import (
 from mobydic.simplicial.points import by_name
 from mobydic.simplicial.times import StatedTerm, columns_of_term, indexed_term
 from mobydic.solvers.qp import Backend, backend
-from mobydic.structure.structure import Structure
+from mobydic.structure.structure import Combinations, Structure
 
 LOSSES = ("squared", "huber", "absolute")
 L1_WEIGHTS = 300  # an output, for the search: each trial of an L1 penalty is a quadratic program
@@ -76,6 +77,10 @@ class FitSpec:
     max_weights: int | None = None
     base: BaseTable | None = None
     """The table to start from. `structure` then has its basis."""
+    combinations: Combinations | None = None
+    """If given, the tables read these. `structure`, `axes` and `terms` then refer to them too."""
+    spent_dof: float = 0.0
+    """What was learned from the rows before this fit, which `cv_rmse` must allow for."""
 
     lam: FloatArray | str | None = None
     """One for each output, on the user's scale; or the name of a criterion."""
@@ -195,6 +200,7 @@ class FitSpec:
             order=2 if order is None else order,
             max_weights=max_weights,
             base=base,
+            combinations=structure.combinations if structure else None,
             lam=lam,
             noise=known,
             splits=splits,
@@ -373,6 +379,9 @@ def _checked_structure(
 ) -> Structure:
     """Return an earlier structure for new rows, unless other options contradict it."""
     basis = structure.basis
+    if combinations := structure.combinations:
+        structure = replace(structure, combinations=replace(combinations, dof=0.0, unresolved=0.0))
+        basis = frame_of(combinations.domain)
     if basis.inputs != columns.inputs:
         raise InputError(
             f"grid is a structure for {basis.inputs} inputs, but X has {columns.inputs}"
@@ -381,10 +390,10 @@ def _checked_structure(
         raise InputError("grid is a structure whose categorical inputs are not those of X")
     used = np.isfinite(basis.domain[0])
     agrees = {
-        "terms": terms in (None, basis.stated_terms),
+        "terms": terms is None or (terms == basis.stated_terms and not combinations),
         "order": order in (None, structure.order),
         "domain": domain is None or (domain == basis.domain)[:, used].all(),
     }
     if option := next((name for name, is_same in agrees.items() if not is_same), None):
         raise InputError(f"grid is a structure, which has its own {option}. Leave {option} out")
-    return replace(structure, search_dof=0.0, left_out=())
+    return replace(structure, search_dof=0.0, left_out=(), search_error=None)

@@ -87,6 +87,11 @@ class Uncertainty:
         samples = self._samples
         return None if samples is None else Gaps.of(self._function, samples)
 
+    @property
+    def dependence(self) -> Dependence | None:
+        """The rows, with which of them share their errors. None if they are not in memory."""
+        return self._dependence
+
     def noise(self) -> FloatArray:
         """Return each output's noise variance s^2 for a row of weight 1.
 

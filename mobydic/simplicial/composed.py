@@ -2,19 +2,25 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, Self, TypeAlias
+from functools import cached_property
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 
-from mobydic.arguments import BoolArray, FloatArray, finite_array
+from mobydic.arguments import BoolArray, FloatArray, finite_array, one_of, real_array
 from mobydic.errors import InputError
-from mobydic.simplicial.function import Function, ModelParts, PWASFunction
-from mobydic.simplicial.grid import beyond
+from mobydic.simplicial.basis import Basis
+from mobydic.simplicial.function import PLAIN_TABLES_HINT, Function, ModelParts, PWASFunction
+from mobydic.simplicial.grid import Grid
+from mobydic.simplicial.lazy import lazily
 from mobydic.simplicial.levels import Levels
 from mobydic.simplicial.partition import checked_domain
-from mobydic.simplicial.points import as_points
+from mobydic.simplicial.points import as_points, is_dask
 from mobydic.simplicial.projection import Projection
+
+COMPOSED_OUTSIDE_RULES = ("clamp", "nan", "raise")
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,15 +28,18 @@ class ComposedFunction(Function):
     """f(x) = project(K x + k + T(M x + c)), with x first clamped to the domain.
 
     It is piecewise affine and continuous, like the table T. Each part but the projection may be
-    absent. It saves, plots and exports as a table does.
+    absent. It saves, plots and exports as a table does. A controller's law is one, and so is a fit
+    on combinations of the inputs, which has only T, M and c.
 
     Args:
-        domain: The inputs' minima, then their maxima.
+        domain: The inputs' minima, then their maxima. They are -inf and inf for an input that
+            `coordinates` and the other parts do not read, whose values are then ignored.
         projection: What keeps the outputs within their limits.
         table: T, which must clamp at its own edges.
         coordinates: [M, c], with a row for each input of T. With None, T reads x.
         affine: [K, k], with a row an output.
         scalar: Whether a point gives a number, and not a vector of one.
+        outside: The rule for points outside the domain: "clamp", "nan" or "raise".
         input_names: A name for each input. A data frame's columns are then matched by name.
         output_names: A name for each output.
 
@@ -54,13 +63,15 @@ class ComposedFunction(Function):
     coordinates: FloatArray | None = None
     affine: FloatArray | None = None
     scalar: bool = False
+    outside: str = "clamp"
     input_names: tuple[str, ...] | None = None
     output_names: tuple[str, ...] | None = None
     max_error: FloatArray | None = field(default=None, init=False)
     """Each output's error, if it stands in for another function. `replace` drops it."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "domain", checked_domain(self.domain, None, "domain"))
+        object.__setattr__(self, "domain", _checked_open_domain(self.domain))
+        one_of(self.outside, COMPOSED_OUTSIDE_RULES, "outside rule of a composed function")
         table, inputs, outputs = self.table, self.inputs, self.outputs
         if table is None and (self.affine is None or self.coordinates is not None):
             raise InputError("Without a table, a function needs an affine part and no coordinates")
@@ -80,7 +91,20 @@ class ComposedFunction(Function):
                 raise InputError(f"The projection must have {inputs} inputs and {outputs} outputs")
         if self.scalar and outputs != 1:
             raise InputError(f"A scalar function has one output, not {outputs}")
+        gains = [np.eye(inputs) if table and self.coordinates is None else self.coordinates]
+        gains += [self.affine, *(stage.rows for stage in self.projection.stages)]
+        if any(own is not None and own[:, :inputs][:, ~self._is_read].any() for own in gains):
+            raise InputError("domain must be finite for each input that the function reads")
         self._check_names()
+
+    @classmethod
+    def on_combinations(
+        cls, table: PWASFunction, coordinates: FloatArray, domain: FloatArray, **options: Any
+    ) -> Self:
+        """Return T(M x + c) alone: its limits are so wide that they never act."""
+        own = np.where(coordinates[:, :-1].any(axis=0), domain, [[-np.inf], [np.inf]])
+        limits, scalar = Projection(_value_bounds(table)), not table.value_shape
+        return cls(own, limits, table, coordinates=coordinates, scalar=scalar, **options)
 
     @property
     def inputs(self) -> int:
@@ -103,11 +127,65 @@ class ComposedFunction(Function):
         return self.table.size if self.table else 0
 
     @property
-    def outside(self) -> str:
-        """The rule for points outside the domain, which is always "clamp"."""
-        return "clamp"
+    def weights(self) -> FloatArray:
+        """The table's weights."""
+        return self._required_table.weights
 
     @property
+    def basis(self) -> "MappedBasis":
+        """What gives the table's basis matrix G at the function's own inputs."""
+        self._require_sum("basis")
+        return MappedBasis(self)
+
+    @cached_property
+    def terms(self) -> tuple[Self, ...]:
+        """The functions whose sum this is. Each takes all the input columns."""
+        self._require_sum("terms")
+        assert self.coordinates is not None
+        shared = {key: getattr(self, key) for key in ("outside", "input_names", "output_names")}
+        return tuple(
+            self.on_combinations(table, self.coordinates[list(at)], self.domain, **shared)
+            for table, (_, at) in zip(self.tables, self._required_table.basis.terms, strict=True)
+        )
+
+    @property
+    def tables(self) -> tuple[PWASFunction, ...]:
+        """Each term's table, as a function of its own entries of z."""
+        return self._required_table.tables
+
+    def to_table(self) -> tuple[tuple[FloatArray, ...], FloatArray]:
+        """Return a single term's knots, which are values of z, and its values at them."""
+        self._require_sum("table of values")
+        return self._required_table.to_table()
+
+    @cached_property
+    def is_sum_on_combinations(self) -> bool:
+        """Whether it is T(M x + c) alone, with no affine part and no limit that can act."""
+        table, limits = self.table, self.projection
+        if table is None or self.coordinates is None or self.affine is not None or limits.stages:
+            return False
+        lowest, highest = _value_bounds(table)
+        return bool(((limits.box[0] <= lowest) & (highest <= limits.box[1])).all())
+
+    @property
+    def combinations(self) -> dict[str, str]:
+        """The name of each entry of z, with its formula in the inputs' names."""
+        if self.coordinates is None:
+            return {}
+        formulas = (_formula(row, self.input_labels) for row in self.coordinates)
+        return dict(zip(self._required_table.input_labels, formulas, strict=True))
+
+    @cached_property
+    def finite_domain(self) -> FloatArray:
+        """The domain, with 0 to 0 for an input that is not read."""
+        return np.where(self._is_read, self.domain, 0.0)
+
+    @cached_property
+    def frame(self) -> Basis:
+        """One cell along each input that is read: a basis with the function's inputs and domain."""
+        return frame_of(self.domain)
+
+    @cached_property
     def named_table(self) -> PWASFunction | None:
         """The table, with its inputs named as the function's, or else z0, z1 and so on."""
         if self.table is None:
@@ -115,6 +193,8 @@ class ComposedFunction(Function):
         names = self.input_names
         if self.coordinates is not None:
             names = tuple(f"z{k}" for k in range(self.table.inputs))
+            while not set(names).isdisjoint(self.input_labels):
+                names = tuple(f"z{name}" for name in names)
         return replace(self.table, input_names=names, output_names=self.output_names)
 
     @property
@@ -138,12 +218,17 @@ class ComposedFunction(Function):
 
     def beyond(self, points: NDArray[Any]) -> BoolArray:
         """Tell which entries of the points lie outside the domain by more than rounding."""
-        return beyond(self.domain, points)
+        return self.frame.beyond(points)
 
     def __call__(self, X: ArrayLike) -> FloatArray:
-        """Return the values at X, which has a row a point, or is one point."""
+        """Return the values at X, which has a row a point, or is one point.
+
+        If X is a Dask array or data frame, so is the result, and nothing is computed yet.
+        """
+        if type(X) is not np.ndarray and is_dask(X):
+            return lazily(self, X, self.frame, self.input_names)
         given, shape = self.as_points(X)
-        points = np.clip(given.astype(np.float64, copy=False), *self.domain)
+        points = self.clamped(given, self.outside)
         values = self.projection(points, self.unprojected(points))
         return values.reshape(shape + self.value_shape)[()]
 
@@ -152,13 +237,24 @@ class ComposedFunction(Function):
 
         On a kink, they are those of one of the pieces that meet there.
         """
+        if is_dask(X):
+            return lazily(self.gradient, X, self.frame, self.input_names)
         given, shape = self.as_points(X)
-        points = np.clip(given.astype(np.float64, copy=False), *self.domain)
+        points = self.clamped(given, self.outside)
         slopes = self.unprojected_gradient(points)
         slopes = self.projection.gradient(points, self.unprojected(points), slopes)
         slopes = slopes * (points == given)[:, None]
         slopes[np.isnan(points).any(axis=1)] = np.nan
         return slopes.reshape(*shape, *self.value_shape, self.inputs)
+
+    def clamped(self, given: NDArray[Any], outside: str = "clamp") -> FloatArray:
+        """Move points (N x inputs) into the domain. Under "nan", those outside become NaN."""
+        if outside == "raise":
+            self.frame.require_inside(given)
+        points = np.clip(given.astype(np.float64, copy=False), *self.domain)
+        if outside == "nan":
+            points[self.beyond(given)] = np.nan
+        return points if self._is_read.all() else np.where(self._is_read, points, 0.0)
 
     def table_points(self, points: FloatArray) -> FloatArray:
         """Return z = M x + c for each row x."""
@@ -192,7 +288,7 @@ class ComposedFunction(Function):
         if self.table is None or self.coordinates is not None or len(self.table.terms) > 1:
             raise InputError(
                 "This function is not a table on a grid over its inputs. Save it as .json or .m, "
-                "or export it"
+                f"or export it. {PLAIN_TABLES_HINT}"
             )
         basis = self.table.basis
         points = basis.terms[0].grid.vertices()[:, np.argsort(basis.terms[0].columns)]
@@ -201,6 +297,10 @@ class ComposedFunction(Function):
 
     def parts_in_words(self) -> str:
         """Say what it is made of."""
+        if self.table is not None and self.is_sum_on_combinations:
+            count = self.table.inputs
+            what = "1 combination" if count == 1 else f"{count} combinations"
+            return f"{self.size:,} weights on {what} of the inputs"
         parts = [] if self.affine is None else ["an affine law"]
         if self.table is not None:
             shapes = (" x ".join(map(str, term.grid.shape)) for term in self.table.basis.terms)
@@ -218,11 +318,52 @@ class ComposedFunction(Function):
         """Return what `save`, the plots and the exports read."""
         return ModelParts(self, max_error=self.max_error)
 
+    @cached_property
+    def _is_read(self) -> BoolArray:
+        return np.asarray(np.isfinite(self.domain[0]))
+
+    @property
+    def _required_table(self) -> PWASFunction:
+        if self.named_table is None:
+            raise _NoSuchPartError("This function is an affine law with limits, and has no table")
+        return self.named_table
+
+    def _require_sum(self, part: str) -> None:
+        if not self.is_sum_on_combinations:
+            raise _NoSuchPartError(
+                f"This function has limits or an affine part, and so no {part}. Ask its .table"
+            )
+
     def __repr__(self) -> str:
         return (
             f"<ComposedFunction: inputs {self.inputs}, outputs {self.outputs}, "
             f"{self.parts_in_words()}>"
         )
+
+
+class _NoSuchPartError(InputError, AttributeError):
+    """Tells a user what a function lacks, and `hasattr` that it is not there."""
+
+
+class MappedBasis(NamedTuple):
+    """The basis of a function on combinations, such that f(X) = `matrix(X)` @ f.weights.
+
+    The grids are in `function.table.basis`, whose columns are entries of z and not inputs.
+    """
+
+    function: ComposedFunction
+
+    @property
+    def size(self) -> int:
+        """The number of vertices."""
+        return len(self.function.weights)
+
+    def matrix(self, X: ArrayLike, *, outside: str = "clamp") -> sparse.csr_array:
+        """Return G (points x vertices), as `Basis.matrix` does."""
+        function = self.function
+        one_of(outside, COMPOSED_OUTSIDE_RULES, "outside rule")
+        points = function.clamped(function.as_points(X)[0], outside)
+        return function._required_table.basis.matrix(function.table_points(points))
 
 
 AnyFunction: TypeAlias = PWASFunction | ComposedFunction
@@ -231,6 +372,18 @@ AnyFunction: TypeAlias = PWASFunction | ComposedFunction
 def whole_function(parts: ModelParts) -> AnyFunction:
     """Return a model's function, for code that takes a composed one as well as a plain table."""
     return parts.whole if isinstance(parts.whole, ComposedFunction) else parts.function
+
+
+def combination_lines(function: ComposedFunction) -> list[str]:
+    """Say what each input of the table is, unless those are the function's own."""
+    lines = [f"  {name} = {formula}" for name, formula in function.combinations.items()]
+    return lines and ["The tables read these combinations of the inputs:", *lines]
+
+
+def frame_of(domain: FloatArray) -> Basis:
+    """Return the basis of one cell along each input whose range is finite."""
+    read = np.flatnonzero(np.isfinite(domain[0])).tolist()
+    return Basis([(Grid([domain[:, k]]), [k]) for k in read], domain.shape[1])
 
 
 def mapped(matrix: FloatArray, points: FloatArray) -> FloatArray:
@@ -242,3 +395,33 @@ def mapped_box(matrix: FloatArray, box: FloatArray) -> FloatArray:
     """Return the minima and the maxima of M x + c over a finite box."""
     reach = np.abs(matrix[:, :-1]) @ np.ptp(box, axis=0) / 2
     return mapped(matrix, box.mean(axis=0)[None]) + np.array([-reach, reach])
+
+
+def _checked_open_domain(domain: ArrayLike) -> FloatArray:
+    """Check a box in which some inputs, but not all, may run from -inf to inf."""
+    box = real_array(domain, "domain")
+    if box.ndim != 2 or len(box) != 2:
+        return checked_domain(domain, None, "domain")
+    is_open = (box[0] == -np.inf) & (box[1] == np.inf) & np.isfinite(box).any()
+    checked = np.where(
+        is_open, box, checked_domain(np.where(is_open, [[0], [1]], box), None, "domain")
+    )
+    checked.flags.writeable = False
+    return checked
+
+
+def _value_bounds(table: PWASFunction) -> FloatArray:
+    """Return the sum of the terms' least weights, over that of their greatest (2 x outputs)."""
+    weights = table.weights.reshape(table.basis.size, -1)
+    ends = [(weights[span].min(axis=0), weights[span].max(axis=0)) for span in table.basis.slices]
+    return np.asarray(np.sum(ends, axis=0))
+
+
+def _formula(row: FloatArray, names: tuple[str, ...]) -> str:
+    """Spell a row of [M, c], such as "speed - 0.25 load + 3". An input of gain 1 comes first."""
+    parts = [(gain, name) for gain, name in zip(row, (*names, ""), strict=True) if gain]
+    words = []
+    for gain, name in sorted(parts, key=lambda part: part[0] != 1 or not part[1]):
+        size = "" if abs(gain) == 1 and name else f"{abs(gain):.6g}"
+        words += ["-" if gain < 0 else "+", *filter(None, (size, name))]
+    return " ".join(words).removeprefix("+ ") or "0"

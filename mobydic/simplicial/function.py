@@ -21,6 +21,7 @@ from mobydic.simplicial.times import Factor
 from mobydic.threads import BLOCK_ROWS, for_blocks, map_blocks
 
 OUTSIDE_RULES = ("clamp", "extend", "nan", "raise")
+PLAIN_TABLES_HINT = "A fit gives plain tables with combinations=False (--no-combinations)"
 
 
 class Function(ABC):
@@ -386,7 +387,8 @@ class ModelParts:
         if not isinstance(self.whole, PWASFunction):
             raise InputError(
                 "This needs a plain table, and the model also maps its inputs or limits its "
-                "outputs. Save it as .json or export it, or approximate it by a plain table"
+                "outputs. Save it as .json or export it, or approximate it by a plain table. "
+                + PLAIN_TABLES_HINT
             )
         return self.whole
 

@@ -39,6 +39,8 @@ class SearchRows(NamedTuple):
     """How many independent rows the block is worth."""
     independent_in_source: float
     """How many all of the user's rows are worth. It turns the search's lam into the fit's."""
+    variances: FloatArray
+    """Of the outputs before they were standardised, (q,)."""
 
     def first(self, count: int) -> Block:
         """Return at most so many of the rows."""
@@ -63,8 +65,8 @@ def search_rows(source: Rows, slices: Sequence[Fixed], *, centres: bool = True) 
     for fixed in slices:
         rows = _with_rows_on_slice(rows, fixed, int(SLICE_SHARE * real_rows) + 1, random)
     # A pseudo-row counts for as much as a real one.
-    block = _standardised(rows, centres)
-    return SearchRows(block, worth * len(rows.y) / real_rows, source_worth)
+    block, spread = _standardised(rows, centres)
+    return SearchRows(block, worth * len(rows.y) / real_rows, source_worth, spread**2)
 
 
 def _sample(source: Rows, random: np.random.Generator) -> tuple[_Weighted, float, float]:
@@ -124,12 +126,15 @@ def _with_rows_on_slice(
     )
 
 
-def _standardised(rows: _Weighted, centres: bool) -> Block:
-    """Give each output mean 0 and variance 1, so that no threshold depends on its units."""
+def _standardised(rows: _Weighted, centres: bool) -> tuple[Block, FloatArray]:
+    """Give each output mean 0 and variance 1, so that no threshold depends on its units.
+
+    Also returns the standard deviations that the outputs had.
+    """
     X, y, weights = rows
     if centres:
         y = y - y[0]  # makes a constant output exactly zero, which subtracting its mean may not
         y -= np.average(y, axis=0, weights=weights)
     spread = np.sqrt(np.average(y**2, axis=0, weights=weights))
     y = y / np.where(spread > 0, spread, 1.0)
-    return Block(X, y, None if np.ptp(weights) < EQUAL_WEIGHTS else weights)
+    return Block(X, y, None if np.ptp(weights) < EQUAL_WEIGHTS else weights), spread

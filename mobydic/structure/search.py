@@ -197,7 +197,8 @@ def _as_structure(
     # A structure's lam weighs against the mean of the squares, and the search's against their sum.
     # Several outputs differ in noise, so the lam that they shared suits none: the fit chooses anew.
     lam = np.array([typical / rows.independent_in_source]) if samples.outputs == 1 else None
-    return Structure(basis, space.order, smoothness, lam, search_dof=search_dof)
+    error = model.error * rows.variances
+    return Structure(basis, space.order, smoothness, lam, search_dof=search_dof, search_error=error)
 
 
 def _flexible_rival(

@@ -21,6 +21,20 @@ class Smoothness:
 
 
 @dataclass(frozen=True, eq=False)
+class Combinations:
+    """Learned combinations of the d inputs, z = M x + c, on which tables are fitted."""
+
+    coordinates: FloatArray
+    """[M, c], (K, d + 1)."""
+    domain: FloatArray
+    """Of x, (2, d). It is infinite for an input that no combination reads."""
+    dof: float = 0.0
+    """The degrees of freedom that learning them took from the rows, for each output."""
+    unresolved: FloatArray | float = 0.0
+    """For each output, the mean square of what more combinations would still explain."""
+
+
+@dataclass(frozen=True, eq=False)
 class Structure:
     """What `fit` chose or was given. Pass it back as `grid` to fit again with no search.
 
@@ -54,6 +68,10 @@ class Structure:
     search_dof: float = 0.0
     left_out: tuple[int, ...] = ()
     """The inputs that are not used because they were constant."""
+    search_error: FloatArray | None = None
+    """The search's own estimate of each output's squared error on new rows, if it made one."""
+    combinations: Combinations | None = None
+    """If given, the columns of `basis` are these combinations, and not the inputs."""
 
     def penalty(self) -> Penalty:
         """Return the roughness, as a quadratic form in the weights."""

@@ -47,9 +47,27 @@ void {{ name }}({{ input_type }} *x, {{ T }} *{{ y }})
     {{ T }} place[{{ arrays.coordinates | length }}];
 {% endif %}
 
+{% if function.outside != "clamp" %}
+    if (!({% for column in layout.columns %}
+{{ "" if loop.first else " &&\n          " }}x[{{ column }}] >= {{ numbers.bounds[0, column] | c }} && x[{{ column }}] <= {{ numbers.bounds[1, column] | c }}
+    {%- endfor %})) { /* outside, or NaN */
+        const union {
+            uint32_t bits;
+            float value;
+        } unknown = {0x7FC00000};
+
+        for (int k = 0; k < {{ outputs }}; k++) {
+            {{ y }}[k] = ({{ T }})unknown.value;
+        }
+        return;
+    }
+{% endif %}
     for (int i = 0; i < {{ inputs }}; i++) {
         signals[i] = {{ name }}_clip(x[i], {{ read("domain[i][0]") }}, {{ read("domain[i][1]") }});
     }
+{% for k in range(inputs) if k not in layout.columns %}
+    signals[{{ k }}] = 0; /* not used, so it may be NaN */
+{% endfor %}
 {% if "coordinates" in arrays %}
     for (int k = 0; k < {{ arrays.coordinates | length }}; k++) {
         place[k] = {{ read("coordinates[k][%d]" % inputs) }};
