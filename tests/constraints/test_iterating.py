@@ -118,3 +118,16 @@ def test_condensing_a_bounded_sum_finds_the_optimum_of_a_general_solver(monkeypa
     assert made[-1].has_stalled == (most_steps == 1)
     assert objective(ours, X, 2) == pytest.approx(objective(theirs, X, 2), 1e-7)
     assert ours.function(X) == pytest.approx(theirs.function(X), abs=1e-4)
+
+
+@pytest.mark.parametrize("lam", [1e-8, 1e-3])
+def test_condensing_a_bounded_and_monotone_sum_agrees_with_factoring(monkeypatch, lam):
+    options = {"grid": 5, "terms": [(0, 1, 2), (1, 2, 3), (0, 3)], "lam": lam}
+    options["constraints"] = [Bounds(-0.5, 1.5), Monotone(0)]
+    factored = mobydic.fit(X, y, **options)
+    monkeypatch.setattr("mobydic.solvers.qp.newton.CONDENSED_SIZE", 0)
+    monkeypatch.setattr("mobydic.solvers.qp.newton.TIED_SHARE", 0.05)
+    iterated = mobydic.fit(X, y, **options)
+    assert iterated.solver == "native"
+    assert objective(iterated, X, 2) == pytest.approx(objective(factored, X, 2), 1e-7)
+    assert iterated.function(X) == pytest.approx(factored.function(X), abs=1e-4)

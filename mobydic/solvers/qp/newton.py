@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -18,6 +19,7 @@ from mobydic.solvers.dense import (
     subtract_square,
 )
 from mobydic.solvers.direct import DenseCholesky, cheapest
+from mobydic.solvers.kernels import SymmetricMatrix
 from mobydic.solvers.pencil import Entries, Penalty, Pencil
 from mobydic.solvers.qp import condensed
 from mobydic.solvers.qp.program import QuadraticProgram
@@ -179,20 +181,11 @@ class DenseSystem:
         self._read, self._unread = np.flatnonzero(read), np.flatnonzero(~read)
         self._place = np.where(read, np.cumsum(read) - 1, -1)
         self.work = cost.dense_elimination(len(self._read))
-        # Symmetric blocks, transposed, are in the order that LAPACK wants.
-        ordered = hessian[:, self._read] if self._unread.size else hessian
-        self._schur = (ordered[self._read] if self._unread.size else ordered).toarray().T
-        if self._unread.size:
-            block = hessian[self._unread][:, self._unread].toarray().T
-            block[np.diag_indices_from(block)] *= 1 + 1e-13  # it may be only semidefinite
-            self._root = factor_in_place(block)
-            self._coupling = ordered[self._unread].toarray().T
-            divide_by_transpose(self._coupling, self._root)
-            subtract_square(self._schur, self._coupling)
-        self._factor = np.empty_like(self._schur)
+        indices, starts = sparse.safely_cast_index_arrays(hessian, np.int32)  # as kernels take them
+        self._hessian = sparse.csr_array((hessian.data, indices, starts), hessian.shape)
+        self._factor = np.empty((len(self._read),) * 2, order="F")  # untouched until it is used
         self.tolerance = 0.0
         self._condensed: condensed.Condensed | None = None
-        # Condensing reads both triangles, and eliminating fills in only one.
         self._may_condense = len(self._read) >= CONDENSED_SIZE and not self._unread.size
 
     def factor(self, addition: Entries) -> Solve:
@@ -201,9 +194,9 @@ class DenseSystem:
         self._condensed, self.tolerance = None, 0.0
         if self._may_condense:
             on_rows = addition.mirrored(len(self._read))
-            tied = condensed.tied_unknowns(self._schur.diagonal(), on_rows)
+            tied = condensed.tied_unknowns(self._symmetric.diagonal, on_rows)
             if TIED_SHARE <= tied.mean() < 1:
-                self._condensed = condensed.Condensed(self._schur, on_rows, tied)
+                self._condensed = condensed.Condensed(self._hessian, self._symmetric, on_rows, tied)
                 self.tolerance = condensed.TOLERANCE
                 return self._condensed.solve
         rows, columns, values = addition.where(self._place[addition.rows] >= 0)
@@ -211,6 +204,26 @@ class DenseSystem:
         np.add.at(self._factor, (self._place[rows], self._place[columns]), values)
         self._factor = factor_in_place(self._factor)
         return self._solve
+
+    @cached_property
+    def _symmetric(self) -> SymmetricMatrix:
+        return SymmetricMatrix.sum(self._hessian, 0.0, sparse.csr_array(self._hessian.shape))
+
+    @cached_property
+    def _schur(self) -> FloatArray:
+        """The Schur complement, made on first use. Making it eliminates the unread unknowns."""
+        hessian, read, unread = self._hessian, self._read, self._unread
+        # Symmetric blocks, transposed, are in the order that LAPACK wants.
+        if not unread.size:
+            return np.asarray(hessian.toarray().T)
+        block = hessian[unread][:, unread].toarray().T
+        block[np.diag_indices_from(block)] *= 1 + 1e-13  # it may be only semidefinite
+        self._root = factor_in_place(block)
+        on_read = hessian[:, read]
+        schur, self._coupling = on_read[read].toarray().T, on_read[unread].toarray().T
+        divide_by_transpose(self._coupling, self._root)
+        subtract_square(schur, self._coupling)
+        return np.asarray(schur)
 
     def _solve(self, rhs: FloatArray) -> FloatArray:
         x, rest = np.empty_like(rhs), rhs[self._read]
