@@ -89,6 +89,8 @@ def escape_markup(
 
     marks = r"(?P<doctest>>>>.*(?:\n.+)*)|(?P<code>``[^`]+``|`[^`]+`)(?=(?P<joined>\w)?)|[|*]"
     lines[:] = re.sub(marks, escape, "\n".join(lines)).split("\n")
+    if what in ("attribute", "property") and ":" in lines[0]:
+        lines[:0] = ["..", ""]  # or napoleon would take the words before the colon for a type
 
 
 def add_summary(
@@ -101,7 +103,15 @@ def add_summary(
         lines += ["", ".. autosummary::", "   :nosignatures:", "", *(f"   {n}" for n in names), ""]
 
 
+def hide_private_arguments(
+    app: Sphinx, what: str, name: str, obj: object, _: object, signature: str | None, returns: str
+) -> tuple[str, str] | None:
+    """Show no arguments for a result's class that only mobydic itself can construct."""
+    return ("", returns) if what == "class" and re.search(r"[( ]_\w", signature or "") else None
+
+
 def setup(app: Sphinx) -> None:
     app.connect("source-read", add_navigation)
     app.connect("autodoc-process-docstring", escape_markup, priority=400)  # before napoleon
     app.connect("autodoc-process-docstring", add_summary, priority=600)
+    app.connect("autodoc-process-signature", hide_private_arguments)

@@ -1,6 +1,7 @@
 """The manual's code runs, and what the pages show is what it gives."""
 
 import re
+import shutil
 
 import pytest
 
@@ -24,6 +25,8 @@ def images(page):
 
 @pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_a_page_shows_what_its_code_gives(page, tmp_path, monkeypatch):
+    if re.search(r"\$ (gcc|mobydic export)", page.read_text("utf-8")) and not shutil.which("gcc"):
+        pytest.skip("gcc is not installed")
     monkeypatch.chdir(tmp_path)
     fresh, figures = run_page(page)
     advice = f"run: python docs/redraw.py {page.relative_to(ROOT)}"
