@@ -8,11 +8,15 @@ ANOVA. The search is forward selection with backward elimination. In reading ord
     forward     the rounds of growing, tuning and pruning
     growth      one round's proposals: new terms and finer axes
     screening   score tests that find the inputs on which the residuals still depend
-    reml        the fit of a set of terms, and the Fellner-Schall update of their lams
+    reml        the likelihood of a set of terms, and Newton's step for their lams
+    modal       the fit of a sum, in its tables' smooth modes
+    banded      the fit of one large table, in all of its weights
     pruning     backward elimination of the terms that the likelihood does not need
     terms       candidate terms and models
+    axes        the roughness and the modes of one axis
     knots       where the knots of one input go
     rows        the sample that the search sees
+    products    sums over those rows
     state       what the steps share, and the work that they have spent
     settings    budgets, size limits and stopping rules
 

@@ -9,12 +9,14 @@ import numpy as np
 
 from mobydic.errors import InputError
 from mobydic.simplicial.times import Factor
+from mobydic.solvers import cost
 from mobydic.structure import settings
 from mobydic.structure.growth import SizeLimit, grown_terms
+from mobydic.structure.modal import ModalFit
 from mobydic.structure.pruning import pruned_terms
 from mobydic.structure.reml import AIC_PENALTY, RemlFit
 from mobydic.structure.screening import select_slopes, slope_gain
-from mobydic.structure.state import SearchState, update_work
+from mobydic.structure.state import SearchState
 from mobydic.structure.terms import CandidateModel, CandidateTerm, total_size
 
 RESERVED_ROWS = 4
@@ -100,7 +102,12 @@ class ForwardSearch:
                 limit = self._size_limit(fit.terms, max_size, budget)
                 if best.error.max() < settings.EXACT_ERROR or limit.size < total_size(fit.terms):
                     break
-                terms = grown_terms(state, fit, limit, group_size if changes_terms else None)
+                terms, promised = grown_terms(
+                    state, fit, limit, group_size if changes_terms else None
+                )
+                work = settings.ROUND_IN_UPDATES * state.update_work(terms)
+                if len(terms) > 1 and promised < _price(fit, work - settings.FREE_WORK):
+                    break
                 progress = 0.0
                 if set(terms) != set(fit.terms):
                     state.tried |= {term.columns for term in terms if not term.is_line}
@@ -122,7 +129,7 @@ class ForwardSearch:
         with suppress(np.linalg.LinAlgError):
             fit = self.state.fit(model.terms)
             for _ in range(settings.MAX_LAM_DOUBLINGS):
-                trial = fit.with_lams([term.smoother() for term in fit.terms])
+                trial = self.state.fit([term.smoother() for term in fit.terms])
                 is_better = np.log(trial.gcv / fit.gcv).sum() < -GCV_TOLERANCE
                 if not is_better:
                     break
@@ -140,10 +147,11 @@ class ForwardSearch:
         state = self.state
         fit = state.fit(terms)
         for updates in count(1):
-            work = update_work(fit.terms)
-            state.spend(work)
-            updated = fit.updated_terms()
-            kept = pruned_terms(state, fit, updated, self.needed) if prunes else updated
+            work = state.update_work(fit.terms)
+            updated, gain = fit.updated_terms()
+            kept = updated
+            if prunes and isinstance(fit, ModalFit):  # as every sum, and every lone curve, is
+                kept = pruned_terms(state, fit, updated, self.needed)
             is_intact = kept == updated
             has_new = any(
                 term.is_penalised and term.updates < settings.MIN_UPDATES_IF_NEW for term in updated
@@ -154,10 +162,14 @@ class ForwardSearch:
                 settings.MAX_UPDATES,
             )
             may_yet_prune = prunes and has_new
-            is_done = is_intact and not may_yet_prune and _has_converged(fit, updated)
+            is_done = (
+                is_intact
+                and not may_yet_prune
+                and gain < max(settings.CONVERGED_BELOW, _price(fit, work))
+            )
             if is_done or updates >= allowance:
                 break
-            fit = fit.with_lams(updated) if is_intact else state.fit(kept)
+            fit = state.fit(kept)
         # A line that has just replaced a curve has no dofs yet. Each of its lams governs one.
         dofs = dict(zip(updated, fit.term_dofs, strict=True))
         kept_dofs = [dofs.get(term, np.ones(len(term.lams))) for term in kept]
@@ -181,7 +193,9 @@ class ForwardSearch:
         size, left = min(size, max_size), budget - self.state.spent
         while (
             size > settings.ALWAYS_AFFORDABLE_SIZE
-            and settings.ROUND_IN_UPDATES * update_work(terms, size) > left
+            and settings.ROUND_IN_UPDATES * self.state.update_work(terms, size)
+            + _final_work(terms, size)
+            > left
         ):
             size = int(SHRINK_FACTOR * size)
         return SizeLimit(size, is_final=size == self.max_weights)
@@ -220,12 +234,14 @@ class ForwardSearch:
         return self.grow([table], budget, changes_terms=False)
 
 
-def _has_converged(fit: RemlFit, updated: Sequence[CandidateTerm]) -> bool:
-    """Tell whether an update hardly moved the lams that govern any degrees of freedom."""
-    movement = sum(
-        np.sum(dofs * term.last_steps**2) for dofs, term in zip(fit.term_dofs, updated, strict=True)
-    )
-    return bool(movement < settings.CONVERGED_BELOW)
+def _final_work(terms: Sequence[CandidateTerm], size: int) -> float:
+    """Return what a sum of this size is charged for the dense solves that follow the search."""
+    return settings.FINAL_SOLVES * cost.dense_elimination(size) if len(terms) > 1 else 0.0
+
+
+def _price(fit: RemlFit, work: float) -> float:
+    """Return the gain that would make this much more work on a fit worth the wait."""
+    return settings.GAIN_PER_WORK * work * fit.dof
 
 
 def _is_as_good(table: CandidateModel, other: CandidateModel) -> bool:

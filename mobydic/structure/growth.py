@@ -21,7 +21,6 @@ from typing import NamedTuple
 import numpy as np
 
 from mobydic.arguments import FloatArray
-from mobydic.data.rows import Samples
 from mobydic.structure.reml import AIC_PENALTY, RemlFit
 from mobydic.structure.screening import GroupScore, slope_gain
 from mobydic.structure.settings import MAX_TERMS, SPECULATIVE_SIZE
@@ -75,12 +74,14 @@ class SizeLimit(NamedTuple):
 
 def grown_terms(
     state: SearchState, fit: RemlFit, limit: SizeLimit, group_size: int | None
-) -> list[CandidateTerm]:
-    """Return the fit's terms after one round of growth, not yet tuned.
+) -> tuple[list[CandidateTerm], float]:
+    """Return the fit's terms after one round of growth, not yet tuned, and the gain they promise.
 
     New terms have up to `group_size` inputs. With None, the present terms are only refined.
     """
-    residuals = state.y - fit.function(state.X)
+    residuals = state.y.copy()
+    for term, table in zip(fit.terms, fit.tables, strict=True):
+        residuals -= state.products.values(term.grid, table)
     proposals = propose_refinements(state, fit, residuals, limit)
     if group_size is not None:
         proposals += propose_lines(state, fit, residuals)
@@ -190,11 +191,11 @@ def propose_refinements(
     proposals: list[Proposal] = []
     room = limit.size - total_size(fit.terms)
     is_overlapping = sum(term.is_interaction for term in fit.terms) >= OVERLAPPING_INTERACTIONS
-    for term, function, dofs in zip(fit.terms, fit.function.terms, fit.term_dofs, strict=True):
+    for term, table, dofs in zip(fit.terms, fit.tables, fit.term_dofs, strict=True):
         dof_per_weight = dofs.sum() / term.grid.size
         if dof_per_weight < MIN_DOF_PER_WEIGHT:
             continue
-        partial = state.samples_with(residuals + function(state.X))
+        partial = residuals + state.products.values(term.grid, table)
         speculates = is_overlapping and term.is_interaction and dof_per_weight > HIGH_DOF_PER_WEIGHT
         min_gain = 0.0 if speculates else AIC_PENALTY
         with suppress(np.linalg.LinAlgError):  # a grid too fine to factor is not proposed
@@ -205,7 +206,7 @@ def propose_refinements(
 def _doublings(
     state: SearchState,
     term: CandidateTerm,
-    partial_residuals: Samples,
+    partial_residuals: FloatArray,
     noise: FloatArray,
     min_gain: float,
     room: int,
@@ -218,7 +219,7 @@ def _doublings(
 
     @cache
     def deviance(grid: TermGrid) -> float:
-        return state.fit([term.on(grid)], partial_residuals).deviance(noise)
+        return state.deviance_alone(term.on(grid), partial_residuals, noise)
 
     for axis in range(len(term.columns)):
         accepted = trial = term.grid
@@ -239,7 +240,7 @@ def _refined(grid: TermGrid, axis: int, room: int, fills_room: bool) -> TermGrid
     intervals, most = grid.intervals[axis], grid.placements[axis].max_intervals
     counts = [min(2 * intervals, most)]
     if fills_room:
-        weights_per_knot = grid.size // len(grid.knots[axis])
+        weights_per_knot = grid.size // grid.shape[axis]
         counts.append(min(intervals + room // weights_per_knot, most))
     for count in counts:
         if count == most or MIN_REFINEMENT * intervals <= count <= 2 * intervals:
@@ -254,12 +255,17 @@ def apply_proposals(
     terms: Sequence[CandidateTerm],
     proposals: Sequence[Proposal],
     limit: SizeLimit,
-) -> list[CandidateTerm]:
-    """Take the proposals greedily, in order of `_priority`, skipping those that do not fit."""
+) -> tuple[list[CandidateTerm], float]:
+    """Take the proposals greedily, in order of `_priority`, skipping those that do not fit.
+
+    Returns the terms, and the sum of the gains of the proposals that were taken.
+    """
+    promised = 0.0
     current = {term: term for term in terms}  # from each term as proposals name it, to its latest
     for proposal in sorted(proposals, key=_priority, reverse=True):
         size = min(limit.size, SPECULATIVE_SIZE) if proposal.is_speculative else limit.size
-        room = size - total_size(current.values())
+        before = total_size(current.values())
+        room = size - before
         if proposal.axis is None:
             may_coarsen = limit.is_final and not proposal.is_speculative
             _add_term(state, current, proposal.term, room, may_coarsen)
@@ -267,7 +273,9 @@ def apply_proposals(
             term = current[proposal.term]
             if finer := _refined(term.grid, proposal.axis, room, limit.is_final):
                 current[proposal.term] = term.on(finer)
-    return list(current.values())
+        if total_size(current.values()) > before:
+            promised += proposal.gain
+    return list(current.values()), promised
 
 
 def _priority(proposal: Proposal) -> tuple[bool, int, float]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -110,6 +111,11 @@ class KnotPlacement:
             return replace(self, margins=(below, above))
         sites = np.unique([self.sites[0] - below, *self.sites, self.sites[-1] + above])
         return replace(self, sites=sites, positions=(sites - sites[0]) / np.ptp(sites))
+
+    @cached_property
+    def axes(self) -> dict[tuple[int, int], Any]:
+        """Where `Axis.of` keeps the axes that it has built on this placement."""
+        return {}
 
     @property
     def max_intervals(self) -> int:

@@ -15,6 +15,14 @@ REFINING_BUDGET = 2 * WORK_BUDGET
 """For a second stage on more than `SEARCH_ROWS` independent rows, which support finer grids."""
 TABLE_BUDGET = WORK_BUDGET / 3
 """The part of `WORK_BUDGET` that the single table may take, so that most is left for the sum."""
+GAIN_PER_WORK = 1e-11
+"""For each degree of freedom, what a step must promise. The error against the truth goes with the
+degrees of freedom, so this asks a tenth of it for some half a second."""
+FREE_WORK = 3e9
+"""A round that costs less need promise nothing, since speculative terms may yet pay."""
+FINAL_SOLVES = 6
+"""A sum is charged this many factorisations in all of its weights: for the fit that follows, its
+errors, and any constraints."""
 
 # What steps are charged, besides the arithmetic of their factorisation
 
@@ -24,10 +32,8 @@ WORK_PER_UPDATE = 3e7
 """Python's part in one update of the lams."""
 WORK_PER_TERM = 6e6
 """And what each term adds to that."""
-WORK_PER_ASSEMBLY = 9e7
-"""Python's part in building the normal equations and the penalty."""
-WORK_PER_TERM_PAIR = 6e5
-"""And what each block of the Gram matrix adds to that."""
+WORK_PER_ROW = 600.0
+"""To locate a row in a trial grid, and add it to that grid's sums."""
 WORK_PER_PRODUCT = 12.0
 """To add one row's product of two basis functions to the Gram matrix."""
 
@@ -81,7 +87,7 @@ MIN_UPDATES_IF_NEW = 3
 TUNING_SHARE = 1 / 12
 """Of the work that is left, what one round's updates may take. Later rounds tune further."""
 CONVERGED_BELOW = 0.3
-"""The sum of dof * (change of log lam)^2, which is about the deviance that is still to gain."""
+"""The gain that one more update must promise, however little it costs."""
 MAX_LAM_DOUBLINGS = 3
 """How far GCV may raise the lams at the end. More would give its own noise too much say."""
 

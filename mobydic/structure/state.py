@@ -8,9 +8,12 @@ import numpy as np
 from mobydic.arguments import FloatArray
 from mobydic.data.columns import Columns
 from mobydic.data.rows import Block, Samples
-from mobydic.solvers import cost
+from mobydic.solvers import Problem, cost
 from mobydic.structure import settings
+from mobydic.structure.banded import BandedFit, deviance_alone, table_problem, with_lams_of
 from mobydic.structure.knots import KnotPlacement
+from mobydic.structure.modal import ModalEquations, ModalFit
+from mobydic.structure.products import RowProducts
 from mobydic.structure.reml import RemlFit
 from mobydic.structure.screening import ResidualScreen
 from mobydic.structure.terms import CandidateTerm, TermGrid, total_size
@@ -23,6 +26,8 @@ LINE_PENALTY_TO_DATA = 0.1
 """Where a line is penalised at all, it starts nearly free, so that its slope can show."""
 MANY_ROWS_FOR_A_PAIR = 300
 """From here a new term of two inputs starts on 9 x 9 knots, with some four rows to each."""
+MOST_MODAL_WEIGHTS = 300
+"""Up to this size, a lone table is fitted sooner in its modes than in its band."""
 BLOCK_KNOTS = 5
 """A table's banded factorisation is charged as dense blocks, each holding the vertices of this many
 knots on the last axis: the width of a curvature stencil."""
@@ -59,22 +64,56 @@ class SearchState:
         self.placements = placements
         self.tried: set[tuple[int, ...]] = set()
         self.spent = 0.0
+        self._grids: set[TermGrid] = set()
         self._order, self._report, self._interpolation = order, report, interpolation
-        self._samples = self.samples_with(self.y)
+        self.products = RowProducts(self.X, self.y, self.weights, interpolation)
+        self._modal = ModalEquations(self.products, self.rows)
+        self._table: tuple[TermGrid, Problem] | None = None
 
-    def samples_with(self, targets: FloatArray) -> Samples:
-        """Return the rows with these targets (m, q) in place of y."""
-        weights = None if self.weights is None else Columns.of(self.weights, "weights")
-        redundancy = np.full(targets.shape[1], len(self.y) / self.rows)
-        return Samples(
-            (Columns.of(self.X, "X"),), Columns.of(targets, "y"), weights, redundancy=redundancy
+    def fit(self, terms: Sequence[CandidateTerm]) -> RemlFit:
+        """Fit the terms to the rows, and count the work."""
+        self.spend(self.update_work(terms))
+        if not _is_banded(terms, total_size(terms)):
+            self.spend(self._assembly_work(terms))
+            return ModalFit(terms, self._modal)
+        [term] = terms
+        if self._table and self._table[0] is term.grid:
+            problem = with_lams_of(term, self._table[1])
+        else:
+            self.spend(self._assembly_work(terms))
+            problem = table_problem(term, self._samples, self._interpolation)
+        self._table = term.grid, problem
+        return BandedFit(term, problem)
+
+    def deviance_alone(self, term: CandidateTerm, targets: FloatArray, noise: FloatArray) -> float:
+        """Return the deviance of one term's fit to other targets (m, q), and count the work."""
+        self.spend(
+            _banded_work(term.grid, term.grid.size) / 4 + settings.WORK_PER_ROW * len(targets)
         )
+        return deviance_alone(term, targets, noise, self.products, self.rows)
 
-    def fit(self, terms: Sequence[CandidateTerm], samples: Samples | None = None) -> RemlFit:
-        """Fit the terms to the rows, or to other `samples_with`, and count the work."""
-        update = update_work(terms)
-        self.spend(update / 2 + _assembly_work(terms, len(self.y)))  # no inverse is needed yet
-        return RemlFit.of(terms, samples or self._samples, self._interpolation)
+    def update_work(self, terms: Sequence[CandidateTerm], size: int | None = None) -> float:
+        """Return the work of one fit of these terms, as they are or if grown to `size`."""
+        size = size or total_size(terms)
+        overhead = settings.WORK_PER_UPDATE + settings.WORK_PER_TERM * len(terms)
+        if _is_banded(terms, size):
+            return _banded_work(terms[0].grid, size) + overhead
+        modes = min(size, self._modal.most_modes)
+        return cost.dense_elimination(modes) + size * modes * size / len(terms) + overhead
+
+    def _assembly_work(self, terms: Sequence[CandidateTerm]) -> float:
+        """Return the work to sum the products of the grids that the last fit did not have."""
+        vertices = sum(len(term.columns) + 1 for term in terms)  # of the simplices that hold a row
+        new = sum(len(term.columns) + 1 for term in terms if term.grid not in self._grids)
+        self._grids = {term.grid for term in terms}
+        return settings.WORK_PER_PRODUCT * len(self.y) * new * (2 * vertices - new + 4)
+
+    @cached_property
+    def _samples(self) -> Samples:
+        weights = None if self.weights is None else Columns.of(self.weights, "weights")
+        redundancy = np.full(self.y.shape[1], len(self.y) / self.rows)
+        X, y = Columns.of(self.X, "X"), Columns.of(self.y, "y")
+        return Samples((X,), y, weights, redundancy=redundancy)
 
     def spend(self, work: float) -> None:
         """Count work as done."""
@@ -118,24 +157,13 @@ class SearchState:
         return float(2 * np.log(len(self.placements) / used))
 
 
-def update_work(terms: Sequence[CandidateTerm], size: int | None = None) -> float:
-    """Return the work of one update of these terms' lams, as they are or if grown to `size`.
-
-    A sum's matrix is one dense block. One table's is banded, and counts as a chain of smaller ones.
-    """
-    size = size or total_size(terms)
-    block = size
-    if len(terms) == 1:
-        last_axis = len(terms[0].grid.knots[-1])
-        block = max(min(BLOCK_KNOTS * size // last_axis, 2 * size), 1)
-    block_work = cost.dense_elimination(block) + settings.WORK_PER_FACTOR_ENTRY * block**2
-    overhead = settings.WORK_PER_UPDATE + settings.WORK_PER_TERM * len(terms)
-    return size / block * block_work + overhead
+def _is_banded(terms: Sequence[CandidateTerm], size: int) -> bool:
+    return len(terms) == 1 and terms[0].is_interaction and size > MOST_MODAL_WEIGHTS
 
 
-def _assembly_work(terms: Sequence[CandidateTerm], rows: int) -> float:
-    """Return the work to build the terms' normal equations from so many rows."""
-    vertices = sum(len(term.columns) + 1 for term in terms)  # of the simplices that hold a row
-    products = rows * vertices * (vertices + 4)  # locating the row costs four for each vertex
-    overhead = settings.WORK_PER_ASSEMBLY + settings.WORK_PER_TERM_PAIR * len(terms) ** 2
-    return settings.WORK_PER_PRODUCT * products + overhead
+def _banded_work(grid: TermGrid, size: int) -> float:
+    """Return the work to factor and invert a table's band, as a chain of dense blocks."""
+    block = max(min(BLOCK_KNOTS * size // grid.shape[-1], 2 * size), 1)
+    return (
+        size / block * (cost.dense_elimination(block) + settings.WORK_PER_FACTOR_ENTRY * block**2)
+    )

@@ -10,24 +10,24 @@ term of several inputs. A categorical input's offsets for its levels count as it
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from math import prod
 from typing import Self
 
 import numpy as np
 
-from mobydic.arguments import FloatArray
+from mobydic.arguments import FloatArray, IntArray
 from mobydic.penalties.roughness import (
     LAM_RATIO_PER_ORDER,
-    Bands,
     Derivative,
-    GridRoughness,
     derivatives,
-    kronecker_sum,
+    is_mixed,
     order_of,
 )
 from mobydic.simplicial import Basis, Grid, Term
 from mobydic.simplicial.times import Factor
 from mobydic.solvers.pencil import Entries
+from mobydic.structure.axes import Axis
 from mobydic.structure.knots import KnotPlacement
 
 
@@ -51,50 +51,95 @@ class TermGrid:
         return [i for i, placement in enumerate(self.placements) if placement.is_categorical]
 
     @cached_property
-    def knots(self) -> list[FloatArray]:
-        """The knots of each axis."""
-        return list(map(KnotPlacement.knots, self.placements, self.intervals))
+    def axes(self) -> list[Axis]:
+        """The knots of each input, with their roughness."""
+        pairs = zip(self.placements, self.intervals, strict=True)
+        return [Axis.of(placement, count, max(self.orders)) for placement, count in pairs]
 
-    @property
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        """The number of knots on each axis."""
+        return tuple(len(axis.knots) for axis in self.axes)
+
+    @cached_property
     def size(self) -> int:
         """The number of vertices, and so of weights."""
-        return prod(map(len, self.knots))
+        return prod(self.shape)
 
     @cached_property
     def basis_term(self) -> Term:
         """The grid and its columns, as a `Basis` takes them."""
-        return Term(Grid(self.knots), self.columns)
+        return Term(Grid(axis.knots for axis in self.axes), self.columns)
 
-    @cached_property
+    def basis(self, inputs: int, interpolation: str) -> Basis:
+        """Return the hat functions of this term alone."""
+        return Basis([self.basis_term], inputs, interpolation=interpolation, factors=[self.factor])
+
+    @property
     def positions(self) -> tuple[FloatArray, ...]:
         """For each axis, the knots' positions on the scale that roughness is measured on."""
-        return tuple(map(KnotPlacement.knot_positions, self.placements, self.knots))
+        return tuple(axis.positions for axis in self.axes)
 
     @cached_property
-    def derivatives(self) -> dict[Derivative, list[Bands]]:
-        """Each penalised derivative, with the Kronecker factors of its S_j: one for each axis."""
-        grid, levels = self.basis_term.grid, self.categorical
-        keys = {key: 1.0 for order in self.orders for key in derivatives(grid.shape, order, levels)}
-        roughness = GridRoughness.integral(grid.unit_knots, self.positions, keys, levels)
-        return dict(zip(keys, roughness.products, strict=True))
+    def derivatives(self) -> list[Derivative]:
+        """The derivative that each component S_j integrates."""
+        keys = (derivatives(self.shape, order, self.categorical) for order in self.orders)
+        return list(dict.fromkeys(chain(*keys)))
+
+    @cached_property
+    def counts(self) -> IntArray:
+        """How often each derivative is taken along each axis, (components, axes).
+
+        S_j is its `multiples` times the Kronecker product of the axes' matrices of those orders.
+        """
+        counts = [[key.count(i) for i in range(len(self.axes))] for key in self.derivatives]
+        return np.array(counts, np.int64).reshape(-1, len(self.axes))
+
+    @cached_property
+    def multiples(self) -> FloatArray:
+        """A mixed derivative counts twice, as it does in the norm of the Hessian."""
+        return np.array([2.0 if is_mixed(key) else 1.0 for key in self.derivatives])
 
     @cached_property
     def components(self) -> list[Entries]:
         """The lower triangle of each S_j, which is (size, size)."""
-        shape = self.basis_term.grid.shape
-        return [Entries.below(kronecker_sum(shape, [own])) for own in self.derivatives.values()]
+        components = []
+        for counts, multiple in zip(self.counts.tolist(), self.multiples, strict=True):
+            rows, columns, values = self.axes[0].entries[counts[0]]
+            for i in range(1, len(counts)):
+                own, stride = self.axes[i].entries[counts[i]], prod(self.shape[:i])
+                rows = (stride * own.rows[:, None] + rows).ravel()
+                columns = (stride * own.columns[:, None] + columns).ravel()
+                values = (own.values[:, None] * values).ravel()
+            components.append(Entries(rows, columns, multiple * values).where(rows >= columns))
+        return components
 
     @cached_property
     def traces(self) -> FloatArray:
         """The trace of each S_j: the product of the traces of its Kronecker factors."""
-        return np.array(
-            [prod(bands[0].sum() for bands in factors) for factors in self.derivatives.values()]
-        )
+        along = [np.take(axis.traces, self.counts[:, i]) for i, axis in enumerate(self.axes)]
+        return np.asarray(self.multiples * np.prod(along, axis=0))
+
+    @cached_property
+    def mode_stiffness(self) -> FloatArray:
+        """v' S_j v for every product v of the axes' modes, (components, size)."""
+        stiffness = self.multiples[:, None]
+        for i, axis in enumerate(self.axes):
+            own = axis.mode_forms.diagonal(axis1=1, axis2=2)[self.counts[:, i]]
+            stiffness = own[:, :, None] * stiffness[:, None, :]
+            stiffness = stiffness.reshape(len(own), prod(self.shape[: i + 1]))
+        return stiffness
+
+    @cached_property
+    def _variants(self) -> dict[tuple[int, ...], Self]:
+        return {}
 
     def with_intervals(self, axis: int, intervals: int) -> Self:
-        """Return the grid with another count of intervals on one axis."""
+        """Return the grid with another count of intervals on one axis: the same one each time."""
         counts = (*self.intervals[:axis], intervals, *self.intervals[axis + 1 :])
-        return replace(self, intervals=counts)
+        if counts not in self._variants:
+            self._variants[counts] = replace(self, intervals=counts)
+        return self._variants[counts]
 
     def coarsened_to(self, size: int) -> Self | None:
         """Halve the finest axis until at most `size` vertices are left. None if that cannot be."""
@@ -117,10 +162,8 @@ class CandidateTerm:
     grid: TermGrid
     lams: FloatArray
     """One for each component of the penalty. A line has no curvature, so it usually has none."""
-    last_steps: FloatArray | float = 0.0
-    """The change of each log lam in the last update."""
     updates: int = 0
-    """How many Fellner-Schall updates the lams have had."""
+    """How many updates the lams have had."""
 
     @classmethod
     def starting(cls, grid: TermGrid, rows: int, penalty_to_data: float = 1.0) -> Self:
@@ -149,6 +192,11 @@ class CandidateTerm:
         """Whether it has any lam."""
         return len(self.lams) > 0
 
+    def penalty_entries(self) -> Entries:
+        """Return the lower triangles of every lam_j S_j in turn."""
+        parts = zip(self.lams, self.grid.components, strict=True)
+        return Entries.joined([own._replace(values=lam * own.values) for lam, own in parts])
+
     def smoother(self) -> Self:
         """Double the lams, except those that hold the levels of a categorical input together."""
         is_shared = [set(self.grid.categorical).isdisjoint(key) for key in self.grid.derivatives]
@@ -159,7 +207,7 @@ class CandidateTerm:
         known = dict(zip(self.grid.derivatives, self.lams, strict=True))
         usual = np.median(self.lams) if known else 1.0
         lams = np.array([known.get(derivative, usual) for derivative in grid.derivatives])
-        return replace(self, grid=grid, lams=lams, last_steps=0.0)
+        return replace(self, grid=grid, lams=lams)
 
 
 @dataclass(frozen=True)
