@@ -1,5 +1,7 @@
 """Users' arguments as checked values, with errors that name the argument."""
 
+import re
+import unicodedata
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 from typing import Any, TypeAlias
@@ -114,9 +116,42 @@ def entries(value: Any) -> list[Any]:
 
 
 def column_index(column: Any, count: int, names: Sequence[str] | None, what: str) -> int:
-    """Return the index of a column that is given by index or by name."""
+    """Return the index of a column that is given by index, or by a name that one column has."""
     if not isinstance(column, str):
         return whole_number(column, f"The {what}", most=count - 1)
     if names is None:
         raise InputError(f"The {what} is the name {column!r}, but the columns have no names")
-    return list(names).index(one_of(column, names, what))
+    if column in names:
+        return list(names).index(column)
+    places = places_of_name(column, names)
+    if len(places) > 1:
+        listed = ", ".join(repr(names[place]) for place in places)
+        raise InputError(f"The {what}, {column!r}, could be any of {listed}")
+    return places[0] if places else list(names).index(one_of(column, names, what))
+
+
+def places_of_name(name: str, names: Sequence[str]) -> list[int]:
+    """List the places of the names that match most closely.
+
+    A name may differ in case, spaces and underscores, and may lack its unit or its struct.
+    """
+    for spelling in (str, _loose, _without_unit, _letters):
+        # The wanted name keeps its unit, since "p [bar]" must not find "p [kPa]".
+        wanted = _loose(name) if spelling is _without_unit else spelling(name)
+        if wanted and (places := [k for k, own in enumerate(names) if spelling(own) == wanted]):
+            return places
+    return []
+
+
+def _loose(name: str) -> str:
+    return "".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def _without_unit(name: str) -> str:
+    """Reduce `Speed [rpm]` to `speed`, and the field `meas.Voltage` to `voltage`."""
+    return re.sub(r"^([a-z][\w(){}]*\.)+(?=[a-z])|(?<=.)(\[.*\]|\(.*\))$", "", _loose(name))
+
+
+def _letters(name: str) -> str:
+    """Reduce `Fly Ash` and `fly_ash` to `flyash`, and `X(:,2)` and `X_2` to `x2`."""
+    return re.sub(r"^[#%]|_|\(:,(\d+)\)$|\((\d+),:\)$", r"\1\2", _loose(name))

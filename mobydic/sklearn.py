@@ -48,7 +48,7 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         *,
         grid: Any = None,
         terms: Any = None,
-        domain: ArrayLike | None = None,
+        domain: Any = None,
         interpolation: str | None = None,
         order: int | None = None,
         lam: ArrayLike | str | None = None,

@@ -59,7 +59,7 @@ mobydic.command_class = flags.Command
     type=Choice(["simplicial", "multilinear"]),
     help="How a table is read between its knots.",
 )
-@many("--domain", metavar="NAME=LOW:HIGH", help="An input's range. Give one for each input.")
+@many("--domain", metavar="NAME=LOW:HIGH", help="An input's range. By default, the data's.")
 @option(
     "--base",
     type=FILE,

@@ -160,16 +160,10 @@ def _options(
     named = values.among(inputs, "input", resolver(table))
     constraints = take_constraints(given, named, values.among(targets, "target", resolver(table)))
     lam, ranges = given["lam"], values.ranges(given["domain"], named, "--domain")
-    if ranges:  # a column of text needs none
-        ranges = {name: (0, 1) for name in inputs if table.holds_text(table.column(name))} | ranges
-    if ranges and (missing := [name for name in inputs if name not in ranges]):
-        raise InputError(
-            f"--domain needs a range for every input, so also for {', '.join(missing)}"
-        )
     translated = {
         "grid": values.grid(given["grid"], inputs, named),
         "terms": [_term(text, named) for text in given["terms"]] or None,
-        "domain": np.transpose([ranges[name] for name in inputs]) if ranges else None,
+        "domain": ranges or None,
         "lam": lam.lower() if lam and lam[0].isalpha() else values.numbers(lam, "--lam"),
         "noise": values.numbers(given["noise"], "--noise"),
         "max_change": values.numbers(given["max_change"], "--max-change"),

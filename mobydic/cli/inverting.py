@@ -32,7 +32,7 @@ def run(model: Path, output: Path | None, as_json: bool, **given: Any) -> None:
         "input": solved or None,
         "grid": values.grid(given["grid"], axes, values.among(axes, "input of the inverse")),
         "max_error": values.numbers(given["max_error"], "--max-error"),
-        "domain": _domain(function, values.ranges(given["domain"], named, "--domain")),
+        "domain": values.ranges(given["domain"], named, "--domain") or None,
     }
     inverse = invert(loaded, **values.stated(given | translated))
     if output:
@@ -47,13 +47,3 @@ def _inverse_inputs(function: PWASFunction, solved: Sequence[str]) -> list[str]:
     read = [name for name, low in ends if np.isfinite(low)]
     replaced = dict(zip(solved or read, function.output_labels, strict=False))
     return [replaced.get(name, name) for name in read]
-
-
-def _domain(function: PWASFunction, ranges: dict[str, Any]) -> Any:
-    """Return the function's domain, with the stated ranges in place of its own."""
-    if not ranges:
-        return None
-    whole = np.nan_to_num(function.domain, neginf=0.0, posinf=1.0).T
-    return np.transpose(
-        [ranges.get(*own) for own in zip(function.input_labels, whole, strict=True)]
-    )

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mobydic.arguments import FloatArray, one_of
+from mobydic.arguments import FloatArray, column_index
 from mobydic.errors import InputError
 
 Resolver = Callable[[str], str]
@@ -24,14 +24,8 @@ def stated(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def among(known: Sequence[str], what: str, spell: Resolver = str) -> Resolver:
-    """Return a resolver for these names, in any letter case."""
-
-    def resolve(text: str) -> str:
-        name = spell(text)
-        alike = [each for each in known if each.casefold() == name.casefold()]
-        return alike[0] if len(alike) == 1 else one_of(name, known, what)
-
-    return resolve
+    """Return a resolver for these names."""
+    return lambda text: known[column_index(spell(text), len(known), known, what)]
 
 
 def number(text: str, flag: str) -> float:

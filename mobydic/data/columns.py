@@ -149,6 +149,7 @@ def by_role(X: Any, y: Any, weights: Any, inputs: Any) -> tuple[Any, Any, Any]:
     if both := [name for name in read if name in targets]:
         raise InputError(f"{both[0]!r} is both an input and a target")
     if isinstance(y, str):
+        y = targets[0]
         # An Arrow column does not know its name, as a series does.
         y = Columns.of(X[y], f"Column {y!r}", (y,)) if is_arrow(X) else _column(X, y)
     elif targets:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from mobydic.arguments import FloatArray, is_sequence
+from mobydic.arguments import FloatArray, is_sequence, places_of_name
 from mobydic.data.categories import require_repeated
 from mobydic.data.columns import Columns, listed
 from mobydic.data.default_inputs import default_inputs
@@ -58,7 +58,7 @@ class Roles(NamedTuple):
         grouping = None if groups is None else find(groups)
         if inputs is None:
             read = default_inputs(Logs.of(table), targets, taken=[*targets, *weighing, grouping])
-            named = dict.fromkeys(names.index(name) for name in mentioned if name in names)
+            named = dict.fromkeys(k for name in mentioned for k in places_of_name(name, names))
             read += [column for column in named if column not in read + targets]
         else:
             read = [find(each) for each in listed(inputs)]

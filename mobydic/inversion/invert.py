@@ -1,6 +1,6 @@
 """`mobydic.invert`, and what it returns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import ceil, prod
 from typing import Any
@@ -28,7 +28,13 @@ from mobydic.simplicial import Basis, Grid, ModelParts, PWASFunction
 from mobydic.simplicial.basis import checked_interpolation
 from mobydic.simplicial.function import OUTSIDE_RULES
 from mobydic.simplicial.model import ModelLike, parts_of
-from mobydic.simplicial.partition import checked_axis, checked_domain, listed_axes
+from mobydic.simplicial.partition import (
+    checked_axis,
+    checked_domain,
+    checked_ranges,
+    listed_axes,
+    with_ranges,
+)
 from mobydic.simplicial.points import by_name
 
 DEFAULT_ERROR = 0.01  # of each solved input's range, as in `approximate`
@@ -106,7 +112,7 @@ def invert(
     grid: Any = None,
     max_error: ArrayLike | None = None,
     max_weights: int | None = None,
-    domain: ArrayLike | None = None,
+    domain: ArrayLike | Mapping[Any, ArrayLike] | None = None,
     interpolation: str | None = None,
     outside: str = "clamp",
 ) -> Inverse:
@@ -121,7 +127,8 @@ def invert(
         max_error: In place of a grid: the round-trip error to meet, as one number or one for each
             u. None aims at 1% of each one's range. The inverse of a curve is exact if it fits.
         max_weights: In place of a grid: a cap on the size. Without `max_error`, it is used up.
-        domain: Two rows, the minima and the maxima of the part of f's domain to invert.
+        domain: The part of f's domain to invert: the ranges of some inputs, as in
+            `{"throttle": (5, 80)}`, or two rows, the minima and the maxima.
         interpolation: How the inverse is read between its knots. None is as f is read.
         outside: The inverse's rule for points outside its domain, as in `fit`.
 
@@ -215,7 +222,10 @@ def _swap(f: PWASFunction, read: list[int], solved: list[int], domain: Any) -> S
     """Return the map on the inputs that f reads, over the part of its domain to invert."""
     box = f.domain
     if domain is not None:
-        box = checked_domain(by_name(domain, f.input_names, "domain"), f.inputs, "domain")
+        if isinstance(domain, Mapping):
+            box = with_ranges(box, checked_ranges(domain, f.inputs, f.input_labels))
+        else:
+            box = checked_domain(by_name(domain, f.input_names, "domain"), f.inputs, "domain")
         box = np.where(np.isin(range(f.inputs), list(f.basis.levels)), f.domain, box)
         if (beyond := f.basis.beyond(box).any(axis=0)).any():
             k = int(beyond.argmax())

@@ -8,7 +8,9 @@ import numpy as np
 
 from mobydic.approximation import Approximation
 from mobydic.arguments import FloatArray, column_index, is_sequence, number, real_array
-from mobydic.data.columns import in_row_order
+from mobydic.data.columns import in_row_order, names_columns
+from mobydic.data.reading import as_rows
+from mobydic.data.rows import in_memory
 from mobydic.errors import InputError
 from mobydic.plot.canvas import plain
 from mobydic.regression.result import Fit
@@ -188,6 +190,10 @@ class View:
 
     def _with_rows(self, X: Any, y: Any) -> Self:
         function = self.function
+        if names_columns(y):  # of a data frame or a file, as in `fit`
+            read = as_rows(X, y, None, None, function.input_names, None, function.input_levels)
+            samples = in_memory(read.data, "A plot")
+            X, y = samples.parts[0].values, samples.targets.values
         rows, _ = function.as_points(X)
         if not len(rows):
             raise InputError("X must hold at least one row")

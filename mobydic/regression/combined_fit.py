@@ -37,6 +37,7 @@ def on_combinations(rows: ExaminedRows, spec: FitSpec) -> tuple[ExaminedRows, Fi
         combinations=None,
         spent_dof=combinations.dof,
         domain=None,
+        ranges={},
         outside="clamp",
         test=spec.test and _mapped_rows(in_memory(spec.test, OPTION), combinations, box),
     )

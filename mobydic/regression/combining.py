@@ -21,7 +21,7 @@ from mobydic.progress import progress
 from mobydic.regression.result import Fit
 from mobydic.regression.spec import FitSpec
 from mobydic.regression.structure_choice import usual_weights
-from mobydic.simplicial.partition import flat_axes
+from mobydic.simplicial.partition import flat_axes, with_ranges
 from mobydic.structure.knots import margins
 from mobydic.structure.structure import Combinations
 from mobydic.threads import one_blas_thread
@@ -230,4 +230,4 @@ def _domain(
     box = spec.domain
     if box is None:
         box = samples.box + np.transpose([margins(x, independent) for x in X.T]) * [[-1], [1]]
-    return np.where(is_read, box, [[-np.inf], [np.inf]])
+    return np.where(is_read, with_ranges(box, spec.ranges), [[-np.inf], [np.inf]])

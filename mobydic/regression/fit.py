@@ -55,7 +55,7 @@ def fit(
     inputs: Sequence[int | str] | str | None = None,
     grid: Any = None,
     terms: Sequence[Sequence[int | str] | int | str | Times] | None = None,
-    domain: ArrayLike | None = None,
+    domain: ArrayLike | Mapping[Any, ArrayLike] | None = None,
     interpolation: str | None = None,
     order: int | None = None,
     lam: ArrayLike | str | None = None,
@@ -96,8 +96,9 @@ def fit(
         terms: The input columns of each summed function, such as `[(0, 1), (2,)]`. With a whole
             grid given, None means one function of all the inputs. `Times(2, (0, 1))` is a table
             multiplied by an input.
-        domain: Two rows, the minima and the maxima. None takes the data's own box, and
-            where the knots are chosen, a margin for new rows.
+        domain: The ranges of some or all inputs, as in `{"speed": (0, 6000)}`; or two rows, the
+            minima and the maxima. Any other input has the data's range and, where its knots are
+            chosen, a margin for new rows.
         interpolation: How a table is read between its knots: "simplicial", the default, or
             "multilinear", as in Simulink's and AUTOSAR's lookups.
         order: What counts as roughness: the distance from the mean (0), the slope (1) or, by

@@ -40,8 +40,10 @@ from mobydic.simplicial.partition import (
     Axis,
     checked_axis,
     checked_domain,
+    checked_ranges,
     listed_axes,
     require_span,
+    with_ranges,
 )
 from mobydic.simplicial.points import by_name
 from mobydic.simplicial.times import StatedTerm, columns_of_term, indexed_term
@@ -72,6 +74,8 @@ class FitSpec:
     """Whether the user gave any of those."""
     terms: Sequence[StatedTerm] | None = None
     domain: FloatArray | None = None
+    ranges: Mapping[int, FloatArray] = field(default_factory=dict)
+    """In place of `domain`, the (low, high) of some inputs. The rest are taken from the rows."""
     interpolation: str = "simplicial"
     order: int = 2
     max_weights: int | None = None
@@ -177,18 +181,18 @@ class FitSpec:
             max_weights = whole_number(max_weights, "max_weights", least=2 * given.outputs)
         elif l1_ratio and grid is None:
             max_weights = L1_WEIGHTS * given.outputs
-        if domain is not None:
-            domain = _checked_domain(domain, given)
+        domain, ranges = _checked_domain(domain, given)
+        known_ranges = ranges if domain is None else dict(enumerate(domain.T))
         if interpolation is not None:
             checked_interpolation(interpolation)
         if isinstance(grid, Structure):
-            structure, axes = _checked_structure(grid, given, terms, order, domain), []
+            structure, axes = _checked_structure(grid, given, terms, order, known_ranges), []
             if interpolation is not None:
                 structure = replace(
                     structure, basis=structure.basis.changed(interpolation=interpolation)
                 )
         else:
-            structure, axes = None, _checked_axes(grid, given, domain, stated)
+            structure, axes = None, _checked_axes(grid, given, known_ranges, stated)
 
         return rows, cls(
             structure=structure,
@@ -196,6 +200,7 @@ class FitSpec:
             has_grid=grid is not None,
             terms=terms,
             domain=domain,
+            ranges=ranges,
             interpolation=interpolation or "simplicial",
             order=2 if order is None else order,
             max_weights=max_weights,
@@ -237,7 +242,12 @@ class FitSpec:
         """Tell, for each input, whether no option states its range."""
         if self.structure is not None or self.domain is not None or not self.axes:
             return np.zeros(inputs, bool)
-        return np.array([not isinstance(axis, np.ndarray) for axis in self.axes])
+        return np.array(
+            [
+                not isinstance(axis, np.ndarray) and k not in self.ranges
+                for k, axis in enumerate(self.axes)
+            ]
+        )
 
     def lam_for(self, structure: Structure, outputs: int) -> FloatArray | str:
         """Return the user's lam or criterion; by default the structure's own lam, or "auto"."""
@@ -335,17 +345,30 @@ def _checked_terms(terms: Any, columns: Schema) -> list[StatedTerm]:
     return listed
 
 
-def _checked_domain(domain: Any, columns: Schema) -> FloatArray:
-    """Check the box. Whatever it holds for a categorical input gives way to that input's codes."""
+def _checked_domain(
+    domain: Any, columns: Schema
+) -> tuple[FloatArray | None, dict[int, FloatArray]]:
+    """Return the whole box, or else the ranges of those inputs that the user gave one.
+
+    Whatever is given for a categorical input gives way to that input's codes.
+    """
+    if domain is None:
+        return None, {}
+    if isinstance(domain, Mapping):
+        given = checked_ranges(domain, columns.inputs, columns.parts[0].labels)
+        ranges = {k: ends for k, ends in given.items() if k not in columns.levels}
+        if len(ranges) + len(columns.levels) < columns.inputs:
+            return None, ranges
+        domain = with_ranges(np.zeros((2, columns.inputs)), ranges)
     domain = by_name(domain, columns.parts[0].labels, "domain")
     if columns.levels and np.shape(domain := np.array(domain, object)) == (2, columns.inputs):
         for k, levels in columns.levels.items():
             domain[:, k] = levels.codes[0], levels.codes[-1] + (len(levels.codes) == 1)
-    return checked_domain(domain, columns.inputs, "domain")
+    return checked_domain(domain, columns.inputs, "domain"), {}
 
 
 def _checked_axes(
-    grid: Any, columns: Schema, domain: FloatArray | None, terms: Sequence[StatedTerm]
+    grid: Any, columns: Schema, ranges: Mapping[int, FloatArray], terms: Sequence[StatedTerm]
 ) -> list[Axis | None]:
     listed: list[Any] = [None] * columns.inputs
     if isinstance(grid, Mapping):
@@ -354,8 +377,8 @@ def _checked_axes(
     else:
         listed = listed_axes(grid, columns.inputs, "grid")
     axes = [None if axis is None else checked_axis(axis, "grid") for axis in listed]
-    if domain is not None:
-        require_span(axes, domain, "grid")
+    if ranges:
+        require_span([axes[k] for k in ranges], np.transpose(list(ranges.values())), "grid")
     for k, levels in columns.levels.items():
         if isinstance(knots := axes[k], np.ndarray) and not np.array_equal(knots, levels.codes):
             raise InputError(
@@ -375,7 +398,7 @@ def _checked_structure(
     columns: Schema,
     terms: list[StatedTerm] | None,
     order: int | None,
-    domain: FloatArray | None,
+    ranges: Mapping[int, FloatArray],
 ) -> Structure:
     """Return an earlier structure for new rows, unless other options contradict it."""
     basis = structure.basis
@@ -392,7 +415,7 @@ def _checked_structure(
     agrees = {
         "terms": terms is None or (terms == basis.stated_terms and not combinations),
         "order": order in (None, structure.order),
-        "domain": domain is None or (domain == basis.domain)[:, used].all(),
+        "domain": all((ends == basis.domain[:, k]).all() for k, ends in ranges.items() if used[k]),
     }
     if option := next((name for name, is_same in agrees.items() if not is_same), None):
         raise InputError(f"grid is a structure, which has its own {option}. Leave {option} out")

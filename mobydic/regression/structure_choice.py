@@ -16,7 +16,7 @@ from mobydic.regression.problem import FitSolution, assemble, solve
 from mobydic.regression.spec import FitSpec
 from mobydic.simplicial import Basis, Grid, Times
 from mobydic.simplicial.grid import MAX_VERTICES
-from mobydic.simplicial.partition import flat_axes, grid_over, spanned
+from mobydic.simplicial.partition import flat_axes, grid_over, spanned, with_ranges
 from mobydic.simplicial.times import Factor, columns_of_term
 from mobydic.structure.search import SearchSpace, search_structure
 from mobydic.structure.structure import Structure
@@ -106,9 +106,10 @@ def _box(rows: Schema, spec: FitSpec) -> FloatArray:
     """Return each input's range: that of its knots, else of the domain, else of the rows."""
     if spec.domain is not None:
         return spanned(spec.axes, spec.domain)
-    if all(isinstance(axis, np.ndarray) for axis in spec.axes):
-        return spanned(spec.axes, np.empty((2, rows.inputs)))  # which spares a pass
-    return spanned(spec.axes, widened_box(input_box(rows), spec.constraints))
+    box = np.empty((2, rows.inputs))
+    if spec.takes_range_from_rows(rows.inputs).any():  # which costs a pass
+        box = widened_box(input_box(rows), spec.constraints)
+    return spanned(spec.axes, with_ranges(box, spec.ranges))
 
 
 def _given_grid(spec: FitSpec, box: FloatArray, columns: Sequence[int]) -> Grid:
@@ -148,6 +149,7 @@ def _searched(
         frozenset(constrained.union(knots.keys() - rows.levels.keys()).intersection(inputs)),
         spec.constraints,
         has_margins=spec.domain is None,
+        ranged=frozenset(spec.ranges),
         interpolation=spec.interpolation,
         factors=factors,
         levels=rows.levels,

@@ -1,11 +1,19 @@
 """How users describe a grid: a domain, and a partition of each axis by a count or by knots."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from mobydic.arguments import FloatArray, entries, finite_array, is_sequence, whole_number
+from mobydic.arguments import (
+    FloatArray,
+    column_index,
+    entries,
+    finite_array,
+    is_sequence,
+    real_array,
+    whole_number,
+)
 from mobydic.errors import InputError
 from mobydic.simplicial.grid import Grid, check_size, checked_knots, rounding_margin
 
@@ -34,6 +42,26 @@ def checked_domain(value: Any, dims: int | None, name: str) -> FloatArray:
                 f"{name} must hold minima, then greater maxima, but runs from {low:g} to {high:g}"
             )
     return domain
+
+
+def checked_ranges(
+    value: Mapping[Any, Any], dims: int, names: Sequence[str] | None
+) -> dict[int, FloatArray]:
+    """Return the (low, high) of each input that a domain such as `{"speed": (0, 6000)}` names."""
+    ranges = {}
+    for column, ends in value.items():
+        k = column_index(column, dims, names, "input in domain")
+        if k in ranges:
+            raise InputError(f"domain names {column!r} twice")
+        if np.size(real_array(ends, f"domain[{column!r}]")) != 2:
+            raise InputError(f"domain[{column!r}] must be a pair (low, high), not {ends!r}")
+        ranges[k] = checked_domain(ends, 1, f"domain[{column!r}]")[:, 0]
+    return ranges
+
+
+def with_ranges(box: FloatArray, ranges: Mapping[int, FloatArray]) -> FloatArray:
+    """Return the box, with these ranges in place of its own."""
+    return np.transpose([ranges.get(k, own) for k, own in enumerate(box.T)]).copy()
 
 
 def checked_axes(value: Any, dims: int, name: str) -> list[Axis]:

@@ -56,6 +56,8 @@ class SearchSpace:
     """The search does not apply them, but leaves the fit room to."""
     has_margins: bool = False
     """Whether the domain may reach past the rows, where the knots are not given."""
+    ranged: frozenset[int] = frozenset()
+    """The columns that get no margins even so, since the user stated their range."""
     interpolation: str = "simplicial"
     factors: Sequence[Factor | None] = ()
     """For each of the given terms, the input that multiplies it, or None."""
@@ -130,7 +132,7 @@ def _knot_placement(rows: SearchRows, space: SearchSpace, column: int) -> KnotPl
     is_period = any(
         isinstance(each, Periodic) and each.input == column for each in space.constraints
     )
-    if not space.has_margins or is_period:
+    if not space.has_margins or column in space.ranged or is_period:
         return placement
     below, above = margins(rows.block.X[:, column], round(rows.independent))
     if centre is not None:

@@ -8,13 +8,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
 
-from mobydic.arguments import FloatArray, IntArray, column_index
+from mobydic.arguments import FloatArray, IntArray, column_index, places_of_name
 from mobydic.errors import InputError, MobydicError
 from mobydic.progress import working
 
@@ -111,8 +110,8 @@ class Table(ABC):
     def column(self, column: str | int) -> int:
         """Return the index of a column. A name may differ in case and spaces, or lack its unit."""
         if isinstance(column, str):
-            for names, spelling in product(self._headings, (str, _loose, _without_unit, _letters)):
-                if found := _spelled(column, names, spelling):
+            for names in self._headings:
+                if found := places_of_name(column, names):
                     if len(found) > 1:
                         raise self._error(f"{column!r} could be any of {self._listed(found)}")
                     return found[0]
@@ -294,24 +293,3 @@ def _distinct(names: Sequence[str]) -> tuple[str, ...]:
             filled[place] = next(other for other in numbered if other not in taken)
             taken.add(filled[place])
     return tuple(filled)
-
-
-def _spelled(column: str, names: Sequence[str], spelling: Any) -> list[int]:
-    """List the places of the names that have the same spelling as `column`."""
-    # The wanted name keeps its unit, since "p [bar]" must not find "p [kPa]".
-    wanted = _loose(column) if spelling is _without_unit else spelling(column)
-    return [place for place, name in enumerate(names) if wanted and spelling(name) == wanted]
-
-
-def _loose(name: str) -> str:
-    return "".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
-def _without_unit(name: str) -> str:
-    """Reduce `Speed [rpm]` to `speed`, and the field `meas.Voltage` to `voltage`."""
-    return re.sub(r"^([a-z][\w(){}]*\.)+(?=[a-z])|(?<=.)(\[.*\]|\(.*\))$", "", _loose(name))
-
-
-def _letters(name: str) -> str:
-    """Reduce `Fly Ash` and `fly_ash` to `flyash`, and `X(:,2)` and `X_2` to `x2`."""
-    return re.sub(r"^[#%]|_|\(:,(\d+)\)$|\((\d+),:\)$", r"\1\2", _loose(name))

@@ -165,7 +165,7 @@ def test_a_long_list_of_names_takes_few_tries():
         ("--grid 0:0.3:1", "end on LAST"),
         ("--grid 0:1e-300:1", "end on LAST"),
         ("--grid load=2 --grid LOAD=3", "twice"),
-        ("--domain speed=0:1", "also for load"),
+        ("--domain sped=0:1", "Did you mean 'speed'"),
         ("--bounds 1", "colon"),
         ("--fixed 0:1", "speed=0:1.5"),
         ('--constraint \'Bounds(open("x", "w"))\'', "plain values"),

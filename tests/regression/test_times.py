@@ -147,7 +147,7 @@ def test_the_bands_and_cv_rmse_are_honest():
         ({"constraints": Monotone("I", term=1)}, "table of that term does not read"),
         ({"constraints": Bounds(0, term=0), "terms": None}, "needs a fit with given terms"),
         ({"constraints": Bounds(0), "terms": [Times("soc", "soc")]}, "both a factor and an axis"),
-        ({"terms": [Times("i", "soc")]}, "Did you mean 'I'"),
+        ({"terms": [Times("I", "socc")]}, "Did you mean 'soc'"),
     ],
 )
 def test_bad_terms_are_refused(change, message):
