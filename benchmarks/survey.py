@@ -210,7 +210,10 @@ def losses():
         y[::23] += 6
         ours = partial(fit, X, y, grid=size[2], lam=1e-7, loss="huber")
         theirs = partial(plain.huber, even(*size[1:]), X, y)
-        yield Job(f"Huber loss, {sized(*size)}", ours, "SciPy", theirs)
+        yield Job(name := f"Huber loss, {sized(*size)}", ours, "SciPy, with no screening", theirs)
+        if len(y) < 1000:
+            theirs = partial(plain.screened_huber, even(*size[1:]), X, y)
+            yield Job(name, ours, "SciPy, dense", theirs)
     X, y = simulate(3000, 2)
     ours = partial(fit, X, y, grid=16, lam=1e-3, order=1, l1_ratio=1)
     theirs = partial(plain.total_variation, even(2, 16), X, y, 1e-3 * len(y) * y.std() / 16**2)
@@ -280,14 +283,15 @@ def inverse_problems():
 
 def approximation():
     peers = {
-        "squared": ("baseline, with no search for the worst error", plain.least_squares),
-        "minimax": ("`linprog`, with no search for the worst error", plain.minimax),
+        "squared": ("baseline", plain.least_squares),
+        "minimax": ("`linprog`", plain.minimax),
     }
-    for loss, (peer, theirs) in peers.items():
+    for loss, (peer, plain_fit) in peers.items():
         ours = partial(mobydic.approximate, truth, [[0, 0], [1, 1]], grid=14, samples=5, loss=loss)
-        yield Job(
-            f"`approximate`, {loss}, 2 x 14", ours, peer, partial(theirs, truth, even(2, 14), 5)
-        )
+        name, task = f"`approximate`, {loss}, 2 x 14", (truth, even(2, 14), 5)
+        alone = partial(plain_fit, *task)
+        yield Job(name, ours, f"{peer}, with no search for the worst error", alone)
+        yield Job(name, ours, f"{peer}, NumPy", partial(plain.with_worst_error, plain_fit, *task))
 
 
 def files(folder):

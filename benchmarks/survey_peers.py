@@ -10,6 +10,7 @@ import numpy as np
 import piqp
 from scipy import linalg, optimize, sparse
 from scipy.sparse.linalg import splu
+from scipy.spatial import KDTree
 
 
 def differences(knots, *axes):
@@ -84,6 +85,47 @@ def huber(knots, X, y):
             return fitted
 
 
+def screened_huber(knots, X, y):
+    """The same after two rounds of screening for outliers, in dense matrices, which suit few rows.
+
+    Each round is a fit by GCV, five steps under nearly the absolute loss, and a comparison of each
+    large residual with its neighbours'. One generalised eigendecomposition serves every lambda.
+    """
+    G, Q, tree = baseline.basis(knots, X).toarray(), curvature(knots).toarray(), KDTree(X)
+
+    def fitted(weights, lam):
+        weighted = G.T * weights
+        return G @ linalg.lapack.dposv(weighted @ G + lam * Q, weighted @ y)[1]
+
+    def inliers(sizes, scale):
+        kept, far = np.ones(len(y), bool), np.flatnonzero(sizes > 4 * scale)
+        near = tree.query(X[far], 11)[1]
+        kept[far] = sizes[far] <= 4 * np.quantile(sizes[near], 0.3, axis=1)
+        return kept
+
+    def by_gcv(G, y):
+        shares, modes = linalg.eigh(H := G.T @ G, H + Q)
+        lams, squares = np.logspace(-6, 8, 225), (modes.T @ (G.T @ y)) ** 2
+        gains = 1 / (shares + lams[:, None] * (1 - shares))
+        rss = y @ y - (gains * (2 - gains * shares)) @ squares
+        return lams[np.argmin(rss / (len(y) - gains @ shares) ** 2)]
+
+    sizes = np.abs(y - np.median(y))
+    kept = inliers(sizes, np.median(sizes) / 0.6745)
+    for _ in range(2):
+        sizes = np.abs(y - fitted(kept, lam := by_gcv(G[kept], y[kept])))
+        scale = np.median(sizes[kept]) / 0.6745
+        for _ in range(5):
+            corner = np.median(sizes) / 0.6745
+            sizes = np.abs(y - fitted(corner / np.maximum(sizes, corner), lam))
+        kept = inliers(sizes, scale)
+    values, before = fitted(kept, 1.0), np.inf
+    while np.abs(values - before).max() >= 1e-6 * scale:
+        weights = 1.345 * scale / np.maximum(np.abs(y - values), 1.345 * scale)
+        before, values = values, fitted(weights, 1.0)
+    return values
+
+
 def constrained(knots, X, y, Q, rows, lower, upper):
     """PIQP on the normal equations, which is quicker than any statement in cvxpy."""
     G, solver = baseline.basis(knots, X), piqp.SparseSolver()
@@ -135,7 +177,7 @@ def sampled(function, knots, samples):
 
 def least_squares(function, knots, samples):
     X, y = sampled(function, knots, samples)
-    return baseline.fit([(knots, X)], y, 1e-9, 0)
+    return baseline.fit([(knots, X)], y, 1e-9, 0)[0]
 
 
 def minimax(function, knots, samples):
@@ -143,6 +185,31 @@ def minimax(function, knots, samples):
     G, ones = baseline.basis(knots, X), np.ones((len(y), 1))
     rows, cost = sparse.block_array([[G, -ones], [-G, -ones]]), np.append(np.zeros(G.shape[1]), 1)
     return optimize.linprog(cost, rows, np.append(y, -y), bounds=(None, None)).x
+
+
+def with_worst_error(fit, function, knots, samples):
+    """Fit, and search for the worst error with as many trials as `approximate` makes.
+
+    The worst of 16,384 random points climb by ever shorter random steps, in three rounds.
+    """
+    weights, rng = fit(function, knots, samples), np.random.default_rng(0)
+    low, high = np.array([axis[[0, -1]] for axis in knots]).T
+
+    def errors(X):
+        G = baseline.basis(knots, X)
+        return np.abs(G @ weights[: G.shape[1]] - function(X))
+
+    points = rng.uniform(low, high, (2**14, len(knots)))
+    heights = errors(points)
+    for finalists in (256, 32, 4):
+        best = np.resize(np.argpartition(-heights, finalists)[:finalists], 256)
+        points, heights = points[best], heights[best]
+        for stride in np.geomspace(0.3, 0.002, 12) * (knots[0][1] - knots[0][0]):
+            trials = (points + rng.normal(0, stride, (4, *points.shape))).clip(low, high)
+            scores = np.vstack([heights, errors(trials.reshape(-1, len(knots))).reshape(4, -1)])
+            chosen = scores.argmax(axis=0), np.arange(256)
+            points, heights = np.vstack([points[None], trials])[chosen], scores[chosen]
+    return heights.max()
 
 
 def write_array(weights, path):
