@@ -100,7 +100,7 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if isinstance(groups, str):
             raise InputError("Here groups must be a label for each row, since all of X are inputs")
         X, y = self._validated(X, y, reset=True)
-        options = self.get_params(deep=False)
+        options = dict(stated := self.get_params(deep=False))
         if options["forgetting"] == 1:
             del options["forgetting"]
             self._model: Fit | IncrementalFit = fit(
@@ -112,7 +112,7 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             model = _incremental(options).partial_fit(X, y, sample_weight)
             _ = model.result  # so that an error shows here
             self._model = model
-        self._model_options = self.get_params(deep=False)
+        self._model_options = stated
         return self
 
     @_NeedsGrid
@@ -130,7 +130,7 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Return the values at X and, if asked, their standard errors too. Dask's stay lazy."""
         result = self.result_
-        rows = self._lazy(X, reset=False) if is_dask(X) else self._points(X)
+        rows = X if self._is_like_fitted(X) else self._points(X)
         values = result.function(rows)
         return (values, result.standard_errors(rows)) if return_std else values
 
@@ -165,6 +165,9 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _validated(self, X: Any, y: Any, *, reset: bool) -> tuple[Any, Any]:
         if is_dask(X) or is_dask(y):
             return self._lazy(X, reset=reset), y
+        if _is_plain(X, 2) and _is_plain(y, 1) and len(X) == len(y):
+            validate_data(self, X, y, reset=reset, skip_check_array=True)
+            return X, y
         numbers = _with_zeros_for_labels(X)
         rows, targets = validate_data(
             self, numbers, y, reset=reset, multi_output=True, y_numeric=True
@@ -173,17 +176,20 @@ class PWASRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         has_labels = column_names(X) or is_pandas(X)
         return X if has_labels else rows, y if is_named or is_pandas(y) else targets
 
+    def _is_like_fitted(self, X: Any) -> bool:
+        """Tell whether X is a plain array of the columns of a fit that had no names."""
+        is_named = hasattr(self, "feature_names_in_")
+        return not is_named and _is_plain(X, 2) and X.shape[1] == self.n_features_in_
+
     def _points(self, X: Any) -> Any:
-        """Spare points that are plainly valid scikit-learn's checks, which far outlast a lookup."""
+        if is_dask(X):
+            return self._lazy(X, reset=False)
         if self.function_.input_levels and column_names(X):
             validate_data(self, _with_zeros_for_labels(X), reset=False)
             return X
         names = tuple(getattr(self, "feature_names_in_", ()))
-        if column_names(X) == names if names else type(X) is np.ndarray:
-            rows = np.asarray(X)
-            is_shaped = rows.size and rows.shape[1:] == (self.n_features_in_,)
-            if is_shaped and rows.dtype.kind == "f" and np.isfinite(rows).all():
-                return rows
+        if names and column_names(X) == names and _is_plain(rows := np.asarray(X), 2):
+            return rows
         rows = validate_data(self, X, reset=False)
         return X if is_pandas(X) else rows  # scikit-learn overlooks labels that are not text
 
@@ -204,6 +210,12 @@ def _incremental(options: dict[str, Any], start: Fit | None = None) -> Increment
     if given.pop("combinations", False):
         raise InputError("combinations=True applies to neither partial_fit nor forgetting")
     return IncrementalFit(start=start, **given)
+
+
+def _is_plain(array: Any, ndim: int) -> bool:
+    """Tell a finite array of floats, which needs none of scikit-learn's slow checks."""
+    is_floats = type(array) is np.ndarray and array.ndim == ndim and array.dtype.kind == "f"
+    return bool(is_floats and 0 < np.count_nonzero(np.isfinite(array)) == array.size)
 
 
 def _with_zeros_for_labels(X: Any) -> Any:

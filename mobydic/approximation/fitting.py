@@ -136,11 +136,12 @@ def _best_step(
     cells = matrix.indices[matrix.indptr[:-1]].astype(np.int64)  # each sample's first vertex
 
     def solve(active: IntArray, signs: FloatArray) -> FloatArray:
-        signed = sparse.csr_array(matrix[active] * signs[:, None])
+        signed = matrix[active]
+        signed.data *= signs.repeat(np.diff(signed.indptr))
         signed.resize(len(active), unknowns)
-        rows = sparse.block_array(
-            [[allowed.rows, None], [signed, np.ones((len(active), 1))]], format="csr"
-        )
+        # With all blocks in one format, SciPy joins them without converting any.
+        on_t = sparse.csr_array(np.repeat([[0.0], [1.0]], [len(allowed.lower), len(active)], 0))
+        rows = sparse.hstack([sparse.vstack([allowed.rows, signed]), on_t], format="csr")
         lower = np.append(allowed.lower, signs * residuals[active])
         upper = np.append(allowed.upper, np.full(len(active), np.inf))
         program = QuadraticProgram(objective, np.zeros(unknowns + 1), rows, lower, upper)

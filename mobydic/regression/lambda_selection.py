@@ -26,7 +26,7 @@ from mobydic.selection.options import (
     Split,
     restricted,
 )
-from mobydic.selection.paths import FactoredPath, LambdaPath, cheapest_path
+from mobydic.selection.paths import FactoredPath, LambdaPath, SpectralPath, cheapest_path
 from mobydic.selection.search import Curve
 from mobydic.selection.select import BY_GCV, Selection, apply_criterion
 from mobydic.simplicial import Basis
@@ -172,10 +172,13 @@ class _ObservedRows:
         share = 1.0
         if self.spec.lam_per_weight:
             share = fold.equations.total_weight / self.problem.equations.total_weight
-        path = cheapest_path(fold) if self.problem.probes is None else None
+        pays = cost.spectrum_pays_without_traces(
+            fold.pencil, fold.equations.rows, self.rows.outputs
+        )
+        path = SpectralPath(fold) if pays and self.problem.probes is None else None
 
         def fit(lam: float) -> FloatArray | None:
-            if path is not None and not isinstance(path, FactoredPath):
+            if path is not None:
                 trial = path.at(lam * share)
                 return None if trial is None else fold.pencil.break_ties(trial.weights)
             try:

@@ -95,7 +95,8 @@ class _OutputRows:
 
     def rms(self, values: FloatArray, among: BoolArray | bool = True) -> float:
         """Return the weighted root mean square over some rows."""
-        return float(np.sqrt(np.average(values**2, weights=self._counts * among)))
+        weights = self._counts * among
+        return float(np.sqrt((weights * values**2).sum() / weights.sum()))
 
     @cached_property
     def least_scale(self) -> float:

@@ -291,11 +291,13 @@ class PWASFunction(Function):
         return outsiders
 
     def _evaluate_multilinear(self, points: FloatArray, values: FloatArray) -> int:
-        values[:], rules = 0.0, (self.outside == "nan", self.outside == "extend")
-        return sum(
-            kernels.evaluate_multilinear(dims)(*arrays, points, self._tables, *rules, values)
-            for dims, _, arrays in self.basis.groups
-        )
+        values.fill(0.0)
+        strict, extends, outsiders = self.outside == "nan", self.outside == "extend", 0
+        for dims, _, (unrolled, axes, knots) in self.basis.groups:
+            outsiders += kernels.evaluate_multilinear(dims)(
+                unrolled, axes, knots, points, self._tables, strict, extends, values
+            )
+        return outsiders
 
     def _evaluate_products(self, points: FloatArray, values: FloatArray) -> int:
         values[:], own, outsiders = 0.0, np.empty_like(values), 0

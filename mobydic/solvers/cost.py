@@ -132,6 +132,16 @@ def spectral_search(pencil: Pencil, rows: int) -> float:
     return factorisation(pencil) + solves + square_root + eigenvectors
 
 
+def spectrum_pays_without_traces(pencil: Pencil, rows: int, outputs: int) -> bool:
+    """Tell whether that eigendecomposition is cheaper than solving at each lam of a search.
+
+    A solve costs its factorisation, about as much again to check it, and Python's part. Several
+    outputs have their own minima, which takes about twice the trials.
+    """
+    solves = TYPICAL_TRIALS * min(outputs, 2)
+    return spectral_search(pencil, rows) < solves * (2 * factorisation(pencil) + 2e6)
+
+
 def exact_traces(pencil: Pencil, rows: int, trials: int = TYPICAL_TRIALS) -> float:
     """Return the work to find exact traces at so many values of lam, in the cheaper way."""
     return min(spectral_search(pencil, rows), trials * factored_trial(pencil))

@@ -278,7 +278,8 @@ class Pencil:
 
     @cached_property
     def _split(self) -> tuple[FloatArray, FloatArray]:
-        basis = self.penalty.null_space
+        if not (basis := self.penalty.null_space).size:
+            return basis, basis
         squares, directions = np.linalg.eigh(basis.T @ (self.gram @ basis))
         gains = np.sqrt(np.maximum(squares, 0.0))
         least_gain = np.sqrt(LEAST_EIGENVALUE) * gains.max(initial=0.0)
