@@ -189,5 +189,7 @@ def cutoff_lam(pencil: Pencil) -> float:
 
 def padded(matrix: sparse.csr_array, size: int) -> sparse.csr_array:
     """Grow a Hessian to (size, size) with zeros, for auxiliaries that cost nothing."""
+    if size == matrix.shape[0]:
+        return matrix
     starts = np.pad(matrix.indptr, (0, size - matrix.shape[0]), mode="edge")
     return sparse.csr_array((matrix.data, matrix.indices, starts), (size, size))

@@ -137,13 +137,14 @@ class ConstrainedProblem:
         else:
             offset = unconstrained - prior
         from_prior = rows.region.around(np.append(prior, start[rows.size :]), unit)
-        steps = from_prior.around(np.pad(offset / unit, (0, rows.auxiliaries)), 1.0)
+        at_auxiliaries = np.zeros(rows.auxiliaries)
+        steps = from_prior.around(np.append(offset / unit, at_auxiliaries), 1.0)
 
         leaves_null_space = is_stiff(pencil, lam) and not self._null_space_can_meet(rows, unit)
         objective = Objective(pencil, lam, leaves_null_space, self._ties_are_harmless)
         program = QuadraticProgram(
             hessian=padded(objective.data + objective.penalty, len(start)),
-            linear=np.pad(objective.gradient(offset) / unit, (0, rows.auxiliaries)),
+            linear=np.append(objective.gradient(offset) / unit, at_auxiliaries),
             rows=objective.on_unknowns(steps.rows),
             lower=steps.lower,
             upper=steps.upper,

@@ -309,7 +309,7 @@ class DiagonalPath:
         self._stiffness = np.append(np.zeros(self._unpenalised), 1 / squares)
         self._spectrum = spectrum or Spectrum(squares)
         gram, null_space = sparse.eye_array(size, format="csr"), np.eye(size, self._unpenalised)
-        matrix = sparse.diags_array(self._stiffness, format="csr")
+        matrix = sparse.csr_array((self._stiffness, gram.indices, gram.indptr), gram.shape)
         pencil = Pencil(gram, Penalty(matrix, null_space, null_space.T))
         # Sums about the unpenalised solution make the RSS a sum of squares, which cannot cancel.
         equations = NormalEquations(gram, 0 * targets, least_rss, targets, rows, rows)

@@ -97,8 +97,9 @@ class Regulariser:
         """L's pseudo-inverse T and null space N: x = T z + N c has the penalty |z|^2."""
         size = self.matrix.shape[1]
         if self.is_diagonal:
-            inverse = sparse.diags_array(np.sqrt(self._inverse_diagonal), format="csc")
-            return inverse[:, self._diagonal > 0], self._unread
+            read = np.flatnonzero(self._diagonal > 0)  # each gives T a column with one entry
+            columns = np.sqrt(self._inverse_diagonal[read]), read, np.arange(len(read) + 1)
+            return sparse.csc_array(columns, (size, len(read))), self._unread
         require_room(max(self.matrix.shape), size, "Decomposing L")
         _, values, right = svd(self.matrix.toarray(), is_full=self.matrix.shape[0] < size)
         rank = np.count_nonzero(values > size * EPSILON * values[0])
