@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,9 +25,12 @@ from mobydic.constraints import Constraint, Fixed, resolve
 from mobydic.errors import InputError
 from mobydic.export.sizing import ExportFormat
 from mobydic.progress import working
+from mobydic.simplicial import ComposedFunction, PWASFunction
 from mobydic.simplicial.basis import checked_interpolation
-from mobydic.simplicial.function import OUTSIDE_RULES
-from mobydic.simplicial.partition import checked_domain, checked_grid
+from mobydic.simplicial.composed import AnyFunction
+from mobydic.simplicial.function import OUTSIDE_RULES, checked_names
+from mobydic.simplicial.model import Model
+from mobydic.simplicial.partition import checked_domain, checked_grid, checked_ranges, with_ranges
 from mobydic.solvers.qp import backend
 
 LOSSES = ("squared", "minimax")
@@ -42,8 +45,8 @@ CONSTANT_ERROR = 1e-12  # the default for an output that has no range
 
 @working("Approximating")
 def approximate(
-    func: Callable[[FloatArray], ArrayLike],
-    domain: ArrayLike,
+    func: Callable[[FloatArray], ArrayLike] | Model,
+    domain: ArrayLike | Mapping[Any, ArrayLike] | None = None,
     grid: Any = None,
     max_error: ArrayLike | None = None,
     *,
@@ -60,13 +63,16 @@ def approximate(
     vectorized: bool = True,
     solver: Any = None,
     outside: str = "clamp",
+    input_names: Sequence[str] | str | None = None,
+    output_names: Sequence[str] | str | None = None,
 ) -> Approximation:
     """Minimise the mean squared or the largest difference between a table and `func`.
 
     Args:
         func: Maps rows of points to a value, or a row of values, each. NaN means undefined, and
-            such points are skipped.
-        domain: Two rows, the minima and the maxima.
+            such points are skipped. Or a fit or a table, to make a smaller one with its names.
+        domain: Two rows, the minima and the maxima; or each input's range by its name, as in
+            `{"code": (0, 4095)}`. For a fit or a table, what is left out is its own.
         grid: One count of intervals, or a count or knots for each input.
         max_error: In place of a grid: the absolute error to meet, as one number or one an output.
             With neither, it is 1% of each output's range.
@@ -86,6 +92,8 @@ def approximate(
         vectorized: False if `func` takes one point at a time.
         solver: The QP back end for constraints and for minimax.
         outside: The table's rule for points outside its domain, as in `fit`.
+        input_names: A name for each input, for constraints, summaries, plots and exports.
+        output_names: The same for each output.
 
     Returns:
         The table as `.function`, with its errors at points that it was not fitted to.
@@ -102,8 +110,10 @@ def approximate(
     one_of(outside, OUTSIDE_RULES, "outside rule")
     checked_interpolation(interpolation)
     minimax = grid is None if loss is None else one_of(loss, LOSSES, "loss") == "minimax"
+    if table := _table_in(func):
+        func, output_names = table, output_names or table.output_names
     target = Target(func, flag(vectorized, "vectorized"))
-    box = checked_domain(domain, None, "domain")
+    box, names = _checked_inputs(domain, input_names, table)
     chosen = backend(solver)
     export = ExportFormat.checked(dtype, input_scaling, output_scaling)
     is_sized = dtype is not None or max_bytes is not None
@@ -118,11 +128,18 @@ def approximate(
     pins = [] if equilibrium is None else _pinned(target, equilibrium, box)
 
     def fitter(sampled: Sampled) -> Fitter:
-        kept = resolve(constraints, box.shape[1], outputs=sampled.values.shape[1])
+        outputs = sampled.values.shape[1]
+        labels = checked_names(output_names, outputs, "output_names")
+        kept = resolve(constraints, box.shape[1], names, outputs, labels)
         return Fitter(target, minimax, (*kept, *pins), chosen, interpolation)
 
     def clipping(sampled: Sampled) -> ClippedFitter:
         return ClippedFitter(fitter(sampled), checked_clip(clip, sampled.values.shape[1]))
+
+    def named(found: Approximation, **changes: Any) -> Approximation:
+        labels = checked_names(output_names, found.function.outputs, "output_names")
+        function = replace(found.function, input_names=names, output_names=labels, **changes)
+        return replace(found, function=function)
 
     if grid is None:
         if samples is not None:
@@ -134,7 +151,7 @@ def approximate(
             if constraint.needs_grid:
                 raise InputError(f"{constraint} refers to particular weights, so it needs a grid")
         if clip is not None:
-            return _searched_with_clip(clipping(scan), box, max_error, scan)
+            return named(_searched_with_clip(clipping(scan), box, max_error, scan))
         if not is_sized:
             found = GridSearch(own, box, tolerance, scan).run()
         else:
@@ -146,7 +163,7 @@ def approximate(
         cells = checked_grid(grid, box, "grid")
         sampled = sample_cells(target, cells, checked_steps(samples, cells))
         if clip is not None:
-            return clipping(sampled).approximation(cells, sampled)
+            return named(clipping(sampled).approximation(cells, sampled))
         found = fitter(sampled).approximation(cells, sampled)
         if is_sized:
             search = BytesSearch(fitter(sampled), cells.domain, export, sampled)
@@ -156,7 +173,44 @@ def approximate(
     if max_bytes is not None and found.exported and found.exported.bytes > max_bytes:
         needs = "max_error" if grid is None else "this grid"
         raise InputError(f"max_bytes is {max_bytes:,}, but {needs} takes {found.exported.bytes:,}")
-    return replace(found, function=replace(found.function, outside=outside))
+    return named(found, outside=outside)
+
+
+def _table_in(func: Any) -> AnyFunction | None:
+    """Return the function of a table or a fit. Any other callable is used as it is."""
+    if isinstance(func, PWASFunction | ComposedFunction):
+        function = func
+    elif callable(func) or not isinstance(func, Model) or func.model_parts().kind != "function":
+        return None
+    else:
+        function = cast(AnyFunction, func.model_parts().whole)
+    if function.input_levels:
+        raise InputError("A categorical input has no values between its levels to approximate")
+    return function
+
+
+def _checked_inputs(
+    domain: Any, names: Any, table: AnyFunction | None
+) -> tuple[FloatArray, tuple[str, ...] | None]:
+    """Return the box and the inputs' names. A table's own fill in what the user left out."""
+    if table is not None:
+        names = checked_names(names or table.input_names, table.inputs, "input_names")
+        if domain is None or isinstance(domain, Mapping):
+            domain = with_ranges(table.domain, checked_ranges(domain or {}, table.inputs, names))
+            if len(unread := np.flatnonzero(np.isinf(domain[0]))):
+                raise InputError(
+                    f"The model does not read {table.input_labels[unread[0]]!r}, so that has no "
+                    "range. Fit it with inputs that leave it out, or give it a range in domain"
+                )
+        return checked_domain(domain, table.inputs, "domain"), names
+    if domain is None:
+        raise InputError("domain is needed, unless func is a fit or a table")
+    if isinstance(domain, Mapping):
+        names = checked_names(names or list(domain), len(domain), "The names of the inputs")
+        ranges = checked_ranges(domain, len(domain), names)
+        domain = with_ranges(np.empty((2, len(domain))), ranges)
+    box = checked_domain(domain, None, "domain")
+    return box, checked_names(names, box.shape[1], "input_names")
 
 
 class _Pin(Fixed):

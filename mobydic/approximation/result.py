@@ -15,7 +15,7 @@ class Exported(NamedTuple):
     """The export that `approximate` was told of, by `dtype` or `max_bytes`."""
 
     options: dict[str, Any]
-    """The arguments with which `export_c` writes it."""
+    """The arguments with which `export_c` writes it, unless it is given others."""
     bytes: int
     """The size of its weights and knots."""
     worst_error: FloatArray
@@ -91,7 +91,10 @@ class Approximation(Fit):
 
     def model_parts(self) -> ModelParts:
         """Return what `save`, the plots and the exports read."""
-        return ModelParts(self.function, source=self, max_error=self._measured.worst)
+        options = self.exported.options if self.exported else None
+        return ModelParts(
+            self.function, source=self, max_error=self._measured.worst, export_options=options
+        )
 
     def __repr__(self) -> str:
         return f"<Approximation: weights {self.function.size}, max_error {self.max_error}>"

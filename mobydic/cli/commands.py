@@ -152,6 +152,28 @@ def invert(**given: Any) -> None:
 
 @mobydic.command()
 @argument("model", type=FILE)
+@flags.output("The table's file: .json, which keeps the C type and scalings, or a sheet or .dcm.")
+@option("--max-error", metavar="ERROR", help="The error to meet. By default 1% of the range.")
+@option("--max-bytes", type=int, metavar="N", help="A cap on the bytes of weights and knots in C.")
+@many("--grid", metavar="GRID", help="In place of --max-error: 8, or 8,4. Knots: NAME=0,1,5.")
+@many("--domain", metavar="NAME=LOW:HIGH", help="An input's range. By default, the model's.")
+@option("--dtype", metavar="TYPE", help="The C type, whose rounding --max-error then includes.")
+@flags.scalings
+@option(
+    "--interpolation",
+    type=Choice(["simplicial", "multilinear"]),
+    help="How the table is read between its knots.",
+)
+@flags.as_json
+@flags.name
+@flags.sheet
+def approximate(**given: Any) -> None:
+    """Make one small table that is within an error of MODEL."""
+    _loaded("approximating").run(**given)
+
+
+@mobydic.command()
+@argument("model", type=FILE)
 @flags.as_json
 @flags.name
 @flags.sheet
@@ -237,12 +259,7 @@ def plot(**given: Any) -> None:
 @option("--signed/--unsigned", default=None, help="VHDL: the type of the inputs.")
 @option("--output-signed/--output-unsigned", default=None, help="VHDL: that of the outputs.")
 @option("--default-output", metavar="VALUE", help="VHDL: what the outputs show in reset.")
-@option(
-    "--input-scaling",
-    metavar="STEP:OFFSET",
-    help="value = STEP * code + OFFSET, for all inputs or for each. Raw codes are 1:0.",
-)
-@option("--output-scaling", metavar="STEP:OFFSET", help="The same for the outputs.")
+@flags.scalings
 @option("--input-codes", metavar="LOW:HIGH", help="The codes to stretch the inputs' ranges over.")
 @option("--output-codes", metavar="LOW:HIGH", help="The same for the outputs.")
 @option("--input-units", metavar="UNITS", help="A unit for each input, for the comments.")

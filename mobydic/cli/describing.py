@@ -100,6 +100,8 @@ def _record_rows(record: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             continue
         if text := ", ".join(map(_shown, value if isinstance(value, list) else [value])):
             yield label, text + remarks.get(key, "")
+    if export := record.get("export"):
+        yield "made for C with", ", ".join(f"{key} {value}" for key, value in export.items())
 
 
 def _shown(value: Any) -> str:

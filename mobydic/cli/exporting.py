@@ -110,18 +110,10 @@ def _options(given: dict[str, Any]) -> dict[str, Any]:
         elif key.endswith("_units"):
             options[key] = [unit.strip() for unit in text.split(",")]
         elif key.endswith("_scaling"):
-            options[key] = _pairs(text, flag)
+            options[key] = values.pairs(text, flag)
         elif key.endswith("_codes"):  # the lowest codes, and then the highest
-            options[key] = list(zip(*_pairs(text, flag), strict=True))
+            options[key] = list(zip(*values.pairs(text, flag), strict=True))
     return options
-
-
-def _pairs(text: str, flag: str) -> list[Any]:
-    """Read two numbers around a colon, for all signals or for each."""
-    pairs = [values.ends(part, flag) for part in text.split(",")]
-    if any(None in pair for pair in pairs):
-        raise InputError(f"{flag} needs a number at both ends of each colon, not {text!r}")
-    return pairs
 
 
 def _require_known(options: dict[str, Any], export: Callable[..., Any], what: str) -> None:

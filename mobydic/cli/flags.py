@@ -75,6 +75,15 @@ dcm = together(
     option("--template", type=FILE, help="DCM: a file whose entries a new one starts with."),
 )
 
+scalings = together(
+    option(
+        "--input-scaling",
+        metavar="STEP:OFFSET",
+        help="value = STEP * code + OFFSET, for all inputs or for each. Raw codes are 1:0.",
+    ),
+    option("--output-scaling", metavar="STEP:OFFSET", help="The same for the outputs."),
+)
+
 sheet = together(
     option("--separator", metavar="CHAR", help="What parts the cells, such as ';' or tab."),
     option("--decimal", metavar="CHAR", help="The decimal mark: '.' or ','."),

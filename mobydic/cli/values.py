@@ -52,6 +52,14 @@ def ends(text: str, flag: str) -> tuple[float | None, float | None]:
     return low, high
 
 
+def pairs(text: str, flag: str) -> list[Any]:
+    """Read two numbers around a colon, for all signals or for each."""
+    found = [ends(part, flag) for part in text.split(",")]
+    if any(None in pair for pair in found):
+        raise InputError(f"{flag} needs a number at both ends of each colon, not {text!r}")
+    return found
+
+
 def names(texts: Iterable[str], resolve: Resolver) -> list[str]:
     """Read names between commas. A name may itself hold commas, so the longest match counts."""
     found = []
@@ -68,7 +76,7 @@ def names(texts: Iterable[str], resolve: Resolver) -> list[str]:
 def by_name(texts: Iterable[str], resolve: Resolver, flag: str) -> dict[str, str]:
     """Read NAME=VALUE from each text, or several of those between commas."""
     found = {}
-    for text in (pair for listed in texts for pair in _pairs(listed, resolve)):
+    for text in (pair for listed in texts for pair in _assignments(listed, resolve)):
         name, equals, value = text.rpartition("=")
         if not equals:
             raise InputError(f"{flag} needs a name, then = and its value, not {text!r}")
@@ -124,7 +132,7 @@ def _stepped(text: str) -> FloatArray:
     return np.linspace(parts[0], parts[2], round(count) + 1)
 
 
-def _pairs(text: str, resolve: Resolver) -> Iterator[str]:
+def _assignments(text: str, resolve: Resolver) -> Iterator[str]:
     """Split "a=0,1,b=2" into "a=0,1" and "b=2", unless "a=0,1,b" is itself a name."""
     start = 0
     if not is_name(text.rpartition("=")[0], resolve):

@@ -32,6 +32,7 @@ from mobydic.export.verification import (
     trial_points,
 )
 from mobydic.progress import working
+from mobydic.simplicial import ModelParts
 from mobydic.simplicial.model import ModelLike, StatefulModel, parts_of, refuse_table_options
 from mobydic.writing import Folder, write_generated
 
@@ -124,7 +125,7 @@ def export_c(
     f: ModelLike,
     folder: Folder,
     name: str | None = None,
-    dtype: Any = "float",
+    dtype: Any = None,
     *,
     tolerance: ArrayLike | None = None,
     input_units: Sequence[str] | None = None,
@@ -145,7 +146,8 @@ def export_c(
         folder: Where the files go. It is made if it is missing.
         name: An identifier that is no keyword or library name. None is "table", or "sensor".
         dtype: "float", "double", "int16", "int32", "uint16", "uint32", or "fixed" for the shorter
-            signed word that meets `tolerance`.
+            signed word that meets `tolerance`. None is "float", unless `approximate` aimed at
+            another type. For that type, its scalings and tolerance are the defaults too.
         tolerance: The largest error to accept, in the outputs' own units. It covers the `max_error`
             of an approximation or a controller. Without it, float may add 1e-5 of each range.
         input_units: A string for each input, for the header.
@@ -185,11 +187,26 @@ def export_c(
             "export_c", sensor, input_units=input_units, output_units=output_units, **fixed_point
         )
         name = SENSOR_NAME if name is None else name
-        return sensor.export_c(folder, name, dtype, tolerance=tolerance)
+        return sensor.export_c(
+            folder, name, "float" if dtype is None else dtype, tolerance=tolerance
+        )
     name = checked_name("table" if name is None else name, "C")
-    numbers = c_types.numbers_for(layout_of(f), dtype, tolerance, **fixed_point, in_ram=in_ram)
+    options = _with_defaults(parts_of(f), dtype=dtype, tolerance=tolerance, **fixed_point)
+    numbers = c_types.numbers_for(layout_of(f), **options, in_ram=in_ram)
     interface = Interface(name, name, f"{name}_test.c", section=section)
     return write_c(numbers, folder, interface, (input_units, output_units))
+
+
+def _with_defaults(parts: ModelParts, **options: Any) -> dict[str, Any]:
+    """Fill in the options that a table was made for, unless another type is asked for."""
+    given = {key: value for key, value in options.items() if value is not None}
+    defaults = {"dtype": "float", **(parts.export_options or {})}
+    if c_types.type_named(given.get("dtype", defaults["dtype"])) != defaults["dtype"]:
+        return given
+    for side in ("input", "output"):
+        if f"{side}_codes" in given:  # which are another way to state the scaling
+            defaults.pop(f"{side}_scaling", None)
+    return defaults | given
 
 
 def _require_section(section: object, in_ram: bool) -> None:

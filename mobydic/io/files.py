@@ -158,11 +158,12 @@ def read(path: FilePath, name: str | None = None, **options: Any) -> Saved:
         )
     saved = model_file.read(source)
     # An approximation's error is in its record, and its exports must state it.
-    if (measured := (saved.record or {}).get("max_error")) is None:
+    record = saved.record or {}
+    if (measured := record.get("max_error")) is None:
         return saved
     if isinstance(saved.model, ComposedFunction):
         return saved._replace(model=saved.model.with_error(measured))
-    return saved._replace(model=Approximant.of(saved.model, measured))
+    return saved._replace(model=Approximant.of(saved.model, measured, record.get("export")))
 
 
 def is_sheet(path: Path) -> bool:
@@ -186,7 +187,7 @@ def _require_none(file: str, **options: Any) -> None:
 
 def _as_saved(model: "ModelLike") -> Saved:
     """Return what a file keeps of a model. Of a fit, that is its function and a record."""
-    from mobydic.io.records import record_of
+    from mobydic.io.records import export_record, record_of
     from mobydic.regression.result import Fit
     from mobydic.simplicial.model import parts_of
 
@@ -197,8 +198,9 @@ def _as_saved(model: "ModelLike") -> Saved:
         return Saved(parts.source)
     if isinstance(parts.source, Fit):
         return Saved(parts.whole, record_of(parts.source))
-    errors = parts.max_error
-    return Saved(parts.whole, None if errors is None else {"max_error": errors.tolist()})
+    if parts.max_error is None:
+        return Saved(parts.whole)
+    return Saved(parts.whole, {"max_error": parts.max_error.tolist(), **export_record(parts)})
 
 
 def _save_table(model: Any, target: Path) -> None:

@@ -8,6 +8,7 @@ from mobydic.io.json_text import Fields
 
 if TYPE_CHECKING:
     from mobydic.regression.result import Fit
+    from mobydic.simplicial import ModelParts
 
 # The keys of a record, by the type of their values. FIGURES have a number for each output.
 COUNTS = ("rows", "skipped_rows", "skipped_test_rows", "order")
@@ -16,6 +17,7 @@ FIGURES = ("lam", "dof", "rmse", "cv_rmse", "test_rmse", "noise", "max_error", "
 FLAGS = ("dof_is_estimated",)
 WORDS = ("solver", "loss")
 LISTS = ("constraints", "active")
+SCALINGS = ("input_scaling", "output_scaling")  # in "export", with "dtype" and "tolerance"
 
 
 def record_of(fit: "Fit") -> dict[str, Any]:
@@ -39,6 +41,16 @@ def record_of(fit: "Fit") -> dict[str, Any]:
         for keys, write in writers.items()
         for key in keys
         if (value := special[key] if key in special else getattr(fit, key)) is not None
+    } | export_record(fit.model_parts())
+
+
+def export_record(parts: "ModelParts") -> dict[str, Any]:
+    """Return the part of a record that holds the export which a table was made for, if any."""
+    if not (options := parts.export_options):
+        return {}
+    pairs = {key: np.reshape(options[key], (-1, 2)) for key in SCALINGS if key in options}
+    return {
+        "export": {**options, **{key: own.astype(float).tolist() for key, own in pairs.items()}}
     }
 
 
@@ -51,5 +63,14 @@ def read_record(fields: Fields, outputs: int) -> dict[str, Any]:
         FLAGS: fields.flag,
         WORDS: fields.text,
         LISTS: lambda key: list(fields.texts(key)),
+        ("export",): lambda key: _read_export(fields.part(key), outputs),
     }
     return {key: read(key) for keys, read in readers.items() for key in keys if fields.has(key)}
+
+
+def _read_export(fields: Fields, outputs: int) -> dict[str, Any]:
+    options: dict[str, Any] = {"dtype": fields.text("dtype")[:80]}
+    options |= {key: fields.matrix(key, None, 2).tolist() for key in SCALINGS if fields.has(key)}
+    if fields.has("tolerance"):
+        options["tolerance"] = fields.array("tolerance", outputs).tolist()
+    return options

@@ -54,7 +54,7 @@ class Function(ABC):
 
     def _check_names(self) -> None:
         for field, count in (("input_names", self.inputs), ("output_names", self.outputs)):
-            object.__setattr__(self, field, _checked_names(getattr(self, field), count, field))
+            object.__setattr__(self, field, checked_names(getattr(self, field), count, field))
 
 
 @dataclass(frozen=True, eq=False)
@@ -378,6 +378,8 @@ class ModelParts:
     """The `Fit`, `VirtualSensor` or `TableController` that the table belongs to, if any."""
     max_error: FloatArray | None = None
     """Each output's largest error against the function or law that the table approximates."""
+    export_options: Mapping[str, Any] | None = None
+    """The options of `export_c` that the table was made for, and which are its defaults."""
     default_output: FloatArray | None = None
     """What the outputs of an exported circuit show in reset, unless the user says otherwise."""
     is_summand: bool = False
@@ -401,7 +403,8 @@ class ModelParts:
         return np.fmax(errors, 0)  # which turns NaN into 0
 
 
-def _checked_names(names: Sequence[str] | None, count: int, field: str) -> tuple[str, ...] | None:
+def checked_names(names: Sequence[str] | None, count: int, field: str) -> tuple[str, ...] | None:
+    """Return a name for each of `count` signals, or None. One name need not be in a list."""
     if names is None:
         return None
     listed = tuple(names) if is_sequence(names) else (names,)

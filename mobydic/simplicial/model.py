@@ -6,7 +6,7 @@ saves, draws or exports reads one record, and never looks into the model itself.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Protocol, Self, TypeAlias, TypeGuard, runtime_checkable
 
@@ -52,17 +52,25 @@ class Approximant(PWASFunction):
 
     max_error: FloatArray | None = field(default=None, init=False)
     """An entry an output. `replace` drops it, since it would not hold for other weights."""
+    export_options: Mapping[str, Any] | None = field(default=None, init=False)
+    """Those of `export_c` that it was made for. `replace` drops them too."""
 
     @classmethod
-    def of(cls, function: PWASFunction, max_error: ArrayLike) -> Self:
-        """Attach a measured error to a table."""
+    def of(
+        cls,
+        function: PWASFunction,
+        max_error: ArrayLike,
+        export_options: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """Attach a measured error to a table, and any export that it aims at."""
         table = cls(**{each.name: getattr(function, each.name) for each in fields(PWASFunction)})
         object.__setattr__(table, "max_error", np.array(max_error, np.float64))
+        object.__setattr__(table, "export_options", export_options)
         return table
 
     def model_parts(self) -> ModelParts:
         """Return the table with its error."""
-        return ModelParts(self, max_error=self.max_error)
+        return ModelParts(self, max_error=self.max_error, export_options=self.export_options)
 
 
 class StatefulModel(ABC):

@@ -58,3 +58,21 @@ def test_invert_saves_the_table_and_names_a_place_without_one(run):
     assert stated["inputs"] == ["speed", "torque"]
     assert abs(g([0.3, f([0.3, 0.6])]) - 0.6) <= stated["max_error"][0] <= 0.01
     assert "2 x 3 intervals" in run(f"{part} --grid 2 --grid torque=0.3,0.5,0.9,1.3")
+
+
+def test_measurements_become_the_smallest_integer_code(run):
+    code = np.arange(100, 1001, 10)
+    pd.DataFrame({"code": code, "level": np.sqrt(code)}).to_csv("bath.csv", index=False)
+    run("fit bath.csv --target level --grid 90 --lam 0 -o smooth.json")
+    target = "--dtype uint16 --input-scaling 1:0 --output-scaling 0.01:0"
+    text = run(
+        f"approximate smooth.json --max-error 0.1 --domain code=200:1000 {target} -o small.json"
+    )
+    assert "level: RMS error" in text
+    assert "dtype uint16" in run("info small.json")
+    facts = json.loads(run("export small.json -o code --json"))
+    assert facts["dtype"] == "uint16_t"
+    assert f"{facts['bytes']} bytes" in text
+    codes = np.arange(200, 1001)
+    results = mobydic.export_c(mobydic.load("small.json"), "code").model(codes)
+    assert abs(0.01 * results.ravel() - np.sqrt(codes)).max() < 0.105

@@ -1,6 +1,7 @@
 """`max_bytes`, and approximations that aim at an export."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import mobydic
@@ -141,3 +142,37 @@ def test_a_fit_refuses_what_cannot_fit(rng):
         mobydic.fit(X, X[:, 0], max_bytes=4)
     with pytest.raises(InputError, match="needs max_bytes"):
         mobydic.fit(X, X[:, 0], dtype="int16")
+
+
+def test_the_export_that_was_aimed_at_is_the_default_even_from_a_file(tmp_path):
+    curve = approximate(kelvin, {"code": (135, 3977)}, max_error=0.1, output_names="T", **RAW)
+    loaded = mobydic.load(mobydic.save(curve, tmp_path / "a.json"))
+    again = mobydic.load(mobydic.save(loaded, tmp_path / "b.json"))
+    codes = np.arange(135, 3978)[:, None]
+    for model, options in ((curve, {}), (loaded, {}), (again, {"dtype": np.uint16})):
+        report = export_c(model, tmp_path, **options)
+        assert report.bytes == curve.exported.bytes
+        assert abs(0.01 * report.model(codes).ravel() - kelvin(codes)).max() <= 0.1
+        assert all(f'"{name}"' in str(report) for name in ("code", "T"))
+    assert export_c(loaded, tmp_path, dtype="float").model is None
+    assert export_c(loaded, tmp_path, output_scaling=(1 / 128, 0)).model.y.step == 1 / 128
+    assert export_c(loaded, tmp_path, output_codes=(0, 60000)).model.y.highest == 60000
+
+
+def test_a_fit_is_approximated_with_its_names_and_ranges(rng):
+    X = rng.uniform(0, 100, (300, 2))
+    rows = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "v": waves(X)})
+    fitted = mobydic.fit(rows, "v", grid=8, domain=[[0, 0], [100, 100]])
+    small = approximate(
+        fitted, {"b": (20, 50)}, max_error=0.05, constraints=mobydic.Bounds(-1, 1.1, output="v")
+    ).function
+    assert (small.input_names, small.output_names) == (("a", "b"), ("v",))
+    assert small.domain.tolist() == [[0, 20], [100, 50]]
+    inside = rows[rows.b.between(20, 50)]
+    assert abs(small(inside) - fitted.function(inside)).max() <= 0.05
+    with pytest.raises(InputError, match="does not read 'b'"):
+        approximate(mobydic.fit(rows, "v", terms=["a"], grid=4))
+    with pytest.raises(InputError, match="domain is needed"):
+        approximate(waves)
+    with pytest.raises(InputError, match="output_names must be 1 strings"):
+        approximate(waves, [0, 1], grid=2, output_names=["u", "v"])
