@@ -31,6 +31,9 @@ COSTLY_TRIAL = 1.5e9  # flops, from which a search saves trials at some risk of 
 SAFE_LAM = 1e-6  # of the balance: from here up, a small pivot is not the sign of too small a lam
 STIFF_LAM = 1e6  # of the balance: past it, the rounding of Q swamps a residual
 FIT_TOLERANCE = 1e-7  # of an iterated fit. It is tight since the RSS may be a small difference
+RESIDUAL_TOLERANCE = 3e-5  # the same against the residuals, once a trial has shown their size
+MOST_SPARE = 100.0  # spare rows for each dof, past which the dof's own accuracy counts
+NEAR_LAM = np.log(11)  # a trial within about a decade has an RSS and dof of the same order
 SLOPE_TOLERANCE = 1e-6  # of the solve for a derivative
 TRIAL_STEPS = 400  # iterations, after which a trial is given up
 REMEMBERED = 6  # trials whose solutions are kept as starting points
@@ -122,9 +125,7 @@ class EstimatedPath:
 
     def __init__(self, problem: Problem, probes: FloatArray) -> None:
         self.problem, self._probes = problem, probes
-        self._tolerances = np.repeat(
-            [FIT_TOLERANCE, PROBE_TOLERANCE], [problem.rhs.shape[1], probes.shape[1]]
-        )
+        self._reached: dict[float, tuple[FloatArray, float]] = {}  # the RSS and dof, by log lam
         self._solved: dict[float, NDArray[np.float32]] = {}  # by log lam
 
     def at(self, lam: float) -> LambdaTrial | None:
@@ -134,7 +135,7 @@ class EstimatedPath:
                 problem.pencil,
                 lam,
                 np.hstack([problem.rhs, probes]),
-                tolerance=self._tolerances,
+                tolerance=self._tolerances(np.log(lam)),
                 start=self._guess(np.log(lam)),
                 most_steps=TRIAL_STEPS,
             ).weights
@@ -148,7 +149,31 @@ class EstimatedPath:
         if lam < STIFF_LAM * problem.pencil.balance:
             # A warm start leaves an error of the first order, which the residual measures.
             dof += hutchinson(probes - problem.pencil.apply(lam, images), images)
-        return LambdaTrial(problem.prior + steps, dof, lam, FactoredHat(problem, lam, steps))
+        weights = problem.prior + steps
+        self._reached[np.log(lam)] = problem.equations.rss(weights), dof
+        return LambdaTrial(weights, dof, lam, FactoredHat(problem, lam, steps))
+
+    def _tolerances(self, log_lam: float) -> FloatArray:
+        """Return those of the outputs and of the probes. The nearest trial tells what is enough.
+
+        A score needs the fitted values to a share of the residuals, and the dof to a share of the
+        rows that they leave over. So noisy data and many rows both allow an earlier stop.
+        """
+        equations = self.problem.equations
+        of_fit, of_probes = np.full(len(equations.energy), FIT_TOLERANCE), PROBE_TOLERANCE
+        nearest = min(self._reached, key=lambda tried: abs(tried - log_lam), default=np.inf)
+        if abs(nearest - log_lam) <= NEAR_LAM:
+            rss, dof = self._reached[nearest]
+            unexplained = np.divide(rss, self._most_rss, out=0 * rss, where=self._most_rss > 0)
+            # One tolerance for all the outputs lets them share their steps.
+            of_fit[:] = max(FIT_TOLERANCE, RESIDUAL_TOLERANCE * np.sqrt(unexplained.min()))
+            spare = equations.independent.min() / max(dof, 1.0) - 1
+            of_probes *= np.sqrt(np.clip(spare, 1.0, MOST_SPARE))
+        return np.append(of_fit, np.full(self._probes.shape[1], of_probes))
+
+    @cached_property
+    def _most_rss(self) -> FloatArray:
+        return self.problem.equations.rss(self.problem.null_space_fit)
 
     def _guess(self, log_lam: float) -> FloatArray | None:
         """Interpolate between the nearest trials on each side, or take the nearest of all."""

@@ -1,6 +1,7 @@
 """Conjugate gradients on H + lam Q, preconditioned by multigrid and deflated of the null space."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -13,6 +14,7 @@ from mobydic.solvers.multigrid import Cycle
 from mobydic.threads import for_blocks
 
 BURST_WORK = 4.5e9  # Ctrl-C cannot stop a thread, so each returns after this many flops
+PACE_STEPS = 16  # after which the pace of convergence says something
 BATCHES_AT_ONCE = 4  # each holds a workspace, so this bounds the memory
 ACCURACY = 1e-11  # of every weight, against the largest: about that of a direct method
 ROUNDING = 1e-15  # the same, below which no step can help
@@ -24,6 +26,8 @@ def conjugate_gradients(
     tolerances: FloatArray,
     most_steps: int,
     start: FloatArray | None = None,
+    *,
+    is_impatient: bool = False,
 ) -> tuple[FloatArray, int]:
     """Solve (H + lam Q) x = rhs. Return x, and the steps that the slowest column took.
 
@@ -31,15 +35,19 @@ def conjugate_gradients(
     once its relative error in the energy norm is under its entry of `tolerances`, or its error is
     negligible in every weight. Both are judged by the preconditioned residual, since the plain
     one is blind to errors in holes of the data.
+
+    It raises `ConvergenceError` after `most_steps`. If it `is_impatient`, it does so as soon as it
+    gains digits too slowly to be done by then.
     """
     batches = [
         _Batch(multigrid, columns, rhs, tolerances, start) for columns in _grouped(tolerances)
     ]
     burst = 1 + int(BURST_WORK / cost.multigrid_step(multigrid.pencil))
-    solution = np.empty_like(rhs)
+    burst, solution = min(burst, PACE_STEPS) if is_impatient else burst, np.empty_like(rhs)
     with progress("Solving", unit="steps") as report:
         while active := [batch for batch in batches if not batch.done][:BATCHES_AT_ONCE]:
-            if max(batch.steps for batch in active) >= most_steps:
+            is_late = is_impatient and any(batch.is_behind(most_steps) for batch in active)
+            if is_late or max(batch.steps for batch in active) >= most_steps:
                 raise multigrid.pencil.failure("conjugate gradients")
             for_blocks(lambda k: active[k.start].advance(burst, most_steps), len(active), 1)
             report(burst)
@@ -67,6 +75,7 @@ class _Batch:
         start: FloatArray | None,
     ) -> None:
         self.columns, self.steps, self.done = columns, 0, False
+        self._gained: Callable[[], float] = lambda: 0.0
         # Kernels are compiled for one lane and for all, so spare lanes repeat a column.
         lanes = np.resize(columns, LANES if len(columns) > 1 else 1)
         self.solution = np.zeros((len(rhs), len(lanes))) if start is None else start.take(lanes, 1)
@@ -75,14 +84,22 @@ class _Batch:
     def advance(self, burst: int, most_steps: int) -> None:
         """Take up to `burst` more steps."""
         wanted = min(burst, most_steps - self.steps)
-        taken = sum(1 for _ in islice(self._iteration, wanted))
+        gains = [self._gained, *islice(self._iteration, wanted)]
+        self._gained, taken = gains[-1], len(gains) - 1
         self.steps, self.done = self.steps + taken, taken < wanted
+
+    def is_behind(self, most_steps: int) -> bool:
+        """Tell whether, at its pace so far, some column would need more steps than that."""
+        return self.steps >= PACE_STEPS and self._gained() < self.steps / most_steps
 
 
 def _iterate(
     multigrid: Cycle, all_rhs: FloatArray, lanes: IntArray, x: FloatArray, tolerance: float
-) -> Iterator[None]:
-    """Improve x in place, pausing after each step. `lanes` picks the columns of `all_rhs`."""
+) -> Iterator[Callable[[], float]]:
+    """Improve x in place, pausing after each step. `lanes` picks the columns of `all_rhs`.
+
+    Each pause gives a function for the share of the wanted digits that the slowest lane has gained.
+    """
     pencil, matrix = multigrid.pencil, multigrid.levels[0].matrix
     workspace, rhs = multigrid.workspace(len(lanes)), all_rhs.take(lanes, 1)
     residual, direction, image = rhs.copy(), np.zeros_like(rhs), np.empty_like(rhs)
@@ -114,7 +131,18 @@ def _iterate(
             return
         combine(x, ones, direction, length)
         combine(residual, ones, image, -length)
-        yield
+        yield partial(
+            _share_gained,
+            (largest_error, largest, negligible),
+            (error_energy, energy, tolerance**2),
+        )
+
+
+@np.errstate(all="ignore")  # a lane of zeros has no error, and a tolerance of 0 is never met
+def _share_gained(*tests: tuple[FloatArray, FloatArray, float]) -> float:
+    """Each test is (error, size, goal), and a lane is done once any has error <= goal * size."""
+    shares = [np.log(np.abs(error / size)) / np.log(goal) for error, size, goal in tests]
+    return float(np.nan_to_num(np.fmax.reduce(shares), nan=1.0).min())
 
 
 def _ratio(top: FloatArray, bottom: FloatArray, wanted: BoolArray) -> FloatArray:

@@ -60,6 +60,10 @@ class SymmetricMatrix(NamedTuple):
         np.copyto(scratch, rhs)
         _run(_sweep_up, *self, x, scratch)
 
+    def sweep_down_and_up(self, rhs: FloatArray, x: FloatArray) -> None:
+        """Set x to the result of both sweeps, in half their time: (D + L')^-1 D (D + L)^-1 rhs."""
+        _run(_sweep_down_and_up, *self, rhs, x)
+
 
 def _run(function: Any, *arguments: Any) -> Any:
     """Call a kernel that is unrolled over the lanes of its last argument."""
@@ -211,6 +215,31 @@ def _sweep_up(
         set_row(lanes, x, i, 1.0, own, 0)
         for entry in entries:
             add_row(lanes, rhs, columns[entry], -values[entry], own, 0)
+
+
+@kernel(UNROLLED, *MATRIX, reads(float64, 2), writes(float64, 2))
+def _sweep_down_and_up(
+    lanes: Lanes,
+    starts: Indices,
+    columns: Indices,
+    values: FloatArray,
+    diagonal: FloatArray,
+    rhs: FloatArray,
+    x: FloatArray,
+) -> None:
+    own = registers(lanes, float64)
+    for i in range(len(diagonal)):
+        set_row(lanes, own, 0, 1.0, rhs, i)
+        for entry in range(uint64(starts[i]), uint64(starts[i + 1])):
+            add_row(lanes, own, 0, -values[entry], x, columns[entry])
+        set_row(lanes, x, i, 1 / diagonal[i], own, 0)
+    for i in range(len(diagonal)):
+        set_row(lanes, x, i, diagonal[i], x, i)
+    for i in range(len(diagonal) - 1, -1, -1):
+        set_row(lanes, own, 0, 1 / diagonal[i], x, i)
+        set_row(lanes, x, i, 1.0, own, 0)
+        for entry in range(uint64(starts[i]), uint64(starts[i + 1])):
+            add_row(lanes, x, columns[entry], -values[entry], own, 0)
 
 
 @kernel(UNROLLED, *COMPRESSED_ROWS, float64, boolean, reads(float64, 2), writes(float64, 2))

@@ -19,6 +19,7 @@ MILD_PENALTY = 30  # lam Q may outweigh H by this much on the diagonal, and need
 MILD_DATA = 10  # H may outweigh lam Q by this much, before weak spots slow the sweeps
 SMALL_TABLE = 10_000  # unknowns, up to which a coarser grid takes as long to build as to solve
 SHORT_AXES = 10  # unknowns over those of a separator: under order 2, half the longest axis's knots
+VERY_SHORT_AXES = 7  # the same, up to which the data need not cover the grid
 COVERED_SHARE = 2 / 3  # of the unknowns: if the data touch so many, holes and weak spots are rare
 
 
@@ -59,6 +60,9 @@ class Cycle:
             return self._solve_coarsest(rhs)
         matrix, sweeps, corrections, interpolation = self.levels[depth]
         x, residual, change = workspace[depth]
+        if sweeps == 1 and not corrections and interpolation is None:  # nothing needs a residual
+            matrix.sweep_down_and_up(rhs, x)
+            return np.asarray(x)
         matrix.sweep_down(rhs, x, residual)
         for _ in range(sweeps - 1):
             matrix.sweep_down(residual, change, residual)
@@ -91,7 +95,7 @@ class Multigrid(Cycle):
     def __init__(self, pencil: Pencil, lam: float, *, seek_weak_spots: bool = True) -> None:
         super().__init__(pencil, lam, [], None)
         step_work, grid = cost.multigrid_step(pencil), pencil
-        is_easy = is_small_and_balanced(pencil, lam)
+        is_easy = needs_no_coarse_grid(pencil, lam)
         while True:
             coarser = None if is_easy or _sweeps_suffice(grid, lam) else grid.coarser
             matrix = SymmetricMatrix.sum(grid.gram, lam, grid.penalty.matrix)
@@ -109,18 +113,18 @@ class Multigrid(Cycle):
                 break
 
 
-def is_small_and_balanced(pencil: Pencil, lam: float) -> bool:
-    """Tell whether sweeps alone converge in a few dozen steps, for less than a coarse grid costs.
+def needs_no_coarse_grid(pencil: Pencil, lam: float) -> bool:
+    """Tell whether a coarser grid would cost more time than its fewer steps save.
 
-    That is so on a small table with short axes, which the data cover and weigh on about as much as
-    the penalty does. Any hole in the data is then only a few knots wide.
+    That is so on a small table with short axes, where the penalty is mild and any hole in the data
+    is only a few knots wide. Axes that are very short leave no room for wider holes.
     """
-    is_small = pencil.size <= min(SMALL_TABLE, SHORT_AXES * pencil.penalty.cut)
-    return (
-        is_small
-        and pencil.support >= COVERED_SHARE * pencil.size
-        and MILD_DATA * lam >= pencil.balance >= lam / MILD_PENALTY
-    )
+    size, cut = pencil.size, pencil.penalty.cut
+    if size > min(SMALL_TABLE, SHORT_AXES * cut) or lam > MILD_PENALTY * pencil.balance:
+        return False
+    if pencil.support >= COVERED_SHARE * size:
+        return True
+    return size <= VERY_SHORT_AXES * cut and MILD_DATA * lam >= pencil.balance
 
 
 def _sweeps_suffice(pencil: Pencil, lam: float) -> bool:

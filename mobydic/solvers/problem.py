@@ -8,9 +8,10 @@ squared residuals (RSS), as it does here, and not against their mean.
 `solve` picks a direct or an iterative method by their estimated costs, and checks the answer.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -22,7 +23,7 @@ from mobydic.solvers import cost
 from mobydic.solvers.conjugate_gradients import conjugate_gradients
 from mobydic.solvers.direct import MANY_COLUMNS, Factorisation, cheapest, factorise, solved_whole
 from mobydic.solvers.kernels import SymmetricMatrix
-from mobydic.solvers.multigrid import COVERED_SHARE, Multigrid, is_small_and_balanced
+from mobydic.solvers.multigrid import COVERED_SHARE, MILD_DATA, Multigrid, needs_no_coarse_grid
 from mobydic.solvers.pencil import INFINITE_LAM, TINY_LAM, Pencil
 from mobydic.threads import one_blas_thread
 
@@ -248,13 +249,18 @@ def _solve_deflated(
     work = method.work(pencil)
     break_even = min(work / cost.multigrid_step(pencil, rhs.shape[1]), MOST_STEPS)  # iterations
     if break_even > _expected_steps(pencil, lam):
-        for seek_weak_spots, limit in _iterative_attempts(
-            pencil, max(int(break_even), USUAL_STEPS)
-        ):
+        for attempt in _iterative_attempts(pencil, max(int(break_even), USUAL_STEPS)):
             with suppress(ConvergenceError):
                 safe_lam = max(lam, TINY_LAM * pencil.balance)
-                multigrid = Multigrid(pencil, safe_lam, seek_weak_spots=seek_weak_spots)
-                return _iterated(multigrid, lam, rhs, tolerances, start, min(limit, most_steps))
+                multigrid = Multigrid(pencil, safe_lam, seek_weak_spots=attempt.seeks_weak_spots)
+                iterate = partial(
+                    conjugate_gradients,
+                    multigrid,
+                    tolerances=tolerances,
+                    most_steps=min(attempt.most_steps, most_steps),
+                    is_impatient=attempt.is_impatient,
+                )
+                return _iterated(iterate, multigrid, lam, rhs, start)
     # A caller that allows few steps does not want to wait for a long factorisation either.
     if work == np.inf or break_even > 10 * max(most_steps, USUAL_STEPS):
         raise pencil.failure("conjugate gradients")
@@ -274,35 +280,45 @@ def _expected_steps(pencil: Pencil, lam: float) -> int:
         return 10 * USUAL_STEPS
     if pencil.penalty.profiles is not None:
         return SUM_STEPS
-    return EASY_STEPS if is_small_and_balanced(pencil, lam) else USUAL_STEPS
+    is_easy = needs_no_coarse_grid(pencil, lam) and MILD_DATA * lam >= pencil.balance
+    return EASY_STEPS if is_easy else USUAL_STEPS
 
 
-def _iterative_attempts(pencil: Pencil, break_even: int) -> list[tuple[bool, int]]:
-    """Return, for each multigrid cycle to try, whether it seeks weak spots and its most steps.
+class _Attempt(NamedTuple):
+    """A multigrid cycle to try, and when to give it up. See `conjugate_gradients`."""
+
+    seeks_weak_spots: bool
+    most_steps: int
+    is_impatient: bool = False
+
+
+def _iterative_attempts(pencil: Pencil, break_even: int) -> list[_Attempt]:
+    """Return the cycles to try, given how many steps take as long as factoring.
 
     Where the data cover the grid, weak spots are rare. If there are some, they are everywhere,
     and solving for them costs about as much as factoring a modest grid whole.
     """
-    plain, thorough = (False, min(break_even, STALLED_STEPS)), (True, break_even)
-    if pencil.support < COVERED_SHARE * pencil.size:
-        return [thorough]
-    return [plain] if break_even < MODEST_STEPS else [plain, thorough]
+    is_covered = pencil.support >= COVERED_SHARE * pencil.size
+    if break_even < MODEST_STEPS:
+        # The steps that are already taken are no reason to factor, so only a slow pace ends it.
+        return [_Attempt(not is_covered, 2 * break_even, is_impatient=True)]
+    thorough = _Attempt(True, break_even)
+    return [_Attempt(False, STALLED_STEPS), thorough] if is_covered else [thorough]
 
 
 def _iterated(
+    iterate: Callable[..., tuple[FloatArray, int]],
     multigrid: Multigrid,
     lam: float,
     rhs: FloatArray,
-    tolerances: FloatArray,
     start: FloatArray | None,
-    most_steps: int,
 ) -> Solution:
     """Solve at the multigrid's lam. If that is larger than `lam`, refine the difference away."""
-    weights, steps = conjugate_gradients(multigrid, rhs, tolerances, most_steps, start)
+    weights, steps = iterate(rhs, start=start)
     if multigrid.lam != lam:
         for _ in range(REFINEMENTS):
             shifted = rhs + (multigrid.lam - lam) * (multigrid.pencil.penalty.matrix @ weights)
-            weights, more = conjugate_gradients(multigrid, shifted, tolerances, most_steps, weights)
+            weights, more = iterate(shifted, start=weights)
             steps += more
     name = "multigrid" if multigrid.has_coarse_grid else "conjugate gradients"
     return Solution(weights, name, steps)

@@ -6,10 +6,13 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from scipy.interpolate import make_smoothing_spline
 
+import mobydic
 from benchmarks import baseline
 from mobydic import TooLargeError, fit
 from mobydic.selection import paths
 from mobydic.solvers import Pencil, cost, direct
+from mobydic.solvers.kernels import SymmetricMatrix
+from mobydic.solvers.multigrid import Multigrid
 from mobydic.solvers.pencil import Entries
 from tests import oracles
 
@@ -145,3 +148,20 @@ def test_the_inverse_of_a_thin_plate_stays_accurate_along_its_band():
     factors = direct.BandedCholesky(Pencil.alone(plate), [Entries.below(plate)])
     expected = np.linalg.inv(plate.toarray()).diagonal()
     assert_allclose(factors.inverse_at(places, places), expected, rtol=1e-7)
+
+
+def test_both_sweeps_at_once_are_symmetric_gauss_seidel(rng):
+    matrix, rhs = definite(50, 7), rng.normal(size=(50, 4))
+    x, lower = np.empty_like(rhs), np.tril(matrix.toarray())
+    SymmetricMatrix.sum(matrix, 0.0, matrix).sweep_down_and_up(rhs, x)
+    assert_allclose(lower @ (lower.T @ x / lower.diagonal()[:, None]), rhs, atol=1e-12)
+
+
+def test_an_iteration_that_is_too_slow_gives_way_early(rng, monkeypatch):
+    """With few rows a vertex and a faint penalty, sweeps alone would take thousands of steps."""
+    cycles, cycle = [], Multigrid.cycle
+    monkeypatch.setattr(Multigrid, "cycle", lambda *given: cycles.append(1) or cycle(*given))
+    X = rng.random((2000, 4))
+    result = mobydic.fit(X, np.sin(3 * X).sum(axis=1), grid=6, lam=1e-11)
+    assert result.solver == "banded Cholesky"
+    assert 0 < len(cycles) < 100
