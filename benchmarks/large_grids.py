@@ -1,6 +1,6 @@
 """Large grids: whole fits against the baseline, and the solver against other preconditioners.
 
-    python benchmarks/large_grids.py [fits] [growth] [solvers] [--data FOLDER]
+    python benchmarks/large_grids.py [fits] [growth] [solvers] [processes] [--data FOLDER]
 
 FOLDER holds Iterative_Solver_Data.mat, from J. Nicholson's regularizeNd. The rest is simulated.
 """
@@ -8,8 +8,10 @@ FOLDER holds Iterative_Solver_Data.mat, from J. Nicholson's regularizeNd. The re
 import argparse
 import multiprocessing
 import resource
-from collections.abc import Callable, Iterator
-from functools import reduce
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
+from itertools import combinations
+from multiprocessing.connection import Connection
 from pathlib import Path
 from time import perf_counter
 
@@ -28,6 +30,7 @@ from mobydic.solvers import Pencil, solve
 
 BASELINE_SECONDS = 600
 PEER_SECONDS = 30
+PAIRS = list(combinations(range(8), 2))
 ACCURACY = 1e-6  # of every weight, against the largest. Rounding can stop the peers at 1e-7
 
 
@@ -192,9 +195,48 @@ def public_fits(folder: Path) -> Iterator[list[str]]:
         yield [str(lam), duration(seconds)]
 
 
+WORKLOADS = {
+    "One table, 2 x 64, lambda chosen": (2, 20_000, {"grid": 64}),
+    "One table, 4 x 6, lambda chosen": (4, 2000, {"grid": 6}),
+    "One table, 3 x 40, lambda chosen": (3, 100_000, {"grid": 40}),
+    "One table, 4 x 8, a tiny lambda": (4, 5000, {"grid": 8, "lam": 1e-17}),
+    "A sum of 4,732 weights": (8, 5000, {"grid": 12, "terms": PAIRS, "lam": 1e-6}),
+    "Automatic, 7 inputs": (7, 1500, {}),
+}
+
+
+def workload(name: str) -> None:
+    dims, rows, options = WORKLOADS[name]
+    mobydic.fit(*clustered(np.random.default_rng(1), rows, dims), **options)
+
+
+def serve(connection: Connection) -> None:
+    while True:
+        connection.send(workload(connection.recv()))
+
+
+def processes() -> Iterator[list[str]]:
+    """Time two warm processes that each make the same fit: in turn, and both at once."""
+    ours, theirs = zip(*(multiprocessing.Pipe() for _ in range(2)), strict=True)
+    for end in theirs:
+        multiprocessing.get_context("spawn").Process(target=serve, args=(end,), daemon=True).start()
+
+    def run(name: str, *groups: Sequence[Connection]) -> None:
+        for group in groups:
+            for end in group:
+                end.send(name)
+            for end in group:
+                end.recv()
+
+    for name in WORKLOADS:
+        in_turn, at_once = partial(run, name, ours[:1], ours[1:]), partial(run, name, ours)
+        times = race(in_turn, at_once, rounds=1)
+        yield [name, *map(duration, times), f"{times[1] / times[0]:.2f}"]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["fits", "growth", "solvers"])
+    parser.add_argument("parts", nargs="*", default=["fits", "growth", "solvers", "processes"])
     parser.add_argument("--data", type=Path)
     arguments = parser.parse_args()
     if "fits" in arguments.parts:
@@ -202,6 +244,8 @@ def main() -> None:
         print_table(["1,000,000 clustered rows", *header], fits())
     if "growth" in arguments.parts:
         print_table(["Grid", "Vertices", "Fit", "A vertex", "Steps"], growth())
+    if "processes" in arguments.parts:
+        print_table(["Two fits", "One after the other", "At once", "Ratio"], processes())
     if "solvers" in arguments.parts:
         header = ["System", "mobydic", "SciPy's CG, Jacobi", "With PyAMG", "With a tensor product"]
         print_table(header, solvers(arguments.data))

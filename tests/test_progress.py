@@ -83,3 +83,11 @@ def test_a_large_factorisation_leaves_the_other_cores_to_other_processes(monkeyp
     with threadpool_limits(2):
         mobydic.fit(X, y, grid=30, terms=[(0, 1), (0, 2), (1, 2)], lam=1e-12)
     assert seen == {1}
+
+
+def test_folds_that_would_take_hours_are_refused(monkeypatch):
+    with pytest.raises(mobydic.TooLargeError, match=r"2,000 folds.*hours.*at most [\d,]+ folds"):
+        mobydic.fit(X, y, grid=40, lam="kfold", folds=2000)
+    monkeypatch.setattr("mobydic.solvers.cost.HOUR", 1e6)
+    with pytest.raises(mobydic.TooLargeError, match='Use at most 5 folds, or the rule "gcv"'):
+        mobydic.tikhonov(X, y, lam="kfold", folds=6)

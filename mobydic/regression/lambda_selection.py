@@ -28,7 +28,7 @@ from mobydic.selection.options import (
 )
 from mobydic.selection.paths import FactoredPath, LambdaPath, SpectralPath, cheapest_path
 from mobydic.selection.search import Curve
-from mobydic.selection.select import BY_GCV, Selection, apply_criterion
+from mobydic.selection.select import BY_GCV, Selection, apply_criterion, require_affordable_folds
 from mobydic.simplicial import Basis
 from mobydic.solvers import NormalEquations, Pencil, Problem, cost
 from mobydic.solvers.pencil import TINY_LAM
@@ -143,8 +143,10 @@ class _ObservedRows:
 
     @property
     def folds(self) -> list[Fold]:
-        rows = rereadable(self.rows, "folds")
-        problems = fold_problems(self.problem, self.basis, rows, self.spec.splits)
+        rows, splits = rereadable(self.rows, "folds"), self.spec.splits
+        each = cost.FEWEST_TRIALS * cost.one_solve(self.problem.pencil)
+        require_affordable_folds(splits if isinstance(splits, int) else len(splits), each)
+        problems = fold_problems(self.problem, self.basis, rows, splits)
         return [Fold(self._fitter(fitted), held_out) for fitted, held_out in problems]
 
     @property

@@ -213,6 +213,17 @@ def _overruled(
     return Selection(lam, curve, first.evaluations + second.evaluations)
 
 
+def require_affordable_folds(count: int, work_each: float) -> None:
+    """Refuse so many folds that they would take over an hour, given the work for one."""
+    if (hours := count * work_each / cost.HOUR) > 1:
+        most = int(cost.HOUR / work_each)
+        fewer = f"at most {most:,} folds, or " if most > 1 else ""
+        raise TooLargeError(
+            f"Cross-validation over {count:,} folds would take about {hours:.1f} hours, and the "
+            f'limit is one. Use {fewer}the rule "gcv", which needs no folds'
+        )
+
+
 def _require_factorable(name: str, problem: Problem) -> None:
     """Refuse a criterion that factors the system at every trial, if that would take too long."""
     pencil = problem.pencil

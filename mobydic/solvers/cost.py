@@ -22,6 +22,8 @@ MIN_BAND_WIDTH = 24
 """Narrower bands are padded, since inverting one takes a Python step for each block this wide."""
 TYPICAL_TRIALS = 30
 """How many values of lam a search usually tries."""
+FEWEST_TRIALS = 10
+"""The same where trials are costly, so that it stops early."""
 
 # Budgets
 EXACT_TRACE_BUDGET = 3.6e11
@@ -30,6 +32,8 @@ QUICK_SEARCH_BUDGET = 4.5e10
 """The same for a GCV search on one table with many rows, which loses nothing by the estimate."""
 REFUSAL_LIMIT = 1.8e13
 """Work that would keep a user waiting for about ten minutes. More raises `TooLargeError`."""
+HOUR = 3600 * NOMINAL_FLOPS_PER_SECOND
+"""The limit where the user has asked for the repeats that make the work long."""
 UNINTERRUPTED_WORK = 2e10
 """Ctrl-C cannot stop a LAPACK call, so a longer factorisation is made in steps of about this."""
 
@@ -100,6 +104,11 @@ def multigrid_step(pencil: Pencil, columns: int = 1) -> float:
     """
     entries = max(pencil.gram.nnz, pencil.penalty.matrix.nnz)
     return (100 * entries + 300 * pencil.size + 3e6) * (1 + (columns - 1) / 3)
+
+
+def one_solve(pencil: Pencil) -> float:
+    """Return about the work to solve at one lam, by factoring or by some 40 iterations."""
+    return min(factorisation(pencil), 40 * multigrid_step(pencil)) + 1e7
 
 
 def two_grid_system(pencil: Pencil) -> float:

@@ -23,7 +23,7 @@ from mobydic.regularisation.inverse.system import System
 from mobydic.selection.criteria import Fold, RowBlock
 from mobydic.selection.options import Split
 from mobydic.selection.paths import LambdaPath
-from mobydic.selection.select import BY_GCV, Selection, apply_criterion
+from mobydic.selection.select import BY_GCV, Selection, apply_criterion, require_affordable_folds
 from mobydic.solvers import Penalty, Pencil, cost
 from mobydic.solvers.traces import ROWS_AT_ONCE
 from mobydic.threads import blas_threads_for, one_blas_thread
@@ -211,6 +211,11 @@ class ObservedSystem:
 
     @cached_property
     def folds(self) -> list[Fold]:
+        if isinstance(self.main, Decomposed):
+            require_affordable_folds(len(self.spec.splits), cost.svd(*self.system.matrix.shape))
+        elif isinstance(self.main, Factored):
+            each = cost.FEWEST_TRIALS * cost.one_solve(self.main.problem.pencil)
+            require_affordable_folds(len(self.spec.splits), each)
         return [self._fold(split) for split in self.spec.splits]
 
     @property
