@@ -21,6 +21,8 @@ NEAR_GAIN = 0.92**2
 """A model this good is finished before it is judged, since finishing may gain the rest."""
 SOME_GAIN = 0.98**2
 """Ridges that do not gain this much in a blend with the plain tables have found nothing new."""
+AS_GOOD = 1.05**2
+"""If they are also this good, then both models are the same function, and the rest is noise."""
 
 STAGES = (3, 6, 12, 24, 42)
 """The number of ridges in each."""
@@ -135,7 +137,8 @@ class Pursuit:
             # The next stage is expected to gain as much again, but only if it gets more rows.
             is_hopeful = blend <= SOME_GAIN and ratio**2 / last_ratio <= NEAR_GAIN
             is_hopeful = blend <= CLEAR_GAIN or (is_hopeful and len(rows.y) < len(training.y))
-            if must_win and count >= CHEAP_RIDGES and not is_hopeful:
+            agrees = count > STAGES[0] and blend > SOME_GAIN and ratio <= AS_GOOD
+            if must_win and (agrees or (count >= CHEAP_RIDGES and not is_hopeful)):
                 break
             last_ratio = ratio
         assert best is not None

@@ -279,6 +279,10 @@ def test_the_file_and_the_code_give_the_same_values(outside, tmp_path):
     for dtype, most in (("float", 1e-4), ("double", 1e-12), ("int16", 2e-3)):
         assert mobydic.export_c(f, tmp_path, dtype=dtype).verify().error.max() < most
     if outside == "clamp":
+        scaling = np.c_[SIZES / 1e4, OFFSETS]
+        stated = mobydic.export_c(f, tmp_path, dtype="int16", input_scaling=scaling)
+        assert stated.verify().error.max() <= stated.worst_error.max() < 5e-3
+        assert "nan" not in str(stated)
         assert mobydic.export_vhdl(f, tmp_path / "vhdl", bits=16).verify().error.max() < 2e-3
         unit = Instance(mobydic.export_fmu(f, tmp_path / "f.fmu"))
         assert_allclose([unit.step(x, 0.1)[0] for x in points], f(points), atol=1e-11)
