@@ -113,3 +113,16 @@ def test_levels_get_a_curve_each_and_a_product_shows_its_table():
     assert [tick.get_text() for tick in ticks] == ["a", r"b\$"]
     for draw in (plot.surface, plot.partition, plot.coverage):
         assert draw(result).get_ylabel() == "mode"
+
+
+def test_no_legend_or_axis_label_covers_the_note_on_shifted_samples(rng):
+    X = rng.random((200, 3))
+    y = np.sqrt(X[:, 0]) + X[:, 1] + X[:, 2]  # which leaves the lower right free for a legend
+    result = mobydic.fit(X, y, grid=2)
+    for draw in (mobydic.plot.curve, mobydic.plot.surface):
+        ax = draw(result, X, y)
+        ax.figure.draw_without_rendering()
+        (note,) = ax.texts
+        others = [ax.get_legend(), ax.xaxis.label, ax.yaxis.label, *ax.get_yticklabels()]
+        boxes = [each.get_window_extent() for each in others if each]
+        assert not note.get_window_extent().count_overlaps(boxes)

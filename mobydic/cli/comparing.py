@@ -21,6 +21,8 @@ from mobydic.tables.cells import inert
 from mobydic.tables.table import errors_named
 from mobydic.writing import write_file
 
+SAME_AXIS = 0.5  # the share of their joint range above which two axes are taken for one signal
+
 
 def run(
     old: Path,
@@ -48,7 +50,8 @@ def run(
     ]
     before = _table(flags[0], old, name)
     after = take_model(flags[1], new, new_name) if new_name else _table(flags[1], new, name)
-    found, remarks = _compared(*comparable_tables(before, after))
+    labels = _dcm(old).axis_labels(before.function.output_labels[0]) if is_dcm(old) else []
+    found, remarks = _compared(*comparable_tables(before, after), labels)
     for remark in remarks:
         note(remark)
     if changes:
@@ -88,7 +91,9 @@ def _all_entries(old: Path, new: Path, most: int | None) -> tuple[str, dict[str,
         if before.text_of(name) == after.text_of(name):
             continue
         try:
-            found, remarks = _compared(before.function(name), after.function(name))
+            found, remarks = _compared(
+                before.function(name), after.function(name), before.axis_labels(name)
+            )
         except InputError as error:
             unread.append(name)
             lines.append(f"{name}: differs, and cannot be compared: {error}")
@@ -106,8 +111,13 @@ def _all_entries(old: Path, new: Path, most: int | None) -> tuple[str, dict[str,
     return "\n".join(lines), facts
 
 
-def _compared(old: PWASFunction, new: PWASFunction) -> tuple[Changes, list[str]]:
-    """Return the changes, with remarks on differences that the entries do not show."""
+def _compared(
+    old: PWASFunction, new: PWASFunction, labels: Sequence[str]
+) -> tuple[Changes, list[str]]:
+    """Return the changes, with remarks on differences that the entries do not show.
+
+    `labels` stand for the old table's inputs if neither table names them.
+    """
     remarks = []
     if old.basis.is_multilinear != new.basis.is_multilinear:
         remarks.append(
@@ -118,7 +128,15 @@ def _compared(old: PWASFunction, new: PWASFunction) -> tuple[Changes, list[str]]
     if names and new.input_names and sorted(names) == sorted(new.input_names):
         order = list(map(new.input_names.index, names))
         new = replace(new, basis=new.basis.of_inputs(order), input_names=names)
-    new = replace(new, input_names=new.input_names or (names if old.inputs == new.inputs else None))
+    elif _are_swapped(old, new):
+        remarks.append("The new table has its axes in the other order, so they were swapped")
+        new = replace(
+            new,
+            basis=new.basis.of_inputs([1, 0]),
+            input_names=new.input_names and new.input_names[::-1],
+        )
+    if not new.input_names and old.inputs == new.inputs:
+        new = replace(new, input_names=names or tuple(labels) or None)
     try:
         return Changes(old, new), remarks
     except InputError:
@@ -130,6 +148,22 @@ def _compared(old: PWASFunction, new: PWASFunction) -> tuple[Changes, list[str]]
     if any(len(own) != len(both) for each in axes for own, both in zip(each, knots, strict=True)):
         remarks.append("The breakpoints differ, so both tables are read at those of either")
     return Changes(_on(old, knots), _on(new, knots)), remarks
+
+
+def _are_swapped(old: PWASFunction, new: PWASFunction) -> bool:
+    """Tell whether each axis of a map matches the other map's other axis, and not its own.
+
+    A sheet's first input runs down, and a DCM entry's across, so one map often comes both ways.
+    """
+    if not (old.inputs == new.inputs == 2 and _is_plain(old) and _is_plain(new)):
+        return False
+
+    def overlap(box: Any) -> Any:
+        shared = np.minimum(old.domain[1], box[1]) - np.maximum(old.domain[0], box[0])
+        return shared / np.ptp([*old.domain, *box], axis=0)
+
+    straight, crossed = overlap(new.domain), overlap(new.domain[:, ::-1])
+    return bool(((crossed > SAME_AXIS) & (straight < SAME_AXIS)).all())
 
 
 def _is_plain(function: PWASFunction) -> bool:

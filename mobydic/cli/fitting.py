@@ -18,7 +18,7 @@ from mobydic.cli.models import is_dcm, take_model, take_model_for
 from mobydic.data.files import Roles, with_codes
 from mobydic.errors import InputError
 from mobydic.io import Saved, save
-from mobydic.io.dcm import dcm_with
+from mobydic.io.dcm import DcmFile, dcm_with
 from mobydic.io.files import checked_target, is_sheet
 from mobydic.io.records import record_of
 from mobydic.regression.base_table import function_of
@@ -28,6 +28,7 @@ from mobydic.simplicial import PWASFunction
 from mobydic.simplicial.times import Times, names_in
 from mobydic.tables.logs import Logs
 from mobydic.tables.opening import files_of
+from mobydic.tables.table import errors_named
 
 
 def run(
@@ -126,6 +127,31 @@ def _prepare_for_dcm(
         )
     if len(terms[0]) == 2 and options["interpolation"] != "multilinear":
         raise InputError("A DCM map is read bilinearly, so --interpolation must be multilinear")
+    if output.exists():
+        _keep_breakpoints(options, output, entry["name"] or targets[0], inputs)
+
+
+def _keep_breakpoints(options: dict[str, Any], output: Path, name: str, inputs: list[str]) -> None:
+    """Fit on the breakpoints of an entry that must keep them, and refuse any others."""
+    with errors_named(output.name):
+        file = DcmFile(output)
+        if not ((entry := file.entry(name)) and entry.has_fixed_breakpoints):
+            return
+        stored = file.function(name)
+    axes = options.get("grid") or [None] * len(inputs)
+    columns = [inputs.index(column) for column in options["terms"][0]]
+    for k, knots in zip(columns, stored.to_table()[0], strict=False):
+        if axes[k] is None or np.array_equal(axes[k], len(knots) - 1):
+            axes[k] = knots
+    # Any count that is left cannot match, so some knots stand in for it.
+    asked = [axes[k] if np.ndim(axes[k]) else [0, 1] for k in columns]
+    blank = PWASFunction.from_table(
+        asked, np.zeros(list(map(len, asked))), interpolation="multilinear"
+    )
+    dcm_with(blank, output, name, None)
+    if "grid" not in options:
+        note(f"Fitting on the breakpoints of {name}, which cannot change")
+    options["grid"] = axes
 
 
 def _take_columns(

@@ -31,6 +31,9 @@ def run(data: Path, as_json: bool, **given: Any) -> None:
             cells[name] = name, f"{least:g} to {most:g}", f"{count:,} empty" if count else ""
         else:
             cells[name] = name, "numbers and text", ""
+    for name, unit in zip(table.names, table.units, strict=True):
+        if unit not in name and unit != "-" and name in ranges:  # it stood in a row of units
+            cells[name] = name, f"{cells[name][1]} {unit}", cells[name][2]
     tell_notes([table])
     size = f"{rows:,} rows" if ranges else "no columns of numbers"
     lines = [f"{data.name}: {size}", *aligned(cells.values())]

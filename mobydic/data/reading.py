@@ -118,6 +118,12 @@ def held_out_rows(test: Any, training: Schema) -> Reading[Rows]:
     return Reading(rows)
 
 
+def held_out_remarks(test: Reading[Any] | None, training: Reading[Any]) -> list[str]:
+    """Return the remarks on a file of test rows that were not made on the training rows too."""
+    remarks = test.remarks if test else ()
+    return [f"Test rows: {remark}" for remark in remarks if remark not in training.remarks]
+
+
 def is_one_block(X: Any, y: Any) -> bool:
     """Tell whether X and y are rows in memory, and not a file, several blocks or Dask's."""
     return not (y is None or is_dask(X) or is_dask(y) or _is_table(X) or are_blocks(X, y))

@@ -37,6 +37,7 @@ _END = re.compile(r"(?m)^[ \t]*END\b")
 _NUMBERS = re.compile(r"(?m)^([ \t]*)(ST/X|ST/Y|WERT|ST_TX/[XY]|TEXT)(?!\S)(.*)\n?")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII).fullmatch
 _NAME = re.compile(r"[A-Za-z_][\w.\[\]]*", re.ASCII).fullmatch
+_UNIT = re.compile(r'(?m)^[ \t]*EINHEIT_([XY])[ \t]+"([^"\n]*)"')
 _INPUT = re.compile(r"(?m)^\* input [XY]: (.+)")  # our own comment, since the format has no names
 
 
@@ -52,6 +53,11 @@ class Entry(NamedTuple):
     def axes(self) -> int:
         """1 for a curve, 2 for a map, and otherwise 0."""
         return next((k for k, shape in enumerate(SHAPES, 1) if self.head[1].endswith(shape)), 0)
+
+    @property
+    def has_fixed_breakpoints(self) -> bool:
+        """Whether a table's breakpoints must stay, as those of a fixed or a group table do."""
+        return self.head[1] not in SHAPES
 
 
 class Numbers(NamedTuple):
@@ -154,6 +160,22 @@ class DcmFile:
             output_names=entry.head[2],
         )
 
+    def axis_labels(self, name: str) -> list[str]:
+        """Return what to call the inputs of a table that names none, such as "X [1/min]"."""
+        if not (entry := self.entry(name)):
+            return []
+        units = dict(_UNIT.findall(self._body(entry)))
+        labels = [f"{x} [{units[x]}]" if units.get(x) else x for x in "XY"[: entry.axes]]
+        # Bytes that are no UTF-8 are nearly always in the code page of Western Windows.
+        return [
+            re.sub(
+                "[\udc80-\udcff]",
+                lambda m: bytes([ord(m[0]) & 0xFF]).decode("cp1252", "replace"),
+                label,
+            )
+            for label in labels
+        ]
+
     def with_breakpoints(self, knots: Sequence[FloatArray]) -> Iterator[str]:
         """Yield the names of the tables that have these breakpoints."""
         for entry in self._entries:
@@ -168,13 +190,13 @@ class DcmFile:
         stored = [axis.values for axis in axes]
         if len(knots) != len(axes):
             raise InputError(f"{name} has {len(axes)} inputs, and the function has {len(knots)}")
+        if not _are_same(stored, knots) and _are_same(stored, knots[::-1]):
+            knots, values = knots[::-1], values.T  # as from a sheet, whose first input runs down
         if _are_same(stored, knots):
             falling = tuple(k for k, axis in enumerate(stored) if axis[0] > axis[-1])
             pairs = zip(old.spans, old.values, np.flip(values, falling).ravel("F"), strict=True)
             return self._edited([(span, _spelled(new)) for span, was, new in pairs if new != was])
-        if _are_same(stored, knots[::-1]):
-            raise InputError(f"{name} has these breakpoints with X and Y swapped. Swap the inputs")
-        if keyword not in SHAPES:
+        if entry.has_fixed_breakpoints:
             why = "are fixed in the ECU" if keyword.startswith("FEST") else "other tables share"
             raise InputError(
                 f"{name} is a {keyword}, whose breakpoints {why}, and the function has others. "

@@ -85,7 +85,7 @@ class Stack:
         first, sheet = self.parts[0], self.parts[0].sheet
         names = [_as_written(sheet, name) for name in first.input_names]
         if len(first.axes) == 2:
-            corner = _as_written(sheet, sheet.text(first.axes[1][0][0], first.axes[0][0][1]))
+            corner = _as_written(sheet, _corner_text(first))
             pairs = (pair for pair in product(inputs, repeat=2) if " \\ ".join(pair) == corner)
             names = list(next(pairs, names))
         own = [levels.get(name) for name in names or [""] * len(first.axes)]
@@ -166,7 +166,9 @@ def _stacks(sheet: Sheet, levels: dict[str, Levels]) -> list[Stack]:
         places = (_coordinate(sheet, text, levels.get(name)) for name, text in layer.items())
         if not (len(title) % 2 and len(table.input_names) == 2 and np.isfinite([*places]).all()):
             layer = {}
-        if layer or (len(title) == 1 and len(table.axes) == 2 and title[0] in table.input_names):
+        # An output may have an input's name. But with no names in the corner, it labels an axis.
+        has_corner = len(table.axes) == 2 and "\\" in _corner_text(table)
+        if layer or (len(title) == 1 and has_corner and title[0] in table.input_names):
             table.output_names = title[:1]
         last = stacks[-1] if stacks and layer else None
         if last and _heading(last.parts[0], last.layers[0]) == _heading(table, layer):
@@ -176,6 +178,11 @@ def _stacks(sheet: Sheet, levels: dict[str, Levels]) -> list[Stack]:
             stacks.append(Stack([table], [layer]))
     # One map under a title such as "Spark, version, 3" has no third input.
     return [stack if len(stack.parts) > 1 else Stack(stack.parts, [{}]) for stack in stacks]
+
+
+def _corner_text(table: Placed) -> str:
+    """Return the cell at which a map's row and column of breakpoints meet."""
+    return table.sheet.text(table.axes[1][0][0], table.axes[0][0][1])
 
 
 def _heading(table: Placed, layer: dict[str, str]) -> tuple[Any, ...]:

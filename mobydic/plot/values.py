@@ -22,6 +22,7 @@ from mobydic.simplicial.model import ModelLike, parts_of
 
 Column = int | str
 SHIFTED = "shifted"  # the id of the label on samples that are not drawn as they were measured
+ABOVE_LABEL = (0, 0.06, 1, 0.94)  # the part of the axes in which a legend cannot hide that label
 DATA = {"s": 8, "color": "0.35", "linewidths": 0, "label": "data"}
 
 LINES = {"color": "0.4", "linewidth": 0.5}
@@ -93,7 +94,7 @@ def curve(
     columns = view.shown(input, 1)
     ax = _draw_curve(single(ax), view, columns[0])
     ax.set_title(fill(view.held(columns), 70), fontsize="medium")
-    ax.legend()
+    ax.legend(bbox_to_anchor=ABOVE_LABEL)
     return ax
 
 
@@ -280,7 +281,9 @@ def _say_if_shifted(ax: Any, view: View, columns: Sequence[int]) -> None:
     if view.is_term or set(view.used) - set(columns):
         text = "samples less the other terms" if view.is_term else "samples shifted onto this slice"
         box = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
-        place = {"xy": (0.99, 0.01), "xycoords": "axes fraction", "ha": "right", "va": "bottom"}
+        # In 3-D, the axes' own labels fill the lower corners.
+        height, edge = (0.99, "top") if ax.name == "3d" else (0.01, "bottom")
+        place = {"xy": (0.99, height), "xycoords": "axes fraction", "ha": "right", "va": edge}
         ax.annotate(text, **place, size="x-small", bbox=box, gid=SHIFTED, annotation_clip=False)
 
 
@@ -326,7 +329,7 @@ def _draw_levels(ax: Any, view: View, column: int, categorical: int) -> Any:
     if samples:
         _say_if_shifted(ax, view, [categorical, column])
     if len(points) <= MOST_IN_LEGEND:
-        ax.legend(title=view.label(categorical))
+        ax.legend(title=view.label(categorical), bbox_to_anchor=ABOVE_LABEL)
     view.name_axis(ax, "x", column)
     ax.set_ylabel(view.output_label)
     return ax

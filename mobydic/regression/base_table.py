@@ -75,7 +75,11 @@ class BaseTable:
 
     def remarks(self, weights: FloatArray, is_lam_selected: bool) -> list[str]:
         """Say why the fitted weights are the base's own, or why some are off the steps."""
-        if is_lam_selected and np.array_equal(weights, self.weights):
+        is_unchanged = np.array_equal(weights, self.weights)
+        most, step = self.max_change, self.step
+        if is_unchanged and most is not None and step is not None and (most < step).all():
+            return ["No entry can move, since max_change is less than one step"]
+        if is_lam_selected and is_unchanged:
             return [
                 "The rows show no change from the base beyond their noise and any step or limit. "
                 'For a few exact rows, give noise with lam="upre", or a number for lam'
@@ -111,7 +115,12 @@ def _require_like(
 ) -> None:
     """Columns may have other names than the base's, but one of its names must be in its place."""
     if count != given:
-        raise InputError(f"base has {count} {what}, but the rows have {given}")
+        listed = f": {', '.join(labels)}" if labels else ""
+        advice = ". Pick them with inputs (--inputs), in the order of its axes"
+        raise InputError(
+            f"base has {count} {what}, but the rows have {given}{listed}"
+            + (advice if what == "inputs" and labels else "")
+        )
     if names and labels and any(a != b and b in names for a, b in zip(names, labels, strict=True)):
         raise InputError(
             f"The {what} of base are {', '.join(names)}, in that order, but the rows have "

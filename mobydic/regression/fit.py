@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from mobydic.arguments import FloatArray, IntArray, whole_number
 from mobydic.constraints import Constraint
 from mobydic.data.columns import Schema, in_row_order
-from mobydic.data.reading import as_rows, held_out_rows
+from mobydic.data.reading import as_rows, held_out_remarks, held_out_rows
 from mobydic.data.rows import Rows, Samples, in_memory
 from mobydic.dependence.examining import ExaminedRows, Examiner
 from mobydic.errors import InputError
@@ -196,7 +196,7 @@ def fit(
         lam=result.lam if lam is None or isinstance(lam, str) else lam,
         skipped_rows=training.skipped,
         skipped_test_rows=held_out.skipped if held_out else 0,
-        remarks=(*training.remarks, *result.remarks, *(held_out.remarks if held_out else ())),
+        remarks=(*training.remarks, *result.remarks, *held_out_remarks(held_out, training)),
     )
 
 

@@ -338,11 +338,11 @@ def _term_rows(fit: Fit) -> Iterator[tuple[str, ...]]:
             function.basis.term_title(i, function.input_labels),
             function.basis.term_shape(i),
             f"{grid.size * function.outputs:,}",
-            _figures(shares[i], ".1%"),
+            _figures(shares[i], "z.1%"),
         )
     if len(rest := ranked[MOST_TERMS:]):
         size = sum(function.terms[i].size for i in rest)
-        yield f"{len(rest)} more", "", f"{size:,}", _figures(shares[rest].sum(axis=0), ".1%")
+        yield f"{len(rest)} more", "", f"{size:,}", _figures(shares[rest].sum(axis=0), "z.1%")
 
 
 def _skipped(rows: int) -> str:

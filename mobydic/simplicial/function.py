@@ -1,5 +1,6 @@
 """A piecewise-affine simplicial (PWAS) function: a basis and its weights."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -173,13 +174,24 @@ class PWASFunction(Function):
 
     @cached_property
     def tables(self) -> tuple["PWASFunction", ...]:
-        """Each term's table as a function of its own axes alone, without its factor."""
+        """Each term's table as a function of its own axes alone, without its factor.
+
+        A table that an input multiplies is another quantity, with a name such as "V per I".
+        """
         tables = []
         for term in self.terms:
             columns, names = term.basis.terms[0].columns, self.input_names
             basis = term.basis.changed(factors=None).of_inputs(columns)
             own_names = names and tuple(names[k] for k in columns)
-            tables.append(replace(term, basis=basis, input_names=own_names))
+            outputs = self.output_names
+            if outputs and (factor := term.basis.factors[0]):
+                # Without the units, lest the last be taken for the table's own.
+                *stems, divisor = (
+                    re.sub(r"(?<=.)\s*[\[(].*[\])]$", "", name)
+                    for name in (*outputs, self.input_labels[factor.column])
+                )
+                outputs = tuple(f"{stem} per {divisor}" for stem in stems)
+            tables.append(replace(term, basis=basis, input_names=own_names, output_names=outputs))
         return tuple(tables)
 
     @property

@@ -155,3 +155,57 @@ def test_diff_lists_the_changed_entries(run):
     assert "breakpoints differ" in run.errors
     mobydic.save(replace(f, weights=np.eye(2)), "c.json")
     assert "1 and 2 outputs" in run.fails("diff a.json c.json")
+
+
+FIXED = """KONSERVIERUNG_FORMAT 2.0
+FESTKENNFELD KF 3 2
+  EINHEIT_X "1/min"
+  EINHEIT_Y "°C"
+  ST/X 1000 2000 4000
+  ST/Y 20
+  WERT 1 2 3
+  ST/Y 80
+  WERT 4 5 6
+END
+"""
+SHEET = "KF [ms]\n,,n [1/min]\n,,1000,2000,4000\nT [°C],20,1,2,3\n,80,4,5,7.5\n"
+
+
+def test_diff_labels_the_axes_of_a_dcm_and_turns_a_sheet_to_match(run):
+    Path("old.dcm").write_text(FIXED, "cp1252")
+    Path("new.dcm").write_text(FIXED.replace("5 6", "5 7.5"), "cp1252")
+    Path("new.csv").write_text(SHEET, "utf-8")
+    assert mobydic.load("new.csv").output_names == ("KF [ms]",)
+    for files, header in {
+        "old.dcm new.dcm": "X [1/min] Y [°C]",
+        "old.dcm new.csv": "n [1/min] T [°C]",
+    }.items():
+        assert " ".join(run(f"diff {files}").split()) == (
+            f"1 of 6 entries changed, by at most 1.5 {header} old new change 4000 80 6 7.5 +1.5"
+        )
+    assert "swapped" in run.errors
+
+
+def test_a_fit_keeps_the_breakpoints_of_a_fixed_entry(run, rng, monkeypatch):
+    Path("ecu.dcm").write_text(FIXED, "cp1252")
+    n, T = rng.uniform(1200, 3800, 50), rng.uniform(30, 70, 50)
+    pd.DataFrame({"n": n, "T": T, "y": n / 1000 + T}).to_csv("log.csv", index=False)
+    command = "fit log.csv --target y --name KF -o ecu.dcm"
+    run(command)
+    assert "breakpoints of KF" in run.errors
+    _, table = mobydic.load("ecu.dcm").to_table()
+    assert_allclose(table, [[21, 81], [22, 82], [24, 84]], atol=1e-6)
+    monkeypatch.setattr("mobydic.cli.fitting.fit", lambda *_, **__: pytest.fail("It fitted"))
+    for flags in ("--grid 5", "--grid n=1000,3000,4000"):
+        assert "fixed in the ECU" in run.fails(f"{command} {flags}")
+    assert "has 2 inputs" in run.fails(f"{command} --inputs n")
+
+
+def test_the_remarks_say_which_rows_they_are_about(run):
+    head = "Bench 4\nx;y\nbar;Nm\n"
+    Path("a.csv").write_text(head + "1;2\n2;4\n3;6\n4;8\n")
+    Path("b.csv").write_text(head + "1;2\n2;\n3;6\n")
+    assert "1 to 4 bar" in run("columns a.csv")
+    run("fit a.csv --target y --grid 1 --test b.csv")
+    assert run.errors.count("Bench 4") == 1
+    assert "Test rows: Left out 1 of 3" in run.errors

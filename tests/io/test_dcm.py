@@ -137,11 +137,17 @@ def test_a_fit_goes_back_to_the_entry_of_its_base(dcm, rng):
     assert load("new.dcm", name="LIMIT")(0) == 5
 
 
+def test_a_map_with_its_axes_in_the_other_order_is_written_the_right_way_round(dcm):
+    values = np.arange(6.0).reshape(2, 3)
+    knots = [[20, 80], [1000, 2000, 4000]]
+    save(PWASFunction.from_table(knots, values, interpolation="multilinear"), dcm, name="SPARK")
+    found, table = load(dcm, name="SPARK").to_table()
+    assert [axis.tolist() for axis in found] == knots[::-1]
+    assert table.tolist() == values.T.tolist()
+
+
 def test_what_an_ecu_would_misread_is_not_written(dcm):
     curve = PWASFunction.from_table([0, 1], [2, 3])
-    swapped = PWASFunction.from_table(
-        [[20, 80], [1000, 2000, 4000]], np.ones((2, 3)), interpolation="multilinear"
-    )
     for f, options, message in [
         (curve, {"name": "WARMUP"}, "fixed in the ECU"),
         (curve, {"name": "LIMIT"}, "other tables share"),
@@ -149,7 +155,6 @@ def test_what_an_ecu_would_misread_is_not_written(dcm):
         (curve, {"name": "IDLE"}, "is a FESTWERT"),
         (curve, {"name": "a\nEND"}, "cannot name an entry"),
         (load(dcm, name="LIMIT"), {"kind": "plain"}, "cannot become plain"),
-        (swapped, {"name": "SPARK"}, "swapped"),
         (PWASFunction.from_table([[0, 1]] * 2, np.eye(2)), {}, "read bilinearly"),
         (PWASFunction.from_table([0, 1], np.eye(2)), {}, "one output"),
     ]:

@@ -311,3 +311,9 @@ def test_what_cannot_be_done_is_refused(options, words, rng):
     frame = pd.DataFrame({"speed": X[:, 0], "load": X[:, 1], "spark": y})
     with pytest.raises(InputError, match=words):
         mobydic.fit(frame, "spark", **{"base": BASE} | options)
+
+
+def test_a_max_change_below_one_step_is_named_as_why_nothing_moved():
+    old, x = mobydic.PWASFunction.from_table([0, 1, 2], [0, 3, 6]), np.linspace(0, 2, 50)
+    result = mobydic.fit(x, old(x) + 2, base=old, max_change=0.5, step=0.75)
+    assert result.remarks == ("No entry can move, since max_change is less than one step",)

@@ -97,3 +97,9 @@ def test_a_plot_takes_the_rows_as_fit_does(source, cell):
     ax = mobydic.plot.residuals(result, source, "U", ax=Figure().subplots())
     drawn = np.sort(ax.collections[0].get_offsets()[:, 1])
     np.testing.assert_allclose(drawn, np.sort(cell["U [V]"] - result.function(cell)), atol=1e-12)
+
+
+def test_a_table_that_an_input_multiplies_is_named_as_a_ratio(cell):
+    result = mobydic.fit(cell, "U", terms=["soc", Times("Cell current", "soc")], grid=2, lam=0)
+    names = [table.output_names for table in result.function.tables]
+    assert names == [("U [V]",), ("U per Cell current",)]
