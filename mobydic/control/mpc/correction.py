@@ -25,7 +25,7 @@ SCREENED = 12_000  # samples by which axes are ranked
 SHRINKAGE = 3.0  # samples' worth of zeros in each bin, so that a near-empty bin explains little
 
 
-class Axis(NamedTuple):
+class LearnedAxis(NamedTuple):
     """A coordinate z = row @ [x; p; d; r; 1], scaled so that the samples run from -1 to 1."""
 
     row: FloatArray
@@ -33,7 +33,7 @@ class Axis(NamedTuple):
     """Whether it is 0 at every equilibrium."""
 
 
-LearnedTerm = tuple[list[Axis], int]
+LearnedTerm = tuple[list[LearnedAxis], int]
 """A term's axes, and the number of cells on each."""
 
 
@@ -66,7 +66,7 @@ class LawSamples:
         )
         return replace(law, table=PWASFunction(basis, weights), coordinates=coordinates)
 
-    def axes(self, gains: FloatArray) -> list[Axis]:
+    def axes(self, gains: FloatArray) -> list[LearnedAxis]:
         """Return an axis for each row of gains on the state, and one for each of p, d and r.
 
         A gain multiplies the state's distance from the equilibrium.
@@ -76,17 +76,22 @@ class LawSamples:
         rows = gains @ distance
         reach = np.percentile(np.abs(mapped(rows, self._screened.points)), COVERED, axis=0)
         rows = rows[reach > 0] / reach[reach > 0, None]
-        found = [Axis(row, True) for row in rows]
+        found = [LearnedAxis(row, True) for row in rows]
         for column in range(states, width):
             low, high = self.points[:, column].min(), self.points[:, column].max()
             row = np.append(2 * np.eye(width)[column], -low - high)
             if high > low:
-                found.append(Axis(row / (high - low), False))
+                found.append(LearnedAxis(row / (high - low), False))
         return found
 
     def best_axes(
-        self, law: ComposedFunction, axes: list[Axis], dims: int, cells: int, metric: FloatArray
-    ) -> list[Axis]:
+        self,
+        law: ComposedFunction,
+        axes: list[LearnedAxis],
+        dims: int,
+        cells: int,
+        metric: FloatArray,
+    ) -> list[LearnedAxis]:
         """Return `dims` axes whose cells explain most of what the law still misses.
 
         The errors, times `metric`, are averaged in each cell. Axes are added one at a time, and

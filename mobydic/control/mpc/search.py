@@ -18,7 +18,7 @@ from scipy import linalg
 from mobydic.approximation.sampling import Sampled
 from mobydic.arguments import FloatArray
 from mobydic.control.mpc.closed_loop import equilibrium_map
-from mobydic.control.mpc.correction import Axis, LawSamples, LearnedTerm, learned_basis
+from mobydic.control.mpc.correction import LawSamples, LearnedAxis, LearnedTerm, learned_basis
 from mobydic.control.mpc.problem import MPC
 from mobydic.control.mpc.runs import KEPT, MOST_STEPS, Baseline, Loop, Outcome, feasible_starts
 from mobydic.control.mpc.safety import (
@@ -206,7 +206,11 @@ class ControllerSearch:
         return best
 
     def _with_each_shape(
-        self, start: Candidate, terms: list[LearnedTerm], samples: LawSamples, axes: list[Axis]
+        self,
+        start: Candidate,
+        terms: list[LearnedTerm],
+        samples: LawSamples,
+        axes: list[LearnedAxis],
     ) -> Iterator[tuple[Candidate, LearnedTerm]]:
         """Yield the controller with one more term, for each shape that the bytes allow."""
         metric = linalg.inv(start.guard.directions)
