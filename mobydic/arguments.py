@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from difflib import get_close_matches
 from typing import Any, TypeAlias
 
@@ -135,9 +135,15 @@ def places_of_name(name: str, names: Sequence[str]) -> list[int]:
 
     A name may differ in case, spaces and underscores, and may lack its unit or its struct.
     """
-    for spelling in (str, _loose, _without_unit, _letters):
-        # The wanted name keeps its unit, since "p [bar]" must not find "p [kPa]".
-        wanted = _loose(name) if spelling is _without_unit else spelling(name)
+    # The wanted name keeps its unit, since "p [bar]" must not find "p [kPa]".
+    spellings: list[tuple[str, Callable[[str], str]]] = [
+        (name, str),
+        (_loose(name), _loose),
+        (_loose(name), _without_unit),
+        (_letters(name), _letters),
+        (_letters(name), lambda own: _letters(_without_unit(own))),
+    ]
+    for wanted, spelling in spellings:
         if wanted and (places := [k for k, own in enumerate(names) if spelling(own) == wanted]):
             return places
     return []

@@ -103,3 +103,10 @@ def test_a_table_that_an_input_multiplies_is_named_as_a_ratio(cell):
     result = mobydic.fit(cell, "U", terms=["soc", Times("Cell current", "soc")], grid=2, lam=0)
     names = [table.output_names for table in result.function.tables]
     assert names == [("U [V]",), ("U per Cell current",)]
+
+
+def test_a_name_may_lack_its_unit_and_have_underscores_at_once(source):
+    result = mobydic.fit(source, "u", inputs=["cell_current"], grid=2, lam=1e-6)
+    assert result.function.input_names == ("Cell current [A]",)
+    with pytest.raises(InputError, match="Unknown"):
+        mobydic.fit(source, "u", inputs=["cell_current [mA]"], grid=2, lam=1e-6)
