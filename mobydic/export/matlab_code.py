@@ -16,6 +16,7 @@ from mobydic.export.report import (
     NAN_RULE,
     OUTSIDE_RULES,
     Description,
+    kind_of,
     signal_ranges,
     size_of,
 )
@@ -100,7 +101,8 @@ def export_matlab(
     columns = ports("x", function.inputs) + ports("y", function.outputs)
     ranges = signal_ranges(layout, (input_units, output_units))
     signals = list(map("  ".join, zip(columns, ranges, strict=True)))
-    description = Description(signals, size_of(layout), [OUTSIDE_RULES[function.outside], NAN_RULE])
+    rules = [OUTSIDE_RULES[function.outside], NAN_RULE]
+    description = Description(signals, size_of(layout), rules, kind_of(layout))
     if isinstance(layout, ComposedLayout):
         table, numbers = layout.table or layout, ComposedFloat(layout, np.float64, ())
         report = write_matlab(

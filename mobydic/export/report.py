@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from decimal import ROUND_CEILING, Context
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from math import isfinite
 from pathlib import Path
 from typing import Any, Self
@@ -24,6 +24,9 @@ OUTSIDE_RULES = {
 }
 NAN_RULE = "An input that is NaN makes every output NaN."
 LEVEL_RULE = "So does a categorical input that is none of its codes."
+PLAIN_TABLE = "piecewise-affine lookup table"
+RANGE_DIGITS = 6  # of a range's width, to which its ends are written
+SURE_DIGITS = 12  # of a computed number. Further ones may be rounding
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Description:
     signals: list[str]
     size: str
     outside: list[str]
+    kind: str = PLAIN_TABLE
 
     @classmethod
     def of(
@@ -53,7 +57,7 @@ class Description:
             titles = _titles(function.output_names, units[1], function.outputs, "output_units")
             ranges[function.inputs :] = [f"{title}as the weights give it" for title in titles]
             details[function.inputs :] = [
-                _code_lines(numbers.y, k) if isinstance(numbers, FixedPoint) else []
+                [scaling_text(numbers.y, k)] if isinstance(numbers, FixedPoint) else []
                 for k in range(function.outputs)
             ]
         entries = [[first, *rest] for first, rest in zip(ranges, details, strict=True)]
@@ -63,7 +67,18 @@ class Description:
             for label, lines in zip(labels, entries, strict=True)
             for row, line in enumerate(lines)
         ]
-        return cls(signals, size_of(numbers.layout), _outside_lines(numbers))
+        layout = numbers.layout
+        return cls(signals, size_of(layout), _outside_lines(numbers), kind_of(layout))
+
+
+def kind_of(layout: TableLayout) -> str:
+    """Say what the function is, for the first line of a header."""
+    function = layout.function
+    if not isinstance(function, ComposedFunction):
+        return "multilinear lookup table" if function.basis.is_multilinear else PLAIN_TABLE
+    if function.is_sum_on_combinations:
+        return "piecewise-affine function of combinations of inputs"
+    return "piecewise-affine function with limits"
 
 
 def size_of(layout: TableLayout) -> str:
@@ -83,15 +98,40 @@ def signal_ranges(layout: TableLayout, units: tuple[Any, Any]) -> list[str]:
     titles = _titles(function.input_names, units[0], function.inputs, "input_units")
     titles += _titles(function.output_names, units[1], function.outputs, "output_units")
     ranges = [*function.domain.T, *layout.output_range.T]
-    texts = [
-        f"from {low:.12g} to {high:.12g}" if isfinite(low) else "not used" for low, high in ranges
-    ]
+    texts = [range_text(low, high) if isfinite(low) else "not used" for low, high in ranges]
     for k, levels in layout.levels.items():
         named = zip(levels.codes, map(quoted, levels.labels), strict=True)
         texts[k] = "one of " + ", ".join(f"{code:.12g} for {label}" for code, label in named)
     for k in layout.factors:
         texts[k] += "; as a factor it may pass that range"
     return [title + text for title, text in zip(titles, texts, strict=True)]
+
+
+def range_text(low: float, high: float) -> str:
+    """Write a finite range as "from 0.5 to 2", with the digits that its width calls for.
+
+    The ends are rounded inward, so that they are valid inputs. Whole numbers keep every digit.
+    """
+    width, ends = Decimal(float(high)) - Decimal(float(low)), []
+    for value, rounding in ((low, ROUND_CEILING), (high, ROUND_FLOOR)):
+        end = Decimal(f"{value:.{SURE_DIGITS}g}")
+        if width:
+            beyond_width = max(end.adjusted() - width.adjusted(), 0)
+            digits = max(RANGE_DIGITS + beyond_width, end.adjusted() + 1)
+            end = Context(digits, rounding).plus(end)
+        ends.append(f"{float(end):.{SURE_DIGITS}g}")
+    return f"from {ends[0]} to {ends[1]}"
+
+
+def scaling_text(scaling: Scaling, k: int) -> str:
+    """Say what the codes of signal k stand for. An offset that is mere rounding is written as 0."""
+    step, offset = scaling.step[k], scaling.offset[k]
+    if abs(offset) < 10.0**-RANGE_DIGITS * step:
+        offset = 0.0
+    return (
+        f"value = {step} * code {'-' if offset < 0 else '+'} {abs(offset)}, "
+        f"for codes from {scaling.lowest[k]} to {scaling.highest[k]}"
+    )
 
 
 def _titles(names: Sequence[str] | None, units: Any, count: int, argument: str) -> list[str]:
@@ -111,14 +151,14 @@ def _titles(names: Sequence[str] | None, units: Any, count: int, argument: str) 
 
 def _input_lines(numbers: FixedPoint | FloatingPoint, k: int) -> list[str]:
     if isinstance(numbers, FixedPoint) and k in numbers.layout.columns:
-        return _code_lines(numbers.x, k)
+        return [scaling_text(numbers.x, k)]
     return []
 
 
 def _output_lines(numbers: FixedPoint | FloatingPoint, k: int) -> list[str]:
     lines, rounding = [], _rounded_up(numbers.worst_error[k])
     if isinstance(numbers, FixedPoint):
-        lines += _code_lines(numbers.y, k)
+        lines.append(scaling_text(numbers.y, k))
         rounding += f" ({_rounded_up(numbers.error_codes[k])} code)"
     from_inputs = f"plus {_rounded_up(numbers.input_error[k])} from rounding the inputs"
     if not (approximating := numbers.layout.approximation_error[k]):
@@ -129,14 +169,6 @@ def _output_lines(numbers: FixedPoint | FloatingPoint, k: int) -> list[str]:
         f"worst error {_rounded_up(approximating + numbers.worst_error[k])}, {from_inputs}",
         f"of that, a search found {found} between the table and what it approximates,",
         f"and the arithmetic adds up to {rounding}",
-    ]
-
-
-def _code_lines(scaling: Scaling, k: int) -> list[str]:
-    offset = scaling.offset[k]
-    return [
-        f"value = {scaling.step[k]} * code {'-' if offset < 0 else '+'} {abs(offset)}, "
-        f"for codes from {scaling.lowest[k]} to {scaling.highest[k]}"
     ]
 
 

@@ -306,7 +306,9 @@ class ComposedFunction(Function):
             shapes = (" x ".join(map(str, term.grid.shape)) for term in self.table.basis.terms)
             parts.append(f"{self.size:,} weights on {' + '.join(shapes)} knots")
         rows = self.projection.row_count
-        return f"{' plus '.join(parts)}, {f'projected by {rows} rows' if rows else 'clipped'}"
+        rules = "1 inequality" if rows == 1 else f"{rows} inequalities"
+        limits = f"kept within its limits by {rules}" if rows else "clipped"
+        return f"{' plus '.join(parts)}, {limits}"
 
     def with_error(self, max_error: ArrayLike) -> Self:
         """Return a copy that remembers how far it is from the function that it stands in for."""

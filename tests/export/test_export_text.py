@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from mobydic import InputError
 from mobydic.export import export_c, export_matlab, export_vhdl, identifier
 from mobydic.export.names import checked_name, quoted
+from mobydic.export.report import range_text
 from tests.export.support import STRICT, needs, random_function, run
 from tests.sensors.plants import random_sensor
 
@@ -172,3 +173,19 @@ def test_a_file_or_a_folder_in_the_way_is_named(tmp_path):
         export_c(F, tmp_path / "file")
     with pytest.raises(InputError, match="folder must be a path"):
         export_c(F, None)
+
+
+@pytest.mark.parametrize(
+    ("ends", "text"),
+    [
+        ((-17.9611972014, 58.2930497232), "from -17.9611 to 58.293"),
+        ((0.1, 0.3), "from 0.1 to 0.3"),
+        ((-1.9999999999999998, 2.0000000000000004), "from -2 to 2"),
+        ((1000000.1, 1000000.2), "from 1000000.1 to 1000000.2"),
+        ((0, 2**31 - 1), "from 0 to 2147483647"),
+        ((1.23456789e-300, 1e300), "from 1.23457e-300 to 1e+300"),
+        ((2.5, 2.5), "from 2.5 to 2.5"),
+    ],
+)
+def test_a_range_is_written_short_and_with_ends_that_lie_inside_it(ends, text):
+    assert range_text(*ends) == text

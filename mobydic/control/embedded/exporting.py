@@ -14,6 +14,7 @@ from mobydic.control.embedded.dataflow import Dataflow
 from mobydic.control.mpc import Trajectory
 from mobydic.control.mpc.simulation import ControlLoop
 from mobydic.errors import InputError
+from mobydic.export.report import range_text, scaling_text
 from mobydic.export.scaling import Scaling, Word
 from mobydic.export.vhdl_code import checked_bits
 
@@ -94,13 +95,9 @@ def port_lines(flow: Dataflow, converters: Converters | None) -> list[str]:
         ):
             line = f"{side}[{k}]".ljust(12) + port.ljust(7)
             if np.isfinite([low, high]).all():
-                line += f"from {low:.9g} to {high:.9g}"
+                line += range_text(low, high)
             if converters:
-                scaling = getattr(converters, side)
-                line += (
-                    f"; value = {scaling.step[k]} * code + ({scaling.offset[k]}), for codes from "
-                    f"{scaling.lowest[k]} to {scaling.highest[k]}"
-                )
+                line += f"; {scaling_text(getattr(converters, side), k)}"
             lines.append(line.rstrip())
     return lines
 

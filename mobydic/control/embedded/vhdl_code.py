@@ -208,7 +208,7 @@ def export_vhdl(
         exporting.title(flow, "a table's law"),
         *exporting.port_lines(flow, converters),
         exporting.error_line(bounds, flow, "In fixed point,"),
-        f"At a clock of {frequency:g}, a tick is {period} cycles, for an exact {cycles:.6g}",
+        f"At a clock of {frequency:g}, a tick is {period} cycles and lasts {period / frequency:g}",
         f"multipliers {multipliers}, latency {latency} cycles",
     ]
     if flow.controller and flow is not exact:

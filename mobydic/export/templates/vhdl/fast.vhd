@@ -3,7 +3,7 @@
 {% set tables, outputs = layout.tables, range(function.outputs) %}
 {% set summed = tables | length > 1 %}
 
-{% block pace %}The circuit is a pipeline: start may be high in every cycle.{% endblock %}
+{% set pace = "The circuit is a pipeline: start may be high in every cycle." %}
 
 {% block weights %}
 {% for table in tables %}

@@ -2,7 +2,7 @@
 {% import "vhdl/steps.vhd" as steps with context %}
 {% set tables, outputs = layout.tables, range(function.outputs) %}
 
-{% block pace %}The circuit has one multiplier: start is ignored until the cycle in which done is high.{% endblock %}
+{% set pace = "The circuit has one multiplier: start is ignored until the cycle in which done is high." %}
 
 {% block weights %}
   -- A row runs along a table's first axis.
