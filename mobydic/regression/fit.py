@@ -6,7 +6,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,8 @@ from mobydic.regression.combined_fit import CombinedFit, on_combinations
 from mobydic.regression.combining import fit_with_combinations, tries_combinations
 from mobydic.regression.lambda_selection import select_lambda
 from mobydic.regression.problem import FitProblem, FitSolution, assemble, solve
+from mobydic.regression.process_choice import choose_blend
+from mobydic.regression.process_fit import BlendUncertainty
 from mobydic.regression.recalibration import anchored, finished
 from mobydic.regression.result import Fit
 from mobydic.regression.robust import Screening, fit_robustly, screen_outliers
@@ -103,6 +105,7 @@ def fit(
             "multilinear", as in Simulink's and AUTOSAR's lookups.
         order: What counts as roughness: the distance from the mean (0), the slope (1) or, by
             default, the curvature (2). It is integrated over the unit box, so units do not matter.
+            With None, an automatic fit may take a Gaussian process's measure in its place.
         lam: A number, one for each output, or a rule: "auto", "gcv", "local", "loo", "test",
             "kfold", "aic", "bic", "reml", "stable", "lcurve", or with `noise` also "upre",
             "discrepancy" or "chi2". None is "auto" on a given grid, and otherwise what the search
@@ -210,11 +213,22 @@ def fit_rows(data: Schema, spec: FitSpec, groups: IntArray | None = None) -> Fit
     # A change that is rounded or held back would look like errors that neighbouring rows share.
     trial = spec.free_to_change if rows.dependence else spec
     for _ in range(MOST_REFITS):
-        result = _fit_once(rows, trial)
+        result = _fit_with_best_prior(rows, trial)
         if (revised := rows.revised(result.function, result._solution.dof)) is None:
-            return result if trial is spec else _fit_once(rows, spec)
+            return result if trial is spec else _fit_with_best_prior(rows, spec)
         rows = revised
-    return _fit_once(rows, spec)
+    return _fit_with_best_prior(rows, spec)
+
+
+def _fit_with_best_prior(rows: ExaminedRows, spec: FitSpec) -> Fit:
+    """Fit under a penalty or, where that predicts better, with a Gaussian process."""
+    if not spec.allows_process:
+        return _fit_once(rows, spec)
+    penalised = cache(partial(_fit_once, rows))
+    if (blend := choose_blend(rows, spec, penalised)) is None:
+        return penalised(spec)
+    solution = blend.solution(rows, spec)
+    return _result(solution, blend.structure, rows, spec, partial(BlendUncertainty, blend))
 
 
 def _fit_once(rows: ExaminedRows, spec: FitSpec) -> Fit:
@@ -227,6 +241,8 @@ def _fit_once(rows: ExaminedRows, spec: FitSpec) -> Fit:
     else:
         screening = screen_outliers(in_memory(rows.for_search, "loss"), spec)
         structure = screening.structure
+    if structure.process:  # its lam would not suit the tables' own penalty
+        structure = replace(structure, process=None, lam=None)
     elastic_net = None
     if spec.l1_ratio:
         structure = replace(structure, smoothness=None)  # which was tuned for a squared penalty
@@ -325,7 +341,13 @@ def _fit_each_output(
     return FitSolution.joined(parts, problem.system)
 
 
-def _result(solution: FitSolution, structure: Structure, rows: ExaminedRows, spec: FitSpec) -> Fit:
+def _result(
+    solution: FitSolution,
+    structure: Structure,
+    rows: ExaminedRows,
+    spec: FitSpec,
+    uncertainty_of: Callable[..., Uncertainty] = Uncertainty,
+) -> Fit:
     """Wrap the solution for the user, with the columns' names and lam on the user's scale."""
     structure = replace(structure, search_dof=structure.search_dof + spec.spent_dof)
     columns, lam = rows.source, solution.lam / solution.system.equations.total_weight
@@ -352,7 +374,7 @@ def _result(solution: FitSolution, structure: Structure, rows: ExaminedRows, spe
         spec.loss,
         spec.l1_ratio,
         solution,
-        Uncertainty(solution, structure.basis, function, rows, structure.search_dof),
+        uncertainty_of(solution, structure.basis, function, rows, structure.search_dof),
         None if spec.test is None else _mean_squares(function, spec.test),
         None if own_rows is None else _mean_squares(function, own_rows),
         base=base,

@@ -132,7 +132,8 @@ class IncrementalFit:
         columns, spec = FitSpec.checked(Schema(like), test and test.data, **self._options)
         structure = choose_structure(columns, spec)
         spec = replace(spec, structure=structure)
-        searches = isinstance(spec.lam_for(structure, like.outputs), str)
+        # Once the rows are summed, a process gives way to a penalty, whose lam must be chosen.
+        searches = bool(structure.process) or isinstance(spec.lam_for(structure, like.outputs), str)
         examiner = examiner_for(columns, spec)
         summed = RowSums(like, structure.basis, searches=searches, examine=examiner)
         skipped, remarks = (test.skipped, test.remarks) if test else (0, ())

@@ -117,6 +117,8 @@ class FitSolution:
     has_l1: bool = False
     is_rounded: bool = False
     """Whether the weights were then rounded to a step."""
+    known_dof: float | None = None
+    """Of a Gaussian process, whose weights do not come from `system`."""
 
     @classmethod
     def joined(cls, parts: Sequence[Self], system: Problem) -> Self:
@@ -165,6 +167,8 @@ class FitSolution:
 
     @cached_property
     def _dof(self) -> tuple[DegreesOfFreedom, ...]:
+        if self.known_dof is not None:
+            return (DegreesOfFreedom(self.known_dof, False),)
         curve, is_estimated, known = self.curve, self.system.probes is not None, {}
         if curve and curve.dof_is_estimated == is_estimated:
             known = dict(zip(curve.lam, curve.dof, strict=True))

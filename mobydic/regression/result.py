@@ -170,7 +170,9 @@ class Fit:
             raise InputError(
                 "With l1_ratio, there is a curve only if lam was chosen for one output"
             )
-        curve = solution.curve or search(cheapest_path(solution.system), gcv(self._equations))
+        curve = self._uncertainty.curve or search(
+            cheapest_path(solution.system), gcv(self._equations)
+        )
         return replace(curve, lam=curve.lam / self._equations.total_weight)
 
     @cached_property

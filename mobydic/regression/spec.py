@@ -85,6 +85,8 @@ class FitSpec:
     """If given, the tables read these. `structure`, `axes` and `terms` then refer to them too."""
     spent_dof: float = 0.0
     """What was learned from the rows before this fit, which `cv_rmse` must allow for."""
+    is_order_stated: bool = True
+    """Whether the caller has said what counts as roughness, which rules out a Gaussian process."""
 
     lam: FloatArray | str | None = None
     """One for each output, on the user's scale; or the name of a criterion."""
@@ -206,6 +208,7 @@ class FitSpec:
             max_weights=max_weights,
             base=base,
             combinations=structure.combinations if structure else None,
+            is_order_stated=order is not None,
             lam=lam,
             noise=known,
             splits=splits,
@@ -223,6 +226,19 @@ class FitSpec:
         """Whether any knots or terms are left to be chosen."""
         is_open = not self.has_grid or any(axis is None for axis in self.axes)
         return self.structure is None and is_open
+
+    @property
+    def allows_process(self) -> bool:
+        """Whether the options leave room for a Gaussian process as the prior."""
+        is_plain = self.loss == "squared" and not (
+            self.constraints or self.l1_ratio or self.base or self.combinations
+        )
+        if self.is_order_stated or not is_plain:
+            return False
+        if self.structure is not None:
+            return self.structure.process is not None and not isinstance(self.lam, str)
+        is_open = self.terms is None and all(axis is None for axis in self.axes)
+        return is_open and self.lam is None
 
     @property
     def discounts_dependent_rows(self) -> bool:

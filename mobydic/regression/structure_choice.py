@@ -56,12 +56,13 @@ def _new_structure(rows: Schema, spec: FitSpec) -> Structure:
         if tied := next((each for each in spec.constraints if each.needs_grid), None):
             raise InputError(f"{tied} refers to particular weights, so it needs a grid")
         given = terms if spec.terms else None
-        structure = _searched(rereadable(rows, SEARCH), spec, box, varying, given, factors)
+        space = _space(rows, spec, box, varying, given, factors)
+        structure = _searched(rereadable(rows, SEARCH), spec, space)
     else:
         grids = [(_given_grid(spec, box, term), term) for term in terms]
         structure = Structure(Basis(grids, rows.inputs, factors=factors, **reading), spec.order)
         if isinstance(rows, Rows) and _is_worth_tuning(structure.basis, spec):
-            structure = _searched(rows, spec, box, varying, terms, factors)
+            structure = _searched(rows, spec, _space(rows, spec, box, varying, terms, factors))
     return replace(structure, left_out=tuple(constant))
 
 
@@ -124,14 +125,21 @@ def _one_cell(box: FloatArray, column: int) -> Basis:
     return Basis([(grid_over(ends, [1]), [column])], box.shape[1])
 
 
-def _searched(
-    rows: Rows,
+def open_space(rows: Schema, spec: FitSpec) -> SearchSpace:
+    """Return what an automatic fit may choose among, if its terms are left open."""
+    box = _box(rows, spec)
+    constant = flat_axes(box)
+    return _space(rows, spec, box, [k for k in range(rows.inputs) if k not in constant], None, ())
+
+
+def _space(
+    rows: Schema,
     spec: FitSpec,
     box: FloatArray,
     inputs: Sequence[int],
     terms: Sequence[Sequence[int]] | None,
     factors: Sequence[Factor | None],
-) -> Structure:
+) -> SearchSpace:
     knots = {k: _given_grid(spec, box, [k]).knots[0] for k in inputs if spec.axes[k] is not None}
     constrained = {k for constraint in spec.constraints for k in constraint.required_inputs}
     budget = usual_weights(rows.outputs)
@@ -139,7 +147,7 @@ def _searched(
         budget = spec.max_weights // rows.outputs
     elif not spec.needs_search:
         budget = MAX_VERTICES
-    space = SearchSpace(
+    return SearchSpace(
         box,
         inputs,
         spec.order,
@@ -154,6 +162,9 @@ def _searched(
         factors=factors,
         levels=rows.levels,
     )
+
+
+def _searched(rows: Rows, spec: FitSpec, space: SearchSpace) -> Structure:
     found, *flexible = search_structure(rows, space)
     if not flexible:
         return found

@@ -23,6 +23,7 @@ from mobydic.regression.lambda_selection import fold_problems
 from mobydic.regression.problem import FitSolution
 from mobydic.regression.resolution import Gaps, lack_of_fit
 from mobydic.selection.options import group_folds
+from mobydic.selection.search import Curve
 from mobydic.simplicial import Basis, PWASFunction
 from mobydic.solvers.traces import Leverages
 
@@ -91,6 +92,17 @@ class Uncertainty:
     def dependence(self) -> Dependence | None:
         """The rows, with which of them share their errors. None if they are not in memory."""
         return self._dependence
+
+    @cached_property
+    def curve(self) -> Curve | None:
+        """The trials of lam, if the fit has any."""
+        return self._solution.curve
+
+    def leverages(self, rows: Block) -> FloatArray:
+        """Return the first output's (m,) at the fit's rows, or means of them, of mean weight 1."""
+        weights = self._solution.system.equations.total_weight / len(rows.y)
+        forms = self._forms(self._basis.matrix(rows.X))[:, 0]
+        return np.asarray(weights * forms * (1 if rows.weights is None else rows.weights))
 
     def noise(self) -> FloatArray:
         """Return each output's noise variance s^2 for a row of weight 1.

@@ -116,6 +116,12 @@ def _best_model(rows: SearchRows, space: SearchSpace) -> tuple[CandidateModel, S
         return search.smoothed(model), state
 
 
+def knot_placements(samples: Rows, space: SearchSpace) -> dict[int, KnotPlacement]:
+    """Return where the search would put each input's knots, with no slice fixed."""
+    rows = search_rows(samples, [])
+    return {column: _knot_placement(rows, space, column) for column in space.inputs}
+
+
 def _knot_placement(rows: SearchRows, space: SearchSpace, column: int) -> KnotPlacement:
     if column in space.knots:
         given = KnotPlacement.for_knots(space.knots[column])

@@ -6,6 +6,7 @@ from functools import cached_property
 from mobydic.arguments import FloatArray
 from mobydic.penalties.quadratic import penalty_of, unit_free
 from mobydic.penalties.roughness import Derivative, GridRoughness
+from mobydic.process.kernel import Kernel
 from mobydic.simplicial import Basis
 from mobydic.solvers import Penalty
 
@@ -32,6 +33,23 @@ class Combinations:
     """The degrees of freedom that learning them took from the rows, for each output."""
     unresolved: FloatArray | float = 0.0
     """For each output, the mean square of what more combinations would still explain."""
+
+
+@dataclass(frozen=True, eq=False)
+class ProcessPrior:
+    """What a structure keeps of a Gaussian process, so that it can be fitted to other rows."""
+
+    kernel: Kernel
+    nodes: dict[int, FloatArray]
+    """For each column of the kernel, the values over which it is averaged."""
+    noise_per_lam: float
+    """Times lam and the number of rows, it gives the noise ratio."""
+    tuned_dof: float
+    share: float = 1.0
+    """Of the process in the fit. The rest is that of a penalised fit on `partner`."""
+    partner: "Structure | None" = None
+    partner_lam_ratio: float = 1.0
+    """The partner's lam, over the structure's own."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +90,8 @@ class Structure:
     """The search's own estimate of each output's squared error on new rows, if it made one."""
     combinations: Combinations | None = None
     """If given, the columns of `basis` are these combinations, and not the inputs."""
+    process: ProcessPrior | None = None
+    """The Gaussian process that takes the place of `smoothness`, in the fits that allow one."""
 
     def penalty(self) -> Penalty:
         """Return the roughness, as a quadratic form in the weights."""

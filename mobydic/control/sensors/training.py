@@ -223,7 +223,9 @@ class SensorTrainer:
             most = settings.AUTOMATIC_SIZE if self._feeds_back(taps) else settings.MAX_REFINED_SIZE
             most = max(min(self.max_weights, most), 2 * self._outputs)
             domain = space.domain[:, [tap.signal for tap in taps]]
-            found = fit(X, z, domain=domain, lam=self.lam, max_weights=most, combinations=False)
+            found = fit(
+                X, z, domain=domain, lam=self.lam, order=2, max_weights=most, combinations=False
+            )
             share = min(len(z) / settings.STRUCTURE_SEARCH_ROWS, 1.0)
             self.work += share * settings.WORK_PER_STRUCTURE_SEARCH
             is_read = np.isfinite(found.function.domain[0])

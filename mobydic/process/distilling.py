@@ -1,0 +1,57 @@
+"""Bring tables nearer to a function where the rows are, by least squares on points among them.
+
+The expansion averages over each input alone. Where inputs are correlated, or many of them interact,
+the effects that got no table are not orthogonal to the others among the rows. The tables that there
+are can then make up for much of what was dropped.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.sparse.linalg import lsqr
+
+from mobydic.arguments import FloatArray
+from mobydic.simplicial import Basis
+
+POINTS_PER_WEIGHT, MOST_POINTS = 4, 16000
+"""With fewer, the tables would follow the points and stray between them."""
+CHECKS = 1000
+"""More points, which are held out to measure what is still lost."""
+NEIGHBOURS = 20
+"""A point lies in the box between a row and one of its nearest so many."""
+OVERSHOOT = 0.75
+"""Its place on each axis is drawn from so far past both rows, and clipped. So most coordinates are
+values that rows have, as they are in new rows if an input has levels."""
+LEAST_SUPPORT = 3.0
+"""Added to each vertex's sum of squares, so that one with few points moves little."""
+STEPS = 50
+"""Of LSQR. To stop early keeps the change small at vertices with few points, as a ridge would."""
+
+
+def distilled(
+    basis: Basis, weights: FloatArray, teacher: Callable[[FloatArray], FloatArray], X: FloatArray
+) -> tuple[FloatArray, float]:
+    """Return better weights (n,) near the rows X (m, d), and the mean square that they lose."""
+    points = _points_among(X, CHECKS + min(POINTS_PER_WEIGHT * basis.size, MOST_POINTS))
+    matrix = basis.matrix(points)
+    missed = teacher(points) - matrix @ weights
+    scale = np.abs(missed).max() or 1.0
+    fitted = matrix[CHECKS:]
+    units = 1 / np.sqrt(fitted.power(2).sum(axis=0) + LEAST_SUPPORT)  # Jacobi's preconditioner
+    fitted.data *= units[fitted.indices]
+    change = scale * units * lsqr(fitted, missed[CHECKS:] / scale, iter_lim=STEPS)[0]
+    return weights + change, float(np.mean((missed[:CHECKS] - matrix[:CHECKS] @ change) ** 2))
+
+
+def _points_among(X: FloatArray, count: int) -> FloatArray:
+    from scipy.spatial import KDTree  # loaded on use
+
+    random, spread = np.random.default_rng(0), X.std(axis=0)
+    # Rounded, so that a change of units cannot flip a tie between two neighbours.
+    scaled = ((X - X.mean(axis=0)) / np.where(spread > 0, spread, 1.0)).round(5)
+    nearest = KDTree(scaled).query(scaled, min(NEIGHBOURS + 1, len(X)))[1]
+    first = np.arange(count) % len(X)
+    second = nearest[first, random.integers(1, nearest.shape[1], count)]
+    places = random.uniform(-OVERSHOOT, 1 + OVERSHOOT, (count, X.shape[1])).clip(0, 1)
+    points = X[first] + places * (X[second] - X[first])
+    return np.asarray(points.clip(X.min(axis=0), X.max(axis=0)))

@@ -1,0 +1,350 @@
+"""Whether an automatic fit takes a Gaussian process (`mobydic.process`), and in which tables.
+
+The process is tuned first, since that is cheaper than the search. If the truth looks smooth and its
+inputs interact, the search is spared. Otherwise the search runs too, and the two are averaged with
+the shares that give the least leave-one-out error (stacking). Either share may be 0.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from mobydic.arguments import FloatArray
+from mobydic.data.rows import Block, Samples
+from mobydic.dependence.examining import ExaminedRows
+from mobydic.dependence.finding import Dependence
+from mobydic.errors import ConvergenceError, TooLargeError
+from mobydic.penalties.roughness import derivatives
+from mobydic.process.allocation import PlannedTable, TablePlanner
+from mobydic.process.expansion import Expansion
+from mobydic.process.tuning import tuned_process
+from mobydic.regression.process_fit import Blend, Partner
+from mobydic.regression.result import Fit
+from mobydic.regression.spec import FitSpec
+from mobydic.regression.structure_choice import open_space
+from mobydic.simplicial import Basis, Grid
+from mobydic.structure.knots import ROWS_PER_LEVEL, KnotPlacement
+from mobydic.structure.search import SearchSpace, knot_placements
+from mobydic.structure.structure import ProcessPrior, Smoothness, Structure
+
+MOST_PROCESS_ROWS = 2000  # independent ones. The work grows as their cube
+MOST_READ_ROWS = 2**17  # before copies and repeats are merged
+MAX_INPUTS, ROWS_PER_INPUT = 16, 4  # with more inputs, or fewer rows for each, tuning overfits
+NODE_INTERVALS = 384  # an input is averaged over their knots: three to the finest table's cell
+WIDE_MARGINS = 0.15  # of the rows' range, both together. Narrower ones are worth even knots
+MARGIN_DENSITY = 0.15  # of the knots in wide margins, against that among the rows
+WIDEST_GAP = 1.5  # between two levels, in lengths of the kernel, across which it interpolates
+SPACING_CELLS = 8  # the knots' density follows that of the rows in so many steps
+TABLE_LOSS = 0.012  # what the tables may add to the squared error against the truth
+EXACT = 1e-12  # of the variance of y: a squared error that no finer table needs to beat
+GOOD_ENOUGH = 1e-7  # and one with which the search's fit stands
+CLEAR_INTERACTION = 3.0  # a variance, over the process's squared error against the truth
+ROWS_TO_SEE_KINKS = 200  # on fewer, a kink can pass for a smooth bend
+KINK_LENGTH = 0.6  # of an input's range. Even so, a kink makes the kernel shorter than this
+CLEAR_FIT = 0.05  # of the variance of y: the most of that error with which the search is spared
+HELD = 0.3  # of that error: tables that lose more may lose the lead too,
+FINE = 1e-5  # unless it is less than this share of the variance of y, which is hard to beat
+LEAST_GAIN = 3.0  # in rows * log(squared error), for which the search's plainer model is given up
+LEAST_SHARE = 0.2  # a smaller one is not worth its tables
+SHRINK = 0.85  # of the process's weights, each time that they do not fit beside the search's
+KNOT_CLEARANCE = 0.4  # of a cell: a knot that is closer to one of the search's is not added
+ROUGHNESS_RANGE = 1e8  # the most by which the tables' own lams differ, which bounds the condition
+
+
+def process_rows(rows: ExaminedRows) -> Block | None:
+    """Return the rows for a process, or None if they rule one out.
+
+    A process takes its rows to be independent. So copies, and repeats at an operating point, are
+    merged into their means, and logs and batches are left to the search. The weights get a mean of
+    1, and the order is random but does not depend on the given one.
+    """
+    samples = rows.source
+    if not isinstance(samples, Samples):
+        return None
+    if samples.outputs > 1 or samples.levels or samples.rows > MOST_READ_ROWS:
+        return None
+    dependence = rows.dependence or Dependence.of(samples, rows.groups)
+    if dependence.correlation.is_serial or dependence.pattern.has_batches:
+        return None
+    in_use = dependence.labels[samples.in_use]
+    _, firsts, labels = np.unique(in_use, return_index=True, return_inverse=True)
+    if not 1 < len(firsts) <= MOST_PROCESS_ROWS:
+        return None
+    X, y, weights = (dependence.balanced if rows.is_balanced else samples).read(slice(None))
+    weights = np.ones(len(y)) if weights is None else weights
+    totals, values = np.bincount(labels, weights), np.column_stack([X, y])
+    means = values[firsts]  # summing about these keeps equal values exactly equal
+    offsets = (values - means[labels]) * (weights / totals[labels])[:, None]
+    np.add.at(means, labels, offsets)
+    order = np.lexsort(means.T[::-1])[np.random.default_rng(0).permutation(len(means))]
+    return Block(means[order, :-1], means[order, -1:], totals[order] / totals.mean())
+
+
+def choose_blend(
+    rows: ExaminedRows, spec: FitSpec, penalised: Callable[[FitSpec], Fit]
+) -> Blend | None:
+    """Return the process that the fit is to take, if any. `penalised` fits without one."""
+    if (block := process_rows(rows)) is None:
+        return None
+    if spec.structure is not None:
+        return Blend.again(spec, block, penalised)
+    space = open_space(rows.for_search, spec)
+    has_spread = np.ptp(block.y) and np.ptp(block.X[:, space.inputs], axis=0).all()
+    if not (has_spread and 1 < len(space.inputs) <= min(MAX_INPUTS, len(block.y) / ROWS_PER_INPUT)):
+        return None
+    candidate = _Candidate(block, space)
+    if candidate.is_clear and (blend := candidate.alone()) and candidate.is_held_by(blend):
+        return blend
+    try:
+        return candidate.stacked(Partner.of(penalised(spec), block))
+    except (ConvergenceError, TooLargeError):  # a model that cannot be judged is not displaced
+        return None
+
+
+class _Term(NamedTuple):
+    """A table with its penalty, whose factors weigh against the mean squared residual."""
+
+    grid: Grid
+    columns: tuple[int, ...]
+    smoothness: Smoothness
+
+
+class _Candidate:
+    """A process that is tuned to the rows, and the ways to put it into tables."""
+
+    def __init__(self, block: Block, space: SearchSpace) -> None:
+        self._block, self._space = block, space
+        self._tuned = tuned_process(block, space.inputs)
+        self._posterior = posterior = self._tuned.posterior
+        y = block.y[:, 0]
+        self._spread = posterior.mean((y - posterior.mean(y)) ** 2)
+        self._uncertainty = posterior.mean(posterior.left_out_variances)
+        self._tolerance = max(TABLE_LOSS * self._uncertainty, EXACT * self._spread)
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether the search has no hope.
+
+        It gains on kinks, on sums of curves, and where each level of an input has its own effect.
+        """
+        shortest = min(own.length for own in self._posterior.kernel.inputs.values())
+        return bool(
+            self._tuned.is_smooth
+            and (shortest > KINK_LENGTH or len(self._block.y) >= ROWS_TO_SEE_KINKS)
+            and not self._levels
+            and self._uncertainty < CLEAR_FIT * self._spread
+            and self._planner.interaction > CLEAR_INTERACTION * self._uncertainty
+        )
+
+    def is_held_by(self, blend: Blend) -> bool:
+        """Tell whether the tables keep that lead."""
+        return blend.lost < max(HELD * self._uncertainty, FINE * self._spread)
+
+    def alone(self) -> Blend | None:
+        """Return the process in tables of its own. None if no table is worth its weights."""
+        tables = self._planner.tables(self._space.max_weights, self._space.needed)
+        return self._blend(self._terms(tables, None)) if tables else None
+
+    def stacked(self, partner: Partner) -> Blend | None:
+        """Return the best average with the search's fit, if it is clearly better than that fit."""
+        mean, count = self._posterior.mean, len(self._block.y)
+        ours, theirs = self._tuned.left_out_residuals, partner.left_out_residuals
+        to_beat = min(mean(theirs**2), self._spread) * np.exp(-self._least_gain(partner) / count)
+        share = mean(theirs * (theirs - ours)) / (mean((theirs - ours) ** 2) or 1.0)
+        least = mean((theirs + np.clip(share, 0, 1) * (ours - theirs)) ** 2)
+        if to_beat < GOOD_ENOUGH * self._spread:
+            return None
+        # Alone, the process has fewer and plainer tables, which is worth as much as the search's.
+        is_enough = share > 1 - LEAST_SHARE or mean(ours**2) < least * np.exp(LEAST_GAIN / count)
+        alone = self.alone() if is_enough and mean(ours**2) < to_beat else None
+        if alone and alone.error < to_beat and self.is_held_by(alone):
+            return alone
+        blends = [alone]
+        if share > LEAST_SHARE and least < to_beat:
+            blends.append(self._with_partner(partner, round(min(share, 1 - LEAST_SHARE), 2)))
+        better = [blend for blend in blends if blend and blend.error < to_beat]
+        return min(better, key=lambda blend: blend.error, default=None)
+
+    def _least_gain(self, partner: Partner) -> float:
+        """Return by how much the search's fit must be beaten, in rows * log(squared error).
+
+        A plane, a model of fewer inputs or one of a rough truth stands unless it is clearly beaten.
+        Otherwise the process is the better bet, the more so between levels, where no row is.
+        """
+        basis = partner.fit.structure.basis
+        has_fewer_inputs = np.isfinite(basis.domain[0]).sum() < len(self._space.inputs)
+        if not self._tuned.is_smooth or has_fewer_inputs or basis.size == 2 * len(basis.terms):
+            return LEAST_GAIN
+        return -LEAST_GAIN if any(map(self._is_known_between, self._levels)) else 0.0
+
+    def _with_partner(self, partner: Partner, share: float) -> Blend | None:
+        """Add the process's tables to the search's, in as many weights as are left."""
+        room = self._space.max_weights
+        while tables := self._planner.sum_of_tables(room):
+            terms = _joined(partner.fit.structure, self._terms(tables, partner.fit.function.domain))
+            if sum(term.grid.size for term in terms) <= self._space.max_weights:
+                return self._blend(terms, partner, share)
+            room = int(SHRINK * sum(np.prod(np.add(own.intervals, 1)) for own in tables))
+        return None
+
+    def _blend(self, terms: list[_Term], partner: Partner | None = None, share: float = 1) -> Blend:
+        """Split the terms' factors into one lam, and factors whose typical value is 1."""
+        space, (X, *_) = self._space, self._block
+        factors = [factor for term in terms for factor in term.smoothness.factors.values()]
+        lam = np.exp(np.mean(np.log(factors or [1.0]), keepdims=True))
+        smoothness = tuple(
+            replace(own, factors={key: factor / lam[0] for key, factor in own.factors.items()})
+            for *_, own in terms
+        )
+        grids = [(term.grid, term.columns) for term in terms]
+        prior = ProcessPrior(
+            self._posterior.kernel,
+            {column: axis.nodes for column, axis in self._expansion.axes.items()},
+            self._tuned.noise_ratio / (lam[0] * len(X)),
+            self._tuned.dof,
+        )
+        if partner is not None:
+            ratio = float(np.ravel(partner.fit.lam)[0] / lam[0])
+            prior = replace(
+                prior, share=share, partner=partner.fit.structure, partner_lam_ratio=ratio
+            )
+        structure = Structure(
+            Basis(grids, X.shape[1], interpolation=space.interpolation),
+            space.order,
+            smoothness,
+            lam,
+            search_dof=self._tuned.dof + (partner.fit.structure.search_dof if partner else 0),
+            left_out=tuple(k for k in range(X.shape[1]) if k not in space.inputs),
+            process=prior,
+        )
+        return Blend(structure, lam, self._tuned, self._expansion, partner)
+
+    def _terms(self, tables: list[PlannedTable], domain: FloatArray | None) -> list[_Term]:
+        """Give each derivative the factor at which its roughness costs as much as one row's noise.
+
+        That penalty serves a later fit on these tables that cannot use the process. The grids span
+        the `domain` (2, d), where that is finite.
+        """
+        noise = self._tuned.noise_ratio * self._posterior.variance / len(self._block.y)
+        least = max(max(table.roughness.values()) for table in tables) / ROUGHNESS_RANGE
+        terms = []
+        for columns, intervals, roughness in tables:
+            placements = [self._placements[column] for column in columns]
+            knots = list(map(KnotPlacement.knots, placements, intervals))
+            grid = Grid(
+                knots if domain is None else list(map(_spanning, knots, domain.T[[*columns]]))
+            )
+            factors = {
+                key: noise / max(roughness.get(tuple(columns[i] for i in key), 0), least)
+                for order in ((2, 1) if len(columns) > 1 < len(tables) else (2,))
+                for key in derivatives(grid.shape, order, ())
+            }
+            positions = tuple(map(KnotPlacement.knot_positions, placements, grid.knots))
+            terms.append(_Term(grid, columns, Smoothness(positions, factors)))
+        return terms
+
+    @cached_property
+    def _levels(self) -> dict[int, FloatArray]:
+        """The values of each input that has few, as in a factorial design."""
+        X = self._block.X
+        values = {column: np.unique(X[:, column]) for column in self._space.inputs}
+        return {k: own for k, own in values.items() if ROWS_PER_LEVEL * len(own) <= len(X)}
+
+    def _is_known_between(self, column: int) -> bool:
+        """Tell whether the process knows the curve between an input's values."""
+        kernel = self._posterior.kernel
+        if (levels := self._levels.get(column)) is None:
+            return True
+        gaps = np.diff(kernel.inputs[column].coordinates(levels)[0])
+        return bool(kernel.smoothness == np.inf and len(levels) > 2 and gaps.max() < WIDEST_GAP)
+
+    @cached_property
+    def _placements(self) -> Mapping[int, KnotPlacement]:
+        found = knot_placements(Samples.of(*self._block), self._space)
+        # A rough process is often added to the search's tables, whose even knots it then shares.
+        is_rough = self._posterior.kernel.smoothness < np.inf
+        for column, own in found.items():
+            if self._is_known_between(column) and not (is_rough and own.is_even):
+                found[column] = _between_values(own, self._block.X[:, column])
+        return found
+
+    @cached_property
+    def _expansion(self) -> Expansion:
+        nodes = {column: own.knots(NODE_INTERVALS) for column, own in self._placements.items()}
+        return Expansion(self._posterior, nodes)
+
+    @cached_property
+    def _planner(self) -> TablePlanner:
+        is_multilinear = self._space.interpolation == "multilinear"
+        return TablePlanner(self._expansion, self._tolerance, is_multilinear)
+
+
+def _between_values(placement: KnotPlacement, values: FloatArray) -> KnotPlacement:
+    """Let knots go between an input's values too, where the process knows the curve.
+
+    Wide margins get wide cells: in a table of four inputs they could take nine weights in ten.
+    """
+    sites, positions = placement.sites, placement.positions
+    low, high = sites[0] - placement.margins[0], sites[-1] + placement.margins[1]
+    inner = np.clip([values.min(), values.max()], low, high)
+    margins = np.array([inner[0] - low, high - inner[1]]) / np.ptp(inner)
+    is_even = placement.is_even or np.allclose(positions, (sites - sites[0]) / np.ptp(sites))
+    if is_even and margins.sum() < WIDE_MARGINS:
+        return KnotPlacement(
+            np.linspace(low, high, len(sites)), np.linspace(0, 1, len(sites)), True
+        )
+    first, last = np.interp(inner, sites, positions)
+    coarse = np.linspace(first, last, SPACING_CELLS + 1)
+    corners = [low, *np.interp(coarse, positions, sites), high]
+    cells = np.cumsum(
+        [
+            0,
+            MARGIN_DENSITY * margins[0],
+            *[1 / SPACING_CELLS] * SPACING_CELLS,
+            MARGIN_DENSITY * margins[1],
+        ]
+    )
+    fine = np.linspace(0, 1, NODE_INTERVALS + 1)
+    return KnotPlacement(np.interp(fine * cells[-1], cells, corners), fine)
+
+
+def _spanning(knots: FloatArray, ends: FloatArray) -> FloatArray:
+    """Move the first and the last knot to these ends, if finite, and leave no sliver of a cell."""
+    if np.isinf(ends[0]):
+        return knots
+    inner, clearance = knots[1:-1], KNOT_CLEARANCE * np.diff(knots).min()
+    inner = inner[(inner > ends[0] + clearance) & (inner < ends[1] - clearance)]
+    return np.concatenate([ends[:1], inner, ends[1:]])
+
+
+def _joined(searched: Structure, added: list[_Term]) -> list[_Term]:
+    """Return the search's terms, refined to hold those of `added` that they can, and the rest."""
+    assert searched.smoothness is not None
+    assert searched.lam is not None
+    terms, lam = {}, float(searched.lam[0])
+    for (grid, columns), own in zip(searched.basis.terms, searched.smoothness, strict=True):
+        factors = {key: lam * factor for key, factor in own.factors.items()}
+        terms[tuple(columns)] = _Term(grid, tuple(columns), replace(own, factors=factors))
+    only = next(iter(terms)) if len(terms) == 1 else ()
+    for term in added:
+        host = only if set(term.columns) <= set(only) else term.columns
+        terms[host] = _refined(terms[host], term) if host in terms else term
+    return list(terms.values())
+
+
+def _refined(host: _Term, guest: _Term) -> _Term:
+    """Give the host the guest's knots, where it has none near them."""
+    knots, positions = list(host.grid.knots), list(host.smoothness.positions)
+    places = [host.columns.index(column) for column in guest.columns]
+    for i, wanted in zip(places, guest.grid.knots, strict=True):
+        cells = np.arange(len(wanted))
+        distances = np.abs(np.interp(knots[i], wanted, cells) - cells[:, None]).min(axis=1)
+        finer = np.union1d(knots[i], wanted[distances > KNOT_CLEARANCE])
+        knots[i], positions[i] = finer, np.interp(finer, knots[i], positions[i])
+    factors = {tuple(places[i] for i in key): v for key, v in guest.smoothness.factors.items()}
+    return _Term(
+        Grid(knots), host.columns, Smoothness(tuple(positions), factors | host.smoothness.factors)
+    )
