@@ -271,6 +271,15 @@ class TableSearch:
         table = Placed(
             self._sheet, [[(at, side) for at in rows], [(row, c) for c in columns]], body
         )
+        if (
+            kind_of(corner := self._text(row, side)) is Kind.NUMBER
+            and not self._is_number[row, side]
+        ):
+            # It is a breakpoint with the other decimal mark, and would cut its map in two.
+            raise InputError(
+                f"cell {self._sheet.address(row, side)} has {corner!r}, but needs a number with "
+                f"the decimal mark {self._sheet.mark!r}"
+            )
         span = range(min(side, columns[0]), max(side, columns[-1]) + 1)
         step = 1 if row < rows[0] else -1
         after = self._next_filled(rows[-1] if step > 0 else rows[0], step, span)

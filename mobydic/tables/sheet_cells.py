@@ -20,7 +20,8 @@ from mobydic.tables.separators import SPACES, declared_separator, find_separator
 from mobydic.tables.table import option
 
 MOST_CELLS = 2**21  # of a sheet, each of which is an object in memory
-_NUMBER_AND_UNIT = re.compile(r"([-+]?[\d.,]*\d) ?([^\d.,\s].*)").fullmatch
+# A dash right after the digits, as in "1.5-", may be the number's sign, so it is taken for no unit.
+_NUMBER_AND_UNIT = re.compile(r"([-+]?[\d.,]*\d)(?!-) ?([^\d.,\s].*)").fullmatch
 
 
 @dataclass(frozen=True, eq=False)

@@ -176,6 +176,7 @@ def test_no_single_bad_cell_gives_part_of_a_table(form, fault):
         (",20,40|1000,1,x|2000,3,4", "cell C2 has 'x'"),
         (",20,40,30|1000,1,2,3|2000,3,4,5", "30 in D1 follows 40"),
         (";20;40|1.000;1;2|2.000;3;4", "--decimal"),
+        (",1,2|1,1.5,2|2,3.5-,4", "B3 has '3.5-'"),
         (",1 V,900 mV|1,1,2|2,3,4", "mix the units"),
         ("x,y,z|0,0,1|0,1,2|1,0,3|1,1,4", "fit them"),
         ("just words", "no curve or map"),
@@ -222,3 +223,12 @@ def test_a_sheet_without_notes_is_bilinear_unless_told_otherwise():
     Path("f.csv").write_text(tables)
     assert load("f.csv").interpolation == "multilinear"
     assert load("f.csv", interpolation="simplicial")([0.2, 0.7, 2.5]) == f([0.2, 0.7, 2.5])
+
+
+def test_a_breakpoint_with_the_other_decimal_mark_does_not_cut_a_map_in_two():
+    rows = "".join(f"{x};{k},25;{k},5\n" for k, x in enumerate([10, 30, 50.5, 80, 120]))
+    Path("map.csv").write_text(f"load \\ speed;800;1500\n{rows}")
+    with pytest.raises(
+        InputError, match=r"A4 has '50\.5', but needs a number with the decimal mark"
+    ):
+        load("map.csv", name="A1")
