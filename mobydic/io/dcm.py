@@ -177,11 +177,13 @@ class DcmFile:
         ]
 
     def with_breakpoints(self, knots: Sequence[FloatArray]) -> Iterator[str]:
-        """Yield the names of the tables that have these breakpoints."""
+        """Yield the names of the tables that have these breakpoints, in either order."""
+        sizes = sorted(str(len(axis)) for axis in knots)
         for entry in self._entries:
-            fits = entry.axes and entry.head[3].split() == [str(len(axis)) for axis in knots]
-            if fits and _are_same([axis.values for axis in self.table(entry)[0]], knots):
-                yield entry.head[2]
+            if entry.axes and sorted(entry.head[3].split()) == sizes:
+                stored = [axis.values for axis in self.table(entry)[0]]
+                if _are_same(stored, knots) or _are_same(stored, knots[::-1]):
+                    yield entry.head[2]
 
     def updated(self, entry: Entry, knots: Sequence[FloatArray], values: FloatArray) -> bytes:
         """Return the file with another table in an entry. Its other lines stay as they are."""

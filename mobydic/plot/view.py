@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from os import PathLike
 from typing import Any, Self
 
 import numpy as np
@@ -190,6 +191,8 @@ class View:
 
     def _with_rows(self, X: Any, y: Any) -> Self:
         function = self.function
+        if y is None and isinstance(X, str | PathLike):
+            raise InputError("X is a file, so y must name the column that the model predicts")
         if names_columns(y):  # of a data frame or a file, as in `fit`
             read = as_rows(X, y, None, None, function.input_names, None, function.input_levels)
             samples = in_memory(read.data, "A plot")

@@ -140,7 +140,10 @@ def test_a_fit_goes_back_to_the_entry_of_its_base(dcm, rng):
 def test_a_map_with_its_axes_in_the_other_order_is_written_the_right_way_round(dcm):
     values = np.arange(6.0).reshape(2, 3)
     knots = [[20, 80], [1000, 2000, 4000]]
-    save(PWASFunction.from_table(knots, values, interpolation="multilinear"), dcm, name="SPARK")
+    swapped = PWASFunction.from_table(knots, values, interpolation="multilinear")
+    with pytest.raises(InputError, match="has the breakpoints of SPARK"):
+        save(swapped, dcm)
+    save(swapped, dcm, name="SPARK")
     found, table = load(dcm, name="SPARK").to_table()
     assert [axis.tolist() for axis in found] == knots[::-1]
     assert table.tolist() == values.T.tolist()

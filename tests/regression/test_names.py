@@ -95,6 +95,8 @@ def test_a_wrong_domain_is_refused(cell, options, message):
 def test_a_plot_takes_the_rows_as_fit_does(source, cell):
     result = mobydic.fit(source, "U", grid=2)
     ax = mobydic.plot.residuals(result, source, "U", ax=Figure().subplots())
+    with pytest.raises(InputError, match="y must name the column"):
+        mobydic.plot.slices(result, "cell.csv")
     drawn = np.sort(ax.collections[0].get_offsets()[:, 1])
     np.testing.assert_allclose(drawn, np.sort(cell["U [V]"] - result.function(cell)), atol=1e-12)
 
