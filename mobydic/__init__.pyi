@@ -52,6 +52,7 @@ from .regularisation.inverse import elastic_net as elastic_net
 from .regularisation.inverse import lasso as lasso
 from .regularisation.inverse import tikhonov as tikhonov
 from .simplicial import Basis as Basis
+from .simplicial import ComposedFunction as ComposedFunction
 from .simplicial import Grid as Grid
 from .simplicial import PWASFunction as PWASFunction
 from .simplicial import Term as Term

@@ -7,6 +7,8 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mobydic
@@ -119,6 +121,28 @@ def test_the_function_has_the_members_of_a_plain_one():
         replace(f, outside="raise")(points)
     assert f(np.where(np.equal(NAMES, "idle"), np.nan, X[0])) == f(X[0])
     assert np.isnan(f(np.where(np.equal(NAMES, "load"), np.nan, X[0])))
+
+
+@settings(max_examples=20, deadline=None)
+@given(st.integers(0, 2**32 - 1), st.integers(1, 4), st.integers(1, 5))
+def test_any_sum_on_combinations_is_its_interpolated_curves(seed, count, inputs):
+    rng = np.random.default_rng(seed)
+    coordinates = rng.normal(size=(count, inputs + 1)) * (rng.random((count, inputs + 1)) < 0.6)
+    coordinates[:, 0] = 1
+    knots, values = np.sort(rng.normal(size=(count, 5))), rng.normal(size=(count, 5))
+    basis = mobydic.Basis([(mobydic.Grid([own]), [k]) for k, own in enumerate(knots)])
+    box, points = np.outer([-1, 1], np.ones(inputs)), rng.normal(size=(30, inputs))
+    f = ComposedFunction.on_combinations(PWASFunction(basis, values.ravel()), coordinates, box)
+    z = np.c_[points.clip(-1, 1), np.ones(30)] @ coordinates.T
+    curves = list(map(np.interp, z.T, knots, values))
+    assert_allclose([term(points) for term in f.terms], curves, atol=1e-9)
+    assert_allclose(f(points), sum(curves), atol=1e-9)
+
+
+def test_units_and_the_order_of_the_rows_change_nothing():
+    other = mobydic.fit((X[::-1] - OFFSETS) / SIZES, 100 * Y[::-1] + 5, **FEW).function
+    values = (other((X - OFFSETS) / SIZES) - 5) / 100
+    assert rms(values - fitted().function(X)) < NOISE / 20  # the gains are rounded to 4 digits
 
 
 def test_dask_points_stay_lazy():
@@ -283,7 +307,7 @@ def test_the_file_and_the_code_give_the_same_values(outside, tmp_path):
         stated = mobydic.export_c(f, tmp_path, dtype="int16", input_scaling=scaling)
         assert stated.verify().error.max() <= stated.worst_error.max() < 5e-3
         assert "nan" not in str(stated)
-        assert mobydic.export_vhdl(f, tmp_path / "vhdl", bits=16).verify().error.max() < 2e-3
+        assert mobydic.export_vhdl(f, tmp_path / "vhdl", bits=16).verify(points).error.max() < 2e-3
         unit = Instance(mobydic.export_fmu(f, tmp_path / "f.fmu"))
         assert_allclose([unit.step(x, 0.1)[0] for x in points], f(points), atol=1e-11)
 
