@@ -16,7 +16,7 @@ from mobydic.combinations.ridges import RidgeRows
 from mobydic.data.columns import Schema
 from mobydic.data.rows import Block, Samples
 from mobydic.dependence.finding import Dependence
-from mobydic.errors import InputError
+from mobydic.errors import ConvergenceError, InputError
 from mobydic.progress import progress
 from mobydic.regression.result import Fit
 from mobydic.regression.spec import FitSpec
@@ -96,6 +96,8 @@ def fit_with_combinations(
         return fit_to(replace(spec, combinations=combinations))
     try:
         combined = fit_to(replace(spec, combinations=combinations))
+    except ConvergenceError:  # a rival that fails must not cost the user a fit that worked
+        return plain
     except InputError:  # they do not fit into max_bytes
         if most_words is None:
             raise
@@ -105,7 +107,7 @@ def fit_with_combinations(
         np.square(each.cv_rmse if spec.loss == "squared" else each.noise)
         for each in (plain, combined)
     )
-    floor = np.finfo(float).tiny + NEGLIGIBLE**2 * _variances(plain)
+    floor = np.finfo(float).tiny + NEGLIGIBLE * _variances(plain)
     ratios = (after + floor) / (before + floor)
     is_better = np.log(ratios).mean() <= np.log(CLEAR_GAIN) and ratios.max() <= WORSE
     return combined if is_better else plain
