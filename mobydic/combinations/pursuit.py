@@ -23,6 +23,8 @@ SOME_GAIN = 0.98**2
 """Ridges that do not gain this much in a blend with the plain tables have found nothing new."""
 AS_GOOD = 1.05**2
 """If they are also this good, then both models are the same function, and the rest is noise."""
+FAR_BEHIND = 1.8**2
+"""If the second stage is this far behind, the plain tables already suit the function."""
 
 STAGES = (3, 6, 12, 24, 42)
 """The number of ridges in each."""
@@ -137,8 +139,11 @@ class Pursuit:
             # The next stage is expected to gain as much again, but only if it gets more rows.
             is_hopeful = blend <= SOME_GAIN and ratio**2 / last_ratio <= NEAR_GAIN
             is_hopeful = blend <= CLEAR_GAIN or (is_hopeful and len(rows.y) < len(training.y))
-            agrees = count > STAGES[0] and blend > SOME_GAIN and ratio <= AS_GOOD
-            if must_win and (agrees or (count >= CHEAP_RIDGES and not is_hopeful)):
+            if count < CHEAP_RIDGES:
+                is_hopeful = (
+                    count <= STAGES[0] or blend <= SOME_GAIN or AS_GOOD < ratio < FAR_BEHIND
+                )
+            if must_win and not is_hopeful:
                 break
             last_ratio = ratio
         assert best is not None
