@@ -176,22 +176,26 @@ def automatic():
 
 
 def constraints():
-    def job(name, size, constraint, axes, lower, upper=np.inf):
+    def both_peers(name, size, constraint, axes, lower, upper=np.inf):
         (X, y), knots = simulate(*size[:2]), even(*size[1:])
-        ours = partial(fit, X, y, grid=size[2], lam=1e-7, constraints=constraint)
-        Q = (
-            1e-7
-            * len(y)
-            * unit_free(mobydic.Basis([(mobydic.Grid(knots), range(size[1]))]), 2).matrix
-        )
-        rows = plain.differences(knots, *axes)
+        name, lam = f"`{name}`, {sized(*size)}", 1e-7
+        ours = partial(fit, X, y, grid=size[2], lam=lam, constraints=constraint)
+        basis = mobydic.Basis([(mobydic.Grid(knots), range(size[1]))])
+        Q, rows = lam * len(y) * unit_free(basis, 2).matrix, plain.differences(knots, *axes)
         theirs = partial(plain.constrained, knots, X, y, Q, rows, lower, upper)
-        return Job(f"`{name}`, {sized(*size)}", ours, "PIQP", theirs)
+        yield Job(name, ours, "PIQP, given its matrices", theirs)
 
-    yield job("Monotone", (500, 1, 40), Monotone(0), [0], 0.0)
-    yield job("Monotone", (30_000, 2, 60), Monotone(0), [0], 0.0)
-    yield job("Convex", (5000, 2, 20), Convex(0), [0, 0], 0.0)
-    yield job("Bounds", (20_000, 3, 10), Bounds(-1, 3), [], -1.0, 3.0)
+        def from_the_start():
+            Q = lam * len(y) * size[2] ** (4 - size[1]) * plain.curvature(knots)
+            return plain.constrained(knots, X, y, Q, plain.differences(knots, *axes), lower, upper)
+
+        if len(y) <= 5000:  # beside more rows, building the matrices takes no time
+            yield Job(name, ours, "PIQP, SciPy", from_the_start)
+
+    yield from both_peers("Monotone", (500, 1, 40), Monotone(0), [0], 0.0)
+    yield from both_peers("Monotone", (30_000, 2, 60), Monotone(0), [0], 0.0)
+    yield from both_peers("Convex", (5000, 2, 20), Convex(0), [0, 0], 0.0)
+    yield from both_peers("Bounds", (20_000, 3, 10), Bounds(-1, 3), [], -1.0, 3.0)
     (X, y), knots = simulate(2000, 2), even(2, 12)
     options = {"lambda": 0.01, "constraints": [{"type": "bounds", "lbound": 0, "ubound": 2}]}
     unit = sparse.eye_array(13**2)
