@@ -1,6 +1,7 @@
 """What a terminal shows during long work, and that nothing else sees it."""
 
 import sys
+from contextlib import nullcontext
 from functools import cache
 
 import numba
@@ -91,3 +92,27 @@ def test_folds_that_would_take_hours_are_refused(monkeypatch):
     monkeypatch.setattr("mobydic.solvers.cost.HOUR", 1e6)
     with pytest.raises(mobydic.TooLargeError, match='Use at most 5 folds, or the rule "gcv"'):
         mobydic.tikhonov(X, y, lam="kfold", folds=6)
+
+
+def test_a_minimax_fit_that_would_take_hours_is_refused():
+    with pytest.raises(mobydic.TooLargeError, match=r'hours.*loss="squared"'):
+        mobydic.approximate(
+            lambda X: X.prod(axis=1), [[0] * 4, [1] * 4], grid=16, samples=2, loss="minimax"
+        )
+
+
+@pytest.mark.parametrize(("intervals", "is_long"), [(8, False), (18, True)])
+def test_a_long_program_leaves_this_process_even_if_only_its_rows_make_it_long(
+    monkeypatch, intervals, is_long
+):
+    class LeftError(Exception):
+        pass
+
+    def leave(*arguments):
+        raise LeftError
+
+    monkeypatch.setattr("mobydic.solvers.qp.backends.isolated", leave)
+    with pytest.raises(LeftError) if is_long else nullcontext():
+        mobydic.approximate(
+            lambda X: np.sin(3 * X).prod(axis=1), [[0] * 3, [1] * 3], grid=intervals, loss="minimax"
+        )

@@ -15,10 +15,11 @@ from mobydic.arguments import FloatArray, IntArray
 from mobydic.constraints import Constraint
 from mobydic.constraints.rows import ConstraintRows
 from mobydic.constraints.solving import ROW_TOLERANCE
-from mobydic.errors import ConvergenceError
+from mobydic.errors import ConvergenceError, TooLargeError
 from mobydic.regression.fit import fit
 from mobydic.regression.result import Fit
 from mobydic.simplicial import Grid, PWASFunction
+from mobydic.solvers import cost
 from mobydic.solvers.qp import Backend, Polyhedron, QuadraticProgram, solve_qp
 from mobydic.solvers.qp.backends import bundled
 
@@ -27,6 +28,7 @@ from mobydic.solvers.qp.backends import bundled
 ERROR_WEIGHT = 1e4
 EXACT = 1e-11  # an error this small, relative to the values, is rounding and needs no refit
 EXCHANGE_TOLERANCE = 1e-4  # by which a sample may pass the bound, relative to the first error
+MINIMAX_WORK = 300  # banded factorisations that take about as long as all the programs of a fit
 MOST_ROUNDS = 60  # of the exchange method, after which it counts as failed
 
 
@@ -45,6 +47,8 @@ class Fitter:
 
         Where the samples leave weights undetermined, the table with the least slopes is taken.
         """
+        if self.minimax:
+            _require_affordable_minimax(grid)
         points, values, volumes = sampled
         found = fit(
             points,
@@ -103,6 +107,16 @@ def minimax_weights(
         point = region.nearest(point + unit * step, ROW_TOLERANCE * (np.ptp(values) or unit))
         weights[:, k] = region.clipped(point)[: basis.size]
     return weights
+
+
+def _require_affordable_minimax(grid: Grid) -> None:
+    """Refuse a grid whose programs would take over an hour. Their band is its cross-section."""
+    factoring = grid.size * (grid.size / max(grid.shape)) ** 2
+    if (hours := MINIMAX_WORK * factoring / cost.HOUR) > 1:
+        raise TooLargeError(
+            f"A minimax fit of {grid.size:,} weights on this grid would take about {hours:.1f} "
+            'hours, and the limit is one. Use loss="squared", or fewer intervals'
+        )
 
 
 def _region(blocks: Sequence[ConstraintRows], weights: FloatArray) -> tuple[Polyhedron, FloatArray]:

@@ -17,7 +17,7 @@ from mobydic.data.columns import Schema
 from mobydic.data.rows import Block, Samples
 from mobydic.dependence.finding import Dependence
 from mobydic.errors import ConvergenceError, InputError
-from mobydic.progress import progress
+from mobydic.progress import progress, working
 from mobydic.regression.result import Fit
 from mobydic.regression.spec import FitSpec
 from mobydic.regression.structure_choice import usual_weights
@@ -79,7 +79,7 @@ def tries_combinations(choice: Any, rows: Schema, spec: FitSpec) -> bool:
     return bool(rows.inputs >= FEWEST_INPUTS and not option if choice is None else choice)
 
 
-@progress("")  # so that every step times its bar from the start of the fit
+@working("Fitting")
 @one_blas_thread()
 def fit_with_combinations(
     fit_to: Callable[[FitSpec], Fit], spec: FitSpec, most_words: int | None, *, is_required: bool

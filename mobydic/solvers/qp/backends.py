@@ -7,11 +7,14 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
+import numpy as np
+from scipy import sparse
+
 from mobydic.arguments import FloatArray, one_of
 from mobydic.errors import ConvergenceError, InputError
 from mobydic.isolating import CRASHED, isolated
 from mobydic.solvers import cost
-from mobydic.solvers.pencil import Pencil
+from mobydic.solvers.pencil import Penalty, Pencil
 from mobydic.solvers.qp.program import QuadraticProgram
 
 LIBRARIES = {
@@ -23,7 +26,8 @@ LIBRARIES = {
 }
 THROUGH_CVXPY = ("clarabel", "scs", "ecos", "cvxopt", "daqp", "proxqp", "cplex", "gurobi", "mosek")
 NAMES = (*LIBRARIES, *THROUGH_CVXPY)
-LONG_PROGRAM = 1e9  # flops to factor the Hessian, from which a library takes several seconds
+CROWDED = 500  # entries in one row or column of B
+LONG_PROGRAM = 1e9  # flops for one factorisation, from which a library takes several seconds
 
 
 class Backend(NamedTuple):
@@ -83,9 +87,14 @@ def _solve_here(name: str, inner: str, program: QuadraticProgram) -> Any:
 
 
 def _is_long(program: QuadraticProgram) -> bool:
+    """Estimate the work from the band of P + B'B. A library deals with crowded lines apart."""
     if cost.dense_cholesky(len(program.linear)) < LONG_PROGRAM:
         return False
-    return cost.factorisation(Pencil.alone(program.hessian)) >= LONG_PROGRAM
+    rows = abs(program.rows[np.diff(program.rows.indptr) <= CROWDED])
+    rows = sparse.csr_array(rows * (np.bincount(rows.indices, minlength=rows.shape[1]) <= CROWDED))
+    rows.eliminate_zeros()
+    on_rows = Penalty.without_null_space(sparse.csr_array(rows.T @ rows))
+    return cost.factorisation(Pencil(program.hessian, on_rows)) >= LONG_PROGRAM
 
 
 def _module(name: str) -> Any:
