@@ -41,6 +41,9 @@ TAIL_LENGTHS = 6.0
 """The margin, in those lengths. Of the new rows past the old ones, exp(-6) fall past it too."""
 WIDEST_MARGIN = 0.9
 """As a share of the range, so that a heavy tail cannot leave the rows in a corner of the table."""
+SET_POINT_ERROR, FEWEST_SET_POINTS = 0.5, 8
+"""Even set points are rounded or missed a little, so their steps may differ by this share of the
+largest. So many values drawn at random come that close to even about once in 2,000 times."""
 MIN_TAIL_SAMPLE = 200
 """A log may be worth only a few independent rows, but this many still show its spread."""
 
@@ -183,7 +186,8 @@ def margins(values: FloatArray, independent_rows: int) -> FloatArray:
     """
     distinct = np.unique(values)
     steps = np.diff(distinct)
-    if len(distinct) < 3 or np.ptp(steps) <= 1e-6 * steps.max():
+    unevenness = SET_POINT_ERROR if len(distinct) >= FEWEST_SET_POINTS else 1e-6
+    if len(distinct) < 3 or np.ptp(steps) <= unevenness * steps.max():
         return np.zeros(2)
     ordered = np.sort(values[: max(independent_rows, MIN_TAIL_SAMPLE)])
     count = min(TAIL_ROWS, len(ordered) - 1)

@@ -89,3 +89,9 @@ def test_far_from_the_rows_the_table_still_clamps(rng):
 def test_a_stated_domain_gets_no_margin(rng):
     x = rng.random(50)
     assert fit(x, 2 * x, domain=[[0], [1]]).function.domain.tolist() == [[0], [1]]
+
+
+def test_set_points_that_are_even_but_for_rounding_get_no_margin(rng):
+    codes = np.linspace(60, 1000, 40).round()
+    result = fit(codes, np.log(codes) + rng.normal(0, 0.01, 40))
+    assert result.function.domain.ravel().tolist() == [60, 1000]
