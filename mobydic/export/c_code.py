@@ -18,7 +18,7 @@ from mobydic.export.composed_numbers import ComposedFloat, layout_of
 from mobydic.export.enums import enums_of
 from mobydic.export.fixed_point import FixedPoint
 from mobydic.export.floating_point import FloatingPoint
-from mobydic.export.names import SENSOR_NAME, checked_name
+from mobydic.export.names import checked_name
 from mobydic.export.rendering import render
 from mobydic.export.report import Description, Report
 from mobydic.export.verification import (
@@ -33,7 +33,12 @@ from mobydic.export.verification import (
 )
 from mobydic.progress import working
 from mobydic.simplicial import ModelParts
-from mobydic.simplicial.model import ModelLike, StatefulModel, parts_of, refuse_table_options
+from mobydic.simplicial.model import (
+    ModelLike,
+    own_export,
+    parts_of,
+    stateful_of,
+)
 from mobydic.writing import Folder, write_generated
 
 TRIALS = 20_000  # the points that `verify` runs
@@ -141,8 +146,8 @@ def export_c(
     """Write `void name(const T *x, T *y)` to name.h and name.c, and its test to name_test.c.
 
     Args:
-        f: A function, or any model that holds one. A sensor gets code for its whole run, with the
-            options of `VirtualSensor.export_c`.
+        f: A function, or any model that holds one. A sensor or an `EmbeddedSystem` gets code for
+            its whole run, from its own `export_c`, which may have further options.
         folder: Where the files go. It is made if it is missing.
         name: An identifier that is no keyword or library name. None is "table", or "sensor".
         dtype: "float", "double", "int16", "int32", "uint16", "uint32", or "fixed" for the shorter
@@ -163,7 +168,7 @@ def export_c(
         section: The linker section of that array.
 
     Returns:
-        A `CReport`, or for a sensor a `CSensorReport`.
+        A `CReport`, a `CSensorReport` or a `CEmbeddedReport`.
 
     Example:
         >>> import mobydic
@@ -181,14 +186,11 @@ def export_c(
     }
     in_ram = one_of(storage, ("flash", "ram"), "storage") == "ram"
     _require_section(section, in_ram)
-    if isinstance(sensor := parts_of(f).source, StatefulModel):
-        refuse_table_options("export_c", sensor, storage=storage if in_ram else None)
-        refuse_table_options(
-            "export_c", sensor, input_units=input_units, output_units=output_units, **fixed_point
-        )
-        name = SENSOR_NAME if name is None else name
-        return sensor.export_c(
-            folder, name, "float" if dtype is None else dtype, tolerance=tolerance
+    if stateful := stateful_of(f):
+        given = {"name": name, "dtype": dtype, "tolerance": tolerance, **fixed_point}
+        given |= {"input_units": input_units, "output_units": output_units}
+        return own_export(
+            stateful, "export_c", folder, storage=storage if in_ram else None, **given
         )
     name = checked_name("table" if name is None else name, "C")
     options = _with_defaults(parts_of(f), dtype=dtype, tolerance=tolerance, **fixed_point)

@@ -21,7 +21,11 @@ from mobydic.export.report import (
     size_of,
 )
 from mobydic.progress import working
-from mobydic.simplicial.model import ModelLike, StatefulModel, parts_of, refuse_table_options
+from mobydic.simplicial.model import (
+    ModelLike,
+    own_export,
+    stateful_of,
+)
 from mobydic.writing import Folder, write_generated
 
 # The MATLAB code that evaluates a table. The drop-in classes call it, and an export includes it.
@@ -91,11 +95,9 @@ def export_matlab(
         >>> mobydic.export_matlab(f, "scripts", name="gain").files[0].name
         'gain.m'
     """
-    if isinstance(sensor := parts_of(f).source, StatefulModel):
-        refuse_table_options(
-            "export_matlab", sensor, input_units=input_units, output_units=output_units
-        )
-        return sensor.export_matlab(folder, name)
+    if stateful := stateful_of(f):
+        units = {"input_units": input_units, "output_units": output_units}
+        return own_export(stateful, "export_matlab", folder, name=name, **units)
     layout = layout_of(f)
     function = layout.function
     columns = ports("x", function.inputs) + ports("y", function.outputs)

@@ -12,7 +12,7 @@ from mobydic.errors import InputError
 from mobydic.export.composed_fixed import ComposedFixed, quantised
 from mobydic.export.composed_numbers import layout_of
 from mobydic.export.fixed_point import FixedPoint, require_clear_codes
-from mobydic.export.names import DEFAULT_NAME, SENSOR_NAME, checked_name
+from mobydic.export.names import DEFAULT_NAME, checked_name
 from mobydic.export.rendering import render
 from mobydic.export.report import Description, Report
 from mobydic.export.scaling import MAX_BITS, MIN_BITS, Scaling, Word
@@ -25,7 +25,12 @@ from mobydic.export.verification import (
     trial_codes,
 )
 from mobydic.progress import working
-from mobydic.simplicial.model import ModelLike, StatefulModel, parts_of, refuse_table_options
+from mobydic.simplicial.model import (
+    ModelLike,
+    own_export,
+    parts_of,
+    stateful_of,
+)
 from mobydic.writing import Folder, write_generated
 
 ARCHITECTURES = ("fast", "small")
@@ -253,8 +258,8 @@ def export_vhdl(
     """Write the entity `name` to name.vhd, and a self-checking bench to name_tb.vhd.
 
     Args:
-        f: A function, or any model that holds one. A sensor gets code for its whole run, with the
-            options of `VirtualSensor.export_vhdl`.
+        f: A function, or any model that holds one. A sensor or an `EmbeddedSystem` gets code for
+            its whole run, from its own `export_vhdl`, which may have further options.
         folder: Where the files go. It is made if it is missing.
         name: An identifier that is no keyword or library name, in Verilog either. None is
             "lookup_table", or "sensor".
@@ -277,7 +282,7 @@ def export_vhdl(
         weight_bits: The width of a stored weight.
 
     Returns:
-        A `VHDLReport`, or for a sensor a `VHDLSensorReport`.
+        A `VHDLReport`, a `VHDLSensorReport` or a `VHDLEmbeddedReport`.
 
     Example:
         >>> import mobydic
@@ -286,12 +291,16 @@ def export_vhdl(
         >>> [path.name for path in report.files]
         ['gain.vhd', 'gain_tb.vhd']
     """
-    parts = parts_of(f)
-    if isinstance(sensor := parts.source, StatefulModel):
-        refuse_table_options(
+    if stateful := stateful_of(f):
+        return own_export(
+            stateful,
             "export_vhdl",
-            sensor,
+            folder,
+            name=name,
+            bits=bits,
+            architecture=architecture,
             tolerance=tolerance,
+            signed=signed,
             output_bits=output_bits,
             output_signed=output_signed,
             input_units=input_units,
@@ -303,8 +312,7 @@ def export_vhdl(
             output_codes=output_codes,
             weight_bits=weight_bits,
         )
-        name = SENSOR_NAME if name is None else name
-        return sensor.export_vhdl(folder, name, bits, architecture=architecture, signed=signed)
+    parts = parts_of(f)
     name = checked_name(DEFAULT_NAME if name is None else name, "VHDL")
     one_of(architecture, ARCHITECTURES, "architecture")
     layout = layout_of(f)

@@ -8,6 +8,7 @@ saves, draws or exports reads one record, and never looks into the model itself.
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from inspect import signature
 from typing import Any, Protocol, Self, TypeAlias, TypeGuard, runtime_checkable
 
 import numpy as np
@@ -42,7 +43,8 @@ def parts_of(model: ModelLike) -> ModelParts:
             return ModelParts(_summed([each.function for each in listed]))
     raise InputError(
         "The model must be a PWAS function, a fit, a sensor or a table controller, not "
-        f"{type(model).__name__}. A formula or an exact MPC law must be approximated first"
+        f"{type(model).__name__}. A formula or an exact MPC law must be approximated first. For "
+        "the code of an observer or of an exact law, export an EmbeddedSystem"
     )
 
 
@@ -74,33 +76,18 @@ class Approximant(PWASFunction):
 
 
 class StatefulModel(ABC):
-    """A model that keeps a state between calls of its table, as a virtual sensor does.
+    """A model that keeps a state between calls: a virtual sensor or an embedded system.
 
-    Its generated code is more than the table's. So `export_c` and the others hand it the options
-    that these methods name, and refuse the rest. Each method returns a report of its own kind.
+    Its generated code is more than a table's. So `export_c` and the others hand it the options that
+    its own method names, and refuse the rest. Each method returns a report of its own kind.
     """
 
     @abstractmethod
-    def export_c(
-        self,
-        folder: Folder,
-        name: str = ...,
-        dtype: Any = ...,
-        *,
-        tolerance: ArrayLike | None = ...,
-    ) -> Any:
+    def export_c(self, folder: Folder, name: str = ...) -> Any:
         """Write the model as C."""
 
     @abstractmethod
-    def export_vhdl(
-        self,
-        folder: Folder,
-        name: str = ...,
-        bits: int | None = ...,
-        *,
-        architecture: str = ...,
-        signed: bool = ...,
-    ) -> Any:
+    def export_vhdl(self, folder: Folder, name: str = ...) -> Any:
         """Write the model as VHDL."""
 
     @abstractmethod
@@ -108,10 +95,22 @@ class StatefulModel(ABC):
         """Write the model as a MATLAB function."""
 
 
-def refuse_table_options(export: str, model: StatefulModel, **options: object) -> None:
-    """Raise `InputError` unless all these options, which only a plain table takes, are None."""
-    if given := sorted(key for key, value in options.items() if value is not None):
-        raise InputError(f"{export} takes no {given[0]} for a {type(model).__name__}")
+def stateful_of(model: ModelLike | StatefulModel) -> StatefulModel | None:
+    """Return the model that keeps a state, if the argument is one or wraps one."""
+    source = model if isinstance(model, StatefulModel) else parts_of(model).source
+    return source if isinstance(source, StatefulModel) else None
+
+
+def own_export(model: StatefulModel, export: str, folder: Folder, **options: Any) -> Any:
+    """Call a model's own export with the options that are not None. Refuse any that it lacks."""
+    method = getattr(model, export)
+    given = {key: value for key, value in options.items() if value is not None}
+    for key, value in sorted(given.items()):
+        try:
+            signature(method).bind(folder, **{key: value})
+        except TypeError:
+            raise InputError(f"{export} takes no {key} for this {type(model).__name__}") from None
+    return method(folder, **given)
 
 
 def _is_model(value: object) -> TypeGuard[Model]:

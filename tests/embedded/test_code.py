@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import mobydic
 from mobydic import InputError
 from mobydic.control.embedded import EmbeddedSystem
 from mobydic.control.mpc import (
     MPC,
     IncrementalController,
     Limit,
+    LinearSystem,
     Observer,
     approximate_mpc,
     simulate,
@@ -242,3 +244,44 @@ def test_errors_leave_no_file(call, message, tmp_path):
     with pytest.raises(InputError, match=message):
         call(tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+@needs("gcc", "ghdl")
+@pytest.mark.parametrize(
+    "kind", ["filter", pytest.param("predictor", marks=pytest.mark.exhaustive)]
+)
+def test_a_rate_limit_needs_only_the_plants_own_state(kind, tmp_path):
+    plant = LinearSystem(A=[[0, 1], [9, -0.2]], B=[0, 4], C=[1, 0], Fx=[0, 4])  # unstable
+    limits = [Limit("u", -2, 2), Limit("du", -0.3, 0.3), Limit("x", [-0.5, -2], [0.5, 2])]
+    limits += [Limit("r", -0.2, 0.2), Limit("d", -0.2, 0.2)]
+    law = MPC(plant, 10, [50, 1], 0.5, dt=0.05, track_outputs=0, limits=limits)
+    assert law.labels == ("x0", "x1", "last_u0", "d0", "r0")
+    controller = approximate_mpc(law, max_bytes=600)
+    observer = Observer(plant, [1e-4, 1e-2, 1e-2], 1e-5, dt=0.025, kind=kind)
+    task = {"duration": 5, "d": 0.1, "reference": 0.1, "plant": plant}
+
+    # The plain observer, fed the run's u and y by hand, gives the loop's estimates.
+    loop, z = simulate(controller, [0.02, 0], observer=observer, **task), np.zeros(3)
+    for u, y, estimate in zip(loop.input, loop.output, loop.estimate, strict=True):
+        assert_allclose(estimate[[0, 1, 3]], observer.estimate(z, u=u, y=y), atol=1e-9)
+        z = observer.predict(z, u=u, y=y)
+
+    system = EmbeddedSystem(controller, observer, default_output=0.5)
+    for export in (mobydic.export_c, mobydic.export_vhdl):
+        ours = export(system, tmp_path).simulate([0.02, 0], **task)
+        moves = np.diff(ours.input[:, 0], prepend=0.5)  # the first counts from the default output
+        assert 0.29 < np.abs(moves).max() < 0.302  # a code is 0.001
+        assert abs(ours.output[-1, 0] - 0.1) < 2e-3
+
+
+def test_the_exports_of_tables_take_a_system_with_its_own_options(table, tmp_path):
+    system = EmbeddedSystem(table, WATCH)
+    ours = mobydic.export_c(system, tmp_path / "a", "drive", "double", input_codes=(-100, 100))
+    own = system.export_c(tmp_path / "b", "drive", "double", input_codes=(-100, 100))
+    assert [path.read_text() for path in ours.files] == [path.read_text() for path in own.files]
+    with pytest.raises(InputError, match="tolerance"):
+        mobydic.export_vhdl(system, tmp_path, tolerance=0.1)
+    with pytest.raises(InputError, match="export_fmu"):
+        mobydic.export_matlab(system, tmp_path)
+    with pytest.raises(InputError, match="the controller alone"):
+        mobydic.save(system, tmp_path / "system.json")

@@ -318,3 +318,16 @@ def test_a_soft_limit_is_followed_although_breaking_it_would_cost_less():
     for law in (mpc, approximate_mpc(mpc)):
         speed = simulate(law, [3.5, 0], steps=60).state[:, 1]
         assert np.abs(speed).max() == pytest.approx(0.6, abs=0.01)
+
+
+def test_an_audits_failing_start_can_be_simulated_as_it_is():
+    limits = [Limit("u", -1, 1), Limit("x", -5, 5), Limit("r", -2, 2)]
+    plant = LinearSystem(A=1, B=1, dt=1)
+    controller = approximate_mpc(MPC(plant, 3, Q=1, R=1, track=0, limits=limits))
+
+    def stuck(points):
+        return np.zeros((len(points), 1))
+
+    start = audit(controller, law=stuck, runs=20).failing_start
+    run = simulate(controller, start, steps=30)
+    assert np.allclose(run.state[[0, -1], 0], start)  # from its x to its r

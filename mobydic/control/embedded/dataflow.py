@@ -67,7 +67,9 @@ class Dataflow:
     def __post_init__(self) -> None:
         if self.controller is None and self.observer is None:
             raise InputError("An embedded system needs a controller, an observer or both")
-        if self.loop.observer and not self.loop.observer.is_stable:
+        # Under a limit on "du", the loop's observer also holds the previous input.
+        object.__setattr__(self, "observer", self.loop.observer)
+        if self.observer and not self.observer.is_stable:
             raise InputError("With this gain, the error of the observer's estimate does not decay")
         if self.loop.ratio > MAX_RATIO:
             raise TooLargeError(
@@ -120,7 +122,8 @@ class Dataflow:
         for name in start.keys() & {"applied", "memory", "outputs"}:
             start[name] = np.clip(outputs, low, high)
         if self.observer:
-            start["estimate"] = vector(self.z0, self.observer.size, "z0")
+            u = start["outputs"] if self.controller else np.zeros(self.sizes["u"])
+            start["estimate"] = self.loop.first_state(self.z0, self.observer.size, "z0", u)
         return start | ({"move": np.zeros(len(low))} if self.controller else {})
 
     @cached_property

@@ -1,13 +1,17 @@
 """The embedded system that users hold."""
 
 from dataclasses import dataclass
+from typing import NoReturn
 
 from mobydic.control.embedded import c_code, vhdl_code
 from mobydic.control.embedded.dataflow import Dataflow
+from mobydic.errors import InputError
+from mobydic.simplicial.model import StatefulModel
+from mobydic.writing import Folder
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class EmbeddedSystem(Dataflow):
+class EmbeddedSystem(Dataflow, StatefulModel):
     """An observer and a controller, or either alone, as a target runs them.
 
     With both it reads [p, r, y] and writes u. A controller alone reads [x, p, d, r]. An observer
@@ -16,6 +20,7 @@ class EmbeddedSystem(Dataflow):
     Args:
         controller: An `MPC`, a `TableController`, an `IncrementalController` or None.
         observer: An `Observer` or None. The controller's period must be a whole multiple of its.
+            Under a limit on "du", the previous input is appended to its state.
         ranges: The (lowest, highest) values of any of "x", "u", "p", "d", "r" and "y", which the
             converters' codes span. The default is the law's domain, its limits on u, and the values
             that y takes over those.
@@ -38,6 +43,17 @@ class EmbeddedSystem(Dataflow):
 
     export_c = c_code.export_c
     export_vhdl = vhdl_code.export_vhdl
+
+    def export_matlab(self, folder: Folder, name: str = "") -> NoReturn:
+        """Refuse, since MATLAB takes a whole system as an FMU."""
+        raise InputError("An embedded system has no .m export. For Simulink, use export_fmu")
+
+    def model_parts(self) -> NoReturn:
+        """Refuse `save` and the plots, which take one table."""
+        raise InputError(
+            "An embedded system exports as C, as VHDL or as an FMU. To save or to plot a table's "
+            "law, pass the controller alone"
+        )
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(self.ports(side)) for side in ("inputs", "outputs"))

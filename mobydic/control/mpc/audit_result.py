@@ -90,13 +90,12 @@ class Audit:
             return (
                 f"Audit FAILED: of {self.tried:,} runs none settles, not even under the exact law"
             )
+        offset = f"{100 * self.offset:.2g}% of the domain, from the exact run's end"
         rows = {
             "runs that settle": percent(self.settled),
             "runs that keep the limits": percent(self.kept),
             "worst violation": f"{100 * self.violation:.2g}% of a limit's width",
-            "largest offset": (
-                f"{100 * self.offset:.2g}% of the domain" if self.offset < np.inf else "diverged"
-            ),
+            "largest offset": offset if self.offset < np.inf else "diverged",
         }
         if np.isfinite(self.extra_cost):
             rows["extra cost"] = f"{round(self.extra_cost, 4) + 0.0:.2%}"

@@ -138,7 +138,7 @@ def _plant_of(mpc: MPC, plant: Any) -> Step:
 
         return step
     system = LinearSystem.of(plant, mpc.dt).discretize(mpc.dt)
-    if mpc.system.remembers_input and system.sizes["x"] == states - inputs:
+    if system.lacks_previous_input_of(mpc.system):
         system = system.remembering_input()
     system.require_sizes_of(mpc.system, "controller")
     return lambda points, moves: next_states(system, points, moves)

@@ -143,7 +143,7 @@ def held_signals(mpc: MPC, count: int, p: Any, d: Any, reference: Any) -> FloatA
 def signal_rows(value: Any, count: int, size: int, name: str) -> FloatArray:
     """Return a signal at each of `count` instants, given as a constant or as such rows."""
     if value is None and size:
-        raise InputError(f"{name} is missing: this problem's has {size} entries")
+        raise InputError(f"{name} is missing: it is of length {size} here")
     array = finite_array(() if value is None else value, name)
     if array.size == size:
         return np.tile(array.ravel(), (count, 1))

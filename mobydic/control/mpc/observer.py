@@ -146,6 +146,12 @@ class Observer:
         """Return z for the next instant, from the last prediction and this instant's signals."""
         return self._apply(self.prediction_map, z, u, p, y)
 
+    def remembering_input(self) -> "Observer":
+        """Return the observer of [x; previous u; d]. That u is known, so y does not correct it."""
+        states, inputs = self.system.B.shape
+        gain = np.insert(self.gain, [states] * inputs, 0.0, axis=0)
+        return Observer(self.system.remembering_input(), kind=self.kind, gain=gain)
+
     def __repr__(self) -> str:
         sizes = self.system.sizes
         return (
@@ -173,7 +179,7 @@ class Observer:
             if value is not None:
                 result += block @ vector(value, len(selector), name)
             elif block.any():
-                raise InputError(f"{name} is missing: this observer's has {len(selector)} entries")
+                raise InputError(f"{name} is missing: it is of length {len(selector)} here")
         return result
 
 

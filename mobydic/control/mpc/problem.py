@@ -177,8 +177,10 @@ class MPC:
 
     @property
     def labels(self) -> tuple[str, ...]:
-        """The names of the law's arguments: x0, x1, ..., p0, ..., d0, ..., r0, ..."""
-        return tuple(f"{name}{i}" for name in "xpdr" for i in range(self.sizes[name]))
+        """The names of the law's arguments: x0, x1, ..., last_u0, ..., p0, ..., d0, ..., r0, ..."""
+        kept = self.sizes["u"] if self.system.remembers_input else 0
+        sizes = {"x": self.sizes["x"] - kept, "last_u": kept} | {k: self.sizes[k] for k in "pdr"}
+        return tuple(f"{name}{i}" for name, size in sizes.items() for i in range(size))
 
     @cached_property
     def domain(self) -> FloatArray:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mobydic.arguments import FloatArray, number, real_array, whole_number
+from mobydic.arguments import FloatArray, finite_array, number, real_array, whole_number
 from mobydic.control.mpc.closed_loop import signal_rows
 from mobydic.control.mpc.increments import (
     Controller,
@@ -19,7 +19,9 @@ from mobydic.control.mpc.increments import (
 )
 from mobydic.control.mpc.matrices import vector, with_one
 from mobydic.control.mpc.observer import Observer
+from mobydic.control.mpc.problem import MPC
 from mobydic.control.mpc.system import LinearSystem
+from mobydic.control.mpc.table import TableController
 from mobydic.errors import InputError, TooLargeError
 from mobydic.progress import working
 
@@ -93,7 +95,9 @@ def simulate(
 
     Args:
         controller: An `MPC`, a `TableController`, an `IncrementalController` or None.
-        x0: The first state.
+        x0: The first state, or a whole point [x, p, d, r] such as an audit's `failing_start`.
+            Under a limit on "du", it may leave out the previous input, which is then the allowed
+            value nearest 0.
         duration: The length of the run, in the units of the sampling time.
         steps: In place of a duration: a count of steps from instant to instant.
         p: The parameters: constant, or a row for each instant from 0 on.
@@ -126,12 +130,23 @@ def simulate(
             "With D not 0, a filter needs u to estimate the state, and the controller needs the "
             "state to set u: an algebraic loop. Use a predictor"
         )
+    if isinstance(controller, MPC | TableController) and all(v is None for v in (p, d, reference)):
+        x0, p, d, reference = _split_point(problem_of(controller), x0)
     signals = loop.signals(duration, steps, p=p, d=d, reference=reference)
     if controller is None:
         inputs = loop.plant.sizes["u"]
         given = signal_rows(np.zeros(inputs) if u is None else u, len(signals["p"]), inputs, "u")
         return loop.run(x0, signals, lambda instant, *_: given[instant], z0)
     return loop.run(x0, signals, _Feedback(loop, controller, law, signals), z0)
+
+
+def _split_point(mpc: MPC, start: ArrayLike) -> list[Any]:
+    """Return x, p, d and r of a whole point. Any other start is x, with None for the rest."""
+    point = finite_array(start, "x0").ravel()
+    if len(point) != len(mpc.labels):
+        return [start, None, None, None]
+    parts = np.split(point, np.cumsum([mpc.sizes[name] for name in "xpd"]))
+    return [part if len(part) else None for part in parts]
 
 
 Drive = Callable[[int, FloatArray, FloatArray], FloatArray]
@@ -161,9 +176,19 @@ class ControlLoop:
         plant: Any = None,
         substeps: int = 1,
     ) -> "ControlLoop":
-        """Check the parts against each other. The plant defaults to the fastest part's model."""
+        """Check the parts against each other. The plant defaults to the fastest part's model.
+
+        A limit on "du" puts the previous input in the controller's state. An observer and a plant
+        that lack it are given it here.
+        """
         if not isinstance(observer, Observer | None):
             raise InputError(f"observer must be an Observer, not {type(observer).__name__}")
+        if (
+            observer
+            and controller
+            and observer.system.lacks_previous_input_of(plant_of(controller))
+        ):
+            observer = observer.remembering_input()
         models = {}  # the fastest first
         if observer is not None:
             models["observer"] = observer.system
@@ -174,9 +199,6 @@ class ControlLoop:
             raise InputError("With no controller and no observer, give the plant")
         dt = fastest.dt if fastest else None
         system = LinearSystem.of(fastest if plant is None else plant, dt)
-        for part, model in models.items():
-            # A controller reads the state, so only an observer's y must be the plant's.
-            system.require_sizes_of(model, part, "xupdy" if part == "observer" else "xupd")
         period = dt or system.dt
         if period is None:
             raise InputError("An open loop needs a sampling time: pass plant.discretize(dt)")
@@ -187,6 +209,11 @@ class ControlLoop:
             raise InputError("substeps needs a plant in continuous time")
         else:
             substeps = _multiple(period, system.dt, next(iter(models), "plant"), "plant")
+        if fastest and system.lacks_previous_input_of(fastest):
+            system = system.remembering_input()
+        for part, model in models.items():
+            # A controller reads the state, so only an observer's y must be the plant's.
+            system.require_sizes_of(model, part, "xupdy" if part == "observer" else "xupd")
         slowest = models.get("controller", fastest or system).dt or period
         ratio = _multiple(slowest, period, "controller", "observer")
         return cls(controller, observer, system, period, substeps, ratio)
@@ -214,6 +241,13 @@ class ControlLoop:
         sizes = self.plant.sizes | {"reference": self.references}
         return {k: signal_rows(value, int(count) + 1, sizes[k], k) for k, value in given.items()}
 
+    def first_state(self, given: ArrayLike, size: int, name: str, u: FloatArray) -> FloatArray:
+        """Return x0 or z0. If the state holds the previous input and that is left out, it is u."""
+        values, (states, inputs) = finite_array(given, name), self.plant.B.shape
+        if not self.plant.remembers_input or values.size == size:
+            return vector(values, size, name)
+        return np.insert(vector(values, size - inputs, name), states - inputs, u)
+
     def run(
         self,
         x0: ArrayLike,
@@ -231,9 +265,11 @@ class ControlLoop:
         rows = with_one(np.hstack([unknown, signals["p"][instant_of], signals["d"][instant_of]]))
         state, moves, _ = np.hsplit(rows, [states, states + inputs])
         state_map, output_map = plant.state_map, plant.output_map
-        x, u = vector(x0, states, "x0"), vector(u0, inputs, "u0")
+        u = vector(u0, inputs, "u0")
+        allowed = np.clip(u, *input_limits(self.controller)) if self.controller else u
+        x = self.first_state(x0, states, "x0", allowed)
         if observer:
-            z = vector(0.0 if z0 is None else z0, observer.size, "z0")
+            z = self.first_state(0.0 if z0 is None else z0, observer.size, "z0", x[-inputs:])
             seen = np.full((instants, observer.prediction_map.shape[1]), np.nan)  # [z, u, p, y, 1]
         with np.errstate(over="ignore", invalid="ignore"):  # an unstable loop is a result
             for step, row in enumerate(rows):

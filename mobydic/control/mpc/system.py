@@ -126,7 +126,12 @@ class LinearSystem:
         """Whether its state ends with the previous input, as `remembering_input` leaves it."""
         states, inputs = self.B.shape
         copies = np.eye(inputs, self.state_map.shape[1], states)
-        return states > inputs and np.array_equal(self.state_map[-inputs:], copies)
+        is_only_stored = states > inputs and not self.A[:, -inputs:].any()  # unlike a delay
+        return is_only_stored and np.array_equal(self.state_map[-inputs:], copies)
+
+    def lacks_previous_input_of(self, model: "LinearSystem") -> bool:
+        """Tell whether its state is the model's, less the previous input that ends that one."""
+        return model.remembers_input and len(self.A) == len(model.A) - model.sizes["u"]
 
     def require_sizes_of(self, model: "LinearSystem", part: str, signals: str = "xupd") -> None:
         """Refuse this system as the plant of a controller or an observer with other sizes."""

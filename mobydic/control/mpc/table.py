@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from string import digits
 from typing import Any
 
 import numpy as np
@@ -159,8 +160,8 @@ class TableController:
         else:
             title = f"{function.parts_in_words()}; {self.bytes:,} bytes as C"
         figures: dict[str, Any] = {
-            "RMS error": self.rmse,
-            "largest error": self.max_error,
+            "RMS error in u": self.rmse,
+            "largest error in u": self.max_error,
             "error at equilibria": self.equilibrium_error,
             "worst next-state violation": [self.violation],
         }
@@ -168,6 +169,7 @@ class TableController:
             f"  {name:<28}{', '.join(f'{value:.3g}' for value in values)}"
             for name, values in figures.items()
         ]
+        lines.insert(0, f"  {'reads':<28}{', '.join(function.input_labels)}")
         audited = str(self.audit or "Not audited over its feasible set: call audit(controller)")
         return "\n".join([f"PWAS controller: {title}", *lines, audited, _proven(self.certificate)])
 
@@ -335,7 +337,14 @@ def _domain(mpc: MPC, grid: Any, domain: Any) -> FloatArray:
 
 def _name(mpc: MPC, axis: Any) -> str:
     """Name an axis in a way that holds whether indices start at 0 or at 1."""
-    kinds = {"x": "state", "p": "parameter", "d": "disturbance", "r": "reference"}
-    kind, count = kinds[mpc.labels[axis][0]], int(mpc.labels[axis][1:]) + 1
+    kinds = {
+        "x": "state",
+        "last_u": "previous input",
+        "p": "parameter",
+        "d": "disturbance",
+        "r": "reference",
+    }
+    signal = mpc.labels[axis].rstrip(digits)
+    kind, count = kinds[signal], int(mpc.labels[axis].removeprefix(signal)) + 1
     ending = {1: "st", 2: "nd", 3: "rd"}.get(count, "th")
     return f"the {count}{ending} {kind}"
