@@ -22,11 +22,14 @@ OPTIONS = {"np": None, "P": None, "nsamples": 5, "domain": None}  # the toolbox'
 
 
 class ApproximateOptions(NamedTuple):
-    """The options of `approximate`. `domain` is None if they give none."""
+    """The options of `approximate`, checked."""
 
-    partition: Any
+    axes: Any
+    """A count of intervals or the knots, for each input."""
     samples: int
+    """The points along each axis of a cell, both ends included."""
     domain: Polytope | None
+    """Where to approximate. None is the function's own domain."""
 
     @classmethod
     def of(cls, opts: Any, dims: int) -> "ApproximateOptions":
@@ -44,17 +47,33 @@ class ApproximateOptions(NamedTuple):
         """The box around the domain."""
         return None if self.domain is None else _bounded(self.domain.box)
 
+    @property
+    def has_slanted_domain(self) -> bool:
+        """Whether a face of the domain involves several inputs, so that it is no box."""
+        if self.domain is None:
+            return False
+        return bool((np.count_nonzero(self.domain.rows, axis=1) > 1).any())
+
 
 def approximated(
     on_rows: Callable[[FloatArray], FloatArray], box: FloatArray, outputs: int, opts: Any
 ) -> Approximant:
     """Fit a table to a function of rows of points, which is NaN where it is not defined.
 
-    `box` holds the function's own domain, which the options may replace.
+    The weights minimise |G w - f|^2 on an even lattice in each cell, which as in the toolbox leaves
+    out the upper faces. Weights that the samples leave open take the least slopes.
+
+    Args:
+        on_rows: From N x n points to N x outputs values.
+        box: 2 x n, the function's own domain, which the options may replace.
+        outputs: The number of its outputs.
+        opts: The struct of `approximate`.
     """
     options = ApproximateOptions.of(opts, box.shape[1])
-    (axes, samples, domain), given = options, options.box
-    grid = checked_grid(axes, _bounded(spanned(axes, box)) if given is None else given, "P")
+    domain, extent = options.domain, options.box
+    if extent is None:
+        extent = _bounded(spanned(options.axes, box))
+    grid = checked_grid(options.axes, extent, "P")
 
     def within(points: FloatArray) -> FloatArray:
         values = np.full((len(points), outputs), np.nan)
@@ -62,9 +81,8 @@ def approximated(
         values[inside] = on_rows(points[inside]).reshape(-1, outputs)
         return values
 
-    sampled = sample_cells(
-        Target(within, name="The function"), grid, samples - 1, upper_faces=False
-    )
+    target = Target(within, name="The function")
+    sampled = sample_cells(target, grid, options.samples - 1, upper_faces=False)
     basis = Basis.of(grid)
     problem = penalised_system(basis, sampled.for_regression(), edge_sum(basis, 1), towards="mean")
     table = PWASFunction(basis, problem.solve(np.zeros(outputs)).weights)

@@ -28,7 +28,7 @@ from mobydic.matlab.embedded_codegen import (
     write_module,
 )
 from mobydic.matlab.functions import pwasFunction
-from mobydic.matlab.mpc_options import checked_options, problem, tracked
+from mobydic.matlab.mpc_options import checked_options, stated_problem, tracked_indices
 from mobydic.matlab.options import (
     as_columns,
     fields,
@@ -36,7 +36,7 @@ from mobydic.matlab.options import (
     is_struct,
     output_indices,
 )
-from mobydic.matlab.systems import ltiSys, sorted_signals
+from mobydic.matlab.systems import ltiSys, named_signals
 from mobydic.matlab.unported import REGION_METHODS, REGIONS, not_ported
 from mobydic.simplicial import ComposedFunction, ModelParts
 from mobydic.simplicial.composed import AnyFunction
@@ -50,18 +50,22 @@ class _Controller(HasSignals):
     controller: Any
     """The core object."""
     _mpc: MPC
+    """The problem as it was stated: on the plant's own state, even if the law takes increments."""
     _information: dict[str, Any]
+    """What `getInformation` returns."""
 
     def eval(self, x: Any, *signals: Any, **named: Any) -> FloatArray:
         """`eval(x, [p, d], [ref])` takes columns, of which one may serve all, and gives nu x N."""
         sizes = self._mpc.sizes
-        given = {"x": x} | sorted_signals(sizes, signals, named)
+        given = {"x": x} | named_signals(sizes, signals, named)
         names = [name for name in ("x", "p", "d", "ref") if name in given]
         parts = [as_columns(given[name], sizes[name[0]], name) for name in names]
-        counts = {part.shape[1] for part in parts} - {1} or {1}
-        if len(counts) > 1:
-            raise InputError(f"{', '.join(names)} must each have one column, or equally many")
-        points = np.vstack([np.broadcast_to(part, (len(part), *counts)) for part in parts])
+        try:
+            (count,) = np.broadcast_shapes(*(part.shape[1] for part in parts))
+        except ValueError:
+            message = f"{', '.join(names)} must each have one column, or equally many"
+            raise InputError(message) from None
+        points = np.vstack([np.broadcast_to(part, (len(part), count)) for part in parts])
         return self._on_rows(points.T).T
 
     def getSamplingTime(self) -> float:
@@ -99,15 +103,17 @@ class _Controller(HasSignals):
 
     @property
     def _box(self) -> FloatArray:
+        """The least and the greatest [x; p; d; ref] at which the law is defined."""
         return self._mpc.domain
 
     @property
     def _controlled_names(self) -> tuple[str, ...]:
+        """The names of what the cost weighs: the states or the outputs."""
         return self._names["x" if self.getControlVariable() == "state" else "y"]
 
     @property
     def _tracked(self) -> tuple[int, ...]:
-        return tracked(self._information["options"], len(self._controlled_names))
+        return tracked_indices(self._information["options"], len(self._controlled_names))
 
     @property
     def _argument_names(self) -> tuple[str, ...]:
@@ -130,7 +136,7 @@ class _ExactController(_Controller, GeneratesEmbeddedCode):
         plant, options = ltiSys.of(sys, dt), checked_options(opts)
         self._names = plant._names
         self._information = {"sys": plant, "constr": constr, "options": options}
-        self.controller = self._mpc = problem(plant.system, dt, constr, options)
+        self.controller = self._mpc = stated_problem(plant.system, dt, constr, options)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__} with N = {self._mpc.horizon}, Ts = {self._mpc.dt:g}"
@@ -143,9 +149,11 @@ class _ExactController(_Controller, GeneratesEmbeddedCode):
         self, law: LawCode | None, system: EmbeddedSystem, dtype: str
     ) -> LawCode | None:
         """Add controller.h and controller.c, for `void control(float *x, float *u)`."""
+        if law is None:
+            return None
         facts = {"name": INTERFACE, "flow": system, "T": dtype}
         texts = {f"controller.{end}": render(f"embedded/toolbox.{end}", **facts) for end in "hc"}
-        return law and law._replace(sources={**texts, **law.sources})
+        return law._replace(sources={**texts, **law.sources})
 
 
 class implicitMPCctrl(_ExactController):
@@ -185,7 +193,8 @@ class implicitMPCctrl(_ExactController):
         if isinstance(self.controller, MPC):
             return self.controller.domain
         states, inputs = self._mpc.system.B.shape
-        return np.delete(problem_of(self.controller).domain, np.s_[states : states + inputs], 1)
+        last_input = slice(states, states + inputs)  # which the law reads, and `eval` does not
+        return np.delete(problem_of(self.controller).domain, last_input, axis=1)
 
     def _on_rows(self, points: FloatArray) -> FloatArray:
         if isinstance(self.controller, MPC):
@@ -249,9 +258,8 @@ class _ControlLaw(pwasFunction):
     def eval(self, X: Any, idx: Any = None) -> FloatArray:
         """Return outputs x N values for n x N points, and NaN outside the domain."""
         points = as_columns(X, self._law.inputs, "X").T
-        values = np.where(
-            self.function.basis.beyond(points).any(axis=1), np.nan, self._law(points).T
-        )
+        is_outside = self.function.basis.beyond(points).any(axis=1)
+        values = np.where(is_outside, np.nan, self._law(points).T)
         return values if is_empty(idx) else values[output_indices(idx, len(values))]
 
     def setWeights(self, w: Any) -> Any:
@@ -264,6 +272,7 @@ class _ControlLaw(pwasFunction):
 
     @property
     def _named(self) -> Any:
+        """The whole law, under the names that the setters have given the table."""
         names = self.function.input_names, self.function.output_names
         return replace(self._law, input_names=names[0], output_names=names[1])
 
@@ -304,10 +313,11 @@ class ApproxMPCctrl(_Controller, GeneratesCode):
             raise InputError(f"ctrl must be an explicitMPCctrl, not {type(ctrl).__name__}")
         self._mpc, self._names, self._information = ctrl._mpc, ctrl._names, ctrl._information
         options = ApproximateOptions.of(opts, len(self._mpc.labels))
-        axes, samples, domain = options
-        if domain is not None and (np.count_nonzero(domain.rows, axis=1) > 1).any():
+        if options.has_slanted_domain:
             raise InputError("A controller's domain must be a box. Put slanted limits in constr")
-        table = approximate_mpc(self._mpc, axes, domain=options.box, samples=samples)
+        table = approximate_mpc(
+            self._mpc, options.axes, domain=options.box, samples=options.samples
+        )
         inputs, outputs = self._argument_names, self._names["u"]
         named = replace(table.function, input_names=inputs, output_names=outputs)
         self.controller = replace(table, function=named)
@@ -350,11 +360,17 @@ class ApproxMPCctrl(_Controller, GeneratesCode):
         loop = {key: own.pop(key) for key in [*CONVERTER_OPTIONS, "generate_main"] if key in own}
         if not loop:
             return super().generateC(idx, own)
-        own["generateMain"] = 0
-        if not flag(loop.get("generate_main", 1), "generate_main"):
+        wants_main = flag(loop.get("generate_main", own.get("generateMain", 1)), "generate_main")
+        own["generateMain"] = 0  # the function's own main.c would run test vectors
+        if not wants_main:
             return super().generateC(idx, own)
         if not is_empty(idx):
             raise InputError("The main loop drives every input of the plant, so it takes no idx")
+        return self._c_with_main_loop(own, loop)
+
+    def _c_with_main_loop(self, own: dict[str, Any], loop: dict[str, Any]) -> dict[str, Any]:
+        """Write the law under a function's options `own`, in a module with the options `loop`."""
+        # The law is drafted elsewhere, so that a refusal of the module leaves no files behind.
         with TemporaryDirectory() as scratch:
             result = super().generateC(own | {"folder": scratch})
             table = result["report"]

@@ -1,7 +1,6 @@
 """The toolbox's bundle of a controller and an observer."""
 
 import warnings
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -61,13 +60,15 @@ class embeddedSystem(HasLoop, HasSignals, GeneratesEmbeddedCode):
     def _checked(self) -> Self:
         if self._observer is not None and not self._range:
             raise InputError("An observer needs the signals' ranges: embeddedSystem(sys, range)")
-        _ = self.system
+        _ = self.system  # building it checks the ranges
         return super()._checked()
 
-    def _embedded_for(self, options: dict[str, Any]) -> EmbeddedSystem:
-        """The range that counts is the constructor's, and not the one among the options."""
-        bare = EmbeddedSystem(*self._core_parts)
+    def _ranges_for(self, bare: EmbeddedSystem, options: dict[str, Any]) -> dict[str, Any]:
+        """Read the constructor's range, and not the one among the options.
+
+        With no observer, it counts only where the controller's own domain is unbounded.
+        """
         ranges = read_ranges(self._range, bare.sizes)
-        if bare.observer is None:
-            ranges = {k: ends for k, ends in ranges.items() if np.isinf(bare.spans[k]).any()}
-        return replace(bare, ranges=ranges, default_output=options.get("defaultOutput"))
+        if bare.observer is not None:
+            return ranges
+        return {k: ends for k, ends in ranges.items() if np.isinf(bare.spans[k]).any()}

@@ -12,7 +12,7 @@ from mobydic.control.embedded.exporting import Converters, EmbeddedReport
 from mobydic.control.embedded.online_solver import MAX_ITERATIONS, PENALTY
 from mobydic.control.embedded.vhdl_code import GUARD_BITS
 from mobydic.errors import InputError
-from mobydic.export.scaling import MAX_BITS
+from mobydic.export.scaling import MAX_BITS, Word
 from mobydic.export.vhdl_code import DEFAULT_BITS, checked_bits
 from mobydic.matlab.codegen import VHDL_OPTIONS, circuit_facts, folder_for, limits, word_of
 from mobydic.matlab.options import given_once, read_options, text
@@ -46,11 +46,11 @@ class GeneratesEmbeddedCode:
         """
         options = read_options(opts, COMMON_OPTIONS | CONVERTER_OPTIONS | C_OPTIONS, "opts")
         system, dtype = self._embedded_for(options), c_code.real_type(text(options["dtype"]))
-        solver = MAX_ITERATIONS, PENALTY
+        iterations, penalty = MAX_ITERATIONS, PENALTY
         if options["ADMMparameters"] is not None:
             given = read_options(options["ADMMparameters"], ADMM_DEFAULTS, "ADMMparameters")
-            solver = given["maxIter"], given["regPar"]
-        law = c_code.law_code(system, f"{self._code_name}_law", dtype, *solver)
+            iterations, penalty = given["maxIter"], given["regPar"]
+        law = c_code.law_code(system, f"{self._code_name}_law", dtype, iterations, penalty)
         return write_module(system, self._code_name, self._with_extras(law, system, dtype), options)
 
     def generateVHDL(self, opts: Any = None) -> dict[str, Any]:
@@ -88,9 +88,14 @@ class GeneratesEmbeddedCode:
         raise NotImplementedError
 
     def _embedded_for(self, options: dict[str, Any]) -> EmbeddedSystem:
-        bare = EmbeddedSystem(*self._core_parts)
-        ranges = read_ranges(options["range"], bare.sizes)
-        return replace(bare, ranges=ranges, default_output=options["defaultOutput"])
+        """Return the core system that the options describe."""
+        bare = EmbeddedSystem(*self._core_parts)  # which knows how long each signal is
+        ranges = self._ranges_for(bare, options)
+        return replace(bare, ranges=ranges, default_output=options.get("defaultOutput"))
+
+    def _ranges_for(self, bare: EmbeddedSystem, options: dict[str, Any]) -> dict[str, Any]:
+        """Return the core's `ranges`, for a system that has none yet."""
+        return read_ranges(options["range"], bare.sizes)
 
     def _with_extras(
         self, law: c_code.LawCode | None, system: EmbeddedSystem, dtype: str
@@ -122,36 +127,33 @@ def write_module(
     asked = given_once([options["generate_main"], options["generateMain"]], "generate_main")
     has_main = asked is None or flag(asked, "generate_main")
     has_ranges = np.isfinite(np.hstack([system.box("inputs"), system.box("outputs")])).all()
-    converters = (
-        Converters.of(system, **_words(system, options)) if has_main or has_ranges else None
-    )
+    converters = None
+    if has_main or has_ranges:  # a main loop needs them, so there a missing range is an error
+        converters = Converters.of(system, **_words(system, options))
     folder, dtype = folder_for(options, "C_code"), c_code.real_type(text(options["dtype"]))
     main_file = "main.c" if has_main else None
     return _result(c_code.write_c(system, folder, name, dtype, law, converters, main_file))
 
 
 def _words(system: EmbeddedSystem, options: dict[str, Any]) -> dict[str, Any]:
-    """Return the core's options for the converters' words."""
-    words: dict[str, Any] = {}
-    bits = options["inputResolution"]
-    for side, prefix in (("input", ""), ("output", "output_")):
-        resolution, kind, span = (
-            f"{side}{key}" for key in ("Resolution", "Representation", "Range")
-        )
-        bits = checked_bits(
-            bits if options[resolution] is None else options[resolution], resolution
-        )
+    """Return the core's options for the converters' words, by default equally wide."""
+    x = _word(system, options, "input", DEFAULT_BITS)
+    y = _word(system, options, "output", x.bits)
+    inputs = {"bits": x.bits, "signed": x.signed, "input_codes": x.codes}
+    return inputs | {"output_bits": y.bits, "output_signed": y.signed, "output_codes": y.codes}
+
+
+def _word(system: EmbeddedSystem, options: dict[str, Any], side: str, default_bits: int) -> Word:
+    """Return the word of the converters on one side, "input" or "output"."""
+    resolution, kind, span = f"{side}Resolution", f"{side}Representation", f"{side}Range"
+    given = options[resolution]
+    bits = checked_bits(default_bits if given is None else given, resolution)
+    if options[kind] is None:
         # Scripts for C give codes such as 0 to 4095 with no word on their representation.
         highest = read_options(options[span], {"min": None, "max": 0}, span)["max"]
-        implied = "unsigned" if (finite_array(highest, span) >= 2 ** (bits - 1)).any() else "signed"
-        stated = options | {kind: implied} if options[kind] is None else options
-        word = word_of(stated, side, bits, len(system.ports(f"{side}s")))
-        words |= {
-            f"{prefix}bits": bits,
-            f"{prefix}signed": word.signed,
-            f"{side}_codes": word.codes,
-        }
-    return words
+        fits_signed = (finite_array(highest, span) < 2 ** (bits - 1)).all()
+        options = options | {kind: "signed" if fits_signed else "unsigned"}
+    return word_of(options, side, bits, len(system.ports(f"{side}s")))
 
 
 def _result(report: EmbeddedReport) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mobydic.arguments import flag, number, one_of, positive
+from mobydic.arguments import FloatArray, flag, number, one_of, positive
 from mobydic.control.mpc import MPC, Limit, LinearSystem
 from mobydic.control.mpc.matrices import cost_matrix, indices, vector
 from mobydic.control.mpc.problem import SLACK_COST
@@ -24,10 +24,10 @@ OPTIONS = {
 ROUNDING = 1e-9  # a gradient this small, relative to its terms, is zero
 
 
-def problem(system: LinearSystem, dt: Any, constr: Any, options: dict[str, Any]) -> MPC:
+def stated_problem(system: LinearSystem, dt: Any, constr: Any, options: dict[str, Any]) -> MPC:
     """Return the core problem for checked options."""
     on_outputs = options["ctrlvariable"] == "output"
-    track = tracked(options, system.sizes["y" if on_outputs else "x"])
+    track = tracked_indices(options, system.sizes["y" if on_outputs else "x"])
     if on_outputs:
         cost = _output_cost(system, track, options)
     else:
@@ -56,6 +56,8 @@ def _output_cost(
     With w = ref - Ey p - Fy d - Gy, and an x* at which C' Q (C x* - w) = 0,
 
         (C x - w)' Q (C x - w) = (x - x*)' C' Q C (x - x*) + a constant.
+
+    w, x* and uref are each held as a matrix on [p; d; r; 1], with ny, nx and nu rows.
     """
     C, sizes = system.C, system.sizes
     if not len(C):
@@ -65,25 +67,32 @@ def _output_cost(
         raise InputError("A cost on outputs that u acts on at once, through D, is not ported")
     from_r, fixed = np.eye(len(C))[:, list(track)], vector(options["ref"], len(C), "ref").copy()
     fixed[list(track)] = 0.0
-    w = np.hstack([-system.Ey, -system.Fy, from_r, fixed[:, None] - system.Gy])  # on [p; d; r; 1]
+    w = np.hstack([-system.Ey, -system.Fy, from_r, fixed[:, None] - system.Gy])
+    uref = np.zeros((sizes["u"], w.shape[1]))
+    uref[:, -1] = vector(options["uref"], sizes["u"], "uref")
+    targets = np.vstack([_best_state(C, Q, P, w), uref])
+    return {"Q": C.T @ Q @ C, "P": C.T @ P @ C, "targets": targets}
+
+
+def _best_state(C: FloatArray, Q: FloatArray, P: FloatArray, w: FloatArray) -> FloatArray:
+    """Return an x* that minimises the cost of C x - w under both Q and P, for each column of w."""
     is_weighed = (Q + P).diagonal() > 0
-    best = np.linalg.lstsq(C[is_weighed], w[is_weighed])[0]
-    if np.linalg.matrix_rank(C[is_weighed]) < is_weighed.sum():  # no state gives every w
-        best = np.linalg.lstsq(C.T @ (Q + P) @ C, C.T @ (Q + P) @ w)[0]
-        terms = np.abs(C.T) @ np.abs(P) @ (np.abs(C) @ np.abs(best) + np.abs(w))
-        if (np.abs(C.T @ P @ (C @ best - w)) > ROUNDING * terms).any():
-            raise InputError("Where the outputs depend on each other, P must be a multiple of Q")
-    uref = np.outer(vector(options["uref"], sizes["u"], "uref"), np.eye(w.shape[1])[-1])
-    return {"Q": C.T @ Q @ C, "P": C.T @ P @ C, "targets": np.vstack([best, uref])}
+    if np.linalg.matrix_rank(C[is_weighed]) == is_weighed.sum():  # some state gives any w exactly
+        return np.asarray(np.linalg.lstsq(C[is_weighed], w[is_weighed])[0])
+    # The least of the two costs' sum serves both only if the gradient of each is zero there.
+    best = np.linalg.lstsq(C.T @ (Q + P) @ C, C.T @ (Q + P) @ w)[0]
+    terms = np.abs(C.T) @ np.abs(P) @ (np.abs(C) @ np.abs(best) + np.abs(w))
+    if (np.abs(C.T @ P @ (C @ best - w)) > ROUNDING * terms).any():
+        raise InputError("Where the outputs depend on each other, P must be a multiple of Q")
+    return np.asarray(best)
 
 
 def checked_options(opts: Any) -> dict[str, Any]:
     """Return a copy of the options, with their defaults and with the reference as `ref`."""
     options = deepcopy(read_options(opts, OPTIONS, "opts"))
-    for name in REQUIRED:
-        if options[name] is None:
-            raise InputError(f"opts needs {name}")
-    norm = str(text(options["norm"])).lower().removesuffix(".0")
+    if missing := [name for name in REQUIRED if options[name] is None]:
+        raise InputError(f"opts needs {', '.join(missing)}")
+    norm = str(text(options["norm"])).lower().removesuffix(".0")  # 1, 1.0, inf or 'Inf'
     if norm in ("1", "inf"):
         raise InputError(f"The norm {norm} is not ported: mobydic's cost is quadratic, the norm 2")
     if number(options["norm"], "norm") != 2:
@@ -98,7 +107,7 @@ def checked_options(opts: Any) -> dict[str, Any]:
     }
 
 
-def tracked(options: dict[str, Any], count: int) -> tuple[int, ...]:
+def tracked_indices(options: dict[str, Any], count: int) -> tuple[int, ...]:
     """Return the states or outputs that follow a reference, from 0. The default is all of them."""
     tracking, given = flag(options["tracking"], "tracking"), options["trackvariable"]
     if given is None:
@@ -128,5 +137,6 @@ def _limits(constr: Any, sizes: dict[str, int], rho: float) -> list[Limit]:
 
 
 def _scaled(limit: Any, factor: float) -> Limit:
+    """Return a soft limit with both sides of each row multiplied by a factor."""
     terms = {signal: factor * rows for signal, rows in limit.signal.items()}
     return Limit(terms, factor * limit.lower, factor * limit.upper, steps=limit.steps, soft=True)

@@ -27,7 +27,7 @@ class _KalmanObserver(HasSignals, GeneratesEmbeddedCode):
             raise InputError(f"Call {name}(sys, Ts, Q, R), or {name}(sys, Ts, K) with a gain")
         dt = None if is_empty(Ts) else Ts
         plant = ltiSys.of(sys, dt)
-        given = dict(zip(("Q", "R") if len(design) == 2 else ("gain",), design, strict=True))
+        given = {"gain": design[0]} if len(design) == 1 else {"Q": design[0], "R": design[1]}
         self.observer = Observer(plant.system, dt=dt, kind=self._kind, **given)
         self._names = plant._names
 
@@ -57,7 +57,8 @@ class _KalmanObserver(HasSignals, GeneratesEmbeddedCode):
 
     def getMatrices(self) -> tuple[FloatArray, ...]:
         """Return (A, B, C, D, Gx, Gy), for the state z, input [u; p; y] and output [yo; zo]."""
-        observer, ends = self.observer, [self.observer.size, -1]
+        observer = self.observer
+        ends = [observer.size, -1]  # each map takes [z; u; p; y; 1]
         A, B, Gx = np.hsplit(observer.prediction_map.copy(), ends)
         C, D, Gy = np.hsplit(np.vstack([observer.output_map, observer.estimate_map]), ends)
         return A, B, C, D, Gx, Gy

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-import numpy
+import numpy as np
 
 from mobydic.arguments import FloatArray, number, one_of
 from mobydic.control.embedded import EmbeddedSystem
@@ -75,8 +75,9 @@ class HasLoop(Value):
     @property
     def _core_parts(self) -> tuple[Any, Any]:
         """The core objects of the controller and the observer, or None for each."""
-        controller, observer = self._controller, self._observer
-        return controller and controller.controller, observer and observer.observer
+        controller = self._controller.controller if self.hasController() else None
+        observer = self._observer.observer if self.hasObserver() else None
+        return controller, observer
 
     def _checked(self) -> Self:
         """Return the object itself, if the sizes and the periods of its parts agree."""
@@ -103,15 +104,10 @@ class ltiSys(HasLoop, HasSignals):
     """
 
     def __init__(self, nx: Any, nu: Any, ny: Any, *rest: Any) -> None:
-        given = list(map(text, rest))
-        if given and isinstance(given[0], str):
-            given = [0, 0, *given]
-        np, nd, kind, *step = given if len(given) > 2 else (0, 0, None)
-        if str(kind) not in ("ct", "dt") or len(step) != (kind == "dt") or any(map(is_empty, step)):
-            raise InputError("Call ltiSys(nx, nu, ny, [np, nd], 'ct') or ltiSys(..., 'dt', Ts)")
-        sizes = signal_sizes(x=nx, u=nu, y=ny, p=np, d=nd) | {"1": 1}
-        zeros = {name: numpy.zeros([sizes[k] for k in shape]) for name, shape in SHAPES.items()}
-        self._plant = LinearSystem(**zeros, dt=step[0] if step else None)
+        parameters, disturbances, dt = _call_form(rest)
+        sizes = signal_sizes(x=nx, u=nu, y=ny, p=parameters, d=disturbances) | {"1": 1}
+        zeros = {name: np.zeros([sizes[k] for k in shape]) for name, shape in SHAPES.items()}
+        self._plant = LinearSystem(**zeros, dt=dt)
         self._names = {k: default_names(k, sizes[k]) for k in "xuypd"}
 
     @property
@@ -131,8 +127,9 @@ class ltiSys(HasLoop, HasSignals):
         """Return a copy with one of A, B, C, D, Ex, Ey, Fx, Fy, Gx and Gy replaced."""
         key = one_of(text(name), SHAPES, "matrix")
         rows, columns = getattr(self.system, key).shape
-        zero = (is_empty(M) and not rows * columns) or (numpy.isscalar(M) and M == 0)
-        value = numpy.zeros((rows, columns)) if zero else matrix(M, rows, columns, key)
+        is_absent = is_empty(M) and 0 in (rows, columns)
+        is_zero = np.isscalar(M) and M == 0  # a single 0 stands for a whole matrix
+        value = np.zeros((rows, columns)) if is_absent or is_zero else matrix(M, rows, columns, key)
         changes: dict[str, Any] = {key: value}
         return self._with(_plant=replace(self.system, **changes))
 
@@ -223,8 +220,8 @@ class ltiSys(HasLoop, HasSignals):
     def _stacked(self, x: Any, u: Any, signals: Sequence[Any], named: dict[str, Any]) -> FloatArray:
         """Return [x; u; p; d; 1]."""
         sizes = self.system.sizes
-        given = {"x": x, "u": u} | sorted_signals(sizes | {"r": 0}, signals, named)
-        return numpy.hstack([*(vector(given[k], sizes[k], k) for k in "xupd" if k in given), 1.0])
+        given = {"x": x, "u": u} | named_signals(sizes | {"r": 0}, signals, named)
+        return np.hstack([*(vector(given[k], sizes[k], k) for k in "xupd" if k in given), 1.0])
 
     def _run(
         self, T: Any, x0: Any, signals: Sequence[Any], named: dict[str, Any]
@@ -234,43 +231,62 @@ class ltiSys(HasLoop, HasSignals):
         if signals and is_struct(signals[-1]):
             *signals, opts = signals
         # As in the toolbox, other fields pass. ODEsolver is among them, since each step is exact.
-        options, (controller, observer), plant = fields(opts, "opts"), self._core_parts, self.system
-        substeps = SUBSTEPS if plant.dt is None and is_struct(opts) else 1
-        if plant.dt is None and not controller and not observer:
-            duration = number(T, "The duration", least=0)
-            plant, substeps = plant.discretize(duration / OPEN_LOOP_STEPS or 1), 1
+        options = fields(opts, "opts")
+        controller, observer = self._core_parts
+        plant, substeps = self._stepped_plant(T, between_instants=is_struct(opts))
         loop = ControlLoop.of(controller, observer, plant, substeps)
-        held = sorted_signals(plant.sizes | {"r": loop.references}, signals, named)
+        held = named_signals(plant.sizes | {"r": loop.references}, signals, named)
         task = {"p": held.get("p"), "d": held.get("d"), "reference": held.get("ref")}
         z0 = self._first_estimate(options) if observer else None
         run = simulate(
             controller, x0, T, plant=plant, observer=observer, z0=z0, substeps=substeps, **task
         )
-        if (infeasible := numpy.isnan(run.input[:, 0])).any():
+        if (infeasible := np.isnan(run.input[:, 0])).any():
             first = run.time[infeasible][0]
             warnings.warn(f"The controller has no input from time {first:g} on", stacklevel=3)
         result = {name: getattr(run, name) for name in ("time", "state", "input", "output")}
         if observer:
             result |= {"est_state": run.estimate, "est_output": run.estimated_output}
         if is_struct(opts):
-            instants, given = (
-                numpy.arange(len(run.time)) // loop.substeps,
-                loop.signals(T, None, **task),
-            )
+            given = loop.signals(T, None, **task)
+            instants = np.arange(len(run.time)) // loop.substeps
             names = {"parameter": "p", "unmeasurable_input": "d", "ref": "reference"}
             result |= {name: given[signal][instants] for name, signal in names.items()}
         return result, run, options
+
+    def _stepped_plant(self, T: Any, between_instants: bool) -> tuple[LinearSystem, int]:
+        """Return the plant to simulate for a time T, and its rows from one instant to the next."""
+        if self.isDiscreteTime():
+            return self.system, 1
+        if self.hasController() or self.hasObserver():
+            return self.system, SUBSTEPS if between_instants else 1
+        step = number(T, "The duration", least=0) / OPEN_LOOP_STEPS
+        return self.system.discretize(step or 1), 1  # a run of no length may have any step
 
     def _first_estimate(self, options: dict[str, Any]) -> FloatArray:
         """Return [xest0; dest0], with zeros for one that is not given."""
         parts = []
         for signal in "xd":
-            given = options.get(name := f"{signal}est0")
+            name = f"{signal}est0"
+            given = options.get(name)
             parts.append(vector(0.0 if is_empty(given) else given, self._sizes[signal], name))
-        return numpy.concatenate(parts)
+        return np.concatenate(parts)
 
 
-def sorted_signals(
+def _call_form(rest: Sequence[Any]) -> tuple[Any, Any, Any]:
+    """Return np, nd and Ts from the last arguments of `ltiSys`. Ts is None in continuous time."""
+    given = list(map(text, rest))
+    if given and isinstance(given[0], str):
+        given = [0, 0, *given]
+    match given:
+        case [parameters, disturbances, str("ct")]:
+            return parameters, disturbances, None
+        case [parameters, disturbances, str("dt"), step] if not is_empty(step):
+            return parameters, disturbances, step
+    raise InputError("Call ltiSys(nx, nu, ny, [np, nd], 'ct') or ltiSys(..., 'dt', Ts)")
+
+
+def named_signals(
     sizes: Mapping[str, int], signals: Sequence[Any], named: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Name the arguments `[p, d], [ref]`. Those that a problem lacks are `[]`, or left out."""
@@ -289,12 +305,15 @@ def sorted_signals(
 
 
 def _draw_limits(axes: Any, constr: constraints) -> None:
-    """Draw each limit on one state or one input as a level line in its panel."""
+    """Draw each limit on one state or one input as a level line in its panel.
+
+    The limits of each step are H [x; u; ...] <= K. A row with one entry h has the level K / h.
+    """
     for kind, style in (("hard", "-"), ("soft", "--")):
         levels = set()
         for H, K in zip(*constr.getAllConstraints(kind), strict=True):
-            alone = numpy.count_nonzero(H, axis=1) == 1
-            entries = numpy.argmax(H[alone] != 0, axis=1)
+            alone = np.count_nonzero(H, axis=1) == 1
+            entries = np.argmax(H[alone] != 0, axis=1)
             levels |= set(zip(entries, K[alone] / H[alone].sum(axis=1), strict=True))
         for entry, level in sorted(levels):
             if entry < min(len(axes), constr.sizes["x"] + constr.sizes["u"]):

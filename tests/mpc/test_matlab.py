@@ -192,3 +192,11 @@ def test_a_polytope_in_the_options_is_not_taken_for_its_box():
     slanted = {"Hd": np.vstack([-np.eye(3), np.ones(3)]), "Kd": np.ones(4)}
     with pytest.raises(InputError, match="must be a box"):
         ApproxMPCctrl(EXACT, {"np": 2, "domain": slanted})
+
+
+@pytest.mark.parametrize("spelling", ["generate_main", "generateMain"])
+def test_a_converters_option_does_not_bring_back_a_main_that_was_declined(
+    approx, spelling, tmp_path
+):
+    approx.generateC({"folder": tmp_path, "inputResolution": 10, spelling: 0})
+    assert {path.name for path in tmp_path.iterdir()} == {"controller.c", "controller.h"}
