@@ -13,6 +13,7 @@ the best few proposals that fail their test are therefore tried too. They are ca
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from itertools import combinations
 from math import comb
@@ -23,7 +24,7 @@ import numpy as np
 from mobydic.arguments import FloatArray
 from mobydic.structure.reml import AIC_PENALTY, RemlFit
 from mobydic.structure.screening import GroupScore, slope_gain
-from mobydic.structure.settings import MAX_TERMS, SPECULATIVE_SIZE
+from mobydic.structure.settings import MAX_INTERVALS, MAX_TERMS, SPECULATIVE_SIZE
 from mobydic.structure.state import SearchState
 from mobydic.structure.terms import CandidateTerm, TermGrid, inputs_of, total_size
 
@@ -50,6 +51,14 @@ LOOK_AHEAD = 2
 """Doublings of a curve that are tried together. One can gain nothing by where its knots fall."""
 MIN_REFINEMENT = 1.15
 """A smaller factor on the intervals moves every knot, for next to no more resolution."""
+
+ROUGH_INTERVALS = (32, 128, MAX_INTERVALS)
+ROUGH_PENALTIES = (0.4, 3.0, 20.0, 150.0)
+"""The grids, and the penalties against the data, among which a rough curve starts."""
+MIN_TERMS_FOR_ROUGH = 3
+"""With fewer, one table of the inputs competes, and the curves only prepare for that."""
+MIN_ROUGH_GAIN = 20.0
+"""Such a curve has no free slope, so its deviance compares only roughly with a smooth one's."""
 
 
 class Proposal(NamedTuple):
@@ -85,6 +94,7 @@ def grown_terms(
     proposals = propose_refinements(state, fit, residuals, limit)
     if group_size is not None:
         proposals += propose_lines(state, fit, residuals)
+        proposals += propose_rough_curves(state, fit, residuals, limit)
         proposals += propose_terms(state, fit, residuals, group_size)
     return apply_proposals(state, fit.terms, proposals, limit)
 
@@ -105,6 +115,44 @@ def propose_lines(state: SearchState, fit: RemlFit, residuals: FloatArray) -> It
             gain = slope_gain(state.X[:, column], standardised, state.weights)
             if gain > threshold:
                 yield Proposal(gain, state.line(column))
+
+
+def propose_rough_curves(
+    state: SearchState, fit: RemlFit, residuals: FloatArray, limit: SizeLimit
+) -> Iterator[Proposal]:
+    """Propose a fine curve that is held by its slopes, where a smooth one leaves a pattern.
+
+    Each value of an input may have an offset of its own, as when it identifies a batch. A penalty
+    on curvature reaches that only after many updates, and then overshoots between the values.
+    """
+    if len(fit.terms) < MIN_TERMS_FOR_ROUGH:
+        return
+    room = limit.size - total_size(fit.terms)
+    for term, table in zip(fit.terms, fit.tables, strict=True):
+        most = term.grid.placements[0].max_intervals
+        if term.is_interaction or term.grid.orders != (2,) or most < ROUGH_INTERVALS[0]:
+            continue
+        if not state.screen.scores([term.columns], residuals)[0].is_significant:
+            continue
+        counts = sorted({min(count, most) for count in ROUGH_INTERVALS})
+        grids = [replace(term.grid, intervals=(n,), orders=(k,)) for n in counts for k in (1, 2)]
+        trials = [
+            CandidateTerm.starting(grid, state.rows, ratio ** grid.orders[0])
+            for grid in grids
+            for ratio in ROUGH_PENALTIES
+            if grid.size <= room
+        ]
+        partial = residuals + state.products.values(term.grid, table)
+        with suppress(np.linalg.LinAlgError):
+            before, *after = (
+                state.deviance_alone(each, partial, fit.noise) for each in (term, *trials)
+            )
+            charges = [AIC_PENALTY * np.log2(each.grid.size) for each in trials]
+            gains = before - np.add(after, charges)
+            if trials and gains.max() > MIN_ROUGH_GAIN:
+                best = trials[gains.argmax()]
+                if best.grid.orders == (1,):  # or else the usual doublings will do
+                    yield Proposal(gains.max(), best)
 
 
 def propose_terms(
@@ -296,12 +344,13 @@ def _add_term(
 ) -> None:
     """Add a term to `current` if it fits in `room` more weights.
 
-    Each input in use has exactly one line or curve, in which its slope is free. So a curve replaces
-    its input's line, and an interaction brings a line for each input that has neither.
+    Each input in use has exactly one line or curve, which carries its slope. So a curve replaces
+    its input's line or curve, and an interaction brings a line for each input that has neither.
     """
     by_columns = {term.columns: term for term in current}
     replaced = by_columns.get(new.columns)
-    if (replaced and new.is_line) or len(current) >= MAX_TERMS:
+    is_outdone = replaced and (new.is_line or new.grid.orders > replaced.grid.orders)
+    if is_outdone or len(current) >= MAX_TERMS:
         return
     lines = []
     if new.is_interaction:

@@ -44,6 +44,8 @@ WIDEST_MARGIN = 0.9
 SET_POINT_ERROR, FEWEST_SET_POINTS = 0.5, 8
 """Even set points are rounded or missed a little, so their steps may differ by this share of the
 largest. So many values drawn at random come that close to even about once in 2,000 times."""
+MOST_STRETCH = 10.0
+"""Of an end cell by the margin. A shorter cell would carry its noise far out as a slope."""
 MIN_TAIL_SAMPLE = 200
 """A log may be worth only a few independent rows, but this many still show its spread."""
 
@@ -142,6 +144,9 @@ class KnotPlacement:
             wanted = np.arange(1, intervals) / intervals + 3e-8
             nearest = np.searchsorted(midpoints, wanted)
             knots = self.sites[np.unique([0, *nearest, len(self.sites) - 1])]
+        low, high = knots[[0, -1]] + np.multiply(self.margins, [1, -1]) / MOST_STRETCH
+        inner = knots[1:-1]
+        knots = np.r_[knots[0], inner[(inner > low) & (inner < high)], knots[-1]]
         knots = np.array(self._with_required(knots, intervals))
         knots[[0, -1]] += -self.margins[0], self.margins[1]
         return mirrored_knots(knots, self.centre)

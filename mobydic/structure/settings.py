@@ -86,7 +86,7 @@ MIN_UPDATES_IF_NEW = 3
 """A term is new until it has had this many, since its first lams are only a guess."""
 TUNING_SHARE = 1 / 12
 """Of the work that is left, what one round's updates may take. Later rounds tune further."""
-CONVERGED_BELOW = 0.3
+CONVERGED_BELOW = 0.01
 """The gain that one more update must promise, however little it costs."""
 MAX_LAM_DOUBLINGS = 3
 """How far GCV may raise the lams at the end. More would give its own noise too much say."""
