@@ -34,6 +34,7 @@ WHOLE_ERROR = 1e-11  # relative: the most accuracy that `solved_whole` may give 
 MANY_COLUMNS = 32  # right-hand sides, from which LAPACK's banded solve, one at a time, is too slow
 NARROW_WIDTH = 8  # of a band, up to which a loop over its entries inverts it faster than BLAS
 BLOCK_FLOPS = 1e6  # the work on one block of a band that is worth a Python step
+LOOK_UP_WORK = 500.0  # flops that take as long as fetching one entry of a large inverse
 NEGLIGIBLE = 1e-70  # relative size of a value that is flushed to 0 before it turns subnormal
 SUPERLU_SYMMETRIC = {
     "permc_spec": "MMD_AT_PLUS_A",
@@ -126,8 +127,13 @@ class Factorisation:
 
     def quadratic_forms(self, rows: sparse.csr_array) -> FloatArray:
         """Return g' M^-1 g for each row g. The method must be one of `INVERTIBLE`."""
+        counts, size = np.diff(rows.indptr), self.pencil.size
+        if isinstance(self.cholesky, DenseCholesky):  # for few rows, solving beats inverting
+            inverting = 2 * cost.dense_elimination(size) + LOOK_UP_WORK * (counts**2.0).sum()
+            if 2 * len(counts) * size**2 < inverting and len(counts) <= size:
+                vectors = rows.toarray().T
+                return np.asarray(np.einsum("ij,ij->j", vectors, self.solve(vectors)))
         # Pad the rows' entries to one length, so that all rows are handled at once.
-        counts = np.diff(rows.indptr)
         within = np.arange(counts.max(initial=0))
         present = within < counts[:, None]
         entries = np.minimum(rows.indptr[:-1, None] + within * present, rows.nnz - 1)
