@@ -1,9 +1,9 @@
-"""`mobydic.fit(X, y)` with all defaults, against boosted trees and pyGAM.
+"""`mobydic.fit(X, y)` with all defaults, against boosted trees and other sums of tables.
 
-python benchmarks/automatic.py [public FOLDER] [simulated] [million]
+python benchmarks/automatic.py [public FOLDER] [ebm FOLDER] [speed] [simulated] [million]
 
-FOLDER holds Folds5x2_pp.csv, airfoil_self_noise.dat and Concrete_Data.csv, each with a header row
-and the target last. docs/performance.md credits them.
+FOLDER holds any of the `FILES`, each with the target last. docs/performance.md credits them.
+InterpretML's EBM has a block of its own, since it takes far longer than all the others.
 """
 
 import sys
@@ -14,6 +14,8 @@ from time import perf_counter
 
 import numpy as np
 import pandas as pd
+from catboost import CatBoostRegressor
+from interpret.glassbox import ExplainableBoostingRegressor
 from matplotlib.cbook import get_sample_data
 from pygam import LinearGAM
 from scipy.interpolate import RegularGridInterpolator
@@ -26,10 +28,15 @@ import mobydic
 
 Row = tuple[object, ...]
 Predictor = Callable[[np.ndarray], np.ndarray]
+Method = Callable[[np.ndarray, np.ndarray], tuple[Predictor, int]]
+# The file, its separator, and the line of its header.
 FILES = {
-    "Power plant": ("Folds5x2_pp.csv", ","),
-    "Airfoil": ("airfoil_self_noise.dat", "\t"),
-    "Concrete": ("Concrete_Data.csv", ";"),
+    "Power plant": ("Folds5x2_pp.csv", ",", 0),
+    "Airfoil": ("airfoil_self_noise.dat", "\t", 0),
+    "Concrete": ("Concrete_Data.csv", ";", 0),
+    "kin8nm": ("kin8nm.txt", r"\s+", None),
+    "Energy": ("energy.txt", r"\s+", None),
+    "Yacht": ("yacht.txt", r"\s+", None),
 }
 
 
@@ -43,6 +50,16 @@ def trees(X: np.ndarray, y: np.ndarray) -> tuple[Predictor, int]:
     return model.predict, sum(len(tree.nodes) for (tree,) in model._predictors)
 
 
+def catboost(X: np.ndarray, y: np.ndarray) -> tuple[Predictor, int]:
+    model = CatBoostRegressor(verbose=0, allow_writing_files=False).fit(X, y)
+    return model.predict, len(model.get_leaf_values())
+
+
+def ebm(X: np.ndarray, y: np.ndarray) -> tuple[Predictor, int]:
+    model = ExplainableBoostingRegressor().fit(X, y)
+    return model.predict, sum(table.size for table in model.term_scores_)
+
+
 def gam(X: np.ndarray, y: np.ndarray) -> tuple[Predictor, int]:
     """A spline for each input, with lambda from pyGAM's own grid search."""
     model = LinearGAM().gridsearch(X, y, progress=False)
@@ -53,12 +70,16 @@ def rms(errors: np.ndarray) -> float:
     return float(np.sqrt(np.mean(np.square(errors))))
 
 
-def public(folder: Path) -> Iterator[Row]:
-    for name, (file, separator) in FILES.items():
-        table = pd.read_csv(folder / file, sep=separator).to_numpy(float)
+def public(folder: Path, methods: dict[str, Method]) -> Iterator[Row]:
+    for name, (file, separator, header) in FILES.items():
+        if not (folder / file).exists():
+            print(f"{name} is left out, since {folder / file} is missing", file=sys.stderr)
+            continue
+        table = pd.read_csv(folder / file, sep=separator, header=header).to_numpy(float)
         X, y = table[:, :-1], table[:, -1]
-        for label, method in {"mobydic": pwas, "Boosted trees": trees, "pyGAM": gam}.items():
-            method(X[:200], y[:200])  # warm
+        for label, method in methods.items():
+            if method is not ebm:
+                method(X[:200], y[:200])  # warm
             errors, sizes, fitting, predicting = np.empty(len(y)), [], [], []
             for train, test in KFold(5, shuffle=True, random_state=0).split(X):
                 start = perf_counter()
@@ -84,6 +105,23 @@ def friedman(X: np.ndarray) -> np.ndarray:
 
 def waves(X: np.ndarray) -> np.ndarray:
     return np.sin(5 * X[:, 0]) * np.cos(4 * X[:, 1])
+
+
+def coupled(X: np.ndarray) -> np.ndarray:
+    a, b, c, d, e, f, g = X.T
+    return np.sin(3 * a * b) + c * np.exp(d) + abs(e - 0.4) * f + a * c * g
+
+
+def speed() -> Iterator[Row]:
+    """Both may use every core. The errors are against the truth."""
+    for name, truth in (("Friedman's", friedman), ("Coupled, with a kink", coupled)):
+        random = np.random.default_rng(0)
+        X, fresh = random.random((1500, 7)), random.random((2000, 7))
+        y = truth(X) + 0.1 * truth(fresh).std() * random.normal(size=len(X))
+        calls = [partial(method, X, y) for method in (pwas, catboost)]
+        errors = [f"{rms(call()[0](fresh) - truth(fresh)):.3g}" for call in calls]
+        ours, theirs = race(*calls, rounds=3)
+        yield name, *errors, duration(ours), duration(theirs), f"{theirs / ours:.2f}"
 
 
 # The truth, inputs, rows, and the noise as a share of the truth's spread.
@@ -140,10 +178,18 @@ def million() -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    asked = sys.argv[1:] or ["simulated", "million"]
-    if "public" in asked:
-        header = ["Data", "Method", "RMSE", "Size", "Slowest fit", "Predicting, a row"]
-        print_table(header, public(Path(asked[asked.index("public") + 1])))
+    asked = sys.argv[1:] or ["speed", "simulated", "million"]
+    for block, peers in {
+        "public": {"CatBoost": catboost, "Boosted trees": trees, "pyGAM": gam},
+        "ebm": {"EBM": ebm},
+    }.items():
+        if block in asked:
+            header = ["Data", "Method", "RMSE", "Size", "Slowest fit", "Predicting, a row"]
+            folder = Path(asked[asked.index(block) + 1])
+            print_table(header, public(folder, {"mobydic": pwas} | peers))
+    if "speed" in asked:
+        header = ["1,500 rows, 7 inputs", "Error", "CatBoost's", "Time", "CatBoost's", "Ratio"]
+        print_table(header, speed())
     if "simulated" in asked:
         header = [
             "Truth",
