@@ -12,6 +12,7 @@ ANOVA. The search is forward selection with backward elimination. In reading ord
     modal       the fit of a sum, in its tables' smooth modes
     banded      the fit of one large table, in all of its weights
     pruning     backward elimination of the terms that the likelihood does not need
+    crowd       a rival that keeps all the small terms, for rough data in many inputs
     terms       candidate terms and models
     axes        the roughness and the modes of one axis
     knots       where the knots of one input go

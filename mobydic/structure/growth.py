@@ -38,6 +38,9 @@ MIN_SPECULATIVE_SCORE = 1.0
 """For groups of three or more inputs, which are too many and too large to try blindly."""
 MIN_STARTING_PENALTY = 0.1
 """Against the data. However strong its signal, a new term does not start by interpolating."""
+ALL_LEVELS, MOST_LEVELS_GROWTH = 3, 4
+"""An input with few levels starts with a knot on each, if that takes at most this many times the
+usual intervals, and the usual weights. A coarser grid would hide what sets the levels apart."""
 TIE_BREAK_GAIN = 1e-3
 """Times exp(score), it is added to a group's gain, so that those with none still rank by score."""
 
@@ -223,7 +226,10 @@ def _starting_term(state: SearchState, group: GroupScore) -> CandidateTerm:
     is_new_pair = inputs == 2 and group.columns not in state.tried
     if group.is_significant and not is_new_pair:
         intervals = max(intervals, group.bins)
-    grid = state.grid(group.columns, intervals, penalise_slopes=inputs > 1)
+    most = [state.placements[column].max_intervals for column in group.columns]
+    counts = [own if own <= ALL_LEVELS * intervals else intervals for own in most]
+    usual, on_levels = (state.grid(group.columns, own, inputs > 1) for own in (intervals, counts))
+    grid = on_levels if on_levels.size <= MOST_LEVELS_GROWTH * usual.size else usual
     penalty_to_data = max(group.noise_to_signal, MIN_STARTING_PENALTY)
     return CandidateTerm.starting(grid, state.rows, penalty_to_data)
 

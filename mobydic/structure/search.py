@@ -16,6 +16,7 @@ from mobydic.simplicial import Basis, Grid
 from mobydic.simplicial.levels import Levels
 from mobydic.simplicial.times import Factor
 from mobydic.structure import settings
+from mobydic.structure.crowd import crowded_model
 from mobydic.structure.forward import ForwardSearch
 from mobydic.structure.knots import KnotPlacement, margins
 from mobydic.structure.rows import SearchRows, search_rows
@@ -113,6 +114,13 @@ def _best_model(rows: SearchRows, space: SearchSpace) -> tuple[CandidateModel, S
             search = ForwardSearch(state, space.max_weights, space.needed)
             changes_terms = space.terms is None and len(model.terms) > 1  # one table stays one
             model = search.grow(model.terms, settings.REFINING_BUDGET, changes_terms=changes_terms)
+        # Constraints on so large a sum would be slow, and its slopes are penalised.
+        if space.terms is None and space.order == 2 and not space.constraints:
+            # Unlike the crowd, this model has picked its terms, which its error does not show.
+            picking = _search_dof(model, space) - tuning_dof(model.dofs)
+            to_beat = model.error * np.exp(2 * picking / state.rows)
+            if crowd := crowded_model(state, model, to_beat, space.max_weights):
+                return crowd, state
         return search.smoothed(model), state
 
 
