@@ -331,3 +331,17 @@ def test_an_audits_failing_start_can_be_simulated_as_it_is():
     start = audit(controller, law=stuck, runs=20).failing_start
     run = simulate(controller, start, steps=30)
     assert np.allclose(run.state[[0, -1], 0], start)  # from its x to its r
+
+
+def test_a_run_marks_the_state_behind_a_tracked_output_for_the_plot():
+    plant = LinearSystem(A=[[0, 0], [1, 0]], B=[1, 0], C=[0, 2])
+    run = simulate(MPC(plant, 5, Q=1, R=1, dt=1, track_outputs=0), 0, steps=3, reference=6)
+    assert run.tracked == (1,)
+    assert np.allclose(run.reference[:, 1], 3)
+
+
+@pytest.mark.filterwarnings("ignore::mobydic.control.mpc.AuditWarning")
+def test_the_summary_says_when_the_exact_law_itself_is_unstable():
+    plant = LinearSystem(A=1.5, B=1, dt=1)
+    law = MPC(plant, 1, Q=1, R=4, limits=Limit("u", -1, 1))  # u = -0.3 x
+    assert "a pole of size 1.2." in str(approximate_mpc(law, domain=[[-1], [1]]))

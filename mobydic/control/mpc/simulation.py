@@ -55,7 +55,7 @@ class Trajectory:
     reference: FloatArray
     """The state's reference, with the run-time entries filled in."""
     tracked: tuple[int, ...]
-    """The states that follow the run-time reference."""
+    """The states that follow the run-time reference, or make up an output that does."""
     cost: float
     """The problem's stage cost, summed over the controller's instants but the last."""
     estimate: FloatArray | None = None
@@ -312,7 +312,8 @@ class ControlLoop:
             state, moves = np.hstack([state, last]), moves - last
         error, effort = (state - target[instants])[:-1], (moves - input_target[instants])[:-1]
         cost = float(np.sum(error @ mpc.Q * error) + np.sum(effort @ mpc.R * effort))
-        return target[:, :states], tuple(k for k in mpc.track if k < states), cost
+        measured = np.flatnonzero(mpc.system.C[list(mpc.track_outputs)].any(axis=0)).tolist()
+        return target[:, :states], tuple(k for k in (*mpc.track, *measured) if k < states), cost
 
 
 class _Feedback:

@@ -311,7 +311,14 @@ def _certificate(
 
 def _proven(certificate: Certificate | None) -> str:
     if certificate is None or not certificate.coverage > 0:
-        return "Proven: the limits on the inputs alone. The rest is only sampled"
+        text = "Proven: the limits on the inputs alone. The rest is only sampled"
+        if certificate is not None and certificate.root is None:
+            slowest = np.abs(np.linalg.eigvals(unconstrained_loop(certificate.mpc))).max()
+            text += (
+                f"\n  the exact law's own loop is not stable: it has a pole of size {slowest:.4g}. "
+                "Raise Q, P or the horizon"
+            )
+        return text
     return (
         f"Proven for {percent(certificate.coverage)} of those starts, and wherever "
         "certificate.contains says so:\n"
