@@ -22,6 +22,7 @@ MAX_TABLE = 2**24  # entries; each block in flight has a table of its own
 SMALL_TABLE = 2**12  # entries, which cost too little to matter however few the rows
 MOST_ENTRIES_A_PRODUCT = 4  # in an emptier table, clearing and scanning it outweigh the sums
 PRODUCTS_AN_ENTRY = 32  # that a block should bring, to pay for clearing and adding its table
+MANY_TERMS = 12  # from which G'G is so full that a dense copy is quicker than sorting its entries
 ACROSS_ROWS = 2**14  # summed for one pair of terms at a time, whose table then stays in the cache
 SPARSE_BLOCK_ENTRIES = 2**21  # non-zeros of G held at once by a thread, some 25 MB
 
@@ -106,13 +107,40 @@ class TabledProducts:
             vertices, pairs = np.divmod(found, len(lower))
             vertices += span.start
             parts.append(Entries(vertices + lower[pairs], vertices + upper[pairs], table[found]))
-        for (a, b), table in zip(self.pairs, tables[len(basis.terms) :], strict=True):
+        across = dict(zip(self.pairs, tables[len(basis.terms) :], strict=True))
+        if len(basis.terms) >= MANY_TERMS and basis.size**2 <= 3 * self.size:
+            return self._gram_by_strips(parts, across)
+        for (a, b), table in across.items():
             (found,) = (table != 0).nonzero()
             rows, columns = np.divmod(found, basis.terms[b].grid.size)
             parts.append(
                 Entries(basis.slices[a].start + rows, basis.slices[b].start + columns, table[found])
             )
         return Entries.joined(parts).mirrored(basis.size)
+
+    def _gram_by_strips(
+        self, within: list[Entries], across: dict[tuple[int, int], FloatArray]
+    ) -> sparse.csr_array:
+        """Lay each term's rows of G'G out densely. Their non-zeros are then read off in order."""
+        spans, size = self.basis.slices, self.basis.size
+        numbers, values, columns, counts = np.arange(size, dtype=np.int32), [], [], [[0]]
+        for a, (span, own) in enumerate(zip(spans, within, strict=True)):
+            strip = np.zeros((span.stop - span.start, size))
+            np.add.at(strip, (own.rows - span.start, own.columns), own.values)
+            strip[:, span] += np.triu(strip[:, span], 1).T
+            for b, other in enumerate(spans):
+                if b > a:
+                    strip[:, other] = across[a, b].reshape(len(strip), -1)
+                elif b < a:
+                    strip[:, other] = across[b, a].reshape(-1, len(strip)).T
+            found = np.flatnonzero(is_filled := strip != 0)
+            values.append(strip.take(found))
+            columns.append(np.tile(numbers, len(strip)).take(found))
+            counts.append(np.count_nonzero(is_filled, axis=1))
+        starts = np.concatenate(counts).cumsum(dtype=np.int32)
+        return sparse.csr_array(
+            (np.concatenate(values), np.concatenate(columns), starts), (size, size)
+        )
 
     def _scaled_groups(
         self, X: FloatArray, scales: FloatArray

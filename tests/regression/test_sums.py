@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -78,3 +79,13 @@ def test_a_forked_child_can_fit():
     expected = large_fit()
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert_array_equal(pool.apply_async(large_fit).get(60), expected)
+
+
+@pytest.mark.parametrize("interpolation", ["simplicial", "multilinear"])
+def test_the_gram_matrix_of_many_terms(rng, interpolation):
+    groups = [*combinations(range(5), 2), (0,), (3,), (1, 2, 4)]
+    grids = [(Grid([np.linspace(0, 1, 3 + k) for k in group]), group) for group in groups]
+    basis, X = Basis(grids, interpolation=interpolation), rng.random((60, 5))
+    tables, G = TabledProducts(basis), basis.matrix(X).toarray()
+    gram = tables.gram(tables.of(X, np.ones((1, len(X))), np.empty(0))[0])
+    assert_allclose(gram.toarray(), G.T @ G, atol=1e-12)
