@@ -199,8 +199,7 @@ WORKLOADS = {
     "One table, 2 x 64, lambda chosen": (2, 20_000, {"grid": 64}),
     "One table, 4 x 6, lambda chosen": (4, 2000, {"grid": 6}),
     "One table, 3 x 40, lambda chosen": (3, 100_000, {"grid": 40}),
-    "One table, 4 x 8, a tiny lambda": (4, 5000, {"grid": 8, "lam": 1e-17}),
-    "A sum of 4,732 weights": (8, 5000, {"grid": 12, "terms": PAIRS, "lam": 1e-6}),
+    "A sum of 4,732 weights": (8, 5000, {"grid": 12, "terms": PAIRS, "lam": 1e-9}),
     "Automatic, 7 inputs": (7, 1500, {}),
 }
 

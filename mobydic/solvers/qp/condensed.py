@@ -22,7 +22,7 @@ from mobydic.threads import for_blocks
 TIED = 0.5  # times P on the diagonal: from there, rows tie a weight
 COUPLED = 0.1  # of the smaller diagonal entry: an entry of B'DB that makes two weights move as one
 FAINT = 1e-4  # of P's diagonal: an entry of Z that saves less energy is dropped
-TOLERANCE = 0.05  # in the energy norm. Each step of the program starts from the true residual
+LOOSEST = 0.05  # tolerance. Each step of the program starts from the true residual
 MOST_STEPS = 60  # which take about as long as factoring M
 BLOCK_ROWS = 256  # of Z'PZ, for one thread at a time
 
@@ -49,6 +49,7 @@ class Condensed:
         symmetric: The same, in the form that multiplies fastest.
         on_rows: B'DB.
         tied: As `tied_unknowns` gives them.
+        tolerance: The relative error of a solve, in the energy norm.
     """
 
     def __init__(
@@ -57,8 +58,9 @@ class Condensed:
         symmetric: SymmetricMatrix,
         on_rows: sparse.csr_array,
         tied: BoolArray,
+        tolerance: float,
     ) -> None:
-        self._hessian, self._on_rows = symmetric, on_rows
+        self._hessian, self._on_rows, self._tolerance = symmetric, on_rows, tolerance
         self._inverse_diagonal = tied / (symmetric.diagonal + on_rows.diagonal())
         following = sparse.eye_array(len(tied)) - on_rows * self._inverse_diagonal
         # Reversed, so that the auxiliaries' long rows come first and the triangle reads them least.
@@ -73,13 +75,13 @@ class Condensed:
         self._factor = factor_in_place(transposed.T)
         self._directions = self._images = np.empty((0, len(tied)))  # rows d and M d, with d'Md = I
         self.has_stalled = False
-        """Whether a solve has had to stop short of `TOLERANCE`."""
+        """Whether a solve has had to stop short of the tolerance."""
 
     def solve(self, rhs: FloatArray) -> FloatArray:
         """Solve M x = rhs. A first correction removes the heavy rows' share of the energy."""
         x = self._preconditioned(rhs)
         residual = rhs - self._times(x)
-        enough = TOLERANCE**2 * abs(residual @ self._preconditioned(residual))
+        enough = self._tolerance**2 * abs(residual @ self._preconditioned(residual))
         for _ in range(MOST_STEPS):
             lengths = self._directions @ residual
             x += lengths @ self._directions

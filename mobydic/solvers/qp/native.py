@@ -40,6 +40,7 @@ FEW_CORRECTIONS = 12  # too few for their trend to mean anything
 MOST_STEPS = 200
 PATIENCE = 25  # steps without progress, while no iterate is acceptable
 SETTLED = 1e-4  # a step in x. Where the objective is all but flat, the gap closes long before this
+LEAST_BEARABLE = 1e-4  # the relative error of an iterated step, however small the gap is
 CORRECTORS = 3  # of Gondzio's, each of which costs a solve
 WORTH_CORRECTORS = 3e7  # flops for a factorisation, from which saving one pays for those solves
 
@@ -199,6 +200,8 @@ def _follow_central_path(form: SlackForm, point: Iterate) -> Iterate:
             break
         worst = np.abs(primal).max(initial=0.0)
         regularisation = _adapted(regularisation, errors, lags=worst > expected_primal)
+        # Steps must get more exact as the gap closes, or it closes around a wrong x.
+        form.systems.bearable = max(float(np.sqrt(errors[2])), LEAST_BEARABLE)
         try:
             step = _newton_step(form, point, dual, primal, regularisation)
         except np.linalg.LinAlgError:

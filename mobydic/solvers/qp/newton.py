@@ -35,6 +35,7 @@ SMALL_SIZE = 150  # unknowns, up to which sparse matrices cost more to handle th
 FIRST_SHIFT, MOST_SHIFT = 1e-15, 1e-8  # relative additions to the diagonal, against rounding
 CONDENSED_SIZE = 2500  # unknowns of a dense system, from which iterating can beat factoring it
 TIED_SHARE = 0.4  # of the unknowns of a large dense system, from which condensing it pays
+USUAL_BEARABLE = 1e-2  # the relative error of a condensed solve, unless the caller says otherwise
 STEP_TOLERANCE = 1e-3  # of an iterated step. Each starts from the true residual, so errors shrink
 
 
@@ -64,6 +65,8 @@ class NewtonSystems(ABC):
         """B with its entries squared."""
         self.report: Callable[[float], object] = lambda count: None
         """Is told of each D, which is where the time goes."""
+        self.bearable = USUAL_BEARABLE
+        """The relative error that the next step can bear. Condensing stops at that."""
 
     @abstractmethod
     def factor(self, weights: FloatArray) -> Solve:
@@ -114,7 +117,8 @@ class FactoredSystems(NewtonSystems):
         while self._shift < MOST_SHIFT:
             shifts = np.where(diagonal > 0, self._shift * diagonal, 1.0)
             with suppress(np.linalg.LinAlgError):
-                solve = self._method.factor(Entries(*self._places, np.append(values, shifts)))
+                addition = Entries(*self._places, np.append(values, shifts))
+                solve = self._method.factor(addition, self.bearable)
                 self.tolerance = self._method.tolerance
                 self.report(1)
                 return solve
@@ -162,7 +166,7 @@ class SparseSystem:
         self.method = cheapest(self._pencil)
         self.work = self.method.work(self._pencil)
 
-    def factor(self, addition: Entries) -> Solve:
+    def factor(self, addition: Entries, bearable: float) -> Solve:
         cholesky = self.method(self._pencil, [self._lower, addition])
         return lambda rhs: cholesky.solve(rhs[:, None])[:, 0]
 
@@ -188,7 +192,7 @@ class DenseSystem:
         self._condensed: condensed.Condensed | None = None
         self._may_condense = len(self._read) >= CONDENSED_SIZE and not self._unread.size
 
-    def factor(self, addition: Entries) -> Solve:
+    def factor(self, addition: Entries, bearable: float) -> Solve:
         if self._condensed is not None and self._condensed.has_stalled:
             self._may_condense = False
         self._condensed, self.tolerance = None, 0.0
@@ -196,8 +200,10 @@ class DenseSystem:
             on_rows = addition.mirrored(len(self._read))
             tied = condensed.tied_unknowns(self._symmetric.diagonal, on_rows)
             if TIED_SHARE <= tied.mean() < 1:
-                self._condensed = condensed.Condensed(self._hessian, self._symmetric, on_rows, tied)
-                self.tolerance = condensed.TOLERANCE
+                self.tolerance = min(bearable, condensed.LOOSEST)
+                self._condensed = condensed.Condensed(
+                    self._hessian, self._symmetric, on_rows, tied, self.tolerance
+                )
                 return self._condensed.solve
         rows, columns, values = addition.where(self._place[addition.rows] >= 0)
         self._factor[:] = self._schur
