@@ -284,7 +284,7 @@ def export(**given: Any) -> None:
 @many(
     "--structure",
     metavar="NAME",
-    help="linear, additive, per-lag or full. Or a term, such as 'u[t],z[t-1]': repeat it for each.",
+    help="linear, additive, per-lag, full or mechanical. Or each term, such as 'u[t],z[t-1]'.",
 )
 @many("--grid", metavar="GRID", help="Intervals: 8, or one count a signal. Knots: NAME=0,1,5.")
 @option("--lam", "--lambda", type=float, metavar="LAM", help="The smoothing.")

@@ -59,7 +59,9 @@ def run(
     saved = take_model(given, model, given.pop("name"), has_data=True)
     table, counts = take_opener(given)(data), Counter[str]()
     function, columns = saved.function, input_columns(saved, table, inputs)
+    labels = function.output_labels
     if saved.kind == "sensor":
+        labels = saved.model.signals.z
         predict = _free_run(
             saved.model, recording(table, columns), values.numbers(z0, "--z0"), counts
         )
@@ -67,7 +69,7 @@ def run(
         table, predict = coded(function, table, columns), _lookup(narrowed(function), counts)
     else:
         raise InputError("--z0 starts a sensor, and this model is not one")
-    pieces = _csv(table, columns, predict, function.output_labels)
+    pieces = _csv(table, columns, predict, labels)
     if output:
         text = b"".join(pieces)
         write_file(output, text if text.isascii() else BOM_UTF8 + text)  # or Excel misreads it

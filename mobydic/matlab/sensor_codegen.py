@@ -33,7 +33,7 @@ def generate_c(sensor: VirtualSensor, windows: Windows, opts: Any) -> dict[str, 
             f"{dtype} buf_{kind}[{max(len(own), 1)}][{own.max(initial=1)}]"
             for kind, own in sizes.items()
         ),
-        "reads": [f"{ports[k]}[{lag - (k >= signals.measured)}]" for k, lag in sensor.taps],
+        "reads": [f"{ports[k]}[{lag - (k >= signals.measured)}]" for k, lag in windows.taps],
         "unused": [kind for kind, own in sizes.items() if not own.any()],
     }
     folder, table = codegen.folder_for(options, "C_code"), f"{NAME}_table"

@@ -618,6 +618,8 @@ POINT_AXIS = np.dtype(
         ("last_bucket", np.float64),
         ("last_cell", np.float64),
         ("back", np.uint64),  # where x lies in the history
+        ("summand", np.uint64),  # or, if x is a weighted sum, the first of its summands
+        ("summands", np.uint64),  # and their number, which is otherwise 0
         ("knots", np.uint64),
         ("buckets", np.uint64),  # 0 on an even axis
         ("cells", np.uint64),
@@ -628,6 +630,9 @@ POINT_AXIS = np.dtype(
 )
 """An axis as `run_free` reads it: the fields of `axes`, converted once and not at every point."""
 
+SUMMAND = np.dtype([("back", np.uint64), *((key, np.float64) for key in ("gain", "low", "high"))])
+"""A part of a weighted sum in `run_free`: a gain times a value that is clamped from low to high."""
+
 
 def point_axes(terms: Sequence[FloatArray], knots: FloatArray, back: IntArray) -> NDArray[np.void]:
     """List the axes of all terms in turn, for `run_free`.
@@ -636,7 +641,7 @@ def point_axes(terms: Sequence[FloatArray], knots: FloatArray, back: IntArray) -
         terms: Each term's axes, as n x fields.
         knots: All knots and buckets.
         back: For each input, how far its value lies before the end of the present row, in the
-            flattened history.
+            flattened history, and the first and the number of its summands. It is inputs x 3.
     """
     records = []
     for term in terms:
@@ -646,16 +651,18 @@ def point_axes(terms: Sequence[FloatArray], knots: FloatArray, back: IntArray) -
             else:
                 low, scale, buckets = axis[LOW], axis[SCALE], 0
             reals = low, scale, axis[BUCKET_COUNT] - 1, axis[CELLS] - 1
-            places = back[int(axis[COLUMN])], axis[KNOTS], buckets
+            places = *back[int(axis[COLUMN])], axis[KNOTS], buckets
             records.append((*reals, *places, *axis[[CELLS, STRIDE, FIRST_VERTEX]], len(term)))
     return np.array(records, POINT_AXIS)
 
 
 @kernel(
     reads(from_dtype(POINT_AXIS), 1),
+    reads(from_dtype(SUMMAND), 1),
     reads(float64, 1),
     reads(float64, 2),
     reads(float64, 2),
+    int64,
     writes(float64, 2),
     int64,
     int64,
@@ -663,9 +670,11 @@ def point_axes(terms: Sequence[FloatArray], knots: FloatArray, back: IntArray) -
 )
 def run_free(
     axes: NDArray[Any],
+    summands: NDArray[Any],
     knots: FloatArray,
     tables: FloatArray,
     limits: FloatArray,
+    incremental: int,
     history: FloatArray,
     first: int,
     stop: int,
@@ -674,7 +683,8 @@ def run_free(
 
     `history` is rows x signals, and its last columns are the function's outputs. An output that is
     NaN is computed, and held within `limits` (2 x outputs). Any other signal that is not finite
-    repeats its value before. Inputs are clamped to the domain.
+    repeats its value before. Inputs are clamped to the domain. If `incremental`, the function gives
+    each output's change from the row before.
 
     `axes` comes from `point_axes`, and `tables` holds the weights as outputs x vertices.
     """
@@ -694,6 +704,11 @@ def run_free(
             for a in range(len(axes)):
                 axis = axes[a]
                 x = flat[end - axis.back]
+                if axis.summands:
+                    x = 0.0
+                    for k in range(axis.summand, axis.summand + axis.summands):
+                        part = summands[k]
+                        x += part.gain * min(max(flat[end - part.back], part.low), part.high)
                 position, cell = (x - axis.low) * axis.scale, 0
                 if axis.cells > one:
                     if axis.buckets:
@@ -720,6 +735,8 @@ def run_free(
                         rise = tables[output, head] - tables[output, vertex]
                         value, vertex = value + _clamped(fractions[i]) * rise, head
                     total, corner, placed = total + value, index(0), index(0)
+            if incremental:
+                total += flat[target - index(width)]
             flat[target] = min(max(total, limits[0, output]), limits[1, output])
 
 

@@ -25,21 +25,33 @@ def bilinear(u):
     return z
 
 
-def mass_in_closed_loop(push=0.0):
-    """A mass with dry friction that follows one path four times. Return u, and x in mm, at 50 Hz.
+def mass_in_closed_loop(push=0.0, rate=50):
+    """A mass with dry friction that follows one path four times. Return u, and x in mm.
 
     `push` is added to u for the first fifth of each second.
     """
-    x, v, log = 0.0, 0.0, []
-    for t in np.arange(24_000) / 1000:
+
+    def control(t, x, v):
         angle = 2 * math.pi * t / 6
         reference = 0.12 * (1 - math.cos(angle)) + 0.02 * (1 - math.cos(3 * angle))
-        u = 150 * (reference - x) - 8 * v + push * (t % 1 < 0.2)
-        log.append((u, 1000 * x))
-        v += (0.4 * u - 2 * v - 0.2 * math.tanh(v / 0.001)) / 1000
+        return 150 * (reference - x) - 8 * v + push * (t % 1 < 0.2)
+
+    return mass(control, rate)[:2]
+
+
+def mass(control, rate=50, spring=lambda x: 0.0):
+    """Run a mass with dry friction for 24 s under u = control(t, x, v).
+
+    Return u, averaged over each sample, and x and v at its start, in mm and mm/s.
+    """
+    x, v, log = 0.0, 0.0, []
+    for t in np.arange(24_000) / 1000:
+        u = control(t, x, v)
+        log.append((u, 1000 * x, 1000 * v))
+        v += (0.4 * u - 2 * v - 0.2 * math.tanh(v / 0.001) - spring(x)) / 1000
         x += v / 1000
-    samples = np.reshape(log, (-1, 20, 2))
-    return samples[:, :, 0].mean(axis=1), samples[:, 0, 1]
+    samples = np.reshape(log, (-1, 1000 // rate, 3))
+    return samples[:, :, 0].mean(axis=1), samples[:, 0, 1], samples[:, 0, 2]
 
 
 def random_sensor(seed, nu=1, ny=1, nz=1, limit=0.8, gain=0.15):

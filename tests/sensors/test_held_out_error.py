@@ -106,3 +106,16 @@ def test_a_pickled_or_saved_sensor_holds_no_training_rows(rng, tmp_path):
         assert not np.isin(inner, saved).any()
         assert not any(x.tobytes() in pickled or x.byteswap().tobytes() in pickled for x in inner)
     np.testing.assert_array_equal(pickle.loads(pickled).simulate(u), sensor.simulate(u))
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(k, marks=pytest.mark.exhaustive) for k in (1, 2, 3))]
+)
+def test_a_run_that_leaves_the_data_comes_back(seed):
+    rng = np.random.default_rng(seed)
+    u, z = soft_limit(rng, np.tile(steps(rng, 200, 2), 4))
+    sensor = identify(u, None, z)
+    for start in sensor.limits[:, 0]:
+        for level in (-1.0, 1.0):
+            end = sensor.simulate(np.full(60, level), z0=start)[-1]
+            assert end == pytest.approx(np.tanh(2 * level), abs=0.3)

@@ -6,6 +6,7 @@ in which it reads its own earlier estimates and never the true z.
 - Using one: `sensor`, `recurrence`, `results`, `signals`, `recordings`. The compiled run
   is `mobydic.simplicial.kernels.run_free`.
 - Finding one: `identification` leads through the rest, and `settings` holds its budgets.
+  `mechanics` builds the sensors that read differences and have a step at zero speed.
 - Exporting one: `c_code`, `vhdl_code` and `matlab_code`, on `exporting` and `fixed_point`.
 """
 

@@ -20,7 +20,12 @@ from mobydic.control.sensors.segments import Segments
 from mobydic.control.sensors.training import SensorTrainer, SensorTrial
 
 END_PARTS = 8  # the mean error over the last eighth of a run is its offset, clear of the noise
+FEW_SEGMENTS = 12  # with fewer, much of the training data shares a segment with a held-out part
+# A random walk's mean square is 1/2 of its final variance. The drift that was fitted to another
+# such walk adds 1/3.
+WALK_SHARE = 1 / 2 + 1 / 3
 START_ERROR = 0.01  # of the range of z: a wrong start small enough to act linearly
+HELD_PLACES = np.arange(-2, 7) / 4  # in the range of z and past it: where loop gains are compared
 MOST_RIVALS = 8  # sensors from the search that are compared with the chosen one
 RIVAL_ERROR = 2.0  # times the chosen sensor's error: the most that a rival may have
 SHUFFLED_BLOCKS = 12  # in one lap of the path: many joints, yet blocks long enough to settle in
@@ -63,7 +68,9 @@ def assess(
         _rms((whole.estimates(sensor) - whole.targets)[whole.scored]),
     )
 
-    rivals = [trial.model for trial in ranking if (trial.rmse <= RIVAL_ERROR * best.rmse).all()]
+    # Among mechanical sensors, one that fits a path far better may be no nearer the truth.
+    most = np.inf if best.hyperparameters.motion else RIVAL_ERROR * best.rmse
+    rivals = [trial.model for trial in ranking if (trial.rmse <= most).all()]
     disagreement = _disagreement(sensor, rivals[:MOST_RIVALS] + retrained, whole)
     # Where the data do not determine the sensor, the rivals share much of its error, such as a
     # learnt controller. Their distance then understates it, so claim no more than z's mean gives.
@@ -71,7 +78,8 @@ def assess(
     undetermined = disagreement > np.maximum(
         UNDETERMINED_FACTOR * with_drift, UNDETERMINED_SHARE * deviation
     )
-    disagreement = np.where(undetermined, np.maximum(disagreement, deviation), disagreement)
+    if not best.hyperparameters.motion:  # whose few weights have no room for a controller
+        disagreement = np.where(undetermined, np.maximum(disagreement, deviation), disagreement)
 
     rmse, caveats = np.maximum(with_drift, disagreement), []
     if (held_out > np.maximum(NOTABLE_FACTOR * best.rmse, rmse / NOTABLE_FACTOR)).any():
@@ -83,6 +91,26 @@ def assess(
     return rmse, tuple(caveats)
 
 
+def runs_away(sensor: Recurrence, box: FloatArray) -> bool:
+    """Tell whether an estimate's feedback is stable within the data's box, but not just outside.
+
+    With its past held at some value, and all else at its level, an estimate's *loop gain* is the
+    slope of its next value by that one. Above 1, it moves ever further away.
+    """
+    measured, rows = sensor.signals.measured, sensor.depth + 1
+    for output, (low, high) in enumerate(box.T[measured:]):
+        held = np.clip(low + (high - low) * HELD_PLACES, *sensor.limits[:, output])
+        history = np.tile(sensor.level, (len(held) * rows, 1))
+        history[:, measured + output] = np.repeat(held, rows)
+        values = sensor.function(sensor.points(history)[rows - 1 :: rows]).reshape(len(held), -1)
+        # By how much the next value outruns the held one, from each place to the next.
+        excess = np.diff(values[:, output] - (0 if sensor.incremental else held))
+        inside = (HELD_PLACES[:-1] >= 0) & (HELD_PLACES[1:] <= 1)
+        if (excess[inside] < 0).all() and (excess[~inside] > 0).any():
+            return True
+    return False
+
+
 def _cross_validate(
     best: SensorTrial, trainer: SensorTrainer, segments: Segments
 ) -> tuple[list[Recurrence], FloatArray]:
@@ -91,6 +119,9 @@ def _cross_validate(
     Return those sensors, and their errors as rows x estimates. The errors are 0 in a part without
     which nothing can be trained.
     """
+    if best.model.incremental and len(trainer.segments.spans) < FEW_SEGMENTS:
+        # An integrator's later rows would tell the training how it fared in a held-out part.
+        trainer = replace(trainer, segments=segments)
     searched, parts = trainer.segments, segments.path.parts
     models, errors = [], np.zeros_like(segments.targets)
     for part in np.unique(parts[segments.path_rows[segments.scored]]):
@@ -109,6 +140,9 @@ def _carried_offset(sensor: Recurrence, segments: Segments, errors: FloatArray) 
 
     If a segment ends with the error e and keeps a share k of a wrong start, then j of them leave
     e (k + k^2 + ... + k^j). That is next to nothing unless the sensor integrates.
+
+    A few ends may all be small by chance. So for an incremental sensor the offset is at least that
+    of a random walk, whose rate comes from the changes of the errors over many short blocks.
     """
     nudge = START_ERROR * np.ptp(segments.targets[segments.scored], axis=0)
     shift = np.append(np.zeros(segments.measured), nudge)
@@ -121,7 +155,12 @@ def _carried_offset(sensor: Recurrence, segments: Segments, errors: FloatArray) 
             kept = np.minimum(left[span.stop - 1] / np.where(nudge > 0, nudge, 1), 1)
             earlier = np.arange(max(round(segments.path.recording_length / length), 1))
             carried = np.cumsum(kept ** earlier[:, None], axis=0) - 1
-            squares.append((own[-len(own) // END_PARTS :].mean(axis=0) * _rms(carried)) ** 2)
+            square = (own[-len(own) // END_PARTS :].mean(axis=0) * _rms(carried)) ** 2
+            if sensor.incremental and (block := len(own) // END_PARTS):
+                blocks = segments.path.recording_length * len(own) / length / block
+                walk = _rms(own[block:] - own[:-block]) ** 2 * blocks * WALK_SHARE
+                square = np.maximum(square, kept**2 * walk)
+            squares.append(square)
             lengths.append(length)
     return np.asarray(np.sqrt(np.average(squares, axis=0, weights=lengths)))
 

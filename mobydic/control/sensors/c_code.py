@@ -12,6 +12,8 @@ from mobydic.control.sensors.exporting import SensorReport
 from mobydic.control.sensors.fixed_point import FixedSensor
 from mobydic.control.sensors.recordings import side_by_side
 from mobydic.control.sensors.recurrence import Recurrence
+from mobydic.control.sensors.signals import Combination, summands_of
+from mobydic.errors import InputError
 from mobydic.export import FixedPoint, Verification, VerificationError, c_types
 from mobydic.export.c_code import CReport, Interface, write_c
 from mobydic.export.floating_point import FloatingPoint
@@ -79,7 +81,8 @@ class CSensorReport(SensorReport):
         if self.model:
             expected, rounding = self.model.simulate(u, y, z0).reshape(run.shape), np.zeros(1)
         else:
-            expected, rounding = self._retraced(u, y, z0, run), self.table.worst_error
+            expected = self._retraced(u, y, z0, run)
+            rounding = self.table.worst_error + _own_rounding(self.sensor, self.table.numbers)
         agrees = (np.abs(run - expected) <= rounding).all(axis=1)
         if not agrees.all():
             step = int(agrees.argmin())
@@ -145,9 +148,21 @@ def export_c(
         if tolerance is not None:  # it also covers the rounding of the signals, and that of z
             z_step = model.signals.step[sensor.signals.measured :]
             spare = allowed_rounding(tolerance, numbers.layout) - model.table.input_error - z_step
-            table = c_types.smallest_form(model.table, spare / model.table.y.step)
-            model = replace(model, table=table)
+            if not sensor.incremental:  # which would add up a compact table's rounding
+                table = c_types.smallest_form(model.table, spare / model.table.y.step)
+                model = replace(model, table=table)
+            elif (
+                spare < model.table.worst_error
+            ).any():  # the word was chosen for the change alone
+                if c_types.type_named(dtype) != "fixed":
+                    raise InputError(f"z needs a wider word than {word} for this tolerance")
+                return export_c(sensor, folder, name, "int32", tolerance=tolerance)
         numbers = model.table
+    elif tolerance is not None and (own := _own_rounding(sensor, numbers)).any():
+        spare = allowed_rounding(tolerance, numbers.layout) - own
+        if (spare <= 0).any():
+            raise InputError(f"In {numbers.type_name}, the tolerance must be over {own.max():.3g}")
+        numbers = FloatingPoint.of(numbers.layout, numbers.real, spare)
     fields = _template_values(sensor, name, numbers, model)
     texts = {f"{name}.{end}": render(f"sensor/sensor.{end}", **fields) for end in "hc"}
     written = write_c(numbers, folder, Interface(table_name, table_name, None), wrappers=texts)
@@ -166,6 +181,7 @@ def _template_values(
         "signals": sensor.signals,
         "model": model,
         "memory": exporting.memory(sensor),
+        "summands": exporting.summands(sensor),
         "ports": exporting.ports(sensor, "{}[{}]", 0),
         "lines": exporting.signal_lines(sensor, model, "{}[{}]", 0),
         "W": c_types.type_name(numbers),
@@ -173,9 +189,24 @@ def _template_values(
     }
     if model:
         ends = np.array([model.signals.lowest, model.signals.highest])
-        return fields | {"level": model.start, "inside": ends}
+        return fields | {"level": model.stored(model.start), "inside": ends}
     assert isinstance(numbers, FloatingPoint)
-    return fields | _constants(sensor, numbers)
+    return fields | _constants(sensor, numbers) | {"real": numbers.real}
+
+
+def _own_rounding(sensor: Recurrence, numbers: FixedPoint | FloatingPoint) -> FloatArray:
+    """Bound what rounding the sums of samples, and that of z and its change, adds to a step."""
+    assert isinstance(numbers, FloatingPoint)
+    precision, shifts = float(np.finfo(numbers.real).eps), np.zeros(len(sensor.taps))
+    sizes = np.abs(sensor.domain).max(axis=0)
+    for column, tap in enumerate(sensor.taps):
+        if isinstance(tap, Combination):
+            # A sample is exact unless it is clamped or scaled, and only one with a domain is.
+            parts = [abs(gain) * sizes[sample.signal] for sample, gain in summands_of(tap)]
+            parts.append(np.abs(sensor.function.domain[:, column]).max())
+            shifts[column] = precision * len(parts) * sum(filter(np.isfinite, parts))
+    error = numbers.layout.input_error(shifts)
+    return error + precision * np.abs(sensor.limits).max(axis=0) if sensor.incremental else error
 
 
 def _constants(sensor: Recurrence, numbers: FloatingPoint) -> dict[str, Any]:
@@ -183,5 +214,5 @@ def _constants(sensor: Recurrence, numbers: FloatingPoint) -> dict[str, Any]:
     largest = np.finfo(numbers.real).max
     return {"largest": largest} | {
         key: np.clip(getattr(sensor, key), -largest, largest).astype(numbers.real)
-        for key in ("level", "inside", "limits")
+        for key in ("level", "inside", "limits", "domain")
     }

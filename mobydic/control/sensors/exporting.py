@@ -11,6 +11,7 @@ from mobydic.arguments import FloatArray
 from mobydic.control.sensors.fixed_point import FixedSensor
 from mobydic.control.sensors.recordings import side_by_side
 from mobydic.control.sensors.recurrence import Recurrence
+from mobydic.control.sensors.signals import Tap, summands_of
 from mobydic.errors import InputError
 from mobydic.export import Report, Verification
 from mobydic.export.names import quoted
@@ -76,10 +77,16 @@ def split_files(written: TableReport, own: Collection[str]) -> tuple[tuple[Path,
 
 def memory(sensor: Recurrence) -> list[int]:
     """Return the number of earlier samples that are kept of each signal, which is at least 1."""
+    read = [sample for own in summands(sensor) for sample, _ in own]
     return [
-        max([1, *(tap.lag for tap in sensor.taps if tap.signal == signal)])
+        max([1, *(sample.lag for sample in read if sample.signal == signal)])
         for signal in range(len(sensor.level))
     ]
+
+
+def summands(sensor: Recurrence) -> list[list[tuple[Tap, float]]]:
+    """Return for each regressor the samples that it adds up, with their gains."""
+    return list(map(summands_of, sensor.taps))
 
 
 def ports(sensor: Recurrence, pattern: str, first: int) -> list[str]:

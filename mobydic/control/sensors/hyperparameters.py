@@ -4,13 +4,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
-from mobydic.arguments import FloatArray
+from mobydic.arguments import BoolArray, FloatArray
 from mobydic.control.sensors.search_space import SensorSearchSpace
 from mobydic.control.sensors.settings import EVERY_LAG, STARTING_INTERVALS
-from mobydic.control.sensors.signals import Tap
+from mobydic.control.sensors.signals import KINDS, Tap
 from mobydic.simplicial import Basis
 from mobydic.simplicial.partition import Axis, grid_over
 from mobydic.structure.structure import Structure
@@ -21,6 +23,39 @@ MARGIN_KNOTS = {1: (0.2, 0.5, 1.0), 2: (1.0,)}
 NARROW_MARGIN = 0.25  # of the data's range: a margin up to this wide gets no knots of its own
 BEND_LENGTH = 0.1  # of an axis: the unit of length in which derivatives are compared
 LOWER_ORDER_PRICE = 0.02  # what a derivative costs beside the next higher one
+SPRINGS = ("", "line", "curve")
+
+
+class Motion(NamedTuple):
+    """Where a mechanical sensor finds its speed, and which forces it allows for."""
+
+    kind: int
+    """The signals that move, as a place in `KINDS`."""
+    of_position: bool
+    """Whether they are positions, whose differences are the speeds. If not, they are speeds."""
+    spring: str = ""
+    """What z adds, if it is the position: one of `SPRINGS`."""
+    step: float = 1.4
+    """A factor on the width of the step at zero speed. With 0 there is no step."""
+    lookahead: float = 0.0
+    """In samples: the speed of z is taken as the other forces would leave it after so long."""
+    delayed: bool = False
+    """Whether u[t] and y[t] are left out, since a force takes a sample to move a mass."""
+
+    @property
+    def forces(self) -> tuple[int, bool, str]:
+        """The fields that say what the system is. The others only tune the sensor."""
+        return self.kind, self.of_position, self.spring
+
+    @property
+    def is_incremental(self) -> bool:
+        """Whether z is the position, so that its change is predicted."""
+        return self.of_position and KINDS[self.kind] == "z"
+
+    @property
+    def is_free(self) -> bool:
+        """Whether nothing pulls that position back, so that it can travel anywhere."""
+        return self.is_incremental and not self.spring
 
 
 @dataclass(frozen=True)
@@ -28,7 +63,7 @@ class Hyperparameters:
     """A point in the search. `windows` and `curved` have an entry for each of u, y and z."""
 
     family: str
-    """One of additive, per-lag, full, grouped (the user's terms) and automatic (`fit`'s)."""
+    """One of additive, per-lag, full, mechanical, grouped (the user's) and automatic (`fit`'s)."""
     windows: tuple[int, ...]
     """How many samples are read, where the user has not said."""
     curved: tuple[int, ...] = (EVERY_LAG,) * 3
@@ -41,6 +76,13 @@ class Hyperparameters:
     """The degree of the polynomials that a refined curve follows almost unpenalised."""
     saturates: bool = False
     """Whether the estimate is held to the extremes at which the training values pile up."""
+    motion: Motion | None = None
+    """Only in a mechanical sensor."""
+
+    @property
+    def has_curves(self) -> bool:
+        """Whether any regressor gets more than a line, or than a line with a step."""
+        return any(self.curved) or bool(self.motion and self.motion.spring == "curve")
 
 
 def terms_of(hyper: Hyperparameters, space: SensorSearchSpace) -> list[dict[Tap, Axis]]:
@@ -96,6 +138,17 @@ def roughness(structure: Structure, degree: int) -> FloatArray:
             if grid.dims == 1 and grid.size > degree + 1:
                 matrix[span, span] = _curve_roughness(grid.unit_knots[0], degree)
     return np.asarray(matrix)
+
+
+def continuation_penalty(penalty: FloatArray, unseen: BoolArray) -> FloatArray:
+    """Return the part of a penalty P that some weights add by leaving their smoothest values.
+
+    With o those weights, it is P[:, o] P[o, o]^+ P[o, :], so it does not smooth the others.
+    """
+    if not unseen.any():
+        return np.zeros_like(penalty)
+    rows = penalty[unseen]
+    return np.asarray(rows.T @ linalg.pinvh(rows[:, unseen]) @ rows)
 
 
 def _curve_roughness(knots: FloatArray, degree: int) -> FloatArray:

@@ -7,14 +7,14 @@ turns out to hold wild values (`glitches`), it does all that once more without t
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mobydic.arguments import FloatArray, flag, number, whole_number
 from mobydic.constraints import Constraint
 from mobydic.control.sensors import settings
-from mobydic.control.sensors.assessment import assess
+from mobydic.control.sensors.assessment import assess, runs_away
 from mobydic.control.sensors.glitches import find_glitches
 from mobydic.control.sensors.recorded_path import RecordedPath
 from mobydic.control.sensors.recordings import is_vector, read_recordings
@@ -41,6 +41,16 @@ ROWS_PER_LAG = 30  # and it needs this many rows for each of its samples
 
 TrainerFactory = Callable[[int, int, bool], SensorTrainer]
 """Gives a trainer for a longest lag, a limit on the rows, and whether runs start cold."""
+
+
+class Finalist(NamedTuple):
+    """A trial's sensor as trained on all the data, and its estimated error on a new recording."""
+
+    trial: SensorTrial
+    model: Recurrence
+    refined: bool
+    rmse: FloatArray
+    caveats: tuple[str, ...]
 
 
 @working("Identifying the sensor")
@@ -74,7 +84,8 @@ def identify(
         windows: How many samples of u, y and z are read, as `(mu, my, mz)` or by those keys.
             Each is a length, one a signal, or None.
         structure: "linear", "additive" (a curve a regressor), "per-lag" (a table a lag), "full"
-            (one table), or groups of regressors such as `[("u[t]", "z[t-1]"), "u[t-1]"]`.
+            (one table), "mechanical" (curves with a step at zero speed), or groups of regressors
+            such as `[("u[t]", "z[t-1]"), "u[t-1]"]`.
         grid: One count of even intervals, or a count or knots for each signal.
         lam: The smoothness of the one-step fit: a number, as in `fit`.
         domain: Minima over maxima with a column a signal, or `{name: (low, high)}`.
@@ -127,9 +138,17 @@ def identify(
         model.function,
         weights=weights[:, 0] if is_vector(z) else weights,
         input_names=model.regressors,
-        output_names=signals.z,
+        output_names=tuple(f"change of {z}" if model.incremental else z for z in signals.z),
     )
-    return VirtualSensor(function, signals, model.taps, model.level, model.limits, found)
+    return VirtualSensor(
+        function,
+        signals,
+        model.taps,
+        model.level,
+        model.limits,
+        found,
+        incremental=model.incremental,
+    )
 
 
 def _trained(
@@ -155,28 +174,58 @@ def _trained(
     with one_blas_thread(), progress("Identifying the sensor", expected_work) as report:
         search, cold = _linear_search(trainer_for, space, _longest_window(path), cold, report)
         search.try_nonlinear()
-        if (best := search.best) is None:
+        if search.best is None:
             raise InputError(
                 f"No such sensor fits in max_weights={max_weights} and has complete rows to train "
                 "on. Give shorter windows, a coarser grid, smaller groups or more data"
             )
-        model, refined = _final_model(trainer_for, search.trainer, best, cold)
 
         def segments_of(length: int) -> Segments:
             depth, rows = search.trainer.segments.depth, settings.ASSESSED_ROWS
             return segments(depth, rows, cold, min(length, rows // 2))
 
-        rmse, caveats = assess(model, search.ranking, search.trainer, segments_of)
+        def finished(trial: SensorTrial) -> Finalist:
+            model, refined = _final_model(trainer_for, search.trainer, trial, cold)
+            if runs_away(model, space.box):
+                for other in search.tamer_than(trial):
+                    final = _final_model(trainer_for, search.trainer, other, cold)
+                    if not runs_away(final[0], space.box):
+                        trial, (model, refined) = other, final
+                        break
+            ranking = search.rivals_of(trial)
+            return Finalist(
+                trial, model, refined, *assess(model, ranking, search.trainer, segments_of)
+            )
+
+        best, model, refined, rmse, caveats = _winner(search, finished)
     if refine and model.size > settings.MAX_REFINED_SIZE:
         raise InputError(
             f"refine takes at most {settings.MAX_REFINED_SIZE} weights, not {model.size}"
         )
     chosen = best.hyperparameters
-    family = space.family or (chosen.family if any(chosen.curved) else "linear")
+    family = space.family or (chosen.family if chosen.has_curves or chosen.motion else "linear")
     unrefined_rmse = np.maximum(best.unrefined_rmse, rmse)
     return model, Identification(
         family, rmse, unrefined_rmse, refined, cold, len(search.trials), caveats=caveats
     )
+
+
+def _winner(search: SensorSearch, finished: Callable[[SensorTrial], Finalist]) -> Finalist:
+    """Keep the first finalist, unless a later one is clearly better on a new recording.
+
+    The search's short runs do not show drift, nor a sensor that has learnt a controller.
+    """
+    first, *others = search.finalists
+    winner = finished(first)
+    for trial in others:
+        if not trial.hyperparameters.motion and search.is_free_mass(winner.trial, winner.rmse):
+            continue
+        needed = np.log(winner.rmse).mean() - settings.FINALIST_GAIN
+        if np.log(trial.rmse).mean() < needed:  # the estimate is never below the search's figure
+            other = finished(trial)
+            if np.log(other.rmse).mean() < needed:
+                winner = other
+    return winner
 
 
 def _linear_search(

@@ -1,5 +1,6 @@
 """A sensor's free run as one .m file."""
 
+from mobydic.control.sensors import exporting
 from mobydic.control.sensors.recurrence import Recurrence
 from mobydic.export.layout import TableLayout
 from mobydic.export.matlab_code import MatlabReport, ports, write_matlab
@@ -24,4 +25,5 @@ def export_matlab(sensor: Recurrence, folder: Folder, name: str = DEFAULT_NAME) 
         sensor=sensor,
         taps=[tap.signal + 1 for tap in sensor.taps],
         lags=[tap.lag for tap in sensor.taps],
+        summands=exporting.summands(sensor),
     )

@@ -1,16 +1,26 @@
 """A function that reads its own past values: its free run and its live step."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mobydic.arguments import FloatArray, IntArray, whole_number
+from mobydic.arguments import FloatArray, IntArray, number, whole_number
 from mobydic.control.sensors.recordings import is_absent, side_by_side, signal_columns
 from mobydic.control.sensors.results import Run, Validation
-from mobydic.control.sensors.signals import OUTWARD, Signals, Tap, delayed, depth_of
+from mobydic.control.sensors.signals import (
+    OUTWARD,
+    Combination,
+    Regressor,
+    Signals,
+    Tap,
+    delayed,
+    depth_of,
+    summands_of,
+)
 from mobydic.errors import InputError
 from mobydic.simplicial import PWASFunction, kernels
 from mobydic.simplicial.grid import rounding_margin
@@ -26,12 +36,14 @@ class Recurrence:
     """One step, with an input for each regressor and an output for each estimated signal."""
     signals: Signals
     """The names of the signals in u, y and z."""
-    taps: tuple[Tap, ...]
-    """The signal and the lag that each input of the function reads."""
+    taps: tuple[Regressor, ...]
+    """The sample, or the weighted sum of samples, that each input of the function reads."""
     level: FloatArray
     """A typical value of each signal, which stands in where no earlier one is known."""
     limits: FloatArray
     """Two rows: the least and the greatest estimate."""
+    incremental: bool = field(default=False, kw_only=True)
+    """Whether the function gives the change of z, so that z[t] = z[t-1] + f."""
 
     def __post_init__(self) -> None:
         # The compiled run checks no index, so whatever sizes it reads are checked here.
@@ -46,9 +58,19 @@ class Recurrence:
         function.basis.require_plain("A sensor")
         if function.outside != "clamp":
             raise InputError("A sensor clamps its inputs, so its function needs outside='clamp'")
-        for signal, lag in self.taps:
+        for (signal, lag), gain in chain(*map(summands_of, self.taps)):
             whole_number(signal, "The signal of a tap", most=len(signals.names) - 1)
             whole_number(lag, "The lag of a tap", least=int(signal >= signals.measured))
+            number(gain, "The gain of a tap")
+        # Fixed point needs a range for each signal that is added to another.
+        if self.incremental and not np.isfinite(self.limits).all():
+            raise InputError("A sensor that adds up the changes of z needs finite limits")
+        combined = (summands_of(tap) for tap in self.taps if isinstance(tap, Combination))
+        for (signal, _), _ in chain(*combined):
+            has_limits = signal >= signals.measured and np.isfinite(self.limits).all()
+            if not (has_limits or np.isfinite(self.domain[0, signal])):
+                name = signals.names[signal]
+                raise InputError(f"{name} is in a sum, so a tap must also read it alone")
 
     @property
     def regressors(self) -> tuple[str, ...]:
@@ -67,10 +89,10 @@ class Recurrence:
 
     @cached_property
     def domain(self) -> FloatArray:
-        """Each signal's minimum, then its maximum. They are infinite for one that is not read."""
+        """Each signal's minimum, then its maximum. They are infinite if no `Tap` reads it."""
         domain = np.full((2, len(self.level)), np.nan)
         for tap, (low, high) in zip(self.taps, self.function.domain.T, strict=True):
-            if np.isfinite(low):
+            if np.isfinite(low) and isinstance(tap, Tap):
                 known = domain[:, tap.signal]
                 known[:] = np.fmin(known[0], low), np.fmax(known[1], high)
         return np.where(np.isnan(domain), [[-np.inf], [np.inf]], domain)
@@ -92,12 +114,30 @@ class Recurrence:
         groups, signals = self.function.basis.groups, len(self.level)
         terms = [term for group in groups for term in group.arrays[1]]
         knots = groups[0].arrays[2]  # all groups share them
-        back = np.array([(lag + 1) * signals - signal for signal, lag in self.taps])
+        back = np.zeros((len(self.taps), 3), np.int64)
+        summands: list[tuple[float, ...]] = []
+        for places, tap in zip(back, self.taps, strict=True):
+            own = [
+                ((lag + 1) * signals - signal, gain, *self.domain[:, signal])
+                for (signal, lag), gain in summands_of(tap)
+            ]
+            places[0] = own[0][0]
+            if isinstance(tap, Combination):
+                places[1:] = len(summands), len(own)
+                summands += own
         # The terms that wait for the newest estimate come last, so that the others overlap with it.
-        waits = np.where([tap.signal >= self.signals.measured for tap in self.taps], back, np.inf)
+        fed_back = [tap.signal >= self.signals.measured for tap in self.taps]
+        waits = np.where(fed_back, back[:, 0], np.inf)
         terms.sort(key=lambda term: -waits[term[:, kernels.COLUMN].astype(np.intp)].min())
         axes = kernels.point_axes(terms, knots, back)
-        return axes, knots, np.array(self.tables, order="C"), self.limits
+        sums, tables = np.array(summands, kernels.SUMMAND), np.array(self.tables, order="C")
+        return axes, sums, knots, tables, self.limits, int(self.incremental)
+
+    def points(self, history: FloatArray) -> FloatArray:
+        """Turn a history (rows x signals) into the function's inputs, as rows x taps."""
+        if any(isinstance(tap, Combination) for tap in self.taps):
+            history = np.clip(history, *self.domain)
+        return delayed(history, self.taps)
 
     def fill(self, history: FloatArray, first: int) -> None:
         """Run freely through a history (rows x signals) in place, from the row `first` on.
@@ -178,7 +218,9 @@ class Recurrence:
         first = history[self.depth :, width:].copy()
         history[self.depth :, width:] = run
         self.fill(history, self.depth)  # holds u and y across their gaps
-        values = self.function(delayed(history, self.taps)[self.depth :]).reshape(run.shape)
+        values = self.function(self.points(history)[self.depth :]).reshape(run.shape)
+        if self.incremental:
+            values += history[self.depth - 1 : -1, width:]
         return np.where(np.isnan(first), np.clip(values, *self.limits), first)
 
     def _history(self, measured: FloatArray, given: FloatArray) -> FloatArray:

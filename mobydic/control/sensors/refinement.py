@@ -9,6 +9,7 @@ out. The Jacobian is exact: it follows each weight through the feedback, as in r
 learning.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -26,7 +27,7 @@ from mobydic.constraints.objective import padded
 from mobydic.constraints.rows import ConstraintRows
 from mobydic.control.sensors.recurrence import Recurrence
 from mobydic.control.sensors.segments import Segments
-from mobydic.control.sensors.signals import delayed
+from mobydic.control.sensors.signals import Tap, summands_of
 from mobydic.errors import ConvergenceError
 from mobydic.solvers.qp import QuadraticProgram, solve_qp
 
@@ -98,7 +99,7 @@ class Refinement:
         """
         hessian = linalg.block_diag(*(each * self.penalty for each in self.penalty_weights))
         gradient = hessian @ _centred(state.model).ravel()
-        points = delayed(state.history, state.model.taps)
+        points = state.model.points(state.history)
         estimates = state.history[:, self.segments.measured :]
         with np.errstate(over="ignore", invalid="ignore"):  # an unstable run ends the refinement
             for span in self.segments.spans:
@@ -163,18 +164,21 @@ def sensitivities(model: Recurrence, points: FloatArray, estimates: FloatArray) 
     weights are ordered output by output.
     """
     function, measured = model.function, model.signals.measured
-    loops = [
-        (column, signal - measured, lag)
-        for column, (signal, lag) in enumerate(model.taps)
-        if signal >= measured
-    ]
     shares, vertices, _ = function.basis.locate(points)
-    slopes = function.gradient(points).reshape(len(points), function.outputs, -1)
+    by_tap = function.gradient(points).reshape(len(points), function.outputs, -1)
+    by_sample: dict[Tap, FloatArray] = defaultdict(lambda: np.zeros(estimates.shape))
+    for column, tap in enumerate(model.taps):
+        for sample, gain in summands_of(tap):
+            if sample.signal >= measured:
+                by_sample[sample] += gain * by_tap[:, :, column]
+    if model.incremental:
+        for output in range(function.outputs):
+            by_sample[Tap(measured + output, 1)][:, output] += 1
+    loops = np.array(list(by_sample), np.int64).reshape(-1, 2) - [measured, 0]
+    slopes = np.array(list(by_sample.values())).reshape(-1, *estimates.shape)
     moving = ((estimates > model.limits[0]) & (estimates < model.limits[1])).astype(np.float64)
     jacobian = np.zeros((function.outputs, len(points), function.size))
-    _propagate()(
-        shares, vertices, slopes, np.array(loops, np.int64).reshape(-1, 3), moving, jacobian
-    )
+    _propagate()(shares, vertices, slopes, loops, moving, jacobian)
     return jacobian
 
 
@@ -196,10 +200,10 @@ def _propagate(
 ) -> None:
     """Fill a Jacobian of zeros (outputs x steps x weights) by the chain rule through time:
 
-        dz[t]/dw = basis(regressors[t]) + sum over fed-back taps of slope * dz[t - lag]/dw
+        dz[t]/dw = basis(regressors[t]) + sum over fed-back samples of slope * dz[t - lag]/dw
 
-    `shares` and `vertices` are the basis, as slots x steps, and `slopes` is steps x outputs x taps.
-    `loops` has a row for each fed-back tap: its column in `slopes`, its output and its lag.
+    `shares` and `vertices` are the basis, as slots x steps. `loops` has a row for each fed-back
+    sample, with its output and its lag, and `slopes` is those samples x steps x outputs.
     `moving` (steps x outputs) is 0 where an estimate rests on a limit, and so has no derivative.
     """
     outputs, steps, count = jacobian.shape
@@ -211,9 +215,9 @@ def _propagate(
             for slot in range(len(shares)):
                 row[output * (count // outputs) + vertices[slot, t]] += shares[slot, t]
             for loop in range(len(loops)):
-                if loops[loop, 2] <= t:
-                    slope = slopes[t, output, loops[loop, 0]]
-                    earlier = jacobian[loops[loop, 1], t - loops[loop, 2]]
+                if loops[loop, 1] <= t:
+                    slope = slopes[loop, t, output]
+                    earlier = jacobian[loops[loop, 0], t - loops[loop, 1]]
                     for i in range(count):
                         row[i] += slope * earlier[i]
 

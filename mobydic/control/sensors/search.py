@@ -7,6 +7,7 @@ minimises mean(log RMSE) + SIZE_PRICE log(weights), within the budgets of `setti
 2. Sums of curves and per-lag tables as starting points, and a descent from the best.
 3. The best sum of curves with a cubic penalty.
 4. The terms that `fit` finds by itself, and a descent on their smoothness.
+5. Mechanical sensors (`mechanics`), and a descent from the best.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -16,8 +17,9 @@ from typing import Any
 
 import numpy as np
 
+from mobydic.arguments import FloatArray
 from mobydic.control.sensors import settings
-from mobydic.control.sensors.hyperparameters import Hyperparameters
+from mobydic.control.sensors.hyperparameters import SPRINGS, Hyperparameters, Motion
 from mobydic.control.sensors.settings import EVERY_LAG, MIN_GAIN, WINDOWS, WORK_BUDGET
 from mobydic.control.sensors.signals import KINDS
 from mobydic.control.sensors.training import SensorTrainer, SensorTrial
@@ -51,6 +53,54 @@ class SensorSearch:
         """The trials, from the best to the worst."""
         return sorted(filter(None, self.trials.values()), key=_score)
 
+    @property
+    def finalists(self) -> list[SensorTrial]:
+        """The best mechanical sensor for each kind of spring, from the simplest, and one other.
+
+        The other leads if it is the best of all, unless a free mass explains the data.
+        """
+        best_by_spring: dict[str | None, SensorTrial] = {}
+        for trial in self.ranking:
+            motion = trial.hyperparameters.motion
+            best_by_spring.setdefault(motion.spring if motion else None, trial)
+        free = best_by_spring.get("")
+        is_last = self.best is not best_by_spring.get(None) or (
+            free and self.is_free_mass(free, free.rmse)
+        )
+        order = (*SPRINGS, None) if is_last else (None, *SPRINGS)
+        return [best_by_spring[spring] for spring in order if spring in best_by_spring]
+
+    def is_free_mass(self, trial: SensorTrial, rmse: FloatArray) -> bool:
+        """Tell whether a trial has no spring, and yet with this error explains nearly all of z."""
+        motion, deviation = (
+            trial.hyperparameters.motion,
+            np.nanstd(self.trainer.segments.targets, axis=0),
+        )
+        return bool(
+            motion and motion.is_free and (rmse < settings.FREE_MASS_ERROR * deviation).all()
+        )
+
+    def rivals_of(self, trial: SensorTrial) -> list[SensorTrial]:
+        """Return a trial, and then the others that rest on the same assumptions, the best first."""
+
+        def assumptions(each: SensorTrial) -> object:
+            motion = each.hyperparameters.motion
+            return motion and motion.forces
+
+        others = (each for each in self.ranking if each is not trial)
+        return [trial, *(each for each in others if assumptions(each) == assumptions(trial))]
+
+    def tamer_than(self, trial: SensorTrial) -> list[SensorTrial]:
+        """Return a few others that are about as good, with the straightest feedback first."""
+
+        def wildness(each: SensorTrial) -> tuple[float, ...]:
+            hyper = each.hyperparameters
+            return hyper.curved[KINDS.index("z")], hyper.degree, -hyper.lam_factor
+
+        most = _score(trial) + settings.STABILITY_PRICE
+        near = (each for each in self.rivals_of(trial)[1:] if _score(each) <= most)
+        return sorted(near, key=wildness)[: settings.MOST_REPLACEMENTS]
+
     def try_linear(self) -> None:
         """Try linear sensors with ever longer windows, until two in a row bring nothing."""
         scores: list[float] = []
@@ -73,12 +123,17 @@ class SensorSearch:
         space, linear = self.trainer.space, self.best
         if space.family not in (None, "linear") or space.axes:
             self.trials.clear()  # the user wants no linear sensor: those only gave the windows
+        if space.family == "mechanical":
+            self._try_mechanical(linear)
+            return
         if space.family != "linear" and not self._best_is_exact:
             self._descend(self._best_start(linear.hyperparameters if linear else None), WORK_BUDGET)
         self._descend(self.best, WORK_BUDGET)
         self._try_cubic_penalty()
         if space.family is None and not space.axes and self.best:
             self._try_automatic(self.best.hyperparameters)
+        if space.allows_mechanical and not self._best_is_exact:
+            self._try_mechanical(linear)
 
     @property
     def _saturation_choices(self) -> tuple[bool, ...]:
@@ -168,9 +223,15 @@ class SensorSearch:
             yield _move("lam_factor", settings.LAM_FACTORS)
         if hyper.family == "automatic":
             return
+        if hyper.motion:
+            yield _motion_move("step", settings.STEP_WIDTHS)
+            if KINDS[hyper.motion.kind] == "z":
+                yield _motion_move("lookahead", settings.LOOKAHEADS)
+            yield _motion_move("delayed", (False, True))
         if space.family != "linear" and not space.axes:
-            yield _move("intervals", settings.INTERVALS)
-        if hyper.family == "additive" and space.family is None and not space.axes:
+            # In a mechanical sensor, one interval would be the line that `curved` already gives.
+            yield _move("intervals", settings.INTERVALS[1:] if hyper.motion else settings.INTERVALS)
+        if hyper.motion or (hyper.family == "additive" and space.family is None and not space.axes):
             for kind in sorted(set(space.signals.kinds)):
                 yield _move("curved", settings.CURVED, kind)
         for kind in self._open_kinds:
@@ -200,6 +261,41 @@ class SensorSearch:
             if self.trainer.work > settings.EXTENDED_BUDGET and not is_winning:
                 return
 
+    def _try_mechanical(self, linear: SensorTrial | None) -> None:
+        """Tune the best start, if it is promising. Then try its tuning with the other springs."""
+        until = self.trainer.work + settings.MECHANICAL_BUDGET
+        start = min(self._mechanical_starts(), key=self._try)
+        # On a repeated path the best so far may have learnt a controller, and is no fair bar.
+        bar = linear if self.trainer.segments.path.repeats else self.best
+        is_close = self._try(start) < _score(bar) + settings.MECHANICAL_MARGIN
+        if not (trial := self.trials[start]) or not (
+            is_close or self.is_free_mass(trial, trial.rmse)
+        ):
+            return
+        if trial is self.best:
+            until += settings.MECHANICAL_BUDGET
+        self._descend(trial, until)
+        tuned = next((each for each in self.ranking if each.hyperparameters.motion), None)
+        if tuned and (motion := tuned.hyperparameters.motion) and motion.is_incremental:
+            for spring in SPRINGS:
+                hyper = replace(tuned.hyperparameters, motion=motion._replace(spring=spring))
+                if self._try(hyper) < _score(tuned) + settings.MECHANICAL_MARGIN:
+                    self._descend(self.trials[hyper], until)
+
+    def _mechanical_starts(self) -> Iterator[Hyperparameters]:
+        """Yield z as a position and as a speed, and then u and y as positions."""
+        z = KINDS.index("z")
+        starts = [
+            ((3, 3, 2), Motion(z, True, spring, lookahead=1.0, delayed=True)) for spring in SPRINGS
+        ]
+        starts.append(((2, 2, 1), Motion(z, False)))
+        for kind in sorted(set(self.trainer.space.signals.kinds) - {z}):
+            starts.append(((3, 3, 0), Motion(kind, True)))
+        factor = settings.MECHANICAL_LAM_FACTOR if self.trainer.lam is None else 1.0
+        for windows, motion in starts:
+            hyper = self._point("mechanical", windows, settings.STARTING_INTERVALS)
+            yield replace(hyper, curved=(0, 0, 0), lam_factor=factor, motion=motion)
+
     def _try(self, hyper: Hyperparameters) -> float:
         """Return a score, from cross-validation unless it is known."""
         if hyper not in self.trials:
@@ -212,7 +308,12 @@ class SensorSearch:
 def _score(trial: SensorTrial | None) -> float:
     if trial is None:
         return np.inf
-    price = settings.SIZE_PRICE * np.log(trial.form.structure.basis.size)
+    basis = trial.form.structure.basis
+    price = settings.SIZE_PRICE * np.log(basis.size)
+    if trial.hyperparameters.motion:
+        price += settings.MECHANICAL_SIZE_PRICE * np.log(
+            max(basis.size / settings.MECHANICAL_SIZE, 1)
+        )
     credit = settings.CUBIC_CREDIT if trial.hyperparameters.degree == 3 else 0.0
     return float(np.log(trial.rmse).mean() + price - credit)
 
@@ -227,12 +328,25 @@ def _move(name: str, values: Sequence[float], kind: int | None = None) -> Move:
             if direction > 0 and now >= window:
                 return None  # every sample of the window has its curve
             now = min(now, window)
-        elif name in ("intervals", "lam_factor") and not any(hyper.curved):
+        elif name in ("intervals", "lam_factor") and not hyper.has_curves:
             return None  # lines have neither knots nor roughness
         ahead = [each for each in values[::direction] if (each - now) * direction > 0]
         if not ahead:
             return None
         moved: Any = ahead[0] if kind is None else (*value[:kind], ahead[0], *value[kind + 1 :])
         return replace(hyper, **{name: moved})
+
+    return move
+
+
+def _motion_move(name: str, values: Sequence[Any]) -> Move:
+    """Return the move of a field of a mechanical sensor's `Motion` along a list of values."""
+
+    def move(hyper: Hyperparameters, direction: int) -> Hyperparameters | None:
+        assert hyper.motion
+        place = values.index(getattr(hyper.motion, name)) + direction
+        if not 0 <= place < len(values):
+            return None
+        return replace(hyper, motion=hyper.motion._replace(**{name: values[place]}))
 
     return move

@@ -19,6 +19,7 @@ from mobydic.constraints import Bounds, Constraint, Periodic, Symmetric, resolve
 from mobydic.control.sensors.signals import (
     KINDS,
     OUTWARD,
+    Regressor,
     Signals,
     Tap,
     require_within,
@@ -34,7 +35,7 @@ from mobydic.simplicial.partition import (
     spanned,
 )
 
-STRUCTURES = ("linear", "additive", "per-lag", "full")
+STRUCTURES = ("linear", "additive", "per-lag", "full", "mechanical")
 # The domain reaches past the data by these shares of a signal's range, on each side. A free run
 # may leave the range, but the cells of a user's even grid should lie where the data are.
 MARGIN, MARGIN_OF_GRID = 0.5, 0.05
@@ -111,16 +112,20 @@ class SensorSearchSpace:
     @cached_property
     def axes(self) -> list[Axis] | None:
         """Each signal's count of intervals or its knots."""
-        if self.grid is not None and self.family == "linear":
-            raise InputError('structure="linear" has no grid to choose. Leave grid out')
+        if self.grid is not None and self.family in ("linear", "mechanical"):
+            raise InputError(f'structure="{self.family}" has no grid to choose. Leave grid out')
         return None if self.grid is None else checked_axes(self.grid, len(self.box.T), "grid")
 
     @cached_property
     def domain(self) -> FloatArray:
         """Each signal's minimum, then its maximum."""
+        return self.domain_with(MARGIN_OF_GRID if self.axes else MARGIN)
+
+    def domain_with(self, margin: float) -> FloatArray:
+        """Return the domain, with this margin around the data where the user has given none."""
         spread = np.ptp(self.box, axis=0)
         spread[self.constant] = np.maximum(np.abs(self.box[0, self.constant]), 1.0)
-        domain = self.box + OUTWARD * spread * (MARGIN_OF_GRID if self.axes else MARGIN)
+        domain = self.box + OUTWARD * spread * margin
         domain = spanned(self.axes or [], domain)
         if isinstance(self.given_domain, Mapping):
             for key, ends in self.given_domain.items():
@@ -140,6 +145,10 @@ class SensorSearchSpace:
     @cached_property
     def limits(self) -> FloatArray:
         """The least over the greatest estimates: the domain of z, within the user's bounds."""
+        return self.limits_within(self.domain)
+
+    def limits_within(self, domain: FloatArray) -> FloatArray:
+        """Return the same for another domain."""
         names = self.signals.z
         limits = np.repeat([[-np.inf], [np.inf]], len(names), axis=1)
         given = [each for each in self._constraints if isinstance(each, Bounds)]
@@ -152,7 +161,12 @@ class SensorSearchSpace:
                 limits[1, own] = np.minimum(limits[1, own], bounds.upper)
         if (limits[0] > limits[1]).any():
             raise InputError("The Bounds in constraints contradict each other")
-        return np.clip(self.domain[:, self.signals.measured :], *limits)
+        return np.clip(domain[:, self.signals.measured :], *limits)
+
+    @property
+    def allows_mechanical(self) -> bool:
+        """Whether to try mechanical sensors, which have their own knots and regressors."""
+        return self.family in (None, "mechanical") and not (self.axes or self._shape_constraints)
 
     @cached_property
     def constrained(self) -> set[Tap]:
@@ -167,7 +181,7 @@ class SensorSearchSpace:
             each.indexed(note, len(self._numbered))
         return taps
 
-    def constraints(self, taps: Sequence[Tap]) -> tuple[Constraint, ...]:
+    def constraints(self, taps: Sequence[Regressor]) -> tuple[Constraint, ...]:
         """Return the shape constraints, with each regressor as its place in `taps`."""
         placed = [
             replace(
@@ -185,6 +199,8 @@ class SensorSearchSpace:
         for each in listed:
             if not isinstance(each, Constraint):
                 resolve([each], 0)  # raises the usual error
+            if self.family == "mechanical" and not isinstance(each, Bounds):
+                raise InputError(f'structure="mechanical" takes only Bounds, not {each}')
             if each.needs_grid and (None in self.lengths or not self.family or not self.axes):
                 raise InputError(
                     f"{each} refers to particular weights, so it needs windows, structure and grid"

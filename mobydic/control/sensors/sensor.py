@@ -20,10 +20,12 @@ class VirtualSensor(Recurrence, StatefulModel):
     Args:
         function: One step, with an input for each tap and an output for each signal of z.
         signals: The names of the signals in u, y and z.
-        taps: The signal and the lag that each input of the function reads.
+        taps: The signal and the lag that each input of the function reads, with any other samples
+            that it adds.
         level: A typical value of each signal, for the time before a run starts.
         limits: The least over the greatest estimates, as 2 x estimates.
         identification: How `identify` chose it, if it did.
+        incremental: Whether the function gives the change of z, so that z[t] = z[t-1] + f.
 
     Example:
         A simulated plant, z[t] = 0.5 z[t-1] + u[t]:
@@ -55,6 +57,8 @@ class VirtualSensor(Recurrence, StatefulModel):
     def __repr__(self) -> str:
         names, terms = self.regressors, self.function.basis.terms
         lines = [f"Virtual sensor for {', '.join(self.signals.z)}, with {self.size} weights"]
+        if self.incremental:
+            lines.append("each estimate is the one before, plus")
         for title, curved in (("tables", True), ("lines", False)):
             own = [
                 f"({', '.join(names[column] for column in columns)})"

@@ -19,6 +19,8 @@ AUTOMATIC_TUNING_BUDGET = WORK_BUDGET / 8
 """For tuning each structure that `fit` finds."""
 EXTENDED_BUDGET = 1.5 * WORK_BUDGET
 """The limit for those structures. They come last, and would otherwise never get a turn."""
+MECHANICAL_BUDGET = WORK_BUDGET / 4
+"""For mechanical sensors, on top of the rest. They get twice as much if one starts as the best."""
 FINAL_BUDGET = 2.4e11
 """For refining the chosen sensor. On long data it decides how many rows are used."""
 
@@ -62,7 +64,16 @@ BASE_LAM = 1e-7
 LAM_FACTORS = (1e-6, 1e-4, 1e-3, 0.01, 0.1, 1.0, 10.0, 100.0, 1e3, 1e4, 1e5)
 STARTING_LAM_FACTORS = (1e3, 1.0, 1e-3)
 """Each starting point is tried with all of these, since a wrong lam can hide its worth."""
+UNSEEN_LAM_FACTOR = 1.0
+"""The least factor in refinement for weights that no row reaches, as in the domain's margin.
+A free run strays there in a few rows, which could bend a curve far enough to make it unstable."""
 STARTING_INTERVALS = 8
+STEP_WIDTHS = (0.0, 0.125, 0.25, 0.5, 0.7, 1.0, 1.4, 2.0, 4.0, 8.0, 16.0)
+"""The values of `Motion.step`."""
+LOOKAHEADS = (0.0, 0.5, 1.0)
+"""The values of `Motion.lookahead`."""
+MECHANICAL_LAM_FACTOR = 1e3
+"""Mechanical sensors start smooth, since they carry their outer slopes far past the data."""
 AUTOMATIC_WINDOWS = (4, 4, 3)
 """The windows of u, y and z that `fit` is offered first. It drops the lags that it cannot use."""
 
@@ -70,11 +81,23 @@ AUTOMATIC_WINDOWS = (4, 4, 3)
 
 SIZE_PRICE = 0.01
 """Times the logarithm of the size: ten times the weights must lower the error by about 2%."""
+MECHANICAL_SIZE_PRICE, MECHANICAL_SIZE = 0.5, 8
+"""The same for a mechanical sensor, past this size. Needless weights make an integrator drift."""
 CUBIC_CREDIT = 0.01
 """In a tie the cubic penalty wins, since its curves follow their trend further past the data."""
 MIN_GAIN = 0.005
 """The fall in the score for which a change is kept."""
 AUTOMATIC_MARGIN = 0.2
 """A structure from `fit` is tuned if its first score is within this of the best."""
+MECHANICAL_MARGIN = 0.7
+"""Likewise for a mechanical sensor."""
+STABILITY_PRICE, MOST_REPLACEMENTS = 0.05, 3
+"""The rise in the score that is accepted for a sensor that stays stable outside the data, and how
+many such candidates are trained on all the rows."""
+FREE_MASS_ERROR = 0.03
+"""Of the standard deviation of z. A mechanical sensor with no spring that gets below it is kept,
+since a new recording may well travel past the limits of any other kind."""
+FINALIST_GAIN = 0.4
+"""The fall in the estimated error on a new recording for which a later finalist is preferred."""
 USEFUL_ERROR = 0.3
 """Of the standard deviation of z. Until a linear sensor gets below it, longer windows are tried."""

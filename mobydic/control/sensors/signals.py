@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -22,6 +22,29 @@ class Tap(NamedTuple):
 
     signal: int
     lag: int
+
+
+class Combination(NamedTuple):
+    """One regressor: a sample plus multiples of others, such as a position's difference."""
+
+    signal: int
+    lag: int
+    added: tuple[tuple[Tap, float], ...]
+    """The other samples, each with its gain."""
+
+
+Regressor: TypeAlias = Tap | Combination
+
+
+def difference(signal: int, lag: int) -> Combination:
+    """Return the regressor that is a sample less the one before it."""
+    return Combination(signal, lag, ((Tap(signal, lag + 1), -1.0),))
+
+
+def summands_of(regressor: Regressor) -> list[tuple[Tap, float]]:
+    """Return the samples that a regressor adds up, each with its gain."""
+    added = regressor.added if isinstance(regressor, Combination) else ()
+    return [(Tap(regressor.signal, regressor.lag), 1.0), *added]
 
 
 @dataclass(frozen=True)
@@ -55,10 +78,14 @@ class Signals:
         """For each signal, its kind's place in `KINDS`."""
         return (0,) * len(self.u) + (1,) * len(self.y) + (2,) * len(self.z)
 
-    def label(self, tap: Tap) -> str:
-        """Name a tap, as in "speed[t-2]"."""
-        time = f"t-{tap.lag}" if tap.lag else "t"
-        return f"{self.names[tap.signal]}[{time}]"
+    def label(self, regressor: Regressor) -> str:
+        """Name a regressor, as in "speed[t-2]" or "angle[t-1] - angle[t-2]"."""
+        words = []
+        for (signal, lag), gain in summands_of(regressor):
+            factor = [] if abs(gain) == 1 else [f"{abs(gain):.3g}"]
+            time = f"t-{lag}" if lag else "t"
+            words += ["-" if gain < 0 else "+", *factor, f"{self.names[signal]}[{time}]"]
+        return " ".join(words[1:])
 
     def parse(self, label: str, newest: Sequence[int]) -> Tap:
         """Read a label. A bare name means the signal's shortest lag, which `newest` lists."""
@@ -95,16 +122,20 @@ def require_within(box: FloatArray, domain: FloatArray, names: Sequence[str]) ->
         )
 
 
-def depth_of(taps: Iterable[Tap]) -> int:
+def depth_of(taps: Iterable[Regressor]) -> int:
     """Return the longest lag."""
-    return max((tap.lag for tap in taps), default=0)
+    return max((sample.lag for tap in taps for sample, _ in summands_of(tap)), default=0)
 
 
-def delayed(values: FloatArray, taps: Sequence[Tap]) -> FloatArray:
+def delayed(values: FloatArray, taps: Sequence[Regressor]) -> FloatArray:
     """Turn rows x signals into rows x taps. What lies before the first row is NaN."""
     columns = np.full((len(taps), len(values)), np.nan)
-    for column, (signal, lag) in zip(columns, taps, strict=True):
-        column[lag:] = values[: max(len(values) - lag, 0), signal]
+    for column, tap in zip(columns, taps, strict=True):
+        depth, summands = depth_of([tap]), summands_of(tap)
+        rows = max(len(values) - depth, 0)
+        column[depth:] = values[depth - tap.lag :, tap.signal][:rows]
+        for (signal, lag), gain in summands[1:]:
+            column[depth:] += gain * values[depth - lag :, signal][:rows]
     return columns.T
 
 

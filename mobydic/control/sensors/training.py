@@ -8,9 +8,10 @@ import numpy as np
 
 from mobydic.arguments import BoolArray, FloatArray
 from mobydic.constraints import Constraint
-from mobydic.control.sensors import settings
+from mobydic.control.sensors import mechanics, settings
 from mobydic.control.sensors.hyperparameters import (
     Hyperparameters,
+    continuation_penalty,
     roughness,
     size_of,
     structure_of,
@@ -20,25 +21,28 @@ from mobydic.control.sensors.recurrence import Recurrence
 from mobydic.control.sensors.refinement import Refinement
 from mobydic.control.sensors.search_space import SensorSearchSpace
 from mobydic.control.sensors.segments import Segments
-from mobydic.control.sensors.signals import Tap, delayed
+from mobydic.control.sensors.signals import Regressor, delayed
 from mobydic.errors import ConvergenceError
 from mobydic.regression.fit import fit
-from mobydic.simplicial import Basis
+from mobydic.simplicial import Basis, PWASFunction
 from mobydic.structure.structure import Structure
 
 NEGLIGIBLE_ERROR = 1e-7  # of a signal's range. As a floor, it stops rounding from ranking sensors
+LEAST_SUPPORT = 1e-6  # in rows: a vertex whose shares of the data add up to less has seen none
 PILE_SHARE, PILE_COUNT = 0.01, 5  # z may saturate at an extreme that this many of its values equal
 
 
 class SensorStructure(NamedTuple):
     """The form of a sensor's function, which all folds and all values of `lam_factor` share."""
 
-    taps: tuple[Tap, ...]
+    taps: tuple[Regressor, ...]
     """The regressors."""
     structure: Structure
     """The terms, with the lam that `lam_factor` multiplies."""
     one_step_mse: FloatArray
     """Each estimate's mean squared error in a one-step fit to all the rows."""
+    mechanical: mechanics.MechanicalForm | None = None
+    """The rest of a mechanical sensor's form."""
 
 
 class SensorTrial(NamedTuple):
@@ -72,6 +76,8 @@ class SensorTrainer:
     work: float = 0.0
     """The work so far, in the unit of `settings`."""
     _forms: dict[Hyperparameters, SensorStructure | None] = field(default_factory=dict)
+    _smoothing: dict[tuple[object, ...], tuple[int, ...]] = field(default_factory=dict)
+    """By `Motion.forces`, the one width that is still tried, once all have been compared."""
 
     @cached_property
     def mse_floor(self) -> FloatArray:
@@ -120,13 +126,15 @@ class SensorTrainer:
         constraints: tuple[Constraint, ...] = (),
     ) -> Recurrence:
         """Fit each value of z to the true values before it: an equation-error (NARX) fit."""
-        points, usable = self._regressors(form.taps, rows)
         lam = np.asarray(form.structure.lam) * hyper.lam_factor
-        z = self.segments.targets[usable]
-        found = fit(points[usable], z, grid=form.structure, lam=lam, constraints=constraints)
+        if form.mechanical:
+            function, _ = mechanics.fit_one_step(form.mechanical, self.segments, rows, float(lam))
+        else:
+            points, usable = self._regressors(form.taps, rows)
+            X, z = points[usable], self.segments.targets[usable]
+            function = fit(X, z, grid=form.structure, lam=lam, constraints=constraints).function
         self.work += self._fit_work(form)
-        limits = self.saturation if hyper.saturates else self.space.limits
-        return Recurrence(found.function, self.space.signals, form.taps, self.level, limits)
+        return self._recurrence(hyper, form, function)
 
     def refined(
         self,
@@ -139,9 +147,17 @@ class SensorTrainer:
     ) -> Recurrence:
         """Lower a one-step fit's free-run error. With no feedback, the two errors are the same."""
         too_large = model.size > settings.MAX_REFINED_SIZE
-        if self.refine is False or not self._feeds_back(form.taps) or too_large:
+        if self.refine is False or too_large:
             return model
-        penalty = roughness(form.structure, hyper.degree)
+        if not (model.incremental or self._feeds_back(form.taps)):
+            return model
+        mechanical = form.mechanical
+        penalty = mechanical.penalty if mechanical else roughness(form.structure, hyper.degree)
+        if not mechanical and hyper.lam_factor < settings.UNSEEN_LAM_FACTOR:
+            points, usable = self._regressors(form.taps, rows)
+            unseen = form.structure.basis.matrix(points[usable]).sum(axis=0) < LEAST_SUPPORT
+            extra = settings.UNSEEN_LAM_FACTOR / hyper.lam_factor - 1
+            penalty = penalty + extra * continuation_penalty(penalty, unseen)
         # Near the one-step fit, log(MSE) + lam / MSE * roughness has the gradient of that fit's
         # objective, MSE + lam * roughness, up to a factor.
         weights = np.asarray(form.structure.lam) * hyper.lam_factor / form.one_step_mse
@@ -173,16 +189,32 @@ class SensorTrainer:
     def _outputs(self) -> int:
         return len(self.space.signals.z)
 
+    @property
+    def _base_lam(self) -> float:
+        return settings.BASE_LAM if self.lam is None else self.lam
+
     def _fit_work(self, form: SensorStructure) -> float:
         return settings.WORK_PER_FIT + self.step_work(form) / 2
 
-    def _feeds_back(self, taps: tuple[Tap, ...]) -> bool:
+    def _recurrence(
+        self, hyper: Hyperparameters, form: SensorStructure, function: PWASFunction
+    ) -> Recurrence:
+        space, motion = self.space, hyper.motion
+        limits = mechanics.limits_of(motion, space) if motion else space.limits
+        if hyper.saturates:
+            limits = np.where(self.saturation == space.limits, limits, self.saturation)
+        incremental = bool(motion and motion.is_incremental)
+        return Recurrence(
+            function, space.signals, form.taps, self.level, limits, incremental=incremental
+        )
+
+    def _feeds_back(self, taps: tuple[Regressor, ...]) -> bool:
         return any(tap.signal >= self.segments.measured for tap in taps)
 
     def _cross_validate(self, hyper: Hyperparameters) -> SensorTrial | None:
         key = replace(hyper, lam_factor=1.0, degree=2, saturates=False)  # the form ignores these
         if key not in self._forms:
-            self._forms[key] = self._form(key)
+            self._forms[key] = self._mechanical_form(key) if key.motion else self._form(key)
         if (form := self._forms[key]) is None:
             return None
         segments, folds = self.segments, self.segments.folds()
@@ -201,7 +233,9 @@ class SensorTrainer:
             return SensorTrial(hyper, form, before, after, True, refined)
         return SensorTrial(hyper, form, before, before, False, start)
 
-    def _regressors(self, taps: tuple[Tap, ...], rows: BoolArray) -> tuple[FloatArray, BoolArray]:
+    def _regressors(
+        self, taps: tuple[Regressor, ...], rows: BoolArray
+    ) -> tuple[FloatArray, BoolArray]:
         """Return the regressors as rows x taps, and those of `rows` that have them all.
 
         If gaps in z would cost over half of the rows, its past values are interpolated.
@@ -234,11 +268,32 @@ class SensorTrainer:
         else:
             if not self.has_room(hyper):
                 return None
-            lam = settings.BASE_LAM if self.lam is None else self.lam
-            found = fit(X, z, grid=structure_of(terms_of(hyper, space), taps, space), lam=lam)
+            grid = structure_of(terms_of(hyper, space), taps, space)
+            found = fit(X, z, grid=grid, lam=self._base_lam)
         form = SensorStructure(taps, found.structure, found.rmse**2 + self.mse_floor)
         form = _without_unread_taps(form, space)
         self.work += self._fit_work(form)
+        return form
+
+    def _mechanical_form(self, hyper: Hyperparameters) -> SensorStructure | None:
+        """Build the curves, with the least smoothing that gives a one-step fit a good free run."""
+        assert hyper.motion
+        segments, tried, source = self.segments, [], hyper.motion.forces
+        for width in self._smoothing.get(source, mechanics.SMOOTHING_WIDTHS):
+            own = mechanics.mechanical_form(hyper, self.space, segments, width)
+            if own is None or own.basis.size * self._outputs > self.max_weights:
+                break
+            function, mse = mechanics.fit_one_step(own, segments, segments.scored, self._base_lam)
+            structure = Structure(own.basis, order=2, lam=np.asarray(self._base_lam))
+            form = SensorStructure(own.taps, structure, mse + self.mse_floor, own)
+            self.work += self._fit_work(form)
+            tried.append((self.training_cost(self._recurrence(hyper, form, function)), width, form))
+        if not tried:
+            return None
+        # The cost holds the logarithm of each estimate's squared error.
+        most = min(tried)[0] + 2 * self._outputs * np.log(mechanics.SMOOTHING_GAIN)
+        width, form = next((width, form) for cost, width, form in tried if cost <= most)
+        self._smoothing[source] = (width,)
         return form
 
 

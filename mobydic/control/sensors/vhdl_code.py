@@ -60,6 +60,7 @@ class SensorCircuit:
             word=self.model.signals.word,
             measured=sensor.signals.measured,
             memory=exporting.memory(sensor),
+            summands=exporting.summands(sensor),
             ports=exporting.ports(sensor, "{}{}", 1),
             lines=exporting.signal_lines(sensor, self.model, "{}{}", 1),
             **fields,
@@ -125,5 +126,6 @@ def write_circuit(circuit: SensorCircuit, folder: Folder) -> VHDLSensorReport:
     codes = model.encode(*exporting.made_up_signals(model.sensor, SHIPPED))
     texts = {f"{name}.vhd": circuit.render("sensor"), f"{name}_tb.vhd": circuit.test_bench(codes)}
     files, table = exporting.split_files(write_vhdl(circuit.table, folder, wrappers=texts), texts)
-    costs = circuit.latency, table.multipliers + len(model.rescales)
+    sums = sum(len(feed.gains) for feed in model.feeds.values())
+    costs = circuit.latency, table.multipliers + len(model.rescales) + sums
     return VHDLSensorReport(name, files, table, model.sensor, model, *costs, circuit)

@@ -58,11 +58,18 @@ for k = 1:estimated(1) - 1
 end
 
 % As many rows at once as need none of each other's estimates.
-step = min([lags(taps >= estimated(1)), max(samples, 1)]);
+step = {{ "1" if sensor.incremental or summands | map("length") | max > 1 else "min([lags(taps >= estimated(1)), max(samples, 1)])" }};
 offsets = (taps - 1) * (depth + samples) - lags;
 for first = depth + 1:step:depth + samples
     at = (first:min(first + step - 1, depth + samples))';
-    z = pwas_evaluate(terms, reshape(history(at + offsets), numel(at), []), 'clamp');
+    x = reshape(history(at + offsets), numel(at), []);
+{% for read in summands %}
+{% if read[1:] %}
+    x(:, {{ loop.index }}) = 0{% for (signal, lag), gain in read %} ...
+        + {{ vector([gain]) }} * min(max(history(at - {{ lag }}, {{ signal + 1 }}), {{ vector([sensor.domain[0, signal]]) }}), {{ vector([sensor.domain[1, signal]]) }}){% endfor %};
+{% endif %}
+{% endfor %}
+    z = {{ "history(at - 1, estimated) + " if sensor.incremental }}pwas_evaluate(terms, x, 'clamp');
     z = min(max(z, lowest), highest);
     known = history(at, estimated);
     z(~isnan(known)) = known(~isnan(known));

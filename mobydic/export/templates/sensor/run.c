@@ -21,7 +21,11 @@ int main(void)
             {{ name }}_step(&state, x, x + {{ NAME }}_NU, z);
         }
 {% for k in range(signals.z | length) %}
+{% if model and model.extra_bits %}
+        fwrite(&z[{{ k }}], sizeof z[0], 1, estimates);
+{% else %}
         fwrite(state.z{{ k }}, sizeof z[0], 1, estimates);
+{% endif %}
 {% endfor %}
     }
     return fclose(samples) | fclose(given) | fclose(estimates);

@@ -35,10 +35,10 @@
 extern "C" {
 #endif
 
-/* The earlier samples of each signal, newest first. */
+/* The earlier samples of each signal, newest first.{% if model and model.extra_bits %} Those of z have {{ model.extra_bits }} more binary places.{% endif %} */
 typedef struct {
 {% for port in ports %}
-    {{ T }} {{ port | replace("[", "") | replace("]", "") }}[{{ memory[loop.index0] }}];
+    {{ W if model and model.extra_bits and loop.index > signals.measured else T }} {{ port | replace("[", "") | replace("]", "") }}[{{ memory[loop.index0] }}];
 {% endfor %}
     int started;
 } {{ name }}_state;
