@@ -131,3 +131,15 @@ def test_condensing_a_bounded_and_monotone_sum_agrees_with_factoring(monkeypatch
     assert iterated.solver == "native"
     assert objective(iterated, X, 2) == pytest.approx(objective(factored, X, 2), 1e-7)
     assert iterated.function(X) == pytest.approx(factored.function(X), abs=1e-4)
+
+
+@pytest.mark.parametrize("lam", [1e-9, 1e-12])
+def test_condensing_finds_the_weights_that_only_a_faint_penalty_decides(monkeypatch, lam):
+    """With few rows the objective is all but flat, so it would not show wrong weights."""
+    terms, limits = [(0, 1, 2), (1, 2, 3), (0, 1, 3)], np.quantile(y[:200], [0.1, 0.9])
+    options = {"grid": 5, "terms": terms, "lam": lam, "constraints": Bounds(*limits)}
+    factored = mobydic.fit(X[:200], y[:200], **options)
+    monkeypatch.setattr("mobydic.solvers.qp.newton.CONDENSED_SIZE", 0)
+    iterated = mobydic.fit(X[:200], y[:200], **options)
+    inside = 0.1 + 0.8 * X
+    assert iterated.function(inside) == pytest.approx(factored.function(inside), abs=1e-3)

@@ -195,6 +195,11 @@ def _follow_central_path(form: SlackForm, point: Iterate) -> Iterate:
     history, expected_primal = _History(point), np.inf
     regularisation = 1e-9  # an equality may miss by this times the step in its multiplier
     for _ in range(MOST_STEPS):
+        if form.systems.has_stalled:
+            # P is all but flat somewhere, and inexact steps may have pressed x against the wrong
+            # rows there. Exact steps get it off them only from further inside.
+            point = _interior_near(point) or point
+            history, expected_primal = _History(point), np.inf
         dual, primal, errors = form.residuals(point)
         if history.ends_with(point, errors) or _proves_infeasible(form, point):
             break

@@ -72,6 +72,11 @@ class NewtonSystems(ABC):
     def factor(self, weights: FloatArray) -> Solve:
         """Prepare to solve with D = diag(weights), or raise LinAlgError."""
 
+    @property
+    def has_stalled(self) -> bool:
+        """Whether a solve with the last D fell short. Later ones are then exact."""
+        return False
+
     def error_after(self, step: FloatArray) -> float:
         """Estimate the largest error in a step that a solve gave."""
         return self.tolerance * float(np.abs(step).max())
@@ -125,6 +130,10 @@ class FactoredSystems(NewtonSystems):
             self._shift *= 30
         raise np.linalg.LinAlgError
 
+    @property
+    def has_stalled(self) -> bool:
+        return self._method.has_stalled
+
 
 def _pairs(rows: sparse.csr_array) -> tuple[Entries, IntArray]:
     """Return the lower triangle of each row's outer product, and the row of each entry."""
@@ -155,7 +164,7 @@ def _is_dense(hessian: sparse.csr_array) -> bool:
 class SparseSystem:
     """The same banded or sparse factorisations as an unconstrained fit uses."""
 
-    tolerance = 0.0
+    tolerance, has_stalled = 0.0, False
 
     def __init__(self, hessian: sparse.csr_array, rows: sparse.csr_array) -> None:
         pattern = abs(rows)
@@ -192,8 +201,12 @@ class DenseSystem:
         self._condensed: condensed.Condensed | None = None
         self._may_condense = len(self._read) >= CONDENSED_SIZE and not self._unread.size
 
+    @property
+    def has_stalled(self) -> bool:
+        return self._condensed is not None and self._condensed.has_stalled
+
     def factor(self, addition: Entries, bearable: float) -> Solve:
-        if self._condensed is not None and self._condensed.has_stalled:
+        if self.has_stalled:
             self._may_condense = False
         self._condensed, self.tolerance = None, 0.0
         if self._may_condense:
