@@ -1,14 +1,13 @@
 """Free-run error and speed of `mobydic.identify`, beside SysIdentPy's polynomial NARX.
 
-python benchmarks/sensors.py DATA [tanks] [silverbox] [battery] [mass]
+python benchmarks/sensors.py DATA [tanks] [silverbox] [battery]
 
 DATA holds dataBenchmark.csv (Cascaded Tanks: Schoukens, Mattsson, Wigren and Noël), SNLS80mV.mat
 (Silverbox: Wigren and Schoukens) and battery/ (Panasonic 18650PF: Kollmeyer). Every setting of
-every model is chosen on the training data. The mass is simulated, and needs no files.
+every model is chosen on the training data.
 """
 
 import argparse
-import math
 import sys
 from collections.abc import Callable
 from itertools import product
@@ -140,60 +139,8 @@ def battery(data: Path) -> None:
     print_table(["", "No start value (% of charge)", "True start", "Weights", "Time"], rows)
 
 
-def simulated_mass(force: Callable[[float, float, float], float], rate: int) -> Data:
-    """Integrate v' = 0.4 u - 2 v - 0.2 tanh(v / 0.001) for 24 s. Log the mean u, and x in mm."""
-    x, v, log = 0.0, 0.0, []
-    for t in np.arange(24_000) / 1000:
-        u = force(t, x, v)
-        log.append((u, 1000 * x))
-        v += (0.4 * u - 2 * v - 0.2 * math.tanh(v / 0.001)) / 1000
-        x += v / 1000
-    samples = np.reshape(log, (-1, 1000 // rate, 2))
-    return samples[:, :, 0].mean(axis=1), samples[:, 0, 1]
-
-
-def closed_loop(is_test: bool, rate: int) -> Data:
-    def force(t: float, x: float, v: float) -> float:
-        angle = 2 * math.pi * t / 6
-        reference = 0.12 * (1 - math.cos(angle)) + 0.02 * (1 - math.cos(3 * angle))
-        return 150 * (reference - x) - 8 * v + 2 * (is_test and t % 1 < 0.2)
-
-    return simulated_mass(force, rate)
-
-
-def open_loop(is_test: bool, rate: int) -> Data:
-    levels = np.random.default_rng(int(is_test)).uniform(-1.5, 1.5, 96)
-    return simulated_mass(lambda t, x, v: levels[int(4 * t)], rate)
-
-
-def four_number_run(training: Data, test: Data) -> np.ndarray:
-    """Fit the position's change to the change before, its sign and two inputs. Then run freely."""
-    (u, x), changes = training, np.diff(training[1], prepend=0)
-    design = np.column_stack([changes[1:-1], np.sign(changes[1:-1]), u[1:-1], u[:-2]])
-    numbers = np.linalg.lstsq(design, changes[2:])[0]
-    u, x = test[0], test[1].copy()
-    for t in range(GIVEN, len(x)):
-        change = x[t - 1] - x[t - 2]
-        x[t] = x[t - 1] + numbers @ [change, np.sign(change), u[t - 1], u[t - 2]]
-    return x
-
-
-def mass(data: Path) -> None:
-    rows = []
-    for record, rates in ((closed_loop, (20, 50, 100, 200)), (open_loop, (20, 50, 200))):
-        for rate in rates:
-            training, (u, x) = record(False, rate), record(True, rate)
-            sensor, seconds = timed(mobydic.identify, training[0], None, training[1])
-            print(sensor, file=sys.stderr)
-            runs = sensor.run(u, None, x[:GIVEN]).estimate, four_number_run(training, (u, x))
-            errors = *(rmse(run, x) for run in runs), sensor.identification.held_out_rmse[0]
-            name = f"{record.__name__.replace('_', ' ').capitalize()}, {rate} Hz"
-            rows.append([name, *(f"{error:.2f}" for error in errors), sensor.size, seconds])
-    print_table(["", "mobydic (mm)", "Four numbers", "Stated error", "Weights", "Time"], rows)
-
-
 if __name__ == "__main__":
-    cases = {case.__name__: case for case in (tanks, silverbox, battery, mass)}
+    cases = {case.__name__: case for case in (tanks, silverbox, battery)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("cases", nargs="*", choices=[[], *cases])
