@@ -39,6 +39,8 @@ class Partner(NamedTuple):
     values: FloatArray
     left_out_residuals: FloatArray
     """Raised for the search's choices, as in Akaike's criterion."""
+    dof: float
+    """The sum of the leverages, which spares the inverse that the fit's own dof would need."""
 
     @classmethod
     def of(cls, fit: Fit, rows: Block) -> Self:
@@ -46,7 +48,7 @@ class Partner(NamedTuple):
         values = _values(fit.function, rows.X)
         kept = np.maximum(1 - fit._uncertainty.leverages(rows), 1e-9)
         price = np.exp(fit.structure.search_dof / len(values))
-        return cls(fit, values, price * (rows.y[:, 0] - values) / kept)
+        return cls(fit, values, price * (rows.y[:, 0] - values) / kept, float(np.sum(1 - kept)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +136,7 @@ class Blend:
         problem = assemble(self.structure.basis, self.structure.penalty(), rows.for_fit)
         dof, solver = self.process.posterior.dof, "Gaussian process"
         if self.partner is not None:
-            dof = self.mixed(dof, float(self.partner.fit._solution.dof()[0]))
+            dof = self.mixed(dof, self.partner.dof)
             solver += f" ({self.share:.0%}) and {self.partner.fit.solver}"
         return FitSolution(
             problem.system,

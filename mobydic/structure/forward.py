@@ -105,8 +105,7 @@ class ForwardSearch:
                 terms, promised = grown_terms(
                     state, fit, limit, group_size if changes_terms else None
                 )
-                work = settings.ROUND_IN_UPDATES * state.update_work(terms)
-                if len(terms) > 1 and promised < _price(fit, work - settings.FREE_WORK):
+                if promised < self._round_price(fit, terms):
                     break
                 progress = 0.0
                 if set(terms) != set(fit.terms):
@@ -115,7 +114,8 @@ class ForwardSearch:
                     progress = model.improvement_over(best.error)
                     if progress > 0:
                         best = model
-                if progress < min_progress and not is_opening:
+                least = max(min_progress, self._round_price(fit, fit.terms) / state.rows)
+                if progress < least and not is_opening:
                     break
         return best
 
@@ -174,6 +174,11 @@ class ForwardSearch:
         dofs = dict(zip(updated, fit.term_dofs, strict=True))
         kept_dofs = [dofs.get(term, np.ones(len(term.lams))) for term in kept]
         return fit, CandidateModel(kept, kept_dofs, fit.error)
+
+    def _round_price(self, fit: RemlFit, terms: Sequence[CandidateTerm]) -> float:
+        """Return the gain that a round on these terms must bring. One table's rounds are cheap."""
+        work = settings.ROUND_IN_UPDATES * self.state.update_work(terms)
+        return _price(fit, work - settings.FREE_WORK) if len(terms) > 1 else 0.0
 
     @property
     def _opening_size(self) -> int:

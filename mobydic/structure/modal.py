@@ -84,8 +84,13 @@ class ModalEquations:
         self._blocks: dict[tuple[TermModes, TermModes], FloatArray] = {}
 
     @property
+    def held_modes(self) -> int:
+        """How many modes the latest fit had."""
+        return sum(len(modes.numbers) for modes in self._modes.values())
+
+    @property
     def most_modes(self) -> int:
-        """How many modes the next fit may have."""
+        """How many modes the next fit may have, unless more carry a clear signal."""
         return max(FREE_MODES, int(MODES_PER_DOF * self.dof))
 
     def modes_for(self, terms: Sequence[CandidateTerm]) -> list[TermModes]:

@@ -18,7 +18,7 @@ TABLE_BUDGET = WORK_BUDGET / 3
 GAIN_PER_WORK = 1e-11
 """For each degree of freedom, what a step must promise. The error against the truth goes with the
 degrees of freedom, so this asks a tenth of it for some half a second."""
-FREE_WORK = 3e9
+FREE_WORK = 1.5e9
 """A round that costs less need promise nothing, since speculative terms may yet pay."""
 FINAL_SOLVES = 6
 """A sum is charged this many factorisations in all of its weights: for the fit that follows, its

@@ -98,8 +98,9 @@ class SearchState:
         overhead = settings.WORK_PER_UPDATE + settings.WORK_PER_TERM * len(terms)
         if _is_banded(terms, size):
             return _banded_work(terms[0].grid, size) + overhead
-        modes = min(size, self._modal.most_modes)
-        return cost.dense_elimination(modes) + size * modes * size / len(terms) + overhead
+        modes = min(size, max(self._modal.most_modes, self._modal.held_modes))
+        projecting = modes * size**2 / len(terms)  # the grids' sums onto the modes
+        return cost.dense_elimination(modes) + projecting + overhead
 
     def _assembly_work(self, terms: Sequence[CandidateTerm]) -> float:
         """Return the work to sum the products of the grids that the last fit did not have."""
