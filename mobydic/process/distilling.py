@@ -32,7 +32,7 @@ def distilled(
     basis: Basis, weights: FloatArray, teacher: Callable[[FloatArray], FloatArray], X: FloatArray
 ) -> tuple[FloatArray, float]:
     """Return better weights (n,) near the rows X (m, d), and the mean square that they lose."""
-    points = _points_among(X, CHECKS + min(POINTS_PER_WEIGHT * basis.size, MOST_POINTS))
+    points = points_among(X, CHECKS + min(POINTS_PER_WEIGHT * basis.size, MOST_POINTS))
     matrix = basis.matrix(points)
     missed = teacher(points) - matrix @ weights
     scale = np.abs(missed).max() or 1.0
@@ -43,7 +43,8 @@ def distilled(
     return weights + change, float(np.mean((missed[:CHECKS] - matrix[:CHECKS] @ change) ** 2))
 
 
-def _points_among(X: FloatArray, count: int) -> FloatArray:
+def points_among(X: FloatArray, count: int) -> FloatArray:
+    """Return points (count, d) where new rows are likely, given the rows X (m, d)."""
     from scipy.spatial import KDTree  # loaded on use
 
     random, spread = np.random.default_rng(0), X.std(axis=0)

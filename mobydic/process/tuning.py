@@ -72,6 +72,11 @@ class TunedProcess(NamedTuple):
     """Whether the kernel has all derivatives, and the rows show no detail that it misses."""
 
     @property
+    def uncertainty(self) -> float:
+        """The mean squared error against the truth that the process expects of itself."""
+        return self.posterior.mean(self.posterior.left_out_variances)
+
+    @property
     def left_out_residuals(self) -> FloatArray:
         """The posterior's, raised for the tuning, which saw every row: as in Akaike's criterion."""
         residuals = self.posterior.left_out_residuals

@@ -225,9 +225,9 @@ def _fit_with_best_prior(rows: ExaminedRows, spec: FitSpec) -> Fit:
     if not spec.allows_process:
         return _fit_once(rows, spec)
     penalised = cache(partial(_fit_once, rows))
-    if (blend := choose_blend(rows, spec, penalised)) is None:
+    blend = choose_blend(rows, spec, penalised)
+    if blend is None or (solution := blend.solution(rows, spec)) is None:
         return penalised(spec)
-    solution = blend.solution(rows, spec)
     return _result(solution, blend.structure, rows, spec, partial(BlendUncertainty, blend))
 
 

@@ -33,6 +33,7 @@ from mobydic.structure.structure import ProcessPrior, Smoothness, Structure
 MOST_PROCESS_ROWS = 2000  # independent ones. The work grows as their cube
 MOST_READ_ROWS = 2**17  # before copies and repeats are merged
 MAX_INPUTS, ROWS_PER_INPUT = 16, 4  # with more inputs, or fewer rows for each, tuning overfits
+MOST_CONSTRAINED_WEIGHTS = 1500  # the quadratic program of a larger sum takes many seconds
 NODE_INTERVALS = 384  # an input is averaged over their knots: three to the finest table's cell
 WIDE_MARGINS = 0.15  # of the rows' range, both together. Narrower ones are worth even knots
 MARGIN_DENSITY = 0.15  # of the knots in wide margins, against that among the rows
@@ -92,6 +93,8 @@ def choose_blend(
     if spec.structure is not None:
         return Blend.again(spec, block, penalised)
     space = open_space(rows.for_search, spec)
+    if spec.constraints:
+        space = replace(space, max_weights=min(space.max_weights, MOST_CONSTRAINED_WEIGHTS))
     has_spread = np.ptp(block.y) and np.ptp(block.X[:, space.inputs], axis=0).all()
     if not (has_spread and 1 < len(space.inputs) <= min(MAX_INPUTS, len(block.y) / ROWS_PER_INPUT)):
         return None
@@ -121,7 +124,7 @@ class _Candidate:
         self._posterior = posterior = self._tuned.posterior
         y = block.y[:, 0]
         self._spread = posterior.mean((y - posterior.mean(y)) ** 2)
-        self._uncertainty = posterior.mean(posterior.left_out_variances)
+        self._uncertainty = self._tuned.uncertainty
         self._tolerance = max(TABLE_LOSS * self._uncertainty, EXACT * self._spread)
 
     @property

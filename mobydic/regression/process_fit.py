@@ -9,14 +9,15 @@ import numpy as np
 from scipy import sparse
 
 from mobydic.arguments import FloatArray
-from mobydic.data.rows import Block
+from mobydic.data.rows import Block, Samples
 from mobydic.dependence.examining import ExaminedRows
-from mobydic.process.distilling import distilled
+from mobydic.errors import ConvergenceError, InfeasibleError, TooLargeError
+from mobydic.process.distilling import distilled, points_among
 from mobydic.process.expansion import Expansion
 from mobydic.process.kernel import Posterior
 from mobydic.process.tuning import TunedProcess
 from mobydic.process.variance import PosteriorVariance
-from mobydic.regression.problem import FitSolution, assemble
+from mobydic.regression.problem import FitProblem, FitSolution, Lambda, assemble, solve
 from mobydic.regression.result import Fit
 from mobydic.regression.spec import FitSpec
 from mobydic.regression.uncertainty import Uncertainty
@@ -26,6 +27,7 @@ from mobydic.structure.structure import Structure
 
 CURVE_FACTORS = np.geomspace(1e-3, 1e3, 13)  # on the fit's lam
 WORTH_DISTILLING = 0.1  # a loss to the tables, as a share of the squared error against the truth
+PROBES = 4000  # points among the rows, at which constraints change the tables as little as they can
 
 
 def _values(function: PWASFunction, points: FloatArray) -> FloatArray:
@@ -109,7 +111,7 @@ class Blend:
                 points[:, table.basis.terms[0].columns] = grid.vertices()
                 weights[span] += (1 - self.share) * _values(table, points)
         lost = posterior.mean((exact - _values(PWASFunction(basis, weights), X)) ** 2)
-        if lost > WORTH_DISTILLING * posterior.mean(posterior.left_out_variances):
+        if lost > WORTH_DISTILLING * self.process.uncertainty:
             return distilled(basis, weights, self._exact, X)
         return weights, lost
 
@@ -131,23 +133,62 @@ class Blend:
         """Average a figure of the process with that of the partner."""
         return self.share * ours + (1 - self.share) * theirs
 
-    def solution(self, rows: ExaminedRows, spec: FitSpec) -> FitSolution:
-        """Return the weights with the sums of all the rows, from which a result has its figures."""
+    def solution(self, rows: ExaminedRows, spec: FitSpec) -> FitSolution | None:
+        """Return the weights with the sums of all the rows, from which a result has its figures.
+
+        It is None if the constraints are too far from these tables, for the search may do better.
+        """
         problem = assemble(self.structure.basis, self.structure.penalty(), rows.for_fit)
-        dof, solver = self.process.posterior.dof, "Gaussian process"
+        weights, posterior = self.weights[:, None], self.process.posterior
+        lam, held = self.lam * problem.system.equations.total_weight, ()
+        dof, solver = posterior.dof, "Gaussian process"
         if self.partner is not None:
             dof = self.mixed(dof, self.partner.dof)
             solver += f" ({self.share:.0%}) and {self.partner.fit.solver}"
+        if spec.constraints:
+            nearest = self._nearest_allowed(problem, spec)
+            # True constraints move the tables by less than their own error.
+            if (
+                nearest is None
+                or self.moved(nearest.weights) > self.process.uncertainty + self.lost
+            ):
+                return None
+            weights, held = nearest.weights, nearest.constrained
         return FitSolution(
             problem.system,
-            self.weights[:, None],
-            self.lam * problem.system.equations.total_weight,
-            problem.rss(self.weights[:, None]),
+            weights,
+            lam,
+            problem.rss(weights),
             solver,
             None,
-            variance=spec.noise.variance,
+            held,
+            spec.noise.variance,
             known_dof=dof,
         )
+
+    def moved(self, weights: FloatArray) -> float:
+        """Return the mean square by which other weights differ from these, among the rows."""
+        if np.array_equal(change := weights.ravel(), self.weights):
+            return 0.0
+        change = change - self.weights
+        return float(np.mean(PWASFunction(self.structure.basis, change)(self._probes) ** 2))
+
+    def _nearest_allowed(self, problem: FitProblem, spec: FitSpec) -> FitSolution | None:
+        """Fit the tables to their own values under the constraints, penalising only the change.
+
+        That is done among the rows and not at them, since a change could hide between few rows.
+        """
+        values = PWASFunction(problem.basis, self.weights)(self._probes)
+        own = replace(problem, prior=self.weights[:, None])
+        try:
+            own = own.with_rows(Samples.of(self._probes, values))
+            return solve(own, Lambda(self.lam * len(values)), spec)
+        except (InfeasibleError, ConvergenceError, TooLargeError):
+            return None
+
+    @cached_property
+    def _probes(self) -> FloatArray:
+        return points_among(self.process.posterior.rows.X, PROBES)
 
 
 class BlendUncertainty(Uncertainty):
@@ -156,12 +197,13 @@ class BlendUncertainty(Uncertainty):
     def __init__(self, blend: Blend, *sources: Any) -> None:
         """`sources` are the arguments of `Uncertainty`. The posterior is kept, but not pickled."""
         super().__init__(*sources)
-        self._process, self._share, self._lost = blend.process, blend.share, blend.lost
+        moved = blend.moved(self._solution.weights)
+        self._process, self._share, self._lost = blend.process, blend.share, blend.lost + moved
         self._partner = blend.partner and blend.partner.fit
         posterior = blend.process.posterior
         X, y, _ = posterior.rows
         self._centre, residuals = X.mean(axis=0), y[:, 0] - _values(self._function, X)
-        self._left_out_rise = blend.error - posterior.mean(residuals**2)
+        self._left_out_rise = blend.error + moved - posterior.mean(residuals**2)
         self._tuning_share = blend.process.dof / len(X)
         self._left_out_error = posterior.mean(blend.process.left_out_residuals**2)
 

@@ -17,7 +17,7 @@ from mobydic.arguments import (
     one_of,
     whole_number,
 )
-from mobydic.constraints import Constraint, resolve
+from mobydic.constraints import Bounds, Concave, Constraint, Convex, Monotone, resolve
 from mobydic.data.columns import Schema
 from mobydic.data.rows import Rows, Samples, in_memory, rereadable
 from mobydic.errors import InputError
@@ -230,10 +230,12 @@ class FitSpec:
     @property
     def allows_process(self) -> bool:
         """Whether the options leave room for a Gaussian process as the prior."""
-        is_plain = self.loss == "squared" and not (
-            self.constraints or self.l1_ratio or self.base or self.combinations
+        is_plain = self.loss == "squared" and not (self.l1_ratio or self.base or self.combinations)
+        has_only_shapes = all(
+            isinstance(each, Bounds | Monotone | Convex | Concave) and each.term is None
+            for each in self.constraints
         )
-        if self.is_order_stated or not is_plain:
+        if self.is_order_stated or not (is_plain and has_only_shapes):
             return False
         if self.structure is not None:
             return self.structure.process is not None and not isinstance(self.lam, str)
