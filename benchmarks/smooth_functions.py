@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -31,11 +32,27 @@ class Smooth(NamedTuple):
         return X, self(X) + noise * truth.std() * random.normal(size=rows), fresh, truth
 
 
-def plain_process(X: np.ndarray, y: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """Fit scikit-learn's Gaussian process: squared exponential, with a length for each input."""
-    kernel = ConstantKernel() * RBF(np.ones(X.shape[1]), (1e-2, 1e3)) + WhiteKernel(1e-2, (1e-8, 1))
+def plain_process(
+    X: np.ndarray, y: np.ndarray, restarts: int = 3
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Fit scikit-learn's Gaussian process: squared exponential, with a length for each input.
+
+    It starts from several lengths, since it often ends in a poor local optimum. On many rows, the
+    best of those on the first 200 is the start for all.
+    """
+
+    def tuned(kernel, rows):
+        return GaussianProcessRegressor(kernel, normalize_y=True).fit(X[:rows], y[:rows])
+
+    starts = [
+        ConstantKernel() * RBF(np.full(X.shape[1], length), (1e-2, 1e3))
+        + WhiteKernel(1e-2, (1e-8, 1))
+        for length in np.geomspace(1, 0.2, restarts) * sqrt(X.shape[1])
+    ]
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # of idle inputs
-        return GaussianProcessRegressor(kernel, normalize_y=True).fit(X, y).predict
+        fits = [tuned(start, 200) for start in starts]
+        best = max(fits, key=lambda fit: fit.log_marginal_likelihood_value_)
+        return (best if len(y) <= 200 else tuned(best.kernel_, len(y))).predict
 
 
 def rms(errors: np.ndarray) -> float:
@@ -113,6 +130,29 @@ def cantilever(modulus, x, y, width, thickness):
     return 4e6 / (modulus * width * thickness) * np.hypot(y / thickness**2, x / width**2)
 
 
+def park_1(a, b, c, d):
+    return (sqrt(a**2 + (b + c**2) * d) - a) / 2 + (a + 3 * d) * exp(1 + sin(c))
+
+
+def rosenbrock(*x):
+    return sum(100 * (b - a**2) ** 2 + (a - 1) ** 2 for a, b in pairwise(x))
+
+
+def short_column(stress, moment, force, width, depth):
+    return 1 - 4 * moment / (width * depth**2 * stress) - (force / (width * depth * stress)) ** 2
+
+
+def speed_reducer(a, b, c, d, e, f, g):
+    gears = 0.7854 * a * b**2 * (3.3333 * c**2 + 14.9334 * c - 43.0934) - 1.508 * a * (f**2 + g**2)
+    return gears + 7.4777 * (f**3 + g**3) + 0.7854 * (d * f**2 + e * g**2)
+
+
+def steel_column(stress, dead, first, second, breadth, thickness, height, deflection, modulus):
+    load, area = dead + first + second, breadth * thickness
+    euler = pi**2 * modulus * area * height**2 / (2 * 7500**2)
+    return stress - load * (1 / (2 * area) + deflection * euler / (area * height * (euler - load)))
+
+
 UNIT = [(0, 1)]
 CIRCUIT = [(0, 100), (40 * pi, 560 * pi), (0, 1), (1, 11)]
 # fmt: off
@@ -149,10 +189,6 @@ DEVELOPMENT = {
         [(150, 200), (220, 300), (6, 10), (-10, 10), (16, 45), (0.5, 1), (0.08, 0.18), (2.5, 6),
          (1700, 2500), (0.025, 0.08)],
     ),
-}
-"""The functions on which the method's settings were chosen."""
-
-HELD_BACK = {
     "Lim": Smooth(lambda x, y: (30 + 5 * x * sin(5 * x)) * (4 + exp(-5 * y)) / 6, UNIT * 2),
     "Six-hump camel": Smooth(
         lambda x, y: (4 - 2.1 * x**2 + x**4 / 3) * x**2 + x * y + (4 * y**2 - 4) * y**2,
@@ -171,5 +207,38 @@ HELD_BACK = {
     "Dette-Pepelyshev 8": Smooth(curved_8, UNIT * 8),
     "Robot arm": Smooth(robot_arm, [(0, 2 * pi)] * 4 + UNIT * 4),
 }
-"""The functions that were first tried once the kernel, its prior and the tables were fixed."""
+"""The functions on which the method's settings were chosen."""
+
+HELD_BACK = {
+    "Gramacy-Lee 2008": Smooth(lambda x, y: x * exp(-x**2 - y**2), [(-2, 6)] * 2),
+    "McCormick": Smooth(
+        lambda x, y: sin(x + y) + (x - y) ** 2 - 1.5 * x + 2.5 * y + 1, [(-1.5, 4), (-3, 4)]
+    ),
+    "Cheng-Sandu": Smooth(lambda x, y: cos(x + y) * exp(x * y), UNIT * 2),
+    "Dette-Pepelyshev exponential": Smooth(
+        lambda a, b, c: 100 * (exp(-2 / a**1.75) + exp(-2 / b**1.5) + exp(-2 / c**1.25)), UNIT * 3
+    ),
+    "Friedman 3": Smooth(lambda r, w, h, c: np.arctan2(w * h - 1 / (w * c), r), CIRCUIT),
+    "Park 1": Smooth(park_1, UNIT * 4),
+    "Rosenbrock": Smooth(rosenbrock, [(-2.048, 2.048)] * 4),
+    "Genz's product peak": Smooth(
+        lambda *x: 1 / np.prod([0.25 + (v - 0.5) ** 2 for v in x], axis=0), UNIT * 5
+    ),
+    "Short column": Smooth(short_column, [(4, 6), (1200, 2800), (300, 700), (5, 15), (15, 25)]),
+    "Gramacy-Lee 2009": Smooth(
+        lambda a, b, c, d, e, f: exp(sin((0.9 * (a + 0.48)) ** 10)) + b * c + d, UNIT * 6
+    ),
+    "Genz's corner peak": Smooth(lambda *x: (1 + 0.2 * sum(x)) ** -7.0, UNIT * 6),
+    "Speed reducer": Smooth(
+        speed_reducer,
+        [(2.6, 3.6), (0.7, 0.8), (17, 28), (7.3, 8.3), (7.3, 8.3), (2.9, 3.9), (5, 5.5)],
+    ),
+    "Steel column": Smooth(
+        steel_column,
+        [(330, 470), (4e5, 6e5), (4.2e5, 7.8e5), (4.2e5, 7.8e5), (200, 400), (10, 30), (250, 500),
+         (10, 50), (2e5, 2.2e5)],
+    ),
+    "Linkletter's sinusoid": Smooth(lambda *x: sin(x[0]) + sin(5 * x[1]), UNIT * 10),
+}
+"""The functions that were first tried once the design was fixed."""
 # fmt: on

@@ -29,6 +29,8 @@ MOST_EFFECTS = 200
 """Only so many groups of inputs, those of the largest prior variance, are looked at."""
 MAX_TABLE_INPUTS = 3
 """Up to this many inputs, one table is preferred to a sum, since it is easier to read."""
+ONE_TABLE_ALLOWANCE = 2.5
+"""It may lose so many times the tolerance, if it cannot be larger."""
 NEGLIGIBLE = 5e-3
 """An effect with a smaller share of the tolerance as its variance is not worth a table."""
 NEARLY_LEAST = 1.03
@@ -67,8 +69,13 @@ class _Choices(NamedTuple):
 class TablePlanner:
     """Plans tables that lose a mean square of `tolerance`, or the least that their size allows."""
 
-    def __init__(self, expansion: Expansion, tolerance: float, is_multilinear: bool) -> None:
-        """Price each effect that is not negligible. Multilinear cells lose nothing to twist."""
+    def __init__(
+        self, expansion: Expansion, tolerance: float, chance: float, is_multilinear: bool
+    ) -> None:
+        """Price each effect that is not negligible. Multilinear cells lose nothing to twist.
+
+        An input whose effects have less variance than `chance` in all is taken to be idle.
+        """
         self._expansion, self._tolerance = expansion, tolerance
         self._twist_loss = 0.0 if is_multilinear else TWIST_LOSS
         self._squares = {k: _derivative_products(axis) for k, axis in expansion.axes.items()}
@@ -80,6 +87,11 @@ class TablePlanner:
                 variance = float(np.sum(expansion.core(group) ** 2))
                 if len(group) == 1 or variance > NEGLIGIBLE * tolerance:
                     self._effects.append(self._choices(group, self._roughness(group), variance))
+        totals = dict.fromkeys(expansion.axes, 0.0)
+        for effect in self._effects:
+            for column in effect.columns:
+                totals[column] += effect.variance
+        self._idle = {column for column, total in totals.items() if total < chance}
 
     @property
     def interaction(self) -> float:
@@ -96,9 +108,9 @@ class TablePlanner:
             for effect in held:
                 roughness.update(effect.roughness)
             whole = self._choices(inputs, dict(roughness), sum(each.variance for each in held))
-            is_enough = (whole.losses <= max(self._tolerance, loss)) & (whole.sizes <= max_weights)
-            if is_enough.any():
-                return [whole.planned(int(is_enough.argmax()))]
+            losses = whole.losses[whole.sizes <= max_weights]
+            if (losses <= max(ONE_TABLE_ALLOWANCE * self._tolerance, loss)).any():
+                return [whole.planned(int(np.argmax(losses <= max(self._tolerance, losses[-1]))))]
         return tables
 
     def sum_of_tables(self, max_weights: int) -> list[PlannedTable]:
@@ -109,7 +121,8 @@ class TablePlanner:
         self, max_weights: int, needed: Collection[int]
     ) -> tuple[list[PlannedTable], float]:
         """Lower the price of a weight until the loss is within the tolerance, or room runs out."""
-        effects, tolerance = self._effects, self._tolerance
+        idle, tolerance = self._idle.difference(needed), self._tolerance
+        effects = [effect for effect in self._effects if idle.isdisjoint(effect.columns)]
         dearest = sum(effect.variance for effect in effects) + tolerance
         prices = np.append(np.geomspace(dearest, tolerance, len(PRICES)), PRICES * tolerance)
         picks, sizes, losses = [], np.zeros(len(prices), int), np.zeros(len(prices))

@@ -24,7 +24,7 @@ OVERSHOOT = 0.75
 values that rows have, as they are in new rows if an input has levels."""
 LEAST_SUPPORT = 3.0
 """Added to each vertex's sum of squares, so that one with few points moves little."""
-STEPS = 50
+STEPS = 120
 """Of LSQR. To stop early keeps the change small at vertices with few points, as a ridge would."""
 
 

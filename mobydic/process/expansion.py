@@ -15,13 +15,14 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from itertools import combinations
 from math import prod
+from operator import imul
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
 from mobydic.arguments import FloatArray
-from mobydic.process.kernel import Posterior
+from mobydic.process.kernel import ROWS_AT_ONCE, Posterior
 from mobydic.simplicial import Basis
 
 Group = tuple[int, ...]
@@ -85,6 +86,20 @@ class Expansion:
             core = left @ reduce(_khatri_rao, loadings[half:]).T
             self._cores[group] = core.reshape(list(map(len, loadings)))
         return self._cores[group]
+
+    def at(self, points: FloatArray) -> FloatArray:
+        """Return the whole mean (p,) at points (p, d) among the nodes, quicker than the kernel."""
+        factors = []
+        for column, axis in self.axes.items():
+            values = [np.interp(points[:, column], axis.nodes, own) for own in axis.functions.T]
+            functions = np.column_stack([np.ones(len(points)), *values])
+            factors.append((functions, np.vstack([axis.means, axis.loadings])))
+        means = np.empty(len(points))
+        for start in range(0, len(points), ROWS_AT_ONCE):
+            some = slice(start, start + ROWS_AT_ONCE)
+            covariance = reduce(imul, (own[some] @ loadings for own, loadings in factors))
+            means[some] = covariance @ self._posterior.coefficients
+        return means + self._posterior.level
 
     def weights(self, basis: Basis) -> FloatArray:
         """Return the weights (n,). Each effect goes into the first smallest table that holds it."""

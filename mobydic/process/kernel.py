@@ -29,8 +29,6 @@ FARTHEST = 25.0
 """In lengths. No correlation is left there, and going further would only underflow, slowly."""
 ROWS_AT_ONCE = 64
 """Of a covariance matrix, so that the passes over them stay in the processor's cache."""
-POINTS_AT_ONCE = 1024
-"""It bounds the memory of a covariance between new points and the rows."""
 SMOOTHNESSES = (np.inf, 2.5, 1.5)
 """Matern's nu: f has all derivatives, two, or one."""
 
@@ -190,12 +188,6 @@ class Posterior:
     def left_out_variances(self) -> FloatArray:
         """The variance of c + f at each row, given the other rows, in the units of y squared."""
         return self.variance * np.maximum(1 / self._precisions - self.row_noise, 0)
-
-    def at(self, points: FloatArray) -> FloatArray:
-        """Return the posterior mean at points (p, d), as (p,)."""
-        blocks = np.array_split(points, 1 + len(points) // POINTS_AT_ONCE)
-        parts = [self.kernel.between(block, self.rows.X) @ self.coefficients for block in blocks]
-        return self.level + np.concatenate(parts)
 
     def mean(self, values: FloatArray) -> float:
         """Return the weighted mean of a value for each row."""

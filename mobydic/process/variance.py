@@ -15,7 +15,7 @@ from scipy import linalg
 from scipy.linalg import lapack
 
 from mobydic.arguments import FloatArray
-from mobydic.process.kernel import POINTS_AT_ONCE, Posterior
+from mobydic.process.kernel import Posterior
 
 CANDIDATES_PER_ROW, FEWEST_CANDIDATES, MOST_CANDIDATES = 3, 600, 2400
 """For inducing points. They must outnumber the rows, or the features would miss too much."""
@@ -23,6 +23,8 @@ MISSED_SHARE = 1e-2
 """Of the level's own variance. Candidates are dropped once the others predict them this well."""
 LEAST_PIVOT = 1e-13
 """A smaller variance is rounding."""
+POINTS_AT_ONCE = 4096
+"""It bounds the memory of the features."""
 
 
 class PosteriorVariance:

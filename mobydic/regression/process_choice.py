@@ -5,9 +5,10 @@ inputs interact, the search is spared. Otherwise the search runs too, and the tw
 the shares that give the least leave-one-out error (stacking). Either share may be 0.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from mobydic.penalties.roughness import derivatives
 from mobydic.process.allocation import PlannedTable, TablePlanner
 from mobydic.process.expansion import Expansion
 from mobydic.process.tuning import tuned_process
+from mobydic.process.variance import PosteriorVariance
 from mobydic.regression.process_fit import Blend, Partner
 from mobydic.regression.result import Fit
 from mobydic.regression.spec import FitSpec
@@ -33,15 +35,17 @@ from mobydic.structure.structure import ProcessPrior, Smoothness, Structure
 MOST_PROCESS_ROWS = 2000  # independent ones. The work grows as their cube
 MOST_READ_ROWS = 2**17  # before copies and repeats are merged
 MAX_INPUTS, ROWS_PER_INPUT = 16, 4  # with more inputs, or fewer rows for each, tuning overfits
+FLAT_ROWS_PER_INPUT = 20  # if so many show the search only a plane, no process is tuned
 MOST_CONSTRAINED_WEIGHTS = 1500  # the quadratic program of a larger sum takes many seconds
 NODE_INTERVALS = 384  # an input is averaged over their knots: three to the finest table's cell
 WIDE_MARGINS = 0.15  # of the rows' range, both together. Narrower ones are worth even knots
 MARGIN_DENSITY = 0.15  # of the knots in wide margins, against that among the rows
-WIDEST_GAP = 1.5  # between two levels, in lengths of the kernel, across which it interpolates
+WIDEST_GAP = 2.0  # between two levels, in lengths of the kernel, across which it interpolates
 SPACING_CELLS = 8  # the knots' density follows that of the rows in so many steps
 TABLE_LOSS = 0.012  # what the tables may add to the squared error against the truth
 EXACT = 1e-12  # of the variance of y: a squared error that no finer table needs to beat
 GOOD_ENOUGH = 1e-7  # and one with which the search's fit stands
+CHANCE_EFFECT = 3.0  # of the noise's variance over the rows. An idle input seldom shows more
 CLEAR_INTERACTION = 3.0  # a variance, over the process's squared error against the truth
 ROWS_TO_SEE_KINKS = 200  # on fewer, a kink can pass for a smooth bend
 KINK_LENGTH = 0.6  # of an input's range. Even so, a kink makes the kernel shorter than this
@@ -50,6 +54,8 @@ HELD = 0.3  # of that error: tables that lose more may lose the lead too,
 FINE = 1e-5  # unless it is less than this share of the variance of y, which is hard to beat
 LEAST_GAIN = 3.0  # in rows * log(squared error), for which the search's plainer model is given up
 LEAST_SHARE = 0.2  # a smaller one is not worth its tables
+CELL_PROBES = 400  # random points in the cells of a grid of rows
+CLEAR_DISPUTE = 3.0  # a squared difference from the search's fit there, over the posterior variance
 SHRINK = 0.85  # of the process's weights, each time that they do not fit beside the search's
 KNOT_CLEARANCE = 0.4  # of a cell: a knot that is closer to one of the search's is not added
 ROUGHNESS_RANGE = 1e8  # the most by which the tables' own lams differ, which bounds the condition
@@ -98,6 +104,8 @@ def choose_blend(
     has_spread = np.ptp(block.y) and np.ptp(block.X[:, space.inputs], axis=0).all()
     if not (has_spread and 1 < len(space.inputs) <= min(MAX_INPUTS, len(block.y) / ROWS_PER_INPUT)):
         return None
+    if _looks_flat(block, space.inputs) and _is_plane(penalised(spec).structure.basis):
+        return None
     candidate = _Candidate(block, space)
     if candidate.is_clear and (blend := candidate.alone()) and candidate.is_held_by(blend):
         return blend
@@ -105,6 +113,23 @@ def choose_blend(
         return candidate.stacked(Partner.of(penalised(spec), block))
     except (ConvergenceError, TooLargeError):  # a model that cannot be judged is not displaced
         return None
+
+
+def _looks_flat(block: Block, columns: Sequence[int]) -> bool:
+    """Tell whether there are many rows, and yet no quadratic beats a plane by Schwarz's rule."""
+    X, y, weights = block.X[:, columns], block.y - block.y.mean(), block.weights
+    if len(y) < FLAT_ROWS_PER_INPUT * len(columns):
+        return False
+    Z = np.column_stack([np.ones(len(y)), (X - X.mean(axis=0)) / X.std(axis=0)])
+    first, second = np.triu_indices(Z.shape[1])  # the plane's columns come first
+    rows = np.column_stack([Z[:, first] * Z[:, second], y])
+    rows *= 1 if weights is None else np.sqrt(weights)[:, None]
+    squares = np.linalg.qr(rows, mode="r")[Z.shape[1] :, -1] ** 2
+    return bool(squares.sum() <= squares[-1] * len(y) ** (len(squares) / len(y)))
+
+
+def _is_plane(basis: Basis) -> bool:
+    return basis.size == 2 * len(basis.terms)
 
 
 class _Term(NamedTuple):
@@ -125,6 +150,7 @@ class _Candidate:
         y = block.y[:, 0]
         self._spread = posterior.mean((y - posterior.mean(y)) ** 2)
         self._uncertainty = self._tuned.uncertainty
+        self._noise_of_mean = self._tuned.noise_ratio * posterior.variance / len(y)
         self._tolerance = max(TABLE_LOSS * self._uncertainty, EXACT * self._spread)
 
     @property
@@ -155,6 +181,8 @@ class _Candidate:
         """Return the best average with the search's fit, if it is clearly better than that fit."""
         mean, count = self._posterior.mean, len(self._block.y)
         ours, theirs = self._tuned.left_out_residuals, partner.left_out_residuals
+        if self._disputes_between_levels(partner):
+            return self.alone()
         to_beat = min(mean(theirs**2), self._spread) * np.exp(-self._least_gain(partner) / count)
         share = mean(theirs * (theirs - ours)) / (mean((theirs - ours) ** 2) or 1.0)
         least = mean((theirs + np.clip(share, 0, 1) * (ours - theirs)) ** 2)
@@ -175,13 +203,27 @@ class _Candidate:
         """Return by how much the search's fit must be beaten, in rows * log(squared error).
 
         A plane, a model of fewer inputs or one of a rough truth stands unless it is clearly beaten.
-        Otherwise the process is the better bet, the more so between levels, where no row is.
         """
         basis = partner.fit.structure.basis
         has_fewer_inputs = np.isfinite(basis.domain[0]).sum() < len(self._space.inputs)
-        if not self._tuned.is_smooth or has_fewer_inputs or basis.size == 2 * len(basis.terms):
-            return LEAST_GAIN
-        return -LEAST_GAIN if any(map(self._is_known_between, self._levels)) else 0.0
+        is_plainer = has_fewer_inputs or _is_plane(basis)
+        return LEAST_GAIN if is_plainer or not self._tuned.is_smooth else 0.0
+
+    def _disputes_between_levels(self, partner: Partner) -> bool:
+        """Tell whether the rows form a grid, inside whose cells the search's fit is clearly wrong.
+
+        No left-out row shows that. The search draws straight lines there, and the process curves.
+        """
+        X, levels = self._block.X, self._levels
+        if len(levels) < len(self._space.inputs) or prod(map(len, levels.values())) > 2 * len(X):
+            return False
+        random = np.random.default_rng(0)
+        points = X[random.integers(len(X), size=CELL_PROBES)]
+        for column in filter(self._is_known_between, levels):
+            points[:, column] = random.uniform(levels[column][0], levels[column][-1], CELL_PROBES)
+        differences = self._expansion.at(points) - np.ravel(partner.fit.function(points))
+        allowed = PosteriorVariance(self._posterior)(points).mean() + self._tolerance
+        return bool(np.mean(differences**2) > CLEAR_DISPUTE * allowed)
 
     def _with_partner(self, partner: Partner, share: float) -> Blend | None:
         """Add the process's tables to the search's, in as many weights as are left."""
@@ -231,7 +273,6 @@ class _Candidate:
         That penalty serves a later fit on these tables that cannot use the process. The grids span
         the `domain` (2, d), where that is finite.
         """
-        noise = self._tuned.noise_ratio * self._posterior.variance / len(self._block.y)
         least = max(max(table.roughness.values()) for table in tables) / ROUGHNESS_RANGE
         terms = []
         for columns, intervals, roughness in tables:
@@ -241,7 +282,8 @@ class _Candidate:
                 knots if domain is None else list(map(_spanning, knots, domain.T[[*columns]]))
             )
             factors = {
-                key: noise / max(roughness.get(tuple(columns[i] for i in key), 0), least)
+                key: self._noise_of_mean
+                / max(roughness.get(tuple(columns[i] for i in key), 0), least)
                 for order in ((2, 1) if len(columns) > 1 < len(tables) else (2,))
                 for key in derivatives(grid.shape, order, ())
             }
@@ -262,7 +304,7 @@ class _Candidate:
         if (levels := self._levels.get(column)) is None:
             return True
         gaps = np.diff(kernel.inputs[column].coordinates(levels)[0])
-        return bool(kernel.smoothness == np.inf and len(levels) > 2 and gaps.max() < WIDEST_GAP)
+        return bool(len(levels) > 2 and gaps.max() < WIDEST_GAP)
 
     @cached_property
     def _placements(self) -> Mapping[int, KnotPlacement]:
@@ -270,8 +312,13 @@ class _Candidate:
         # A rough process is often added to the search's tables, whose even knots it then shares.
         is_rough = self._posterior.kernel.smoothness < np.inf
         for column, own in found.items():
+            values = self._block.X[:, column]
+            steps, is_open = np.diff(np.sort(values)), column not in self._space.ranged
+            if self._space.has_margins and is_open and np.allclose(steps / steps.max(), 1):
+                # A Latin hypercube's values are evenly spaced, like levels, but stop short.
+                found[column] = own.widened(steps[0], steps[0])
             if self._is_known_between(column) and not (is_rough and own.is_even):
-                found[column] = _between_values(own, self._block.X[:, column])
+                found[column] = _between_values(found[column], values)
         return found
 
     @cached_property
@@ -282,7 +329,9 @@ class _Candidate:
     @cached_property
     def _planner(self) -> TablePlanner:
         is_multilinear = self._space.interpolation == "multilinear"
-        return TablePlanner(self._expansion, self._tolerance, is_multilinear)
+        return TablePlanner(
+            self._expansion, self._tolerance, CHANCE_EFFECT * self._noise_of_mean, is_multilinear
+        )
 
 
 def _between_values(placement: KnotPlacement, values: FloatArray) -> KnotPlacement:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from mobydic.arguments import FloatArray
+from mobydic.constraints.solving import ConstrainedSolution
 from mobydic.data.rows import Block, Samples
 from mobydic.dependence.examining import ExaminedRows
 from mobydic.errors import ConvergenceError, InfeasibleError, TooLargeError
@@ -26,7 +27,7 @@ from mobydic.simplicial import PWASFunction
 from mobydic.structure.structure import Structure
 
 CURVE_FACTORS = np.geomspace(1e-3, 1e3, 13)  # on the fit's lam
-WORTH_DISTILLING = 0.1  # a loss to the tables, as a share of the squared error against the truth
+WORTH_DISTILLING = 0.2  # a loss to the tables, as a share of the squared error against the truth
 PROBES = 4000  # points among the rows, at which constraints change the tables as little as they can
 
 
@@ -116,7 +117,7 @@ class Blend:
         return weights, lost
 
     def _exact(self, points: FloatArray) -> FloatArray:
-        values = self.process.posterior.at(points)
+        values = self.expansion.at(points)
         if self.partner is None:
             return values
         return np.asarray(self.mixed(values, _values(self.partner.fit.function, points)))
@@ -140,7 +141,7 @@ class Blend:
         """
         problem = assemble(self.structure.basis, self.structure.penalty(), rows.for_fit)
         weights, posterior = self.weights[:, None], self.process.posterior
-        lam, held = self.lam * problem.system.equations.total_weight, ()
+        held: tuple[ConstrainedSolution, ...] = ()
         dof, solver = posterior.dof, "Gaussian process"
         if self.partner is not None:
             dof = self.mixed(dof, self.partner.dof)
@@ -157,7 +158,7 @@ class Blend:
         return FitSolution(
             problem.system,
             weights,
-            lam,
+            self.lam * problem.system.equations.total_weight,
             problem.rss(weights),
             solver,
             None,

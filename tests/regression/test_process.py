@@ -44,7 +44,7 @@ def test_the_posterior_is_scikit_learns(rng, smoothness):
         return model.fit(X[rows], y[rows, 0])
 
     mean, deviation = theirs(slice(None)).predict(fresh, return_std=True)
-    assert_allclose(ours.at(fresh), mean, atol=1e-4)
+    assert_allclose(ours.level + kernel.between(fresh, X) @ ours.coefficients, mean, atol=1e-4)
     assert_allclose(PosteriorVariance(ours)(fresh) / ours.variance, deviation**2, rtol=0.02)
     left_out = y[0, 0] - theirs(slice(1, None)).predict(X[:1])
     assert_allclose(ours.left_out_residuals[0], left_out, atol=1e-4)
