@@ -124,7 +124,7 @@ def _looks_flat(block: Block, columns: Sequence[int]) -> bool:
     first, second = np.triu_indices(Z.shape[1])  # the plane's columns come first
     rows = np.column_stack([Z[:, first] * Z[:, second], y])
     rows *= 1 if weights is None else np.sqrt(weights)[:, None]
-    squares = np.linalg.qr(rows, mode="r")[Z.shape[1] :, -1] ** 2
+    squares = np.asarray(np.linalg.qr(rows, mode="r"))[Z.shape[1] :, -1] ** 2
     return bool(squares.sum() <= squares[-1] * len(y) ** (len(squares) / len(y)))
 
 
