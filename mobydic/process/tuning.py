@@ -45,6 +45,10 @@ WARP_PRICE, SLIGHT_WARP, WARP_PULL = 1.5, 0.25, 0.1
 ask for it clearly, and is then nearly free."""
 LEAST_DAMPING, LONGEST_STEP, LEAST_FALL = 0.1, 2.0, 0.1
 """The damping is added to the information. A smaller fall in the deviance ends the descent."""
+DAMPING_AFTER_FAILURE = 2.0
+"""At least. A step that raised the cost mostly went far along a direction with no information."""
+CLEAR_SKEW = 2.0
+"""A smaller warp than this to centre an input's median could be chance."""
 MOST_TRIALS, LATER_TRIALS = 25, 4
 """Of the likelihood: from a cold start, and from parameters that were tuned on fewer rows."""
 ROUGHER_GAIN = 3.0
@@ -199,7 +203,7 @@ class _Tuner:
         inputs, X = len(self._ranges), self._all_rows.X
         medians = [(np.median(X[:, k]) - low) / width for k, (low, width) in self._ranges.items()]
         skews = 2 * np.log(1 / np.clip(medians, 0.01, 0.99) - 1)
-        skews[np.abs(skews) < 2] = 0
+        skews[np.abs(skews) < CLEAR_SKEW] = 0
         starts = []
         for warps in [np.zeros(inputs), skews][: 1 + skews.any()]:
             for length, noise_ratio in STARTS:
@@ -224,14 +228,12 @@ class _Tuner:
             step *= min(1, LONGEST_STEP / np.abs(step).max())
             trial = self.trial(np.clip((at + step).round(DECIMALS), low, high))
             if trial.cost < best.cost:
-                gain = (best.cost - trial.cost) / (-gradient @ step / 2)
-                best, damping = (
-                    trial,
-                    max(damping / 3, LEAST_DAMPING) if gain > 0.5 else 3 * damping,
-                )
+                is_as_promised = best.cost - trial.cost > -gradient @ step / 4
+                damping = max(damping / 3, LEAST_DAMPING) if is_as_promised else 3 * damping
+                best = trial
                 gradient, information, prior = self.derivatives(best)
             else:
-                damping = max(5 * damping, 2.0)
+                damping = max(5 * damping, DAMPING_AFTER_FAILURE)
         total = information + prior + LEAST_DAMPING * np.eye(len(prior))
         dof = float(np.linalg.solve(total, information).trace())
         return _Optimum(best.parameters, best.cost, best.posterior, dof)

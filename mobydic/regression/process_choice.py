@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +23,13 @@ from mobydic.process.expansion import Expansion
 from mobydic.process.tuning import tuned_process
 from mobydic.process.variance import PosteriorVariance
 from mobydic.regression.process_fit import Blend, Partner
+from mobydic.regression.process_grids import (
+    NODE_INTERVALS,
+    PenalisedGrid,
+    between_values,
+    joined,
+    spanning,
+)
 from mobydic.regression.result import Fit
 from mobydic.regression.spec import FitSpec
 from mobydic.regression.structure_choice import open_space
@@ -37,11 +43,7 @@ MOST_READ_ROWS = 2**17  # before copies and repeats are merged
 MAX_INPUTS, ROWS_PER_INPUT = 16, 4  # with more inputs, or fewer rows for each, tuning overfits
 FLAT_ROWS_PER_INPUT = 20  # if so many show the search only a plane, no process is tuned
 MOST_CONSTRAINED_WEIGHTS = 1500  # the quadratic program of a larger sum takes many seconds
-NODE_INTERVALS = 384  # an input is averaged over their knots: three to the finest table's cell
-WIDE_MARGINS = 0.15  # of the rows' range, both together. Narrower ones are worth even knots
-MARGIN_DENSITY = 0.15  # of the knots in wide margins, against that among the rows
 WIDEST_GAP = 2.0  # between two levels, in lengths of the kernel, across which it interpolates
-SPACING_CELLS = 8  # the knots' density follows that of the rows in so many steps
 TABLE_LOSS = 0.012  # what the tables may add to the squared error against the truth
 EXACT = 1e-12  # of the variance of y: a squared error that no finer table needs to beat
 GOOD_ENOUGH = 1e-7  # and one with which the search's fit stands
@@ -53,11 +55,11 @@ CLEAR_FIT = 0.05  # of the variance of y: the most of that error with which the 
 HELD = 0.3  # of that error: tables that lose more may lose the lead too,
 FINE = 1e-5  # unless it is less than this share of the variance of y, which is hard to beat
 LEAST_GAIN = 3.0  # in rows * log(squared error), for which the search's plainer model is given up
+LUCKY_SHARE = 0.002  # of the rows. A rough process must gain without its best so many
 LEAST_SHARE = 0.2  # a smaller one is not worth its tables
 CELL_PROBES = 400  # random points in the cells of a grid of rows
 CLEAR_DISPUTE = 3.0  # a squared difference from the search's fit there, over the posterior variance
 SHRINK = 0.85  # of the process's weights, each time that they do not fit beside the search's
-KNOT_CLEARANCE = 0.4  # of a cell: a knot that is closer to one of the search's is not added
 ROUGHNESS_RANGE = 1e8  # the most by which the tables' own lams differ, which bounds the condition
 
 
@@ -132,14 +134,6 @@ def _is_plane(basis: Basis) -> bool:
     return basis.size == 2 * len(basis.terms)
 
 
-class _Term(NamedTuple):
-    """A table with its penalty, whose factors weigh against the mean squared residual."""
-
-    grid: Grid
-    columns: tuple[int, ...]
-    smoothness: Smoothness
-
-
 class _Candidate:
     """A process that is tuned to the rows, and the ways to put it into tables."""
 
@@ -188,15 +182,22 @@ class _Candidate:
         least = mean((theirs + np.clip(share, 0, 1) * (ours - theirs)) ** 2)
         if to_beat < GOOD_ENOUGH * self._spread:
             return None
+
+        def is_better(blend: Blend) -> bool:
+            # A gain on a few rows is luck, as where the search's fit reaches out to a lone one.
+            gains = theirs**2 - blend.mixed(ours, theirs) ** 2
+            gains[np.argsort(-gains)[: int(LUCKY_SHARE * count)]] = 0
+            return blend.error < to_beat and (self._tuned.is_smooth or mean(gains) > blend.lost)
+
         # Alone, the process has fewer and plainer tables, which is worth as much as the search's.
         is_enough = share > 1 - LEAST_SHARE or mean(ours**2) < least * np.exp(LEAST_GAIN / count)
         alone = self.alone() if is_enough and mean(ours**2) < to_beat else None
-        if alone and alone.error < to_beat and self.is_held_by(alone):
+        if alone and is_better(alone) and self.is_held_by(alone):
             return alone
         blends = [alone]
         if share > LEAST_SHARE and least < to_beat:
             blends.append(self._with_partner(partner, round(min(share, 1 - LEAST_SHARE), 2)))
-        better = [blend for blend in blends if blend and blend.error < to_beat]
+        better = [blend for blend in blends if blend and is_better(blend)]
         return min(better, key=lambda blend: blend.error, default=None)
 
     def _least_gain(self, partner: Partner) -> float:
@@ -229,13 +230,15 @@ class _Candidate:
         """Add the process's tables to the search's, in as many weights as are left."""
         room = self._space.max_weights
         while tables := self._planner.sum_of_tables(room):
-            terms = _joined(partner.fit.structure, self._terms(tables, partner.fit.function.domain))
+            terms = joined(partner.fit.structure, self._terms(tables, partner.fit.function.domain))
             if sum(term.grid.size for term in terms) <= self._space.max_weights:
                 return self._blend(terms, partner, share)
             room = int(SHRINK * sum(np.prod(np.add(own.intervals, 1)) for own in tables))
         return None
 
-    def _blend(self, terms: list[_Term], partner: Partner | None = None, share: float = 1) -> Blend:
+    def _blend(
+        self, terms: list[PenalisedGrid], partner: Partner | None = None, share: float = 1
+    ) -> Blend:
         """Split the terms' factors into one lam, and factors whose typical value is 1."""
         space, (X, *_) = self._space, self._block
         factors = [factor for term in terms for factor in term.smoothness.factors.values()]
@@ -267,7 +270,7 @@ class _Candidate:
         )
         return Blend(structure, lam, self._tuned, self._expansion, partner)
 
-    def _terms(self, tables: list[PlannedTable], domain: FloatArray | None) -> list[_Term]:
+    def _terms(self, tables: list[PlannedTable], domain: FloatArray | None) -> list[PenalisedGrid]:
         """Give each derivative the factor at which its roughness costs as much as one row's noise.
 
         That penalty serves a later fit on these tables that cannot use the process. The grids span
@@ -279,7 +282,7 @@ class _Candidate:
             placements = [self._placements[column] for column in columns]
             knots = list(map(KnotPlacement.knots, placements, intervals))
             grid = Grid(
-                knots if domain is None else list(map(_spanning, knots, domain.T[[*columns]]))
+                knots if domain is None else list(map(spanning, knots, domain.T[[*columns]]))
             )
             factors = {
                 key: self._noise_of_mean
@@ -288,7 +291,7 @@ class _Candidate:
                 for key in derivatives(grid.shape, order, ())
             }
             positions = tuple(map(KnotPlacement.knot_positions, placements, grid.knots))
-            terms.append(_Term(grid, columns, Smoothness(positions, factors)))
+            terms.append(PenalisedGrid(grid, columns, Smoothness(positions, factors)))
         return terms
 
     @cached_property
@@ -318,7 +321,7 @@ class _Candidate:
                 # A Latin hypercube's values are evenly spaced, like levels, but stop short.
                 found[column] = own.widened(steps[0], steps[0])
             if self._is_known_between(column) and not (is_rough and own.is_even):
-                found[column] = _between_values(found[column], values)
+                found[column] = between_values(found[column], values)
         return found
 
     @cached_property
@@ -332,71 +335,3 @@ class _Candidate:
         return TablePlanner(
             self._expansion, self._tolerance, CHANCE_EFFECT * self._noise_of_mean, is_multilinear
         )
-
-
-def _between_values(placement: KnotPlacement, values: FloatArray) -> KnotPlacement:
-    """Let knots go between an input's values too, where the process knows the curve.
-
-    Wide margins get wide cells: in a table of four inputs they could take nine weights in ten.
-    """
-    sites, positions = placement.sites, placement.positions
-    low, high = sites[0] - placement.margins[0], sites[-1] + placement.margins[1]
-    inner = np.clip([values.min(), values.max()], low, high)
-    margins = np.array([inner[0] - low, high - inner[1]]) / np.ptp(inner)
-    is_even = placement.is_even or np.allclose(positions, (sites - sites[0]) / np.ptp(sites))
-    if is_even and margins.sum() < WIDE_MARGINS:
-        return KnotPlacement(
-            np.linspace(low, high, len(sites)), np.linspace(0, 1, len(sites)), True
-        )
-    first, last = np.interp(inner, sites, positions)
-    coarse = np.linspace(first, last, SPACING_CELLS + 1)
-    corners = [low, *np.interp(coarse, positions, sites), high]
-    cells = np.cumsum(
-        [
-            0,
-            MARGIN_DENSITY * margins[0],
-            *[1 / SPACING_CELLS] * SPACING_CELLS,
-            MARGIN_DENSITY * margins[1],
-        ]
-    )
-    fine = np.linspace(0, 1, NODE_INTERVALS + 1)
-    return KnotPlacement(np.interp(fine * cells[-1], cells, corners), fine)
-
-
-def _spanning(knots: FloatArray, ends: FloatArray) -> FloatArray:
-    """Move the first and the last knot to these ends, if finite, and leave no sliver of a cell."""
-    if np.isinf(ends[0]):
-        return knots
-    inner, clearance = knots[1:-1], KNOT_CLEARANCE * np.diff(knots).min()
-    inner = inner[(inner > ends[0] + clearance) & (inner < ends[1] - clearance)]
-    return np.concatenate([ends[:1], inner, ends[1:]])
-
-
-def _joined(searched: Structure, added: list[_Term]) -> list[_Term]:
-    """Return the search's terms, refined to hold those of `added` that they can, and the rest."""
-    assert searched.smoothness is not None
-    assert searched.lam is not None
-    terms, lam = {}, float(searched.lam[0])
-    for (grid, columns), own in zip(searched.basis.terms, searched.smoothness, strict=True):
-        factors = {key: lam * factor for key, factor in own.factors.items()}
-        terms[tuple(columns)] = _Term(grid, tuple(columns), replace(own, factors=factors))
-    only = next(iter(terms)) if len(terms) == 1 else ()
-    for term in added:
-        host = only if set(term.columns) <= set(only) else term.columns
-        terms[host] = _refined(terms[host], term) if host in terms else term
-    return list(terms.values())
-
-
-def _refined(host: _Term, guest: _Term) -> _Term:
-    """Give the host the guest's knots, where it has none near them."""
-    knots, positions = list(host.grid.knots), list(host.smoothness.positions)
-    places = [host.columns.index(column) for column in guest.columns]
-    for i, wanted in zip(places, guest.grid.knots, strict=True):
-        cells = np.arange(len(wanted))
-        distances = np.abs(np.interp(knots[i], wanted, cells) - cells[:, None]).min(axis=1)
-        finer = np.union1d(knots[i], wanted[distances > KNOT_CLEARANCE])
-        knots[i], positions[i] = finer, np.interp(finer, knots[i], positions[i])
-    factors = {tuple(places[i] for i in key): v for key, v in guest.smoothness.factors.items()}
-    return _Term(
-        Grid(knots), host.columns, Smoothness(tuple(positions), factors | host.smoothness.factors)
-    )

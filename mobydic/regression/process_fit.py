@@ -111,10 +111,15 @@ class Blend:
                 points = np.zeros((grid.size, basis.inputs))
                 points[:, table.basis.terms[0].columns] = grid.vertices()
                 weights[span] += (1 - self.share) * _values(table, points)
-        lost = posterior.mean((exact - _values(PWASFunction(basis, weights), X)) ** 2)
-        if lost > WORTH_DISTILLING * self.process.uncertainty:
-            return distilled(basis, weights, self._exact, X)
-        return weights, lost
+
+        def lost_at_rows(weights: FloatArray) -> float:
+            return posterior.mean((exact - _values(PWASFunction(basis, weights), X)) ** 2)
+
+        if (lost := lost_at_rows(weights)) <= WORTH_DISTILLING * self.process.uncertainty:
+            return weights, lost
+        weights, lost = distilled(basis, weights, self._exact, X)
+        # New rows are less extreme than the outermost old ones, but more so than points among them.
+        return weights, (lost + lost_at_rows(weights)) / 2
 
     def _exact(self, points: FloatArray) -> FloatArray:
         values = self.expansion.at(points)
