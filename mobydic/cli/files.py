@@ -70,6 +70,12 @@ def recording(table: Logs, columns: Sequence[str]) -> TableBlock:
     return table.recording(list(map(table.column, columns)))
 
 
+def stretches(table: Logs, column: str, rows: TableBlock) -> list[FloatArray]:
+    """Cut the rows of a `recording` wherever the time of this column jumps."""
+    starts = np.flatnonzero(np.isin(rows.lines[1:], table.jumps(table.column(column)))) + 1
+    return np.split(rows.values, starts)
+
+
 def tell_notes(tables: Iterable[Table | None]) -> None:
     """Say what the reader chose or passed over."""
     for table in filter(None, tables):

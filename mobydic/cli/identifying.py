@@ -14,7 +14,15 @@ from mobydic.cli import values
 from mobydic.cli.console import answer, note
 from mobydic.cli.constraints import take_constraints
 from mobydic.cli.describing import facts
-from mobydic.cli.files import check_outputs, matched, recording, resolver, take_opener, tell_notes
+from mobydic.cli.files import (
+    check_outputs,
+    matched,
+    recording,
+    resolver,
+    stretches,
+    take_opener,
+    tell_notes,
+)
 from mobydic.cli.model_columns import free_run
 from mobydic.control.sensors import Validation, VirtualSensor, identify
 from mobydic.control.sensors.search_space import STRUCTURES
@@ -22,6 +30,7 @@ from mobydic.control.sensors.signals import KINDS, Signals
 from mobydic.errors import InputError
 from mobydic.io import Saved, save
 from mobydic.io.files import OTHER_FORMATS, checked_target
+from mobydic.tables import TableBlock
 from mobydic.tables.logs import Logs
 
 SCORES = ("rmse", "max_error", "bias", "fit_percent")
@@ -41,7 +50,10 @@ def run(
     opener, rows, known = take_opener(given), given.pop("rows"), given.pop("given")
     tables = list(map(opener, data))
     signals = _take_signals(given, tables[0])
-    recordings = [_read(table, matched(table, signals.names), rows, "--rows") for table in tables]
+    recordings = []
+    for table in tables:
+        columns = matched(table, signals.names)
+        recordings += stretches(table, columns[0], _read(table, columns, rows, "--rows"))
     tests_on_training_rows = given["test_rows"] and not (
         rows or given["test"] or given["test_columns"]
     )
@@ -92,20 +104,23 @@ def _take_test(
     if len(columns) != len(signals.names):
         raise InputError(f"--test-columns needs a column for each of {', '.join(signals.names)}")
     found = _read(table, columns, rows, "--test-rows")
+    table.jumps(table.column(columns[0]))  # a test runs on across them, so the notes must tell
     tell_notes([table] if path else [])
-    return found
+    return found.values
 
 
-def _read(table: Logs, columns: Sequence[str], span: str | None, flag: str) -> FloatArray:
+def _read(table: Logs, columns: Sequence[str], span: str | None, flag: str) -> TableBlock:
     """Read some columns, over a span such as "1:500" that counts from 1 and includes its end."""
-    rows = recording(table, columns).values
+    whole = recording(table, columns)
     if span is None:
-        return rows
+        return whole
+    rows = whole.values
     first, last = values.ends(span, flag)
     first, last = 1.0 if first is None else first, float(len(rows)) if last is None else last
     if not (1 <= first <= last <= len(rows) and first.is_integer() and last.is_integer()):
         raise InputError(f"{flag} must lie within 1:{len(rows)} for {table.path.name}, not {span}")
-    return rows[int(first) - 1 : int(last)]
+    kept = slice(int(first) - 1, int(last))
+    return TableBlock(rows[kept], whole.lines[kept])
 
 
 def _frames(recordings: list[FloatArray], signals: Signals, kind: str) -> Any:

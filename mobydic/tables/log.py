@@ -23,7 +23,7 @@ from mobydic.arguments import FloatArray, IntArray
 from mobydic.errors import InputError, TooLargeError
 from mobydic.tables.alignment import GAP_STEPS, Aligned, Channel, Resampler
 from mobydic.tables.cells import Kind, kind_of, level_of
-from mobydic.tables.clocks import is_own_time, names_time, seconds
+from mobydic.tables.clocks import is_clock, is_own_time, names_time, seconds
 from mobydic.tables.condition import Condition
 from mobydic.tables.table import Table, TableBlock, errors_named, joined, option
 
@@ -31,6 +31,7 @@ from mobydic.tables.table import Table, TableBlock, errors_named, joined, option
 OTHER_RATE = 0.25
 MOST_ALIGNED = 2**28  # values (2 GB) of one file, which is held in memory while it is aligned
 SHUFFLED = 0.05  # of the steps in time. If more go back, the rows are no recordings end to end
+JUMP = 1.5  # times the ninth decile of the steps in time: one lost row, where they are even
 _WITH_UNIT = re.compile(r"([^\][(),]+)[(\[][^\][(),]*[)\]]").fullmatch
 
 Levels = Mapping[int, Sequence[str]]
@@ -164,6 +165,22 @@ class Log:
                 f"{option('time', self.table.names[0])}"
             )
         return blocks if held is None else self._aligned(held, request)
+
+    def jumps(self, column: int) -> IntArray:
+        """Return the lines before which a column's time goes back, or leaves samples out."""
+        if (clock := self._clock(column)) is None:
+            return np.empty(0, np.int64)
+        try:
+            whole = joined(self._held([clock], {}))
+        except InputError:  # stamps that cannot be read tell nothing
+            return np.empty(0, np.int64)
+        timed = np.flatnonzero(~np.isnan(whole.values[:, 0]))
+        times = whole.values[timed, 0]
+        if not is_clock(self.table.names[clock], times):
+            return np.empty(0, np.int64)
+        steps = np.diff(times) / np.diff(timed)  # a row with no time still takes its step
+        longest = JUMP * np.quantile(steps[steps > 0], 0.9)
+        return whole.lines[timed[1:][(steps < 0) | (steps > longest)]]
 
     def reads_as_it_stands(self, columns: list[int]) -> bool:
         """Tell whether these columns are numbers that no option and no alignment would change."""

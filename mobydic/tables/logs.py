@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from mobydic.arguments import FloatArray, one_of
+from mobydic.arguments import FloatArray, IntArray, one_of
 from mobydic.errors import InputError
 from mobydic.tables.alignment import Aligned
 from mobydic.tables.cells import Kind, level_of, marks_of
@@ -189,6 +189,13 @@ class Logs(Table):
         whole = joined([TableBlock(np.empty((0, len(columns))), np.empty(0, np.int64)), *blocks])
         self._pass_notes[:] = self._aligned(report, columns, None)
         return whole
+
+    def jumps(self, column: int) -> IntArray:
+        """Return the lines of a `recording` that do not follow the one before in time."""
+        if len(lines := self._first.jumps(column)):
+            more = f" and {len(lines) - 1:,} later rows" if len(lines) > 1 else ""
+            self.note(f"The time jumps before row {lines[0]}{more}")
+        return lines
 
     def samples(
         self, columns: list[int], target: int | None, labels: Collection[int] = ()

@@ -32,6 +32,23 @@ def test_flags_give_the_sensor_of_the_python_options(run, log):
     np.testing.assert_array_equal(sensor.limits, expected.limits)
 
 
+@pytest.mark.parametrize("lost", [1, 30])
+def test_no_lag_reaches_across_rows_that_the_clock_shows_lost(run, log, lost):
+    before, after = log[:200], log[200 + lost :]
+    log.assign(time=log.index / 10).drop(range(200, 200 + lost)).to_csv("gap.csv", index=False)
+    run(f"identify gap.csv {SMALL} -o s.json")
+    u, z = ([before[name], after[name]] for name in ("flow", "level"))
+    expected = mobydic.identify(u, None, z, structure="linear", windows=1)
+    np.testing.assert_allclose(mobydic.load("s.json").function.weights, expected.function.weights)
+
+
+def test_a_clock_that_only_jitters_cuts_no_recording(run, log, rng):
+    log.assign(time=log.index + rng.uniform(-0.3, 0.3, len(log))).to_csv("jitter.csv", index=False)
+    run(f"identify jitter.csv {SMALL} -o jitter.json")
+    run(f"identify log.csv {SMALL} -o s.json")
+    assert bits(mobydic.load("jitter.json").function) == bits(mobydic.load("s.json").function)
+
+
 def test_several_recordings_a_test_and_a_report(run, log):
     log.assign(level=log["level"].mask(log.index == 7)).to_csv("gaps.csv", index=False)
     log.set_axis(["a", "b"], axis=1).to_csv("test.csv", index=False)

@@ -15,6 +15,7 @@ from mobydic.control.sensors.signals import Tap, summands_of
 from mobydic.errors import InputError
 from mobydic.export import Report, Verification
 from mobydic.export.names import quoted
+from mobydic.export.report import range_text
 
 TableReport = TypeVar("TableReport", bound=Report)
 
@@ -108,7 +109,7 @@ def signal_lines(
         low, high = sensor.domain[:, k]
         line = f"{port}  {quoted(sensor.signals.names[k])}"
         if np.isfinite(low):
-            line += f", read from {low:.12g} to {high:.12g}"
+            line += f", read {range_text(low, high)}"
         elif k < sensor.signals.measured:
             line += ", not used"
         if model:
