@@ -150,7 +150,7 @@ class ForwardSearch:
             work = state.update_work(fit.terms)
             updated, gain = fit.updated_terms()
             kept = updated
-            if prunes and isinstance(fit, ModalFit):  # as every sum, and every lone curve, is
+            if prunes and isinstance(fit, ModalFit):  # as all are but a large lone table
                 kept = pruned_terms(state, fit, updated, self.needed)
             is_intact = kept == updated
             has_new = any(
@@ -222,7 +222,7 @@ class ForwardSearch:
         return [state.line(column) for column in sorted(chosen)]
 
     def _single_table(self, model: CandidateModel, budget: float) -> CandidateModel | None:
-        """Grow one table of a model's inputs. None if they are too many, or it is a plane."""
+        """Grow one table of a model's inputs. None for too many, for a plane, or if hopeless."""
         inputs = model.inputs
         is_plane = not any(term.is_penalised for term in model.terms)
         if len(inputs) > settings.MAX_TABLE_INPUTS or is_plane:
@@ -236,6 +236,12 @@ class ForwardSearch:
         if grid is None:
             return None
         table = CandidateTerm.starting(grid, self.state.rows)
+        if len(inputs) == settings.MAX_TABLE_INPUTS and self.state.rows <= size:
+            # Finer grids are slow in three inputs, and so few rows cannot make up much on them.
+            _, start = self._tune([table], budget, prunes=False)
+            if start.improvement_over(settings.TABLE_FAR_BEHIND * model.error) < 0:
+                return None
+            [table] = start.terms
         return self.grow([table], budget, changes_terms=False)
 
 

@@ -16,8 +16,8 @@ REFINING_BUDGET = 2 * WORK_BUDGET
 TABLE_BUDGET = WORK_BUDGET / 3
 """The part of `WORK_BUDGET` that the single table may take, so that most is left for the sum."""
 GAIN_PER_WORK = 1e-11
-"""For each degree of freedom, what a step must promise. The error against the truth goes with the
-degrees of freedom, so this asks a tenth of it for some half a second."""
+"""What a step must gain for each unit of its work and each degree of freedom. The squared error
+against the truth goes with the latter, so this asks for a tenth of it in about half a second."""
 FREE_WORK = 1.5e9
 """A round that costs less need promise nothing, since speculative terms may yet pay."""
 FINAL_SOLVES = 6
@@ -27,7 +27,7 @@ errors, and any constraints."""
 # What steps are charged, besides the arithmetic of their factorisation
 
 WORK_PER_FACTOR_ENTRY = 500.0
-"""To fill the matrix, and to read the traces from its inverse."""
+"""To fill a band, and to read the traces from its inverse."""
 WORK_PER_UPDATE = 3e7
 """Python's part in one update of the lams."""
 WORK_PER_TERM = 6e6
@@ -97,6 +97,8 @@ MAX_TABLE_INPUTS = 3
 """With more inputs, one table within the size limits is too coarse to compete with a sum."""
 TABLE_ERROR_FACTOR, TABLE_ERROR_MARGIN = 1.05, 2.5e-5
 """One table is easier to read and deploy, so it wins up to factor * (the sum's error) + margin."""
+TABLE_FAR_BEHIND = 1.5
+"""On few rows, a table that starts with this many times the sum's error is given up."""
 
 # The flexible rival that competes under constraints
 

@@ -28,6 +28,8 @@ MANY_ROWS_FOR_A_PAIR = 300
 """From here a new term of two inputs starts on 9 x 9 knots, with some four rows to each."""
 MOST_MODAL_WEIGHTS = 300
 """Up to this size, a lone table is fitted sooner in its modes than in its band."""
+LONG_CURVE = 2 * settings.MAX_INTERVALS
+"""A lone curve is fitted in its modes, which pruning needs, unless it was given more knots."""
 BLOCK_KNOTS = 5
 """A table's banded factorisation is charged as dense blocks, each holding the vertices of this many
 knots on the last axis: the width of a curvature stencil."""
@@ -159,7 +161,9 @@ class SearchState:
 
 
 def _is_banded(terms: Sequence[CandidateTerm], size: int) -> bool:
-    return len(terms) == 1 and terms[0].is_interaction and size > MOST_MODAL_WEIGHTS
+    return len(terms) == 1 and size > (
+        MOST_MODAL_WEIGHTS if terms[0].is_interaction else LONG_CURVE
+    )
 
 
 def _banded_work(grid: TermGrid, size: int) -> float:
