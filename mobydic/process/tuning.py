@@ -167,7 +167,7 @@ class _Optimum(NamedTuple):
         return TunedProcess(posterior, noise_ratio, self.dof)
 
 
-class _Trial(NamedTuple):
+class _KernelTrial(NamedTuple):
     """The process on the tuner's rows at some parameters, with the parts of its covariance."""
 
     parameters: FloatArray
@@ -213,7 +213,7 @@ class _Tuner:
                 starts.append(start)
         return starts
 
-    def descended(self, start: _Trial, most_trials: int) -> _Optimum:
+    def descended(self, start: _KernelTrial, most_trials: int) -> _Optimum:
         """Take Newton's steps. The damping rises where a step gains much less than it promised."""
         best, damping, (low, high) = start, LEAST_DAMPING, self._bounds
         gradient, information, prior = self.derivatives(best)
@@ -238,7 +238,7 @@ class _Tuner:
         dof = float(np.linalg.solve(total, information).trace())
         return _Optimum(best.parameters, best.cost, best.posterior, dof)
 
-    def trial(self, parameters: FloatArray) -> _Trial:
+    def trial(self, parameters: FloatArray) -> _KernelTrial:
         """Condition on the tuner's rows."""
         logs, logits, warps = parameters[:-1].reshape(3, -1)
         tuned = np.column_stack([warps, np.exp(logs), 1 / (1 + np.exp(-logits))]).tolist()
@@ -254,9 +254,9 @@ class _Tuner:
         )
         prior = (parameters - self._usual) @ self._pulls @ (parameters - self._usual)
         prior += WARP_PRICE * np.log1p((warps / SLIGHT_WARP) ** 2).sum()
-        return _Trial(parameters, posterior.deviance + prior, posterior, covariance, by_input)
+        return _KernelTrial(parameters, posterior.deviance + prior, posterior, covariance, by_input)
 
-    def derivatives(self, trial: _Trial) -> tuple[FloatArray, FloatArray, FloatArray]:
+    def derivatives(self, trial: _KernelTrial) -> tuple[FloatArray, FloatArray, FloatArray]:
         """Return the cost's gradient, the information, and a bound on the prior's Hessian."""
         posterior, K = trial.posterior, trial.covariance
         a, of_ones, variance = posterior.coefficients, posterior.of_ones, posterior.variance
