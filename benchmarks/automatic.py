@@ -9,8 +9,10 @@ InterpretML's EBM has a block of its own, since it takes far longer than all the
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from time import perf_counter
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -70,26 +72,67 @@ def rms(errors: np.ndarray) -> float:
     return float(np.sqrt(np.mean(np.square(errors))))
 
 
-def public(folder: Path, methods: dict[str, Method]) -> Iterator[Row]:
+class Score(NamedTuple):
+    rmse: float
+    size: int
+    fitting: float
+    predicting: float
+
+
+def cross_validated(method: Method, X: np.ndarray, y: np.ndarray, folds: int = 5) -> Score:
+    """Score a method on the first `folds` of five, with its median seconds for a fit and a row."""
+    errors, sizes, fitting, predicting = [], [], [], []
+    for train, test in islice(KFold(5, shuffle=True, random_state=0).split(X), folds):
+        start = perf_counter()
+        predict, size = method(X[train], y[train])
+        fitting.append(perf_counter() - start)
+        errors.append(predict(X[test]) - y[test])
+        predicting += race(partial(predict, X), rounds=1, least=0.02)
+        sizes.append(size)
+    times = np.median(fitting), np.median(predicting) / len(X)
+    return Score(rms(np.concatenate(errors)), max(sizes), *times)
+
+
+def data_sets(folder: Path) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     for name, (file, separator, header) in FILES.items():
-        if not (folder / file).exists():
+        if (folder / file).exists():
+            table = pd.read_csv(folder / file, sep=separator, header=header).to_numpy(float)
+            pwas(table[:200, :-1], table[:200, -1])  # warm
+            yield name, table[:, :-1], table[:, -1]
+        else:
             print(f"{name} is left out, since {folder / file} is missing", file=sys.stderr)
-            continue
-        table = pd.read_csv(folder / file, sep=separator, header=header).to_numpy(float)
-        X, y = table[:, :-1], table[:, -1]
-        for label, method in methods.items():
-            if method is not ebm:
-                method(X[:200], y[:200])  # warm
-            errors, sizes, fitting, predicting = np.empty(len(y)), [], [], []
-            for train, test in KFold(5, shuffle=True, random_state=0).split(X):
-                start = perf_counter()
-                predict, size = method(X[train], y[train])
-                fitting.append(perf_counter() - start)
-                errors[test] = predict(X[test]) - y[test]
-                predicting += race(partial(predict, X), rounds=1, least=0.02)
-                sizes.append(size)
-            each = duration(float(np.median(predicting)) / len(X))
-            yield name, label, f"{rms(errors):.3f}", f"{max(sizes):,}", duration(max(fitting)), each
+
+
+def public(folder: Path) -> None:
+    scores = {
+        name: [cross_validated(method, X, y) for method in (pwas, catboost, trees, gam)]
+        for name, X, y in data_sets(folder)
+    }
+    print_table(
+        ["RMSE", "mobydic", "CatBoost", "Boosted trees", "pyGAM", "Over CatBoost's", "Weights"],
+        (
+            (
+                name,
+                *(f"{own.rmse:.4g}" for own in each),
+                f"{each[0].rmse / each[1].rmse:.2f}",
+                f"{each[0].size:,}",
+            )
+            for name, each in scores.items()
+        ),
+    )
+    print_table(
+        ["Time", "A fit", "CatBoost's", "Predicting a row", "CatBoost's"],
+        (
+            (name, *map(duration, (ours.fitting, peer.fitting, ours.predicting, peer.predicting)))
+            for name, (ours, peer, *_) in scores.items()
+        ),
+    )
+
+
+def against_ebm(folder: Path) -> Iterator[Row]:
+    for name, X, y in data_sets(folder):
+        ours, peer = (cross_validated(method, X, y, folds=1) for method in (pwas, ebm))
+        yield name, f"{ours.rmse:.4g}", f"{peer.rmse:.4g}", f"{ours.size:,}", f"{peer.size:,}"
 
 
 def terrain(X: np.ndarray) -> np.ndarray:
@@ -179,14 +222,11 @@ def million() -> Iterator[Row]:
 
 if __name__ == "__main__":
     asked = sys.argv[1:] or ["speed", "simulated", "million"]
-    for block, peers in {
-        "public": {"CatBoost": catboost, "Boosted trees": trees, "pyGAM": gam},
-        "ebm": {"EBM": ebm},
-    }.items():
-        if block in asked:
-            header = ["Data", "Method", "RMSE", "Size", "Slowest fit", "Predicting, a row"]
-            folder = Path(asked[asked.index(block) + 1])
-            print_table(header, public(folder, {"mobydic": pwas} | peers))
+    if "public" in asked:
+        public(Path(asked[asked.index("public") + 1]))
+    if "ebm" in asked:
+        header = ["First fold", "RMSE", "EBM's", "Weights", "EBM's"]
+        print_table(header, against_ebm(Path(asked[asked.index("ebm") + 1])))
     if "speed" in asked:
         header = ["1,500 rows, 7 inputs", "Error", "CatBoost's", "Time", "CatBoost's", "Ratio"]
         print_table(header, speed())
