@@ -26,7 +26,7 @@ HEADLINES = {
         "{automatic.py public DATA: Over CatBoost's} times CatBoost's error on six public data sets"
     ),
     "[Few rows of a smooth function](#few-smooth-rows)": (
-        "{gaussian_process.py smooth large: 200 rows} times a Gaussian process's error on 200 rows"
+        "{gaussian_process.py large: 200 rows} times a Gaussian process's error on 200 rows"
     ),
     "[The automatic fit](#the-automatic-fit) of 1,500 rows": (
         "{automatic.py speed: Time}, or {automatic.py speed: Ratio} times as fast as CatBoost"

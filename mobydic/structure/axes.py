@@ -32,7 +32,7 @@ class Axis:
         if (intervals, order) not in placement.axes:
             knots = placement.knots(intervals)
             positions, unit = placement.knot_positions(knots), (knots - knots[0]) / np.ptp(knots)
-            levels = [0] * placement.is_categorical
+            levels = [0] if placement.is_categorical else []
             integral = GridRoughness.integral([unit], [positions], {(0,) * order: 1.0}, levels)
             highest = 2 if order == 2 and len(knots) > 2 and not levels else 1
             placement.axes[intervals, order] = cls(knots, positions, integral.axes[0], highest)

@@ -51,7 +51,7 @@ FAR_BEHIND = 1.4
 """The updates never make up for this ratio of squared errors, so they are then left out."""
 
 
-class _Trial(NamedTuple):
+class _CrowdTrial(NamedTuple):
     """The fit at some variances, with a `dofs` and a `roughness` for each term."""
 
     dofs: FloatArray
@@ -147,7 +147,7 @@ def _centred(state: SearchState, columns: FloatArray) -> FloatArray:
     )
 
 
-def _fit(state: SearchState, Z: FloatArray, owners: IntArray) -> _Trial:
+def _fit(state: SearchState, Z: FloatArray, owners: IntArray) -> _CrowdTrial:
     """Fit with the covariance K = I + Z'Z. `owners` has the term of each row of Z."""
     y = _centred(state, state.y)
     state.spend(2 * cost.dense_elimination(len(y)) + len(Z) * len(y) ** 2 / 2)
@@ -157,14 +157,14 @@ def _fit(state: SearchState, Z: FloatArray, owners: IntArray) -> _Trial:
     noise = np.sum(y * residuals, axis=0) / (state.rows - 1)
     weights = Z @ (residuals / np.sqrt(noise * len(noise))).astype(np.float32)
     whitened = blas.strmm(1.0, root, Z.T, lower=True, overwrite_b=True)
-    return _Trial(
+    return _CrowdTrial(
         np.bincount(owners, np.einsum("ij,ij->j", whitened, whitened)).astype(np.float64),
         np.bincount(owners, np.square(weights).sum(axis=1)).astype(np.float64),
         np.square(residuals).sum(axis=0),
     )
 
 
-def _updated(variances: FloatArray, trial: _Trial, sizes: IntArray) -> FloatArray:
+def _updated(variances: FloatArray, trial: _CrowdTrial, sizes: IntArray) -> FloatArray:
     """Update the mean variance of each size of term, and then each term's share of it."""
 
     def mean(values: FloatArray) -> FloatArray:

@@ -73,10 +73,11 @@ class RowProducts:
         pairs = [(a, b) for i, a in enumerate(grids) for b in grids[: i + 1]]
         self._grams = grams = {pair: self._grams[pair] for pair in pairs if pair in self._grams}
         new = {(a, b): np.zeros((a.size, b.size)) for a, b in pairs if (a, b) not in grams}
-        for rows in self._blocks() if new else ():
-            located = {grid: self._locate(grid, rows) for grid in grids}
-            for (a, b), gram in new.items():
-                _add_products(located[a], located[b], 0, b.size, gram)
+        if new:
+            for rows in self._blocks():
+                located = {grid: self._locate(grid, rows) for grid in grids}
+                for (a, b), gram in new.items():
+                    _add_products(located[a], located[b], 0, b.size, gram)
         grams.update(new)
         return grams
 
