@@ -4,8 +4,10 @@ Where rows fill the cells, it shows in the residuals: see `lack_of_fit`. Where t
 between the levels of a factorial design, it can only be inferred from the curvature: see `Gaps`.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
+from math import prod
 from typing import Self
 
 import numpy as np
@@ -13,7 +15,7 @@ import numpy as np
 from mobydic.arguments import FloatArray, IntArray
 from mobydic.data.rows import Block, Samples
 from mobydic.dependence.pilot import unit_box
-from mobydic.simplicial import PWASFunction
+from mobydic.simplicial import Basis, Grid, PWASFunction
 from mobydic.threads import BLOCK_ROWS
 
 FEWEST_ROWS = 50  # fewer give too few close pairs to fit a line through
@@ -27,6 +29,7 @@ BINS = 256  # along an input, in which the presence of rows is noted
 # from 1 to 0 between 1 - FADE and 1 + FADE reaches.
 LEAST_REACH, REACH_IN_SPACINGS, FADE = 1 / 16, 5, 0.2
 INTERPOLATION_SIGMAS = 1.6  # the estimated error of interpolation counts as so many standard errors
+FEWEST_INTERVALS = 2  # that `thinned` leaves on an axis. One would hide even an empty half
 
 
 def lack_of_fit(function: PWASFunction, block: Block, spare_share: FloatArray) -> FloatArray:
@@ -134,6 +137,27 @@ class Gaps:
                 at_points = replace(term, weights=bend, output_names=None)(points)
                 errors += np.abs(at_points) * (share * reach / (2 if i == j else 1))[:, None]
         return (errors / INTERPOLATION_SIGMAS) ** 2
+
+
+def thinned(support: PWASFunction, most_vertices: int, whole_axes: Collection[int]) -> PWASFunction:
+    """Move one table of each vertex's rows' worth of data onto fewer of its knots.
+
+    An automatic table may have many more cells than there are rows, so that it follows a smooth
+    curve closely. An empty cell is then no hole in the data. With about as many vertices as rows,
+    it is. The `whole_axes` keep all their knots.
+    """
+    grid, columns = support.basis.terms[0]
+    for most in range(max(*grid.intervals, FEWEST_INTERVALS), FEWEST_INTERVALS - 1, -1):
+        shape = [n if i in whole_axes else min(n, most + 1) for i, n in enumerate(grid.shape)]
+        if prod(shape) <= most_vertices:
+            break
+    coarse = Grid(
+        knots[np.linspace(0, len(knots) - 1, count).round().astype(int)]
+        for knots, count in zip(grid.knots, shape, strict=True)
+    )
+    shares = Basis([(coarse, range(grid.dims))]).matrix(grid.vertices())
+    basis = Basis([(coarse, columns)], support.inputs)
+    return replace(support, basis=basis, weights=shares.T @ support.weights)
 
 
 def _bins(values: FloatArray, ends: FloatArray) -> IntArray:

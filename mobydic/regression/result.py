@@ -16,6 +16,7 @@ from mobydic.progress import working
 from mobydic.regression.change_penalty import SUPPORTED
 from mobydic.regression.changes import Changes
 from mobydic.regression.problem import FitSolution, support_of
+from mobydic.regression.resolution import thinned
 from mobydic.regression.uncertainty import Uncertainty
 from mobydic.selection.criteria import gcv
 from mobydic.selection.paths import cheapest_path
@@ -225,17 +226,28 @@ class Fit:
         """Return how much of each point's value comes from supported vertices, from 0 to 1.
 
         In a sum, the term with the least decides. It is also 0 in a wide gap between the rows along
-        any input, however coarse the grid, and outside the domain.
+        any input, however coarse the grid, and outside the domain. An automatic table with more
+        vertices than rows is judged on fewer of its knots.
         """
         if is_dask(X):
             return lazily(self.coverage, X, self._table.basis, self.function.input_names)
         points, shape = self.function.as_points(X)
-        tables = self._table.basis.changed(factors=None)
-        marks = PWASFunction(tables, self.supported.astype(float), outside="nan")
-        shares = np.min([term(points) for term in marks.terms], axis=0)
+        shares = np.min([marks(points) for marks in self._marks_of_support], axis=0)
         if (gaps := self._uncertainty.gaps) is not None:
             shares = np.minimum(shares, gaps.coverage(points))
         return np.asarray(np.nan_to_num(shares).round(12).reshape(shape))
+
+    @cached_property
+    def _marks_of_support(self) -> list[PWASFunction]:
+        """For each term, a table that is 1 at the vertices with data and 0 at the others."""
+        basis, is_automatic = self._table.basis, self.structure.smoothness is not None
+        marks = []
+        whole = PWASFunction(basis.changed(factors=None), self.support, outside="nan")
+        for k, support in enumerate(whole.terms):
+            if is_automatic and support.size > self.rows:
+                support = thinned(support, self.rows, basis.categorical_axes(k))
+            marks.append(replace(support, weights=np.where(support.weights > SUPPORTED, 1.0, 0.0)))
+        return marks
 
     @working("Finding standard errors")
     def standard_errors(self, X: ArrayLike) -> FloatArray:

@@ -137,3 +137,15 @@ def test_a_row_and_a_domain_are_read_by_name(frame):
     assert_array_equal(function.domain, [[0, 0], [1, 9]])
     assert function(frame.iloc[3, ::-1]) == function(frame)[3]
     assert function(pd.Series([0.1, 0.7])) == function([0.1, 0.7])
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.02])
+def test_coverage_of_a_fine_automatic_table_tells_a_hole_from_an_empty_cell(rng, noise):
+    points = rng.random((1000, 2))
+    points = points[np.hypot(*(points - 0.5).T) > 0.3]
+    X, fresh = points[:150], points[150:]
+    result = fit(X, np.sin(6 * X[:, 0] * X[:, 1]) + noise * rng.normal(size=150))
+    assert result.function.size > 3 * result.rows
+    assert (result.coverage(X) == 1).all()
+    assert result.coverage(fresh).mean() > 0.95
+    assert result.coverage([0.5, 0.5]) == 0
