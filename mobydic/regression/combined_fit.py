@@ -35,7 +35,7 @@ def on_combinations(rows: ExaminedRows, spec: FitSpec) -> tuple[ExaminedRows, Fi
     own_spec = replace(
         spec,
         combinations=None,
-        spent_dof=combinations.dof,
+        spent_dof=_spent_dof(combinations, spec),
         domain=None,
         ranges={},
         outside="clamp",
@@ -45,6 +45,11 @@ def on_combinations(rows: ExaminedRows, spec: FitSpec) -> tuple[ExaminedRows, Fi
         count = len(combinations.coordinates)
         own_spec = replace(own_spec, axes=[None] * count, terms=[(k,) for k in range(count)])
     return rows.on_copy(_mapped_rows(samples, combinations, box)), own_spec
+
+
+def _spent_dof(combinations: Combinations, spec: FitSpec) -> float:
+    """Return what the combinations took from these rows. An earlier structure's took nothing."""
+    return combinations.dof if spec.structure is None else 0.0
 
 
 def _mapped_rows(samples: Samples, combinations: Combinations, box: FloatArray | None) -> Samples:
@@ -65,6 +70,8 @@ class CombinedFit(Fit):
     _on_z: Fit
     _gaps: Gaps
     """Along the inputs themselves. Those along z are `_on_z`'s."""
+    _counted_dof: float
+    """Of the combinations. `_on_z`'s standard errors hold half of those, as of any search's."""
 
     @classmethod
     def of(cls, on_z: Fit, rows: ExaminedRows, spec: FitSpec) -> Self:
@@ -89,7 +96,7 @@ class CombinedFit(Fit):
         own: dict[str, Any] = {field.name: getattr(on_z, field.name) for field in fields(Fit)}
         gaps = Gaps.of(PWASFunction(function.frame, np.zeros(function.frame.size)), samples)
         own |= {"function": function, "structure": structure}
-        return cls(**own, _on_z=on_z, _gaps=gaps)
+        return cls(**own, _on_z=on_z, _gaps=gaps, _counted_dof=_spent_dof(combinations, spec))
 
     @property
     def terms(self) -> list[Any]:
@@ -114,7 +121,8 @@ class CombinedFit(Fit):
 
         To the tables' own variance it adds three parts:
 
-        1. that of the learned combinations, which is noise * their dof / rows on average;
+        1. that of the learned combinations, which is on average noise * their dof / the rows
+           that they were learned from;
         2. the misfit of too few combinations;
         3. in a corner of the domain where z is past a table's end, the square of what the table
            would have changed by at its mean steepness.
@@ -138,12 +146,13 @@ class CombinedFit(Fit):
 
     @property
     def _variance_of_combinations(self) -> FloatArray:
-        """Parts 1 and 2. The tables' own holds half of part 1, as of all the search's dof."""
+        """Parts 1 and 2 of `standard_errors`, less what the tables' own variance has of part 1."""
         combinations = self.structure.combinations
         assert combinations is not None
         uncertainty, equations = self._uncertainty, self._equations
-        a_dof = uncertainty.noise() * equations.rows / equations.total_weight
-        learning = a_dof * combinations.dof / 2 / uncertainty.independent
+        noise = uncertainty.noise() * equations.rows / equations.total_weight
+        counted = self._counted_dof / 2 / uncertainty.independent
+        learning = noise * np.maximum(combinations.dof / combinations.rows - counted, 0)
         return np.asarray(learning + combinations.unresolved)
 
     @property

@@ -36,7 +36,7 @@ GRADIENTS = 256  # rows at which the plain tables' gradients are taken, to start
 NEGLIGIBLE = 1e-4  # of an output's variance: plain tables that are off by 1% are good enough
 WORSE = 1.1**2  # no output's squared error may rise by more, whatever the others gain
 WEIGHTS_A_RIDGE = 12  # a coarser table would lose what its ridge has gained
-DIGITS = 4  # of a combination's gains, so that the printed formula is the exact one
+DECIMALS = 4  # two directions that agree to so many are one
 
 
 def tries_combinations(choice: Any, rows: Schema, spec: FitSpec) -> bool:
@@ -171,7 +171,7 @@ def _learned(
     domain = _domain(
         samples, X, round(weights.sum()), np.count_nonzero(coordinates[:, :-1], axis=0) > 0, spec
     )
-    return Combinations(coordinates, domain, found.dof, found.unresolved * units**2)
+    return Combinations(coordinates, domain, found.dof, weights.sum(), found.unresolved * units**2)
 
 
 def _most_ridges(samples: Samples, spec: FitSpec, most_words: int | None) -> int:
@@ -219,10 +219,10 @@ def _on_new_rows(plain: Fit, residuals: FloatArray, spec: FitSpec) -> tuple[Floa
 
 def _readable(directions: FloatArray, spreads: FloatArray) -> FloatArray:
     """Return M in the inputs' units, where the input that matters most to each row has gain 1."""
-    gains = directions / spreads
-    gains /= np.take_along_axis(gains, np.abs(directions).argmax(axis=1)[:, None], axis=1)
-    rounded = np.array([[float(f"{gain:.{DIGITS}g}") + 0.0 for gain in row] for row in gains])
-    return np.asarray(rounded[np.sort(np.unique(rounded, axis=0, return_index=True)[1])])
+    largest = np.abs(directions).argmax(axis=1)
+    directions = directions / np.take_along_axis(directions, largest[:, None], axis=1)
+    firsts = np.sort(np.unique(directions.round(DECIMALS) + 0.0, axis=0, return_index=True)[1])
+    return np.asarray((directions * spreads[largest, None] / spreads)[firsts] + 0.0)
 
 
 def _domain(

@@ -421,7 +421,6 @@ def _checked_structure(
     """Return an earlier structure for new rows, unless other options contradict it."""
     basis = structure.basis
     if combinations := structure.combinations:
-        structure = replace(structure, combinations=replace(combinations, dof=0.0, unresolved=0.0))
         basis = frame_of(combinations.domain)
     if basis.inputs != columns.inputs:
         raise InputError(

@@ -169,7 +169,7 @@ class ComposedFunction(Function):
 
     @property
     def combinations(self) -> dict[str, str]:
-        """The name of each entry of z, with its formula in the inputs' names."""
+        """The name of each entry of z, with its formula in the inputs' names, to six digits."""
         if self.coordinates is None:
             return {}
         formulas = (_formula(row, self.input_labels) for row in self.coordinates)

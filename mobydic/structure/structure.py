@@ -29,8 +29,10 @@ class Combinations:
     """[M, c], (K, d + 1)."""
     domain: FloatArray
     """Of x, (2, d). It is infinite for an input that no combination reads."""
-    dof: float = 0.0
+    dof: float
     """The degrees of freedom that learning them took from the rows, for each output."""
+    rows: float
+    """The independent rows that they were learned from. A later fit on more improves none."""
     unresolved: FloatArray | float = 0.0
     """For each output, the mean square of what more combinations would still explain."""
 

@@ -79,7 +79,7 @@ def test_the_printed_formulas_are_the_model():
                 *f.domain[:, NAMES.index(column)]
             )
         (knots,), values = term.to_table()
-        assert_allclose(term(frame), np.interp(z, knots, values), atol=1e-9)
+        assert_allclose(term(frame), np.interp(z, knots, values), atol=2e-4)  # gains have 6 digits
         total += term(frame)
     assert_allclose(f(frame[NAMES[::-1]]), total, atol=1e-12)
 
@@ -142,7 +142,22 @@ def test_any_sum_on_combinations_is_its_interpolated_curves(seed, count, inputs)
 def test_units_and_the_order_of_the_rows_change_nothing():
     other = mobydic.fit((X[::-1] - OFFSETS) / SIZES, 100 * Y[::-1] + 5, **FEW).function
     values = (other((X - OFFSETS) / SIZES) - 5) / 100
-    assert rms(values - fitted().function(X)) < NOISE / 20  # the gains are rounded to 4 digits
+    assert_allclose(values, fitted().function(X), atol=1e-6)
+
+
+def test_a_refit_on_many_rows_still_counts_the_error_of_the_combinations():
+    def ridge(X):
+        return np.tanh(3 * (X @ [1, -1, 1, 0.5, -1] - 0.2))
+
+    covered = []
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        X = rng.random((21_000, 5))
+        y = ridge(X) + NOISE * rng.normal(size=len(X))
+        first = mobydic.fit(X[:200], y[:200], domain=[[0] * 5, [1] * 5], combinations=True, **FEW)
+        again, fresh = mobydic.fit(X[1000:], y[1000:], grid=first), X[200:1000]
+        covered.append(abs(again.function(fresh) - ridge(fresh)) < 2 * again.standard_errors(fresh))
+    assert np.mean(covered) > 0.85
 
 
 def test_dask_points_stay_lazy():
