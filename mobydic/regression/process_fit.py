@@ -212,6 +212,7 @@ class BlendUncertainty(Uncertainty):
         self._left_out_rise = blend.error + moved - posterior.mean(residuals**2)
         self._tuning_share = blend.process.dof / len(X)
         self._left_out_error = posterior.mean(blend.process.left_out_residuals**2)
+        self._noise_of_mean = blend.process.noise_ratio * posterior.variance / len(X)
 
     def __getstate__(self) -> dict[str, Any]:
         _ = self._variance, self.curve
@@ -228,12 +229,25 @@ class BlendUncertainty(Uncertainty):
         read = np.where(np.isfinite(self._function.domain[0]), points, self._centre)
         variance = self._variance(read)[:, None]
         variance += self._tuning_share * (2 * variance + self._left_out_error)
+        variance += self._from_stated_noise()
         if self.gaps is not None:
             variance += self.gaps.squared_errors(points)
         if self._partner is not None:
             theirs = self._partner.standard_errors(points).reshape(variance.shape)
             variance = (self._share * np.sqrt(variance) + (1 - self._share) * theirs) ** 2
         return np.sqrt(variance + np.maximum(self._lost, self._lack_of_fit))
+
+    def _from_stated_noise(self) -> FloatArray | float:
+        """Return what a stated noise adds to the variance, if the rows seemed to have less.
+
+        On average, a fit's variance is its dof times the variance of the mean of all the errors.
+        """
+        solution = self._solution
+        if solution.variance is None:
+            return 0.0
+        equations = solution.system.equations
+        of_mean = solution.variance / equations.total_weight * equations.rows / self.independent
+        return np.asarray(solution.dof() * np.maximum(of_mean - self._noise_of_mean, 0))
 
     @cached_property
     def cross_validated(self) -> FloatArray:

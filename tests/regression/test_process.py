@@ -270,3 +270,13 @@ def test_the_estimator_the_command_and_the_model_file_agree(borehole, tmp_path):
         ["fit", str(tmp_path / "rows.csv"), "--target", "y", "-o", str(tmp_path / "m.json")]
     )
     assert_allclose(load(tmp_path / "m.json")(fresh), values, rtol=1e-6)
+
+
+@pytest.mark.parametrize("weight", [1, 25])
+def test_a_stated_noise_widens_the_bands_to_the_scatter_that_it_would_cause(rng, weight):
+    X, weights, noise = rng.random((60, 2)), np.full(60, weight), 0.1
+    y = np.sin(3 * X[:, 0] * X[:, 1]) + 0.01 * rng.normal(size=60)
+    result = fit(X, y, weights=weights, noise=noise * np.sqrt(weight))
+    assert is_process(result)
+    refits = [fit(X, y + noise * rng.normal(size=60), grid=result).function(X) for _ in range(20)]
+    assert rms(result.standard_errors(X)) == pytest.approx(rms(np.std(refits, axis=0)), rel=0.25)
