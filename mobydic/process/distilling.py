@@ -14,14 +14,17 @@ from mobydic.arguments import FloatArray
 from mobydic.simplicial import Basis
 
 POINTS_PER_WEIGHT, MOST_POINTS = 4, 16000
-"""With fewer, the tables would follow the points and stray between them."""
+"""Or for each row, if those are more. With fewer, the tables would stray between the points."""
 CHECKS = 1000
 """More points, which are held out to measure what is still lost."""
 NEIGHBOURS = 20
 """A point lies in the box between a row and one of its nearest so many."""
-OVERSHOOT = 0.75
-"""Its place on each axis is drawn from so far past both rows, and clipped. So most coordinates are
-values that rows have, as they are in new rows if an input has levels."""
+OVERSHOOT = 0.25
+"""Of their distance. That box reaches so far past both rows, since new rows fall there too."""
+ROWS_PER_VALUE, SNAP = 2, 0.3
+"""An input with so many rows for each value has levels, which new rows repeat. This share of the
+points then takes each row's own value. With other inputs that would only repeat the same few
+points, and the tables would stray between them unchecked."""
 LEAST_SUPPORT = 3.0
 """Added to each vertex's sum of squares, so that one with few points moves little."""
 STEPS = 120
@@ -32,7 +35,8 @@ def distilled(
     basis: Basis, weights: FloatArray, teacher: Callable[[FloatArray], FloatArray], X: FloatArray
 ) -> tuple[FloatArray, float]:
     """Return better weights (n,) near the rows X (m, d), and the mean square that they lose."""
-    points = points_among(X, CHECKS + min(POINTS_PER_WEIGHT * basis.size, MOST_POINTS))
+    count = min(POINTS_PER_WEIGHT * max(basis.size, len(X)), MOST_POINTS)
+    points = points_among(X, CHECKS + count)
     matrix = basis.matrix(points)
     missed = teacher(points) - matrix @ weights
     scale = np.abs(missed).max() or 1.0
@@ -53,6 +57,12 @@ def points_among(X: FloatArray, count: int) -> FloatArray:
     nearest = KDTree(scaled).query(scaled, min(NEIGHBOURS + 1, len(X)))[1]
     first = np.arange(count) % len(X)
     second = nearest[first, random.integers(1, nearest.shape[1], count)]
-    places = random.uniform(-OVERSHOOT, 1 + OVERSHOOT, (count, X.shape[1])).clip(0, 1)
+    draws = random.random((count, X.shape[1]))
+    has_levels = [ROWS_PER_VALUE * len(np.unique(values)) <= len(X) for values in X.T]
+    places = np.where(
+        has_levels,
+        np.interp(draws, [SNAP, 1 - SNAP], [0, 1]),
+        np.interp(draws, [0, 1], [-OVERSHOOT, 1 + OVERSHOOT]),
+    )
     points = X[first] + places * (X[second] - X[first])
     return np.asarray(points.clip(X.min(axis=0), X.max(axis=0)))

@@ -17,7 +17,7 @@ from mobydic import Bounds, Monotone, Times, fit, load, save
 from mobydic.cli import main
 from mobydic.data.rows import Block
 from mobydic.export.sizing import ExportFormat
-from mobydic.process.distilling import distilled
+from mobydic.process.distilling import distilled, points_among
 from mobydic.process.kernel import SMOOTHNESSES, InputKernel, Kernel, Posterior
 from mobydic.process.tuning import _Tuner
 from mobydic.process.variance import PosteriorVariance
@@ -280,3 +280,10 @@ def test_a_stated_noise_widens_the_bands_to_the_scatter_that_it_would_cause(rng,
     assert is_process(result)
     refits = [fit(X, y + noise * rng.normal(size=60), grid=result).function(X) for _ in range(20)]
     assert rms(result.standard_errors(X)) == pytest.approx(rms(np.std(refits, axis=0)), rel=0.25)
+
+
+def test_distilling_repeats_the_values_of_levels_and_of_no_other_input(rng):
+    X = np.column_stack([rng.random(100), rng.integers(4, size=100)])
+    points = points_among(X, 4000)
+    assert np.isin(points[:, 0], X[:, 0]).mean() < 0.02  # only where clipped to the range
+    assert np.isin(points[:, 1], X[:, 1]).mean() > 0.6
