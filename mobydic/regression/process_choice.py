@@ -43,22 +43,30 @@ MOST_READ_ROWS = 2**17  # before copies and repeats are merged
 MAX_INPUTS, ROWS_PER_INPUT = 16, 4  # with more inputs, or fewer rows for each, tuning overfits
 FLAT_ROWS_PER_INPUT = 20  # if so many show the search only a plane, no process is tuned
 MOST_CONSTRAINED_WEIGHTS = 1500  # the quadratic program of a larger sum takes many seconds
-WIDEST_GAP = 2.0  # between two levels, in lengths of the kernel, across which it interpolates
-TABLE_LOSS = 0.012  # what the tables may add to the squared error against the truth
-EXACT = 1e-12  # of the variance of y: a squared error that no finer table needs to beat
-GOOD_ENOUGH = 1e-7  # and one with which the search's fit stands
+
+# Below, the "uncertainty" is the squared error against the truth that the process expects.
+
+# How closely the tables must hold the process.
+TABLE_LOSS = 0.012  # of the uncertainty: the squared error that the tables aim to add at most
+EXACT = 1e-12  # of the variance of y: no table is refined to lose less than this
+HELD = 0.3  # of the uncertainty: if the tables lose more, the search's fit competes with them
+FINE = 1e-5  # of the variance of y: a loss so small is accepted, whatever the uncertainty
 CHANCE_EFFECT = 3.0  # of the noise's variance over the rows. An idle input seldom shows more
-CLEAR_INTERACTION = 3.0  # a variance, over the process's squared error against the truth
+
+# When the process is so clearly better that the search is not run.
+CLEAR_FIT = 0.05  # of the variance of y: the largest uncertainty
+CLEAR_INTERACTION = 3.0  # of the uncertainty: the least variance of the effects of several inputs
 ROWS_TO_SEE_KINKS = 200  # on fewer, a kink can pass for a smooth bend
-KINK_LENGTH = 0.6  # of an input's range. Even so, a kink makes the kernel shorter than this
-CLEAR_FIT = 0.05  # of the variance of y: the most of that error with which the search is spared
-HELD = 0.3  # of that error: tables that lose more may lose the lead too,
-FINE = 1e-5  # unless it is less than this share of the variance of y, which is hard to beat
+KINK_LENGTH = 0.6  # of an input's range. On few rows, a shorter kernel may stand for a kink
+
+# How the process is weighed against the search's fit.
+GOOD_ENOUGH = 1e-7  # of the variance of y: with a smaller squared error, the search's fit stays
 LEAST_GAIN = 3.0  # in rows * log(squared error), for which the search's plainer model is given up
-LUCKY_SHARE = 0.002  # of the rows. A rough process must gain without its best so many
-LEAST_SHARE = 0.2  # a smaller one is not worth its tables
-CELL_PROBES = 400  # random points in the cells of a grid of rows
-CLEAR_DISPUTE = 3.0  # a squared difference from the search's fit there, over the posterior variance
+LUCKY_SHARE = 0.002  # of the rows. A rough process must win even without those that favour it most
+LEAST_SHARE = 0.2  # of either model in the average. A smaller one is not worth its tables
+WIDEST_GAP = 2.0  # in lengths of the kernel: the process knows the curve between closer levels
+CELL_PROBES = 400  # random points between the levels of a grid of rows, where the two are compared
+CLEAR_DISPUTE = 3.0  # of the posterior variance there: if they differ by more, the process wins
 SHRINK = 0.85  # of the process's weights, each time that they do not fit beside the search's
 ROUGHNESS_RANGE = 1e8  # the most by which the tables' own lams differ, which bounds the condition
 
@@ -149,9 +157,9 @@ class _Candidate:
 
     @property
     def is_clear(self) -> bool:
-        """Whether the search has no hope.
+        """Whether the process is so clearly better that the search need not run.
 
-        It gains on kinks, on sums of curves, and where each level of an input has its own effect.
+        The search can win on kinks, on sums of curves, and where each level has its own effect.
         """
         shortest = min(own.length for own in self._posterior.kernel.inputs.values())
         return bool(
@@ -163,7 +171,7 @@ class _Candidate:
         )
 
     def is_held_by(self, blend: Blend) -> bool:
-        """Tell whether the tables keep that lead."""
+        """Tell whether the tables lose so little of the process that they keep its accuracy."""
         return blend.lost < max(HELD * self._uncertainty, FINE * self._spread)
 
     def alone(self) -> Blend | None:
