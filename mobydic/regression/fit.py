@@ -28,11 +28,11 @@ from mobydic.regression.combined_fit import CombinedFit, on_combinations
 from mobydic.regression.combining import fit_with_combinations, tries_combinations
 from mobydic.regression.lambda_selection import select_lambda
 from mobydic.regression.problem import FitProblem, FitSolution, assemble, solve
-from mobydic.regression.process_choice import choose_blend
-from mobydic.regression.process_fit import BlendUncertainty
+from mobydic.regression.process_choice import choose_blend, process_rows
+from mobydic.regression.process_fit import Blend, BlendUncertainty
 from mobydic.regression.recalibration import anchored, finished
 from mobydic.regression.result import Fit
-from mobydic.regression.robust import Screening, fit_robustly, screen_outliers
+from mobydic.regression.robust import Screening, fit_robustly, pseudo_targets, screen_outliers
 from mobydic.regression.spec import FitSpec
 from mobydic.regression.structure_choice import choose_structure
 from mobydic.regression.uncertainty import Uncertainty
@@ -225,10 +225,27 @@ def _fit_with_best_prior(rows: ExaminedRows, spec: FitSpec) -> Fit:
     if not spec.allows_process:
         return _fit_once(rows, spec)
     penalised = cache(partial(_fit_once, rows))
-    blend = choose_blend(rows, spec, penalised)
+    robust = None
+    if spec.loss == "squared":
+        blend = choose_blend(rows, spec, penalised)
+    else:
+        robust = penalised(spec)._solution
+        blend = _blend_under_huber(rows, spec, penalised(spec))
     if blend is None or (solution := blend.solution(rows, spec)) is None:
         return penalised(spec)
+    if robust is not None:
+        solution = replace(solution, variance=robust.variance, outliers=robust.outliers)
     return _result(solution, blend.structure, rows, spec, partial(BlendUncertainty, blend))
+
+
+def _blend_under_huber(rows: ExaminedRows, spec: FitSpec, robust: Fit) -> Blend | None:
+    """Choose the process on targets that the penalised `robust` fit has rid of their outliers."""
+    if process_rows(rows) is None:
+        return None
+    samples = in_memory(rows.for_fit, "loss")
+    targets = pseudo_targets(samples, spec, robust.structure.basis, robust._solution)
+    pseudo = rows.on_copy(replace(in_memory(rows.source, "loss"), targets=targets))
+    return choose_blend(pseudo, replace(spec, loss="squared"), cache(partial(_fit_once, pseudo)))
 
 
 def _fit_once(rows: ExaminedRows, spec: FitSpec) -> Fit:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mobydic.arguments import BoolArray, FloatArray
+from mobydic.data.columns import Columns
 from mobydic.data.rows import Samples, in_memory
 from mobydic.errors import ConvergenceError
 from mobydic.penalties.elastic_net import ElasticNet
@@ -36,6 +37,10 @@ INEFFICIENCY = {"huber": 1 / 0.95, "absolute": np.pi / 2}  # the variance, over 
 SHRINK, SHARPEST = 0.7, 1e-5
 LAST_STEP = {"huber": 1e-6, "absolute": 1e-5}  # of the noise level: a smaller step ends IRLS
 MOST_STEPS = 2000  # a safeguard: IRLS converges only linearly, and slowly under the absolute loss
+DRAGGED = 1.0  # of the noise level. Outliers that the loss holds off move a fit by far less
+STIFFENING, MOST_STIFFENINGS = 10.0, 8  # of the lam of a fit that they do drag
+SAME_DRAG = 0.01  # a fit that passes through an outlier stays there over many such steps
+LEAST_UNCLIPPED = 0.5  # of the rows. Fewer mean that a stated noise is too small
 
 GROSS = 4.0  # standard deviations, which normal noise passes once in 16,000 rows
 PER_MEDIAN = 1.4826  # a normal law's standard deviation, over its median absolute value
@@ -129,33 +134,33 @@ def fit_robustly(
 ) -> FitSolution:
     """Fit one output, whose noise level is `scale`, by IRLS.
 
-    lam is selected on the rows that are not `outliers`. Each step then solves the least-squares
-    problem in which a row with the residual r weighs an extra factor slope / max(|r|, corner),
-    where `slope` is half that of the loss's straight part.
+    lam is selected on the rows that are not `outliers`. On nearly exact rows it can be so small
+    that a lone outlier then drags the fit after all. So unless the user gave it, it is raised for
+    as long as that brings the fit nearer to the one without the outliers.
     """
     basis, samples = problem.basis, in_memory(problem.rows, "loss")
     rows = _OutputRows(samples, spec.noise)
     clean = problem.with_rows(samples.reweighted(~outliers)).with_elastic_net(elastic_net)
-    solution = start = solve(*select_lambda(clean, spec), spec)
+    start = solve(*select_lambda(clean, spec), spec)
     # lam weighs against a sum over the rows, so it grows as the outliers rejoin them.
     growth = problem.system.equations.total_weight / start.system.equations.total_weight
-    lam, values = Lambda(start.lam * growth), rows.values(basis, start.weights)
+    undragged = rows.values(basis, start.weights)
 
-    slope = corner = last_corner = HUBER * scale
-    if spec.loss == "absolute":
-        slope, last_corner = ABSOLUTE / 2 * scale, SHARPEST * scale
-    for _ in range(MOST_STEPS):
-        reweighted = samples.reweighted(slope / np.maximum(rows.sizes(values), corner))
-        solution = solve(clean.with_rows(reweighted), lam, spec)
-        before, values = values, rows.values(basis, solution.weights)
-        step = rows.rms((values - before) / rows.factors)
-        if corner == last_corner and step <= LAST_STEP[spec.loss] * scale + 10 * rows.least_scale:
-            break
-        corner = max(SHRINK * corner, last_corner)
-    else:
-        raise ConvergenceError(
-            f"The fit with the {spec.loss} loss did not settle. Try a larger lam"
-        )
+    def fitted(lam: FloatArray) -> tuple[FitSolution, float]:
+        found = _reweighted_fit(clean, Lambda(lam), spec, rows, undragged, scale)
+        return found, rows.rms((rows.values(basis, found.weights) - undragged) / rows.factors)
+
+    solution, drag = fitted(lam := start.lam * growth)
+    is_chosen = isinstance(spec.lam, str) or spec.lam_is_searched
+    if is_chosen and outliers.any() and drag > DRAGGED * scale:
+        for power in range(1, MOST_STIFFENINGS + 1):
+            stiffer, its_drag = fitted(lam * STIFFENING**power)
+            if its_drag > (1 + SAME_DRAG) * drag:
+                break
+            if its_drag < drag:
+                solution, drag = stiffer, its_drag
+            if drag <= DRAGGED * scale:
+                break
 
     if spec.noise.level is None and not rows.y.any():
         scale = 0.0  # it only stood in for a level, so that no step divided by zero
@@ -168,6 +173,51 @@ def fit_robustly(
         inefficiency=INEFFICIENCY[spec.loss],
         outliers=outliers[:, None],
     )
+
+
+def _reweighted_fit(
+    problem: FitProblem,
+    lam: Lambda,
+    spec: FitSpec,
+    rows: _OutputRows,
+    values: FloatArray,
+    scale: float,
+) -> FitSolution:
+    """Minimise the loss over all the rows, from a fit that has these `values` at them.
+
+    Each step solves the least-squares problem in which a row with the residual r weighs an extra
+    factor slope / max(|r|, corner), where `slope` is half that of the loss's straight part.
+    """
+    slope = corner = last_corner = HUBER * scale
+    if spec.loss == "absolute":
+        slope, last_corner = ABSOLUTE / 2 * scale, SHARPEST * scale
+    for _ in range(MOST_STEPS):
+        reweighted = rows.samples.reweighted(slope / np.maximum(rows.sizes(values), corner))
+        solution = solve(problem.with_rows(reweighted), lam, spec)
+        before, values = values, rows.values(problem.basis, solution.weights)
+        step = rows.rms((values - before) / rows.factors)
+        if corner == last_corner and step <= LAST_STEP[spec.loss] * scale + 10 * rows.least_scale:
+            return solution
+        corner = max(SHRINK * corner, last_corner)
+    raise ConvergenceError(f"The fit with the {spec.loss} loss did not settle. Try a larger lam")
+
+
+def pseudo_targets(samples: Samples, spec: FitSpec, basis: Basis, fit: FitSolution) -> Columns:
+    """Return targets on which least squares does what Huber's loss did in this fit of one output.
+
+    These are Cox's pseudo-data, f + psi(r) / mean psi'(r), where psi clips a residual r at the
+    loss's corner. The mean is the share of the rows that are not clipped. Gross outliers say
+    nothing of the function, and so get f itself, as in screening.
+    """
+    assert fit.variance is not None
+    assert fit.outliers is not None
+    rows = _OutputRows(samples, spec.noise)
+    values = rows.values(basis, fit.weights)
+    corner = HUBER * np.sqrt(fit.variance[0] / rows.typical_weight) * rows.factors
+    kept = rows.used & ~fit.outliers[:, 0]
+    residuals = np.where(kept, rows.y - values, 0.0)
+    unclipped = max(np.mean((np.abs(residuals) <= corner)[kept]), LEAST_UNCLIPPED)
+    return samples.targets.holding((values + residuals.clip(-corner, corner) / unclipped)[:, None])
 
 
 def screen_outliers(samples: Samples, spec: FitSpec) -> Screening:
@@ -248,18 +298,18 @@ def _next_pilot(
     found = solve(*select_lambda(problem, spec), spec)
     count = found.system.equations.independent[0]
     inflation = np.sqrt(count / max(count - found.dof()[0], 1.0))  # a fit shrinks its residuals
-    sizes = rows.sizes(without_outliers := rows.values(basis, found.weights))
+    sizes = rows.sizes(rows.values(basis, found.weights))
     # Where most rows fit exactly, the median says nothing of the rest.
     typical = max(PER_MEDIAN * rows.median(sizes, kept), rows.rms(sizes, kept) / 2)
     scale = max(inflation * typical, rows.least_scale)
     for _ in range(PILOT_STEPS):
         corner = max(PER_MEDIAN * rows.median(sizes), LEAST_CORNER * scale, rows.least_scale)
         reweighted = problem.with_rows(rows.samples.reweighted(corner / np.maximum(sizes, corner)))
-        values = rows.values(basis, solve(reweighted, Lambda(found.lam), spec).weights)
-        sizes = rows.sizes(values)
+        sizes = rows.sizes(rows.values(basis, solve(reweighted, Lambda(found.lam), spec).weights))
     outliers = neighbours.isolated(sizes, min(scale, inflation * corner))
     # A lone outlier drags even this fit, and the next search would take the dent for a feature.
-    values = np.where(kept, values, without_outliers)
+    clean = problem.with_rows(rows.samples.reweighted(~outliers))
+    values = rows.values(basis, solve(clean, Lambda(found.lam), spec).weights)
     return _Pilot(outliers, np.where(outliers, values, rows.y), scale)
 
 

@@ -230,7 +230,8 @@ class FitSpec:
     @property
     def allows_process(self) -> bool:
         """Whether the options leave room for a Gaussian process as the prior."""
-        is_plain = self.loss == "squared" and not (self.l1_ratio or self.base or self.combinations)
+        suits = self.loss == "squared" or (self.loss == "huber" and self.structure is None)
+        is_plain = suits and not (self.l1_ratio or self.base or self.combinations)
         has_only_shapes = all(
             isinstance(each, Bounds | Monotone | Convex | Concave) and each.term is None
             for each in self.constraints

@@ -251,7 +251,7 @@ def test_what_a_process_cannot_take_goes_to_the_search():
     for rows, targets, options in [
         (frame, y, {}),
         (X, np.column_stack([y, y**2]), {}),
-        (X, y, {"loss": "huber"}),
+        (X, y, {"loss": "absolute"}),
         (X, y, {"terms": [0, Times(1, (0,))]}),
         (X, y, {"groups": np.arange(60) % 6}),
     ]:

@@ -88,8 +88,9 @@ def test_exact_data_and_unread_rows(rng, loss):
     assert_allclose(result.function(X[:-1]), 900 + X[:-1] @ [1, 2], rtol=0, atol=1e-5)
 
 
-@pytest.mark.parametrize("noise", [0, 0.01])
-def test_a_narrow_peak_is_not_taken_for_outliers(rng, noise):
+@pytest.mark.parametrize(("noise", "seed"), [(0, 0), (0, 2), (0, 3), (0.01, 0)])
+def test_a_narrow_peak_is_not_taken_for_outliers(noise, seed):
+    rng = np.random.default_rng(seed)
     X = rng.random((1500, 1))
     peak = np.exp(-(((X[:, 0] - 0.5) / 0.02) ** 2))
     y = peak + noise * rng.normal(size=1500)
