@@ -71,6 +71,7 @@ def test_no_folder_for_a_cache(monkeypatch):
     assert [hits(), hits()] == [0, 0]
 
 
+@pytest.mark.exhaustive
 def test_numba_disable_jit_is_left_to_the_users_own_code(tmp_path):
     script = (
         "import mobydic, numba\n"

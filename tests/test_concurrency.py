@@ -46,6 +46,7 @@ def test_threads_in_a_process_that_has_imported_nothing_yet(folder, expected):
     assert_same(np.load(folder / "found.npz").values(), expected)
 
 
+@pytest.mark.exhaustive
 def test_threads_that_all_compile_the_same_kernels(tmp_path):
     script = (
         "from tests.workloads import *; print(*np.ravel(all_at_once([matlab] * 3, None)), sep=',')"

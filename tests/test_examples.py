@@ -90,6 +90,7 @@ def test_double_integrator(example):
     assert_c_follows_the_table(example.runs)
 
 
+@pytest.mark.exhaustive
 def test_lambda_rules(example):
     rows = [line.split(", ")[2:] for line in example.printed.splitlines() if ", L = " in line]
     errors = [dict(map(str.split, row)) for row in rows]
@@ -129,6 +130,7 @@ def test_terrain(example):
     assert f"Held-out error: {example.error:.1f} m" in example.printed
 
 
+@pytest.mark.exhaustive
 def test_virtual_sensor(example):
     assert example.result.rmse < 1.5  # the thermocouple's own noise is 1
     assert "1 missing" in example.printed

@@ -65,6 +65,7 @@ def on_terminal(script, folder):
             os.close(terminal)
 
 
+@pytest.mark.exhaustive(sample=3)
 @pytest.mark.parametrize("label", SCRIPTS)
 def test_one_long_compiled_call_shows_a_clock_and_stops(label, tmp_path):
     with on_terminal(SCRIPTS[label], tmp_path) as (process, terminal):

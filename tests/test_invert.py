@@ -47,6 +47,7 @@ def test_the_inverse_of_a_curve_is_exact(seed, scale):
     assert inverse.max_error < 1e-11
 
 
+@pytest.mark.exhaustive(sample=3)
 @pytest.mark.parametrize("options", [{}, {"max_error": 0.2}, {"max_weights": 300}], ids=str)
 def test_a_map_along_one_input_agrees_with_root_finding(options, rng):
     inverse, read = (

@@ -139,6 +139,7 @@ def test_dask_frames_as_blocks_are_explained():
         fit([dd.from_pandas(FRAME, 2)] * 2, "y", **FIXED)
 
 
+@pytest.mark.exhaustive(sample=3)
 @pytest.mark.parametrize(
     ("grid", "lam", "is_probed"), [(64, "gcv", False), (128, 1e-6, False), (128, "gcv", True)]
 )

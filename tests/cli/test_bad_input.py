@@ -90,6 +90,7 @@ def test_a_page_is_not_a_table(survives):
     assert not survives(["columns", "long.html"])
 
 
+@pytest.mark.exhaustive(sample=3)
 @pytest.mark.filterwarnings("default::RuntimeWarning")  # as users have it
 @pytest.mark.parametrize("generate", [some_flags, some_constraint, some_model])
 def test_no_input_gets_a_traceback(survives, generate):

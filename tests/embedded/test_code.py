@@ -47,6 +47,7 @@ def assert_strict(report):
     run("gcc", *STRICT, "-Wdouble-promotion", "-O2", "-c", *own, folder=report.files[0].parent)
 
 
+@pytest.mark.exhaustive(sample=2)
 @needs("gcc")
 @pytest.mark.parametrize(("kind", "dtype"), [("filter", "float"), ("predictor", "double")])
 def test_the_buck_converter_settles_in_c_under_an_unmeasured_load(kind, dtype, tmp_path):

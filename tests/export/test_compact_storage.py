@@ -83,6 +83,7 @@ def test_the_bound_holds(tmp_path_factory, table, dtype, options):
         assert model.error_codes.max() <= options.get("tolerance", 1)
 
 
+@pytest.mark.exhaustive
 @needs("gcc")
 @settings(max_examples=20)
 @given(TABLES, WORDS, OPTIONS)

@@ -42,6 +42,7 @@ def points_around(f, count=300, reach=0.0):
     return X
 
 
+@pytest.mark.exhaustive(sample=5)
 @needs("gcc")
 @pytest.mark.parametrize("interpolation", INTERPOLATIONS)
 @pytest.mark.parametrize(("seed", "outside"), [(0, "clamp"), (1, "extend"), (2, "nan")])

@@ -184,6 +184,7 @@ def test_no_name_can_hide_a_function_that_the_code_calls(tmp_path):
     assert {word for word in called if not RESERVED["MATLAB"].fullmatch(word)} <= own
 
 
+@pytest.mark.exhaustive
 def test_all_code_parses_as_matlab(tmp_path):
     files = [*every_kind_of_export(tmp_path), *dropin.folder().rglob("*.m")]
     parser = [sys.executable, "-m", "miss_hit_core.mh_style", "--single", "--no-style"]

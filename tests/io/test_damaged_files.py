@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from mobydic import MobydicError
 from mobydic.io import read
@@ -50,6 +51,7 @@ def open_and_use(path):
     return opened
 
 
+@pytest.mark.exhaustive
 def test_a_file_that_opens_makes_no_kernel_read_out_of_bounds(tmp_path):
     checked = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, "-W", "error::RuntimeWarning", "-m", __name__, tmp_path / "m.json"]

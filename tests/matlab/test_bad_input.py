@@ -281,6 +281,7 @@ def test_every_name_has_a_call():
     assert {name.split()[0] for name in good_calls()} == set(m.__all__) - {"dropin"}
 
 
+@pytest.mark.exhaustive
 @pytest.mark.skipif(sys.platform != "linux", reason="the caps are those of Linux")
 def test_bad_input_gets_a_clear_error():
     done = subprocess.run(

@@ -311,6 +311,7 @@ def test_what_is_plotted(run):
     assert [out[f"{axis}label"][0] for axis in "xyz"] == ["x_1", "x_2", "y_1"]
 
 
+@pytest.mark.exhaustive
 def test_errors_and_warnings_cross_over(run, data):
     calls = {
         "typo": ("ridgeRegression(X, Y, 3, struct('lamda', 1))", "Did you mean 'lambda'?"),

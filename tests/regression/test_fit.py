@@ -44,6 +44,7 @@ def test_the_penalty_is_the_integral_over_the_unit_box(order, integral):
     assert_allclose(np.sum((rows @ weights) ** 2), integral, rtol=0.03)
 
 
+@pytest.mark.exhaustive(sample=5)
 @pytest.mark.parametrize("order", [0, 1, 2])
 @pytest.mark.parametrize(
     ("rows", "dims", "grid", "terms"),

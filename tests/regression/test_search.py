@@ -135,6 +135,7 @@ def many_weak_interactions(rng, rows):
     return X, truth / truth.std()
 
 
+@pytest.mark.exhaustive
 def test_many_weak_interactions_are_all_kept(rng, monkeypatch):
     monkeypatch.setattr("mobydic.regression.process_choice.MOST_PROCESS_ROWS", 0)
     X, truth = many_weak_interactions(rng, 3600)

@@ -56,6 +56,7 @@ def large_fit(_=None):
     return mobydic.fit(X, y, grid=9).function.weights
 
 
+@pytest.mark.exhaustive
 def test_the_thread_count_changes_nothing():
     script = "from tests.regression.test_sums import *; print(large_fit().tobytes().hex())"
     for threads in ("1", "3"):

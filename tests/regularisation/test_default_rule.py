@@ -28,6 +28,7 @@ def errors(found, x):
     return np.linalg.norm(found - x[:, None], axis=0)
 
 
+@pytest.mark.exhaustive(sample=5)
 @pytest.mark.parametrize("order", [0, 1])
 @pytest.mark.parametrize(("size", "level"), [(32, 0.01), (64, 0.001), (128, 0.1)])
 @pytest.mark.parametrize("problem", [shaw, phillips, gravity])

@@ -32,6 +32,7 @@ def regulated(rng, count):
     return u, z + noise
 
 
+@pytest.mark.exhaustive
 def test_a_closed_loop_along_one_path_is_not_trusted(tmp_path):
     u, z = mass_in_closed_loop()
     sensor = identify(u, None, z)
@@ -42,6 +43,7 @@ def test_a_closed_loop_along_one_path_is_not_trusted(tmp_path):
     assert str(mobydic.load(tmp_path / "mass.json")) == str(sensor)
 
 
+@pytest.mark.exhaustive(sample=4)
 @pytest.mark.parametrize(
     "inputs",
     [
@@ -62,6 +64,7 @@ def test_it_is_the_error_on_a_new_recording_in_open_loop(inputs, rng):
     assert 1 / 1.5 < np.median(ratios) < 1.5
 
 
+@pytest.mark.exhaustive
 def test_a_closed_loop_with_a_varied_reference_is_trusted(rng):
     u, z = regulated(rng, 1000)
     sensor = identify(u, None, z)

@@ -17,6 +17,7 @@ def slopes(sensor):
     return dict(zip(sensor.regressors, found.T, strict=True))
 
 
+@pytest.mark.exhaustive
 def test_defaults_learn_a_nonlinear_plant_to_below_its_noise(rng):
     u, fresh = steps(rng, 1500, 2), 0.9 * steps(rng, 500, 2)
     sensor = identify(u, None, bilinear(u) + rng.normal(0, 0.05, 1500))

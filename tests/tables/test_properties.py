@@ -21,6 +21,7 @@ def path(tmp_path_factory):
     return tmp_path_factory.mktemp("tables") / "data.csv"
 
 
+@pytest.mark.exhaustive
 @settings(max_examples=400)
 @given(
     seed=st.integers(0, 2**32),
