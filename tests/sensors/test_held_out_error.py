@@ -122,3 +122,17 @@ def test_a_run_that_leaves_the_data_comes_back(seed):
         for level in (-1.0, 1.0):
             end = sensor.simulate(np.full(60, level), z0=start)[-1]
             assert end == pytest.approx(np.tanh(2 * level), abs=0.3)
+
+
+@pytest.mark.parametrize("seed", [1, 3])
+def test_curves_are_kept_only_if_their_stated_error_beats_that_of_lines(seed):
+    """One discharge of a cell that warms up: a curve can read the charge off the temperature."""
+    rng, count = np.random.default_rng(seed), 3000
+    current = 1 + steps(rng, count, 20)
+    charge = 1 - np.cumsum(current) / current.sum()
+    drop = 0.05 * current + lfilter([0.002], [1, -0.98], current)
+    voltage = 3.2 + 0.9 * charge + 0.1 * np.tanh(8 * charge) - drop + rng.normal(0, 0.005, count)
+    warming = lfilter([0.002], [1, -0.998], current**2) + rng.normal(0, 0.02, count)
+    log = current, np.column_stack([voltage, warming]), charge
+    chosen, linear = (identify(*log, structure=kind).identification for kind in (None, "linear"))
+    assert chosen.held_out_rmse[0] <= 1.05 * linear.held_out_rmse[0]

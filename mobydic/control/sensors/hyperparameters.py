@@ -84,6 +84,11 @@ class Hyperparameters:
         """Whether any regressor gets more than a line, or than a line with a step."""
         return any(self.curved) or bool(self.motion and self.motion.spring == "curve")
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether this is a sum of lines, with no curve, table or step."""
+        return self.family == "additive" and not self.has_curves
+
 
 def terms_of(hyper: Hyperparameters, space: SensorSearchSpace) -> list[dict[Tap, Axis]]:
     """Return each term as its regressors, with the knots or the count of intervals of each."""

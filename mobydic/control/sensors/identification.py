@@ -220,7 +220,9 @@ def _winner(search: SensorSearch, finished: Callable[[SensorTrial], Finalist]) -
     for trial in others:
         if not trial.hyperparameters.motion and search.is_free_mass(winner.trial, winner.rmse):
             continue
-        needed = np.log(winner.rmse).mean() - settings.FINALIST_GAIN
+        # Lines are the safer guess beyond the data, so against plain curves any gain will do.
+        is_safer = trial.hyperparameters.is_linear and not winner.trial.hyperparameters.motion
+        needed = np.log(winner.rmse).mean() - (0 if is_safer else settings.FINALIST_GAIN)
         if np.log(trial.rmse).mean() < needed:  # the estimate is never below the search's figure
             other = finished(trial)
             if np.log(other.rmse).mean() < needed:

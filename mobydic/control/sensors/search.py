@@ -57,7 +57,8 @@ class SensorSearch:
     def finalists(self) -> list[SensorTrial]:
         """The best mechanical sensor for each kind of spring, from the simplest, and one other.
 
-        The other leads if it is the best of all, unless a free mass explains the data.
+        The other leads if it is the best of all, unless a free mass explains the data. The best
+        linear sensor comes last, as curves that win on short runs may lose on a new recording.
         """
         best_by_spring: dict[str | None, SensorTrial] = {}
         for trial in self.ranking:
@@ -68,7 +69,11 @@ class SensorSearch:
             free and self.is_free_mass(free, free.rmse)
         )
         order = (*SPRINGS, None) if is_last else (None, *SPRINGS)
-        return [best_by_spring[spring] for spring in order if spring in best_by_spring]
+        chosen = [best_by_spring[spring] for spring in order if spring in best_by_spring]
+        linear = next((each for each in self.ranking if each.hyperparameters.is_linear), None)
+        if linear and all(linear is not each for each in chosen):
+            chosen.append(linear)
+        return chosen
 
     def is_free_mass(self, trial: SensorTrial, rmse: FloatArray) -> bool:
         """Tell whether a trial has no spring, and yet with this error explains nearly all of z."""
