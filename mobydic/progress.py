@@ -51,6 +51,8 @@ class _Line:
 
     def open(self, task: _Task) -> None:
         with self._lock:
+            if not self._tasks:
+                self._drawn = 0.0  # new work does not inherit a pause for printing
             self._tasks.append(task)
             if task.is_call and not self._is_ticking:
                 try:

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import mobydic
 from mobydic import compiling
-from mobydic.progress import announce, progress, working
+from mobydic.progress import announce, line_cleared, progress, working
 from mobydic.solvers import direct
 
 X = np.random.default_rng(0).random((2000, 3))
@@ -54,6 +54,16 @@ def test_an_inner_report_shows_the_outermost_label(monkeypatch, capsys):
     shown = capsys.readouterr().err
     assert "Outer" in shown
     assert "Inner" not in shown
+
+
+def test_a_pause_for_printing_does_not_outlast_its_call(monkeypatch, capsys):
+    watch(monkeypatch, delay=1e3)
+    with line_cleared():
+        pass
+    watch(monkeypatch)
+    with progress("Next"):
+        pass
+    assert "Next" in capsys.readouterr().err
 
 
 def triple(x):
