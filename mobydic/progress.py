@@ -46,7 +46,8 @@ class _Line:
         self._tasks: list[_Task] = []
         self._lock = RLock()
         self._bar: Any = None  # made only when it is to be seen, since most work is short
-        self._drawn, self._is_ticking = 0.0, False
+        self._drawn = 0.0  # when the line was last drawn; a time in the future holds it back
+        self._is_ticking = False
         self._printers = 0  # callers that are printing something else
 
     def open(self, task: _Task) -> None:

@@ -112,7 +112,7 @@ class Pursuit:
         # about halves the misfit. So what is left is about what the last doubling gained.
         share = min(last_gain, MOST_UNRESOLVED) if len(fit.lams) > CHEAP_RIDGES else 0.0
         unresolved = share * np.average(self._squares(residuals), axis=0, weights=weights)
-        fit = self._settled(RidgeFit.of(self._capped(self.rows, fit), *_parameters(fit)))
+        fit = self._refitted(fit, self.rows)
         return Found(self._sparse(fit).directions, dof, unresolved)
 
     def _grown(self, most_ridges: int, must_win: bool) -> tuple[RidgeFit, float]:
@@ -131,7 +131,7 @@ class Pursuit:
                 break
             fit = self._settled(fit)
             if self.is_robust:
-                fit = self._settled(RidgeFit.of(self._capped(rows, fit), *_parameters(fit)))
+                fit = self._refitted(fit, rows)
             ratio, blend = self._ratios(fit)
             if best and ratio > STALLED * last_ratio:
                 break
@@ -183,6 +183,11 @@ class Pursuit:
             ):
                 break
         return fit
+
+    def _refitted(self, fit: RidgeFit, rows: RidgeRows) -> RidgeFit:
+        """Settle a fit's ridges on these rows, less their gross outliers under a robust loss."""
+        capped = self._capped(rows, fit)
+        return self._settled(RidgeFit.of(capped, fit.directions, fit.lams, fit.width))
 
     def _pruned(self, fit: RidgeFit) -> RidgeFit:
         """Drop the weakest ridge while it does not earn its dof, and let the others make up."""
@@ -267,10 +272,6 @@ class Pursuit:
         shown = spent * fitted_weights.sum() - fit.dofs.sum()
         entries = fit.direction_dofs.sum() / y.shape[1]
         return float(np.clip(shown, entries, MOST_DOF_AN_ENTRY * entries))
-
-
-def _parameters(fit: RidgeFit) -> tuple[FloatArray, FloatArray, int]:
-    return fit.directions, fit.lams, fit.width
 
 
 def _gross(residuals: FloatArray) -> FloatArray:

@@ -99,9 +99,8 @@ def _trace(pencil: Pencil, dense_rows: sparse.csr_array) -> DegreesOfFreedom:
     # Half the budget, since lowering lam takes this trace at two values or more.
     is_exact = cost.invertible_factorisation(pencil) <= cost.EXACT_TRACE_BUDGET / 2
     method = cheapest(pencil, INVERTIBLE) if is_exact else cheapest(pencil)
-    if (
-        method.work(pencil) == np.inf
-    ):  # as estimated for a full grid. The fit is done, so try anyway
+    # The work is estimated for a full grid. The fit is done, so try even where it seems too much.
+    if method.work(pencil) == np.inf:
         method = SuperLU
     with progress("Counting degrees of freedom", unit=""), one_blas_thread():
         factors = Factorisation(pencil, 1.0, method)

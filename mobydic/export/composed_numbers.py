@@ -134,17 +134,14 @@ class ComposedLayout(TableLayout):
 
     def input_error(self, shifts: FloatArray) -> FloatArray:
         """Bound the change in each output when every input moves by at most its shift."""
-        none, signals = (
-            np.zeros(self.function.outputs),
-            np.zeros(len(shifts) + self.function.outputs),
-        )
+        none = np.zeros(self.function.outputs)
+        signals = np.zeros(len(shifts) + self.function.outputs)
         return self.whole_error(self.with_inputs(Rounding(none, signals, none), shifts))
 
     def with_inputs(self, rounding: Rounding, shifts: FloatArray) -> Rounding:
         """Add the effect of errors in the inputs, each of at most its shift."""
-        shifts = np.where(
-            np.isfinite(self.function.domain[0]), shifts, 0.0
-        )  # unread ones have none
+        is_read = np.isfinite(self.function.domain[0])
+        shifts = np.where(is_read, shifts, 0.0)
         first = rounding.first + np.abs(self.affine[:, :-1]) @ shifts
         if self.table:
             first += self.table.input_error(np.abs(self.coordinates[:, :-1]) @ shifts)

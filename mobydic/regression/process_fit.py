@@ -174,9 +174,9 @@ class Blend:
 
     def moved(self, weights: FloatArray) -> float:
         """Return the mean square by which other weights differ from these, among the rows."""
-        if np.array_equal(change := weights.ravel(), self.weights):
+        if np.array_equal(weights.ravel(), self.weights):
             return 0.0
-        change = change - self.weights
+        change = weights.ravel() - self.weights
         return float(np.mean(PWASFunction(self.structure.basis, change)(self._probes) ** 2))
 
     def _nearest_allowed(self, problem: FitProblem, spec: FitSpec) -> FitSolution | None:

@@ -195,7 +195,7 @@ class CandidateTerm:
     def penalty_entries(self) -> Entries:
         """Return the lower triangles of every lam_j S_j in turn."""
         parts = zip(self.lams, self.grid.components, strict=True)
-        return Entries.joined([own._replace(values=lam * own.values) for lam, own in parts])
+        return Entries.joined([own.times(lam) for lam, own in parts])
 
     def smoother(self) -> Self:
         """Double the lams, except those that hold the levels of a categorical input together."""

@@ -7,6 +7,7 @@ import numpy as np
 from mobydic.arguments import BoolArray, FloatArray
 from mobydic.control.mpc.limits import SIGNALS, LimitRows
 from mobydic.control.mpc.problem import MPC
+from mobydic.simplicial.composed import mapped
 
 
 class StandingLimits(NamedTuple):
@@ -67,7 +68,7 @@ class StandingLimits(NamedTuple):
 def stage_cost(mpc: MPC, points: FloatArray, inputs: FloatArray) -> FloatArray:
     """Return (x - ref)' Q (x - ref) + (u - uref)' R (u - uref) for each point and its inputs."""
     states = mpc.sizes["x"]
-    targets = points[:, states:] @ mpc.targets[:, :-1].T + mpc.targets[:, -1]
+    targets = mapped(mpc.targets, points[:, states:])
     error, effort = points[:, :states] - targets[:, :states], inputs - targets[:, states:]
     return np.asarray(
         np.einsum("ki,ki->k", error @ mpc.Q, error) + np.einsum("ki,ki->k", effort @ mpc.R, effort)

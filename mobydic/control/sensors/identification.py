@@ -203,7 +203,7 @@ def _trained(
             f"refine takes at most {settings.MAX_REFINED_SIZE} weights, not {model.size}"
         )
     chosen = best.hyperparameters
-    family = space.family or (chosen.family if chosen.has_curves or chosen.motion else "linear")
+    family = space.family or ("linear" if chosen.is_linear else chosen.family)
     unrefined_rmse = np.maximum(best.unrefined_rmse, rmse)
     return model, Identification(
         family, rmse, unrefined_rmse, refined, cold, len(search.trials), caveats=caveats
@@ -211,16 +211,17 @@ def _trained(
 
 
 def _winner(search: SensorSearch, finished: Callable[[SensorTrial], Finalist]) -> Finalist:
-    """Keep the first finalist, unless a later one is clearly better on a new recording.
+    """Keep the first finalist, unless a later one has a lower estimated error on a new recording.
 
-    The search's short runs do not show drift, nor a sensor that has learnt a controller.
+    The search's short runs do not show drift, nor a sensor that has learnt a controller. A later
+    finalist must win by `FINALIST_GAIN`, except a linear one against a winner that is not
+    mechanical: lines are the safer guess beyond the data, so there any gain will do.
     """
     first, *others = search.finalists
     winner = finished(first)
     for trial in others:
         if not trial.hyperparameters.motion and search.is_free_mass(winner.trial, winner.rmse):
             continue
-        # Lines are the safer guess beyond the data, so against plain curves any gain will do.
         is_safer = trial.hyperparameters.is_linear and not winner.trial.hyperparameters.motion
         needed = np.log(winner.rmse).mean() - (0 if is_safer else settings.FINALIST_GAIN)
         if np.log(trial.rmse).mean() < needed:  # the estimate is never below the search's figure

@@ -55,10 +55,12 @@ class SensorSearch:
 
     @property
     def finalists(self) -> list[SensorTrial]:
-        """The best mechanical sensor for each kind of spring, from the simplest, and one other.
+        """The trials worth training on all the data, in order of preference.
 
-        The other leads if it is the best of all, unless a free mass explains the data. The best
-        linear sensor comes last, as curves that win on short runs may lose on a new recording.
+        They are the best mechanical sensor for each kind of spring, the simplest first, and the
+        best sensor that is not mechanical. That one goes before them if it scored best of all and
+        a mass with no spring does not explain the data, and otherwise after them. The best linear
+        sensor comes last, as curves that win on short runs may lose on a new recording.
         """
         best_by_spring: dict[str | None, SensorTrial] = {}
         for trial in self.ranking:
